@@ -1,0 +1,1 @@
+"""From samples to windows: `Viewing` -> `Corpus` -> `Window`, and which windows to take."""

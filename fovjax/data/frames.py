@@ -1,0 +1,74 @@
+"""The paper's two time scales: frames, 30 a second, and the mean and STD of each second."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from fovjax.sphere import Arr, unit
+
+FPS = 30
+PAST = 10  # Seconds of history.
+FUTURE = 10  # Seconds forecast.
+MIN_VALID_FRAMES = 15  # A second with fewer counts nowhere.
+COAST_FRAMES = 8  # A little over one step of a 5 Hz log.
+
+
+class Seconds(NamedTuple):
+    """Mean (x, y, z) and STD (x, y, z) of each second. They are zero where it is not valid."""
+
+    moments: Float[Array, "*batch 6"]
+    valid: Bool[Array, "*batch"]
+
+
+class Frames(NamedTuple):
+    """Head directions in runs of one second."""
+
+    directions: Float[Array, "*batch 30 3"]
+    valid: Bool[Array, "*batch 30"]
+
+    def seconds(self) -> Seconds:
+        """Each second summarised over its valid frames."""
+        return Seconds(*summarise(self.directions, self.valid))
+
+
+def summarise(
+    directions: Float[Arr, "*batch frames 3"], valid: Bool[Arr, "*batch frames"]
+) -> tuple[Float[Arr, "*batch 6"], Bool[Arr, "*batch"]]:
+    """Mean and population STD of the valid frames, and whether there are enough of them."""
+    xp = directions.__array_namespace__()
+    count = xp.sum(valid, axis=-1)
+    mask, divisor = valid[..., None], xp.maximum(count, 1)[..., None].astype(directions.dtype)
+    mean = xp.sum(xp.where(mask, directions, 0), axis=-2) / divisor
+    # Subtract the mean first: E[x²] - E[x]² is all rounding error for a head at rest.
+    deviation = xp.where(mask, directions - mean[..., None, :], 0)
+    std = xp.sqrt(xp.sum(deviation**2, axis=-2) / divisor)
+    enough = count >= MIN_VALID_FRAMES
+    return xp.where(enough[..., None], xp.concatenate([mean, std], axis=-1), 0), enough
+
+
+def moments_of(directions: Float[Array, "*batch 30 3"]) -> Float[Array, "*batch 6"]:
+    """Mean and STD of seconds that have no gaps."""
+    return summarise(directions, jnp.ones(directions.shape[:-1], bool))[0]
+
+
+def complete(directions: Float[Array, "frames 3"], known: Bool[Array, " frames"]) -> Frames:
+    """A history with a value in every frame, made from the known frames alone.
+
+    The newest sample of a slow log is some frames old. From there the head coasts at its last
+    velocity for up to `COAST_FRAMES`, which count as valid. Every other gap holds the frame before
+    it, or at the start the one after it. With nothing known, all is zero.
+    """
+    frame = jnp.arange(len(known))
+    source = jax.lax.associative_scan(jnp.maximum, jnp.where(known, frame, jnp.argmax(known)))
+    last, before = source[-1], jnp.maximum(source[-1] - 1, 0)
+    velocity = jnp.where(known[before], directions[last] - directions[before], 0)
+    age = (frame - last)[:, None]
+    coasting = unit(directions[last][None] + jnp.minimum(age, COAST_FRAMES) * velocity[None])
+    filled = jnp.where(age > 0, coasting, directions[source])
+    valid = known | ((frame > last) & (frame <= last + COAST_FRAMES))
+    return Frames(
+        jnp.where(known.any(), filled, 0).reshape(-1, FPS, 3),
+        (valid & known.any()).reshape(-1, FPS),
+    )

@@ -1,0 +1,45 @@
+"""Stored files: a write completes or leaves what was there, and a read checks the version."""
+
+import contextlib
+import json
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from fovjax.errors import InputError
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write a file or folder to, which then takes the place of `path`."""
+    scratch = path.with_name(f".{path.name}.partial")
+    shutil.rmtree(scratch, ignore_errors=True)  # From a killed run.
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch / path.name
+        if path.is_dir():  # No rename replaces a folder.
+            path.rename(scratch / f"old.{path.name}")
+        (scratch / path.name).replace(path)
+    finally:
+        shutil.rmtree(scratch)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace a text file."""
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="")
+
+
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    """The fields of a JSON file, but for its `format_version`, which may be `newest` at most."""
+    try:
+        fields = json.loads(path.read_bytes())
+        version = int(fields.pop("format_version"))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is damaged: {error!r}.") from error
+    if version > newest:
+        raise InputError(
+            f"{path} has format version {version}, newer than this fovjax reads. Upgrade fovjax."
+        )
+    return fields
