@@ -1,0 +1,45 @@
+"""A third public data set, which the paper does not use."""
+
+import re
+from pathlib import Path
+
+from fovjax import sphere
+from fovjax.data.protocol import TEST, Cut
+from fovjax.data.viewing import Track, resample
+from tfds_builders.base import RecordedBuilder
+from tfds_builders.raw_table import read_table
+
+_VECTOR = ("Vx", "Vy", "Vz")
+_COLUMNS = ("t", "qx", "qy", "qz", "qw", *_VECTOR)
+
+
+class Nasrabadi(RecordedBuilder):
+    """Head directions of 30 people in each of 28 videos, from Nasrabadi et al. 2019, at 30 Hz.
+
+    Videos 10, 17, 27 and 28 were shown rotated. Directions are as the viewers saw them.
+    """
+
+    LABEL = "Nasrabadi"
+    HOMEPAGE = "https://github.com/afshin-aero/360dataset"
+    CITATION = """@inproceedings{nasrabadi2019taxonomy,
+      title={A Taxonomy and Dataset for 360° Videos},
+      author={Nasrabadi, Afshin Taghavi and Samiei, Aliehsan and Mahzari, Anahita and
+        McMahan, Ryan P. and Prakash, Ravi and Farias, Mylène C. Q. and Carvalho, Marcelo M.},
+      booktitle={MMSys}, year={2019}}"""
+    TERMS = "MIT licence, from its makers."
+    TEST_PROTOCOL = TEST._replace(cut=Cut.SHORTEST)
+    LAYOUT = "Traces/I3T5FG/I3T5FG_1.csv"
+    # A number leaves out the warm-up clip, `Intro`. One name has a space before its ending.
+    PATTERN = r"(?P<viewer>\w+)/(?P=viewer)_(?P<video>\d+) ?\.csv"
+
+    test_videos = ("03", "08", "13", "20", "25", "30")
+
+    def video_id(self, match: re.Match[str]) -> str:
+        """Two digits, so that ids sort as numbers."""
+        return match["video"].zfill(2)
+
+    def read_track(self, path: Path) -> Track:
+        """The view vector. The quaternion beside it has the opposite sign of y, and is not used."""
+        table = read_table(path, _COLUMNS, numeric=("t", *_VECTOR))
+        time, vectors = table.playback("t", table.unit_vectors(*_VECTOR))
+        return resample(time, sphere.unit(sphere.from_unity(vectors)))
