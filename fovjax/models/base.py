@@ -1,0 +1,50 @@
+"""The one interface that baselines and learned models share."""
+
+from typing import Any, ClassVar
+
+import flax.linen as nn
+import jax
+from jaxtyping import PRNGKeyArray
+
+from fovjax.data.windows import Field, Window, blank_window
+from fovjax.forecasts import Forecast
+
+Params = dict[str, Any]
+
+
+class Model(nn.Module):
+    """Maps one `Window` to a forecast. Callers batch it with `vmap`.
+
+    Attributes:
+        label: Its name in tables and figures.
+        reads: The fields of the window that it needs, beside the target's past.
+        learned: False for a baseline, which has no parameters.
+        shares_audience: True for a model that encodes each other viewer alone, and respects
+            `Others.present` only afterwards. Targets of one moment then share that work in
+            training, where the masked slots, the target's own among them, are not erased.
+    """
+
+    label: ClassVar[str]
+    reads: ClassVar[tuple[Field, ...]] = ()
+    learned: ClassVar[bool] = True
+    shares_audience: ClassVar[bool] = False
+
+    def __call__(self, window: Window) -> Forecast:
+        """The forecast for one window."""
+        raise NotImplementedError
+
+
+def initial_params(model: Model, key: PRNGKeyArray) -> Params:
+    """Fresh parameters."""
+    return dict(model.init(key, blank_window()).get("params", {}))
+
+
+def param_shapes(model: Model) -> Params:
+    """The shape and type of each parameter, with nothing computed."""
+    return jax.eval_shape(lambda: initial_params(model, jax.random.key(0)))
+
+
+def forecast(model: Model, params: Params, window: Window) -> Forecast:
+    """The forecast for one window under the given parameters."""
+    result: Any = model.apply({"params": params}, window)
+    return result

@@ -1,0 +1,119 @@
+"""The five baselines of section V-B. None has parameters."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+from pydantic import PositiveInt
+
+from fovjax.data.frames import FPS, FUTURE, PAST, moments_of
+from fovjax.data.windows import Window
+from fovjax.forecasts import Moments
+from fovjax.models.base import Model
+
+
+class Persistence(Model):
+    """The viewer keeps looking where they did in the last frame."""
+
+    label = "Persistence"
+    learned = False
+
+    def __call__(self, window: Window) -> Moments:
+        """The last frame, with no spread."""
+        last = jnp.concatenate([window.past.directions[-1, -1], jnp.zeros(3)])
+        return Moments(jnp.tile(last, (FUTURE, 1)))
+
+
+class LinearRegression(Model):
+    """A least-squares line through the whole past, for each axis."""
+
+    label = "Linear regression"
+    learned = False
+
+    def __call__(self, window: Window) -> Moments:
+        """The line, carried on."""
+        return _extrapolate(window, jnp.ones((PAST * FPS, 3), bool))
+
+
+class TruncatedLinear(Model):
+    """A least-squares line through each axis's last monotonic run. Equal values continue a run."""
+
+    label = "Truncated linear"
+    learned = False
+
+    def __call__(self, window: Window) -> Moments:
+        """The line, carried on."""
+        change = jnp.diff(window.past.directions.reshape(-1, 3), axis=0)
+        frame = jnp.arange(PAST * FPS)[:, None]
+        last_rise, last_fall = (
+            jnp.max(jnp.where(moved, frame[1:], 0), axis=0, keepdims=True)
+            for moved in (change > 0, change < 0)
+        )
+        # The run begins on the frame that the last move the other way ended on.
+        return _extrapolate(window, frame >= jnp.minimum(last_rise, last_fall))
+
+
+class Average(Model):
+    """The viewer looks where the others do on average."""
+
+    label = "Average of others"
+    reads = ("others",)
+    learned = False
+
+    def __call__(self, window: Window) -> Moments:
+        """The others' mean in each second."""
+
+        def step(previous: Array, second: tuple[Array, Array]) -> tuple[Array, Array]:
+            mean = _mean_or(previous, *second)
+            return mean, mean
+
+        moments, valid = window.others.moments.swapaxes(0, 1), window.others.valid.T
+        future = moments[PAST:], valid[PAST:]
+        return Moments(jax.lax.scan(step, window.past_moments[-1], future)[1])
+
+
+class NearestNeighbours(Model):
+    """For second t, the mean of the `k` others who were nearest to the prediction for t - 1."""
+
+    label = "KNN"
+    reads = ("others",)
+    learned = False
+
+    k: PositiveInt = 5
+
+    def __call__(self, window: Window) -> Moments:
+        """Walks forward from the target's last mean."""
+        moments, valid = window.others.moments.swapaxes(0, 1), window.others.valid.T
+
+        def step(previous: Array, t: Array) -> tuple[Array, Array]:
+            distance = jnp.sum((moments[t - 1, :, :3] - previous[None, :3]) ** 2, axis=-1)
+            usable = valid[t - 1] & valid[t]
+            nearest = jnp.argsort(jnp.where(usable, distance, jnp.inf))[: self.k]
+            mean = _mean_or(previous, moments[t, nearest], usable[nearest])
+            return mean, mean
+
+        return Moments(jax.lax.scan(step, window.past_moments[-1], PAST + jnp.arange(FUTURE))[1])
+
+
+def _mean_or(
+    fallback: Float[Array, " 6"], moments: Float[Array, "others 6"], valid: Bool[Array, " others"]
+) -> Float[Array, " 6"]:
+    """The mean of the valid viewers. With nobody left to follow, the prediction stays put."""
+    total = jnp.sum(moments, axis=0, where=valid[:, None])
+    return jnp.where(valid.any(), total / jnp.maximum(valid.sum(), 1), fallback)
+
+
+def _extrapolate(window: Window, chosen: Bool[Array, "300 3"]) -> Moments:
+    """Fit a line to the chosen valid frames of each axis, clip it to [-1, 1] and summarise it."""
+    # Both time axes include their ends, as in the authors' code, whose MSE this reproduces.
+    time = jnp.linspace(-PAST, 0, PAST * FPS)[:, None]
+    ahead = jnp.linspace(0, FUTURE, FUTURE * FPS)[:, None]
+    values = window.past.directions.reshape(-1, 3)
+    used = chosen & window.past.valid.reshape(-1, 1)
+
+    def mean(x: Float[Array, "300 #3"]) -> Float[Array, "1 3"]:
+        return jnp.sum(x * used, axis=0, keepdims=True) / jnp.maximum(used.sum(axis=0), 1)[None]
+
+    lag, rise = time - mean(time), values - mean(values)
+    slope = mean(lag * rise) / jnp.maximum(mean(lag**2), 1e-9)
+    line = jnp.clip(mean(values) + slope * (ahead - mean(time)), -1, 1)
+    return Moments(moments_of(line.reshape(FUTURE, FPS, 3)))

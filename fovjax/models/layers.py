@@ -1,0 +1,92 @@
+"""Layers as plain values, so that a model can call them inside `jax.lax.scan`.
+
+`declare` registers a layer's parameters on a compact Flax module, and returns a pure function of
+them. Flax's own layers cannot be created under a JAX transformation, and `nn.scan` blocks export
+to ONNX.
+"""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+
+class Linear(NamedTuple):
+    """y = x W + b."""
+
+    kernel: Float[Array, "inputs outputs"]
+    bias: Float[Array, " outputs"]
+
+    @classmethod
+    def declare(
+        cls,
+        module: nn.Module,
+        name: str,
+        inputs: int,
+        outputs: int,
+        init: jax.nn.initializers.Initializer | None = None,
+    ) -> "Linear":
+        """Register `<name>_kernel` and `<name>_bias`."""
+        init = init or nn.initializers.glorot_uniform()
+        return cls(
+            module.param(f"{name}_kernel", init, (inputs, outputs)),
+            module.param(f"{name}_bias", nn.initializers.zeros, (outputs,)),
+        )
+
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        """Apply along the last axis."""
+        y = x @ self.kernel
+        return y + jnp.broadcast_to(self.bias, y.shape)
+
+
+class Memory(NamedTuple):
+    """The state of one LSTM layer: the paper's h and c."""
+
+    hidden: Float[Array, "*shape"]
+    cell: Float[Array, "*shape"]
+
+
+State = tuple[Memory, ...]  # From the lowest layer up.
+
+
+def lstm_update(gates: Float[Array, "*batch gates"], memory: Memory) -> Memory:
+    """c' = σ(f + 1) c + σ(i) tanh(g) and h' = σ(o) tanh(c'). The 1 starts it out remembering."""
+    i, f, g, o = jnp.split(gates, 4, axis=-1)
+    cell = nn.sigmoid(f + 1) * memory.cell + nn.sigmoid(i) * jnp.tanh(g)
+    return Memory(nn.sigmoid(o) * jnp.tanh(cell), cell)
+
+
+class LSTM(NamedTuple):
+    """Stacked LSTM layers, each with one matrix for its input, its state and all four gates."""
+
+    layers: tuple[Linear, ...]
+
+    @classmethod
+    def declare(cls, module: nn.Module, name: str, inputs: int, width: int, depth: int) -> "LSTM":
+        """Register the layers as `<name>0`, `<name>1` and so on."""
+        return cls(
+            tuple(
+                Linear.declare(module, f"{name}{k}", (width if k else inputs) + width, 4 * width)
+                for k in range(depth)
+            )
+        )
+
+    def step(self, state: State, x: Float[Array, " inputs"]) -> State:
+        """The state after one more input."""
+        updated = []
+        for layer, memory in zip(self.layers, state, strict=True):
+            updated.append(lstm_update(layer(jnp.concatenate([x, memory.hidden])), memory))
+            x = updated[-1].hidden
+        return tuple(updated)
+
+    def run(self, xs: Float[Array, "time inputs"]) -> tuple[State, Float[Array, "time width"]]:
+        """From an empty state: the last state, and the top layer's hidden state at each step."""
+
+        def advance(state: State, x: Float[Array, " inputs"]) -> tuple[State, Array]:
+            state = self.step(state, x)
+            return state, state[-1].hidden
+
+        empty = jnp.zeros(len(self.layers[0].bias) // 4)
+        return jax.lax.scan(advance, (Memory(empty, empty),) * len(self.layers), xs)
