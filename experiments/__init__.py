@@ -1,0 +1,1 @@
+"""Experiments: configs, and the launcher that trains, scores, reports and exports."""

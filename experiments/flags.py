@@ -1,0 +1,66 @@
+"""From `--config=NAME` and `--config.KEY=VALUE` to a checked `Config`.
+
+`ml_collections.config_flags` takes only paths, leaves the elements of tuples unchecked, and answers
+a mistyped key with a traceback. Here values stay text until `Config` gives them their types.
+"""
+
+import inspect
+import pkgutil
+import runpy
+from collections.abc import Sequence
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from experiments import configs
+from experiments.config import Config, flatten
+from fovjax.errors import InputError, unknown
+
+SHIPPED = tuple(module.name for module in pkgutil.iter_modules(configs.__path__))
+
+
+def load_config(source: str, overrides: Sequence[str] = ()) -> Config:
+    """A shipped name or a file, with an optional `:variant`, and the command line's changes."""
+    config = _read(source)
+    defaults = flatten(Config().model_dump())
+    words = iter(overrides)
+    for word in words:
+        flag, equals, text = word.partition("=")
+        if not flag.startswith("--config."):
+            known = ["--config", "--workdir", *(f"--config.{key}" for key in defaults)]
+            raise unknown("argument", flag, known)
+        key = flag.removeprefix("--config.")
+        if key not in defaults:
+            raise unknown("config key", key, defaults)
+        text = text if equals else next(words, "")
+        if not text:
+            raise InputError(f"{flag} needs a value, as in {flag}=VALUE.")
+        value = _elements(text) if isinstance(defaults[key], tuple) else text
+        config.update_from_flattened_dict({key: None if text == "None" else value})
+    return Config.checked(config.to_dict())
+
+
+def _elements(text: str) -> tuple[str, ...]:
+    """`("a", "b")`, `[a,b]` and `a,b` are the same: shells differ in the quotes they pass on."""
+    elements = (element.strip(" '\"") for element in text.strip(" ()[]").split(","))
+    return tuple(element for element in elements if element)
+
+
+def _read(source: str) -> ConfigDict:
+    name, *variant = [source] if source.endswith(".py") else source.rsplit(":", 1)
+    path = Path(configs.__path__[0], f"{name}.py") if name in SHIPPED else Path(name).expanduser()
+    if not path.is_file():
+        if path.suffix:
+            raise InputError(f"The config file {path} does not exist.")
+        raise unknown("config", name, SHIPPED)
+    try:
+        get_config = runpy.run_path(str(path))["get_config"]
+        if variant and not inspect.signature(get_config).parameters:
+            raise InputError(f"The config {name} has no variants, so drop ':{variant[0]}'.")
+        config = configs.defaults()
+        config.update(get_config(*variant))
+    except InputError:
+        raise
+    except Exception as error:  # The user's own code.
+        raise InputError(f"get_config() of {path} failed: {error!r}.") from error
+    return config

@@ -1,0 +1,30 @@
+"""Figures printed in Li et al. 2019 (arXiv 1902.01439). They are the paper's, not measured here."""
+
+from fovjax.evaluation.scoring import Column
+
+TABLE_1_COLUMNS = (Column("hit_rate", 1.25), Column("hit_rate", 1.0), Column("mse"))
+
+_TABLE_1 = {
+    # Shanghai, then Tsinghua.
+    "linear": ((0.6260, 0.4995, 1.3831), (0.7777, 0.6572, 0.7479)),
+    "truncated_linear": ((0.6565, 0.5297, 1.5197), (0.6802, 0.5424, 1.5368)),
+    "persistence": ((0.7043, 0.5922, 0.9210), (0.8355, 0.7398, 0.4691)),
+    "knn": ((0.7025, 0.5775, 0.8982), (0.6199, 0.5171, 0.8635)),
+    "average": ((0.6880, 0.5586, 1.1377), (0.5873, 0.4878, 0.7717)),
+    "single_lstm": ((0.7083, 0.5834, 0.6164), (0.8464, 0.7346, 0.3731)),
+    "seq2seq": ((0.7283, 0.6049, 0.5881), (0.8402, 0.7253, 0.3853)),
+    "mlp_mixing": ((0.7757, 0.6510, 0.4890), (0.8677, 0.7518, 0.3043)),
+    "ame_location": ((0.7791, 0.6566, 0.4807), (0.8658, 0.7507, 0.3037)),
+    "ame_hidden": ((0.7772, 0.6552, 0.4983), (0.8632, 0.7474, 0.3273)),
+}
+
+# (model, test set, column) -> value
+FIGURES = {
+    (model, test_set, column): value
+    for model, halves in _TABLE_1.items()
+    for test_set, values in zip(("shanghai", "tsinghua"), halves, strict=True)
+    for column, value in zip(TABLE_1_COLUMNS, values, strict=True)
+}
+
+# How many test windows the paper's protocol gives on the complete downloads.
+WINDOWS = {"shanghai": 2593, "tsinghua": 6768}

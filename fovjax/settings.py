@@ -1,0 +1,90 @@
+"""Validated, frozen settings that say how a model is trained."""
+
+import itertools
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+import pydantic
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
+
+from fovjax.data.frames import FUTURE
+
+T = TypeVar("T")
+
+
+def _distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    if not values or len(set(values)) < len(values):
+        raise ValueError("needs at least one value, and none twice")
+    return values
+
+
+Distinct = Annotated[tuple[T, ...], AfterValidator(_distinct)]
+Sorted = Annotated[Distinct[T], AfterValidator(lambda values: tuple(sorted(values)))]
+
+
+class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    """The base of all settings."""
+
+
+class Recipe(Settings, frozen=True):
+    """How one model is trained: Adam, with a linear warm-up and a cosine decay to zero.
+
+    Attributes:
+        steps: Updates in all.
+        batch: Windows in an update.
+        targets_per_moment: How many of them come from one moment of one video.
+        validations: How often the parameters are validated, evenly over the steps.
+        warmup: The share of the steps over which the learning rate rises.
+        clip: The largest global norm of a gradient.
+    """
+
+    steps: PositiveInt = 4000
+    batch: PositiveInt = 128
+    targets_per_moment: PositiveInt = 1
+    validations: PositiveInt = 20
+    warmup: Annotated[float, Field(ge=0, lt=1)] = 0.05
+    clip: PositiveFloat = 1.0
+
+    def model_post_init(self, context: Any) -> None:
+        """Check that a batch is made of whole moments."""
+        if self.batch % self.targets_per_moment:
+            raise ValueError(f"batch must be a multiple of {self.targets_per_moment} targets")
+
+    @property
+    def round_steps(self) -> int:
+        """Steps between two validations."""
+        return -(-self.steps // self.validations)
+
+    @property
+    def rounds(self) -> int:
+        """Rounds in all. Steps of the last one past `steps` have a learning rate of zero."""
+        return -(-self.steps // self.round_steps)
+
+    def step_after(self, rounds: int) -> int:
+        """The steps done after so many rounds."""
+        return min(rounds * self.round_steps, self.steps)
+
+
+class Member(NamedTuple):
+    """One run of a sweep. `horizon` is the number of future seconds that its loss counts."""
+
+    seed: Any
+    learning_rate: Any
+    horizon: Any
+
+
+BASELINE = Member(None, None, None)
+
+
+class Sweep(Settings, frozen=True):
+    """The runs to train: every combination."""
+
+    seeds: Sorted[Annotated[int, Field(ge=0, lt=2**31)]] = (0, 1, 2)
+    learning_rates: Sorted[PositiveFloat] = (3e-3,)
+    horizons: Sorted[Annotated[int, Field(ge=1, le=FUTURE)]] = (FUTURE,)
+
+    @property
+    def members(self) -> list[Member]:
+        """In the order of every array that has a member axis."""
+        return [
+            *map(Member._make, itertools.product(self.seeds, self.learning_rates, self.horizons))
+        ]
