@@ -1,0 +1,123 @@
+"""Each maker's conventions and oddities, and files that are broken or saved again."""
+
+import re
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fovjax import sphere
+from fovjax.errors import InputError
+from tests.builders import raw
+from tests.helpers import direction
+from tfds_builders import RECORDED, Nasrabadi, Shanghai, Tsinghua
+
+every_format = pytest.mark.parametrize("cls", RECORDED.values())
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(cls, text):
+        path = raw.write(raw.smallest(cls, tmp_path), text)
+        return cls(raw_dir=tmp_path, data_dir=tmp_path / "cache").read_track(path)
+
+    return read
+
+
+def test_shanghai_reads_the_head_one_row_a_frame(read):
+    track = read(
+        Shanghai,
+        "frame,1,forward,0.75,0.75,eye,0.1,0.1\n"
+        "frame,7,forward,1.25E-05,0.5,eye,0.1,0.1\n"  # Frame numbers skip.
+        "frame,8,forward,1.000001,-0.000002,eye,0.1,0.1",  # A hair outside; no last newline.
+    )
+    assert_allclose(track.directions, direction([90, -179.9955, 180], [45, 0, -90]), atol=1e-6)
+    assert track.valid.all()
+
+
+def test_shanghai_keeps_nested_repeated_and_short_viewings(tmp_path):
+    root = tmp_path / "Gaze_txt_files"
+    raw.smallest(Shanghai, root)
+    for stamp, frames in [("2017-10-13-19-28", 20), ("2017-10-13-19-15", 50)]:
+        raw.write(raw.shanghai_path(root, "p033", "001", stamp), raw.shanghai_rows([0.5] * frames))
+    raw.write(root / "__MACOSX/p001/._001._2017-10-03-18-55_ori_0.txt", "\0")
+    viewings = Shanghai(raw_dir=tmp_path, data_dir=tmp_path / "cache").read("001")
+    found = [(v.viewer, v.viewing, len(v.track.valid)) for v in viewings]
+    assert found == [("p001", 0, 31), ("p033", 0, 50), ("p033", 1, 20)]
+
+
+@pytest.mark.parametrize(
+    ("yaw", "pitch", "lon", "lat"), [(-90, 0, 0, 0), (0, 0, 90, 0), (-60, -30, 30, 30)]
+)
+def test_tsinghua_has_the_centre_at_minus_x(read, yaw, pitch, lon, lat):
+    track = read(Tsinghua, raw.tsinghua_rows([0, 0.1], yaw, pitch))
+    assert_allclose(track.directions[0], direction(lon, lat), atol=1e-4)
+
+
+def test_tsinghua_drops_stale_rows_and_repeats_and_bridges_gaps(read):
+    rows = [(1.2, 70), (1.3, 70), (0, 0), (0, 70), (0.1, 1), (0.9, 70), (0.2, 2), (1.2, 12)]
+    time, lon = np.array(rows).T
+    track = read(Tsinghua, raw.tsinghua_rows(time, lon - 90))
+    assert track.valid.all()
+    assert_allclose(sphere.to_lonlat(track.directions)[0], np.arange(37) / 3, atol=0.02)
+
+
+def test_a_late_reset_does_not_silently_drop_the_viewing(read):
+    with pytest.raises(InputError, match="line 102: PlaybackTime runs backward"):
+        read(Tsinghua, raw.tsinghua_rows([*np.arange(100) / 10, 0]))
+
+
+def test_tsinghua_skips_the_tables_that_are_not_traces(tmp_path):
+    raw.smallest(Tsinghua, tmp_path)
+    for name in ("videoMeta.csv", "userDemo.csv"):
+        raw.write(tmp_path / "Formated_Data/Experiment_1" / name, "a,b\n")
+    builder = Tsinghua(raw_dir=tmp_path, data_dir=tmp_path / "cache")
+    assert tuple(builder.videos()) == Tsinghua.test_videos
+
+
+def test_nasrabadi_uses_the_vector_and_not_the_quaternion(read):
+    track = read(Nasrabadi, "0,0.38268,0,0,0.92388,0.5,0.70711,0.5\n")
+    assert_allclose(track.directions, direction([45], [45]), atol=1e-5)
+
+
+def test_nasrabadi_skips_the_intro_and_finds_a_name_with_a_space(tmp_path):
+    raw.smallest(Nasrabadi, tmp_path)
+    for name in ("AB12_Intro.csv", "AB12_26 .csv"):
+        raw.write(tmp_path / "Traces/AB12" / name, raw.nasrabadi_rows([0]))
+    builder = Nasrabadi(raw_dir=tmp_path, data_dir=tmp_path / "cache")
+    assert set(builder.videos()) == {*Nasrabadi.test_videos, "26"}
+
+
+@every_format
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
+        lambda text: "\n" + text.replace("\n", "\n\n") + ",,,\n",
+        lambda text: text.replace(",", ", "),
+        lambda text: re.sub(r"[^,\n]+", r'"\g<0>"', text),
+    ],
+)
+def test_a_file_saved_again_reads_the_same(cls, save, read, tmp_path):
+    text = raw.smallest(cls, tmp_path).read_text()
+    assert_array_equal(read(cls, save(text)).directions, read(cls, text).directions)
+
+
+@every_format
+@pytest.mark.parametrize("value", ["oops", "", "nan", "inf", "7", "0.1,0.2"])
+def test_a_broken_value_is_named_by_file_and_line(cls, value, read, tmp_path):
+    path = raw.smallest(cls, tmp_path)
+    rows = [line.split(",") for line in path.read_text().splitlines()]
+    rows[4][6 if cls is Nasrabadi else 3] = value
+    with pytest.raises(InputError, match=re.escape(f"{path}, line 6:")):
+        read(cls, "\n" + "\n".join(map(",".join, rows)))
+
+
+@every_format
+def test_a_cut_off_or_empty_file_is_named(cls, read, tmp_path):
+    text = raw.smallest(cls, tmp_path).read_text()
+    with pytest.raises(InputError, match=f"line {len(text.splitlines())}:"):
+        read(cls, text[:-9])
+    with pytest.raises(InputError, match="no samples"):
+        read(cls, "")

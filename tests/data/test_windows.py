@@ -1,0 +1,92 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fovjax import sphere
+from fovjax.data.viewing import Viewing, resample
+from fovjax.data.windows import gather_window
+from tests.helpers import direction, locate, still, truth_of, wandering, window_of
+
+
+def assert_same(a, b):
+    jax.tree.map(assert_array_equal, a, b)
+
+
+@pytest.mark.parametrize("now", [300, 317])
+def test_a_window_starts_on_any_frame(now):
+    me, other = wandering("me", 0, 700), wandering("other", 1, 700)
+    window, truth = window_of([me, other], now), truth_of([me, other], now)
+    assert_array_equal(window.past.directions.reshape(-1, 3), me.track.directions[now - 300 : now])
+    assert_array_equal(truth.directions.reshape(-1, 3), me.track.directions[now : now + 300])
+    seconds = other.track.directions[now - 300 : now + 300].reshape(20, 30, 3)
+    expected = np.concatenate([seconds.mean(axis=1), seconds.std(axis=1)], axis=-1)
+    assert_allclose(window.others.moments[window.others.present][0], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("now", [0, 5, 50, 130, 390])
+def test_nothing_comes_from_a_neighbouring_viewing(now):
+    lengths = {"me": 400, "a": 150, "b": 700}
+    viewings = [still(name, 0, frames=frames) for name, frames in lengths.items()]
+    viewings += [still("x", 180)._replace(video=video) for video in "aw"]
+    window, truth = window_of(viewings, now), truth_of(viewings, now)
+    assert truth.valid.sum() == min(300, 400 - now)
+    assert window.past.valid.sum() == min(300, now)
+
+    frames = (now + np.arange(-300, 300)).reshape(20, 30)
+    expected = [((frames >= 0) & (frames < lengths[name])).sum(axis=1) >= 15 for name in "ab"]
+    valid = window.others.valid
+    assert sorted(valid[window.others.present].tolist()) == sorted(np.array(expected).tolist())
+    assert_allclose(window.others.moments[valid][:, 0], 1, atol=1e-6)
+
+
+def test_the_targets_future_and_other_viewings_are_not_in_the_window():
+    others = [wandering("a", 1), wandering("b", 2)]
+
+    def window(seed):
+        me = wandering("me", 0)
+        me.track.directions[300:] = wandering("me", seed).track.directions[300:]
+        return window_of([me, wandering("me", seed + 1, number=1), *others])
+
+    assert_same(window(10), window(20))
+    assert window(10).others.present.sum() == 2
+
+
+@pytest.mark.parametrize("offset", [0.0, 0.013, 0.11, 0.19])
+def test_resampling_carries_no_later_sample_into_the_past(offset):
+    time = offset + np.arange(100) / 5
+    lon = 10 * time
+
+    def past(time, lon):
+        return window_of([Viewing("v", "me", 0, resample(time, direction(lon)))]).past
+
+    whole = past(time, lon)
+    assert_same(whole, past(time, np.where(time > 10, 0, lon)))
+    assert_same(whole, past(time[time <= 10], lon[time <= 10]))
+    # The head coasts from its newest sample.
+    assert_allclose(sphere.to_lonlat(whole.directions[-1, -1])[0], 10 * 299 / 30, atol=0.02)
+
+
+def test_a_gap_holds_the_frame_before_it():
+    me = wandering("me", 0)
+    me.track.valid[:40] = me.track.valid[100:200] = False
+    past = window_of([me]).past
+    source = np.r_[[40] * 40, 40:100, [99] * 100, 200:300]
+    assert_array_equal(past.directions.reshape(-1, 3), me.track.directions[source])
+    assert_array_equal(past.valid.ravel(), me.track.valid[:300])
+
+
+def test_a_large_audience_is_cut_to_the_same_viewers_in_any_order():
+    me, *others = (still(f"p{k}", k) for k in range(12))
+
+    def audience(viewings):
+        others = window_of(viewings, max_others=4).others
+        return others.moments[others.present]
+
+    assert len(audience([me, *others])) == 4
+    assert_array_equal(audience([me, *others]), audience([me, *reversed(others)]))
+
+
+def test_only_declared_fields_are_built():
+    window = gather_window(*locate([still("me", 0), still("a", 0)]), reads=())
+    assert window.others.moments.size == 0

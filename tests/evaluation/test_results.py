@@ -1,0 +1,68 @@
+import csv
+
+import numpy as np
+
+from fovjax.evaluation import tables
+from fovjax.evaluation.report import write_report
+from fovjax.evaluation.results import Curves, Result, to_csv
+from fovjax.evaluation.scoring import Column, Scores
+from fovjax.settings import Member, Sweep
+
+COLUMNS = (Column("mse"), Column("hit_rate", 1.0), Column("hit_rate", 1.25))
+
+
+def scores(values):
+    """Member k scores `values[k]` times the lead time, on every metric."""
+    sums = np.einsum("m,s,vc->mvcs", values, np.arange(1, 11), np.ones((1, len(COLUMNS))))
+    return {"shanghai": Scores(("v",), COLUMNS, sums, np.ones((1, 10), int), 1)}
+
+
+def swept(horizons=(3, 10)):
+    members = Sweep(seeds=(0, 1), learning_rates=(0.1, 0.2), horizons=horizons).members
+    # At the longer horizon, the best run has rate 0.1 but the best mean has rate 0.2.
+    losses = np.array([[1, 1, 2, 4, 1, 9, 2, 3]], float).T
+    curves = Curves(np.array([5]), losses, losses)
+    return Result("seq2seq", "Seq2seq", scores(np.arange(8.0)), members, curves)
+
+
+def test_the_learning_rate_is_chosen_by_mean_validation_loss():
+    result = swept()
+    assert [result.members[k] for k in result.chosen()] == [(0, 0.2, 10), (1, 0.2, 10)]
+    assert [result.members[k] for k in result.chosen(3)] == [(0, 0.1, 3), (1, 0.1, 3)]
+    assert result.members[result.best()] == (1, 0.2, 10)
+
+
+def test_nothing_is_scored_past_its_horizon():
+    text = to_csv([Result("knn", "KNN", scores(np.ones(1))), swept()])
+    assert text.startswith(
+        "model,test_set,seed,learning_rate,horizon,audience,second,metric,alpha,value,windows\n"
+        "knn,shanghai,,,,all,,mse,,5.5,1\n"
+    )
+    rows = [r for r in csv.DictReader(text.splitlines()) if r["horizon"] == "3"]
+    assert {row["second"] for row in rows} == {"", "1", "2", "3"}
+    assert "seq2seq,shanghai,0,0.2,3,all,,hit_rate,1.25,4.0,1\n" in text
+
+
+def test_a_table_has_mean_spread_and_the_papers_figure():
+    table = tables.score_table([swept()], "shanghai", [Column("mse")])
+    assert table.header == ["Model", "MSE", "paper"]
+    assert table.rows == [["seq2seq", "27.5000 ± 15.5563", "0.5881"]]
+    assert "the complete download gives 2,593" in table.caption
+
+
+def test_a_short_horizon_cuts_the_baselines_too_and_drops_the_paper():
+    results = [Result("knn", "KNN", scores(np.ones(1))), swept((1, 3))]
+    table = tables.score_table(results, "shanghai", [Column("mse")])
+    assert table.rows[0] == ["knn", "2.0000"]
+    assert "1 to 3 s ahead" in table.caption
+
+
+def test_the_report_stands_alone_and_keeps_text_as_text(tmp_path):
+    lost = Result("ame_hidden", "AME", {}, members=[], diverged=[Member(4, 9.0, 10)])
+    text = write_report(tmp_path, [swept(), lost], "shanghai", {}, "<script>alert(1)</script>")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "<script" not in page
+    assert page.count("src=") == page.count('src="data:image/png') == 4
+    assert len(list(tmp_path.glob("figures/*"))) == 8
+    for output in (text, page):
+        assert "ame_hidden diverged with seed 4" in output

@@ -1,0 +1,167 @@
+"""The whole path, on a very small simulated audience."""
+
+import csv
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+from numpy.testing import assert_allclose
+
+from experiments.datasets import DataSets
+from experiments.flags import load_config
+from experiments.pipeline import run_experiment
+from experiments.workdir import Workdir
+from fovjax import exports
+from fovjax.errors import InputError
+from fovjax.evaluation import scoring
+from fovjax.training.sweep import CompiledSweep
+from tests.builders import raw
+from tfds_builders import Shanghai
+
+
+def launch(*flags):
+    command = [sys.executable, "-m", "experiments.launch", *map(str, flags)]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
+
+
+@pytest.fixture(scope="module")
+def flags(tmp_path_factory):
+    settings = {
+        "models": "persistence,seq2seq",
+        "data.cache_dir": tmp_path_factory.mktemp("tfds"),
+        "data.simulated.videos": 12,
+        "data.simulated.viewers": 3,
+        "data.simulated.seconds": 20,
+        "sweep.learning_rates": "0.01,1e30",
+        "train.steps": 6,
+    }
+    return [f"--config.{key}={value}" for key, value in settings.items()]
+
+
+@pytest.fixture(scope="module")
+def first(flags, tmp_path_factory):
+    path = tmp_path_factory.mktemp("runs") / "my run"
+    done = launch("--config=quickstart", f"--workdir={path}", *flags)
+    assert done.returncode == 0, done.stderr
+    return path, done
+
+
+@pytest.fixture
+def workdir(first, tmp_path):
+    return shutil.copytree(first[0], tmp_path / "copy")
+
+
+def again(workdir, flags, *more):
+    return run_experiment(load_config("quickstart", [*flags, *more]), Workdir(workdir))
+
+
+def rows(workdir):
+    return list(csv.DictReader((workdir / "results.csv").read_text().splitlines()))
+
+
+def contents(folder):
+    return {p: p.read_bytes() for p in folder.rglob("*") if p.is_file() and p.name != ".lock"}
+
+
+def test_what_a_person_sees(first):
+    path, done = first
+    assert "Simulated audience: 6 test windows" in done.stdout
+    assert "seq2seq diverged with seed 1, learning rate 1e+30" in done.stdout
+    assert "windows/s" in done.stderr
+    assert {row["learning_rate"] for row in rows(path)} == {"", "0.01"}
+    assert "simulated viewers" in (path / "report.html").read_text(encoding="utf-8")
+    assert json.loads((path / "config.json").read_text())["train"]["steps"] == 6
+    (events,) = path.glob("tensorboard/seq2seq/events.*")
+    assert b"validation_loss/seed_0_lr_0.01_horizon_10" in events.read_bytes()
+
+
+@pytest.mark.parametrize("name", ["persistence", "seq2seq"])
+def test_an_export_describes_itself_and_reloads_to_its_scores(first, flags, name):
+    export = exports.load(first[0] / "export" / name)
+    windows = DataSets(load_config("quickstart", flags)).tests["simulated"]
+    scores = scoring.score(export.model, [export.params], windows, (1.0, 1.25))
+    stored = [row["value"] for row in export.description["scores"]]
+    assert_allclose([scores.overall(c, 10)[0] for c in scores.columns], stored, 1e-5)
+    assert export.description["data"]["simulated"]["validation_videos"] == ["scene009"]
+    assert (export.spread[:, 1:] >= export.spread[:, :-1]).all()
+
+
+def test_a_bad_export_is_refused(workdir):
+    path = workdir / "export/seq2seq/export.json"
+    description = json.loads(path.read_text())
+    for change, message in [
+        ({"format_version": 99}, "format version 99"),
+        ({"settings": {"width": 3}}, "damaged"),
+        ({"model": "os.system"}, "Unknown model"),
+    ]:
+        path.write_text(json.dumps(description | change))
+        with pytest.raises(InputError, match=message):
+            exports.load(path.parent)
+    with pytest.raises(InputError, match="not an export"):
+        exports.load(workdir / "typo")
+    assert not (workdir / "typo").exists()
+
+
+def test_other_eval_settings_and_models_only_rescore_and_lose_nothing(workdir, flags, monkeypatch):
+    before = [row for row in rows(workdir) if row["metric"] == "mse"]
+    monkeypatch.delattr(CompiledSweep, "advance")
+    again(workdir, flags, "--config.eval.alphas=1.1", "--config.models=average")
+    after = [row for row in rows(workdir) if row["metric"] == "mse" and row["model"] != "average"]
+    assert_allclose(*([float(row["value"]) for row in r] for r in (after, before)), 1e-5)
+    assert {row["alpha"] for row in rows(workdir)} == {"", "1.1"}
+    assert (workdir / "export/average/export.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("changes", "key"),
+    [
+        (["sweep.seeds=5"], "sweep.seeds"),
+        (["train.steps=7"], "train.steps"),
+        (["per_model.seq2seq.width=7"], "per_model.seq2seq.width"),
+        (["data.simulated.seed=1", "models=knn"], "data.simulated.seed"),
+    ],
+)
+def test_another_fingerprint_is_refused_and_nothing_changes(workdir, flags, changes, key):
+    before = contents(workdir)
+    with pytest.raises(InputError, match=key):
+        again(workdir, flags, *(f"--config.{change}" for change in changes))
+    assert contents(workdir) == before
+
+
+def test_a_folder_with_someones_own_files_is_refused(tmp_path, flags):
+    raw.write(tmp_path / "figures/mine.png", "mine")
+    with pytest.raises(InputError, match="not a fovjax workdir"):
+        again(tmp_path, flags)
+    assert (tmp_path / "figures/mine.png").read_text() == "mine"
+
+
+def test_two_launchers_cannot_share_a_workdir(workdir, flags):
+    with Workdir(workdir).locked(), pytest.raises(InputError, match="Another launcher"):
+        again(workdir, flags)
+
+
+def assert_one_message(done, *words):
+    assert done.returncode == 1
+    assert "Traceback" not in done.stderr
+    assert all(word in done.stderr.splitlines()[-1] for word in words), done.stderr
+
+
+def test_missing_data_is_one_message(tmp_path):
+    out = tmp_path / "out"
+    done = launch("--config=table1", f"--config.data.raw_dir={tmp_path}", f"--workdir={out}")
+    assert_one_message(done, "github.com/xuyanyu-shh", str(tmp_path / "shanghai"))
+    assert not out.exists()
+
+
+def test_a_broken_raw_file_is_one_message(tmp_path):
+    path = raw.write(raw.smallest(Shanghai, tmp_path / "shanghai"), raw.shanghai_rows([0.5, "x"]))
+    done = launch(
+        "--config=table1",
+        "--config.eval.test_sets=shanghai",
+        f"--config.data.raw_dir={tmp_path}",
+        f"--config.data.cache_dir={tmp_path / 'cache'}",
+        f"--workdir={tmp_path / 'out'}",
+    )
+    assert_one_message(done, f"{path}, line 2")

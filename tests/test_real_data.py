@@ -1,0 +1,69 @@
+"""The protocol on the real traces, against an independent implementation's figures."""
+
+import functools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from fovjax import models, sphere
+from fovjax.data.protocol import window_set
+from fovjax.evaluation import paper, scoring
+from tfds_builders import RECORDED
+
+# Hit rate at α = 1.25 and α = 1, and MSE.
+REFERENCE = {
+    ("shanghai", "linear"): (0.6146, 0.4902, 1.3831),
+    ("shanghai", "persistence"): (0.6981, 0.5870, 0.8872),
+    ("shanghai", "knn"): (0.7491, 0.6293, 0.6609),
+    ("shanghai", "average"): (0.7253, 0.6003, 0.5913),
+    ("tsinghua", "linear"): (0.7830, 0.6631, 0.7478),
+    ("tsinghua", "persistence"): (0.8438, 0.7486, 0.4615),
+    ("tsinghua", "knn"): (0.8542, 0.7373, 0.4111),
+    ("tsinghua", "average"): (0.8237, 0.6996, 0.4068),
+}
+
+
+@pytest.fixture(scope="module")
+def builder(raw_dir, tmp_path_factory):
+    cache = tmp_path_factory.mktemp("tfds")
+    return functools.cache(lambda name: RECORDED[name](raw_dir=raw_dir / name, data_dir=cache))
+
+
+@pytest.fixture(scope="module")
+def windows(builder):
+    return functools.cache(
+        lambda name: window_set(builder(name).viewings("test"), builder(name).TEST_PROTOCOL)
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "videos", "viewings", "test_windows"),
+    [("shanghai", 208, 6672, 2593), ("tsinghua", 18, 864, 6768), ("nasrabadi", 28, 840, 900)],
+)
+def test_sizes(builder, windows, name, videos, viewings, test_windows):
+    assert windows(name).size == test_windows
+    assert len(list(builder(name).videos())) == videos
+    assert builder(name).info.splits.total_num_examples == viewings
+
+
+@pytest.mark.parametrize(("name", "model"), REFERENCE)
+def test_baselines(windows, name, model):
+    scores = scoring.score(models.build(model), [{}], windows(name), (1.0, 1.25))
+    measured = [scores.overall(column, 10)[0] for column in paper.TABLE_1_COLUMNS]
+    assert_allclose(measured, REFERENCE[name, model], atol=0.002)
+
+
+@pytest.mark.parametrize("name", RECORDED)
+def test_untouched_files_read_like_their_rounded_copies(builder, raw_dir, name):
+    originals = raw_dir / "extras/originals"
+    if not originals.exists():
+        pytest.skip("needs untouched files beside rounded copies, in extras/originals")
+    paths = [p for p in (originals / name).rglob("*.*") if p.is_file() and "Meta" not in p.name]
+    assert paths
+    for path in paths:
+        a, b = map(builder(name).read_track, (path, raw_dir / path.relative_to(originals)))
+        count = min(len(a.valid), len(b.valid))
+        assert len(a.valid) - count <= 3
+        assert a.valid[1:].all()
+        assert np.mean(sphere.great_circle(a.directions[1:count], b.directions[1:count])) < 0.3
