@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import pydantic
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 import tfds_builders
 from fovjax import models
 from fovjax.data.corpus import MAX_OTHERS
+from fovjax.data.saliency import HOW_TO_MAKE
 from fovjax.errors import InputError, unknown
 from fovjax.metrics import MAX_ALPHA
 from fovjax.settings import Distinct, Recipe, Settings, Sorted, Sweep
@@ -25,7 +26,9 @@ def _one_of(kind: str, names: Any) -> AfterValidator:
     return AfterValidator(check)
 
 
-ModelName = Annotated[str, _one_of("model", models.MODELS)]
+_TABLES = {"table1": models.TABLE_1, "table2": models.TABLE_2}
+
+ModelName = Annotated[str, _one_of("model", [*models.MODELS, *_TABLES])]
 DataSetName = Annotated[str, _one_of("data set", [*tfds_builders.RECORDED, "simulated"])]
 
 
@@ -36,6 +39,7 @@ class Simulation(Settings, frozen=True):
     videos: Annotated[int, Field(ge=12, le=1000)] = 50
     viewers: PositiveInt = 20
     seconds: Annotated[int, Field(ge=20)] = 40
+    saliency: bool = False  # Render the scenes as videos, and compute their maps.
 
 
 class Data(Settings, frozen=True):
@@ -44,14 +48,16 @@ class Data(Settings, frozen=True):
     train_set: DataSetName = "simulated"
     raw_dir: Path = Path("data")
     cache_dir: Path | None = None  # None leaves it to TFDS.
+    saliency_dir: Path | None = None
     max_others: PositiveInt = MAX_OTHERS
     simulated: Simulation = Simulation()
 
 
 class Train(Settings, frozen=True):
-    """Settings that, when given, override those of every model."""
+    """What holds for the training of all models."""
 
-    steps: PositiveInt | None = None
+    steps: PositiveInt | None = None  # When given, it overrides each model's own.
+    cpu_hours: PositiveFloat = 12  # A run that is sure to take longer on a CPU is refused.
 
 
 class Eval(Settings, frozen=True):
@@ -59,6 +65,7 @@ class Eval(Settings, frozen=True):
 
     test_sets: Distinct[DataSetName] = ("simulated",)
     alphas: Sorted[Annotated[float, Field(gt=0, le=MAX_ALPHA)]] = (1.0, 1.25)
+    swap_saliency: bool = False  # A control: also score with another video's maps.
 
 
 @functools.cache
@@ -76,7 +83,7 @@ PerModel = pydantic.create_model("PerModel", __base__=Settings, **_PER_MODEL)
 class Config(Settings, frozen=True):
     """An experiment."""
 
-    models: Distinct[ModelName] = tuple(models.MODELS)
+    models: Distinct[ModelName] = ("table1",)
     data: Data = Data()
     sweep: Sweep = Sweep()
     train: Train = Train()
@@ -96,6 +103,25 @@ class Config(Settings, frozen=True):
         reason = fault["msg"].removeprefix("Value error, ").rstrip(".")
         value = "" if isinstance(fault["input"], Mapping) else f" = {fault['input']!r}"
         raise InputError(f"Config key {key}{value}: {reason}.")
+
+    def model_names(self) -> tuple[list[str], list[str]]:
+        """The models to run, and the rows of a table that must wait for saliency maps."""
+        names = dict.fromkeys(n for name in self.models for n in _TABLES.get(name, [name]))
+        waiting = [n for n in names if "saliency" in models.MODELS[n].reads and not self.has_maps]
+        if by_name := [name for name in waiting if name in self.models]:
+            raise InputError(f"{by_name[0]} needs saliency maps. {HOW_TO_MAKE}")
+        return [name for name in names if name not in waiting], waiting
+
+    @property
+    def data_sets(self) -> list[str]:
+        """All that are trained or tested on."""
+        return list(dict.fromkeys([self.data.train_set, *self.eval.test_sets]))
+
+    @property
+    def has_maps(self) -> bool:
+        """Whether every data set has saliency maps."""
+        rendered = self.data.simulated.saliency and self.data_sets == ["simulated"]
+        return rendered or self.data.saliency_dir is not None
 
     def arguments(self, name: str) -> dict[str, Any]:
         """The arguments of a model's Flax module."""

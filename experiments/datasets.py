@@ -1,49 +1,70 @@
-"""The data sets that a config names: found at once, and prepared when first needed."""
+"""The data sets that a config names: found at once, and read when a run is sure to start."""
 
+import collections
 import functools
+import hashlib
 import sys
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
 
 import tfds_builders
+from experiments import scenes
 from experiments.config import Config
-from fovjax.data import protocol
+from fovjax import models
+from fovjax.data import protocol, saliency
+from fovjax.data.corpus import pack_saliency
 from fovjax.data.protocol import WindowSet
 from fovjax.errors import InputError
+from fovjax.evaluation.results import SWAPPED
 from fovjax.training.run import TrainingData
 from fovjax.training.sweep import training_data
 
 
+class Prepared(NamedTuple):
+    """The windows of an experiment, on the device."""
+
+    training: TrainingData
+    validation: WindowSet
+    tests: dict[str, WindowSet]
+
+
 class DataSets:
-    """Training, validation and test windows."""
+    """The builders behind a config, and what can be said of them before they are read."""
 
     def __init__(self, config: Config) -> None:
         """Finds every data set, so that a missing one is reported before any work is done."""
         self._config = config
-        names = dict.fromkeys([config.data.train_set, *config.eval.test_sets])
-        self.builders = {name: self._builder(name) for name in names}
+        self.builders = {name: self._builder(name) for name in config.data_sets}
         self.source = self.builders[config.data.train_set]
 
-    def prepare(self) -> None:
-        """Read the raw files into the cache, so that a broken one is reported before training."""
+    def prepare(self) -> Prepared:
+        """Read everything, so that a broken file is reported before training."""
         for name, builder in self.builders.items():
             print(f"{name}: preparing {builder.data_dir}", file=sys.stderr)
             builder.download_and_prepare()
+        tests = {}
+        for name in self._config.eval.test_sets:
+            builder = self.builders[name]
+            tests[name] = self._windows(builder, "test", builder.TEST_PROTOCOL)
+            if self._config.eval.swap_saliency and self._config.has_maps:
+                tests[name + SWAPPED] = _with_the_next_videos_maps(tests[name])
+        validation = self._windows(self.source, "validation", protocol.VALIDATION)
+        train = self._windows(self.source, "train", protocol.TRAIN)
+        return Prepared(training_data(train, validation), validation, tests)
 
-    @functools.cached_property
-    def validation(self) -> WindowSet:
-        """Windows of the validation videos."""
-        return self._windows(self.source, "validation", protocol.VALIDATION)
-
-    @functools.cached_property
-    def training(self) -> TrainingData:
-        """What a sweep trains and validates on."""
-        return training_data(self._windows(self.source, "train", protocol.TRAIN), self.validation)
-
-    @functools.cached_property
-    def tests(self) -> dict[str, WindowSet]:
-        """Windows of each test set, under that set's own protocol."""
-        builders = {name: self.builders[name] for name in self._config.eval.test_sets}
-        return {name: self._windows(b, "test", b.TEST_PROTOCOL) for name, b in builders.items()}
+    def fingerprint(self, model: str) -> dict[str, Any]:
+        """All about the data that a model's parameters depend on."""
+        data = self._config.data
+        fields = data.model_dump(include={"train_set", "max_others"})
+        if data.train_set == "simulated":
+            fields["simulated"] = data.simulated.model_dump(exclude={"saliency"})
+        fields["digest"] = self.source.digest
+        if "saliency" in models.model_class(model).reads:
+            fields["saliency_digest"] = self._saliency_digest
+        return fields
 
     def credits(self) -> dict[str, dict[str, str]]:
         """The citation and terms of each data set."""
@@ -78,4 +99,39 @@ class DataSets:
                 f"{builder.LABEL} has no {split} videos. Every tenth video that is not a test "
                 "video is for validation, so at least ten such videos are needed."
             )
-        return protocol.window_set(viewings, rule, self._config.data.max_others)
+        windows = protocol.window_set(viewings, rule, self._config.data.max_others)
+        if not self._config.has_maps:
+            return windows
+        lengths = collections.defaultdict(list)
+        for viewing in viewings:
+            lengths[viewing.video].append(len(viewing.track.valid))
+        directory = self._saliency_dir(builder)
+        maps = [
+            saliency.for_traces(
+                saliency.find(directory, video), int(np.median(lengths[video])), builder.HAS_CLOCK
+            )
+            for video in windows.videos
+        ]
+        return windows._replace(corpus=windows.corpus._replace(saliency=pack_saliency(maps)))
+
+    def _saliency_dir(self, builder: tfds_builders.TraceBuilder) -> Path:
+        data = self._config.data
+        if isinstance(builder, tfds_builders.Simulated) and data.simulated.saliency:
+            return scenes.saliency_dir(builder)
+        assert data.saliency_dir is not None
+        return data.saliency_dir.expanduser()
+
+    @functools.cached_property
+    def _saliency_digest(self) -> str | None:
+        if not self._config.has_maps:
+            return None
+        directory, digest = self._saliency_dir(self.source), hashlib.sha256()
+        for video in sorted(set(self.source.videos()) - set(self.source.test_videos)):
+            digest.update(saliency.find(directory, video).read_bytes())
+        return digest.hexdigest()[:16]
+
+
+def _with_the_next_videos_maps(windows: WindowSet) -> WindowSet:
+    own = windows.corpus.saliency
+    swapped = own._replace(offset=jnp.roll(own.offset, -1), length=jnp.roll(own.length, -1))
+    return windows._replace(corpus=windows.corpus._replace(saliency=swapped))

@@ -3,37 +3,48 @@
 import dataclasses
 import importlib.metadata
 import sys
-from typing import Any
 
 import jax
 import numpy as np
 
 from experiments.config import Config
-from experiments.datasets import DataSets
+from experiments.cost import check_cost
+from experiments.datasets import DataSets, Prepared
 from experiments.workdir import Fingerprint, Workdir
 from fovjax import exports, files, models
 from fovjax.data.frames import FUTURE
 from fovjax.errors import InputError
 from fovjax.evaluation import scoring
-from fovjax.evaluation.report import write_report
-from fovjax.evaluation.results import Curves, Result
-from fovjax.models.base import Model, Params
+from fovjax.evaluation.report import Context, write_report
+from fovjax.evaluation.results import SWAPPED, Curves, Result
+from fovjax.models.base import Params
 from fovjax.training import loop
 from fovjax.training.run import Run
 
 
 def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
     """Run or resume an experiment, and print its tables."""
-    data = DataSets(config)
-    wanted = [Fingerprint.of(name, config, data.source.digest) for name in config.models]
+    names, waiting = config.model_names()
+    check_cost(config, [name for name in names if not workdir.export(name).exists()])
+    sets = DataSets(config)
+    wanted = [Fingerprint.of(name, config, sets.fingerprint(name)) for name in names]
+    settings = config.model_dump_json(indent=1)
     with workdir.locked():
-        fingerprints = workdir.admit(wanted)
-        data.prepare()
-        results = [_run_model(fingerprint, config, data, workdir) for fingerprint in fingerprints]
-
-        settings = config.model_dump_json(indent=1)
+        fingerprints = workdir.admit(wanted, sets.fingerprint)
+        data = sets.prepare()
+        for fingerprint in fingerprints:
+            workdir.record(fingerprint)
         files.write_text(workdir.path / "config.json", settings)
-        print(write_report(workdir.path, results, config.data.train_set, data.credits(), settings))
+
+        results = []
+        for fingerprint in fingerprints:
+            result, params = _train(fingerprint, data, workdir)
+            if result.members:
+                result = _score(result, params, data, config)
+                _export(result, params[result.best()], fingerprint, sets, data, workdir)
+            results.append(result)
+        context = Context(config.data.train_set, sets.credits(), settings, waiting)
+        print(write_report(workdir.path, results, context))
     print(f"\nReport: {workdir.path / 'report.html'}")
     if failed := [result.name for result in results if not result.members]:
         raise InputError(
@@ -43,47 +54,24 @@ def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
     return results
 
 
-def _run_model(
-    fingerprint: Fingerprint, config: Config, data: DataSets, workdir: Workdir
-) -> Result:
-    name, tests = fingerprint.model, data.tests
-    model = models.build(name, fingerprint.settings)
-    result, params = _train(model, fingerprint, data, workdir)
-    if not result.members:
-        return result
-
-    print(f"{name}: scoring", file=sys.stderr)
-    alphas = config.eval.alphas
-    scores = {key: scoring.score(model, params, windows, alphas) for key, windows in tests.items()}
-    result = dataclasses.replace(result, scores=scores)
-
-    best = params[result.best()]
-    spread = scoring.fit_spread(model, best, data.validation)
-    description = _describe(fingerprint, result, data)
-    exports.save(exports.Export(description, best, spread), workdir.export(name))
-    return result
-
-
 def _train(
-    model: Model, fingerprint: Fingerprint, data: DataSets, workdir: Workdir
+    fingerprint: Fingerprint, data: Prepared, workdir: Workdir
 ) -> tuple[Result, list[Params]]:
     """A result with no scores yet, and the parameters of each of its members."""
     name, recipe, sweep = fingerprint.model, fingerprint.recipe, fingerprint.sweep
-    workdir.record(fingerprint)
+    model = models.build(name, fingerprint.settings)
     if recipe is None or sweep is None:
-        return Result(name, model.label, {}), [{}]
+        return Result(name, model), [{}]
 
     members, logs = sweep.members, workdir.path / "tensorboard" / name
-    state = loop.train(
-        name, Run(model, recipe), members, data.training, workdir.checkpoints(name), logs
-    )
+    run = Run(model, recipe)
+    state = loop.train(name, run, members, data.training, workdir.checkpoints(name), logs)
     lost = loop.diverged(state)
     kept = np.flatnonzero(~lost)
     steps = np.array([recipe.step_after(done + 1) for done in range(recipe.rounds)])
     result = Result(
         name,
-        model.label,
-        scores={},
+        model,
         members=[members[index] for index in kept],
         curves=Curves(
             steps, np.array(state.train_loss)[kept], np.array(state.validation_loss)[kept]
@@ -93,18 +81,39 @@ def _train(
     return result, [jax.tree.map(lambda x, i=index: x[i], state.best_params) for index in kept]
 
 
-def _describe(fingerprint: Fingerprint, result: Result, data: DataSets) -> dict[str, Any]:
-    """The content of `export.json`."""
+def _score(result: Result, params: list[Params], data: Prepared, config: Config) -> Result:
+    print(f"{result.name}: scoring", file=sys.stderr)
+    model = result.model
+    scores: dict[str, scoring.Scores] = {}
+    for name, windows in data.tests.items():
+        if name.endswith(SWAPPED) and "saliency" not in model.reads:
+            scores[name] = scores[name.removesuffix(SWAPPED)]
+        else:
+            scores[name] = scoring.score(model, params, windows, config.eval.alphas)
+    example = scoring.example(model, params[result.best()], next(iter(data.tests.values())))
+    return dataclasses.replace(result, scores=scores, example=example)
+
+
+def _export(
+    result: Result,
+    params: Params,
+    fingerprint: Fingerprint,
+    sets: DataSets,
+    data: Prepared,
+    workdir: Workdir,
+) -> None:
     best = result.best()
     member = result.members[best]
     kept = ("test_set", "metric", "alpha", "value", "windows")
-    return {
+    description = {
         "fovjax_version": importlib.metadata.version("fovjax"),
         "model": fingerprint.model,
         "settings": fingerprint.settings,
         **member._replace(horizon=member.horizon or FUTURE)._asdict(),
         "config": fingerprint.model_dump(include={"recipe", "sweep", "data"}),
-        "data": data.provenance(),
+        "data": sets.provenance(),
         "validation_loss": result.curves and float(result.validation_loss[best]),
         "scores": [{k: row[k] for k in kept} for row in result.rows(best) if row["second"] is None],
     }
+    spread = scoring.fit_spread(result.model, params, data.validation)
+    exports.save(exports.Export(description, params, spread), workdir.export(result.name))

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,18 +27,15 @@ class Fingerprint(Settings, frozen=True):
     data: dict[str, Any]
 
     @classmethod
-    def of(cls, name: str, config: Config, digest: str) -> Self:
-        """What a config asks for, on training data with that digest."""
+    def of(cls, name: str, config: Config, data: dict[str, Any]) -> Self:
+        """What a config asks for."""
         learned = models.model_class(name).learned
-        data = config.data.model_dump(include={"train_set", "max_others"})
-        if config.data.train_set == "simulated":
-            data["simulated"] = config.data.simulated.model_dump()
         return cls(
             model=name,
             settings=config.arguments(name),
             recipe=config.recipe(name) if learned else None,
             sweep=config.sweep if learned else None,
-            data=data | {"digest": digest},
+            data=data,
         )
 
     def by_config_key(self) -> dict[str, Any]:
@@ -68,7 +65,7 @@ class Workdir:
         lock = self.path / ".lock"
         ours = ("config.json", "results.csv", "report.html", "figures", "export", "checkpoints")
         taken = [name for name in ours if (self.path / name).exists()]
-        if taken and not any(self.path.glob("checkpoints/*/fingerprint.json")):
+        if taken and not any(self.path.glob("checkpoints/*/*fingerprint.json*")):
             raise InputError(
                 f"{self.path} is not a fovjax workdir, and its {taken[0]} would be overwritten. "
                 "Choose another --workdir."
@@ -80,21 +77,29 @@ class Workdir:
         except filelock.Timeout:
             raise InputError(f"Another launcher is using {self.path}.") from None
 
-    def admit(self, wanted: Sequence[Fingerprint]) -> list[Fingerprint]:
+    def admit(
+        self, wanted: Sequence[Fingerprint], data_of: Callable[[str], dict[str, Any]]
+    ) -> list[Fingerprint]:
         """Check what is wanted against what is here, and return all the models to report on.
 
         Those are the wanted ones and any that were finished here before, so that no result is lost.
         """
-        stored = {p.parent.name: _read(p) for p in self.path.glob("checkpoints/*/fingerprint.json")}
-        asked = {fingerprint.model: fingerprint for fingerprint in wanted}
-        for name, old in stored.items():
-            # A model that is not asked for still shares the report, so it must share the data.
-            self._compare(old, asked.get(name) or old.model_copy(update={"data": wanted[0].data}))
-        chosen = {name: old for name, old in stored.items() if self.export(name).exists()} | asked
+        chosen = {fingerprint.model: fingerprint for fingerprint in wanted}
+        for path in sorted(self.path.glob("checkpoints/*/fingerprint.json")):
+            name = path.parent.name
+            finished = self.export(name).exists()
+            if finished or any(step.name.isdigit() for step in path.parent.iterdir()):
+                old = _read(path)
+                # A model that is not asked for still shares the report, so it must share the data.
+                self._compare(
+                    old, chosen.get(name) or old.model_copy(update={"data": data_of(name)})
+                )
+                if finished:
+                    chosen[name] = old
         return [chosen[name] for name in models.MODELS if name in chosen]
 
     def record(self, fingerprint: Fingerprint) -> None:
-        """From here on, this model's place is taken."""
+        """Once this model has a checkpoint or an export, no other fingerprint is admitted."""
         fields = {"format_version": FORMAT_VERSION, **fingerprint.model_dump()}
         path = self.checkpoints(fingerprint.model) / "fingerprint.json"
         files.write_text(path, json.dumps(fields, indent=1))
@@ -103,12 +108,13 @@ class Workdir:
         old, new = stored.by_config_key(), wanted.by_config_key()
         for key in (key for key in old if old[key] != new.get(key)):
             also = " (or train.steps)" if key.endswith(".steps") else ""
-            change = f"with {key}{also} = {old[key]!r}, not {new.get(key)!r}"
-            if key == "data.digest":
-                change = "from other raw files: data.digest differs"
+            change = {
+                "data.digest": "from other files than data.raw_dir has now",
+                "data.saliency_digest": "from other maps than data.saliency_dir has now",
+            }.get(key, f"with {key}{also} = {old[key]!r}, not {new.get(key)!r}")
             raise InputError(
                 f"{self.path} holds {stored.model} made {change}. Nothing was changed. "
-                "Restore that setting to resume, or choose another --workdir."
+                "Restore that to resume, or choose another --workdir."
             )
 
 

@@ -38,8 +38,11 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
         version = int(fields.pop("format_version"))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is damaged: {error!r}.") from error
-    if version > newest:
-        raise InputError(
-            f"{path} has format version {version}, newer than this fovjax reads. Upgrade fovjax."
-        )
+    check_version(path, version, newest)
     return fields
+
+
+def check_version(path: Path, version: int, newest: int) -> None:
+    """Refuse a file from a later release."""
+    if version > newest:
+        raise InputError(f"{path} has format version {version}, which needs a newer fovjax.")

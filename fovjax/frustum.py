@@ -52,7 +52,7 @@ def _clip(edges: Edges, normal: Float[Array, "3 *batch"]) -> Float[Array, "4 edg
     # An edge that is wholly outside shrinks to the origin, where it adds no area.
     cut = jnp.where(crosses, start + share * (end - start), 0)
     kept = jnp.concatenate([jnp.where(inside0, start, cut), jnp.where(inside1, end, cut)])
-    leaves, enters = (jnp.sum(cut * inside, axis=1, keepdims=True) for inside in (inside0, inside1))
+    leaves, enters = (_add((cut * inside).swapaxes(0, 1))[:, None] for inside in (inside0, inside1))
     return jnp.concatenate([kept, jnp.concatenate([leaves, enters])], axis=1)
 
 
@@ -61,4 +61,9 @@ def _solid_angle(edges: Edges) -> Float[Array, "*batch"]:
     x0, y0, x1, y1 = edges
     length0, length1 = jnp.sqrt(1 + x0**2 + y0**2), jnp.sqrt(1 + x1**2 + y1**2)
     below = (1 + length0) * (1 + length1) + x0 * x1 + y0 * y1
-    return 2 * jnp.sum(jnp.arctan2(x0 * y1 - x1 * y0, below), axis=0)
+    return 2 * _add(jnp.arctan2(x0 * y1 - x1 * y0, below))
+
+
+def _add(terms: Float[Array, "few *shape"]) -> Float[Array, "*shape"]:
+    """Unlike a reduction, a short chain of additions fuses with what is around it."""
+    return sum(terms[1:], start=terms[0])

@@ -33,6 +33,7 @@ class Recipe(Settings, frozen=True):
         batch: Windows in an update.
         targets_per_moment: How many of them come from one moment of one video.
         validations: How often the parameters are validated, evenly over the steps.
+        validation_windows: The most windows to validate on. More are thinned out evenly.
         warmup: The share of the steps over which the learning rate rises.
         clip: The largest global norm of a gradient.
     """
@@ -41,6 +42,7 @@ class Recipe(Settings, frozen=True):
     batch: PositiveInt = 128
     targets_per_moment: PositiveInt = 1
     validations: PositiveInt = 20
+    validation_windows: PositiveInt = 8192
     warmup: Annotated[float, Field(ge=0, lt=1)] = 0.05
     clip: PositiveFloat = 1.0
 

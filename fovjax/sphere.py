@@ -33,7 +33,8 @@ def to_lonlat(v: Float[Arr, "*batch 3"]) -> tuple[Float[Arr, "*batch"], Float[Ar
 
 def wrap(lon: Float[Arr, "*batch"]) -> Float[Arr, "*batch"]:
     """The same longitude, or difference of longitudes, in [-180, 180)."""
-    return (lon + 180) % 360 - 180
+    # `%` does not vectorise, and is most of the cost of drawing a heatmap.
+    return lon - 360 * lon.__array_namespace__().floor(lon / 360 + 0.5)
 
 
 def unit(v: Float[Arr, "*batch 3"]) -> Float[Arr, "*batch 3"]:
@@ -70,6 +71,15 @@ def view_axes(
     level = unit(xp.stack([v[..., 0], v[..., 1], xp.zeros_like(v[..., 2])], axis=-1))
     right = xp.stack([-level[..., 1], level[..., 0], level[..., 2]], axis=-1)
     return forward, right, xp.cross(forward, right)
+
+
+def bin_centres(
+    rows: int, columns: int
+) -> tuple[Float[np.ndarray, " columns"], Float[np.ndarray, " rows"]]:
+    """The longitude of each column and the latitude of each row of an equirectangular grid."""
+    return (np.arange(columns) + 0.5) * 360 / columns - 180, 90 - (
+        np.arange(rows) + 0.5
+    ) * 180 / rows
 
 
 def from_unity(v: Float[Arr, "*batch 3"]) -> Float[Arr, "*batch 3"]:

@@ -10,6 +10,7 @@ from fovjax.data.frames import Frames
 from fovjax.data.viewing import Track, Viewing
 from fovjax.data.windows import Address, gather_truth, gather_window
 from fovjax.forecasts import Moments
+from fovjax.models.base import param_shapes
 
 _gather = jax.jit(gather_window, static_argnames=("reads", "erase"))
 
@@ -41,7 +42,9 @@ def locate(viewings, now=300, max_others=64):
 
 
 def window_of(viewings, now=300, max_others=64, erase=True):
-    return _gather(*locate(viewings, now, max_others), ("others",), erase=erase)
+    return _gather(
+        *locate(viewings, now, max_others), ("others", "others_heatmap", "saliency"), erase=erase
+    )
 
 
 def truth_of(viewings, now=300):
@@ -62,4 +65,18 @@ def pointing(lon, lat=0.0):
 def tiny(name):
     """A model at a size that is quick to run."""
     known = {field.name for field in models.arguments(name)}
-    return models.build(name, {k: v for k, v in {"width": 8}.items() if k in known})
+    small = {"width": 8, "channels": (3, 2), "kernel": 3, "fcn": 4, "dtype": "float32"}
+    return models.build(name, {key: value for key, value in small.items() if key in known})
+
+
+def random_params(model):
+    """All random, so that no symmetry of a model's start hides a fault."""
+    rng = np.random.default_rng(0)
+    return jax.tree.map(lambda x: jnp.float32(rng.normal(0, 0.2, x.shape)), param_shapes(model))
+
+
+def peak(maps):
+    """The direction of each map's highest bin."""
+    lon, lat = sphere.bin_centres(*maps.shape[1:])
+    row, column = np.divmod(maps.reshape(len(maps), -1).argmax(axis=1), len(lon))
+    return direction(lon[column], lat[row])

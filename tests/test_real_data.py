@@ -54,6 +54,14 @@ def test_baselines(windows, name, model):
     assert_allclose(measured, REFERENCE[name, model], atol=0.002)
 
 
+@pytest.mark.parametrize(
+    ("model", "expected"), [("last_heatmap", 0.606), ("others_heatmap", 0.656)]
+)
+def test_heatmap_baselines(windows, model, expected):
+    scores = scoring.score(models.build(model), [{}], windows("shanghai"), (1.0, 1.25))
+    assert_allclose(scores.overall(scoring.Column("tile_overlap"), 10), expected, atol=0.002)
+
+
 @pytest.mark.parametrize("name", RECORDED)
 def test_untouched_files_read_like_their_rounded_copies(builder, raw_dir, name):
     originals = raw_dir / "extras/originals"

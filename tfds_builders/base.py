@@ -36,6 +36,7 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
     CITATION: ClassVar[str]
     TERMS: ClassVar[str]
     TEST_PROTOCOL: ClassVar[Protocol] = TEST
+    HAS_CLOCK: ClassVar[bool] = True  # False where frame k is the video's frame k, at any rate.
 
     test_videos: Collection[str]
 

@@ -29,7 +29,9 @@ class RawTable:
     def within(self, column: str, low: float, high: float) -> Float[np.ndarray, " rows"]:
         """A column whose values must lie in a range. NaN does not."""
         values = self.rows[column]
-        self.require((values >= low) & (values <= high), f"{column} must be from {low:g} to {high:g}")
+        self.require(
+            (values >= low) & (values <= high), f"{column} must be from {low:g} to {high:g}"
+        )
         return values
 
     def unit_vectors(self, *columns: str) -> Float[np.ndarray, "rows size"]:

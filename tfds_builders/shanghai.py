@@ -33,6 +33,7 @@ class Shanghai(RecordedBuilder):
       booktitle={CVPR}, year={2018}}"""
     TERMS = "Its makers state no licence."
     TEST_PROTOCOL = TEST._replace(cut=Cut.SHORTEST_FROM_END)
+    HAS_CLOCK = False
     LAYOUT = "Gaze_txt_files/p003/001._2017-10-03-18-55_ori_0.txt"
     PATTERN = r"(?P<viewer>p\d+)/(?P<video>\d{3})\._[\d-]+_ori_\d+\.txt"
 

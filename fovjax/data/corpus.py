@@ -8,13 +8,25 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from fovjax.data.frames import FPS, FUTURE, PAST, Frames, Seconds
 from fovjax.data.viewing import Viewing
+from fovjax.heatmaps import COLUMNS, ROWS
 
 MAX_OTHERS = 64
 _MARGIN = PAST + FUTURE + 1  # Empty seconds at both ends, so that no window's slice is clamped.
+
+
+Maps = UInt8[np.ndarray, "_ 18 36"]  # A video's saliency, 30 maps a second.
+
+
+class PackedSaliency(NamedTuple):
+    """The videos' saliency maps end to end. One empty map follows, for frames that have none."""
+
+    maps: UInt8[Array, "maps 18 36"]
+    offset: Int[Array, " videos"]
+    length: Int[Array, " videos"]
 
 
 class Corpus(NamedTuple):
@@ -33,6 +45,7 @@ class Corpus(NamedTuple):
     person: Int[Array, " viewings"]
     audience: Int[Array, "videos slots"]  # Viewings of each video; -1 is an empty slot.
     max_others: Int[Array, ""]
+    saliency: PackedSaliency
 
 
 def in_corpus_order(viewings: Iterable[Viewing]) -> list[Viewing]:
@@ -73,7 +86,15 @@ def pack(viewings: Sequence[Viewing], max_others: int = MAX_OTHERS) -> Corpus:
         person=jnp.asarray(np.unique([v.viewer for v in viewings], return_inverse=True)[1]),
         audience=jnp.asarray(audience),
         max_others=jnp.int32(max_others),
+        saliency=pack_saliency([np.zeros((0, ROWS, COLUMNS), np.uint8)] * len(size)),
     )
+
+
+def pack_saliency(videos: Sequence[Maps]) -> PackedSaliency:
+    """Pack the maps of a corpus's videos, in their order."""
+    length = np.array([len(maps) for maps in videos])
+    maps = np.concatenate([*videos, np.zeros((1, ROWS, COLUMNS), np.uint8)])
+    return PackedSaliency(*map(jnp.asarray, (maps, length.cumsum() - length, length)))
 
 
 @jax.jit

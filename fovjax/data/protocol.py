@@ -95,6 +95,13 @@ def window_set(
     return WindowSet(corpus, addresses, tuple(videos))
 
 
+def thinned(addresses: Address, most: int) -> Address:
+    """No more than so many addresses, evenly spaced."""
+    count = len(addresses.now)
+    index = np.linspace(0, count, min(most, count), endpoint=False).astype(int)
+    return Address(*(x[index] for x in addresses))
+
+
 def in_batches(addresses: Address, size: int) -> tuple[Address, Bool[Array, "batches size"]]:
     """Addresses as [batches, size], and which are real: the last batch is filled with repeats."""
     count = len(addresses.now)

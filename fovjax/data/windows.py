@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from jax.lax import dynamic_slice, dynamic_slice_in_dim
 from jaxtyping import Array, Bool, Float, Int
 
+from fovjax import heatmaps
 from fovjax.data.corpus import Corpus
 from fovjax.data.frames import FPS, FUTURE, PAST, Frames, Seconds, complete, moments_of
 
-Field = Literal["others"]
+Field = Literal["others", "others_heatmap", "saliency"]
 
 
 class Address(NamedTuple):
@@ -39,6 +40,13 @@ class Others(NamedTuple):
         return Others(jnp.where(self.valid[..., None], self.moments, 0), self.valid, self.present)
 
 
+class Saliency(NamedTuple):
+    """A map from 0 to 1 for each future frame. It is zero where there is none."""
+
+    maps: Float[Array, "10 30 18 36"]
+    valid: Bool[Array, "10 30"]
+
+
 class Window(NamedTuple):
     """All that a streaming server knows about one viewer at one moment.
 
@@ -48,11 +56,19 @@ class Window(NamedTuple):
 
     past: Frames  # [10, 30]
     others: Others
+    others_heatmap: Float[Array, "20 18 36"]  # Their average; zero in a second with nobody.
+    saliency: Saliency
 
     @property
     def past_moments(self) -> Float[Array, "10 6"]:
         """The target's mean and STD in each past second."""
         return moments_of(self.past.directions)
+
+    @property
+    def past_heatmaps(self) -> Float[Array, "10 18 36"]:
+        """The target's heatmap in each past second. Zero if there is no history at all."""
+        known = jnp.full_like(self.past.valid, self.past.valid.any())
+        return heatmaps.draw(Frames(self.past.directions, known))
 
 
 def gather_window(
@@ -65,9 +81,15 @@ def gather_window(
     """
     directions, valid, known_at = _gather_frames(corpus, address, -PAST, 0)
     past = complete(directions, valid & (known_at <= address.now))
-    slots = corpus.audience.shape[1] if "others" in reads else 0
-    others = _gather_others(corpus, address, slots)
-    return Window(past, others.erased() if erase else others)
+    slots = corpus.audience.shape[1]
+    others = _gather_others(corpus, address, slots if "others" in reads else 0)
+    grid = (heatmaps.ROWS, heatmaps.COLUMNS)
+    return Window(
+        past,
+        others.erased() if erase else others,
+        _draw_others(corpus, address) if "others_heatmap" in reads else jnp.zeros((0, *grid)),
+        _gather_saliency(corpus, address, FUTURE if "saliency" in reads else 0),
+    )
 
 
 def gather_truth(corpus: Corpus, address: Address) -> Frames:
@@ -78,10 +100,12 @@ def gather_truth(corpus: Corpus, address: Address) -> Frames:
 
 def blank_window() -> Window:
     """A window with no history and one empty slot, to give a model's parameters their shapes."""
-    span = PAST + FUTURE
+    span, grid = PAST + FUTURE, (heatmaps.ROWS, heatmaps.COLUMNS)
     return Window(
         Frames(jnp.zeros((PAST, FPS, 3)), jnp.zeros((PAST, FPS), bool)),
         Others(jnp.zeros((1, span, 6)), jnp.zeros((1, span), bool), jnp.zeros(1, bool)),
+        jnp.zeros((span, *grid)),
+        Saliency(jnp.zeros((FUTURE, FPS, *grid)), jnp.zeros((FUTURE, FPS), bool)),
     )
 
 
@@ -113,6 +137,27 @@ def _gather_others(corpus: Corpus, address: Address, slots: int) -> Others:
             inside & dynamic_slice(corpus.seconds.valid, (phase, start), (1, span))[0],
         )
 
-    moments, recorded = jax.vmap(gather)(viewings)
+    return Others(*jax.vmap(gather)(viewings), _present(corpus, address)[:slots])
+
+
+def _present(corpus: Corpus, address: Address) -> Bool[Array, " slots"]:
+    viewings = corpus.audience[address.video]
     other = (viewings >= 0) & (corpus.person[viewings] != corpus.person[address.viewing])
-    return Others(moments, recorded, other & (jnp.cumsum(other) <= corpus.max_others))
+    return other & (jnp.cumsum(other) <= corpus.max_others)
+
+
+def _draw_others(corpus: Corpus, address: Address) -> Float[Array, "20 18 36"]:
+    def gather(viewing: Int[Array, ""], present: Bool[Array, ""]) -> Frames:
+        place = address._replace(viewing=viewing)
+        directions, valid, _ = _gather_frames(corpus, place, -PAST, FUTURE)
+        return Frames(directions.reshape(-1, FPS, 3), valid.reshape(-1, FPS) & present)
+
+    viewings = corpus.audience[address.video]
+    return heatmaps.draw_average(jax.vmap(gather)(viewings, _present(corpus, address)))
+
+
+def _gather_saliency(corpus: Corpus, address: Address, seconds: int) -> Saliency:
+    maps, offset, length = corpus.saliency
+    frame = address.now + jnp.arange(seconds * FPS).reshape(seconds, FPS)
+    valid = frame < length[address.video]
+    return Saliency(maps[jnp.where(valid, offset[address.video] + frame, -1)] / 255, valid)

@@ -3,6 +3,7 @@
 from fovjax.evaluation.scoring import Column
 
 TABLE_1_COLUMNS = (Column("hit_rate", 1.25), Column("hit_rate", 1.0), Column("mse"))
+TABLE_2_COLUMNS = (Column("tile_overlap"), Column("hit_rate", 1.25), Column("mse"))
 
 _TABLE_1 = {
     # Shanghai, then Tsinghua.
@@ -18,12 +19,26 @@ _TABLE_1 = {
     "ame_hidden": ((0.7772, 0.6552, 0.4983), (0.8632, 0.7474, 0.3273)),
 }
 
+_TABLE_2 = {
+    # Shanghai.
+    "convlstm": (0.5987, 0.6943, 0.9477),
+    "convlstm_others": (0.6127, 0.7059, 0.9100),
+    "convlstm_saliency": (0.6148, 0.7079, 0.8977),
+    "convlstm_others_saliency": (0.6203, 0.7097, 0.8939),
+    "convlstm_mixing": (0.6130, 0.7136, 0.8797),
+    "convlstm_mixing_saliency": (0.6180, 0.7101, 0.8917),
+}
+
 # (model, test set, column) -> value
 FIGURES = {
     (model, test_set, column): value
     for model, halves in _TABLE_1.items()
     for test_set, values in zip(("shanghai", "tsinghua"), halves, strict=True)
     for column, value in zip(TABLE_1_COLUMNS, values, strict=True)
+} | {
+    (model, "shanghai", column): value
+    for model, values in _TABLE_2.items()
+    for column, value in zip(TABLE_2_COLUMNS, values, strict=True)
 }
 
 # How many test windows the paper's protocol gives on the complete downloads.

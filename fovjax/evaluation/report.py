@@ -1,64 +1,69 @@
 """Writes what a person reads: `results.csv`, `figures/` and a self-contained `report.html`."""
 
 import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 
-from fovjax import files
-from fovjax.evaluation import figures, tables
+from fovjax import files, models
+from fovjax.evaluation import figures, paper, tables
 from fovjax.evaluation.results import Result, to_csv
 
 
-def write_report(
-    directory: Path,
-    results: Sequence[Result],
-    trained_on: str,
-    credits: Mapping[str, Mapping[str, str]],
-    config: str,
-) -> str:
-    """Write all three, and return the main tables as text.
+class Context(NamedTuple):
+    """What a report says beside the scores."""
 
-    Args:
-        directory: The workdir.
-        results: One for each model, all scored on the same test sets and columns.
-        trained_on: The name of the training set.
-        credits: For each data set used, its `citation` and `terms`.
-        config: The settings, as text.
-    """
+    trained_on: str
+    credits: Mapping[str, Mapping[str, str]]  # The `citation` and `terms` of each data set.
+    config: str
+    waiting: Sequence[str] = ()  # Models that could not run for lack of saliency maps.
+
+
+def write_report(directory: Path, results: Sequence[Result], context: Context) -> str:
+    """Write all three from results on the same test sets. Returns the main tables as text."""
     scored = [result for result in results if result.members]
-    main, further, images = [], [], []
+    test_sets = scored[0].scores if scored else {}
     files.write_text(directory / "results.csv", to_csv(scored))
-    with files.replacing(directory / "figures") as folder:
-        folder.mkdir()
-        for name, caption, figure in figures.plots(scored) if scored else ():
-            figure.savefig(folder / f"{name}.pdf")
-            figure.savefig(folder / f"{name}.png", dpi=130)
-            images.append(
-                (caption, base64.b64encode((folder / f"{name}.png").read_bytes()).decode())
-            )
-    for test_set, scores in scored[0].scores.items() if scored else ():
-        headline = tables.headline_columns(scores.columns)
-        main.append(tables.score_table(scored, test_set, headline))
-        rest = [column for column in scores.columns if column not in headline]
-        further.append(tables.score_table(scored, test_set, rest))
+
+    main = {}
+    for heading, names, columns in (
+        ("Table I", models.TABLE_1, paper.TABLE_1_COLUMNS),
+        ("Table II", models.TABLE_2, paper.TABLE_2_COLUMNS),
+    ):
+        waiting = [name for name in context.waiting if name in names]
+        if rows := [result for result in scored if result.name in names]:
+            main[heading] = [tables.paper_table(rows, name, columns, waiting) for name in test_sets]
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fovjax.evaluation", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
+    trained_on, divergences = tables.set_title(context.trained_on), tables.divergences(results)
+    plots = figures.plots(scored, context.trained_on) if scored else ()
     page = environment.get_template("report.html.jinja").render(
-        trained_on=tables.set_title(trained_on),
+        context=context,
+        trained_on=trained_on,
+        divergences=divergences,
         main=main,
-        further=further,
+        images=_save(plots, directory / "figures"),
+        complete=[tables.score_table(scored, name, s.columns) for name, s in test_sets.items()],
         choices=tables.choices_table(scored),
-        divergences=tables.divergences(results),
-        images=images,
-        credits=credits,
-        config=config,
     )
     files.write_text(directory / "report.html", page)
-    heading = f"Trained on: {tables.set_title(trained_on)}. Mean ± STD over seeds."
-    return "\n\n".join([heading, *map(str, main), *tables.divergences(results)])
+
+    shown = [f"{heading}. {table}" for heading, group in main.items() for table in group]
+    return "\n\n".join([f"Trained on: {trained_on}. Mean ± STD over seeds.", *shown, *divergences])
+
+
+def _save(plots: Iterable[figures.Plot], folder: Path) -> list[tuple[str, str]]:
+    """Write each figure as PDF and PNG. Returns the captions, and the PNGs in base 64."""
+    images = []
+    for name, caption, figure in plots:
+        for ending in ("pdf", "png"):
+            with files.replacing(folder / f"{name}.{ending}") as partial:
+                figure.savefig(partial, dpi=130)
+        images.append((caption, base64.b64encode((folder / f"{name}.png").read_bytes()).decode()))
+    return images

@@ -10,9 +10,11 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from fovjax.data.frames import FUTURE
-from fovjax.evaluation.scoring import Scores
+from fovjax.evaluation.scoring import Example, Scores
+from fovjax.models.base import Model
 from fovjax.settings import BASELINE, Member
 
+SWAPPED = "_swapped_maps"  # Ends the name of a test set whose videos have each other's saliency.
 _HEADER = "model,test_set,seed,learning_rate,horizon,audience,second,metric,alpha,value,windows"
 
 
@@ -32,11 +34,12 @@ class Result:
     """
 
     name: str
-    label: str
-    scores: Mapping[str, Scores]  # By test set.
+    model: Model
+    scores: Mapping[str, Scores] = dataclasses.field(default_factory=dict)  # By test set.
     members: Sequence[Member] = (BASELINE,)
     curves: Curves | None = None
     diverged: Sequence[Member] = ()
+    example: Example | None = None
 
     @property
     def horizons(self) -> list[int]:

@@ -9,15 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from fovjax import metrics
+from fovjax import heatmaps, metrics
 from fovjax.data.corpus import Corpus
 from fovjax.data.frames import FUTURE, Frames
-from fovjax.data.protocol import WindowSet, in_batches
+from fovjax.data.protocol import WindowSet, in_batches, thinned
 from fovjax.data.windows import Address, gather_truth, gather_window
-from fovjax.forecasts import Forecast
+from fovjax.forecasts import Forecast, Heatmaps
 from fovjax.models.base import Model, Params, forecast
 
 BATCH = 128
+SPREAD_WINDOWS = 1024
 SPREAD_QUANTILES = (np.arange(64) + 0.5) / 64
 
 Forecasts = Any  # A `Forecast` whose arrays have a leading batch axis.
@@ -52,6 +53,13 @@ class Scores(NamedTuple):
         return self.sums[:, :, self.columns.index(column)].sum(axis=1)
 
 
+class Example(NamedTuple):
+    """One window's heatmaps, to look at."""
+
+    true: Float[np.ndarray, "10 18 36"]
+    predicted: Float[np.ndarray, "10 18 36"]
+
+
 def columns_for(alphas: Sequence[float]) -> tuple[Column, ...]:
     """Every metric, at each of the spanning factors for which it is defined."""
     return tuple(
@@ -83,6 +91,7 @@ def fit_spread(model: Model, params: Params, windows: WindowSet) -> Float[np.nda
 
     A lead time that no window reaches gets the quantiles of knowing nothing.
     """
+    windows = windows._replace(addresses=thinned(windows.addresses, SPREAD_WINDOWS))
     angles = []
     for addresses, truth in _batches(windows):
         angle = _angles(_forecasts(model, params, windows.corpus, addresses), truth)
@@ -91,6 +100,17 @@ def fit_spread(model: Model, params: Params, windows: WindowSet) -> Float[np.nda
     uniform = np.rad2deg(np.arccos(1 - 2 * SPREAD_QUANTILES))
     spread = [np.quantile(x, SPREAD_QUANTILES) if x.size else uniform for x in by_second]
     return np.array(spread, np.float32)
+
+
+def example(model: Model, params: Params, windows: WindowSet) -> Example | None:
+    """The middle window of a set, if the model forecasts heatmaps."""
+    middle = Address(*(x[len(x) // 2, None] for x in windows.addresses))
+    addresses, truth = next(_batches(windows._replace(addresses=middle)))
+    forecasts = _forecasts(model, params, windows.corpus, addresses)
+    if not isinstance(forecasts, Heatmaps):
+        return None
+    true = jax.jit(heatmaps.draw)(Frames(truth.directions[0], truth.valid[0]))
+    return Example(np.asarray(true), np.asarray(Heatmaps(forecasts.logits[0]).values))
 
 
 def _batches(windows: WindowSet) -> Iterator[tuple[Address, Frames]]:
@@ -112,7 +132,7 @@ def _forecasts(model: Model, params: Params, corpus: Corpus, addresses: Address)
     def one(address: Address) -> Forecast:
         return forecast(model, params, gather_window(corpus, address, model.reads))
 
-    return jax.vmap(one)(addresses)
+    return jax.lax.map(one, addresses, batch_size=model.windows_at_once)
 
 
 @functools.partial(jax.jit, static_argnames="columns")

@@ -7,14 +7,16 @@ import numpy as np
 import tabulate
 from jaxtyping import Float
 
+from fovjax import models
 from fovjax.data.frames import FUTURE
 from fovjax.evaluation import paper
-from fovjax.evaluation.results import Result
+from fovjax.evaluation.results import SWAPPED, Result
 from fovjax.evaluation.scoring import Column
 
 _TITLES = {
     "mse": "MSE",
     "hit_rate": "Hit rate",
+    "tile_overlap": "Tile overlap",
     "angle_error": "Angle error (°)",
     "coverage": "Coverage",
     "std_error": "STD error",
@@ -45,6 +47,8 @@ def title(column: Column) -> str:
 
 def set_title(test_set: str) -> str:
     """A data set's name for people. Simulated data says so wherever it is named."""
+    if test_set.endswith(SWAPPED):
+        return f"{set_title(test_set.removesuffix(SWAPPED))}, another video's maps"
     return "Simulated audience" if test_set == "simulated" else test_set.capitalize()
 
 
@@ -53,20 +57,18 @@ def common_seconds(results: Sequence[Result]) -> int:
     return min(result.horizons[-1] for result in results)
 
 
-def score_table(results: Sequence[Result], test_set: str, columns: Sequence[Column]) -> Table:
-    """Mean ± STD over seeds, with the paper's figure beside each one that it has."""
+def score_table(
+    results: Sequence[Result], test_set: str, columns: Sequence[Column], waiting: Sequence[str] = ()
+) -> Table:
+    """Mean ± STD over seeds. `waiting` names the models that could not run for lack of maps."""
     seconds, scores = common_seconds(results), results[0].scores[test_set]
-    header, rows = ["Model"], [[result.name] for result in results]
-    for column in columns:
-        header.append(title(column))
-        for row, result in zip(rows, results, strict=True):
+    rows = {name: [name, "needs the videos", *[""] * (len(columns) - 1)] for name in waiting}
+    for result in results:
+        rows[result.name] = [result.name]
+        for column in columns:
             values = result.scores[test_set].overall(column, seconds)[result.chosen()]
-            row.append(_mean_and_spread(values, 2 if column.metric == "angle_error" else 4))
-        published = [paper.FIGURES.get((result.name, test_set, column)) for result in results]
-        if seconds == FUTURE and any(published):
-            header.append("paper")
-            for row, value in zip(rows, published, strict=True):
-                row.append("" if value is None else f"{value:.4f}")
+            digits = 2 if column.metric == "angle_error" else 4
+            rows[result.name].append(_mean_and_spread(values, digits))
 
     caption = (
         f"{set_title(test_set)}: {scores.windows:,} test windows, "
@@ -74,26 +76,41 @@ def score_table(results: Sequence[Result], test_set: str, columns: Sequence[Colu
     )
     if scores.windows != paper.WINDOWS.get(test_set, scores.windows):
         caption += f" (the complete download gives {paper.WINDOWS[test_set]:,})"
-    return Table(caption, header, rows)
+    ordered = [rows[name] for name in models.MODELS if name in rows]
+    return Table(caption, ["Model", *map(title, columns)], ordered)
 
 
-def headline_columns(columns: Sequence[Column]) -> list[Column]:
-    """Those of Table I. Where neither of its spanning factors was scored, every hit rate."""
-    chosen = [column for column in paper.TABLE_1_COLUMNS if column in columns]
-    return chosen if len(chosen) > 1 else [c for c in columns if c.metric == "hit_rate"] + chosen
+def paper_table(
+    results: Sequence[Result], test_set: str, wanted: Sequence[Column], waiting: Sequence[str] = ()
+) -> Table:
+    """One of the paper's tables, with its figure beside each of ours that is comparable."""
+    scored = results[0].scores[test_set].columns
+    columns = [column for column in wanted if column in scored]
+    if not any(column.metric == "hit_rate" for column in columns):  # Other spanning factors.
+        columns[-1:-1] = [column for column in scored if column.metric == "hit_rate"]
+    table = score_table(results, test_set, columns, waiting)
+    for index, column in reversed(list(enumerate(columns))):
+        published = [paper.FIGURES.get((row[0], test_set, column)) for row in table.rows]
+        if common_seconds(results) == FUTURE and any(published):
+            table.header.insert(index + 2, "paper")
+            for row, value in zip(table.rows, published, strict=True):
+                row.insert(index + 2, "" if value is None else f"{value:.4f}")
+    return table
 
 
 def choices_table(results: Sequence[Result]) -> Table:
-    """What validation chose for each learned model and horizon."""
+    """Each learned model's size, and what validation chose for each horizon."""
     rows = []
     for result in (result for result in results if result.curves is not None):
+        fields = (field.name for field in models.arguments(result.name))
+        size = " ".join(f"{field}={getattr(result.model, field)}" for field in fields)
         for horizon in result.horizons:
             chosen = result.chosen(horizon)
             rate = f"{result.members[chosen[0]].learning_rate:g}"
             loss = _mean_and_spread(result.validation_loss[chosen], 4)
-            rows.append([result.name, str(horizon), rate, str(len(chosen)), loss])
-    header = ["Model", "Horizon (s)", "Learning rate", "Seeds", "Validation loss"]
-    return Table("Chosen on validation videos", header, rows)
+            rows.append([result.name, str(horizon), rate, str(len(chosen)), loss, size])
+    header = ["Model", "Horizon (s)", "Learning rate", "Seeds", "Validation loss", "Settings"]
+    return Table("Learning rates are chosen on validation videos", header, rows)
 
 
 def divergences(results: Sequence[Result]) -> list[str]:

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from fovjax.errors import unknown
-from fovjax.models import baselines, mixing, seq2seq
+from fovjax.models import baselines, convlstm, mixing, seq2seq
 from fovjax.models.base import Model
 
-MODELS: dict[str, type[Model]] = {
+TABLE_1: dict[str, type[Model]] = {
     "linear": baselines.LinearRegression,
     "truncated_linear": baselines.TruncatedLinear,
     "persistence": baselines.Persistence,
@@ -20,6 +20,17 @@ MODELS: dict[str, type[Model]] = {
     "ame_location": mixing.AMELocation,
     "ame_hidden": mixing.AMEHidden,
 }
+TABLE_2: dict[str, type[Model]] = {
+    "last_heatmap": baselines.LastHeatmap,
+    "others_heatmap": baselines.OthersHeatmap,
+    "convlstm": convlstm.ConvLSTM,
+    "convlstm_others": convlstm.ConvLSTMOthers,
+    "convlstm_saliency": convlstm.ConvLSTMSaliency,
+    "convlstm_others_saliency": convlstm.ConvLSTMOthersSaliency,
+    "convlstm_mixing": convlstm.ConvLSTMMixing,
+    "convlstm_mixing_saliency": convlstm.ConvLSTMMixingSaliency,
+}
+MODELS = TABLE_1 | TABLE_2
 
 
 def model_class(name: str) -> type[Model]:
@@ -36,4 +47,9 @@ def arguments(name: str) -> list[dataclasses.Field[Any]]:
 
 def build(name: str, settings: Mapping[str, Any] | None = None) -> Model:
     """A model by its name."""
-    return model_class(name)(**(settings or {}))
+    # JSON turns tuples into lists, but a model is a static argument of `jit` and must hash.
+    hashable: dict[str, Any] = {
+        key: tuple(value) if isinstance(value, list) else value
+        for key, value in (settings or {}).items()
+    }
+    return model_class(name)(**hashable)

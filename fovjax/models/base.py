@@ -22,16 +22,22 @@ class Model(nn.Module):
         shares_audience: True for a model that encodes each other viewer alone, and respects
             `Others.present` only afterwards. Targets of one moment then share that work in
             training, where the masked slots, the target's own among them, are not erased.
+        windows_at_once: How many windows are forecast side by side when it is scored.
     """
 
     label: ClassVar[str]
     reads: ClassVar[tuple[Field, ...]] = ()
     learned: ClassVar[bool] = True
     shares_audience: ClassVar[bool] = False
+    windows_at_once: ClassVar[int] = 128
 
     def __call__(self, window: Window) -> Forecast:
         """The forecast for one window."""
         raise NotImplementedError
+
+    def training_flops(self) -> int:
+        """The work of training on one window, for a model that could keep a CPU busy for days."""
+        return 0
 
 
 def initial_params(model: Model, key: PRNGKeyArray) -> Params:

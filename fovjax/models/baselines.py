@@ -1,4 +1,4 @@
-"""The five baselines of section V-B. None has parameters."""
+"""The five baselines of section V-B, and two for heatmaps that the paper lacks."""
 
 import jax
 import jax.numpy as jnp
@@ -7,7 +7,7 @@ from pydantic import PositiveInt
 
 from fovjax.data.frames import FPS, FUTURE, PAST, moments_of
 from fovjax.data.windows import Window
-from fovjax.forecasts import Moments
+from fovjax.forecasts import Heatmaps, Moments
 from fovjax.models.base import Model
 
 
@@ -92,6 +92,32 @@ class NearestNeighbours(Model):
             return mean, mean
 
         return Moments(jax.lax.scan(step, window.past_moments[-1], PAST + jnp.arange(FUTURE))[1])
+
+
+class LastHeatmap(Model):
+    """The viewer keeps looking where they did in the last second."""
+
+    label = "Last heatmap"
+    learned = False
+
+    def __call__(self, window: Window) -> Heatmaps:
+        """That second's heatmap, repeated."""
+        return Heatmaps.from_values(window.past_heatmaps[-1:])
+
+
+class OthersHeatmap(Model):
+    """The viewer looks where the others do."""
+
+    label = "Others' heatmap"
+    reads = ("others_heatmap",)
+    learned = False
+    windows_at_once = 4
+
+    def __call__(self, window: Window) -> Heatmaps:
+        """The others' average in each second or, where there is nobody, the last heatmap."""
+        others = window.others_heatmap[PAST:]
+        anybody = others.any(axis=(1, 2), keepdims=True)
+        return Heatmaps.from_values(jnp.where(anybody, others, window.past_heatmaps[-1:]))
 
 
 def _mean_or(

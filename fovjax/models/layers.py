@@ -5,7 +5,7 @@ them. Flax's own layers cannot be created under a JAX transformation, and `nn.sc
 to ONNX.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -59,9 +59,12 @@ def lstm_update(gates: Float[Array, "*batch gates"], memory: Memory) -> Memory:
 
 
 class LSTM(NamedTuple):
-    """Stacked LSTM layers, each with one matrix for its input, its state and all four gates."""
+    """Stacked LSTM layers, each with one map from its input and its state to all four gates.
 
-    layers: tuple[Linear, ...]
+    With convolutions for layers, `step` is that of a ConvLSTM.
+    """
+
+    layers: tuple[Any, ...]
 
     @classmethod
     def declare(cls, module: nn.Module, name: str, inputs: int, width: int, depth: int) -> "LSTM":
@@ -73,11 +76,12 @@ class LSTM(NamedTuple):
             )
         )
 
-    def step(self, state: State, x: Float[Array, " inputs"]) -> State:
+    def step(self, state: State, x: Float[Array, "*grid inputs"]) -> State:
         """The state after one more input."""
         updated = []
         for layer, memory in zip(self.layers, state, strict=True):
-            updated.append(lstm_update(layer(jnp.concatenate([x, memory.hidden])), memory))
+            gates = layer(jnp.concatenate([x, memory.hidden], axis=-1))
+            updated.append(lstm_update(gates, memory))
             x = updated[-1].hidden
         return tuple(updated)
 

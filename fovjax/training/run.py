@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int, Key, PRNGKeyArray
 
 from fovjax.data.corpus import Corpus
 from fovjax.data.frames import FUTURE
-from fovjax.data.protocol import in_batches
+from fovjax.data.protocol import in_batches, thinned
 from fovjax.data.windows import Address, gather_truth, gather_window
 from fovjax.models.base import Model, Params, forecast, initial_params
 from fovjax.settings import Member, Recipe
@@ -100,14 +100,15 @@ class Run:
         return Address(video[drawn], now[drawn], viewing[neighbours])
 
     def validate(self, data: TrainingData, member: Member, params: Params) -> Float[Array, ""]:
-        """The loss over all validation windows."""
+        """The loss over the validation windows."""
 
         def batch_sums(batch: tuple[Address, Array]) -> Float[Array, " 2"]:
             addresses, real = batch
             sums = jax.vmap(lambda a: self._sums(params, data.validation, a, member))(addresses)
             return jnp.sum(sums, axis=0, where=real[:, None])
 
-        batches = in_batches(data.validation_addresses, self.recipe.batch)
+        addresses = thinned(data.validation_addresses, self.recipe.validation_windows)
+        batches = in_batches(addresses, self.recipe.batch)
         total, count = jax.lax.map(batch_sums, batches).sum(axis=0)
         return total / count
 

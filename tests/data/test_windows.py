@@ -89,4 +89,6 @@ def test_a_large_audience_is_cut_to_the_same_viewers_in_any_order():
 
 def test_only_declared_fields_are_built():
     window = gather_window(*locate([still("me", 0), still("a", 0)]), reads=())
-    assert window.others.moments.size == 0
+    assert (
+        window.others.moments.size == window.others_heatmap.size == window.saliency.maps.size == 0
+    )

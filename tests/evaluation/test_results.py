@@ -3,9 +3,10 @@ import csv
 import numpy as np
 
 from fovjax.evaluation import tables
-from fovjax.evaluation.report import write_report
+from fovjax.evaluation.report import Context, write_report
 from fovjax.evaluation.results import Curves, Result, to_csv
 from fovjax.evaluation.scoring import Column, Scores
+from fovjax.models import build
 from fovjax.settings import Member, Sweep
 
 COLUMNS = (Column("mse"), Column("hit_rate", 1.0), Column("hit_rate", 1.25))
@@ -22,7 +23,7 @@ def swept(horizons=(3, 10)):
     # At the longer horizon, the best run has rate 0.1 but the best mean has rate 0.2.
     losses = np.array([[1, 1, 2, 4, 1, 9, 2, 3]], float).T
     curves = Curves(np.array([5]), losses, losses)
-    return Result("seq2seq", "Seq2seq", scores(np.arange(8.0)), members, curves)
+    return Result("seq2seq", build("seq2seq"), scores(np.arange(8.0)), members, curves)
 
 
 def test_the_learning_rate_is_chosen_by_mean_validation_loss():
@@ -33,7 +34,7 @@ def test_the_learning_rate_is_chosen_by_mean_validation_loss():
 
 
 def test_nothing_is_scored_past_its_horizon():
-    text = to_csv([Result("knn", "KNN", scores(np.ones(1))), swept()])
+    text = to_csv([Result("knn", build("knn"), scores(np.ones(1))), swept()])
     assert text.startswith(
         "model,test_set,seed,learning_rate,horizon,audience,second,metric,alpha,value,windows\n"
         "knn,shanghai,,,,all,,mse,,5.5,1\n"
@@ -44,22 +45,30 @@ def test_nothing_is_scored_past_its_horizon():
 
 
 def test_a_table_has_mean_spread_and_the_papers_figure():
-    table = tables.score_table([swept()], "shanghai", [Column("mse")])
-    assert table.header == ["Model", "MSE", "paper"]
-    assert table.rows == [["seq2seq", "27.5000 ± 15.5563", "0.5881"]]
+    table = tables.paper_table([swept()], "shanghai", [Column("hit_rate", 1.0), Column("mse")])
+    assert table.header == ["Model", "Hit rate α=1", "paper", "MSE", "paper"]
+    assert table.rows == [["seq2seq", "27.5000 ± 15.5563", "0.6049", "27.5000 ± 15.5563", "0.5881"]]
     assert "the complete download gives 2,593" in table.caption
 
 
 def test_a_short_horizon_cuts_the_baselines_too_and_drops_the_paper():
-    results = [Result("knn", "KNN", scores(np.ones(1))), swept((1, 3))]
-    table = tables.score_table(results, "shanghai", [Column("mse")])
+    results = [Result("knn", build("knn"), scores(np.ones(1))), swept((1, 3))]
+    table = tables.paper_table(results, "shanghai", [Column("hit_rate", 1.0)])
     assert table.rows[0] == ["knn", "2.0000"]
     assert "1 to 3 s ahead" in table.caption
 
 
+def test_a_row_without_maps_says_so_and_shows_only_the_papers_figure():
+    results = [Result("last_heatmap", build("last_heatmap"), scores(np.ones(1)))]
+    table = tables.paper_table(results, "shanghai", COLUMNS[2:], waiting=["convlstm_saliency"])
+    assert table.rows[1] == ["convlstm_saliency", "needs the videos", "0.7079"]
+
+
 def test_the_report_stands_alone_and_keeps_text_as_text(tmp_path):
-    lost = Result("ame_hidden", "AME", {}, members=[], diverged=[Member(4, 9.0, 10)])
-    text = write_report(tmp_path, [swept(), lost], "shanghai", {}, "<script>alert(1)</script>")
+    lost = Result("ame_hidden", build("ame_hidden"), members=[], diverged=[Member(4, 9.0, 10)])
+    text = write_report(
+        tmp_path, [swept(), lost], Context("shanghai", {}, "<script>alert(1)</script>")
+    )
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "<script" not in page
     assert page.count("src=") == page.count('src="data:image/png') == 4

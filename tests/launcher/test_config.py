@@ -59,7 +59,12 @@ def test_a_bad_flag_is_named(flag, message):
 
 @pytest.mark.parametrize(
     ("source", "message"),
-    [("tabel1", "nearest is 'table1'"), ("no.py", "does not exist"), ("table1:x", "no variants")],
+    [
+        ("tabel1", "nearest is 'table1'"),
+        ("no.py", "does not exist"),
+        ("table1:x", "no variants"),
+        ("table2:smal", "nearest is 'small'"),
+    ],
 )
 def test_a_bad_config_is_named(source, message):
     with pytest.raises(InputError, match=message):

@@ -80,7 +80,7 @@ def test_what_a_person_sees(first):
 @pytest.mark.parametrize("name", ["persistence", "seq2seq"])
 def test_an_export_describes_itself_and_reloads_to_its_scores(first, flags, name):
     export = exports.load(first[0] / "export" / name)
-    windows = DataSets(load_config("quickstart", flags)).tests["simulated"]
+    windows = DataSets(load_config("quickstart", flags)).prepare().tests["simulated"]
     scores = scoring.score(export.model, [export.params], windows, (1.0, 1.25))
     stored = [row["value"] for row in export.description["scores"]]
     assert_allclose([scores.overall(c, 10)[0] for c in scores.columns], stored, 1e-5)

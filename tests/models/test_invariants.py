@@ -9,18 +9,16 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fovjax import models
-from fovjax.models.base import forecast, initial_params
-from tests.helpers import tiny, wandering, window_of
+from fovjax.models.base import forecast
+from tests.helpers import random_params, tiny, wandering, window_of
 
 pytestmark = pytest.mark.parametrize("name", models.MODELS)
 
 
 @functools.cache
 def predictor(name):
-    """A model whose parameters are all random, so that no symmetry of its start hides a fault."""
-    model, rng = tiny(name), np.random.default_rng(0)
-    shapes = jax.eval_shape(lambda: initial_params(model, jax.random.key(0)))
-    params = jax.tree.map(lambda x: jnp.float32(rng.normal(0, 0.2, x.shape)), shapes)
+    model = tiny(name)
+    params = random_params(model)
     return jax.jit(lambda window: jax.tree.leaves(forecast(model, params, window))[0])
 
 
@@ -52,7 +50,7 @@ def test_the_order_of_the_others_changes_nothing(name):
 def test_the_others_matter_just_to_models_that_read_them(name):
     predict, changed = predictor(name), [*audience()[:-1], wandering("p4", 50)]
     same = np.allclose(predict(window_of(audience())), predict(window_of(changed)), atol=1e-7)
-    assert same != ("others" in tiny(name).reads)
+    assert same != bool({"others", "others_heatmap"} & set(tiny(name).reads))
 
 
 def test_no_history_and_no_audience_is_still_a_number(name):

@@ -1,0 +1,44 @@
+"""The paper's Table II and Figures 5 and 6: heatmap models, trained and tested on Shanghai.
+
+python -m experiments.launch --config=table2 --config.data.raw_dir=DIR        # For a GPU.
+python -m experiments.launch --config=table2:small --config.data.raw_dir=DIR  # For a CPU.
+python -m experiments.launch --config=table2:simulated  # With saliency, and nothing to download.
+
+On real traces, the three saliency rows run only if --config.data.saliency_dir is given.
+"""
+
+from ml_collections import ConfigDict
+
+from experiments.configs import defaults
+from fovjax.errors import unknown
+from fovjax.models import TABLE_2
+
+_SMALL = {"channels": (16, 8, 8), "kernel": 3, "fcn": 16, "dtype": "float32"}
+_NETWORKS = {
+    "full": {"steps": 2000, "batch": 32, "validations": 10, "validation_windows": 2048},
+    "small": _SMALL | {"steps": 1000, "batch": 4, "validations": 4, "validation_windows": 256},
+    "simulated": _SMALL | {"steps": 300, "batch": 4, "validations": 2, "validation_windows": 128},
+}
+
+
+def get_config(variant: str = "full") -> ConfigDict:
+    """The paper's size, or a narrow one."""
+    if variant not in _NETWORKS:
+        raise unknown("variant of table2", variant, _NETWORKS)
+    config = defaults()
+    config.models = ("table2",)
+    for name, model in TABLE_2.items():
+        if model.learned:
+            config.per_model[name].update(_NETWORKS[variant])
+    config.sweep.learning_rates = (1e-3,) if variant == "full" else (1e-2,)
+    if variant == "small":
+        config.sweep.seeds = (0, 1)
+        # Without others, a network has more to learn before it beats the last heatmap.
+        config.per_model.convlstm.steps = config.per_model.convlstm_saliency.steps = 2000
+    if variant == "simulated":
+        config.data.simulated.saliency = True
+        config.eval.swap_saliency = True
+    else:
+        config.data.train_set = "shanghai"
+        config.eval.test_sets = ("shanghai",)
+    return config

@@ -1,0 +1,41 @@
+"""Refuses at once a run that would keep a CPU busy for days."""
+
+import timeit
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+
+from experiments.config import Config
+from fovjax import models
+from fovjax.errors import InputError
+
+
+def check_cost(config: Config, names: Sequence[str]) -> None:
+    """Compare the least time that training these models can take with `train.cpu_hours`."""
+    if jax.default_backend() != "cpu":
+        return
+    flops = len(config.sweep.members) * sum(
+        models.build(name, config.arguments(name)).training_flops() * recipe.steps * recipe.batch
+        for name in names
+        if models.model_class(name).learned
+        for recipe in [config.recipe(name)]
+    )
+    if not flops:
+        return
+    rate = _matrix_rate()
+    hours = flops / rate / 3600
+    if hours > config.train.cpu_hours:
+        duration = f"{hours / 24:,.1f} days" if hours > 48 else f"{hours:.1f} hours"
+        raise InputError(
+            f"No GPU or TPU was found, and on this CPU training would take at least {duration} "
+            f"({flops / 1e15:,.1f} PFLOP at {rate / 1e9:,.0f} GFLOP/s). --config=table2:small is "
+            f"made for a CPU. To go on anyway, give --config.train.cpu_hours={2 * hours + 1:.0f}."
+        )
+
+
+def _matrix_rate() -> float:
+    """FLOP a second in a large matrix product, which no convolution beats."""
+    size = 1024
+    square, x = jax.jit(lambda x: x @ x), jnp.ones((size, size))
+    return 2 * size**3 / min(timeit.repeat(lambda: square(x).block_until_ready(), number=1))

@@ -1,0 +1,62 @@
+"""Brings a video's stored saliency maps onto the frames of its traces and the heatmap grid."""
+
+from pathlib import Path
+
+import numpy as np
+
+from fovjax.data.corpus import Maps
+from fovjax.data.frames import FPS
+from fovjax.errors import InputError
+from fovjax.heatmaps import COLUMNS, ROWS
+from fovjax.saliency import maps as stored
+
+# Maps may differ in length from their traces by the larger of these.
+_SLACK_SECONDS, _SLACK_SHARE = 1.0, 0.05
+
+HOW_TO_MAKE = (
+    "Make them with `fovjax saliency VIDEO... --out DIR`, each video file named by its id, "
+    "and give --config.data.saliency_dir=DIR."
+)
+
+
+def find(directory: Path, video: str) -> Path:
+    """The file that holds a video's maps."""
+    paths = [directory / f"{video}{ending}" for ending in (".npz", ".npy")]
+    for path in paths:
+        if path.is_file():
+            return path
+    raise InputError(f"Video {video} has no saliency maps: {paths[0]} is missing. {HOW_TO_MAKE}")
+
+
+def for_traces(path: Path, frames: int, has_clock: bool) -> Maps:
+    """The map that is on screen at each of a video's frames.
+
+    Args:
+        path: A `.npz` file, or a `.npy` file with 30 maps a second.
+        frames: How long the video's traces typically are.
+        has_clock: False for traces with a row for each video frame: map i then goes with row i.
+    """
+    bare = path.suffix == ".npy"
+    if bare:
+        maps = np.stack([_on_grid(255 * x) for _, x in stored.read_bare(path, float(FPS))])
+    else:
+        time, fine = stored.read(path)
+        if has_clock:
+            end = time[-1] + np.median(np.diff(time))
+            wanted = np.arange(round(min(end * FPS, 2 * frames + FPS))) / FPS
+            # Containers round their times to a millisecond.
+            fine = fine[np.maximum(np.searchsorted(time, wanted + 1e-3) - 1, 0)]
+        maps = np.stack([_on_grid(x.astype(np.float32)) for x in fine])
+
+    slack = max(_SLACK_SECONDS * FPS, _SLACK_SHARE * frames)
+    # Without times, too many maps means another rate. With them, it means viewers who left early.
+    if len(maps) < frames - slack or (bare and len(maps) > frames + slack):
+        cause = "Is its video cut off, or another one?"
+        if bare and has_clock:
+            cause = "If it has not 30 maps a second, convert it: fovjax saliency FILE --fps RATE."
+        raise InputError(f"{path} covers {len(maps)} frames, but its traces have {frames}. {cause}")
+    return maps
+
+
+def _on_grid(saliency: np.ndarray) -> np.ndarray:
+    return np.rint(stored.regrid(saliency, ROWS, COLUMNS)).astype(np.uint8)

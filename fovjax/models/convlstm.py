@@ -1,0 +1,160 @@
+"""The heatmap models of section IV: one ConvLSTM seq2seq, and what each row gives its last FCN."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+from pydantic import AfterValidator, Field, PositiveInt
+
+from fovjax.data.frames import FPS, FUTURE, PAST
+from fovjax.data.windows import Window
+from fovjax.forecasts import Heatmaps
+from fovjax.heatmaps import COLUMNS, ROWS
+from fovjax.models.base import Model, param_shapes
+from fovjax.models.convolution import Conv
+from fovjax.models.layers import LSTM, Memory, State
+
+Features = Float[Array, "seconds 18 36 channels"]
+
+
+def _odd(size: int) -> int:
+    if size % 2 == 0:
+        raise ValueError("must be odd")
+    return size
+
+
+class ConvLSTM(Model):
+    """The lower branch of Figure 2. The other five rows add features for each future second.
+
+    Attributes:
+        channels: Of each ConvLSTM layer.
+        kernel: The size of every convolution.
+        fcn: The hidden channels of both FCNs, which have two layers.
+        dtype: Of the convolutions alone. Parameters, states and the optimiser stay in float32.
+        remat: Compute each step again in the backward pass, instead of storing its gates.
+    """
+
+    label = "ConvLSTM"
+    windows_at_once = 4
+    others_as: ClassVar[Literal["states", "heatmap"] | None] = None
+
+    channels: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (128, 64, 32)
+    kernel: Annotated[int, Field(ge=1, le=ROWS), AfterValidator(_odd)] = 5
+    fcn: PositiveInt = 32
+    dtype: Literal["bfloat16", "float32"] = "bfloat16"
+    remat: bool = False
+
+    @nn.compact
+    def __call__(self, window: Window) -> Heatmaps:
+        """y_t = FCN([h_t of all layers, features_t]), where h_t = ConvLSTM(h_t-1, y_t-1)."""
+        past = window.past_heatmaps
+        state, _ = self._run(self._convlstm("encoder"), past)
+        known = self._features(window)
+        decoder = self._convlstm("decoder")
+        fcn = self._fcn("output", sum(self.channels) + sum(x.shape[-1] for x in known), 1)
+
+        def step(carry: tuple[State, Array], known: list[Array]) -> tuple[Any, Array]:
+            state = decoder.step(carry[0], carry[1][..., None])
+            logits = fcn(jnp.concatenate([_hidden(state), *known], axis=-1))[..., 0] + _PRIOR
+            return (state, nn.sigmoid(logits)), logits
+
+        return Heatmaps(self._scan(step, (state, past[-1]), known, FUTURE)[1])
+
+    def training_flops(self) -> int:
+        """Each weight meets each bin once a second: forward, and twice more backward."""
+        seconds = {"others": PAST + FUTURE, "encoder": PAST}
+        return sum(
+            6 * ROWS * COLUMNS * shape.size * seconds.get(name.split("_")[0][:-1], FUTURE)
+            for name, shape in param_shapes(self).items()
+        )
+
+    @nn.nowrap
+    def _features(self, window: Window) -> list[Array]:
+        """What is known of the future. None of it waits on the decoder's feedback."""
+        features = []
+        if self.others_as == "states":  # IV-C 1, the upper branch of Figure 2.
+            features.append(self._run(self._convlstm("others"), window.others_heatmap)[1][PAST:])
+        if self.others_as == "heatmap":  # IV-C 2.
+            features.append(window.others_heatmap[PAST:, :, :, None])
+        if "saliency" in self.reads:  # IV-D, Figure 3: the 30 maps of a second are its channels.
+            fcn = self._fcn("saliency", FPS, self.fcn)
+            features.append(jax.vmap(fcn)(jnp.moveaxis(window.saliency.maps, 1, -1)))
+        return features
+
+    @nn.nowrap
+    def _conv(self, name: str, inputs: int, outputs: int) -> Conv:
+        return Conv.declare(self, name, inputs, outputs, self.kernel, self.dtype)
+
+    @nn.nowrap
+    def _convlstm(self, name: str) -> LSTM:
+        sizes = enumerate(zip((1, *self.channels), self.channels, strict=False))
+        return LSTM(tuple(self._conv(f"{name}{k}", below + n, 4 * n) for k, (below, n) in sizes))
+
+    @nn.nowrap
+    def _fcn(self, name: str, inputs: int, outputs: int) -> Callable[[Array], Array]:
+        first = self._conv(f"{name}0", inputs, self.fcn)
+        second = self._conv(f"{name}1", self.fcn, outputs)
+        return lambda x: second(nn.relu(first(x)))
+
+    @nn.nowrap
+    def _run(self, lstm: LSTM, maps: Float[Array, "seconds 18 36"]) -> tuple[State, Features]:
+        def step(state: State, heatmap: Array) -> tuple[State, Array]:
+            state = lstm.step(state, heatmap[..., None])
+            return state, _hidden(state)
+
+        empty = tuple(Memory(*jnp.zeros((2, ROWS, COLUMNS, n))) for n in self.channels)
+        return self._scan(step, empty, maps, len(maps))
+
+    @nn.nowrap
+    def _scan(self, step: Any, carry: Any, xs: Any, length: int) -> tuple[Any, Array]:
+        step = jax.checkpoint(step, prevent_cse=False) if self.remat else step
+        return jax.lax.scan(step, carry, xs, length)
+
+
+class ConvLSTMOthers(ConvLSTM):
+    """With a second ConvLSTM over the others' average heatmaps."""
+
+    label = "ConvLSTM + others"
+    reads = ("others_heatmap",)
+    others_as = "states"
+
+
+class ConvLSTMMixing(ConvLSTM):
+    """With the others' average heatmap itself."""
+
+    label = "ConvLSTM + mixing"
+    reads = ("others_heatmap",)
+    others_as = "heatmap"
+
+
+class ConvLSTMSaliency(ConvLSTM):
+    """With an FCN over the saliency maps."""
+
+    label = "ConvLSTM + saliency"
+    reads = ("saliency",)
+
+
+class ConvLSTMOthersSaliency(ConvLSTM):
+    """With both the others' ConvLSTM and saliency."""
+
+    label = "ConvLSTM + others + saliency"
+    reads = ("others_heatmap", "saliency")
+    others_as = "states"
+
+
+class ConvLSTMMixingSaliency(ConvLSTM):
+    """With both the others' heatmap and saliency."""
+
+    label = "ConvLSTM + mixing + saliency"
+    reads = ("others_heatmap", "saliency")
+    others_as = "heatmap"
+
+
+_PRIOR = -1.6  # The logit of 1/6, the share of the bins in view, so that training starts there.
+
+
+def _hidden(state: State) -> Float[Array, "18 36 channels"]:
+    return jnp.concatenate([memory.hidden for memory in state], axis=-1)

@@ -1,0 +1,81 @@
+"""Convolution on the equirectangular grid: around in longitude, zeros past the poles."""
+
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+Image = Float[Array, "rows columns inputs"]
+Kernel = Float[Array, "size size inputs outputs"]
+Output = Float[Array, "rows columns outputs"]
+
+
+class Conv(NamedTuple):
+    """A layer in the manner of `layers.Linear`. It multiplies in `dtype` and returns float32."""
+
+    kernel: Float[Array, "size size inputs outputs"]
+    bias: Float[Array, " outputs"]
+    dtype: Any
+
+    @classmethod
+    def declare(
+        cls, module: nn.Module, name: str, inputs: int, outputs: int, size: int, dtype: Any
+    ) -> "Conv":
+        """Register `<name>_kernel` and `<name>_bias`, in float32."""
+        shape = (size, size, inputs, outputs)
+        return cls(
+            module.param(f"{name}_kernel", nn.initializers.glorot_uniform(), shape),
+            module.param(f"{name}_bias", nn.initializers.zeros, (outputs,)),
+            dtype,
+        )
+
+    def __call__(self, x: Image) -> Output:
+        """Apply to one image."""
+        x, kernel = x.astype(self.dtype), self.kernel.astype(self.dtype)
+        y = jax.lax.platform_dependent(x, kernel, cpu=convolve_on_cpu, default=convolve)
+        return y.astype(jnp.float32) + self.bias[None, None]
+
+
+def convolve(x: Image, kernel: Kernel) -> Output:
+    """One convolution, with a square kernel of odd size."""
+    margin = len(kernel) // 2
+    return jax.lax.conv_general_dilated(
+        _around(x, margin)[None],
+        kernel,
+        window_strides=(1, 1),
+        padding=((margin, margin), (0, 0)),
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+    )[0]
+
+
+@jax.custom_vjp
+def convolve_on_cpu(x: Image, kernel: Kernel) -> Output:
+    """`convolve`, without the gradient convolutions that XLA runs very slowly inside a scan."""
+    return convolve(x, kernel)
+
+
+def _forward(x: Image, kernel: Kernel) -> tuple[Output, tuple[Image, Kernel]]:
+    return convolve(x, kernel), (x, kernel)
+
+
+def _backward(saved: tuple[Image, Kernel], gradient: Output) -> tuple[Image, Kernel]:
+    x, kernel = saved
+    # In this order it is the gradient that gets transposed, not the larger array of patches.
+    by_kernel = jnp.tensordot(gradient, _patches(x, len(kernel)), axes=((0, 1), (0, 1))).T
+    return convolve(gradient, kernel[::-1, ::-1].mT), by_kernel.reshape(kernel.shape)
+
+
+convolve_on_cpu.defvjp(_forward, _backward)
+
+
+def _around(x: Image, margin: int) -> Float[Array, "rows wider inputs"]:
+    return jnp.pad(x, ((0, 0), (margin, margin), (0, 0)), mode="wrap")
+
+
+def _patches(x: Image, size: int) -> Float[Array, "rows columns patch"]:
+    (rows, columns, _), margin = x.shape, size // 2
+    padded = jnp.pad(_around(x, margin), ((margin, margin), (0, 0), (0, 0)))
+    shifts = [padded[i : i + rows, j : j + columns] for i in range(size) for j in range(size)]
+    return jnp.concatenate(shifts, axis=-1)

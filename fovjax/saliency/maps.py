@@ -1,0 +1,100 @@
+"""Saliency maps on disk, and their way onto the frames of a video's traces.
+
+`<video>.npz` holds `format_version`, `time` (seconds, rising) and `maps` (uint8, [frames, 36, 72]).
+`<video>.npy` is a bare [frames, rows, columns] array that was computed elsewhere.
+"""
+
+import functools
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from fovjax import files
+from fovjax.errors import InputError
+
+FORMAT_VERSION = 1
+GRID = (36, 72)
+
+TimedMap = tuple[float, Float[np.ndarray, "rows columns"]]  # From 0 to 1.
+
+
+def write(path: Path, stream: Iterable[TimedMap]) -> tuple[int, float]:
+    """Store maps as they come, in constant memory. Returns their number and the last one's time.
+
+    Nothing appears at `path` unless the stream ends without an error.
+    """
+    count, time = 0, 0.0
+    with (
+        files.replacing(path) as partial,
+        tempfile.TemporaryFile(dir=partial.parent) as times,
+        tempfile.TemporaryFile(dir=partial.parent) as maps,
+        zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        for time, saliency in stream:
+            times.write(np.array(time, "<f8").tobytes())
+            maps.write(np.rint(255 * regrid(saliency, *GRID)).astype(np.uint8).tobytes())
+            count += 1
+        with archive.open("format_version.npy", "w") as member:
+            np.save(member, FORMAT_VERSION)
+        # An array's header holds its length, which is only known now.
+        for name, data, dtype, shape in (("time", times, "<f8", ()), ("maps", maps, "|u1", GRID)):
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                header = {"descr": dtype, "fortran_order": False, "shape": (count, *shape)}
+                np.lib.format.write_array_header_1_0(member, header)
+                data.seek(0)
+                shutil.copyfileobj(data, member)
+    return count, time
+
+
+def read(
+    path: Path,
+) -> tuple[Float[np.ndarray, " frames"], UInt8[np.ndarray, "frames rows columns"]]:
+    """The times and maps of a `.npz` file."""
+    try:
+        with zipfile.ZipFile(path), np.load(path) as archive:
+            files.check_version(path, int(archive["format_version"]), FORMAT_VERSION)
+            time, maps = archive["time"], archive["maps"]
+    except InputError:
+        raise
+    except Exception as error:  # Of zipfile, zlib or NumPy.
+        raise InputError(f"{path} is not a whole file of saliency maps: {error}") from error
+    shaped = maps.dtype == np.uint8 and maps.ndim == 3 and time.shape == maps.shape[:1]
+    if not (shaped and len(time) > 1 and (np.diff(time) > 0).all()):
+        raise InputError(f"{path} must hold rising `time` and as many uint8 `maps`, two or more.")
+    return time.astype(float), maps
+
+
+def read_bare(path: Path, fps: float) -> Iterator[TimedMap]:
+    """The maps of a `.npy` file at a given rate, scaled so that the file's highest value is 1."""
+    try:
+        # Networks often leave an axis for their one channel.
+        maps = np.lib.format.open_memmap(path, "r").squeeze()
+    except ValueError as error:
+        raise InputError(f"{path} is not a whole .npy array: {error}") from error
+    if maps.ndim != 3 or maps.dtype.kind not in "buif" or not 0 < maps.shape[1] <= maps.shape[2]:
+        raise InputError(
+            f"{path} must hold numbers as [frames, rows, columns], no taller than wide, "
+            f"but has {maps.dtype} {list(maps.shape)}."
+        )
+    if not maps.size or not 0 <= maps.min() <= (highest := float(maps.max())) < np.inf:
+        raise InputError(f"{path} must hold finite values of 0 or more, and at least one map.")
+    return ((index / fps, x.astype(np.float32) / (highest or 1)) for index, x in enumerate(maps))
+
+
+def regrid(
+    maps: Float[np.ndarray, "*batch height width"], rows: int, columns: int
+) -> Float[np.ndarray, "*batch rows columns"]:
+    """Each new bin is the mean of the part of the picture that it covers."""
+    return _overlaps(rows, maps.shape[-2]) @ maps @ _overlaps(columns, maps.shape[-1]).T
+
+
+@functools.cache
+def _overlaps(new: int, old: int) -> Float[np.ndarray, "new old"]:
+    edges = np.linspace(0, old, new + 1)[:, None]
+    covered = np.diff(np.clip(edges - np.arange(old), 0, 1), axis=0)
+    return (covered * new / old).astype(np.float32)

@@ -1,0 +1,45 @@
+"""Video files of the simulated scenes, so that the whole saliency path runs with no download."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+from jaxtyping import Float
+
+from fovjax import files
+
+RADIUS = 12  # Of an object, in degrees of the picture.
+
+
+def render(
+    path: Path, lonlat: Float[np.ndarray, "frames objects 2"], fps: float, width: int = 512
+) -> None:
+    """Textured discs at the given places, over a still textured ground, as an MPEG-4 file."""
+    height, rng = width // 2, np.random.default_rng(0)
+
+    def texture(cells: tuple[int, int], size: tuple[int, int], low: int, high: int) -> np.ndarray:
+        noise = rng.uniform(low, high, (*cells, 3)).astype(np.float32)
+        return cv2.resize(noise, size, interpolation=cv2.INTER_CUBIC).clip(0, 255)
+
+    ground = texture((40, 80), (width, height), 40, 160).astype(np.uint8)
+    radius = round(RADIUS * width / 360)
+    span = np.arange(-radius - 1, radius + 2)
+    disc = np.clip(radius - np.hypot(*np.meshgrid(span, span)), 0, 1)[..., None]
+    sprites = [
+        np.concatenate([disc * texture((6, 6), (len(span),) * 2, 0, 320), disc], axis=-1)
+        for _ in range(lonlat.shape[1])
+    ]
+
+    with files.replacing(path) as partial:
+        codec = cv2.VideoWriter.fourcc(*"mp4v")
+        writer = cv2.VideoWriter(str(partial.absolute()), codec, fps, (width, height))
+        for places in (lonlat * [1, -1] + [180, 90]) * width / 360 - 0.5:
+            frame = ground.copy()
+            for sprite, place in zip(sprites, places, strict=True):
+                (x, y), (right, down) = np.divmod(place, 1)
+                shift = np.array([[1, 0, right], [0, 1, down]])  # Less than a pixel.
+                moved = cv2.warpAffine(sprite, shift, sprite.shape[:2])
+                area = np.ix_((int(y) + span).clip(0, height - 1), (int(x) + span) % width)
+                frame[area] = frame[area] * (1 - moved[..., 3:]) + moved[..., :3]
+            writer.write(frame)
+        writer.release()

@@ -1,0 +1,53 @@
+"""Heatmap models through the launcher: video, flow, saliency, training, scores."""
+
+import pytest
+
+from experiments.flags import load_config
+from experiments.pipeline import run_experiment
+from experiments.workdir import Workdir
+from fovjax import exports
+from fovjax.errors import InputError
+from fovjax.evaluation.scoring import Column
+
+
+def test_a_table_waits_for_maps_but_a_model_asked_for_by_name_does_not():
+    names, waiting = load_config("table2:small").model_names()
+    assert names[2:] == ["convlstm", "convlstm_others", "convlstm_mixing"]
+    assert len(waiting) == 3
+    assert not load_config("table2", ["--config.data.saliency_dir=maps"]).model_names()[1]
+    with pytest.raises(InputError, match=r"convlstm_saliency needs.*fovjax saliency VIDEO"):
+        load_config("table2", ["--config.models=convlstm_saliency"]).model_names()
+
+
+def test_the_full_size_is_refused_on_a_cpu_before_any_data_is_needed(tmp_path):
+    with pytest.raises(InputError, match=r"would take at least .* --config=table2:small"):
+        run_experiment(load_config("table2"), Workdir(tmp_path / "out"))
+    assert not (tmp_path / "out").exists()
+
+
+def test_from_rendered_videos_to_the_report(tmp_path):
+    settings = {
+        "models": "last_heatmap,convlstm_saliency",
+        "data.cache_dir": tmp_path / "cache",
+        "data.simulated.videos": 12,
+        "data.simulated.viewers": 2,
+        "data.simulated.seconds": 20,
+        "per_model.convlstm_saliency.channels": "2,2",
+        "per_model.convlstm_saliency.fcn": 2,
+        "sweep.seeds": 0,
+        "train.steps": 2,
+    }
+    flags = [f"--config.{key}={value}" for key, value in settings.items()]
+    workdir = Workdir(tmp_path / "out")
+    _, learned = run_experiment(load_config("table2:simulated", flags), workdir)
+
+    assert len(list(tmp_path.glob("cache/simulated/*/videos/*.mp4"))) == 12
+    own, swapped = (scores.overall(Column("mse"), 10) for scores in learned.scores.values())
+    assert own != swapped
+    page = (workdir.path / "report.html").read_text(encoding="utf-8")
+    assert all(words in page for words in ("Table II", "Figure 5", "Figure 6", "another video"))
+    assert exports.load(workdir.export("convlstm_saliency")).model == learned.model
+
+    without_maps = ["--config.data.simulated.saliency=False", "--config.models=last_heatmap"]
+    with pytest.raises(InputError, match=r"other maps than data\.saliency_dir"):
+        run_experiment(load_config("table2:simulated", [*flags, *without_maps]), workdir)
