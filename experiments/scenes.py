@@ -17,7 +17,7 @@ _EVERY = 2  # Frames of a scene for each frame of its video.
 
 def saliency_dir(builder: Simulated) -> Path:
     """Render what is missing, compute its maps from the video files, and return their folder."""
-    require_extra("saliency", "cv2")
+    require_extra("saliency", "av", "cv2")
     from fovjax.saliency import extract, maps, render
 
     root = Path(builder.data_dir).parent

@@ -15,7 +15,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"Unknown {kind} {name!r}. The nearest is {nearest!r}.")
 
 
-def require_extra(extra: str, module: str) -> None:
-    """Refuse to go on without a module that one of the package's extras installs."""
-    if importlib.util.find_spec(module) is None:
-        raise InputError(f"This needs {module}. In fovjax's folder, run: pip install '.[{extra}]'")
+def require_extra(extra: str, *modules: str) -> None:
+    """Refuse to go on without modules that one of the package's extras installs."""
+    if missing := [module for module in modules if importlib.util.find_spec(module) is None]:
+        raise InputError(f"This needs {missing[0]}. In fovjax's folder: pip install '.[{extra}]'")

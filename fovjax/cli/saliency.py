@@ -3,7 +3,6 @@
 import argparse
 import collections
 import math
-import os
 import sys
 import time
 from pathlib import Path
@@ -32,9 +31,7 @@ def add_to(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     """Convert every file. A bad one is named, and the others go on."""
     _check(arguments)
-    require_extra("saliency", "cv2")
-    os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")  # A damaged file gets one message, ours.
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    require_extra("saliency", "av", "cv2")
     from tqdm import tqdm
 
     from fovjax.saliency import detectors, maps

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import av
 import cv2
 import numpy as np
 from jaxtyping import Float, UInt8
@@ -12,39 +13,65 @@ from fovjax.errors import InputError
 
 WIDTH, HEIGHT = 256, 128  # Of the flow.
 SEAM = WIDTH // 8  # Columns copied around, for whatever takes a picture to be flat.
-_MISSING_SECONDS = 0.5  # A container's length may be that of a slightly longer sound track.
+_MISSING_SECONDS = 0.5  # At the end or between two frames, before a file counts as damaged.
 
 Frame = UInt8[np.ndarray, "128 256"]
 Flow = Float[np.ndarray, "128 256 2"]  # Degrees of arc a second, to the right and downward.
+Stamped = tuple[float | None, av.VideoFrame]  # With the file's own time for it, if it has one.
 
 _COS_LAT = np.sin(np.pi * (np.arange(HEIGHT, dtype=np.float32) + 0.5) / HEIGHT)[:, None]
 
 
 def frames(path: Path) -> Iterator[tuple[float, Frame]]:
-    """Each frame in grey, with its time in seconds from the first. A damaged file is refused."""
-    # An absolute path, so that FFmpeg takes no name for a URL or one of its own protocols.
-    capture = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
+    """Each frame in grey, with its time in seconds from the first. A damaged file is refused.
+
+    PyAV decodes, because OpenCV cannot tell a damaged file from a trimmed one.
+    """
     try:
-        rate, length = capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT)
-        count, time = 0, -1.0
-        while (decoded := capture.read())[0]:
-            stamp = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-            if stamp <= time:
-                raise InputError(f"{path} is corrupt: its clock does not advance at {time:.1f} s.")
-            count, time = count + 1, stamp
-            grey = cv2.cvtColor(decoded[1], cv2.COLOR_BGR2GRAY)
-            # Averaging areas is several times quicker from a whole multiple of the size.
-            grey = cv2.resize(grey, (4 * WIDTH, 4 * HEIGHT))
-            yield time, cv2.resize(grey, (WIDTH, HEIGHT), interpolation=cv2.INTER_AREA)
-    finally:
-        capture.release()
-    if count < 2:
-        raise InputError(f"{path} is corrupt or not a video: it has no two frames to decode.")
-    # OpenCV reports damage as an early end, so compare with the length that the file declares.
-    if count < length and time + 1 / rate < length / rate - _MISSING_SECONDS:
-        raise InputError(
-            f"{path} is corrupt or cut off: it ends after {time:.1f} of {length / rate:.1f} s."
-        )
+        # An absolute path, so that FFmpeg takes no name for a URL or one of its own protocols.
+        with av.open(str(path.absolute())) as container:
+            if not container.streams.video:
+                raise _DamageError("it has no picture")
+            rate = float(container.streams.video[0].guessed_rate or 30)
+            yield from _timed(_decode(container), rate)
+    except (av.FFmpegError, _DamageError) as error:
+        reason = getattr(error, "strerror", error)
+        raise InputError(f"{path} is corrupt, cut off or not a video: {reason}.") from error
+
+
+class _DamageError(Exception):
+    """What is wrong with a video."""
+
+
+def _decode(container: av.container.InputContainer) -> Iterator[Stamped]:
+    video, end = container.streams.video[0], 0.0
+    tick, avi = float(video.time_base or 0), container.format.name == "avi"
+    # All streams, as the declared length may be that of a longer sound track.
+    for packet in container.demux():
+        if (stamp := packet.pts or packet.dts) is not None:
+            end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
+        for frame in video.decode(packet) if packet.stream is video else ():
+            stamp = frame.dts if avi else frame.pts  # An AVI has no times of display.
+            yield None if stamp is None else stamp * tick, frame
+    # FFmpeg shortens an AVI's duration to fit the size of the file.
+    declared = video.frames * tick if avi else (container.duration or 0) / av.time_base
+    if end < declared - _MISSING_SECONDS:
+        raise _DamageError(f"it ends after {end:.1f} of {declared:.1f} s")
+
+
+def _timed(decoded: Iterable[Stamped], rate: float) -> Iterator[tuple[float, Frame]]:
+    origin, time = None, -1 / rate
+    for stamp, frame in decoded:
+        previous, time = time, time + 1 / rate
+        if stamp is not None:
+            origin = stamp - time if origin is None else origin
+            time = stamp - origin
+        if frame.is_corrupt or not 0 < time - previous < _MISSING_SECONDS + 1 / rate:
+            raise _DamageError(f"frames are damaged or missing after {max(previous, 0):.1f} s")
+        small = frame.reformat(WIDTH, HEIGHT, "gray", interpolation="AREA")
+        yield time, small.to_ndarray().astype(np.uint8)
+    if time <= 0:
+        raise _DamageError("it has fewer than two frames")
 
 
 def flows(timed: Iterable[tuple[float, Frame]]) -> Iterator[tuple[float, Flow]]:

@@ -1,3 +1,4 @@
+import av
 import numpy as np
 import onnx
 import pytest
@@ -64,3 +65,42 @@ def test_an_unfit_network_is_refused(film, tmp_path):
     path.write_text("not a model")
     with pytest.raises(InputError, match="cannot be loaded"):
         detectors.Network(path)
+
+
+def encode(path, frames=50, sound_seconds=0, first=0):
+    """H.264 with frames stored out of order, at 25 fps. Frames before time 0 are edited out."""
+    with av.open(str(path), "w") as container:
+        picture = container.add_stream("libx264", 25, {"x264-params": "b-adapt=0:bframes=2"})
+        picture.width, picture.height = 64, 32
+        if sound_seconds:
+            sound = container.add_stream("pcm_s16le", 8000, layout="mono")
+            silence = np.zeros((1, 8000 * sound_seconds), np.int16)
+            chunk = av.AudioFrame.from_ndarray(silence, "s16", "mono")
+            chunk.sample_rate, chunk.pts = 8000, 0
+            container.mux(sound.encode(chunk))
+        rng = np.random.default_rng(0)
+        for index in range(first, frames):
+            frame = av.VideoFrame.from_ndarray(rng.integers(0, 256, (32, 64), np.uint8), "gray")
+            frame.pts = index
+            container.mux(picture.encode(frame))
+        container.mux(picture.encode())
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("a.avi", {}), ("a.ts", {}), ("a.mkv", {"sound_seconds": 4}), ("a.mp4", {"first": -40})],
+)
+def test_whole_videos_as_people_have_them(tmp_path, name, settings):
+    times = [time for time, _ in video.frames(encode(tmp_path / name, **settings))]
+    assert_allclose(times, np.arange(50) / 25, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.mkv", "a.mp4"])
+def test_a_video_whose_middle_is_destroyed_is_refused(tmp_path, name):
+    path = encode(tmp_path / name, frames=300)
+    data = np.fromfile(path, np.uint8)
+    data[len(data) // 4 : len(data) // 2] = 0
+    data.tofile(path)
+    with pytest.raises(InputError, match="is corrupt"):
+        list(video.frames(path))
