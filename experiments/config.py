@@ -132,7 +132,7 @@ class Config(Settings, frozen=True):
     def recipe(self, name: str) -> Recipe:
         """How a learned model is trained."""
         own = getattr(self.per_model, name).model_dump(include=set(Recipe.model_fields))
-        return Recipe(**own | self.train.model_dump(exclude_none=True))
+        return Recipe(**own | self.train.model_dump(include={"steps"}, exclude_none=True))
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,5 +1,6 @@
-"""Refuses at once a run that would keep a CPU busy for days."""
+"""Says at once how long a CPU would need for a heavy model, and refuses days of it."""
 
+import sys
 import timeit
 from collections.abc import Sequence
 
@@ -9,6 +10,8 @@ import jax.numpy as jnp
 from experiments.config import Config
 from fovjax import models
 from fovjax.errors import InputError
+
+_WORTH_SAYING_HOURS = 0.25
 
 
 def check_cost(config: Config, names: Sequence[str]) -> None:
@@ -25,13 +28,16 @@ def check_cost(config: Config, names: Sequence[str]) -> None:
         return
     rate = _matrix_rate()
     hours = flops / rate / 3600
+    duration = f"{hours / 24:,.1f} days" if hours > 48 else f"{hours:.1f} hours"
+    estimate = (
+        f"No GPU or TPU was found, and on this CPU training would take at least {duration} "
+        f"({flops / 1e15:,.1f} PFLOP at {rate / 1e9:,.0f} GFLOP/s). "
+        "--config=table2:small is made for a CPU."
+    )
     if hours > config.train.cpu_hours:
-        duration = f"{hours / 24:,.1f} days" if hours > 48 else f"{hours:.1f} hours"
-        raise InputError(
-            f"No GPU or TPU was found, and on this CPU training would take at least {duration} "
-            f"({flops / 1e15:,.1f} PFLOP at {rate / 1e9:,.0f} GFLOP/s). --config=table2:small is "
-            f"made for a CPU. To go on anyway, give --config.train.cpu_hours={2 * hours + 1:.0f}."
-        )
+        raise InputError(f"{estimate} To go on, give --config.train.cpu_hours={2 * hours + 1:.0f}.")
+    if hours > _WORTH_SAYING_HOURS:
+        print(estimate, file=sys.stderr)
 
 
 def _matrix_rate() -> float:

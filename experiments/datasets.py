@@ -40,19 +40,18 @@ class DataSets:
         self.builders = {name: self._builder(name) for name in config.data_sets}
         self.source = self.builders[config.data.train_set]
 
-    def prepare(self) -> Prepared:
+    def prepare(self, with_maps: bool = False) -> Prepared:
         """Read everything, so that a broken file is reported before training."""
         for name, builder in self.builders.items():
             print(f"{name}: preparing {builder.data_dir}", file=sys.stderr)
             builder.download_and_prepare()
-        tests = {}
+        windows, tests = functools.partial(self._windows, with_maps=with_maps), {}
         for name in self._config.eval.test_sets:
-            builder = self.builders[name]
-            tests[name] = self._windows(builder, "test", builder.TEST_PROTOCOL)
-            if self._config.eval.swap_saliency and self._config.has_maps:
+            tests[name] = windows(self.builders[name], "test", self.builders[name].TEST_PROTOCOL)
+            if with_maps and self._config.eval.swap_saliency:
                 tests[name + SWAPPED] = _with_the_next_videos_maps(tests[name])
-        validation = self._windows(self.source, "validation", protocol.VALIDATION)
-        train = self._windows(self.source, "train", protocol.TRAIN)
+        validation = windows(self.source, "validation", protocol.VALIDATION)
+        train = windows(self.source, "train", protocol.TRAIN)
         return Prepared(training_data(train, validation), validation, tests)
 
     def fingerprint(self, model: str) -> dict[str, Any]:
@@ -84,14 +83,19 @@ class DataSets:
         data = self._config.data
         cache = data.cache_dir and data.cache_dir.expanduser().absolute()
         if name == "simulated":
-            return tfds_builders.Simulated(**data.simulated.model_dump(), data_dir=cache)
+            size = data.simulated.model_dump(exclude={"saliency"})
+            return tfds_builders.Simulated(**size, data_dir=cache)
         try:
             return tfds_builders.RECORDED[name](raw_dir=data.raw_dir / name, data_dir=cache)
         except InputError as error:
             raise InputError(f"{error} (--config.data.raw_dir is {data.raw_dir}.)") from None
 
     def _windows(
-        self, builder: tfds_builders.TraceBuilder, split: str, rule: protocol.Protocol
+        self,
+        builder: tfds_builders.TraceBuilder,
+        split: str,
+        rule: protocol.Protocol,
+        with_maps: bool,
     ) -> WindowSet:
         viewings = builder.viewings(split)
         if not viewings:
@@ -100,7 +104,7 @@ class DataSets:
                 "video is for validation, so at least ten such videos are needed."
             )
         windows = protocol.window_set(viewings, rule, self._config.data.max_others)
-        if not self._config.has_maps:
+        if not with_maps:
             return windows
         lengths = collections.defaultdict(list)
         for viewing in viewings:
@@ -115,11 +119,10 @@ class DataSets:
         return windows._replace(corpus=windows.corpus._replace(saliency=pack_saliency(maps)))
 
     def _saliency_dir(self, builder: tfds_builders.TraceBuilder) -> Path:
-        data = self._config.data
-        if isinstance(builder, tfds_builders.Simulated) and data.simulated.saliency:
-            return scenes.saliency_dir(builder)
-        assert data.saliency_dir is not None
-        return data.saliency_dir.expanduser()
+        if given := self._config.data.saliency_dir:
+            return given.expanduser()
+        assert isinstance(builder, tfds_builders.Simulated)
+        return scenes.saliency_dir(builder)
 
     @functools.cached_property
     def _saliency_digest(self) -> str | None:

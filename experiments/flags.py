@@ -33,7 +33,7 @@ def load_config(source: str, overrides: Sequence[str] = ()) -> Config:
         if key not in defaults:
             raise unknown("config key", key, defaults)
         text = text if equals else next(words, "")
-        if not text:
+        if not text or text.startswith("--"):
             raise InputError(f"{flag} needs a value, as in {flag}=VALUE.")
         value = _elements(text) if isinstance(defaults[key], tuple) else text
         config.update_from_flattened_dict({key: None if text == "None" else value})

@@ -31,7 +31,7 @@ def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
     settings = config.model_dump_json(indent=1)
     with workdir.locked():
         fingerprints = workdir.admit(wanted, sets.fingerprint)
-        data = sets.prepare()
+        data = sets.prepare(with_maps=any("saliency_digest" in f.data for f in fingerprints))
         for fingerprint in fingerprints:
             workdir.record(fingerprint)
         files.write_text(workdir.path / "config.json", settings)

@@ -67,8 +67,8 @@ class Workdir:
         taken = [name for name in ours if (self.path / name).exists()]
         if taken and not any(self.path.glob("checkpoints/*/*fingerprint.json*")):
             raise InputError(
-                f"{self.path} is not a fovjax workdir, and its {taken[0]} would be overwritten. "
-                "Choose another --workdir."
+                f"{self.path} has no checkpoints to resume from, and its {taken[0]} would be "
+                "overwritten. Choose another --workdir."
             )
         self.path.mkdir(parents=True, exist_ok=True)
         try:

@@ -72,7 +72,11 @@ def tiny(name):
 def random_params(model):
     """All random, so that no symmetry of a model's start hides a fault."""
     rng = np.random.default_rng(0)
-    return jax.tree.map(lambda x: jnp.float32(rng.normal(0, 0.2, x.shape)), param_shapes(model))
+
+    def draw(x):
+        return jnp.float32(rng.normal(0.5 if x.ndim == 1 else 0, 0.2, x.shape))  # No dead ReLU.
+
+    return jax.tree.map(draw, param_shapes(model))
 
 
 def peak(maps):

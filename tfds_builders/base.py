@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 
 import filelock
 import numpy as np
+import pyarrow
 import tensorflow_datasets as tfds
 
 from fovjax.data.frames import FPS, summarise
@@ -73,9 +74,12 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         self.download_and_prepare()
         if split not in self.info.splits:
             return []
-        examples = self.as_data_source(split)
+        try:
+            examples = self.as_data_source(split)
+        except (OSError, pyarrow.ArrowException):
+            examples = ()
         if len(examples) != self.info.splits[split].num_examples:
-            raise InputError(f"The cache {self.data_dir} has lost examples. Delete it to rebuild.")
+            raise InputError(f"The cache {self.data_dir} is damaged. Delete it to rebuild it.")
         return [
             Viewing(
                 example["video"].decode(),

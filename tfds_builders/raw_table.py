@@ -67,8 +67,12 @@ def read_table(
     lines = {k: line for k, line in enumerate(text.split("\n"), 1) if line.strip(", \t")}
     if header and lines:
         number = next(iter(lines))
-        if [name.strip('" ') for name in lines.pop(number).split(",")] != list(columns):
-            raise InputError(f"{path}, line {number}: expected the header {','.join(columns)}.")
+        line = lines.pop(number)
+        if [name.strip('" ') for name in line.split(",")] != list(columns):
+            raise InputError(
+                f"{path}, line {number}: expected the makers' header {','.join(columns)}, "
+                f"but found {line[:200]!r}."
+            )
     if not lines:
         raise InputError(f"{path}, line 1: the file has no samples. Download it again.")
 

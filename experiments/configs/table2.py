@@ -13,11 +13,12 @@ from experiments.configs import defaults
 from fovjax.errors import unknown
 from fovjax.models import TABLE_2
 
-_SMALL = {"channels": (16, 8, 8), "kernel": 3, "fcn": 16, "dtype": "float32"}
+_FULL = {"steps": 2000, "batch": 32, "validation_windows": 1024}
+_NARROW = {"channels": (16, 8, 8), "kernel": 3, "fcn": 16, "dtype": "float32", "batch": 4}
 _NETWORKS = {
-    "full": {"steps": 2000, "batch": 32, "validations": 10, "validation_windows": 2048},
-    "small": _SMALL | {"steps": 1000, "batch": 4, "validations": 4, "validation_windows": 256},
-    "simulated": _SMALL | {"steps": 300, "batch": 4, "validations": 2, "validation_windows": 128},
+    "full": _FULL,
+    "small": _NARROW | {"steps": 1000, "validations": 10, "validation_windows": 128},
+    "simulated": _NARROW | {"steps": 400, "validations": 4, "validation_windows": 64},
 }
 
 

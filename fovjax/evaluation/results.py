@@ -54,13 +54,16 @@ class Result:
     def chosen(self, horizon: int | None = None) -> list[int]:
         """The members at a horizon, by default the longest, with its best learning rate.
 
-        That is the one with the lowest mean validation loss over seeds.
+        That is the one with the lowest mean validation loss over seeds, among those that lost the
+        fewest seeds to divergence.
         """
         by_rate: dict[float | None, list[int]] = {}
         for index, member in enumerate(self.members):
             if (member.horizon or FUTURE) == (horizon or self.horizons[-1]):
                 by_rate.setdefault(member.learning_rate, []).append(index)
-        return min(by_rate.values(), key=lambda indices: self.validation_loss[indices].mean())
+        return min(
+            by_rate.values(), key=lambda kept: (-len(kept), self.validation_loss[kept].mean())
+        )
 
     def best(self) -> int:
         """Of the chosen members, the one that validated best."""

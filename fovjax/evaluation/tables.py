@@ -101,9 +101,12 @@ def paper_table(
 def choices_table(results: Sequence[Result]) -> Table:
     """Each learned model's size, and what validation chose for each horizon."""
     rows = []
-    for result in (result for result in results if result.curves is not None):
+    for result in results:
+        if result.curves is None:
+            continue
         fields = (field.name for field in models.arguments(result.name))
         size = " ".join(f"{field}={getattr(result.model, field)}" for field in fields)
+        size = f"steps={result.curves.steps[-1]} {size}"
         for horizon in result.horizons:
             chosen = result.chosen(horizon)
             rate = f"{result.members[chosen[0]].learning_rate:g}"

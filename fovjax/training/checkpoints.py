@@ -34,7 +34,11 @@ class Checkpoints:
         step = self._manager.latest_step()
         if step is None:
             return None
-        return jax.device_get(restore_checked(self._manager.directory / f"{step}/default", like))
+        folder = self._manager.directory / str(step)
+        try:
+            return jax.device_get(restore_checked(folder / "default", like))
+        except InputError as error:
+            raise InputError(f"{error} Delete {folder} to resume from before it.") from error
 
 
 def restore_checked(path: Any, like: Any) -> Any:

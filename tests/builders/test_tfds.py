@@ -72,3 +72,13 @@ def test_a_download_unpacked_twice_is_refused(tmp_path):
     shutil.copytree(tmp_path / "first", tmp_path / "second")
     with pytest.raises(InputError, match="Remove one copy"):
         Shanghai(raw_dir=tmp_path)
+
+
+def test_a_damaged_cache_is_named(tmp_path):
+    builder = Simulated(videos=12, viewers=2, seconds=1, data_dir=tmp_path)
+    builder.download_and_prepare()
+    next(Path(builder.data_dir).glob("*-train.*")).write_bytes(b"PAR1")
+    next(Path(builder.data_dir).glob("*-test.*")).unlink()
+    for split in ("train", "test"):
+        with pytest.raises(InputError, match="Delete it"):
+            builder.viewings(split)

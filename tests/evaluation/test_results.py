@@ -33,6 +33,13 @@ def test_the_learning_rate_is_chosen_by_mean_validation_loss():
     assert result.members[result.best()] == (1, 0.2, 10)
 
 
+def test_a_lucky_survivor_does_not_choose_the_learning_rate():
+    members = [Member(0, 0.1, 10), Member(1, 0.1, 10), Member(0, 9.0, 10)]
+    losses = np.array([[2.0], [3.0], [1.0]])
+    result = Result("seq2seq", build("seq2seq"), {}, members, Curves(np.array([5]), losses, losses))
+    assert result.chosen() == [0, 1]
+
+
 def test_nothing_is_scored_past_its_horizon():
     text = to_csv([Result("knn", build("knn"), scores(np.ones(1))), swept()])
     assert text.startswith(

@@ -84,3 +84,8 @@ def test_a_config_file(tmp_path):
         load("config.sweep.seed = 4")
     with pytest.raises(InputError, match="ZeroDivisionError"):
         load("1 / 0")
+
+
+def test_a_flag_is_not_taken_for_a_value():
+    with pytest.raises(InputError, match="needs a value"):
+        load_config("table1", ["--config.data.raw_dir", "--config.train.steps=3"])

@@ -132,7 +132,7 @@ def test_another_fingerprint_is_refused_and_nothing_changes(workdir, flags, chan
 
 def test_a_folder_with_someones_own_files_is_refused(tmp_path, flags):
     raw.write(tmp_path / "figures/mine.png", "mine")
-    with pytest.raises(InputError, match="not a fovjax workdir"):
+    with pytest.raises(InputError, match="figures would be overwritten"):
         again(tmp_path, flags)
     assert (tmp_path / "figures/mine.png").read_text() == "mine"
 

@@ -48,6 +48,10 @@ def test_from_rendered_videos_to_the_report(tmp_path):
     assert all(words in page for words in ("Table II", "Figure 5", "Figure 6", "another video"))
     assert exports.load(workdir.export("convlstm_saliency")).model == learned.model
 
+    elsewhere = load_config("table2:simulated", [*flags, f"--config.data.saliency_dir={tmp_path}"])
+    with pytest.raises(InputError, match="scene000 has no saliency maps"):
+        run_experiment(elsewhere, workdir)
+
     without_maps = ["--config.data.simulated.saliency=False", "--config.models=last_heatmap"]
     with pytest.raises(InputError, match=r"other maps than data\.saliency_dir"):
         run_experiment(load_config("table2:simulated", [*flags, *without_maps]), workdir)
