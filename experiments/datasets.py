@@ -1,8 +1,10 @@
 """The data sets that a config names: found at once, and read when a run is sure to start."""
 
 import collections
+import contextlib
 import functools
 import hashlib
+import io
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -44,7 +46,8 @@ class DataSets:
         """Read everything, so that a broken file is reported before training."""
         for name, builder in self.builders.items():
             print(f"{name}: preparing {builder.data_dir}", file=sys.stderr)
-            builder.download_and_prepare()
+            with contextlib.redirect_stdout(io.StringIO()):  # TFDS announces a download.
+                builder.download_and_prepare()
         windows, tests = functools.partial(self._windows, with_maps=with_maps), {}
         for name in self._config.eval.test_sets:
             tests[name] = windows(self.builders[name], "test", self.builders[name].TEST_PROTOCOL)

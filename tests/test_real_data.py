@@ -62,6 +62,19 @@ def test_heatmap_baselines(windows, model, expected):
     assert_allclose(scores.overall(scoring.Column("tile_overlap"), 10), expected, atol=0.002)
 
 
+def test_the_papers_resampling_changes_nothing_on_full_rate_logs(builder, windows):
+    tsinghua = builder("tsinghua")
+    protocol = tsinghua.TEST_PROTOCOL._replace(frames_are_samples=False)
+    papers, strict = (
+        scoring.score(models.build("persistence"), [{}], w, (1.0, 1.25))
+        for w in (windows("tsinghua"), window_set(tsinghua.viewings("test"), protocol))
+    )
+    mse = papers.columns.index(scoring.Column("mse"))
+    change = (strict.sums - papers.sums)[0, :, mse].sum(axis=1) / papers.counts.sum(axis=1)
+    # The first video may be a copy at 5 Hz.
+    assert_allclose(change[1:], 0, atol=1e-4)
+
+
 @pytest.mark.parametrize("name", RECORDED)
 def test_untouched_files_read_like_their_rounded_copies(builder, raw_dir, name):
     originals = raw_dir / "extras/originals"
