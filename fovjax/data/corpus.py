@@ -73,7 +73,7 @@ def pack(viewings: Sequence[Viewing], max_others: int = MAX_OTHERS) -> Corpus:
     # Spare slots keep the audience at `max_others` once the target's own viewings are left out.
     size = np.array(list(Counter(v.video for v in viewings).values()))
     spare = max(Counter((v.video, v.viewer) for v in viewings).values())
-    slot = np.arange(min(size.max(), max_others + spare))
+    slot = np.arange(min(int(size.max()), max_others + spare))
     audience = np.where(slot < size[:, None], (size.cumsum() - size)[:, None] + slot, -1)
 
     return Corpus(

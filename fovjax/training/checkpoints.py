@@ -49,7 +49,7 @@ def restore_checked(path: Any, like: Any) -> Any:
         with ocp.StandardCheckpointer() as checkpointer:
             tree = checkpointer.restore(Path(path).absolute(), target)
     except Exception as error:  # Orbax and TensorStore raise many kinds, a bare one among them.
-        raise InputError(f"{path} is damaged: {str(error).strip()[:200]}") from error
+        raise InputError(f"{path} is damaged: its arrays cannot be read.") from error
     if jax.tree.map(lambda x: x.shape, tree) != jax.tree.map(lambda x: x.shape, like):
         raise InputError(f"{path} is damaged: its arrays do not have this model's shapes.")
     return tree

@@ -67,8 +67,10 @@ def train(
 
 def diverged(state: RunState) -> Bool[np.ndarray, " members"]:
     """The members whose last loss is not a number, or over twice the untrained model's."""
-    bounded = state.train_loss[:, -1] <= state.first_loss + np.abs(state.first_loss)
-    return np.asarray(~(bounded & np.isfinite(state.validation_loss[:, -1])))
+    first, train, validation = map(
+        np.asarray, (state.first_loss, state.train_loss, state.validation_loss)
+    )
+    return ~((train[:, -1] <= first + np.abs(first)) & np.isfinite(validation[:, -1]))
 
 
 def _tag(member: Member) -> str:
