@@ -42,8 +42,8 @@ class Checkpoints:
 
 
 def restore_checked(path: Any, like: Any) -> Any:
-    """Read a pytree onto the first device. Damage is an `InputError`, and so is a wrong shape."""
-    sharding = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+    """Read a pytree onto the default device. Damage is an `InputError`, and so is a wrong shape."""
+    sharding = jax.numpy.zeros(()).sharding
     target = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), like)
     try:
         with ocp.StandardCheckpointer() as checkpointer:
