@@ -1,35 +1,42 @@
 """Every setting of an experiment with its default, and the checks that a config must pass."""
 
 import functools
+import hashlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 import tfds_builders
-from fovjax import models
-from fovjax.data.corpus import MAX_OTHERS
+from experiments import catalogue
+from fovjax.data import protocol
+from fovjax.data.frames import FUTURE, PAST
+from fovjax.data.options import TableOptions
+from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.saliency import HOW_TO_MAKE
 from fovjax.errors import InputError, unknown
+from fovjax.evaluation.evaluator import ALPHAS, AUDIENCES
 from fovjax.metrics import MAX_ALPHA
+from fovjax.models.base import Model
 from fovjax.settings import Distinct, Recipe, Settings, Sorted, Sweep
 
-
-def _one_of(kind: str, names: Any) -> AfterValidator:
-    def check(name: str) -> str:
-        if name not in names:
-            raise unknown(kind, name, names)
-        return name
-
-    return AfterValidator(check)
+DATA_SETS = (*tfds_builders.RECORDED, "simulated", "custom")
 
 
-_TABLES = {"table1": models.TABLE_1, "table2": models.TABLE_2}
+def _data_set(name: str) -> str:
+    if name not in DATA_SETS:
+        raise unknown("data set", name, DATA_SETS)
+    return name
 
-ModelName = Annotated[str, _one_of("model", [*models.MODELS, *_TABLES])]
-DataSetName = Annotated[str, _one_of("data set", [*tfds_builders.RECORDED, "simulated"])]
+
+def _data_sets(names: str) -> str:
+    return "+".join(dict.fromkeys(_data_set(name.strip()) for name in names.split("+")))
+
+
+def _in_order(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(sorted(set(values)))
 
 
 class Simulation(Settings, frozen=True):
@@ -45,12 +52,46 @@ class Simulation(Settings, frozen=True):
 class Data(Settings, frozen=True):
     """Where the traces are, and which to train on."""
 
-    train_set: DataSetName = "simulated"
+    train_set: Annotated[str, AfterValidator(_data_sets)] = "simulated"
     raw_dir: Path = Path("data")
     cache_dir: Path | None = None  # None leaves it to TFDS.
     saliency_dir: Path | None = None
     max_others: PositiveInt = MAX_OTHERS
     simulated: Simulation = Simulation()
+    tables: TableOptions = TableOptions()  # How `custom` is read.
+
+    @property
+    def train_sets(self) -> list[str]:
+        """`train_set` may join several with +."""
+        return self.train_set.split("+")
+
+
+_VIDEOS: dict[str, Any] = dict.fromkeys(
+    DATA_SETS, (Annotated[tuple[str, ...], AfterValidator(_in_order)], ())
+)
+TestVideos = pydantic.create_model("TestVideos", __base__=Settings, **_VIDEOS)
+
+
+class Protocol(Settings, frozen=True):
+    """Which windows are scored. The defaults are the paper's. No test videos means a set's own."""
+
+    history: Annotated[int, Field(ge=1, le=PAST)] = PAST
+    ahead: Annotated[int, Field(ge=1, le=FUTURE)] = FUTURE
+    stride: PositiveInt = protocol.TEST.stride
+    test_videos: TestVideos = TestVideos()  # type: ignore[valid-type]
+
+    @property
+    def name(self) -> str:
+        """Made from the settings, so that two protocols never share one."""
+        videos = self.model_dump(exclude_defaults=True).get("test_videos")
+        suffix = (
+            f"_videos_{hashlib.sha256(repr(videos).encode()).hexdigest()[:6]}" if videos else ""
+        )
+        return protocol.name_of(self.history, self.ahead, self.stride) + suffix
+
+    def applied_to(self, rule: protocol.Protocol) -> protocol.Protocol:
+        """A split's own way of taking windows, with this history and future."""
+        return rule._replace(history=self.history, ahead=self.ahead)
 
 
 class Train(Settings, frozen=True):
@@ -63,59 +104,73 @@ class Train(Settings, frozen=True):
 class Eval(Settings, frozen=True):
     """What is scored. A change here trains nothing again."""
 
-    test_sets: Distinct[DataSetName] = ("simulated",)
-    alphas: Sorted[Annotated[float, Field(gt=0, le=MAX_ALPHA)]] = (1.0, 1.25)
+    test_sets: Distinct[Annotated[str, AfterValidator(_data_set)]] = ("simulated",)
+    split: Literal["test", "validation"] = "test"
+    alphas: Sorted[Annotated[float, Field(gt=0, le=MAX_ALPHA)]] = ALPHAS
+    audiences: Annotated[tuple[NonNegativeInt, ...], AfterValidator(_in_order)] = AUDIENCES
     swap_saliency: bool = False  # A control: also score with another video's maps.
-
-
-@functools.cache
-def _settings_of(name: str) -> type[Settings]:
-    """A model's own arguments and, if it is learned, its recipe."""
-    fields: dict[str, Any] = {f.name: (f.type, f.default) for f in models.arguments(name)}
-    base = Recipe if models.model_class(name).learned else Settings
-    return pydantic.create_model(name, __base__=base, **fields)
-
-
-_PER_MODEL: dict[str, Any] = {n: (_settings_of(n), _settings_of(n)()) for n in models.MODELS}
-PerModel = pydantic.create_model("PerModel", __base__=Settings, **_PER_MODEL)
+    allow_seen: bool = False  # Score a model on videos that it was trained on, and mark that.
 
 
 class Config(Settings, frozen=True):
-    """An experiment."""
+    """An experiment. `with_models` gives `per_model` its keys, which depend on `models`."""
 
-    models: Distinct[ModelName] = ("table1",)
+    models: Distinct[str] = ("table1",)
+    init_from: str | None = None
+    compare: tuple[Path, ...] = ()
     data: Data = Data()
+    protocol: Protocol = Protocol()
     sweep: Sweep = Sweep()
     train: Train = Train()
     eval: Eval = Eval()
-    per_model: PerModel = PerModel()  # type: ignore[valid-type]
+    per_model: Any = None
 
     @classmethod
-    def checked(cls, values: Mapping[str, Any]) -> Self:
+    def defaults(cls, listed: tuple[str, ...] = ()) -> dict[str, Any]:
+        """Every key at its default, for fovjax's own models and any others that are listed."""
+        return with_models(listed)().model_dump()
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any]) -> "Config":
         """Validate nested values. The first fault is an `InputError` that names its key."""
+        listed = catalogue.listed(values.get("models", ()))
         try:
-            return cls.model_validate(values)
+            return with_models(listed).model_validate(values)
         except pydantic.ValidationError as error:
             fault = error.errors()[0]
         key = ".".join(part for part in fault["loc"] if isinstance(part, str))
         if fault["type"] == "extra_forbidden":
-            raise unknown("config key", key, flatten(cls().model_dump()))
+            raise unknown("config key", key, flatten(cls.defaults(listed)))
         reason = fault["msg"].removeprefix("Value error, ").rstrip(".")
         value = "" if isinstance(fault["input"], Mapping) else f" = {fault['input']!r}"
         raise InputError(f"Config key {key}{value}: {reason}.")
 
     def model_names(self) -> tuple[list[str], list[str]]:
         """The models to run, and the rows of a table that must wait for saliency maps."""
-        names = dict.fromkeys(n for name in self.models for n in _TABLES.get(name, [name]))
-        waiting = [n for n in names if "saliency" in models.MODELS[n].reads and not self.has_maps]
-        if by_name := [name for name in waiting if name in self.models]:
+        names = catalogue.expanded(self.models)
+        waiting = [n for n in names if "saliency" in self.class_of(n).reads and not self.has_maps]
+        if by_name := [name for name in waiting if self.source_of(name) in self.models]:
             raise InputError(f"{by_name[0]} needs saliency maps. {HOW_TO_MAKE}")
         return [name for name in names if name not in waiting], waiting
+
+    def source_of(self, name: str) -> str:
+        """A model as `models` lists it: `package.module:Name` for one from elsewhere."""
+        return catalogue.expanded(self.models).get(name, name)
+
+    def class_of(self, name: str) -> type[Model]:
+        """The class of a model, by the name that `per_model` and the results know it by."""
+        return catalogue.class_of(self.source_of(name))
+
+    @property
+    def trained_sweep(self) -> Sweep:
+        """The sweep, with no horizon past what the protocol lets a model see."""
+        horizons = _in_order(tuple(min(h, self.protocol.ahead) for h in self.sweep.horizons))
+        return self.sweep.model_copy(update={"horizons": horizons})
 
     @property
     def data_sets(self) -> list[str]:
         """All that are trained or tested on."""
-        return list(dict.fromkeys([self.data.train_set, *self.eval.test_sets]))
+        return list(dict.fromkeys([*self.data.train_sets, *self.eval.test_sets]))
 
     @property
     def has_maps(self) -> bool:
@@ -126,13 +181,22 @@ class Config(Settings, frozen=True):
     def arguments(self, name: str) -> dict[str, Any]:
         """The arguments of a model's Flax module."""
         return getattr(self.per_model, name).model_dump(
-            mode="json", exclude=set(Recipe.model_fields)
+            mode="json", exclude={"label", *Recipe.model_fields}
         )
 
     def recipe(self, name: str) -> Recipe:
         """How a learned model is trained."""
         own = getattr(self.per_model, name).model_dump(include=set(Recipe.model_fields))
+        if own["augment"] and set(self.class_of(name).reads) - {"others"}:
+            raise InputError(f"per_model.{name}.augment works on traces, and not on maps.")
         return Recipe(**own | self.train.model_dump(include={"steps"}, exclude_none=True))
+
+
+@functools.cache
+def with_models(listed: tuple[str, ...]) -> type[Config]:
+    """`Config`, with settings for fovjax's own models and for any others that are listed."""
+    per_model = catalogue.per_model(listed)
+    return pydantic.create_model("Config", __base__=Config, per_model=(per_model, per_model()))
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -18,10 +18,12 @@ def check_cost(config: Config, names: Sequence[str]) -> None:
     """Compare the least time that training these models can take with `train.cpu_hours`."""
     if jax.default_backend() != "cpu":
         return
-    flops = len(config.sweep.members) * sum(
-        models.build(name, config.arguments(name)).training_flops() * recipe.steps * recipe.batch
+    flops = len(config.trained_sweep.members) * sum(
+        models.build(config.class_of(name), config.arguments(name)).training_flops()
+        * recipe.steps
+        * recipe.batch
         for name in names
-        if models.model_class(name).learned
+        if config.class_of(name).learned
         for recipe in [config.recipe(name)]
     )
     if not flops:

@@ -1,140 +1,195 @@
 """The data sets that a config names: found at once, and read when a run is sure to start."""
 
-import collections
 import contextlib
 import functools
 import hashlib
 import io
 import sys
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 
 import tfds_builders
 from experiments import scenes
 from experiments.config import Config
-from fovjax import models
+from fovjax import provenance
 from fovjax.data import protocol, saliency
-from fovjax.data.corpus import pack_saliency
-from fovjax.data.protocol import WindowSet
-from fovjax.errors import InputError
-from fovjax.evaluation.results import SWAPPED
+from fovjax.data.corpus import Maps, in_corpus_order
+from fovjax.data.protocol import Protocol, WindowSet
+from fovjax.data.viewing import Viewing
+from fovjax.errors import InputError, unknown
+from fovjax.evaluation.results import SWAPPED, VALIDATION
+from fovjax.settings import Recipe
 from fovjax.training.run import TrainingData
-from fovjax.training.sweep import training_data
 
 
-class Prepared(NamedTuple):
-    """The windows of an experiment, on the device."""
+class DataSet:
+    """One builder, split by video and windowed as a config says."""
 
-    training: TrainingData
-    validation: WindowSet
-    tests: dict[str, WindowSet]
+    def __init__(self, name: str, config: Config) -> None:
+        self.name, self._config, self.builder = name, config, _builder(name, config)
+        videos = set(self.builder.videos())
+        tested = getattr(config.protocol.test_videos, name) or self.builder.test_videos
+        if missing := sorted(set(tested) - videos):
+            raise unknown(f"test video of {name}", missing[0], videos)
+        self.splits = protocol.split_videos(videos, set(tested))
+        self._viewings: dict[str, list[Viewing]] = {}
+
+    def viewings(self, split: str) -> list[Viewing]:
+        """Those of a split, prepared and read on first use."""
+        if not self.splits[split]:
+            raise InputError(
+                f"{self.builder.LABEL} has no {split} videos. Beside its test videos it needs at "
+                "least two, one to train on and one to validate on."
+            )
+        if not self._viewings:
+            print(f"{self.name}: preparing {self.builder.data_dir}", file=sys.stderr)
+            with contextlib.redirect_stdout(io.StringIO()):  # TFDS announces a download.
+                self.builder.download_and_prepare()
+        if split not in self._viewings:
+            self._viewings[split] = self.builder.viewings_of(self.splits[split])
+        return self._viewings[split]
+
+    def rule(self, split: str) -> Protocol:
+        """How a split's windows are taken."""
+        test = self.builder.TEST_PROTOCOL._replace(stride=self._config.protocol.stride)
+        rules = {"train": protocol.TRAIN, "validation": protocol.VALIDATION, "test": test}
+        return self._config.protocol.applied_to(rules[split])
+
+    def windows(self, split: str) -> WindowSet:
+        """A split on the device, without saliency."""
+        rule, max_others = self.rule(split), self._config.data.max_others
+        return protocol.window_set(self.viewings(split), rule, max_others)
+
+    def conditions(self, split: str) -> str:
+        """A digest of all that decides which scores on a split are comparable."""
+        config = self._config
+        facts = self.builder.digest, self.splits[split], self.rule(split), config.data.max_others
+        return _digest([repr((*facts, config.eval.alphas)).encode()])
+
+    def maps(self, split: str) -> dict[str, Maps]:
+        """Each video's saliency, on the frames of its traces."""
+        return saliency.for_videos(self._map_folder, self.viewings(split), self.builder.HAS_CLOCK)
+
+    def maps_digest(self, *splits: str) -> str:
+        """Of the files of some splits' maps."""
+        videos = sorted(video for split in splits for video in self.splits[split])
+        return _digest(saliency.find(self._map_folder, video).read_bytes() for video in videos)
+
+    def credit(self) -> dict[str, str]:
+        """Its citation and terms."""
+        return {"citation": self.builder.info.citation, "terms": self.builder.TERMS}
+
+    @functools.cached_property
+    def _map_folder(self) -> Path:
+        if given := self._config.data.saliency_dir:
+            return given.expanduser()
+        assert isinstance(self.builder, tfds_builders.Simulated)
+        return scenes.saliency_dir(self.builder)
 
 
 class DataSets:
-    """The builders behind a config, and what can be said of them before they are read."""
+    """Those that an experiment trains and tests on."""
 
     def __init__(self, config: Config) -> None:
         """Finds every data set, so that a missing one is reported before any work is done."""
-        self._config = config
-        self.builders = {name: self._builder(name) for name in config.data_sets}
-        self.source = self.builders[config.data.train_set]
+        self._config, self._with_maps = config, False
+        self.every = {name: DataSet(name, config) for name in config.data_sets}
+        self.sources = [self.every[name] for name in config.data.train_sets]
+        suffix = "" if config.eval.split == "test" else VALIDATION
+        self.scored = {name + suffix: self.every[name] for name in config.eval.test_sets}
+        self.tests: dict[str, WindowSet] = {}
+        self.conditions: dict[str, str] = {}
 
-    def prepare(self, with_maps: bool = False) -> Prepared:
+    def prepare(self, with_maps: bool = False) -> None:
         """Read everything, so that a broken file is reported before training."""
-        for name, builder in self.builders.items():
-            print(f"{name}: preparing {builder.data_dir}", file=sys.stderr)
-            with contextlib.redirect_stdout(io.StringIO()):  # TFDS announces a download.
-                builder.download_and_prepare()
-        windows, tests = functools.partial(self._windows, with_maps=with_maps), {}
-        for name in self._config.eval.test_sets:
-            tests[name] = windows(self.builders[name], "test", self.builders[name].TEST_PROTOCOL)
+        split, self._with_maps = self._config.eval.split, with_maps
+        for name, data_set in self.scored.items():
+            self.tests[name] = data_set.windows(split)
+            self.conditions[name] = data_set.conditions(split)
+            if with_maps:
+                self.tests[name] = self.tests[name].with_maps(data_set.maps(split))
             if with_maps and self._config.eval.swap_saliency:
-                tests[name + SWAPPED] = _with_the_next_videos_maps(tests[name])
-        validation = windows(self.source, "validation", protocol.VALIDATION)
-        train = windows(self.source, "train", protocol.TRAIN)
-        return Prepared(training_data(train, validation), validation, tests)
+                self.tests[name + SWAPPED] = _with_the_next_videos_maps(self.tests[name])
+                self.conditions[name + SWAPPED] = self.conditions[name]
+        self.validation, _ = self._pooled_windows("validation"), self.provenance
 
-    def fingerprint(self, model: str) -> dict[str, Any]:
+    def training(self, recipe: Recipe) -> TrainingData:
+        """A model that learns to do without history gets windows from the start of each video."""
+        train = self._train
+        if "history" in recipe.augment:
+            rule = self.sources[0].rule("train")._replace(history=0)
+            train = train._replace(addresses=protocol.addresses_of(self._pooled("train"), rule))
+        return TrainingData.of(train, self.validation)
+
+    def fingerprint(self, reads_maps: bool) -> dict[str, Any]:
         """All about the data that a model's parameters depend on."""
         data = self._config.data
         fields = data.model_dump(include={"train_set", "max_others"})
-        if data.train_set == "simulated":
-            fields["simulated"] = data.simulated.model_dump(exclude={"saliency"})
-        fields["digest"] = self.source.digest
-        if "saliency" in models.model_class(model).reads:
-            fields["saliency_digest"] = self._saliency_digest
+        if "simulated" in data.train_sets:
+            fields["simulated"] = _simulation(self._config)
+        fields["digest"] = "+".join(source.builder.digest for source in self.sources)
+        if reads_maps:
+            digests = (source.maps_digest("train", "validation") for source in self.sources)
+            fields["saliency_digest"] = "+".join(digests) if self._config.has_maps else None
         return fields
 
-    def credits(self) -> dict[str, dict[str, str]]:
-        """The citation and terms of each data set."""
+    @functools.cached_property
+    def provenance(self) -> dict[str, Any]:
+        """What a model that is trained here has seen, by data set, for its export."""
         return {
-            name: {"citation": builder.info.citation, "terms": builder.TERMS}
-            for name, builder in self.builders.items()
+            source.name: {"digest": source.builder.digest, **source.credit()}
+            | provenance.record(source.viewings("train"), source.viewings("validation"))
+            for source in self.sources
         }
 
-    def provenance(self) -> dict[str, Any]:
-        """What a model has seen, by data set, for its export."""
-        name = self._config.data.train_set
-        splits = protocol.split_videos(self.source.videos(), self.source.test_videos)
-        videos = {f"{split}_videos": splits[split] for split in ("train", "validation")}
-        return {name: {"digest": self.source.digest, **self.credits()[name], **videos}}
-
-    def _builder(self, name: str) -> tfds_builders.TraceBuilder:
-        data = self._config.data
-        cache = data.cache_dir and data.cache_dir.expanduser().absolute()
-        if name == "simulated":
-            size = data.simulated.model_dump(exclude={"saliency"})
-            return tfds_builders.Simulated(**size, data_dir=cache)
-        try:
-            return tfds_builders.RECORDED[name](raw_dir=data.raw_dir / name, data_dir=cache)
-        except InputError as error:
-            raise InputError(f"{error} (--config.data.raw_dir is {data.raw_dir}.)") from None
-
-    def _windows(
-        self,
-        builder: tfds_builders.TraceBuilder,
-        split: str,
-        rule: protocol.Protocol,
-        with_maps: bool,
-    ) -> WindowSet:
-        viewings = builder.viewings(split)
-        if not viewings:
-            raise InputError(
-                f"{builder.LABEL} has no {split} videos. Every tenth video that is not a test "
-                "video is for validation, so at least ten such videos are needed."
-            )
-        windows = protocol.window_set(viewings, rule, self._config.data.max_others)
-        if not with_maps:
-            return windows
-        lengths = collections.defaultdict(list)
-        for viewing in viewings:
-            lengths[viewing.video].append(len(viewing.track.valid))
-        directory = self._saliency_dir(builder)
-        maps = [
-            saliency.for_traces(
-                saliency.find(directory, video), int(np.median(lengths[video])), builder.HAS_CLOCK
-            )
-            for video in windows.videos
-        ]
-        return windows._replace(corpus=windows.corpus._replace(saliency=pack_saliency(maps)))
-
-    def _saliency_dir(self, builder: tfds_builders.TraceBuilder) -> Path:
-        if given := self._config.data.saliency_dir:
-            return given.expanduser()
-        assert isinstance(builder, tfds_builders.Simulated)
-        return scenes.saliency_dir(builder)
-
     @functools.cached_property
-    def _saliency_digest(self) -> str | None:
-        if not self._config.has_maps:
-            return None
-        directory, digest = self._saliency_dir(self.source), hashlib.sha256()
-        for video in sorted(set(self.source.videos()) - set(self.source.test_videos)):
-            digest.update(saliency.find(directory, video).read_bytes())
-        return digest.hexdigest()[:16]
+    def _train(self) -> WindowSet:
+        return self._pooled_windows("train")
+
+    def _pooled(self, split: str) -> list[Viewing]:
+        return in_corpus_order(
+            viewing._replace(video=f"{source.name}/{viewing.video}")
+            for source in self.sources
+            for viewing in source.viewings(split)
+        )
+
+    def _pooled_windows(self, split: str) -> WindowSet:
+        rule, max_others = self.sources[0].rule(split), self._config.data.max_others
+        windows = protocol.window_set(self._pooled(split), rule, max_others)
+        if not self._with_maps:
+            return windows
+        maps = {f"{s.name}/{video}": x for s in self.sources for video, x in s.maps(split).items()}
+        return windows.with_maps(maps)
+
+
+def _builder(name: str, config: Config) -> tfds_builders.TraceBuilder:
+    data = config.data
+    cache = data.cache_dir and data.cache_dir.expanduser().absolute()
+    if name == "simulated":
+        return tfds_builders.Simulated(**_simulation(config), data_dir=cache)
+    if name == "custom":
+        return tfds_builders.Custom(
+            raw_dir=data.raw_dir, data_dir=cache, **data.tables.model_dump()
+        )
+    try:
+        return tfds_builders.RECORDED[name](raw_dir=data.raw_dir / name, data_dir=cache)
+    except InputError as error:
+        raise InputError(f"{error} (--config.data.raw_dir is {data.raw_dir}.)") from None
+
+
+def _simulation(config: Config) -> dict[str, Any]:
+    """What the simulated traces depend on."""
+    return config.data.simulated.model_dump(exclude={"saliency"})
+
+
+def _digest(parts: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()[:16]
 
 
 def _with_the_next_videos_maps(windows: WindowSet) -> WindowSet:

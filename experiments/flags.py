@@ -7,13 +7,14 @@ a mistyped key with a traceback. Here values stay text until `Config` gives them
 import inspect
 import pkgutil
 import runpy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from experiments import configs
+from experiments import catalogue, configs
 from experiments.config import Config, flatten
+from fovjax import exports
 from fovjax.errors import InputError, unknown
 
 SHIPPED = tuple(module.name for module in pkgutil.iter_modules(configs.__path__))
@@ -21,23 +22,42 @@ SHIPPED = tuple(module.name for module in pkgutil.iter_modules(configs.__path__)
 
 def load_config(source: str, overrides: Sequence[str] = ()) -> Config:
     """A shipped name or a file, with an optional `:variant`, and the command line's changes."""
-    config = _read(source)
-    defaults = flatten(Config().model_dump())
+    config, given = _read(source), dict(_pairs(overrides))
+    listed = catalogue.listed(_elements(given["models"]) if "models" in given else config.models)
+    defaults = Config.defaults(listed)
+    for entry in catalogue.listed(config.models):
+        if ":" in entry and entry not in listed and catalogue.name_of(entry) in config.per_model:
+            del config.per_model[catalogue.name_of(entry)]
+    for name, settings in defaults["per_model"].items():
+        config.per_model[name] = settings | dict(config.per_model.get(name, {}))
+
+    start = given.get("init_from", config.init_from)
+    if start not in (None, "None"):  # Fine-tuning keeps the shape of the model that it starts from.
+        description = exports.describe(str(start))
+        config.per_model.get(catalogue.name_of(description["model"]), {}).update(
+            description["settings"]
+        )
+
+    known = flatten(defaults)
+    for key, text in given.items():
+        if key not in known:
+            raise unknown("config key", key, known)
+        value = _elements(text) if isinstance(known[key], tuple) else text
+        config.update_from_flattened_dict({key: None if text == "None" else value})
+    return Config.checked(config.to_dict())
+
+
+def _pairs(overrides: Sequence[str]) -> Iterator[tuple[str, str]]:
     words = iter(overrides)
     for word in words:
         flag, equals, text = word.partition("=")
         if not flag.startswith("--config."):
-            known = ["--config", "--workdir", *(f"--config.{key}" for key in defaults)]
-            raise unknown("argument", flag, known)
-        key = flag.removeprefix("--config.")
-        if key not in defaults:
-            raise unknown("config key", key, defaults)
+            keys = (f"--config.{key}" for key in flatten(Config.defaults()))
+            raise unknown("argument", flag, ["--config", "--workdir", *keys])
         text = text if equals else next(words, "")
         if not text or text.startswith("--"):
             raise InputError(f"{flag} needs a value, as in {flag}=VALUE.")
-        value = _elements(text) if isinstance(defaults[key], tuple) else text
-        config.update_from_flattened_dict({key: None if text == "None" else value})
-    return Config.checked(config.to_dict())
+        yield flag.removeprefix("--config."), text
 
 
 def _elements(text: str) -> tuple[str, ...]:

@@ -7,50 +7,50 @@
 Any key of the config can be set with --config.KEY=VALUE; docs/configs.md lists them.
 """
 
+import argparse
 import os
-import sys
-from pathlib import Path
 
 import jax
-import tensorflow_datasets as tfds
-from absl import app, flags, logging
 
-from experiments.flags import SHIPPED, load_config
+from experiments import command
+from experiments.config import Config
 from experiments.pipeline import run_experiment
-from experiments.workdir import Workdir
 from fovjax.errors import InputError
+from fovjax.training import cluster
 from fovjax.training.sweep import cpu_devices_for
 
-_CONFIG = flags.DEFINE_string("config", None, f"One of {', '.join(SHIPPED)}, or a Python file.")
-_WORKDIR = flags.DEFINE_string("workdir", None, "Where everything goes. Default: runs/<config>.")
 
-
-def main(argv: list[str]) -> None:
-    """Run the experiment. A fault that the user can mend ends it with one message."""
-    logging.set_verbosity(logging.ERROR)  # Orbax and TFDS log every step that they take.
-    tfds.disable_progress_bar()
+def main(config: Config, arguments: argparse.Namespace) -> None:
+    """Lead the experiment or, as a later process of a cluster, lend it this host's devices."""
+    by_hand = arguments.coordinator, arguments.num_processes, arguments.process_id
+    if None in by_hand and by_hand != (None, None, None):
+        raise InputError("Give all of --coordinator, --num_processes and --process_id, or none.")
+    if not os.getenv("JAX_NUM_CPU_DEVICES") and "device_count" not in os.getenv("XLA_FLAGS", ""):
+        members = -(-len(config.trained_sweep.members) // (arguments.num_processes or 1))
+        jax.config.update("jax_num_cpu_devices", cpu_devices_for(members))
+    if arguments.distributed or arguments.coordinator:
+        cluster.join(*by_hand)
+        command.stop_on_signals()  # JAX has just taken SIGTERM for itself.
+    if jax.process_index():
+        cluster.follow(config.class_of)
+        return
     try:
-        if _CONFIG.value is None:
-            raise InputError(f"Give --config: one of {', '.join(SHIPPED)}, or a Python file.")
-        config = load_config(_CONFIG.value, argv[1:])
-        if not os.getenv("JAX_NUM_CPU_DEVICES") and "device_count" not in os.getenv(
-            "XLA_FLAGS", ""
-        ):
-            jax.config.update("jax_num_cpu_devices", cpu_devices_for(len(config.sweep.members)))
-        default = Path("runs", Path(_CONFIG.value).name.replace(".py", "").replace(":", "_"))
-        run_experiment(config, Workdir(Path(_WORKDIR.value or default)))
-    except (InputError, OSError) as error:
-        sys.exit(f"Error: {error}")
-    except KeyboardInterrupt:
-        sys.exit("Stopped. The same command resumes from the last checkpoint.")
+        run_experiment(config, command.workdir_of(arguments))
+    except InputError:
+        cluster.dismiss()
+        raise
 
 
-def _parse(argv: list[str]) -> list[str]:
-    try:
-        return flags.FLAGS(argv, known_only=True)
-    except flags.Error as error:
-        sys.exit(f"Error: {error}")
+def _flags() -> argparse.ArgumentParser:
+    flags = command.parser(__doc__)
+    command.add_workdir(flags)
+    add = flags.add_argument_group("many hosts").add_argument
+    add("--distributed", action="store_true", help="join the other tasks of Slurm or a TPU VM")
+    add("--coordinator", metavar="HOST:PORT", help="elsewhere: the address of process 0")
+    add("--num_processes", type=int, metavar="N")
+    add("--process_id", type=int, metavar="K", help="from 0")
+    return flags
 
 
 if __name__ == "__main__":
-    app.run(main, flags_parser=_parse)
+    command.run(main, _flags())

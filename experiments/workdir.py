@@ -1,48 +1,31 @@
-"""The workdir's layout, and the fingerprints that say whether a command may resume in it."""
+"""The workdir's layout, and what a command may resume or replace in it."""
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import NamedTuple
 
 import filelock
-import pydantic
 
-from experiments.config import Config, flatten
+from experiments.fingerprint import Fingerprint
 from fovjax import files, models
 from fovjax.errors import InputError
-from fovjax.settings import Recipe, Settings, Sweep
+from fovjax.evaluation import stored
+from fovjax.evaluation.report import Context, write_report
+from fovjax.evaluation.results import Result
+from fovjax.training import checkpoints
 
-FORMAT_VERSION = 1  # Of a fingerprint and the checkpoints beside it.
+INDEX_VERSION = 1
+FROM_FILE = "file"  # The origin of scores that `experiments.score` stored.
 
 
-class Fingerprint(Settings, frozen=True):
-    """All that a model's parameters depend on. A baseline has no recipe and no sweep."""
+class Index(NamedTuple):
+    """What the report was last made of: stored results, test sets' conditions, and the rest."""
 
-    model: str
-    settings: dict[str, Any]
-    recipe: Recipe | None
-    sweep: Sweep | None
-    data: dict[str, Any]
-
-    @classmethod
-    def of(cls, name: str, config: Config, data: dict[str, Any]) -> Self:
-        """What a config asks for."""
-        learned = models.model_class(name).learned
-        return cls(
-            model=name,
-            settings=config.arguments(name),
-            recipe=config.recipe(name) if learned else None,
-            sweep=config.sweep if learned else None,
-            data=data,
-        )
-
-    def by_config_key(self) -> dict[str, Any]:
-        """Its values under the names that the user knows."""
-        own = self.settings | (self.recipe.model_dump() if self.recipe else {})
-        sweep = self.sweep.model_dump() if self.sweep else {}
-        return flatten({"data": self.data, "sweep": sweep, "per_model": {self.model: own}})
+    names: Sequence[str]
+    conditions: Mapping[str, str]
+    context: Context
 
 
 class Workdir:
@@ -59,67 +42,93 @@ class Workdir:
         """A model's export."""
         return self.path / "export" / name
 
+    def scores(self, name: str) -> Path:
+        """A model's stored result."""
+        return self.path / "scores" / f"{name}.msgpack"
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Create the folder and keep other launchers out. One with other files in it is refused."""
-        lock = self.path / ".lock"
         ours = ("config.json", "results.csv", "report.html", "figures", "export", "checkpoints")
         taken = [name for name in ours if (self.path / name).exists()]
-        if taken and not any(self.path.glob("checkpoints/*/*fingerprint.json*")):
+        signs = ("checkpoints/*/*fingerprint.json*", "scores/*.msgpack")
+        if taken and not any(path for sign in signs for path in self.path.glob(sign)):
             raise InputError(
                 f"{self.path} has no checkpoints to resume from, and its {taken[0]} would be "
                 "overwritten. Choose another --workdir."
             )
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            with filelock.FileLock(lock, blocking=False):
+            with filelock.FileLock(self.path / ".lock", blocking=False):
                 yield
         except filelock.Timeout:
             raise InputError(f"Another launcher is using {self.path}.") from None
 
+    def fingerprints(self) -> list[Fingerprint]:
+        """Of the models that have a checkpoint or an export here, in the order of the tables."""
+        return in_table_order(
+            [
+                Fingerprint.read(path)
+                for path in sorted(self.path.glob("checkpoints/*/fingerprint.json"))
+                if self.export(path.parent.name).exists() or checkpoints.newest_first(path.parent)
+            ]
+        )
+
     def admit(
-        self, wanted: Sequence[Fingerprint], data_of: Callable[[str], dict[str, Any]]
+        self, wanted: Sequence[Fingerprint], on_this_data: Callable[[Fingerprint], Fingerprint]
     ) -> list[Fingerprint]:
         """Check what is wanted against what is here, and return all the models to report on.
 
         Those are the wanted ones and any that were finished here before, so that no result is lost.
         """
-        chosen = {fingerprint.model: fingerprint for fingerprint in wanted}
-        for path in sorted(self.path.glob("checkpoints/*/fingerprint.json")):
-            name = path.parent.name
-            finished = self.export(name).exists()
-            if finished or any(step.name.isdigit() for step in path.parent.iterdir()):
-                old = _read(path)
-                # A model that is not asked for still shares the report, so it must share the data.
-                self._compare(
-                    old, chosen.get(name) or old.model_copy(update={"data": data_of(name)})
+        chosen = {fingerprint.name: fingerprint for fingerprint in wanted}
+        for old in self.fingerprints():
+            # A model that is not asked for still shares the report, so it must share the data.
+            if change := old.change_to(chosen.get(old.name) or on_this_data(old)):
+                raise InputError(
+                    f"{self.path} holds {old.name} made {change}. Nothing was changed. "
+                    "Restore that to resume, or choose another --workdir."
                 )
-                if finished:
-                    chosen[name] = old
-        return [chosen[name] for name in models.MODELS if name in chosen]
+            if self.export(old.name).exists():
+                chosen.setdefault(old.name, old)
+        for name, (result, _, _) in self.from_files().items():
+            if name in chosen and not result.about.kind:
+                raise InputError(f"{self.path} holds predictions named {name}. Rename the model.")
+        return in_table_order(list(chosen.values()))
 
     def record(self, fingerprint: Fingerprint) -> None:
         """Once this model has a checkpoint or an export, no other fingerprint is admitted."""
-        fields = {"format_version": FORMAT_VERSION, **fingerprint.model_dump()}
-        path = self.checkpoints(fingerprint.model) / "fingerprint.json"
-        files.write_text(path, json.dumps(fields, indent=1))
+        fingerprint.write(self.checkpoints(fingerprint.name) / "fingerprint.json")
 
-    def _compare(self, stored: Fingerprint, wanted: Fingerprint) -> None:
-        old, new = stored.by_config_key(), wanted.by_config_key()
-        for key in (key for key in old if old[key] != new.get(key)):
-            also = " (or train.steps)" if key.endswith(".steps") else ""
-            change = {
-                "data.digest": "from other files than data.raw_dir has now",
-                "data.saliency_digest": "from other maps than data.saliency_dir has now",
-            }.get(key, f"with {key}{also} = {old[key]!r}, not {new.get(key)!r}")
-            raise InputError(
-                f"{self.path} holds {stored.model} made {change}. Nothing was changed. "
-                "Restore that to resume, or choose another --workdir."
-            )
+    def from_files(self) -> dict[str, stored.Stored]:
+        """The results that `experiments.score` added."""
+        every = map(stored.load, sorted(self.path.glob("scores/*.msgpack")))
+        return {one.result.name: one for one in every if one.origin == FROM_FILE}
+
+    def index(self) -> Index | None:
+        """What the last report was made of, if there was one."""
+        if not self._index.exists():
+            return None
+        fields = files.read_versioned(self._index, INDEX_VERSION)
+        return Index(fields["names"], fields["conditions"], Context(*fields["context"]))
+
+    def report(
+        self, results: Sequence[Result], conditions: Mapping[str, str], context: Context
+    ) -> None:
+        """Write the report and print its tables. The results must have been stored."""
+        index = Index([result.name for result in results], conditions, context)
+        files.write_text(
+            self._index, json.dumps({"format_version": INDEX_VERSION, **index._asdict()})
+        )
+        print(write_report(self.path, results, context))
+        print(f"\nReport: {self.path / 'report.html'}")
+
+    @property
+    def _index(self) -> Path:
+        return self.path / "scores" / "index.json"
 
 
-def _read(path: Path) -> Fingerprint:
-    try:
-        return Fingerprint(**files.read_versioned(path, FORMAT_VERSION))
-    except pydantic.ValidationError as error:
-        raise InputError(f"{path} is damaged: {error.errors()[0]['msg']}.") from error
+def in_table_order(fingerprints: Sequence[Fingerprint]) -> list[Fingerprint]:
+    """Models from elsewhere come last, by name."""
+    order = {name: place for place, name in enumerate(models.MODELS)}
+    return sorted(fingerprints, key=lambda x: (order.get(x.model, len(order)), x.name))

@@ -6,21 +6,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
-import orbax.checkpoint as ocp
 from jaxtyping import Float
 
-from fovjax import files, models
-from fovjax.data.frames import FUTURE
+from fovjax import arrays, files, models
+from fovjax.data.frames import FUTURE, PAST
 from fovjax.data.windows import Window
 from fovjax.errors import InputError
-from fovjax.evaluation.scoring import SPREAD_QUANTILES
 from fovjax.forecasts import Forecast
 from fovjax.models.base import Model, Params, forecast, param_shapes
-from fovjax.training.checkpoints import restore_checked
+from fovjax.spread import QUANTILES
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+SHIPPED = Path(__file__).with_name("pretrained")
+PRETRAINED = "pretrained"  # Stands for the shipped `crowd`.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,19 +27,16 @@ class Export:
     """A model with its parameters.
 
     Attributes:
-        description: The content of `export.json`. Its `model` and `settings` rebuild the model.
+        description: The content of `export.json`.
+        model: The Flax module.
         params: The parameters that validated best.
         spread: For each lead time, quantiles of the angle to the truth on validation videos.
     """
 
     description: Mapping[str, Any]
+    model: Model
     params: Params
     spread: Float[np.ndarray, "..."]
-
-    @property
-    def model(self) -> Model:
-        """The Flax module."""
-        return models.build(self.description["model"], self.description["settings"])
 
     def __call__(self, window: Window) -> Forecast:
         """The forecast for one window. It is trained for `description["horizon"]` seconds."""
@@ -49,28 +45,63 @@ class Export:
 
 def save(export: Export, directory: Path) -> None:
     """Write an export, in place of any that is there."""
-    arrays = jax.device_get({"params": export.params, "spread": export.spread})
-    description = {"format_version": FORMAT_VERSION, **export.description}
-    with (
-        files.replacing(directory.absolute()) as folder,
-        ocp.StandardCheckpointer() as checkpointer,
-    ):
+    tree = {"params": export.params, "spread": export.spread}
+    description = {
+        "format_version": FORMAT_VERSION,
+        **export.description,
+        "digest": arrays.digest(tree),
+    }
+    with files.replacing(directory) as folder:
         files.write_text(folder / "export.json", json.dumps(description, indent=1))
-        checkpointer.save(folder / "arrays", arrays)
+        arrays.save(folder / "arrays", tree)
 
 
-def load(directory: str | Path) -> Export:
-    """Read an export. No code is run from it: its model is looked up by name."""
-    path = Path(directory, "export.json")
+def locate(source: str | Path) -> Path:
+    """The folder of a shipped model, by its name, or of an export, by its path."""
+    if isinstance(source, str) and source in (PRETRAINED, *models.MODELS):
+        shipped = SHIPPED / ("crowd" if source == PRETRAINED else source)
+        if shipped.exists():
+            return shipped
+        if not Path(source).exists():
+            raise InputError(f"No weights are shipped for {source}. Train it, and give its export.")
+    return Path(source).expanduser()
+
+
+def describe(source: str | Path) -> dict[str, Any]:
+    """An export's description, brought up to today's format."""
+    path = locate(source) / "export.json"
     if not path.is_file():
-        raise InputError(f"{directory} is not an export: it has no export.json.")
+        names = ", ".join(sorted(folder.name for folder in SHIPPED.glob("*/")))
+        raise InputError(f"{source} is not an export: it has no export.json. Shipped are {names}.")
     description = files.read_versioned(path, FORMAT_VERSION)
+    if missing := {"model", "settings", "horizon", "config", "data"} - set(description):
+        raise InputError(f"{path} is damaged: it has no {min(missing)!r}.")
+    return {"history": PAST, "digest": None} | description  # Version 1 had neither.
+
+
+def load(source: str | Path, model: Model | type[Model] | None = None) -> Export:
+    """Read an export. No code is run from it: its model is looked up by name, or is passed in."""
+    folder, description = locate(source), describe(source)
+    name = description["model"]
+    if model is None and ":" in name:
+        raise InputError(
+            f"{source} holds a model from another package, which loading never imports. "
+            f"Import {name} yourself, and pass it: fovjax.load(path, model={name.split(':')[-1]})."
+        )
     try:
-        model = models.build(description["model"], description["settings"])
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged: {error!r}.") from error
-    spread = np.empty((FUTURE, len(SPREAD_QUANTILES)), np.float32)
-    arrays = restore_checked(
-        path.parent / "arrays", {"params": param_shapes(model), "spread": spread}
-    )
-    return Export(description, arrays["params"], np.asarray(arrays["spread"]))
+        built = models.build(
+            type(model) if isinstance(model, Model) else model or name, description["settings"]
+        )
+        like = {
+            "params": param_shapes(built),
+            "spread": np.empty((FUTURE, len(QUANTILES)), np.float32),
+        }
+    except TypeError as error:
+        cause = "is damaged" if model is None else f"holds {name}, and not this model"
+        raise InputError(f"{folder / 'export.json'} {cause}: {error!r}.") from error
+    if type(built).__name__ != (
+        name.split(":")[-1] if ":" in name else models.model_class(name).__name__
+    ):
+        raise InputError(f"{source} holds {name}, and not {type(built).__name__}.")
+    tree = arrays.restore(folder / "arrays", like, description["digest"])
+    return Export(description, built, tree["params"], tree["spread"])

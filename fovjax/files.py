@@ -16,13 +16,16 @@ def replacing(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".{path.name}.partial")
     shutil.rmtree(scratch, ignore_errors=True)  # From a killed run.
     scratch.mkdir(parents=True)
+    old = scratch / f"old.{path.name}"
     try:
         yield scratch / path.name
         if path.is_dir():  # No rename replaces a folder.
-            path.rename(scratch / f"old.{path.name}")
+            path.rename(old)
         (scratch / path.name).replace(path)
     finally:
-        shutil.rmtree(scratch)
+        if old.exists() and not path.exists():
+            old.rename(path)
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,20 +1,18 @@
 """The paper's heatmaps (section IV-A): 18 x 36 bins of 10°, from the picture's top left."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from fovjax import sphere
 from fovjax.data.frames import MIN_VALID_FRAMES, Frames
+from fovjax.harmonics import EXACT
 
 ROWS, COLUMNS = 18, 36
 FOV_WIDTH, FOV_HEIGHT = 120.0, 90.0
 BLUR = 10.0  # σ in degrees at the equator.
 
 LON, LAT = sphere.bin_centres(ROWS, COLUMNS)
-
-_EXACT = jax.lax.Precision.HIGHEST  # Accelerators round a product's inputs unless told not to.
 
 
 def _blur_matrices() -> Float[np.ndarray, "18 36 36"]:
@@ -57,12 +55,12 @@ def share_in_view(frames: Frames) -> Float[Array, "*batch 18 36"]:
 
 def blur(heatmap: Float[Array, "*batch 18 36"]) -> Float[Array, "*batch 18 36"]:
     """Blur each row around its circle."""
-    return jnp.einsum("...ri,rij->...rj", heatmap, _BLUR, precision=_EXACT)
+    return jnp.einsum("...ri,rij->...rj", heatmap, _BLUR, precision=EXACT)
 
 
 def center(heatmap: Float[Array, "*batch 18 36"]) -> Float[Array, "*batch 3"]:
     """The bins' directions, weighted by value and cos(latitude), at unit length (section V-A)."""
-    return sphere.unit(jnp.einsum("...rc,rcx->...x", heatmap, _AREA_VECTORS, precision=_EXACT))
+    return sphere.unit(jnp.einsum("...rc,rcx->...x", heatmap, _AREA_VECTORS, precision=EXACT))
 
 
 def nearness(direction: Float[Array, "*batch 3"]) -> Float[Array, "*batch 18 36"]:
@@ -90,5 +88,5 @@ def _sum_of_boxes(
 
     rows, columns = map(inside, _offsets(directions))
     return jnp.einsum(
-        "...fr,...fc->...rc", rows * weight[..., None], jnp.float32(columns), precision=_EXACT
+        "...fr,...fc->...rc", rows * weight[..., None], jnp.float32(columns), precision=EXACT
     )

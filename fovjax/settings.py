@@ -1,11 +1,12 @@
 """Validated, frozen settings that say how a model is trained."""
 
 import itertools
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import pydantic
-from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from fovjax.data.augment import Change
 from fovjax.data.frames import FUTURE
 
 T = TypeVar("T")
@@ -26,7 +27,7 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=Fa
 
 
 class Recipe(Settings, frozen=True):
-    """How one model is trained: Adam, with a linear warm-up and a cosine decay to zero.
+    """How one model is trained. The learning rate has a linear warm-up and a cosine decay to zero.
 
     Attributes:
         steps: Updates in all.
@@ -36,6 +37,10 @@ class Recipe(Settings, frozen=True):
         validation_windows: The most windows to validate on. More are thinned out evenly.
         warmup: The share of the steps over which the learning rate rises.
         clip: The largest global norm of a gradient.
+        optimizer: Adam, or Muon for the matrices and Adam for the rest.
+        weight_decay: Of the matrices, as a multiple of the learning rate.
+        augment: The random changes made to training windows.
+        even_videos: Draw a video by the square root of its windows, so that long ones do not rule.
     """
 
     steps: PositiveInt = 4000
@@ -45,6 +50,10 @@ class Recipe(Settings, frozen=True):
     validation_windows: PositiveInt = 8192
     warmup: Annotated[float, Field(ge=0, lt=1)] = 0.05
     clip: PositiveFloat = 1.0
+    optimizer: Literal["adam", "muon"] = "adam"
+    weight_decay: NonNegativeFloat = 0.0
+    augment: Annotated[tuple[Change, ...], AfterValidator(lambda x: tuple(sorted(set(x))))] = ()
+    even_videos: bool = False
 
     def model_post_init(self, context: Any) -> None:
         """Check that a batch is made of whole moments."""

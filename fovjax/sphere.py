@@ -87,9 +87,10 @@ def from_unity(v: Float[Arr, "*batch 3"]) -> Float[Arr, "*batch 3"]:
     return v.__array_namespace__().stack([v[..., 2], v[..., 0], v[..., 1]], axis=-1)
 
 
-def rotated_z(quaternion: Float[Arr, "*batch 4"]) -> Float[Arr, "*batch 3"]:
-    """Where a quaternion (x, y, z, w) of any length takes (0, 0, 1), in its own frame."""
+def rotated(v: Float[Arr, " 3"], quaternion: Float[Arr, "*batch 4"]) -> Float[Arr, "*batch 3"]:
+    """Where a quaternion (x, y, z, w) of any length takes a direction, in its own frame."""
     xp = quaternion.__array_namespace__()
-    x, y, z, w = xp.unstack(quaternion, axis=-1)
-    image = [2 * (x * z + w * y), 2 * (y * z - w * x), w * w + z * z - x * x - y * y]
-    return unit(xp.stack(image, axis=-1))
+    axis, w = quaternion[..., :3], quaternion[..., 3:]
+    square = xp.sum(quaternion**2, axis=-1, keepdims=True)
+    v = xp.broadcast_to(v, axis.shape)
+    return unit(square * v + 2 * xp.cross(axis, xp.cross(axis, v) + w * v))

@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fovjax import models, sphere
+from fovjax import exports, models, provenance, sphere
 from fovjax.data.protocol import window_set
-from fovjax.evaluation import paper, scoring
+from fovjax.evaluation import exchange, fetching, paper, scoring
+from tests import docs
 from tfds_builders import RECORDED
+
+COLUMNS = scoring.columns_for((1.0, 1.25), ("mse", "hit_rate", "tile_overlap"))
 
 # Hit rate at α = 1.25 and α = 1, and MSE.
 REFERENCE = {
@@ -49,7 +52,7 @@ def test_sizes(builder, windows, name, videos, viewings, test_windows):
 
 @pytest.mark.parametrize(("name", "model"), REFERENCE)
 def test_baselines(windows, name, model):
-    scores = scoring.score(models.build(model), [{}], windows(name), (1.0, 1.25))
+    scores = scoring.score(models.build(model), [{}], windows(name), COLUMNS)
     measured = [scores.overall(column, 10)[0] for column in paper.TABLE_1_COLUMNS]
     assert_allclose(measured, REFERENCE[name, model], atol=0.002)
 
@@ -58,7 +61,7 @@ def test_baselines(windows, name, model):
     ("model", "expected"), [("last_heatmap", 0.606), ("others_heatmap", 0.656)]
 )
 def test_heatmap_baselines(windows, model, expected):
-    scores = scoring.score(models.build(model), [{}], windows("shanghai"), (1.0, 1.25))
+    scores = scoring.score(models.build(model), [{}], windows("shanghai"), COLUMNS)
     assert_allclose(scores.overall(scoring.Column("tile_overlap"), 10), expected, atol=0.002)
 
 
@@ -66,7 +69,7 @@ def test_the_papers_resampling_changes_nothing_on_full_rate_logs(builder, window
     tsinghua = builder("tsinghua")
     protocol = tsinghua.TEST_PROTOCOL._replace(frames_are_samples=False)
     papers, strict = (
-        scoring.score(models.build("persistence"), [{}], w, (1.0, 1.25))
+        scoring.score(models.build("persistence"), [{}], w, COLUMNS)
         for w in (windows("tsinghua"), window_set(tsinghua.viewings("test"), protocol))
     )
     mse = papers.columns.index(scoring.Column("mse"))
@@ -88,3 +91,35 @@ def test_untouched_files_read_like_their_rounded_copies(builder, raw_dir, name):
         assert len(a.valid) - count <= 3
         assert a.valid[1:].all()
         assert np.mean(sphere.great_circle(a.directions[1:count], b.directions[1:count])) < 0.3
+
+
+def test_persistence_from_the_written_windows_equals_the_built_in_row(
+    windows, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    exchange.write_windows(tmp_path / "w.npz", windows("shanghai"), "paper", with_future=False)
+    exec(docs.blocks("docs/predictions.md")[0], {})
+    outside = exchange.read_predictions(tmp_path / "p.npz", windows("shanghai"))
+    scores = scoring.score_forecasts([outside], windows("shanghai"), COLUMNS)
+    built_in = scoring.score(models.build("persistence"), [{}], windows("shanghai"), COLUMNS)
+    for column in COLUMNS:
+        assert_allclose(scores.by_second(column), built_in.by_second(column), atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("name", RECORDED)
+def test_the_shipped_model_keeps_its_promises(builder, windows, name):
+    export, some = exports.load("pretrained"), windows(name).thinned(1024)
+    marks = provenance.marks(builder(name).viewings("test"))
+    assert provenance.check_unseen("crowd", export.description["data"], name, marks, None)
+
+    ours = scoring.score(export.model, [export.params], some, COLUMNS)
+    for baseline in ("persistence", "knn", "average"):
+        theirs = scoring.score(models.build(baseline), [{}], some, COLUMNS)
+        gain = [ours.overall(c, 10)[0] - theirs.overall(c, 10)[0] for c in paper.TABLE_1_COLUMNS]
+        assert np.sign(gain).tolist() == [1, 1, -1]
+
+    tiles, held = fetching.Fetching(some), fetching.HELD[fetching.PERCENTS.index(90)]
+    for audience in (None, 0):
+        scores = tiles.score(export.model, export.params, export.spread, audience)
+        assert_allclose(scores.overall(held, 10), 0.905, atol=0.025)
+        assert_allclose(scores.by_second(held)[0, [0, 4, 9]], 0.9, atol=0.05)

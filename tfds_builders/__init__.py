@@ -1,12 +1,13 @@
 """TFDS builders for head traces. An example is one viewing; see `base.TraceBuilder`."""
 
 from tfds_builders.base import RecordedBuilder, TraceBuilder
+from tfds_builders.custom import Custom
 from tfds_builders.nasrabadi import Nasrabadi
 from tfds_builders.shanghai import Shanghai
 from tfds_builders.simulated import Simulated
 from tfds_builders.tsinghua import Tsinghua
 
-__all__ = ["RECORDED", "Nasrabadi", "Shanghai", "Simulated", "TraceBuilder", "Tsinghua"]
+__all__ = ["RECORDED", "Custom", "Nasrabadi", "Shanghai", "Simulated", "TraceBuilder", "Tsinghua"]
 
 RECORDED: dict[str, type[RecordedBuilder]] = {
     "shanghai": Shanghai,

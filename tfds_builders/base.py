@@ -42,8 +42,9 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
     test_videos: Collection[str]
 
     def __init__(self, *, source: str, data_dir: StrPath | None) -> None:
-        self.digest = hashlib.sha256(f"{self.VERSION} {source}".encode()).hexdigest()[:16]
-        config = tfds.core.BuilderConfig(name=self.digest)
+        self.digest = _digest(f"{self.VERSION} {source}")
+        splits = split_videos(self.videos(), self.test_videos)
+        config = tfds.core.BuilderConfig(name=_digest(f"{self.digest} {splits}"))
         super().__init__(data_dir=data_dir, config=config, file_format="parquet")
 
     @abc.abstractmethod
@@ -89,6 +90,12 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
             )
             for example in examples
         ]
+
+    def viewings_of(self, videos: Collection[str]) -> list[Viewing]:
+        """Those of some videos, whichever splits they are stored in."""
+        wanted, stored = set(videos), split_videos(self.videos(), self.test_videos)
+        splits = [split for split, own in stored.items() if wanted.intersection(own)]
+        return [v for split in splits for v in self.viewings(split) if v.video in wanted]
 
     def _info(self) -> tfds.core.DatasetInfo:
         def series(dtype: type, *shape: int) -> tfds.features.Tensor:
@@ -181,6 +188,10 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
         for (video, viewer), paths in sorted(found.items()):
             files[video] += [(viewer, k, paths[name]) for k, name in enumerate(sorted(paths))]
         return dict(files)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _example(viewing: Viewing) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import numpy as np
+
 from fovjax import sphere
 from fovjax.data.protocol import TEST, Cut
 from fovjax.data.viewing import Track, resample
@@ -42,4 +44,5 @@ class Tsinghua(RecordedBuilder):
         """Quaternions in Unity's frame, where this player has the picture's centre at -x."""
         table = read_table(path, _COLUMNS, numeric=("PlaybackTime", *_QUATERNION), header=True)
         time, quaternions = table.playback("PlaybackTime", table.unit_vectors(*_QUATERNION))
-        return resample(time, sphere.turn(sphere.from_unity(sphere.rotated_z(quaternions)), 90.0))
+        forward = sphere.rotated(np.array([0.0, 0, 1]), quaternions)
+        return resample(time, sphere.turn(sphere.from_unity(forward), 90.0))

@@ -5,6 +5,10 @@ from ml_collections import ConfigDict
 from experiments.config import Config
 
 
-def defaults() -> ConfigDict:
-    """Every key at its default. `Config` checks keys and types once all changes are made."""
-    return ConfigDict(Config().model_dump(), type_safe=False)
+def defaults(*models: str) -> ConfigDict:
+    """Every key at its default. `Config` checks keys and types once all changes are made.
+
+    Models that are given become `config.models`, and each gets its keys under `per_model`.
+    """
+    values = Config.defaults(models)
+    return ConfigDict(values | {"models": models or values["models"]}, type_safe=False)

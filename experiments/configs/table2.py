@@ -32,6 +32,8 @@ def get_config(variant: str = "full") -> ConfigDict:
         if model.learned:
             config.per_model[name].update(_NETWORKS[variant])
     config.sweep.learning_rates = (1e-3,) if variant == "full" else (1e-2,)
+    if variant != "full":
+        config.eval.audiences = ()  # Each size would take minutes.
     if variant == "small":
         config.sweep.seeds = (0, 1)
         # Without others, a network has more to learn before it beats the last heatmap.

@@ -1,10 +1,11 @@
 """The `fovjax` command. Each subcommand imports what it needs only once it runs."""
 
 import argparse
+import importlib.metadata
 import sys
 from collections.abc import Sequence
 
-from fovjax.cli import saliency
+from fovjax.cli import evaluate, export, inspect, predict, saliency, sample
 from fovjax.errors import InputError
 
 
@@ -13,7 +14,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         prog="fovjax", description="Predict where a viewer of 360° video will look."
     )
-    saliency.add_to(parser.add_subparsers(required=True, metavar="COMMAND"))
+    parser.add_argument("--version", action="version", version=importlib.metadata.version("fovjax"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in (predict, evaluate, inspect, export, sample, saliency):
+        command.add_to(commands)
     arguments = parser.parse_args(argv)
     try:
         arguments.run(arguments)

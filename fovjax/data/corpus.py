@@ -1,6 +1,6 @@
 """Many viewings packed into flat device arrays, from which a compiled step gathers windows."""
 
-import hashlib
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -10,12 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
+from fovjax import memory
+from fovjax.data import roster
 from fovjax.data.frames import FPS, FUTURE, PAST, Frames, Seconds
 from fovjax.data.viewing import Viewing
+from fovjax.errors import InputError
 from fovjax.heatmaps import COLUMNS, ROWS
 
-MAX_OTHERS = 64
-_MARGIN = PAST + FUTURE + 1  # Empty seconds at both ends, so that no window's slice is clamped.
+BYTES_PER_FRAME = 42  # Its direction, mask and delay, and the second that begins with it.
+_MARGIN = 2 * (PAST + FUTURE)  # Empty seconds at both ends, so that no window's slice is clamped.
 
 
 Maps = UInt8[np.ndarray, "_ 18 36"]  # A video's saliency, 30 maps a second.
@@ -43,27 +46,46 @@ class Corpus(NamedTuple):
     offset: Int[Array, " viewings"]  # Where each viewing begins, in seconds.
     length: Int[Array, " viewings"]  # In seconds.
     person: Int[Array, " viewings"]
-    audience: Int[Array, "videos slots"]  # Viewings of each video; -1 is an empty slot.
+    rosters: Int[Array, "stretches slots"]  # The viewings in an audience; -1 is an empty slot.
+    roster_offset: Int[Array, " edges"]  # Where each video's rosters begin, and the last one's end.
     max_others: Int[Array, ""]
+    history: Int[Array, ""]  # The seconds of the target's past that a window shows.
+    ahead: Int[Array, ""]  # The seconds of their future that count.
     saliency: PackedSaliency
+
+    def audience(self, video: Int[Array, ""], now: Int[Array, ""]) -> Int[Array, " slots"]:
+        """The viewings that stand for a video's audience at a frame."""
+        row = self.roster_offset[video] + now // roster.STRETCH
+        return self.rosters[jnp.minimum(row, self.roster_offset[video + 1] - 1)]
 
 
 def in_corpus_order(viewings: Iterable[Viewing]) -> list[Viewing]:
-    """Sort by video, then by a hash of the viewer's id.
-
-    An audience above `max_others` is cut to its first viewers. The hash makes that a fair sample,
-    and the same one in whatever order the viewings came.
-    """
-    return sorted(
-        viewings, key=lambda v: (v.video, hashlib.sha256(v.viewer.encode()).digest(), v.viewing)
-    )
+    """Sort by video, then as a roster takes them."""
+    return sorted(viewings, key=lambda v: (v.video, roster.lot(v.viewer), v.viewing))
 
 
-def pack(viewings: Sequence[Viewing], max_others: int = MAX_OTHERS) -> Corpus:
+def check_size(frames: int) -> None:
+    """Refuse a corpus that cannot be held, before any of it is allocated."""
+    most = min(memory.of_device() // (3 * BYTES_PER_FRAME), 2**31 - 1)  # Packing needs room too.
+    if frames > most:
+        hours, limit = (x / FPS / 3600 for x in (frames, most))
+        raise InputError(
+            f"The viewings add up to {hours:,.0f} hours, each counted from the start of its video, "
+            f"but this device has room for {limit:,.0f}. Use fewer videos or a larger device."
+        )
+
+
+def pack(
+    viewings: Sequence[Viewing],
+    max_others: int = roster.MAX_OTHERS,
+    history: int = PAST,
+    ahead: int = FUTURE,
+) -> Corpus:
     """Pack viewings that are `in_corpus_order`. Videos are numbered as they come."""
     length = np.array([-(-len(v.track.valid) // FPS) for v in viewings])
     offset = _MARGIN + np.cumsum(length + 1) - (length + 1)
-    total = FPS * (offset[-1] + length[-1] + _MARGIN)
+    total = FPS * int(offset[-1] + length[-1] + _MARGIN)
+    check_size(total)
     tracks = np.zeros((total, 3), np.float32), np.zeros(total, bool), np.zeros(total, np.int32)
     for start, viewing in zip(FPS * offset, viewings, strict=True):
         for flat, values in zip(tracks, viewing.track, strict=True):
@@ -71,10 +93,14 @@ def pack(viewings: Sequence[Viewing], max_others: int = MAX_OTHERS) -> Corpus:
     directions, valid, delay = map(jnp.asarray, tracks)
 
     # Spare slots keep the audience at `max_others` once the target's own viewings are left out.
-    size = np.array(list(Counter(v.video for v in viewings).values()))
+    videos = [list(group) for _, group in itertools.groupby(viewings, key=lambda v: v.video)]
     spare = max(Counter((v.video, v.viewer) for v in viewings).values())
-    slot = np.arange(min(int(size.max()), max_others + spare))
-    audience = np.where(slot < size[:, None], (size.cumsum() - size)[:, None] + slot, -1)
+    slots = min(max(map(len, videos)), max_others + spare)
+    rosters, first = [], 0
+    for video in videos:
+        table = roster.rosters([roster.watched(v.track.valid) for v in video], slots)
+        rosters.append(np.where(table < 0, -1, first + table))
+        first += len(video)
 
     return Corpus(
         directions,
@@ -84,9 +110,12 @@ def pack(viewings: Sequence[Viewing], max_others: int = MAX_OTHERS) -> Corpus:
         offset=jnp.asarray(offset),
         length=jnp.asarray(length),
         person=jnp.asarray(np.unique([v.viewer for v in viewings], return_inverse=True)[1]),
-        audience=jnp.asarray(audience),
+        rosters=jnp.asarray(np.concatenate(rosters)),
+        roster_offset=jnp.asarray(np.cumsum([0, *map(len, rosters)])),
         max_others=jnp.int32(max_others),
-        saliency=pack_saliency([np.zeros((0, ROWS, COLUMNS), np.uint8)] * len(size)),
+        history=jnp.int32(history),
+        ahead=jnp.int32(ahead),
+        saliency=pack_saliency([np.zeros((0, ROWS, COLUMNS), np.uint8)] * len(videos)),
     )
 
 

@@ -39,11 +39,14 @@ def summarise(
     """Mean and population STD of the valid frames, and whether there are enough of them."""
     xp = directions.__array_namespace__()
     count = xp.sum(valid, axis=-1)
-    mask, divisor = valid[..., None], xp.maximum(count, 1)[..., None].astype(directions.dtype)
-    mean = xp.sum(xp.where(mask, directions, 0), axis=-2) / divisor
-    # Subtract the mean first: E[x²] - E[x]² is all rounding error for a head at rest.
-    deviation = xp.where(mask, directions - mean[..., None, :], 0)
-    std = xp.sqrt(xp.sum(deviation**2, axis=-2) / divisor)
+    # A second as one row of 90, summed by a product: XLA's CPU code for short sums is 10x slower.
+    flat = directions.reshape(*valid.shape[:-1], 3 * valid.shape[-1])
+    axes = xp.tile(xp.eye(3, dtype=flat.dtype), (valid.shape[-1], 1))
+    mask, divisor = xp.repeat(valid, 3, axis=-1), xp.maximum(count, 1)[..., None].astype(flat.dtype)
+    with jax.default_matmul_precision("highest"):
+        mean = xp.where(mask, flat, 0) @ axes / divisor
+        # Subtract the mean first: E[x²] - E[x]² is all rounding error for a head at rest.
+        std = xp.sqrt(xp.where(mask, flat - mean @ axes.T, 0) ** 2 @ axes / divisor)
     enough = count >= MIN_VALID_FRAMES
     return xp.where(enough[..., None], xp.concatenate([mean, std], axis=-1), 0), enough
 

@@ -2,15 +2,16 @@
 
 import enum
 import itertools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from fovjax.data.corpus import MAX_OTHERS, Corpus, in_corpus_order, pack
+from fovjax.data.corpus import Corpus, Maps, in_corpus_order, pack, pack_saliency
 from fovjax.data.frames import FPS, FUTURE, MIN_VALID_FRAMES, PAST
+from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.viewing import Track, Viewing
 from fovjax.data.windows import Address
 from fovjax.errors import InputError
@@ -33,14 +34,27 @@ class Protocol(NamedTuple):
         frames_are_samples: The paper resamples a log to 30 Hz and then takes the frames for the
             recording, although the last past frame may lean on a sample after `now`. Only its own
             test set is read that way, to stay comparable.
+        history: The seconds of the target's past that a window shows. Windows begin after so many.
+        ahead: The seconds of future that are trained on and scored.
     """
 
     stride: int
     cut: Cut = Cut.NONE
     frames_are_samples: bool = False
+    history: int = PAST
+    ahead: int = FUTURE
 
 
 TRAIN, VALIDATION, TEST = Protocol(stride=1), Protocol(stride=3), Protocol(stride=10)
+
+
+PAPER = "paper"
+
+
+def name_of(history: int, ahead: int, stride: int) -> str:
+    """What results call a protocol."""
+    papers = (history, ahead, stride) == (TEST.history, TEST.ahead, TEST.stride)
+    return PAPER if papers else f"{history}s_to_{ahead}s_stride_{stride}"
 
 
 class WindowSet(NamedTuple):
@@ -49,18 +63,31 @@ class WindowSet(NamedTuple):
     corpus: Corpus
     addresses: Address
     videos: tuple[str, ...]  # The names behind `addresses.video`.
+    viewings: tuple[tuple[str, int], ...]  # The viewer and the pass behind `addresses.viewing`.
 
     @property
     def size(self) -> int:
         """The number of windows."""
         return len(self.addresses.now)
 
+    def with_maps(self, maps: Mapping[str, Maps]) -> "WindowSet":
+        """With each video's saliency."""
+        packed = pack_saliency([maps[video] for video in self.videos])
+        return self._replace(corpus=self.corpus._replace(saliency=packed))
+
+    def thinned(self, most: int) -> "WindowSet":
+        """With no more than so many windows, evenly spaced."""
+        return self._replace(addresses=thinned(self.addresses, most))
+
 
 def split_videos(videos: Iterable[str], test: Collection[str]) -> dict[str, list[str]]:
-    """Of the videos that are not for testing, every tenth in id order is for validation."""
+    """Of the videos that are not for testing, every tenth in id order is for validation.
+
+    Of two to nine such videos, the last one is.
+    """
     ordered = sorted(set(videos))
     rest = [video for video in ordered if video not in test]
-    validation = rest[9::10]
+    validation = rest[9::10] or rest[1:][-1:]
     return {
         "train": [video for video in rest if video not in validation],
         "validation": validation,
@@ -72,27 +99,31 @@ def window_set(
     viewings: Iterable[Viewing], protocol: Protocol, max_others: int = MAX_OTHERS
 ) -> WindowSet:
     """Every viewing as the target, at each moment where it has a past and a future."""
-    stride, cut, frames_are_samples = protocol
     ordered = in_corpus_order(viewings)
-    videos: list[str] = []
+    addresses = addresses_of(ordered, protocol)
+    corpus = pack(ordered, max_others, protocol.history, protocol.ahead)
+    if protocol.frames_are_samples:
+        corpus = corpus._replace(delay=jnp.zeros_like(corpus.delay))
+    videos = tuple(dict.fromkeys(viewing.video for viewing in ordered))
+    return WindowSet(corpus, addresses, videos, tuple((v.viewer, v.viewing) for v in ordered))
+
+
+def addresses_of(ordered: Sequence[Viewing], protocol: Protocol) -> Address:
+    """The windows of viewings that are `in_corpus_order`. With no history, from their start."""
     columns, first = [], 0
-    for video, group in itertools.groupby(ordered, key=lambda viewing: viewing.video):
+    for video, (_, group) in enumerate(itertools.groupby(ordered, key=lambda v: v.video)):
         tracks = [viewing.track for viewing in group]
-        moments = _moments([len(track.valid) for track in tracks], stride, cut)
-        moment, target = np.nonzero(np.stack([_usable(track, moments) for track in tracks], axis=1))
-        columns.append([np.full_like(moment, len(videos)), moments[moment], first + target])
-        videos.append(video)
+        moments = _moments([len(track.valid) for track in tracks], protocol)
+        usable = np.stack([_usable(track, moments, protocol) for track in tracks], axis=1)
+        moment, target = np.nonzero(usable)
+        columns.append([np.full_like(moment, video), moments[moment], first + target])
         first += len(tracks)
     if not any(len(column[0]) for column in columns):
         raise InputError(
-            f"None of {len(ordered)} viewings is long enough for a window: {PAST} s of history "
-            f"and {1 if cut is Cut.NONE else FUTURE} s of future."
+            f"None of {len(ordered)} viewings is long enough for a window: {protocol.history} s of "
+            f"history and {1 if protocol.cut is Cut.NONE else protocol.ahead} s of future."
         )
-    addresses = Address(*map(jnp.asarray, np.concatenate(columns, axis=1)))
-    corpus = pack(ordered, max_others)
-    if frames_are_samples:
-        corpus = corpus._replace(delay=jnp.zeros_like(corpus.delay))
-    return WindowSet(corpus, addresses, tuple(videos))
+    return Address(*map(jnp.asarray, np.concatenate(columns, axis=1)))
 
 
 def thinned(addresses: Address, most: int) -> Address:
@@ -109,19 +140,21 @@ def in_batches(addresses: Address, size: int) -> tuple[Address, Bool[Array, "bat
     return Address(*(x[index % count] for x in addresses)), index < count
 
 
-def _moments(lengths: Sequence[int], stride: int, cut: Cut) -> Int[np.ndarray, " moments"]:
-    first, step = PAST * FPS, stride * FPS
-    if cut is Cut.NONE:
+def _moments(lengths: Sequence[int], protocol: Protocol) -> Int[np.ndarray, " moments"]:
+    first, step = protocol.history * FPS, protocol.stride * FPS
+    if protocol.cut is Cut.NONE:
         return np.arange(first, max(lengths), step)
-    last = min(lengths) - FUTURE * FPS
-    if cut is Cut.SHORTEST_FROM_END:
+    last = min(lengths) - protocol.ahead * FPS
+    if protocol.cut is Cut.SHORTEST_FROM_END:
         first += (last - first) % step
     return np.arange(first, last + 1, step)
 
 
-def _usable(track: Track, moments: Int[np.ndarray, " moments"]) -> Bool[np.ndarray, " moments"]:
+def _usable(
+    track: Track, moments: Int[np.ndarray, " moments"], protocol: Protocol
+) -> Bool[np.ndarray, " moments"]:
     """Whether there is a valid second on each side of each moment."""
-    before = np.concatenate([[0], np.cumsum(track.valid)])
-    edges = np.minimum(moments[:, None] + FPS * np.arange(-PAST, FUTURE + 1), len(track.valid))
-    valid = np.diff(before[edges]) >= MIN_VALID_FRAMES
-    return valid[:, :PAST].any(axis=1) & valid[:, PAST:].any(axis=1)
+    history, before = protocol.history, np.concatenate([[0], np.cumsum(track.valid)])
+    edges = moments[:, None] + FPS * np.arange(-history, protocol.ahead + 1)
+    valid = np.diff(before[np.minimum(edges, len(track.valid))]) >= MIN_VALID_FRAMES
+    return (valid[:, :history].any(axis=1) | (history == 0)) & valid[:, history:].any(axis=1)

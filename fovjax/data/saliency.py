@@ -1,11 +1,15 @@
 """Brings a video's stored saliency maps onto the frames of its traces and the heatmap grid."""
 
+import collections
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
 from fovjax.data.corpus import Maps
 from fovjax.data.frames import FPS
+from fovjax.data.trace import MAX_SECONDS
+from fovjax.data.viewing import Viewing
 from fovjax.errors import InputError
 from fovjax.heatmaps import COLUMNS, ROWS
 from fovjax.saliency import maps as stored
@@ -21,6 +25,8 @@ HOW_TO_MAKE = (
 
 def find(directory: Path, video: str) -> Path:
     """The file that holds a video's maps."""
+    if Path(video).is_absolute() or ".." in Path(video).parts:
+        raise InputError(f"The video id {video!r} cannot name a file of maps in {directory}.")
     paths = [directory / f"{video}{ending}" for ending in (".npz", ".npy")]
     for path in paths:
         if path.is_file():
@@ -28,14 +34,26 @@ def find(directory: Path, video: str) -> Path:
     raise InputError(f"Video {video} has no saliency maps: {paths[0]} is missing. {HOW_TO_MAKE}")
 
 
-def for_traces(path: Path, frames: int, has_clock: bool) -> Maps:
+def for_videos(directory: Path, viewings: Iterable[Viewing], has_clock: bool) -> dict[str, Maps]:
+    """The maps of each video that has a viewing."""
+    lengths = collections.defaultdict(list)
+    for viewing in viewings:
+        lengths[viewing.video].append(len(viewing.track.valid))
+    return {
+        video: for_traces(find(directory, video), int(np.median(own)), has_clock)
+        for video, own in sorted(lengths.items())
+    }
+
+
+def for_traces(path: Path, frames: int | None, has_clock: bool) -> Maps:
     """The map that is on screen at each of a video's frames.
 
     Args:
         path: A `.npz` file, or a `.npy` file with 30 maps a second.
-        frames: How long the video's traces typically are.
+        frames: How long the video's traces typically are. None takes all the maps, unchecked.
         has_clock: False for traces with a row for each video frame: map i then goes with row i.
     """
+    longest = MAX_SECONDS * FPS if frames is None else 2 * frames + FPS
     bare = path.suffix == ".npy"
     if bare:
         maps = np.stack([_on_grid(255 * x) for _, x in stored.read_bare(path, float(FPS))])
@@ -43,10 +61,12 @@ def for_traces(path: Path, frames: int, has_clock: bool) -> Maps:
         time, fine = stored.read(path)
         if has_clock:
             end = time[-1] + np.median(np.diff(time))
-            wanted = np.arange(round(min(end * FPS, 2 * frames + FPS))) / FPS
+            wanted = np.arange(round(min(end * FPS, longest))) / FPS
             # Containers round their times to a millisecond.
             fine = fine[np.maximum(np.searchsorted(time, wanted + 1e-3) - 1, 0)]
         maps = np.stack([_on_grid(x.astype(np.float32)) for x in fine])
+    if frames is None:
+        return maps
 
     slack = max(_SLACK_SECONDS * FPS, _SLACK_SHARE * frames)
     # Without times, too many maps means another rate. With them, it means viewers who left early.

@@ -1,5 +1,6 @@
 """One person's pass through one video, on the clock that all data sets share."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,14 @@ class Track(NamedTuple):
         count = len(directions)
         return cls(directions.astype(np.float32), np.ones(count, bool), np.zeros(count, np.int32))
 
+    def excerpt(self, start: int, count: int) -> "Track":
+        """So many frames from any index on. Those outside the track are not valid."""
+        whole = Track(*(np.zeros((count, *x.shape[1:]), x.dtype) for x in self))
+        inside = slice(max(start, 0), max(start + count, 0))
+        for part, values in zip(whole, self, strict=True):
+            part[max(-start, 0) :][: len(values[inside])] = values[inside]
+        return whole
+
 
 class Viewing(NamedTuple):
     """A track, and whose it is. `viewing` counts a person's passes through the video from 0."""
@@ -42,22 +51,31 @@ class Viewing(NamedTuple):
     track: Track
 
 
+def frame_at(time: float) -> int:
+    """The first frame that is not before a time."""
+    return math.ceil(time * FPS - _TOLERANCE)
+
+
+def longest_step(time: Float[np.ndarray, " samples"]) -> float:
+    """The longest gap in a log that is bridged."""
+    usual = float(np.median(np.diff(time))) if len(time) > 1 else 0
+    return max(MAX_GAP_SECONDS, MAX_GAP_STEPS * usual) + _TOLERANCE
+
+
 def resample(
-    time: Float[np.ndarray, " samples"], directions: Float[np.ndarray, "samples 3"]
+    time: Float[np.ndarray, " samples"], directions: Float[np.ndarray, "samples 3"], first: int = 0
 ) -> Track:
     """Interpolate samples at rising times: linearly between vectors, then to unit length.
 
-    Frames before the first sample and inside a long gap are not valid. The track ends with the last
-    sample.
+    Frames before the first sample and inside a long gap are not valid. The track begins with frame
+    `first` and ends with the last sample.
     """
     position = time * FPS
-    frame = np.arange(max(np.floor(position[-1] + _TOLERANCE) + 1, 0))
+    frame = np.arange(first, np.floor(position[-1] + _TOLERANCE) + 1)
     after = np.minimum(np.searchsorted(position, frame - _TOLERANCE), len(time) - 1)
     delay = np.ceil(position[after] - frame - _TOLERANCE).astype(np.int32)
 
-    steps = np.diff(time)
-    longest = max(MAX_GAP_SECONDS, MAX_GAP_STEPS * np.median(steps)) if len(steps) else 0
-    bridged = np.concatenate([[False], steps <= longest + _TOLERANCE])
+    bridged = np.concatenate([[False], np.diff(time) <= longest_step(time)])
     valid = (delay == 0) | bridged[after]
 
     mixed = np.stack([np.interp(frame, position, axis) for axis in directions.T], axis=-1)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.lax import dynamic_slice, dynamic_slice_in_dim
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from fovjax import heatmaps
 from fovjax.data.corpus import Corpus
@@ -58,6 +58,7 @@ class Window(NamedTuple):
     others: Others
     others_heatmap: Float[Array, "20 18 36"]  # Their average; zero in a second with nobody.
     saliency: Saliency
+    time: Float[Array, ""]  # Seconds of video before the future begins.
 
     @property
     def past_moments(self) -> Float[Array, "10 6"]:
@@ -71,8 +72,25 @@ class Window(NamedTuple):
         return heatmaps.draw(Frames(self.past.directions, known))
 
 
+class Subset(NamedTuple):
+    """A random part of the audience. With one key, a smaller part lies within a larger one."""
+
+    size: Int[Array, ""]
+    key: PRNGKeyArray
+
+    def of(self, present: Bool[Array, " slots"]) -> Bool[Array, " slots"]:
+        """So many of the slots that are present, or all if there are no more."""
+        lot = jnp.where(present, jax.random.uniform(self.key, present.shape), jnp.inf)
+        return present & (jnp.sum(lot[None] < lot[:, None], axis=1) < self.size)
+
+
 def gather_window(
-    corpus: Corpus, address: Address, reads: Collection[Field], *, erase: bool = True
+    corpus: Corpus,
+    address: Address,
+    reads: Collection[Field],
+    *,
+    erase: bool = True,
+    subset: Subset | None = None,
 ) -> Window:
     """The window at one address.
 
@@ -80,22 +98,50 @@ def gather_window(
     then depend on the moment alone, so a `vmap` over targets gathers and encodes them only once.
     """
     directions, valid, known_at = _gather_frames(corpus, address, -PAST, 0)
-    past = complete(directions, valid & (known_at <= address.now))
-    slots = corpus.audience.shape[1]
-    others = _gather_others(corpus, address, slots if "others" in reads else 0)
-    grid = (heatmaps.ROWS, heatmaps.COLUMNS)
+    viewings, present = audience_at(corpus, address)
+    present = present if subset is None else subset.of(present)
+    slots = len(viewings) if "others" in reads else 0
+    others = Others(*_gather_seconds(corpus, viewings[:slots], address.now), present[:slots])
+    heatmap = jnp.zeros((0, heatmaps.ROWS, heatmaps.COLUMNS))
+    if "others_heatmap" in reads:
+        heatmap = heatmaps.draw_average(_gather_audience(corpus, address, viewings, present))
     return Window(
-        past,
+        past_of(directions, valid & (known_at <= address.now), corpus.history),
         others.erased() if erase else others,
-        _draw_others(corpus, address) if "others_heatmap" in reads else jnp.zeros((0, *grid)),
+        heatmap,
         _gather_saliency(corpus, address, FUTURE if "saliency" in reads else 0),
+        address.now / FPS,
     )
 
 
 def gather_truth(corpus: Corpus, address: Address) -> Frames:
     """The target's next 10 seconds, which no model receives."""
     directions, valid, _ = _gather_frames(corpus, address, 0, FUTURE)
-    return Frames(directions.reshape(FUTURE, FPS, 3), valid.reshape(FUTURE, FPS))
+    return truth_of(directions, valid, corpus.ahead)
+
+
+def past_of(
+    directions: Float[Array, "300 3"], known: Bool[Array, " 300"], history: int | Int[Array, ""]
+) -> Frames:
+    """A window's past, from the known frames of its last `history` seconds."""
+    return complete(directions, known & (jnp.arange(-PAST * FPS, 0) >= -history * FPS))
+
+
+def truth_of(
+    directions: Float[Array, "300 3"], valid: Bool[Array, " 300"], ahead: Int[Array, ""]
+) -> Frames:
+    """A window's future, of which the first `ahead` seconds count."""
+    counted = valid.reshape(FUTURE, FPS) & (jnp.arange(FUTURE) < ahead)[:, None]
+    return Frames(directions.reshape(FUTURE, FPS, 3), counted)
+
+
+def audience_at(
+    corpus: Corpus, address: Address
+) -> tuple[Int[Array, " slots"], Bool[Array, " slots"]]:
+    """The viewing in each slot, and the slots that hold one of the target's others."""
+    viewings = corpus.audience(address.video, address.now)
+    other = (viewings >= 0) & (corpus.person[viewings] != corpus.person[address.viewing])
+    return viewings, other & (jnp.cumsum(other) <= corpus.max_others)
 
 
 def blank_window() -> Window:
@@ -106,6 +152,7 @@ def blank_window() -> Window:
         Others(jnp.zeros((1, span, 6)), jnp.zeros((1, span), bool), jnp.zeros(1, bool)),
         jnp.zeros((span, *grid)),
         Saliency(jnp.zeros((FUTURE, FPS, *grid)), jnp.zeros((FUTURE, FPS), bool)),
+        jnp.zeros(()),
     )
 
 
@@ -123,10 +170,9 @@ def _gather_frames(
     return jnp.where(valid[:, None], directions, 0), valid, frame + delay
 
 
-def _gather_others(corpus: Corpus, address: Address, slots: int) -> Others:
-    viewings = corpus.audience[address.video, :slots]
-    now, phase = jnp.divmod(address.now, FPS)
-    second = now + jnp.arange(-PAST, FUTURE)
+def _gather_seconds(corpus: Corpus, viewings: Int[Array, " slots"], now: Int[Array, ""]) -> Seconds:
+    whole, phase = jnp.divmod(now, FPS)
+    second = whole + jnp.arange(-PAST, FUTURE)
 
     def gather(viewing: Int[Array, ""]) -> Seconds:
         start, span = corpus.offset[viewing] + second[0], len(second)
@@ -137,23 +183,18 @@ def _gather_others(corpus: Corpus, address: Address, slots: int) -> Others:
             inside & dynamic_slice(corpus.seconds.valid, (phase, start), (1, span))[0],
         )
 
-    return Others(*jax.vmap(gather)(viewings), _present(corpus, address)[:slots])
+    return jax.vmap(gather)(viewings)
 
 
-def _present(corpus: Corpus, address: Address) -> Bool[Array, " slots"]:
-    viewings = corpus.audience[address.video]
-    other = (viewings >= 0) & (corpus.person[viewings] != corpus.person[address.viewing])
-    return other & (jnp.cumsum(other) <= corpus.max_others)
-
-
-def _draw_others(corpus: Corpus, address: Address) -> Float[Array, "20 18 36"]:
+def _gather_audience(
+    corpus: Corpus, address: Address, viewings: Int[Array, " slots"], present: Bool[Array, " slots"]
+) -> Frames:
     def gather(viewing: Int[Array, ""], present: Bool[Array, ""]) -> Frames:
         place = address._replace(viewing=viewing)
         directions, valid, _ = _gather_frames(corpus, place, -PAST, FUTURE)
         return Frames(directions.reshape(-1, FPS, 3), valid.reshape(-1, FPS) & present)
 
-    viewings = corpus.audience[address.video]
-    return heatmaps.draw_average(jax.vmap(gather)(viewings, _present(corpus, address)))
+    return jax.vmap(gather)(viewings, present)
 
 
 def _gather_saliency(corpus: Corpus, address: Address, seconds: int) -> Saliency:

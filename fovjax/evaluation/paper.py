@@ -4,6 +4,8 @@ from fovjax.evaluation.scoring import Column
 
 TABLE_1_COLUMNS = (Column("hit_rate", 1.25), Column("hit_rate", 1.0), Column("mse"))
 TABLE_2_COLUMNS = (Column("tile_overlap"), Column("hit_rate", 1.25), Column("mse"))
+COLUMNS = (*TABLE_1_COLUMNS, Column("tile_overlap"))
+BEST = "best in the paper"
 
 _TABLE_1 = {
     # Shanghai, then Tsinghua.
@@ -39,6 +41,12 @@ FIGURES = {
     (model, "shanghai", column): value
     for model, values in _TABLE_2.items()
     for column, value in zip(TABLE_2_COLUMNS, values, strict=True)
+}
+FIGURES |= {
+    (BEST, test_set, column): (min if column.metric == "mse" else max)(
+        value for key, value in FIGURES.items() if key[1:] == (test_set, column)
+    )
+    for _, test_set, column in FIGURES
 }
 
 # How many test windows the paper's protocol gives on the complete downloads.

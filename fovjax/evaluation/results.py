@@ -9,13 +9,45 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from fovjax import models
 from fovjax.data.frames import FUTURE
 from fovjax.evaluation.scoring import Example, Scores
 from fovjax.models.base import Model
 from fovjax.settings import BASELINE, Member
 
 SWAPPED = "_swapped_maps"  # Ends the name of a test set whose videos have each other's saliency.
-_HEADER = "model,test_set,seed,learning_rate,horizon,audience,second,metric,alpha,value,windows"
+VALIDATION = "_validation"  # Ends the name of one that is a data set's validation videos.
+_HEADER = (
+    "model,test_set,seed,learning_rate,horizon,audience,second,metric,alpha,value,windows,"
+    "protocol,contaminated"
+)
+
+
+class About(NamedTuple):
+    """What a report says of a model."""
+
+    label: str
+    kind: str = ""  # Its name in `models.MODELS`, unless it is from elsewhere.
+    settings: str = ""
+    trained_on: str = ""
+
+    @classmethod
+    def of(cls, model: Model, label: str = "", trained_on: str = "") -> "About":
+        """A label that is given takes the place of the model's own."""
+        return cls(
+            label or model.label or type(model).__name__,
+            next((name for name, kind in models.MODELS.items() if kind is type(model)), ""),
+            " ".join(f"{key}={value}" for key, value in models.settings_of(model).items()),
+            trained_on if model.learned else "",
+        )
+
+
+class Part(NamedTuple):
+    """One scoring of a model. Tiles are scored for its best member alone."""
+
+    test_set: str
+    audience: int | None = None  # None is everyone.
+    tiles: bool = False
 
 
 class Curves(NamedTuple):
@@ -24,22 +56,30 @@ class Curves(NamedTuple):
     steps: Int[np.ndarray, " rounds"]
     train: Float[np.ndarray, "members rounds"]
     validation: Float[np.ndarray, "members rounds"]
+    kept: Float[np.ndarray, " members"]  # The validation loss of the parameters that were kept.
 
 
 @dataclasses.dataclass(frozen=True)
 class Result:
     """One model's members and their scores. A baseline has the one member `BASELINE`.
 
-    Members that diverged are listed in `diverged`, and are in nothing else.
+    Members that diverged are listed in `diverged`, and are in nothing else. `seen` names the test
+    sets that have videos which the model was trained or validated on.
     """
 
     name: str
-    model: Model
-    scores: Mapping[str, Scores] = dataclasses.field(default_factory=dict)  # By test set.
+    about: About
+    parts: Mapping[Part, Scores] = dataclasses.field(default_factory=dict)
     members: Sequence[Member] = (BASELINE,)
     curves: Curves | None = None
     diverged: Sequence[Member] = ()
     example: Example | None = None
+    seen: Sequence[str] = ()
+
+    @property
+    def scores(self) -> dict[str, Scores]:
+        """By test set, with the whole audience."""
+        return {p.test_set: scores for p, scores in self.parts.items() if p == Part(p.test_set)}
 
     @property
     def horizons(self) -> list[int]:
@@ -49,7 +89,7 @@ class Result:
     @property
     def validation_loss(self) -> Float[np.ndarray, " members"]:
         """The loss of the parameters that each member kept."""
-        return np.zeros(1) if self.curves is None else np.nanmin(self.curves.validation, axis=1)
+        return np.zeros(1) if self.curves is None else self.curves.kept
 
     def chosen(self, horizon: int | None = None) -> list[int]:
         """The members at a horizon, by default the longest, with its best learning rate.
@@ -73,33 +113,52 @@ class Result:
         """One member's rows of `results.csv`. An empty `second` is the mean up to its horizon."""
         member = self.members[index]
         horizon = member.horizon or FUTURE
-        for test_set, scores in self.scores.items():
-            counts = scores.counts.sum(axis=0)
+        for part, scores in self.parts.items():
+            if part.tiles and index != self.best():
+                continue
+            row, counts = 0 if part.tiles else index, scores.counts.sum(axis=0)
             for column in scores.columns:
-                means = scores.by_second(column)[index]
+                means = scores.by_second(column)[row]
                 cells: list[tuple[int | None, float, int]] = [
-                    (None, scores.overall(column, horizon)[index], scores.windows),
+                    (None, scores.overall(column, horizon)[row], scores.windows),
                     *((k + 1, means[k], counts[k]) for k in range(horizon) if counts[k]),
                 ]
                 for second, value, windows in cells:
                     yield {
                         "model": self.name,
-                        "test_set": test_set,
+                        "test_set": part.test_set,
                         **member._asdict(),
-                        "audience": "all",
+                        "audience": "all" if part.audience is None else part.audience,
                         "second": second,
                         **column._asdict(),
                         "value": float(f"{value:.8g}"),
                         "windows": int(windows),
+                        "contaminated": "yes" if part.test_set in self.seen else "",
                     }
 
 
-def to_csv(results: Sequence[Result]) -> str:
+def on(results: Sequence[Result], test_set: str) -> list[Result]:
+    """Those that were scored on a test set. Predictions from elsewhere may cover only some."""
+    return [result for result in results if test_set in result.scores]
+
+
+def test_sets_of(results: Sequence[Result]) -> list[str]:
+    """Every test set that has a score."""
+    return list(dict.fromkeys(name for result in results for name in result.scores))
+
+
+def common_seconds(results: Sequence[Result]) -> int:
+    """The lead times that every model was trained for and scored at, where they can be compared."""
+    reach = max(scores.reach for result in results for scores in result.scores.values())
+    return min(reach, *(result.horizons[-1] for result in results))
+
+
+def to_csv(results: Sequence[Result], protocol: str) -> str:
     """Every member's scores as a tidy table."""
     text = io.StringIO()
     writer = csv.DictWriter(text, _HEADER.split(","), lineterminator="\n")
     writer.writeheader()
     for result in results:
         for index in range(len(result.members)):
-            writer.writerows(result.rows(index))
+            writer.writerows(row | {"protocol": protocol} for row in result.rows(index))
     return text.getvalue()

@@ -4,8 +4,10 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import pydantic_core
+
 from fovjax.errors import unknown
-from fovjax.models import baselines, convlstm, mixing, seq2seq
+from fovjax.models import baselines, convlstm, crowd, mixing, seq2seq
 from fovjax.models.base import Model
 
 TABLE_1: dict[str, type[Model]] = {
@@ -30,26 +32,36 @@ TABLE_2: dict[str, type[Model]] = {
     "convlstm_mixing": convlstm.ConvLSTMMixing,
     "convlstm_mixing_saliency": convlstm.ConvLSTMMixingSaliency,
 }
-MODELS = TABLE_1 | TABLE_2
+OURS: dict[str, type[Model]] = {"crowd": crowd.Crowd}
+MODELS = TABLE_1 | TABLE_2 | OURS
 
 
-def model_class(name: str) -> type[Model]:
-    """The class behind a name."""
-    if name not in MODELS:
-        raise unknown("model", name, MODELS)
-    return MODELS[name]
+def model_class(model: str | type[Model]) -> type[Model]:
+    """The class behind one of the names above. A class from elsewhere stands for itself."""
+    if not isinstance(model, str):
+        return model
+    if model not in MODELS:
+        raise unknown("model", model, MODELS)
+    return MODELS[model]
 
 
-def arguments(name: str) -> list[dataclasses.Field[Any]]:
+def arguments(model: str | type[Model]) -> list[dataclasses.Field[Any]]:
     """A model's settings, without those that Flax adds to every module."""
-    return [f for f in dataclasses.fields(model_class(name)) if f.name not in ("parent", "name")]
+    return [f for f in dataclasses.fields(model_class(model)) if f.name not in ("parent", "name")]
 
 
-def build(name: str, settings: Mapping[str, Any] | None = None) -> Model:
-    """A model by its name."""
+def settings_of(model: Model) -> dict[str, Any]:
+    """What `build` takes to make the same model, as JSON would hold it."""
+    return pydantic_core.to_jsonable_python(
+        {field.name: getattr(model, field.name) for field in arguments(type(model))}
+    )
+
+
+def build(model: str | type[Model], settings: Mapping[str, Any] | None = None) -> Model:
+    """A model by its name or class."""
     # JSON turns tuples into lists, but a model is a static argument of `jit` and must hash.
     hashable: dict[str, Any] = {
         key: tuple(value) if isinstance(value, list) else value
         for key, value in (settings or {}).items()
     }
-    return model_class(name)(**hashable)
+    return model_class(model)(**hashable)

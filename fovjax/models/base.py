@@ -1,6 +1,7 @@
 """The one interface that baselines and learned models share."""
 
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
 
 import flax.linen as nn
 import jax
@@ -23,17 +24,26 @@ class Model(nn.Module):
             `Others.present` only afterwards. Targets of one moment then share that work in
             training, where the masked slots, the target's own among them, are not erased.
         windows_at_once: How many windows are forecast side by side when it is scored.
+        can_lack: What it is made to do without. `Predictor` refuses a request that lacks more.
+        recipe: Where its training differs from the defaults of `settings.Recipe`.
     """
 
-    label: ClassVar[str]
+    label: ClassVar[str] = ""
     reads: ClassVar[tuple[Field, ...]] = ()
     learned: ClassVar[bool] = True
     shares_audience: ClassVar[bool] = False
     windows_at_once: ClassVar[int] = 128
+    can_lack: ClassVar[tuple[Literal["history", "audience"], ...]] = ()
+    recipe: ClassVar[Mapping[str, Any]] = {}
 
     def __call__(self, window: Window) -> Forecast:
         """The forecast for one window."""
         raise NotImplementedError
+
+    @property
+    def reads_audience(self) -> bool:
+        """Whether other viewers matter to it."""
+        return "others" in self.reads or "others_heatmap" in self.reads
 
     def training_flops(self) -> int:
         """The work of training on one window, for a model that could keep a CPU busy for days."""

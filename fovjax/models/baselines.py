@@ -56,6 +56,7 @@ class Average(Model):
     """The viewer looks where the others do on average."""
 
     label = "Average of others"
+    can_lack = ("history",)
     reads = ("others",)
     learned = False
 
@@ -109,6 +110,7 @@ class OthersHeatmap(Model):
     """The viewer looks where the others do."""
 
     label = "Others' heatmap"
+    can_lack = ("history",)
     reads = ("others_heatmap",)
     learned = False
     windows_at_once = 4

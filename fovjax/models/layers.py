@@ -87,10 +87,20 @@ class LSTM(NamedTuple):
 
     def run(self, xs: Float[Array, "time inputs"]) -> tuple[State, Float[Array, "time width"]]:
         """From an empty state: the last state, and the top layer's hidden state at each step."""
+        state = []
+        for layer in self.layers:
+            memory, xs = _run_layer(layer, xs)
+            state.append(memory)
+        return tuple(state), xs
 
-        def advance(state: State, x: Float[Array, " inputs"]) -> tuple[State, Array]:
-            state = self.step(state, x)
-            return state, state[-1].hidden
 
-        empty = jnp.zeros(len(self.layers[0].bias) // 4)
-        return jax.lax.scan(advance, (Memory(empty, empty),) * len(self.layers), xs)
+def _run_layer(layer: Linear, xs: Float[Array, "time inputs"]) -> tuple[Memory, Array]:
+    """The inputs wait on nothing, so their part of the gates is one product outside the scan."""
+    by_input, by_state = jnp.split(layer.kernel, [xs.shape[-1]])
+
+    def advance(memory: Memory, gates: Float[Array, " gates"]) -> tuple[Memory, Array]:
+        memory = lstm_update(gates + memory.hidden @ by_state, memory)
+        return memory, memory.hidden
+
+    empty = jnp.zeros(len(by_state))
+    return jax.lax.scan(advance, Memory(empty, empty), Linear(by_input, layer.bias)(xs))

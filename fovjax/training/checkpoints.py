@@ -1,55 +1,48 @@
-"""Orbax checkpoints of a sweep: every member's state, without padding, by round."""
+"""Orbax checkpoints of a sweep: every member's state, without padding, in a folder by round."""
 
+import shutil
+import sys
 from pathlib import Path
-from typing import Any
 
-import jax
-import orbax.checkpoint as ocp
-
+from fovjax import arrays, files
 from fovjax.errors import InputError
 from fovjax.training.run import RunState
 
+KEPT = 2
 
-class Checkpoints:
-    """The newest two checkpoints in a folder."""
 
-    def __init__(self, directory: Path) -> None:
-        options = ocp.CheckpointManagerOptions(
-            max_to_keep=2, enable_async_checkpointing=False, cleanup_tmp_directories=True
-        )
-        self._manager = ocp.CheckpointManager(directory.absolute(), options=options)
+def newest_first(directory: Path) -> list[Path]:
+    """The checkpoints in a folder."""
+    found = [path for path in directory.glob("*") if path.name.isdecimal()]
+    return sorted(found, key=lambda path: -int(path.name))
 
-    def __enter__(self) -> "Checkpoints":
-        return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._manager.close()
+def save(directory: Path, state: RunState) -> None:
+    """Store a state that is on the host, and only then delete all but the newest."""
+    with files.replacing(directory / str(state.round[0])) as folder:
+        files.write_text(folder / "digest", arrays.digest(state))
+        arrays.save(folder / "default", state)
+    for old in newest_first(directory)[KEPT:]:
+        shutil.rmtree(old)
 
-    def save(self, state: RunState) -> None:
-        """Store a state that is on the host."""
-        self._manager.save(int(state.round[0]), args=ocp.args.StandardSave(state))
 
-    def restore(self, like: RunState) -> RunState | None:
-        """The newest state, on the host, or None if there is none. `like` gives the shapes."""
-        step = self._manager.latest_step()
-        if step is None:
-            return None
-        folder = self._manager.directory / str(step)
+def read(folder: Path, like: RunState) -> RunState:
+    """One checkpoint, on the host. `like` gives the shapes. Format version 1 has no digest."""
+    digest = folder / "digest"
+    expected = digest.read_text(encoding="latin-1") if digest.exists() else None
+    return arrays.restore(folder / "default", like, expected)
+
+
+def restore(directory: Path, like: RunState) -> RunState | None:
+    """The newest state that is whole, if there is one. Damaged ones are set aside, saying so."""
+    found = newest_first(directory)
+    for index, folder in enumerate(found):
         try:
-            return jax.device_get(restore_checked(folder / "default", like))
+            return read(folder, like)
         except InputError as error:
-            raise InputError(f"{error} Delete {folder} to resume from before it.") from error
-
-
-def restore_checked(path: Any, like: Any) -> Any:
-    """Read a pytree onto the default device. Damage is an `InputError`, and so is a wrong shape."""
-    sharding = jax.numpy.zeros(()).sharding
-    target = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), like)
-    try:
-        with ocp.StandardCheckpointer() as checkpointer:
-            tree = checkpointer.restore(Path(path).absolute(), target)
-    except Exception as error:  # Orbax and TensorStore raise many kinds, a bare one among them.
-        raise InputError(f"{path} is damaged: its arrays cannot be read.") from error
-    if jax.tree.map(lambda x: x.shape, tree) != jax.tree.map(lambda x: x.shape, like):
-        raise InputError(f"{path} is damaged: its arrays do not have this model's shapes.")
-    return tree
+            aside = folder.with_name(f"damaged_{folder.name}")
+            shutil.rmtree(aside, ignore_errors=True)
+            folder.rename(aside)
+            then = "the checkpoint before it" if found[index + 1 :] else "the start"
+            print(f"{error} It is now {aside.name}. Falling back to {then}.", file=sys.stderr)
+    return None

@@ -2,19 +2,18 @@
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import jax
 import numpy as np
 import tensorboardX
 from jaxtyping import Bool
 from tqdm import tqdm
 
+from fovjax.models.base import Params
 from fovjax.settings import Member
-from fovjax.training.checkpoints import Checkpoints
+from fovjax.training import checkpoints, cluster, sweep
 from fovjax.training.run import Run, RunState, TrainingData
-from fovjax.training.sweep import CompiledSweep, stack
 
 CHECKPOINT_SECONDS = 10  # Rounds that are quicker than this share a checkpoint.
 
@@ -23,45 +22,47 @@ def train(
     name: str,
     run: Run,
     members: Sequence[Member],
-    data: TrainingData,
+    data: Callable[[], TrainingData],
     checkpoint_dir: Path,
     tensorboard_dir: Path,
+    params: Params | None = None,
 ) -> RunState:
-    """Train every member to the end, from the newest checkpoint if there is one."""
-    recipe = run.recipe
-    with Checkpoints(checkpoint_dir) as checkpoints:
-        state = checkpoints.restore(jax.eval_shape(jax.vmap(run.start), stack(members)))
-        done = 0 if state is None else int(state.round[0])
-        if state is not None and done == recipe.rounds:
-            return state
+    """Train every member to the end: from the newest checkpoint, from `params`, or afresh.
 
-        resuming = f", to resume at step {recipe.step_after(done)}" if done else ""
-        print(f"{name}: compiling a sweep of {len(members)}{resuming}", file=sys.stderr)
-        sweep = CompiledSweep(run, members, data)
-        state = sweep.start() if state is None else state
-        placed, saved = sweep.place(state), time.monotonic()
-        bar = tqdm(desc=name, total=recipe.steps, initial=recipe.step_after(done), unit="step")
-        with bar, tensorboardX.SummaryWriter(str(tensorboard_dir)) as writer:
+    The data is asked for only if something is left to train. Whatever interrupts the training,
+    the last round that was finished is saved.
+    """
+    recipe = run.recipe
+    state = checkpoints.restore(checkpoint_dir, sweep.state_shapes(run, members))
+    saved_round = done = 0 if state is None else int(state.round[0])
+    if state is not None and done == recipe.rounds:
+        return state
+
+    resuming = f", to resume at step {recipe.step_after(done)}" if done else ""
+    print(f"{name}: compiling a sweep of {len(members)}{resuming}", file=sys.stderr)
+    windows = data()
+    state = sweep.start(run, members, windows, params) if state is None else state
+    compiled = cluster.lead(name, run, members, windows, state)
+    placed, saved_at = compiled.place(state), time.monotonic()
+    bar = tqdm(desc=name, total=recipe.steps, initial=recipe.step_after(done), unit="step")
+    with bar, tensorboardX.SummaryWriter(str(tensorboard_dir)) as writer:
+        try:
             for index in range(done, recipe.rounds):
                 began = time.monotonic()
-                placed = sweep.advance(placed)
-                state = sweep.fetch(placed)
-                windows = recipe.round_steps * recipe.batch * len(members)
-                rate = windows / (time.monotonic() - began)
+                placed = compiled.advance(placed)
+                state = compiled.fetch(placed)
+                rate = recipe.round_steps * recipe.batch * len(members) / (time.monotonic() - began)
                 step = recipe.step_after(index + 1)
                 status = f"{rate:,.0f} windows/s, best validation loss {state.best_loss.min():.4f}"
                 bar.set_postfix_str(status, refresh=False)
                 bar.update(step - bar.n)
-
-                writer.add_scalar("windows_per_second", rate, step)
-                for kind in ("train_loss", "validation_loss"):
-                    for member, loss in zip(members, getattr(state, kind)[:, index], strict=True):
-                        if np.isfinite(loss):
-                            writer.add_scalar(f"{kind}/{_tag(member)}", loss, step)
-                writer.flush()
-                if step == recipe.steps or time.monotonic() - saved > CHECKPOINT_SECONDS:
-                    checkpoints.save(state)
-                    saved = time.monotonic()
+                _log(writer, members, state, step, rate)
+                if time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+                    checkpoints.save(checkpoint_dir, state)
+                    saved_round, saved_at = index + 1, time.monotonic()
+        finally:
+            if state.round[0] > saved_round:
+                checkpoints.save(checkpoint_dir, state)
     return state
 
 
@@ -73,5 +74,18 @@ def diverged(state: RunState) -> Bool[np.ndarray, " members"]:
     return ~((train[:, -1] <= first + np.abs(first)) & np.isfinite(validation[:, -1]))
 
 
-def _tag(member: Member) -> str:
-    return f"seed_{member.seed}_lr_{member.learning_rate:g}_horizon_{member.horizon}"
+def _log(
+    writer: tensorboardX.SummaryWriter,
+    members: Sequence[Member],
+    state: RunState,
+    step: int,
+    rate: float,
+) -> None:
+    writer.add_scalar("windows_per_second", rate, step)
+    for kind in ("train_loss", "validation_loss"):
+        losses = getattr(state, kind)[:, state.round[0] - 1]
+        for (seed, learning_rate, horizon), loss in zip(members, losses, strict=True):
+            if np.isfinite(loss):
+                tag = f"{kind}/seed_{seed}_lr_{learning_rate:g}_horizon_{horizon}"
+                writer.add_scalar(tag, loss, step)
+    writer.flush()

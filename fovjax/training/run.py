@@ -1,19 +1,24 @@
 """One training run, as pure functions of its member. Its randomness is that of (seed, step)."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, Key, PRNGKeyArray
 
+from fovjax.data.augment import augmented
 from fovjax.data.corpus import Corpus
-from fovjax.data.frames import FUTURE
-from fovjax.data.protocol import in_batches, thinned
-from fovjax.data.windows import Address, gather_truth, gather_window
+from fovjax.data.frames import FUTURE, Frames
+from fovjax.data.protocol import WindowSet, in_batches, thinned
+from fovjax.data.windows import Address, Window, gather_truth, gather_window
 from fovjax.models.base import Model, Params, forecast, initial_params
 from fovjax.settings import Member, Recipe
+
+Carry = tuple[Params, optax.OptState]
 
 
 class TrainingData(NamedTuple):
@@ -24,6 +29,15 @@ class TrainingData(NamedTuple):
     moment: Int[Array, "windows 2"]  # The first window of the same moment, and how many it has.
     validation: Corpus
     validation_addresses: Address
+
+    @classmethod
+    def of(cls, train: WindowSet, validation: WindowSet) -> "TrainingData":
+        """Index the training windows by moment, so that a batch can take several of one."""
+        video, now, _ = jax.device_get(train.addresses)
+        first = np.flatnonzero(np.diff(video, prepend=-1) | np.diff(now, prepend=-1))
+        count = np.diff(first, append=len(now))
+        moment = jnp.asarray(np.repeat(np.stack([first, count], axis=-1), count, axis=0))
+        return cls(train.corpus, train.addresses, moment, validation.corpus, validation.addresses)
 
 
 class RunState(NamedTuple):
@@ -47,12 +61,23 @@ class Run:
     recipe: Recipe
 
     @property
+    def schedule(self) -> optax.Schedule:
+        """The learning rate at each step, for a peak of 1."""
+        warmup = int(self.recipe.warmup * self.recipe.steps)
+        return optax.warmup_cosine_decay_schedule(1 / (warmup + 1), 1, warmup, self.recipe.steps)
+
+    @property
     def optimizer(self) -> optax.GradientTransformation:
-        """Adam for a peak learning rate of 1. Each member scales the updates by its own."""
-        steps = self.recipe.steps
-        warmup = int(self.recipe.warmup * steps)
-        schedule = optax.warmup_cosine_decay_schedule(1 / (warmup + 1), 1, warmup, steps)
-        return optax.chain(optax.clip_by_global_norm(self.recipe.clip), optax.adam(schedule))
+        """For a peak learning rate of 1. Each member scales the updates by its own."""
+        schedule, decay = self.schedule, self.recipe.weight_decay
+        if self.recipe.optimizer == "muon":
+            # At this size of update, Adam's usual learning rates suit Muon too.
+            rule = optax.contrib.muon(schedule, weight_decay=decay, consistent_rms=0.4)
+        elif decay:
+            rule = optax.adamw(schedule, weight_decay=decay, mask=_matrices)
+        else:
+            rule = optax.adam(schedule)
+        return optax.chain(optax.clip_by_global_norm(self.recipe.clip), rule)
 
     def start(self, member: Member) -> RunState:
         """The state before the first step."""
@@ -62,19 +87,25 @@ class Run:
         optimizer, worst = self.optimizer.init(params), jnp.float32(jnp.inf)
         return RunState(jnp.int32(0), params, optimizer, params, worst, unknown, unknown, worst)
 
+    def start_from(self, params: Params, data: TrainingData, member: Member) -> RunState:
+        """The start of fine-tuning. The given parameters are kept unless training beats them."""
+        loss = self.validate(data, member, params)
+        return self.start(member)._replace(params=params, best_params=params, best_loss=loss)
+
+    def step(
+        self, data: TrainingData, member: Member, carry: Carry, index: Int[Array, ""]
+    ) -> tuple[Carry, Float[Array, ""]]:
+        """Draw a batch and update the parameters. Returns the batch's loss before the update."""
+        params, optimizer = carry
+        key = self.key_of(member, index)
+        loss, gradient = jax.value_and_grad(self.loss)(params, data, member, key)
+        updates, optimizer = self.optimizer.update(gradient, optimizer, params)
+        params = jax.tree.map(lambda p, u: p + member.learning_rate * u, params, updates)
+        return (params, optimizer), loss
+
     def advance(self, data: TrainingData, member: Member, state: RunState) -> RunState:
         """Train for one round, validate, and keep the parameters if they are the best so far."""
-
-        def step(
-            carry: tuple[Params, optax.OptState], index: Int[Array, ""]
-        ) -> tuple[tuple[Params, optax.OptState], Array]:
-            params, optimizer = carry
-            batch = self.sample(data, jax.random.fold_in(_keys(member)[1], index))
-            loss, gradient = jax.value_and_grad(self._batch_loss)(params, data.train, batch, member)
-            updates, optimizer = self.optimizer.update(gradient, optimizer, params)
-            params = jax.tree.map(lambda p, u: p + member.learning_rate * u, params, updates)
-            return (params, optimizer), loss
-
+        step = functools.partial(self.step, data, member)
         indices = state.round * self.recipe.round_steps + jnp.arange(self.recipe.round_steps)
         (params, optimizer), losses = jax.lax.scan(step, (state.params, state.optimizer), indices)
         loss = self.validate(data, member, params)
@@ -90,10 +121,25 @@ class Run:
             first_loss=jnp.where(state.round == 0, losses[0], state.first_loss),
         )
 
+    def key_of(self, member: Member, index: Int[Array, ""]) -> PRNGKeyArray:
+        """The randomness of one step."""
+        return jax.random.fold_in(_keys(member)[1], index)
+
     def sample(self, data: TrainingData, key: PRNGKeyArray) -> Address:
-        """Moments, each with `targets_per_moment` viewings. All windows are equally likely."""
+        """Moments, each with `targets_per_moment` viewings. By default all are equally likely."""
         targets = self.recipe.targets_per_moment
-        drawn = jax.random.randint(key, (self.recipe.batch // targets,), 0, len(data.moment))
+        shape, low, high = (
+            (self.recipe.batch // targets,),
+            jnp.int32(0),
+            jnp.int32(len(data.moment)),
+        )
+        if self.recipe.even_videos:
+            key, video_key = jax.random.split(key)
+            videos = jnp.arange(len(data.train.roster_offset))
+            edges = jnp.searchsorted(data.train_addresses.video, videos)
+            chosen = jax.random.choice(video_key, videos[:-1], shape, p=jnp.sqrt(jnp.diff(edges)))
+            low, high = edges[chosen], edges[chosen + 1]
+        drawn = jax.random.randint(key, shape, low, high)
         first, count = data.moment[drawn, :1], data.moment[drawn, 1:]
         neighbours = first + (drawn[:, None] - first + jnp.arange(targets)[None]) % count
         video, now, viewing = data.train_addresses
@@ -102,33 +148,44 @@ class Run:
     def validate(self, data: TrainingData, member: Member, params: Params) -> Float[Array, ""]:
         """The loss over the validation windows."""
 
+        def window_sums(address: Address) -> Float[Array, " 2"]:
+            window = gather_window(data.validation, address, self.model.reads)
+            return self._sums(params, member, window, gather_truth(data.validation, address))
+
         def batch_sums(batch: tuple[Address, Array]) -> Float[Array, " 2"]:
             addresses, real = batch
-            sums = jax.vmap(lambda a: self._sums(params, data.validation, a, member))(addresses)
-            return jnp.sum(sums, axis=0, where=real[:, None])
+            return jnp.sum(jax.vmap(window_sums)(addresses), axis=0, where=real[:, None])
 
         addresses = thinned(data.validation_addresses, self.recipe.validation_windows)
         batches = in_batches(addresses, self.recipe.batch)
         total, count = jax.lax.map(batch_sums, batches).sum(axis=0)
         return total / count
 
-    def _batch_loss(
-        self, params: Params, corpus: Corpus, batch: Address, member: Member
+    def loss(
+        self, params: Params, data: TrainingData, member: Member, key: PRNGKeyArray
     ) -> Float[Array, ""]:
-        def window(address: Address) -> Float[Array, " 2"]:
-            return self._sums(params, corpus, address, member, not self.model.shares_audience)
+        """The mean over the valid seconds of the batch that a key draws."""
 
+        def window_sums(address: Address, key: PRNGKeyArray) -> Float[Array, " 2"]:
+            if self.recipe.augment:
+                return self._sums(
+                    params, member, *augmented(data.train, address, self.recipe.augment, key)
+                )
+            erase = not self.model.shares_audience
+            window = gather_window(data.train, address, self.model.reads, erase=erase)
+            return self._sums(params, member, window, gather_truth(data.train, address))
+
+        batch = self.sample(data, key)
+        keys = jax.random.split(jax.random.fold_in(key, 2**31), batch.viewing.shape)
         # The inner map is over viewings alone, so what depends only on the moment is done once.
-        over_targets = jax.vmap(window, in_axes=(Address(None, None, 0),))  # type: ignore[arg-type]
-        total, count = jax.vmap(over_targets)(batch).sum(axis=(0, 1))
+        over_targets = jax.vmap(window_sums, in_axes=(Address(None, None, 0), 0))  # type: ignore[arg-type]
+        total, count = jax.vmap(over_targets)(batch, keys).sum(axis=(0, 1))
         return total / jnp.maximum(count, 1)
 
     def _sums(
-        self, params: Params, corpus: Corpus, address: Address, member: Member, erase: bool = True
+        self, params: Params, member: Member, window: Window, truth: Frames
     ) -> Float[Array, " 2"]:
         """One window's loss summed over its valid seconds within the horizon, and their number."""
-        window = gather_window(corpus, address, self.model.reads, erase=erase)
-        truth = gather_truth(corpus, address)
         counted = truth.seconds().valid & (jnp.arange(FUTURE) < member.horizon)
         losses = forecast(self.model, params, window).loss(truth)
         return jnp.stack([jnp.sum(losses, where=counted), counted.sum()])
@@ -137,3 +194,7 @@ class Run:
 def _keys(member: Member) -> Key[Array, " 2"]:
     """One key for the parameters and one for the batches."""
     return jax.random.split(jax.random.key(member.seed))
+
+
+def _matrices(params: Params) -> Params:
+    return jax.tree.map(lambda x: x.ndim > 1, params)

@@ -1,6 +1,5 @@
 """Many runs as one compiled program: `jit(shard_map(vmap(run)))` over the members."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,21 +8,12 @@ import numpy as np
 import psutil
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from fovjax.data.protocol import WindowSet
+from fovjax import memory
+from fovjax.models.base import Params
 from fovjax.settings import Member
 from fovjax.training.run import Run, RunState, TrainingData
 
 _MEMBERS, _SHARED = PartitionSpec("members"), PartitionSpec()
-
-
-def training_data(train: WindowSet, validation: WindowSet) -> TrainingData:
-    """Index the training windows by moment, so that a batch can take several of one."""
-    moments = np.stack([train.addresses.video, train.addresses.now], axis=-1)
-    _, first, count = np.unique(moments, axis=0, return_index=True, return_counts=True)
-    moment = jax.numpy.asarray(np.repeat(np.stack([first, count], axis=-1), count, axis=0))
-    return TrainingData(
-        train.corpus, train.addresses, moment, validation.corpus, validation.addresses
-    )
 
 
 def stack(members: Sequence[Member]) -> Member:
@@ -31,15 +21,37 @@ def stack(members: Sequence[Member]) -> Member:
     return Member(*map(np.array, zip(*members, strict=True)))
 
 
+def cores() -> int:
+    """Those that this process may use, which a scheduler may keep below the host's."""
+    return len(psutil.Process().cpu_affinity()) if psutil.LINUX else psutil.cpu_count() or 1
+
+
 def cpu_devices_for(members: int) -> int:
     """How many devices to split the CPU into. These models are too small to fill several cores.
 
-    Each device holds its own copy of the data, so there are 8 at most.
+    Each device needs working memory of its own, so there are 8 at most.
     """
-    cores = os.cpu_count() or 1
-    counts = range(1, min(members, 2 * cores, 8) + 1)
+    counts = range(1, min(members, 2 * cores(), 8) + 1)
     # The time that a round takes, padding included. Of equally quick counts, the lowest.
-    return min(counts, key=lambda count: -(-members // count) * max(count / cores, 1))
+    return min(counts, key=lambda count: -(-members // count) * max(count / cores(), 1))
+
+
+def start(
+    run: Run, members: Sequence[Member], data: TrainingData, params: Params | None = None
+) -> RunState:
+    """Every member before its first step, on the host. With `params`, each begins from those."""
+    if params is None:
+        return jax.device_get(jax.jit(jax.vmap(run.start))(stack(members)))
+
+    def in_turn(params: Params, data: TrainingData) -> RunState:
+        return jax.lax.map(lambda member: run.start_from(params, data, member), stack(members))
+
+    return jax.device_get(jax.jit(in_turn)(params, data))
+
+
+def state_shapes(run: Run, members: Sequence[Member]) -> RunState:
+    """The shape and type of each array of a sweep's state."""
+    return jax.eval_shape(jax.vmap(run.start), stack(members))
 
 
 class CompiledSweep:
@@ -55,36 +67,31 @@ class CompiledSweep:
         members: Sequence[Member],
         data: TrainingData,
         devices: Sequence[Any] | None = None,
-        memory: int | None = None,
+        room: int | None = None,
     ) -> None:
-        """Compile. Members that need over `memory` bytes on a device take turns, in groups."""
-        devices = list(devices or jax.devices())[: len(members)]
+        """Compile. Members that need over `room` bytes on a device take turns, in groups."""
+        if devices is None:  # Every process has to take part, so a cluster leaves no device out.
+            devices = jax.devices()[: len(members) if jax.process_count() == 1 else None]
         self._run, self._count = run, len(members)
-        self._mesh = jax.make_mesh((len(devices),), ("members",), (AxisType.Auto,), devices=devices)
-        self._data = jax.device_put(data, NamedSharding(self._mesh, _SHARED))
-        self._unpadded = stack(members)
-        memory = memory or _spare_memory(devices)
+        self._mesh = jax.sharding.Mesh(np.array(devices), ("members",), (AxisType.Auto,))
+        self._data = self._put(data, _SHARED)
+        room = room or memory.spare(self._mesh.local_devices)
 
         per_device = -(-len(members) // len(devices))
         self.group = per_device
         while True:
             self._padded = len(devices) * self.group * -(-per_device // self.group)
-            self._members = self.place(self._unpadded)
+            self._members = self.place(stack(members))
             self._advance = self._compile()
             needed = self._advance.memory_analysis().temp_size_in_bytes
-            if needed <= memory or self.group == 1:
+            if needed <= room or self.group == 1:
                 break
-            self.group = max(1, self.group * memory // needed)
-
-    def start(self) -> RunState:
-        """Every member before its first step, on the host."""
-        return jax.device_get(jax.jit(jax.vmap(self._run.start))(self._unpadded))
+            self.group = max(1, self.group * room // needed)
 
     def place(self, tree: Any) -> Any:
         """Pad the member axis and spread it over the devices."""
         index = np.arange(self._padded) % self._count
-        padded = jax.tree.map(lambda x: x[index], tree)
-        return jax.device_put(padded, NamedSharding(self._mesh, _MEMBERS))
+        return self._put(jax.tree.map(lambda x: x[index], tree), _MEMBERS)
 
     def advance(self, state: RunState) -> RunState:
         """One more round. The placed state that goes in is used up."""
@@ -92,7 +99,17 @@ class CompiledSweep:
 
     def fetch(self, state: RunState) -> RunState:
         """A copy on the host, without the padding."""
+        if jax.process_count() > 1:
+            state = jax.jit(_same, out_shardings=NamedSharding(self._mesh, _SHARED))(state)
         return jax.tree.map(lambda x: np.array(x)[: self._count], state)
+
+    def _put(self, tree: Any, spec: PartitionSpec) -> Any:
+        """Each process has the whole of every array, and gives its own devices their parts."""
+        sharding = NamedSharding(self._mesh, spec)
+        return jax.tree.map(
+            lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__),
+            jax.device_get(tree),
+        )
 
     def _compile(self) -> Any:
         def on_device(data: TrainingData, members: Member, state: RunState) -> RunState:
@@ -112,9 +129,5 @@ class CompiledSweep:
         return jax.jit(sharded, donate_argnums=2).lower(self._data, self._members, state).compile()
 
 
-def _spare_memory(devices: Sequence[Any]) -> int:
-    """Half of what each device has free. CPU devices share the host's memory."""
-    stats = devices[0].memory_stats()
-    if stats is None:
-        return psutil.virtual_memory().available // (2 * len(devices))
-    return (stats["bytes_limit"] - stats["bytes_in_use"]) // 2
+def _same(tree: Any) -> Any:
+    return tree

@@ -1,9 +1,12 @@
+import jax
 import numpy as np
 import pytest
 
-from fovjax.data.protocol import TEST, TRAIN, Cut, split_videos, window_set
+from fovjax import memory
+from fovjax.data.protocol import TEST, TRAIN, Cut, Protocol, split_videos, window_set
+from fovjax.data.windows import gather_truth, gather_window
 from fovjax.errors import InputError
-from tests.helpers import still
+from tests.helpers import still, wandering
 
 
 @pytest.mark.parametrize(
@@ -34,3 +37,26 @@ def test_every_tenth_training_video_validates():
     assert splits["validation"] == ["11", "21"]
     assert splits["test"] == ["03"]
     assert len(splits["train"]) == 22
+
+
+@pytest.mark.parametrize(("videos", "validation"), [("a", []), ("ab", ["b"]), ("abcdefghi", ["i"])])
+def test_a_small_set_still_validates(videos, validation):
+    assert split_videos(videos, test=())["validation"] == validation
+
+
+def test_a_shorter_protocol_begins_earlier_and_shows_and_counts_less():
+    me = wandering("me", 0, frames=300)
+    windows = window_set([me], Protocol(1, Cut.SHORTEST, history=1, ahead=5))
+    assert windows.addresses.now.tolist() == [30, 60, 90, 120, 150]
+    address = jax.tree.map(lambda x: x[3], windows.addresses)
+    past = gather_window(windows.corpus, address, ()).past
+    assert past.valid.sum(axis=1).tolist() == [0] * 9 + [30]
+    assert (past.directions[:9] == me.track.directions[None, None, 90]).all()
+    assert gather_truth(windows.corpus, address).valid.sum(axis=1).tolist() == [30] * 5 + [0] * 5
+
+
+def test_a_corpus_that_does_not_fit_is_refused(monkeypatch):
+    monkeypatch.setattr(memory, "of_device", lambda: 10**7)
+    window_set([still("a", 0, frames=30_000)], TEST)
+    with pytest.raises(InputError, match="add up to 3 hours"):
+        window_set([still("a", 0, frames=300_000)], TEST)

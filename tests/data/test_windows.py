@@ -92,3 +92,10 @@ def test_only_declared_fields_are_built():
     assert (
         window.others.moments.size == window.others_heatmap.size == window.saliency.maps.size == 0
     )
+
+
+def test_those_who_watch_a_stretch_stand_for_a_large_audience():
+    early = [still(f"early{k}", 0, frames=200) for k in range(30)]
+    stayed = [still(f"stayed{k}", 90, frames=1500) for k in range(3)]
+    others = window_of([still("me", 0, frames=1500), *early, *stayed], 900, max_others=4).others
+    assert others.valid[:, 10:].all(axis=1).sum() == 3

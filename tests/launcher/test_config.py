@@ -49,6 +49,11 @@ def test_train_steps_overrides_every_model():
         ("--config.train.steps=0", "greater than 0"),
         ("--config.per_model.seq2seq.width=0", "greater than 0"),
         ("--config.per_model.ame_hidden.batch=3", "multiple of"),
+        ("--config.models=nowhere.at_all:Net", "cannot be imported"),
+        ("--config.models=pathlib:Path", "subclass of fovjax.Model"),
+        ("--config.data.train_set=shanghai+tsingua", "nearest is 'tsinghua'"),
+        ("--config.data.tables.preset=unreal", "data.tables.preset"),
+        ("--config.init_from=nowhere", "not an export"),
         ("--config.train.steps", "needs a value"),
     ],
 )

@@ -1,68 +1,22 @@
 """The whole path, on a very small simulated audience."""
 
-import csv
 import json
-import shutil
-import subprocess
-import sys
 
 import pytest
 from numpy.testing import assert_allclose
 
-from experiments.datasets import DataSets
+from experiments.datasets import DataSet
 from experiments.flags import load_config
-from experiments.pipeline import run_experiment
 from experiments.workdir import Workdir
 from fovjax import exports
 from fovjax.errors import InputError
 from fovjax.evaluation import scoring
 from fovjax.training.sweep import CompiledSweep
 from tests.builders import raw
+from tests.launcher.tiny import again, contents, launch, page, rows, values
 from tfds_builders import Shanghai
 
-
-def launch(*flags):
-    command = [sys.executable, "-m", "experiments.launch", *map(str, flags)]
-    return subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
-
-
-@pytest.fixture(scope="module")
-def flags(tmp_path_factory):
-    settings = {
-        "models": "persistence,seq2seq",
-        "data.cache_dir": tmp_path_factory.mktemp("tfds"),
-        "data.simulated.videos": 12,
-        "data.simulated.viewers": 3,
-        "data.simulated.seconds": 20,
-        "sweep.learning_rates": "0.01,1e30",
-        "train.steps": 6,
-    }
-    return [f"--config.{key}={value}" for key, value in settings.items()]
-
-
-@pytest.fixture(scope="module")
-def first(flags, tmp_path_factory):
-    path = tmp_path_factory.mktemp("runs") / "my run"
-    done = launch("--config=quickstart", f"--workdir={path}", *flags)
-    assert done.returncode == 0, done.stderr
-    return path, done
-
-
-@pytest.fixture
-def workdir(first, tmp_path):
-    return shutil.copytree(first[0], tmp_path / "copy")
-
-
-def again(workdir, flags, *more):
-    return run_experiment(load_config("quickstart", [*flags, *more]), Workdir(workdir))
-
-
-def rows(workdir):
-    return list(csv.DictReader((workdir / "results.csv").read_text().splitlines()))
-
-
-def contents(folder):
-    return {p: p.read_bytes() for p in folder.rglob("*") if p.is_file() and p.name != ".lock"}
+pytestmark = pytest.mark.usefixtures("no_figures")
 
 
 def test_what_a_person_sees(first):
@@ -71,7 +25,7 @@ def test_what_a_person_sees(first):
     assert "seq2seq diverged with seed 1, learning rate 1e+30" in done.stdout
     assert "windows/s" in done.stderr
     assert {row["learning_rate"] for row in rows(path)} == {"", "0.01"}
-    assert "simulated viewers" in (path / "report.html").read_text(encoding="utf-8")
+    assert all(x in page(path) for x in ("simulated viewers", "Calibration", "Video scene011"))
     assert json.loads((path / "config.json").read_text())["train"]["steps"] == 6
     (events,) = path.glob("tensorboard/seq2seq/events.*")
     assert b"validation_loss/seed_0_lr_0.01_horizon_10" in events.read_bytes()
@@ -80,9 +34,9 @@ def test_what_a_person_sees(first):
 @pytest.mark.parametrize("name", ["persistence", "seq2seq"])
 def test_an_export_describes_itself_and_reloads_to_its_scores(first, flags, name):
     export = exports.load(first[0] / "export" / name)
-    windows = DataSets(load_config("quickstart", flags)).prepare().tests["simulated"]
-    scores = scoring.score(export.model, [export.params], windows, (1.0, 1.25))
-    stored = [row["value"] for row in export.description["scores"]]
+    windows = DataSet("simulated", load_config("quickstart", flags)).windows("test")
+    scores = scoring.score(export.model, [export.params], windows, scoring.columns_for((1.0, 1.25)))
+    stored = [row["value"] for row in export.description["scores"]][: len(scores.columns)]
     assert_allclose([scores.overall(c, 10)[0] for c in scores.columns], stored, 1e-5)
     assert export.description["data"]["simulated"]["validation_videos"] == ["scene009"]
     assert (export.spread[:, 1:] >= export.spread[:, :-1]).all()
@@ -95,6 +49,8 @@ def test_a_bad_export_is_refused(workdir):
         ({"format_version": 99}, "format version 99"),
         ({"settings": {"width": 3}}, "damaged"),
         ({"model": "os.system"}, "Unknown model"),
+        ({"model": "os:system"}, "never imports"),
+        ({"digest": "0"}, "not the ones that were saved"),
     ]:
         path.write_text(json.dumps(description | change))
         with pytest.raises(InputError, match=message):
@@ -109,6 +65,10 @@ def test_other_eval_settings_and_models_only_rescore_and_lose_nothing(workdir, f
     monkeypatch.delattr(CompiledSweep, "advance")
     again(workdir, flags, "--config.eval.alphas=1.1", "--config.models=average")
     after = [row for row in rows(workdir) if row["metric"] == "mse" and row["model"] != "average"]
+    assert {row["audience"] for row in rows(workdir, model="average")} == {"all", *"0125", "10"}
+    assert values(workdir, model="average", audience="2", metric="mse") == values(
+        workdir, model="average", audience="all", metric="mse"
+    )
     assert_allclose(*([float(row["value"]) for row in r] for r in (after, before)), 1e-5)
     assert {row["alpha"] for row in rows(workdir)} == {"", "1.1"}
     assert (workdir / "export/average/export.json").exists()
@@ -119,6 +79,8 @@ def test_other_eval_settings_and_models_only_rescore_and_lose_nothing(workdir, f
     [
         (["sweep.seeds=5"], "sweep.seeds"),
         (["train.steps=7"], "train.steps"),
+        (["protocol.history=1"], "protocol.history"),
+        (["protocol.test_videos.simulated=scene000"], "protocol.test_videos.simulated"),
         (["per_model.seq2seq.width=7"], "per_model.seq2seq.width"),
         (["data.simulated.seed=1", "models=knn"], "data.simulated.seed"),
     ],
@@ -128,6 +90,23 @@ def test_another_fingerprint_is_refused_and_nothing_changes(workdir, flags, chan
     with pytest.raises(InputError, match=key):
         again(workdir, flags, *(f"--config.{change}" for change in changes))
     assert contents(workdir) == before
+
+
+def test_the_same_command_again_trains_and_scores_nothing(workdir, flags, monkeypatch):
+    before = rows(workdir)
+    monkeypatch.delattr(CompiledSweep, "advance")
+    monkeypatch.delattr(scoring, "forecasts")
+    again(workdir, flags)
+    assert rows(workdir) == before
+
+
+def test_adding_a_model_trains_only_that_model(workdir, flags, capsys):
+    before = contents(workdir / "checkpoints/seq2seq"), rows(workdir, model="seq2seq")
+    again(workdir, flags, "--config.models=seq2seq,single_lstm")
+    assert [x for x in capsys.readouterr().err.splitlines() if "compiling" in x] == [
+        "single_lstm: compiling a sweep of 4"
+    ]
+    assert (contents(workdir / "checkpoints/seq2seq"), rows(workdir, model="seq2seq")) == before
 
 
 def test_a_folder_with_someones_own_files_is_refused(tmp_path, flags):

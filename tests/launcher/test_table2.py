@@ -46,7 +46,7 @@ def test_from_rendered_videos_to_the_report(tmp_path):
     assert own != swapped
     page = (workdir.path / "report.html").read_text(encoding="utf-8")
     assert all(words in page for words in ("Table II", "Figure 5", "Figure 6", "another video"))
-    assert exports.load(workdir.export("convlstm_saliency")).model == learned.model
+    assert exports.load(workdir.export("convlstm_saliency")).model.channels == (2, 2)
 
     elsewhere = load_config("table2:simulated", [*flags, f"--config.data.saliency_dir={tmp_path}"])
     with pytest.raises(InputError, match="scene000 has no saliency maps"):

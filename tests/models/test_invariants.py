@@ -9,17 +9,23 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fovjax import models
+from fovjax.mixture import Mixture
 from fovjax.models.base import forecast
 from tests.helpers import random_params, tiny, wandering, window_of
 
 pytestmark = pytest.mark.parametrize("name", models.MODELS)
 
 
+def answers(result):
+    """The parts of a mixture follow the slots, so it is compared by what is read from it."""
+    return (result.mean, result.std) if isinstance(result, Mixture) else result[0]
+
+
 @functools.cache
 def predictor(name):
     model = tiny(name)
     params = random_params(model)
-    return jax.jit(lambda window: jax.tree.leaves(forecast(model, params, window))[0])
+    return jax.jit(lambda window: answers(forecast(model, params, window)))
 
 
 def audience(seed=0):

@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fovjax.data import protocol, simulation
 from fovjax.settings import Member, Recipe, Sweep
-from fovjax.training import loop
-from fovjax.training.run import Run
-from fovjax.training.sweep import CompiledSweep, training_data
+from fovjax.training import loop, sweep
+from fovjax.training.run import Run, TrainingData
+from fovjax.training.sweep import CompiledSweep
 from tests.helpers import tiny
 
 RECIPE = Recipe(steps=20, batch=8, targets_per_moment=2, validations=2)
@@ -22,22 +22,23 @@ MEMBERS += [Member(0, 0.01, 3), Member(2, 1e30, 10), Member(2, 1e3, 10)]
 def data():
     train = [v for video in range(3) for v in simulation.simulate(0, video, 4 + video, 22)]
     validation = simulation.simulate(0, 3, 5, 22)
-    return training_data(
+    return TrainingData.of(
         protocol.window_set(train, protocol.TRAIN),
         protocol.window_set(validation, protocol.VALIDATION),
     )
 
 
-def finish(sweep):
-    state = sweep.place(sweep.start())
+def finish(data, members, *arguments, **options):
+    compiled = CompiledSweep(RUN, members, data, *arguments, **options)
+    state = compiled.place(sweep.start(RUN, members, data))
     for _ in range(RECIPE.rounds):
-        state = sweep.advance(state)
-    return sweep.fetch(state)
+        state = compiled.advance(state)
+    return compiled.fetch(state)
 
 
 @pytest.fixture(scope="module")
 def swept(data):
-    return finish(CompiledSweep(RUN, MEMBERS, data, jax.devices()[:1]))
+    return finish(data, MEMBERS, jax.devices()[:1])
 
 
 def pick(state, index):
@@ -60,15 +61,14 @@ def test_each_member_matches_its_solo_run(data, swept):
 
 def test_four_devices_match_one(data, swept):
     assert len(jax.devices()) == 4
-    spread = finish(CompiledSweep(RUN, MEMBERS, data))
+    spread = finish(data, MEMBERS)
     assert len(spread.round) == len(MEMBERS)
     assert_close(pick(spread, slice(4)), pick(swept, slice(4)))
 
 
 def test_a_sweep_too_large_for_memory_runs_in_groups(data, swept):
-    sweep = CompiledSweep(RUN, MEMBERS[:3], data, jax.devices()[:1], memory=1)
-    assert sweep.group == 1
-    assert_close(finish(sweep), pick(swept, slice(3)))
+    assert CompiledSweep(RUN, MEMBERS[:3], data, jax.devices()[:1], room=1).group == 1
+    assert_close(finish(data, MEMBERS[:3], jax.devices()[:1], room=1), pick(swept, slice(3)))
 
 
 def test_divergence_is_found_whether_or_not_it_is_finite(swept):
@@ -114,25 +114,58 @@ def test_a_batch_takes_distinct_targets_of_one_moment_and_favours_no_window(data
     assert counts.std() < 0.08 * counts.mean()
 
 
-def test_an_interrupted_run_resumes_to_the_same_state(data, swept, tmp_path, monkeypatch):
+def test_an_interrupted_run_resumes_to_the_same_state(data, swept, tmp_path, monkeypatch, capsys):
     def train():
-        return loop.train("m", RUN, MEMBERS[:2], data, tmp_path / "ckpt", tmp_path / "tb")
+        return loop.train("m", RUN, MEMBERS[:2], lambda: data, tmp_path / "ckpt", tmp_path / "tb")
 
     rounds, advance = [], CompiledSweep.advance
 
-    def interrupted(sweep, state):
+    def interrupted(compiled, state):
         rounds.append(int(state.round[0]))
         if len(rounds) == 2:
             raise KeyboardInterrupt
-        return advance(sweep, state)
+        return advance(compiled, state)
 
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 1e9)  # The interruption itself must save.
     monkeypatch.setattr(CompiledSweep, "advance", interrupted)
     with pytest.raises(KeyboardInterrupt):
         train()
     assert_close(train(), pick(swept, slice(2)))
     assert_close(train(), pick(swept, slice(2)))
     assert rounds == [0, 1, 1]
+
+    max((tmp_path / "ckpt/2").rglob("d/*"), key=lambda file: file.stat().st_size).write_bytes(b"")
+    assert_close(train(), pick(swept, slice(2)))
+    assert rounds == [0, 1, 1, 1]
+    assert "Falling back to the checkpoint before it" in capsys.readouterr().err
+
+
+def test_fine_tuning_keeps_its_start_unless_it_does_better(data, swept):
+    params = pick(swept, 0).best_params
+    state = pick(sweep.start(RUN, MEMBERS[1:2], data, params), 0)
+    assert_allclose(state.best_loss, swept.best_loss[0], 1e-5)
+    worse = jax.jit(RUN.advance)(data, MEMBERS[1]._replace(learning_rate=30.0), state)
+    jax.tree.map(assert_array_equal, worse.best_params, params)
+
+
+def test_even_videos_draws_a_video_by_the_root_of_its_windows(data):
+    run = Run(RUN.model, Recipe(batch=60_000, even_videos=True))
+    video, _, viewing = map(np.asarray, run.sample(data, jax.random.key(0)))
+    assert_allclose(
+        np.bincount(video) / 60_000, np.sqrt([4, 5, 6]) / np.sqrt([4, 5, 6]).sum(), 0.02
+    )
+    assert len(np.unique(viewing)) == 15
+
+
+@pytest.mark.parametrize("name", ["ame_location", "crowd"])
+def test_the_training_step_lowers_for_cuda_and_tpu(data, name):
+    model = tiny(name)
+    run = Run(model, Recipe(**{**model.recipe, "batch": 2}))
+    state, members = sweep.state_shapes(run, MEMBERS[:2]), sweep.stack(MEMBERS[:2])
+    advance = jax.jit(jax.vmap(run.advance, in_axes=(None, 0, 0)))
+    exported = jax.export.export(advance, platforms=["cuda", "tpu"])(data, members, state)
+    assert len(exported.out_avals) == len(jax.tree.leaves(state))
+    assert "custom_call @lapack" not in exported.mlir_module()
 
 
 def test_a_sweep_is_every_combination():

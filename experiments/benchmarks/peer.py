@@ -1,0 +1,106 @@
+"""Times the PyTorch peer's training step, on the weights and batches that fovjax was given."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from experiments.benchmarks import peer_models
+from experiments.benchmarks.measure import Figures, peak_host_bytes, rates, timed
+
+_MODELS: dict[str, Any] = {
+    "one": peer_models.OneAME,
+    "batched": peer_models.BatchedAME,
+    "convlstm": peer_models.ConvLSTM,
+}
+
+
+def train(path: str, model: str, steps: int, device: str, compiled: bool = False) -> Figures:
+    """As `training.train`. On a GPU, the whole step is replayed as one CUDA graph."""
+    on_gpu = device == "cuda"
+    torch.set_float32_matmul_precision("high" if on_gpu else "highest")  # As JAX's default is.
+    torch.backends.cudnn.benchmark = True
+    with np.load(path) as file:
+        arrays = {
+            k: torch.from_numpy(x.astype(int) if x.dtype == np.int32 else x)
+            for k, x in file.items()
+        }
+    params = {k.removeprefix("params/"): x for k, x in arrays.items() if k.startswith("params/")}
+    network = _MODELS[model](arrays, params).to(device)
+    if compiled:
+        network.compile()
+    batches = torch.stack([arrays[name] for name in ("video", "now", "viewing")], 1).to(device)
+    batch, schedule = batches[0].clone(), arrays["learning_rate"].to(device)
+    rate, weights = schedule[0].clone(), [x for x in network.parameters() if x.requires_grad]
+    optimizer = torch.optim.Adam(weights, lr=rate, fused=True, capturable=on_gpu)
+
+    def step() -> Tensor:
+        optimizer.zero_grad()
+        losses = network(*batch)
+        losses.sum().backward()
+        if model == "batched":
+            _clip_each_member([x.grad for x in weights])
+        else:
+            torch.nn.utils.clip_grad_norm_(weights, 1.0)
+        optimizer.step()
+        return losses.detach()
+
+    ready, compile_seconds = timed(lambda: _prepared(step, weights, optimizer, on_gpu))
+    indices = itertools.count()
+
+    def advance() -> Tensor:
+        losses = []
+        for index in itertools.islice(indices, steps):
+            batch.copy_(batches[index])
+            rate.copy_(schedule[index])
+            losses.append(ready().clone())
+        return torch.stack(losses).cpu()
+
+    first = advance()
+    return rates(advance, first.numel() * batch.shape[-1], len(batches) // steps - 1) | {
+        "compile_s": compile_seconds,
+        "peak_bytes": torch.cuda.max_memory_allocated() if on_gpu else peak_host_bytes(),
+        "first_loss": first[0].tolist(),
+        "round_loss": first.mean(0).tolist(),
+        "version": f"torch {torch.__version__}",
+    }
+
+
+def _clip_each_member(gradients: list[Tensor]) -> None:
+    norms = torch.cat([x.flatten(1) for x in gradients], 1).norm(dim=1)
+    scale = (1 / norms.clamp(min=1))[:, None, None]
+    for gradient in gradients:
+        gradient.mul_(scale)
+
+
+def _prepared(
+    step: Callable[[], Tensor], weights: list[Tensor], optimizer: torch.optim.Adam, on_gpu: bool
+) -> Callable[[], Tensor]:
+    """Warm up and capture, and then undo the updates that this made."""
+    first = [x.detach().clone() for x in weights]
+    ready = _captured(step) if on_gpu else step
+    ready()
+    with torch.no_grad():
+        torch._foreach_copy_(weights, first)
+        torch._foreach_zero_([x for state in optimizer.state.values() for x in state.values()])
+    return ready
+
+
+def _captured(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(3):
+            step()
+    torch.cuda.current_stream().wait_stream(side)
+    with torch.cuda.graph(graph):
+        losses = step()
+
+    def replay() -> Tensor:
+        graph.replay()
+        return losses
+
+    return replay

@@ -1,0 +1,232 @@
+"""`ame_location` and `convlstm` in PyTorch, from fovjax's weights. They gather their own windows.
+
+The workload has no gaps, so the peer is spared the filling of gaps that fovjax always does.
+"""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+Arrays = Mapping[str, Tensor]
+
+
+class Windows(nn.Module):
+    """A corpus on the device, indexed by tensors of addresses of any shape."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        super().__init__()
+        for name in ("directions", "valid", "moments", "recorded", "offset", "length", "audience"):
+            self.register_buffer(name, arrays[name])
+        self.register_buffer("seconds", torch.arange(-10, 10))
+
+    def frames(self, now: Tensor, viewing: Tensor) -> tuple[Tensor, Tensor]:
+        """The target's 20 s as [..., 20, 30, 3], and which seconds it has."""
+        second = (now // 30)[..., None] + self.seconds
+        index = self.offset[viewing][..., None] + second
+        inside = second < self.length[viewing][..., None]
+        return self.directions.view(-1, 30, 3)[index], inside & self.recorded[index]
+
+    def own_moments(self, now: Tensor, viewing: Tensor) -> Tensor:
+        """The target's last past second and its future, as [..., 11, 6]."""
+        return self.moments[(self.offset[viewing] + now // 30)[..., None] + self.seconds[9:]]
+
+    def others(self, video: Tensor, now: Tensor, viewing: Tensor) -> tuple[Tensor, Tensor]:
+        """Their future as [..., 10, others, 6], and its mask."""
+        audience = self.audience[video][..., None, :]
+        second = ((now // 30)[..., None] + self.seconds[10:])[..., None]
+        index = self.offset[audience] + second
+        valid = (audience != viewing[..., None, None]) & (second < self.length[audience])
+        return self.moments[index], valid & self.recorded[index]
+
+
+def _update(gates: Tensor, cell: Tensor, dim: int = -1) -> tuple[Tensor, Tensor]:
+    i, f, g, o = gates.chunk(4, dim)
+    cell = torch.sigmoid(f + 1) * cell + torch.sigmoid(i) * torch.tanh(g)
+    return torch.sigmoid(o) * torch.tanh(cell), cell
+
+
+def _attend(
+    guess: Tensor, query: Tensor, back: Tensor, bias: Tensor, others: Tensor, valid: Tensor
+) -> Tensor:
+    """`back` is the query taken back through the embedding, so that no other viewer is embedded."""
+    similarity = (others @ back[..., None])[..., 0] + (query * bias).sum(-1, keepdim=True)
+    own = (query * query).sum(-1, keepdim=True)
+    weights = torch.cat([own, similarity.masked_fill(~valid, -torch.inf)], -1).softmax(-1)
+    return weights[..., :1] * guess + (weights[..., None, 1:] @ others)[..., 0, :]
+
+
+def _masked_mean(losses: Tensor, valid: Tensor) -> Tensor:
+    return (losses * valid).sum((-2, -1)) / valid.sum((-2, -1))
+
+
+class OneAME(nn.Module):
+    """One member: `nn.LSTM`, which is cuDNN on a GPU, and a fused cell where outputs feed back."""
+
+    def __init__(self, arrays: Arrays, params: Arrays) -> None:
+        super().__init__()
+        self.windows, width = Windows(arrays), params["projection_kernel"].shape[1]
+        self.encoder, self.decoder = nn.LSTM(90, width, batch_first=True), nn.LSTMCell(6, width)
+        self.projection, self.embedding = (
+            nn.Linear(width, 6),
+            nn.Linear(6, params["embedding_bias"].shape[1]),
+        )
+        forget = torch.eye(4)[1].repeat_interleave(width)
+        with torch.no_grad():
+            for name, suffix in (("encoder", "_l0"), ("decoder", "")):
+                layer, kernel = getattr(self, name), params[f"{name}0_kernel"][0].T
+                getattr(layer, f"weight_ih{suffix}").copy_(kernel[:, :-width])
+                getattr(layer, f"weight_hh{suffix}").copy_(kernel[:, -width:])
+                getattr(layer, f"bias_ih{suffix}").copy_(params[f"{name}0_bias"][0])
+                getattr(layer, f"bias_hh{suffix}").copy_(forget).requires_grad_(False)
+            for name in ("projection", "embedding"):
+                getattr(self, name).weight.copy_(params[f"{name}_kernel"][0].T)
+                getattr(self, name).bias.copy_(params[f"{name}_bias"][0])
+
+    def forward(self, video: Tensor, now: Tensor, viewing: Tensor) -> Tensor:
+        """The loss of the first member's batch, as [1]."""
+        video, now, viewing = video[0], now[0], viewing[0]
+        (frames, valid), own = (
+            self.windows.frames(now, viewing),
+            self.windows.own_moments(now, viewing),
+        )
+        others, present = self.windows.others(video, now, viewing)
+        _, (hidden, cell) = self.encoder(frames[:, :10].flatten(2))
+        state, outputs, embedding = (hidden[0], cell[0]), [own[:, 0]], self.embedding
+        for t in range(10):
+            state = self.decoder(outputs[-1], state)
+            guess = self.projection(state[0])
+            query = embedding(guess)
+            outputs.append(
+                _attend(
+                    guess,
+                    query,
+                    query @ embedding.weight,
+                    embedding.bias,
+                    others[:, t],
+                    present[:, t],
+                )
+            )
+        return _masked_mean(
+            (torch.stack(outputs[1:], 1) - own[:, 1:]).square().sum(-1), valid[:, 10:]
+        )[None]
+
+
+class BatchedAME(nn.Module):
+    """All members at once, as batched products, with the encoder's inputs projected up front."""
+
+    def __init__(self, arrays: Arrays, params: Arrays) -> None:
+        super().__init__()
+        self.windows = Windows(arrays)
+        self.p = nn.ParameterDict({k: x[:, None] if x.ndim == 2 else x for k, x in params.items()})
+
+    def forward(self, video: Tensor, now: Tensor, viewing: Tensor) -> Tensor:
+        """Each member's loss on its own batch."""
+        p, (members, batch) = self.p, now.shape
+        (frames, valid), own = (
+            self.windows.frames(now, viewing),
+            self.windows.own_moments(now, viewing),
+        )
+        others, present = self.windows.others(video, now, viewing)
+        by_input, by_state = p["encoder0_kernel"].tensor_split([90], 1)
+        past = frames[:, :, :10].reshape(members, batch * 10, 90)
+        inputs = torch.baddbmm(p["encoder0_bias"], past, by_input).view(members, batch, 10, -1)
+        hidden = cell = past.new_zeros(members, batch, by_state.shape[1])
+        for gates in inputs.unbind(2):
+            hidden, cell = _update(torch.baddbmm(gates, hidden, by_state), cell)
+        outputs = [own[:, :, 0]]
+        for t in range(10):
+            both = torch.cat([outputs[-1], hidden], -1)
+            hidden, cell = _update(
+                torch.baddbmm(p["decoder0_bias"], both, p["decoder0_kernel"]), cell
+            )
+            guess = torch.baddbmm(p["projection_bias"], hidden, p["projection_kernel"])
+            query = torch.baddbmm(p["embedding_bias"], guess, p["embedding_kernel"])
+            back = query @ p["embedding_kernel"].mT
+            outputs.append(
+                _attend(guess, query, back, p["embedding_bias"], others[:, :, t], present[:, :, t])
+            )
+        errors = (torch.stack(outputs[1:], 2) - own[:, :, 1:]).square().sum(-1)
+        return _masked_mean(errors, valid[:, :, 10:])
+
+
+class _Conv(nn.Module):
+    """Around in longitude, and zeros past the poles."""
+
+    def __init__(self, params: Arrays, name: str) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(params[f"{name}_kernel"][0].permute(3, 2, 0, 1).contiguous())
+        self.bias = nn.Parameter(params[f"{name}_bias"][0].clone())
+
+    def forward(self, x: Tensor) -> Tensor:
+        margin = self.weight.shape[-1] // 2
+        x = torch.cat([x[..., -margin:], x, x[..., :margin]], -1)
+        x = x.contiguous(memory_format=torch.channels_last)
+        return functional.conv2d(x, self.weight, self.bias, padding=(margin, 0)).float()
+
+
+class _Cell(nn.Module):
+    def __init__(self, params: Arrays, name: str) -> None:
+        super().__init__()
+        self.conv = _Conv(params, name)
+
+    def forward(self, x: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+        return _update(self.conv(torch.cat([x, hidden], 1)), cell, 1)
+
+
+class ConvLSTM(nn.Module):
+    """One member. `torch.compile` is applied to each cell, as the unrolled whole takes minutes."""
+
+    def __init__(self, arrays: Arrays, params: Arrays) -> None:
+        super().__init__()
+        self.windows, depth = Windows(arrays), sum(k.startswith("encoder") for k in params) // 2
+        self.encoder, self.decoder = (
+            nn.ModuleList(_Cell(params, f"{name}{k}") for k in range(depth))
+            for name in ("encoder", "decoder")
+        )
+        self.output = nn.Sequential(_Conv(params, "output0"), nn.ReLU(), _Conv(params, "output1"))
+        self.register_buffer("blur", arrays["blur"])
+        self.register_buffer("lon", torch.arange(-175.0, 180, 10))
+        self.register_buffer("lat", torch.arange(85.0, -90, -10))
+        self.to(memory_format=torch.channels_last)
+
+    def compile(self) -> None:
+        """Each cell and the FCN."""
+        torch._dynamo.config.recompile_limit = 64
+        for part in (*self.encoder, *self.decoder, self.output):
+            part.compile(dynamic=False)
+
+    def forward(self, video: Tensor, now: Tensor, viewing: Tensor) -> Tensor:
+        """The loss of the first member's batch, as [1]."""
+        frames, valid = self.windows.frames(now[0], viewing[0])
+        maps = self._heatmaps(frames)
+        sizes = [(len(maps), len(cell.conv.bias) // 4, 18, 36) for cell in self.encoder]
+        state = [
+            (maps.new_zeros(size).to(memory_format=torch.channels_last),) * 2 for size in sizes
+        ]
+        logits, x = [], maps[:, 9:10]
+        with torch.autocast("cuda", torch.bfloat16, enabled=maps.is_cuda, cache_enabled=False):
+            for t in range(10):
+                self._step(self.encoder, maps[:, t : t + 1], state)
+            for _ in range(10):
+                self._step(self.decoder, x, state)
+                logits.append(self.output(torch.cat([hidden for hidden, _ in state], 1)) - 1.6)
+                x = logits[-1].sigmoid()
+        losses = functional.binary_cross_entropy_with_logits(
+            torch.cat(logits, 1), maps[:, 10:], reduction="none"
+        )
+        return _masked_mean(losses.mean((2, 3)), valid[:, 10:])[None]
+
+    @staticmethod
+    def _step(cells: nn.ModuleList, x: Tensor, state: list[tuple[Tensor, ...]]) -> None:
+        for k, cell in enumerate(cells):
+            state[k] = cell(x, *state[k])
+            x = state[k][0]
+
+    def _heatmaps(self, frames: Tensor) -> Tensor:
+        x, y, z = frames[..., None].unbind(-2)
+        up = (self.lat - torch.atan2(z, torch.hypot(x, y)).rad2deg()) / 45
+        right = ((self.lon - torch.atan2(y, x).rad2deg() + 180) % 360 - 180) / 60
+        rows, columns = (((v > -1) & (v <= 1)).float() for v in (up, right))
+        return torch.einsum("bsri,irj->bsrj", rows.mT @ columns / 30, self.blur)

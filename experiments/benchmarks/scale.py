@@ -1,0 +1,77 @@
+"""Times the stages of an experiment on a simulated data set of any size, and a whole Table I."""
+
+import contextlib
+import io
+import tempfile
+from pathlib import Path
+
+import jax
+
+import tfds_builders
+from experiments.benchmarks import workload
+from experiments.benchmarks.measure import Figures, peak_host_bytes, timed
+from experiments.datasets import DataSets
+from experiments.flags import load_config
+from experiments.pipeline import run_experiment
+from experiments.workdir import Workdir
+from fovjax import models
+from fovjax.data import protocol
+from fovjax.data.viewing import Viewing
+from fovjax.evaluation import scoring
+from fovjax.settings import Member, Recipe
+from fovjax.training import sweep
+from fovjax.training.run import Run, TrainingData
+
+STEPS = 500
+
+
+class _Workload(tfds_builders.Simulated, skip_registration=True):  # type: ignore[call-arg]
+    """The benchmark's simulated viewings, which take next to no time to make."""
+
+    def read(self, video: str) -> list[Viewing]:
+        return workload.viewings(self.numbers[video], self.viewers, self.seconds)
+
+
+def stages(videos: int, viewers: int, seconds: int) -> Figures:
+    """Seconds to prepare, to train `ame_location` for 500 steps and to score it, compiling apart.
+
+    A single video serves as every split.
+    """
+    with tempfile.TemporaryDirectory() as cache, contextlib.redirect_stdout(io.StringIO()):
+        builder = _Workload(videos=videos, viewers=viewers, seconds=seconds, data_dir=cache)
+
+        def windows(split: str, rule: protocol.Protocol) -> protocol.WindowSet:
+            return protocol.window_set(builder.viewings(split if videos > 1 else "train"), rule)
+
+        rules = {"train": protocol.TRAIN, "validation": protocol.VALIDATION, "test": protocol.TEST}
+        (train, validation, test), prepare = timed(
+            lambda: jax.block_until_ready([windows(*pair) for pair in rules.items()])
+        )
+    run, members = (
+        Run(models.build("ame_location"), Recipe(steps=STEPS, validations=1)),
+        [Member(0, 3e-3, 10)],
+    )
+    data = TrainingData.of(train, validation)
+    compiled = sweep.CompiledSweep(run, members, data)
+    start = compiled.place(sweep.start(run, members, data))
+    state, training = timed(lambda: compiled.fetch(compiled.advance(start)))
+    params, columns = jax.tree.map(lambda x: x[0], state.params), scoring.columns_for((1.0, 1.25))
+    scoring.score(run.model, [params], test.thinned(1), columns)
+    _, evaluating = timed(lambda: scoring.score(run.model, [params], test, columns))
+    return {
+        "prepare": prepare,
+        "train": training,
+        "evaluate": evaluating,
+        "peak_bytes": peak_host_bytes(),
+    }
+
+
+def table1(seeds: int, raw_dir: str) -> Figures:
+    """Seconds from prepared data to the report, compilation included."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        flags = {"data.raw_dir": raw_dir, "sweep.seeds": list(range(seeds))}
+        config = load_config("table1", [f"--config.{key}={value}" for key, value in flags.items()])
+        for data_set in DataSets(config).every.values():
+            data_set.builder.download_and_prepare()
+        _, seconds = timed(lambda: run_experiment(config, Workdir(Path(folder))))
+    return {"median": seconds, "peak_bytes": peak_host_bytes(), "version": f"jax {jax.__version__}"}

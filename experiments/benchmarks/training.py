@@ -1,0 +1,114 @@
+"""Times the product's own sweep: drawing batches, gathering windows, gradients and optimiser."""
+
+import platform
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from experiments.benchmarks import workload
+from experiments.benchmarks.measure import Figures, peak_host_bytes, rates, timed
+from fovjax import heatmaps, models
+from fovjax.settings import Member, Recipe
+from fovjax.training import sweep
+from fovjax.training.run import Run, RunState, TrainingData
+
+ROUNDS = 8  # One to warm up, and seven to time.
+LEARNING_RATE = 1e-3
+
+
+def device() -> Figures:
+    """What the figures are measured on."""
+    first = jax.devices()[0]
+    cores = f"{sweep.cores()} cores of {platform.processor() or platform.machine()}"
+    return {
+        "platform": first.platform,
+        "name": cores if first.platform == "cpu" else first.device_kind,
+    }
+
+
+def train(
+    model: str,
+    members: int,
+    steps: int,
+    settings: dict[str, Any] | None = None,
+    recipe: dict[str, Any] | None = None,
+    viewers: int = 34,
+    videos: int = 150,
+    horizon: int = 10,
+    for_peer: str | None = None,
+) -> Figures:
+    """Windows a second over all members, in rounds of so many steps that validate one batch."""
+    jax.config.update("jax_num_cpu_devices", sweep.cpu_devices_for(members))
+    module, data = models.build(model, settings), workload.training_data(viewers, videos)
+    own = {**module.recipe, "batch": 32, **(recipe or {})}
+    own |= {"steps": ROUNDS * steps, "validations": ROUNDS, "validation_windows": own["batch"]}
+    run = Run(module, Recipe(**own))
+    every = [Member(seed, LEARNING_RATE, horizon) for seed in range(members)]
+    start = sweep.start(run, every, data)
+    compiled, compile_seconds = timed(
+        lambda: sweep.CompiledSweep(
+            run, every, data, jax.devices()[: None if jax.default_backend() == "cpu" else 1]
+        )
+    )
+    state = compiled.place(start)
+
+    def advance() -> None:
+        nonlocal state
+        state = jax.block_until_ready(compiled.advance(state))
+
+    advance()
+    first = compiled.fetch(state)
+    figures = rates(advance, steps * run.recipe.batch * members, ROUNDS - 1)
+    stats = jax.local_devices()[0].memory_stats()
+    figures |= {
+        "compile_s": compile_seconds,
+        "peak_bytes": stats["peak_bytes_in_use"] if stats else peak_host_bytes(),
+        "first_loss": first.first_loss.tolist(),
+        "round_loss": first.train_loss[:, 0].tolist(),
+        "flops": module.training_flops(),
+        "version": f"jax {jax.__version__}",
+    }
+    if for_peer:
+        _write_for_peer(for_peer, run, every, data, start)
+    return figures
+
+
+def matrix_rate(size: int = 8192) -> Figures:
+    """FLOP a second in a large bfloat16 product of random numbers."""
+    x, square = (
+        jax.random.normal(jax.random.key(0), (size, size), jnp.bfloat16),
+        jax.jit(lambda x: x @ x),
+    )
+    square(x).block_until_ready()
+    return rates(lambda: jax.block_until_ready([square(x) for _ in range(10)]), 10 * 2 * size**3)
+
+
+def _write_for_peer(
+    path: str, run: Run, members: list[Member], data: TrainingData, start: RunState
+) -> None:
+    """The same corpus, first weights, batches and learning rates."""
+
+    def batches(data: TrainingData, member: Member) -> Any:
+        keys = jax.vmap(lambda index: run.key_of(member, index))(jnp.arange(run.recipe.steps))
+        return jax.vmap(lambda key: run.sample(data, key))(keys)
+
+    addresses = jax.jit(jax.vmap(batches, (None, 0), 1))(data, sweep.stack(members))
+    corpus = data.train
+    np.savez(
+        path,
+        **{f"params/{name}": x for name, x in start.params.items()},
+        video=addresses.video,
+        now=addresses.now,
+        viewing=addresses.viewing[..., 0],
+        learning_rate=LEARNING_RATE * run.schedule(jnp.arange(run.recipe.steps)),
+        directions=corpus.directions,
+        valid=corpus.valid,
+        moments=corpus.seconds.moments[0],  # Training windows begin on whole seconds.
+        recorded=corpus.seconds.valid[0],
+        offset=corpus.offset,
+        length=corpus.length,
+        audience=corpus.rosters[corpus.roster_offset[:-1]],
+        blur=heatmaps.blur(jnp.tile(jnp.eye(heatmaps.COLUMNS)[:, None], (1, heatmaps.ROWS, 1))),
+    )

@@ -1,0 +1,30 @@
+"""Our own model beside the baselines, on the paper's protocol.
+
+python -m experiments.launch --config=crowd --config.data.raw_dir=DIR          # On Shanghai alone.
+python -m experiments.launch --config=crowd:shipped --config.data.raw_dir=DIR  # What is shipped.
+"""
+
+from ml_collections import ConfigDict
+
+from experiments.configs import defaults
+from fovjax.errors import unknown
+from fovjax.models import MODELS
+
+_VARIANTS = ("shanghai", "shipped")
+
+
+def get_config(variant: str = "shanghai") -> ConfigDict:
+    """Three seeds on Shanghai, or one on all three data sets with every shipped baseline."""
+    if variant not in _VARIANTS:
+        raise unknown("variant of crowd", variant, _VARIANTS)
+    config = defaults("persistence", "knn", "average", "crowd")
+    config.data.train_set = "shanghai"
+    config.eval.test_sets = ("shanghai", "tsinghua")
+    if variant == "shipped":
+        config.models = (*(name for name, model in MODELS.items() if not model.learned), "crowd")
+        config.data.train_set = "shanghai+tsinghua+nasrabadi"
+        config.eval.test_sets = ("shanghai", "tsinghua", "nasrabadi")
+        config.eval.audiences = (0,)
+        config.sweep.seeds = (0,)
+        config.per_model.crowd.update(compass=False, even_videos=True, steps=16000)
+    return config

@@ -1,0 +1,34 @@
+"""Write a test set's windows as plain arrays, for a model in any framework.
+
+    python -m experiments.windows --config=table1 --config.data.raw_dir=DIR \\
+        --test_set=shanghai --out=w.npz
+
+`python -m experiments.score` scores what is predicted from them: see docs/predictions.md.
+"""
+
+import argparse
+from pathlib import Path
+
+from experiments import command
+from experiments.config import DATA_SETS, Config
+from experiments.datasets import DataSet
+from fovjax.evaluation import exchange
+
+
+def main(config: Config, arguments: argparse.Namespace) -> None:
+    """Only training and validation windows come with their future."""
+    windows = DataSet(arguments.test_set, config).windows(arguments.split)
+    exchange.write_windows(arguments.out, windows, config.protocol.name, arguments.split != "test")
+    print(f"{arguments.out}: {windows.size:,} windows under the protocol {config.protocol.name}")
+
+
+def _flags() -> argparse.ArgumentParser:
+    flags = command.parser(__doc__)
+    flags.add_argument("--test_set", required=True, choices=DATA_SETS)
+    flags.add_argument("--split", default="test", choices=("test", "validation", "train"))
+    flags.add_argument("--out", required=True, type=Path, metavar="FILE.npz")
+    return flags
+
+
+if __name__ == "__main__":
+    command.run(main, _flags())

@@ -1,0 +1,15 @@
+from .audience import Audience as Audience
+from .data.frames import Frames as Frames
+from .data.reader import read_traces as read_traces
+from .data.trace import Trace as Trace
+from .data.windows import Window as Window
+from .errors import InputError as InputError
+from .forecasts import Forecast as Forecast
+from .forecasts import Heatmaps as Heatmaps
+from .forecasts import Moments as Moments
+from .harmonics import Normal as Normal
+from .mixture import Mixture as Mixture
+from .models.base import Model as Model
+from .prediction import Prediction as Prediction
+from .predictor import Predictor as Predictor
+from .predictor import load as load

@@ -1,0 +1,49 @@
+"""Pytrees of arrays on disk, through Orbax."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+from fovjax.errors import InputError
+
+
+def digest(tree: Any) -> str:
+    """Of the values. Orbax itself would not notice a changed byte in an array."""
+    sha = hashlib.sha256()
+    for leaf in jax.tree.leaves(tree):
+        sha.update(np.asarray(leaf).tobytes())
+    return sha.hexdigest()[:16]
+
+
+def save(path: Path, tree: Any) -> None:
+    """Write a new folder. Of many processes, only the one that calls this takes part."""
+    with _checkpointer() as checkpointer:
+        checkpointer.save(path.absolute(), args=ocp.args.StandardSave(jax.device_get(tree)))
+    for marker in path.glob("commit_success.txt"):  # It has this machine's path, and exports travel.
+        marker.write_bytes(b"Checkpoint commit was successful\n")
+
+
+def restore(path: Path, like: Any, expected_digest: str | None) -> Any:
+    """Read NumPy arrays with the shapes of `like`. Damage of any kind is an `InputError`."""
+    target = jax.tree.map(lambda x: np.broadcast_to(np.zeros((), x.dtype), x.shape), like)
+    try:
+        with _checkpointer() as checkpointer:
+            tree = checkpointer.restore(path.absolute(), args=ocp.args.StandardRestore(target))
+    except Exception as error:  # Orbax and TensorStore raise many kinds, a bare one among them.
+        raise InputError(f"{path} is damaged: its arrays cannot be read.") from error
+    if jax.tree.map(np.shape, tree) != jax.tree.map(np.shape, target):
+        raise InputError(f"{path} is damaged: its arrays do not have this model's shapes.")
+    if expected_digest not in (None, digest(tree)):
+        raise InputError(f"{path} is damaged: its arrays are not the ones that were saved.")
+    return tree
+
+
+def _checkpointer() -> ocp.Checkpointer:
+    me = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
+    handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)

@@ -1,0 +1,138 @@
+"""The earlier viewers of one video, prepared so that a forecast costs the same at any length."""
+
+import functools
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fovjax.data import roster, saliency
+from fovjax.data.corpus import Maps
+from fovjax.data.frames import FPS, FUTURE, PAST
+from fovjax.data.trace import Trace
+from fovjax.data.viewing import Track, frame_at
+from fovjax.errors import InputError
+
+_SPAN = (PAST + FUTURE) * FPS
+
+
+class _Viewer(NamedTuple):
+    key: str | None  # In the mapping that was given.
+    trace: Trace
+
+    @property
+    def person(self) -> str | None:
+        return self.key if self.trace.viewer is None else self.trace.viewer
+
+    @property
+    def first(self) -> int:
+        """The frame that the viewer's track begins with."""
+        return max(frame_at(float(self.trace.time[0])), 0)
+
+    @property
+    def lot(self) -> bytes:
+        """With no id, the samples stand in for one."""
+        samples = self.trace.time[:64], self.trace.lon[:64], self.trace.lat[:64]
+        return roster.lot(np.stack(samples).tobytes().hex() if self.person is None else self.person)
+
+
+class Audience:
+    """Other viewers' traces of one video. Build it once, and pass it to every forecast.
+
+    Args:
+        traces: A mapping from ids to traces, or a list. Traces may stop early and have gaps.
+        saliency: For a model that reads them: the video's file from `fovjax saliency`.
+    """
+
+    def __init__(
+        self,
+        traces: Mapping[Any, Trace] | Iterable[Trace] = (),
+        saliency: str | os.PathLike[str] | None = None,
+    ) -> None:
+        if isinstance(traces, Mapping):
+            viewers = [_Viewer(str(key), trace) for key, trace in traces.items()]
+        else:
+            viewers = [_Viewer(None, trace) for trace in traces]
+        if wrong := [v.trace for v in viewers if not isinstance(v.trace, Trace)]:
+            raise InputError(
+                f"An audience is the traces of one video, as in Audience(traces[video]), "
+                f"but this holds a {type(wrong[0]).__name__}."
+            )
+        self._viewers = sorted(
+            (v for v in viewers if len(v.trace)), key=lambda v: (v.lot, v.key or "")
+        )
+        people = Counter(v.person for v in self._viewers if v.person is not None)
+        self._spare = max(
+            people.values(), default=1
+        )  # Slots that the target's own traces may take.
+
+        self._tracks: dict[int, Track] = {}
+        self._watched = []
+        for index, viewer in enumerate(self._viewers):
+            track = viewer.trace.track(viewer.first)
+            self._watched.append(roster.watched(track.valid, viewer.first))
+            if index < roster.MAX_OTHERS + self._spare:  # Most others are never on a roster.
+                self._tracks[index] = track
+        self._rosters = functools.cache(functools.partial(roster.rosters, self._watched))
+        self._maps = None if saliency is None else _read_maps(Path(saliency))
+
+    def __len__(self) -> int:
+        return len(self._viewers)
+
+    def others(self, me: Trace | None, recent: slice, frame: int, most: int) -> list[Track]:
+        """The 20 s around a frame of up to so many viewers, leaving out `me`.
+
+        That is the same id, the same trace, or one that has all of my `recent` samples.
+        """
+        table = self._rosters(min(len(self), most + self._spare))
+        chosen = table[min(frame // roster.STRETCH, len(table) - 1)].tolist()
+        viewers = [self._viewers[index] for index in chosen]
+        mine = [me is not None and _is_same(me, recent, viewer.trace) for viewer in viewers]
+        ids = {v.person for v, same in zip(viewers, mine, strict=True) if same}
+        ids = {*ids, me.viewer if me is not None else None} - {None}
+        kept = [
+            index
+            for index, viewer, same in zip(chosen, viewers, mine, strict=True)
+            if not (same or viewer.person in ids or viewer.key in ids)
+        ]
+        return [self._excerpt(index, frame - PAST * FPS) for index in kept[:most]]
+
+    def maps(self, frame: int) -> Maps:
+        """The saliency of the 10 s from a frame, as far as there is any."""
+        if self._maps is None:
+            raise InputError("This model needs saliency maps: give Audience(..., saliency=FILE).")
+        if frame >= len(self._maps):
+            raise InputError(f"The saliency maps end at {len(self._maps) / FPS:g} s, before `now`.")
+        return self._maps[frame : frame + FUTURE * FPS]
+
+    def _excerpt(self, index: int, start: int) -> Track:
+        viewer = self._viewers[index]
+        if index not in self._tracks:
+            self._tracks[index] = viewer.trace.track(viewer.first)
+        return self._tracks[index].excerpt(start - viewer.first, _SPAN)
+
+
+def _is_same(me: Trace, recent: slice, other: Trace) -> bool:
+    """A player's growing log of a viewer, or its tail, is still that viewer's trace."""
+    if other is me or recent.stop <= recent.start:
+        return other is me
+    last = recent.stop - 1
+    end = other.time.searchsorted(me.time[last], side="right")
+    start = end - (recent.stop - recent.start)
+    if start < 0 or abs(other.lon[end - 1] - me.lon[last]) > 1e-9:
+        return False
+    pairs = (me.time, other.time), (me.lon, other.lon), (me.lat, other.lat)
+    if not all(np.allclose(own[recent], its[start:end], rtol=0, atol=1e-9) for own, its in pairs):
+        return False
+    # Two people may hold still in the same place. Then only the same samples throughout will do.
+    moved = np.ptp(me.lon[recent]) > 0 or np.ptp(me.lat[recent]) > 0
+    return bool(moved or (me.viewer is None and all(np.array_equal(a, b) for a, b in pairs)))
+
+
+def _read_maps(path: Path) -> Maps:
+    if not path.expanduser().is_file():
+        raise InputError(f"{path} is not a file of saliency maps.")
+    return saliency.for_traces(path.expanduser(), None, has_clock=True)

@@ -1,0 +1,67 @@
+"""Arguments that several subcommands share."""
+
+import argparse
+import re
+import sys
+import typing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fovjax.data.options import TableOptions, checked
+
+if TYPE_CHECKING:
+    from fovjax.data.reader import Reading
+
+MODEL_HELP = "an export's folder, or a shipped model: crowd, persistence, knn, average, ..."
+
+
+def add_traces(parser: argparse.ArgumentParser) -> None:
+    """TRACES, and one flag for each of the `TableOptions`."""
+    parser.add_argument(
+        "traces",
+        type=Path,
+        metavar="TRACES",
+        help="a table with the columns video, viewer, time, lon, lat; a folder of them; or a "
+        "pattern such as 'logs/video{video}/user{viewer}.csv'",
+    )
+    group = parser.add_argument_group("how the tables are read")
+    for name, field in TableOptions.model_fields.items():
+        kind = typing.get_args(field.annotation)[0]
+        choices = typing.get_args(kind) if typing.get_origin(kind) is typing.Literal else None
+        flags = dict.fromkeys(
+            [f"--{name.replace('_', '-')}", f"--{name}"]
+        )  # Messages use the latter.
+        group.add_argument(*flags, choices=choices, help=field.description)
+
+
+def read_traces(arguments: argparse.Namespace, aloud: bool = True) -> "Reading":
+    """Read TRACES, and say what was dropped."""
+    from fovjax.data import reader
+
+    given = {k: v for k, v in vars(arguments).items() if k in TableOptions.model_fields}
+    options = checked(TableOptions, {k: v for k, v in given.items() if v is not None})
+    reading = reader.read(arguments.traces, options)
+    for sentence in reading.dropped if aloud else ():
+        print(sentence, file=sys.stderr)
+    return reading
+
+
+def add_viewport(parser: argparse.ArgumentParser, tiles: str | None) -> None:
+    """The sizes of the viewport, the tiles and the headset."""
+    add = parser.add_argument
+    add("--alpha", type=float, default=1.25, help="the viewport's width, in units of 120° (1.25)")
+    add("--tiles", type=_pair(int), default=tiles, metavar="ROWSxCOLS", help="a grid, such as 6x12")
+    add("--fov", type=_pair(float), default="120x90", metavar="WxH", help="the headset (120x90°)")
+
+
+def printable(name: str) -> str:
+    """A name from a user's file, with nothing that a terminal would act on."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
+
+
+def _pair(kind: type) -> Any:
+    def pair(text: str) -> tuple[Any, Any]:
+        first, second = re.split("[xX×]", text)
+        return kind(first), kind(second)
+
+    return pair

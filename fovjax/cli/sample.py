@@ -1,0 +1,49 @@
+"""`fovjax sample`: a simulated trace table to try the other commands on."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from fovjax.errors import InputError
+
+_VIDEOS = ("coaster", "concert", "dive", "forest", "museum", "street")
+_VIEWERS, _SECONDS, _EVERY = 20, 60, 3
+_SEED = 360  # No shipped config trains on these scenes.
+
+
+def add_to(commands: Any) -> None:
+    """Declare the subcommand."""
+    parser = commands.add_parser(
+        "sample",
+        help="write a simulated trace table",
+        description=f"Write {_VIEWERS} simulated viewers of the videos {', '.join(_VIDEOS)}: "
+        f"{_SECONDS} s each, at 10 Hz. No person was recorded.",
+        epilog="Example: fovjax sample --out traces.csv",
+    )
+    parser.add_argument("--out", required=True, type=Path, metavar="FILE")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    """Write the table, but never over anything else."""
+    from fovjax import files, sphere
+    from fovjax.data.frames import FPS
+    from fovjax.data.simulation import simulate
+
+    lines = ["video,viewer,time,lon,lat"]
+    for number, video in enumerate(_VIDEOS):
+        for viewer, viewing in enumerate(simulate(_SEED, number, _VIEWERS, _SECONDS), 1):
+            angles = zip(*sphere.to_lonlat(viewing.track.directions[::_EVERY]), strict=True)
+            lines += (
+                f"{video},{viewer:03},{k * _EVERY / FPS:.1f},{lon:.2f},{lat:.2f}"
+                for k, (lon, lat) in enumerate(angles)
+            )
+    text, out = "\n".join(lines) + "\n", arguments.out.expanduser()
+    if out.exists() and (out.is_dir() or out.stat().st_size) and not _holds(out, text):
+        raise InputError(f"{out} exists. Remove it, or choose another --out.")
+    files.write_text(out, text)
+    print(f"{out}: {len(_VIDEOS)} videos with {_VIEWERS} simulated viewers each, named 001 and on")
+
+
+def _holds(path: Path, text: str) -> bool:
+    return path.is_file() and path.read_bytes() == text.encode()

@@ -1,0 +1,100 @@
+"""Training windows with random changes, for data that is scarcer and tidier than real use."""
+
+from collections.abc import Collection
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from fovjax.data import windows
+from fovjax.data.corpus import Corpus
+from fovjax.data.frames import FPS, FUTURE, PAST, Frames, Seconds
+from fovjax.data.windows import Address, Others, Subset, Window
+
+# mirror: left for right, and up for down. retime: slower or faster. reverse: backward.
+# audience: fewer others, with gaps. history: a short or stale past, or none.
+Change = Literal["mirror", "retime", "reverse", "audience", "history"]
+
+_RETIME = 0.3  # The log of the highest speed.
+_REVERSED = 0.2
+_LATE = 3600.0  # A reversed video has no beginning for viewers to look around in.
+
+
+def augmented(
+    corpus: Corpus, address: Address, changes: Collection[Change], key: PRNGKeyArray
+) -> tuple[Window, Frames]:
+    """A window with its others, from any frame of the second at `address`, and its truth."""
+    key, lots = jax.random.split(key)
+    viewings, present = windows.audience_at(corpus, address)
+    chances = jax.random.uniform(key, (11 + len(viewings),))
+    phase, speed, backward, across, up = chances[:5]
+
+    now = address.now + jnp.int32(FPS * phase)
+    rate = jnp.exp(_RETIME * (2 * speed - 1) * ("retime" in changes))
+    rate *= jnp.where((backward < _REVERSED) & ("reverse" in changes), -1, 1)
+    sign = jnp.where((jnp.stack([1.0, across, up]) < 0.5) & ("mirror" in changes), -1.0, 1.0)
+
+    directions, valid, known = _frames(corpus, address.viewing, now, rate)
+    past, future = jnp.split(directions * sign[None], 2)
+    moments, recorded = _seconds(corpus, viewings, now, rate)
+    moments *= jnp.concatenate([sign, jnp.full(3, jnp.abs(rate))])[None, None]
+    if "history" in changes:
+        known &= _logged(*chances[5:8])
+    if "audience" in changes:
+        present = Subset(_audience_size(*chances[8:10]), lots).of(present)
+        recorded &= (chances[10] > 0.1) | _watching(chances[11:])
+
+    window = windows.blank_window()._replace(
+        past=windows.past_of(past, known, corpus.history),
+        others=Others(moments, recorded, present).erased(),
+        time=jnp.where(rate > 0, now / FPS / rate, _LATE),
+    )
+    return window, windows.truth_of(future, valid[PAST * FPS :], corpus.ahead)
+
+
+def _frames(
+    corpus: Corpus, viewing: Int[Array, ""], now: Int[Array, ""], rate: Float[Array, ""]
+) -> tuple[Float[Array, "600 3"], Bool[Array, " 600"], Bool[Array, " 300"]]:
+    """The target's frames at a speed, their mask, and which of the past ones are known by now."""
+    offset = (jnp.arange(-PAST * FPS, FUTURE * FPS) + 0.5) * rate - 0.5
+    frame, share = now + jnp.int32(jnp.floor(offset)), (offset - jnp.floor(offset))[:, None]
+    index = FPS * corpus.offset[viewing] + frame
+    inside = (frame >= 0) & (frame < FPS * corpus.length[viewing])
+    valid = inside & corpus.valid[index] & corpus.valid[index + 1]
+    directions = (1 - share) * corpus.directions[index] + share * corpus.directions[index + 1]
+    known = valid & (corpus.delay[index] <= jnp.abs(frame - now))
+    return jnp.where(valid[:, None], directions, 0), valid, known[: PAST * FPS]
+
+
+def _seconds(
+    corpus: Corpus, viewings: Int[Array, " slots"], now: Int[Array, ""], rate: Float[Array, ""]
+) -> Seconds:
+    """For each second at a speed, the real second that has the same middle."""
+    middle = FPS * (jnp.arange(-PAST, FUTURE) + 0.5) * rate
+    second, phase = jnp.divmod(now + jnp.int32(jnp.round(middle - FPS / 2))[None], FPS)
+    inside = (second >= -1) & (second < corpus.length[viewings][:, None])
+    index = phase, corpus.offset[viewings][:, None] + second
+    return Seconds(corpus.seconds.moments[index], inside & corpus.seconds.valid[index])
+
+
+def _logged(kind: Array, begun: Array, ended: Array) -> Bool[Array, " 300"]:
+    """Mostly the whole past. Else none; or it begins late; or its last samples are on their way."""
+    age = jnp.arange(PAST * FPS, 0, -1)
+    newest = jnp.select(
+        [kind < 0.04, kind < 0.07, kind < 0.2], [jnp.inf, 270 * ended**2, 7 * ended]
+    )
+    return (age > newest) & ((kind < 0.94) | (age <= 2 + PAST * FPS * begun**2))
+
+
+def _audience_size(kind: Array, size: Array) -> Int[Array, ""]:
+    """Mostly everyone. Else nobody, or from 1 to 24 others."""
+    return jnp.int32(jnp.select([kind < 0.12, kind < 0.3], [0.0, 25**size], 2.0**30))
+
+
+def _watching(chance: Float[Array, " slots"]) -> Bool[Array, "slots 20"]:
+    """Of the others, a quarter stop at some second and a quarter begin at one."""
+    since = jnp.arange(PAST + FUTURE)[None] - 4 * (PAST + FUTURE) * (chance[:, None] % 0.25)
+    return jnp.select(
+        [chance[:, None] < 0.25, chance[:, None] < 0.5], [since < 0, since >= 0], True
+    )

@@ -1,0 +1,99 @@
+"""What a user says about their logs. The API, the commands and the config share these options."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from fovjax.errors import InputError, unknown
+
+FORMS = {
+    "lonlat": ("lon", "lat"),
+    "quaternion": ("qx", "qy", "qz", "qw"),
+    "angles": ("yaw", "pitch"),
+    "fractions": ("u", "v"),
+    "vector": ("x", "y", "z"),
+}
+IDS = ("video", "viewer", "viewing")
+ROLES = (*IDS, "time", *(role for roles in FORMS.values() for role in roles))
+
+T = TypeVar("T", bound=pydantic.BaseModel)
+
+
+def _axes(text: str) -> str:
+    text = text.lower().replace(" ", "")
+    if not re.fullmatch(r"[+-]?[xyz](,[+-]?[xyz]){2}", text) or not set("xyz") <= set(text):
+        raise ValueError("must name each of x, y and z once, as in +z,+x,+y")
+    return text
+
+
+def _columns(entries: tuple[str, ...]) -> tuple[str, ...]:
+    if len({"=" in entry for entry in entries}) > 1:
+        raise ValueError("must be all ROLE=HEADER, or all names in the file's order")
+    for role in (entry.partition("=")[0].strip().lower() for entry in entries if "=" in entry):
+        if role not in ROLES:
+            raise unknown("role of a column", role, ROLES)
+    return entries
+
+
+def _entries(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return [f"{role}={header}" for role, header in value.items()]
+    return value.split(",") if isinstance(value, str) else value
+
+
+def _option(description: str) -> Any:
+    return Field(None, description=description)
+
+
+class Convention(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    """How numbers stand for directions. Logs disagree on all of it, so nothing is guessed."""
+
+    preset: Literal["unity", "openxr", "webxr"] | None = _option(
+        "an engine's axes and signs, with the picture's centre straight ahead"
+    )
+    unit: Literal["degrees", "radians", "fractions"] | None = _option("the unit of angles")
+    positive_yaw: Literal["right", "left"] | None = _option("the way that yaw grows")
+    positive_pitch: Literal["up", "down"] | None = _option("the way that pitch, or v, grows")
+    center: float | None = _option(
+        "the yaw of the picture's centre; for vectors and quaternions, degrees right of forward"
+    )
+    horizon: float | None = _option("the pitch of the horizon, if it is not 0")
+    axes: Annotated[str, AfterValidator(_axes)] | None = _option(
+        "the axes that point forward, right and up, as in +z,+x,+y"
+    )
+
+
+class TableOptions(Convention, frozen=True):
+    """How a trace table is read."""
+
+    form: Literal["lonlat", "angles", "fractions", "vector", "quaternion"] | None = _option(
+        "which columns hold the direction, where a table has several kinds"
+    )
+    columns: Annotated[tuple[str, ...], BeforeValidator(_entries), AfterValidator(_columns)] = (
+        Field(
+            default=(),
+            description="other headers, as in time=PlaybackTime,viewer=user; or, for a file with "
+            "no header, its columns in order, as in time,_,lon,lat",
+        )
+    )
+    time_unit: Literal["s", "ms", "us", "ns"] | None = _option("the unit of time, if not seconds")
+    clock: Literal["video", "session"] | None = _option(
+        "'session' counts each viewing's time from its first row"
+    )
+    encoding: str | None = _option("the text encoding, if it is not Unicode")
+
+
+def checked(kind: type[T], options: Mapping[str, Any]) -> T:
+    """Validate keyword arguments. The first fault is an `InputError` that names its option."""
+    try:
+        return kind(**options)
+    except pydantic.ValidationError as error:
+        fault = error.errors()[0]
+    name = str(fault["loc"][0])
+    if fault["type"] == "extra_forbidden":
+        raise unknown("option", name, kind.model_fields)
+    reason = fault["msg"].removeprefix("Value error, ").rstrip(".")
+    raise InputError(f"The option {name} = {options[name]!r}: {reason}.")

@@ -1,0 +1,226 @@
+"""Users' trace tables as traces. What looks misread is refused, with the option that settles it."""
+
+import collections
+import contextlib
+import itertools
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fovjax.data import conventions
+from fovjax.data.corpus import check_size
+from fovjax.data.frames import FPS, PAST
+from fovjax.data.options import FORMS, IDS, TableOptions, checked
+from fovjax.data.sources import Source, find_sources
+from fovjax.data.table import read_table
+from fovjax.data.trace import MAX_SECONDS, Trace, check_latitudes, check_one_pass
+from fovjax.data.viewing import Viewing
+from fovjax.errors import InputError
+
+Traces = dict[str, dict[str, Trace]]
+
+_SLOWEST_STEP = 2.5  # Seconds. A log with longer steps may well count milliseconds.
+_RADIANS = 6.3
+
+
+class Reading(NamedTuple):
+    """Traces, and a sentence for each file that lost rows on the way."""
+
+    traces: Traces
+    dropped: list[str]
+
+
+class _Pass(NamedTuple):
+    """The rows of one viewing, in the order of their files and lines."""
+
+    path: Path
+    line: np.ndarray
+    time: np.ndarray
+    lon: np.ndarray
+    lat: np.ndarray
+
+
+def read_traces(path: str | os.PathLike[str], **options: Any) -> Traces:
+    """Read a trace table, a folder of them, or a pattern like `logs/{video}/user{viewer}.csv`.
+
+    Args:
+        path: Tables with the columns `video, viewer, time, lon, lat`.
+        **options: The `TableOptions` for tables of any other kind.
+
+    Returns:
+        `{video: {viewer: Trace}}`. A person's later viewings are under `viewer#viewing`.
+    """
+    traces, dropped = read(Path(path), checked(TableOptions, options))
+    for sentence in dropped:
+        warnings.warn(sentence, stacklevel=2)
+    return traces
+
+
+def read(path: Path, options: TableOptions) -> Reading:
+    """`read_traces`, which leaves it to the caller to tell of what was dropped."""
+    pieces, dropped, widest = collections.defaultdict(list), [], 0.0
+    sources = find_sources(path)
+    for source in sources:
+        with _naming(source.path):
+            rows, lost, extent = _directions(source, options)
+        widest = max(widest, extent)
+        dropped += [f"{source.path}: {sentence}" for sentence in lost]
+        columns = [rows.index.to_numpy(), *(rows[name].to_numpy() for name in _Pass._fields[2:])]
+        for ids, index in rows.groupby(list(IDS)).indices.items():
+            pieces[ids].append(_Pass(source.path, *(column[index] for column in columns)))
+    if not pieces:
+        raise InputError(f"{path} has no complete row.")
+    viewings = {
+        ids: _Pass(parts[0].path, *map(np.concatenate, list(zip(*parts, strict=True))[1:]))
+        for ids, parts in sorted(
+            pieces.items(), key=lambda item: (item[0][:2], _natural(item[0][2]))
+        )
+    }
+    with _naming(sources[0].path):
+        _check_degrees(widest)
+    _check_clock(viewings, options)
+
+    traces: Traces = collections.defaultdict(dict)
+    for (video, viewer, viewing), (file, line, time, lon, lat) in viewings.items():
+        key = f"{viewer}#{viewing}" if viewer in traces[video] else viewer
+        with _naming(file, f"Viewer {viewer!r} of video {video!r}: "):
+            if (
+                key in traces[video]
+                or traces[video].get(viewer, Trace([], [], [], viewer)).viewer != viewer
+            ):
+                raise InputError(f"{key!r} also names another person's viewing. Rename one.")
+            time = time - time.min() if options.clock == "session" else time
+            _check_limit(time, line)
+            check_one_pass(time, lon, lat)
+            traces[video][key] = Trace(time, lon, lat, viewer)
+    return Reading(dict(traces), dropped)
+
+
+def as_viewings(traces: Mapping[str, Mapping[str, Trace]]) -> list[Viewing]:
+    """On the frames of their videos, with each person's passes numbered from 0."""
+    flat = [(video, trace) for video, viewers in traces.items() for trace in viewers.values()]
+    check_size(sum(int(FPS * max(trace.time[-1], 0)) for _, trace in flat))
+    passes: dict[Any, Iterator[int]] = collections.defaultdict(itertools.count)
+    return [
+        Viewing(video, str(trace.viewer), next(passes[video, trace.viewer]), trace.track())
+        for video, trace in flat
+    ]
+
+
+@contextlib.contextmanager
+def _naming(path: Path, place: str = "") -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {place}{error}") from None
+
+
+def _directions(source: Source, options: TableOptions) -> tuple[pd.DataFrame, list[str], float]:
+    """A file's whole rows with lon and lat, what was dropped, and its largest angle of no unit."""
+    rows, form = read_table(source.path, options)
+    rows = rows.assign(**{k: v for k, v in ({"viewing": ""} | source.ids).items() if k not in rows})
+    for role in ("viewer", "video"):
+        if role not in rows:
+            raise InputError(
+                f"It has no column {role}. Say which it is, as in columns={role}=HEADER, or put "
+                "the ids in the path, as in 'logs/video{video}/user{viewer}.csv'."
+            )
+    rows["viewing"] = rows["viewing"].fillna("")
+    values = rows[list(FORMS[form])].to_numpy()
+    length = np.linalg.norm(values, axis=-1)
+    faults = {"an empty cell": rows.isna().any(axis=1).to_numpy()}
+    if form in ("vector", "quaternion"):
+        faults[f"a {form} of zeros"] = (length == 0) & ~faults["an empty cell"]
+    lost = [
+        f"Dropped {bad.sum():,} of {len(bad):,} rows for {fault}, from line {rows.index[bad][0]}."
+        for fault, bad in faults.items()
+        if bad.any()
+    ]
+    kept = ~np.any(list(faults.values()), axis=0)
+    rows, values, length = rows[kept], values[kept], length[kept]
+    if not len(rows):
+        return rows.assign(lon=0.0, lat=0.0), lost, 0.0
+
+    if form in ("vector", "quaternion") and abs(np.median(length) - 1) > 0.1:
+        raise InputError(
+            f"Its {form}s have a length of {np.median(length):.3g}, not 1. If these are positions, "
+            "name the direction's columns with `columns`."
+        )
+    if (form == "fractions" or options.unit == "fractions") and np.median(np.abs(values)) > 1:
+        raise InputError("Its picture fractions are above 1. If they are angles, give their unit.")
+    if options.unit == "radians" and form in ("lonlat", "angles") and np.abs(values).max() > 90:
+        raise InputError(f"An angle of {np.abs(values).max():g} is not radians. Try unit=degrees.")
+    lon, lat = conventions.to_lonlat(form, values, options)
+    check_latitudes(lat)
+    unsure = form in ("lonlat", "angles") and options.unit is None
+    extent = float(np.abs(values).max()) if unsure else np.inf
+    if len(rows.groupby(list(IDS))) > 2:  # One viewer may well sit still. Three do not.
+        _check_degrees(extent)
+    return rows.assign(lon=lon, lat=lat), lost, extent
+
+
+def _check_degrees(extent: float) -> None:
+    if extent <= _RADIANS:
+        raise InputError(
+            f"Its angles never leave ±{_RADIANS}, so they may not be degrees. Give unit=radians, "
+            "unit=fractions or unit=degrees."
+        )
+
+
+def _check_clock(viewings: dict[Any, _Pass], options: TableOptions) -> None:
+    """Times that look like milliseconds, or like a clock that did not start with the video."""
+    steps = collections.defaultdict(list)
+    for one in viewings.values():
+        steps[one.path].append(np.diff(np.unique(one.time)))
+    for one in viewings.values():
+        if one.time.min() > MAX_SECONDS and options.clock != "session":
+            unit = " and time_unit=ms" if one.time.min() > 1e11 else ""
+            raise InputError(
+                f"{one.path}: Its times begin at {one.time.min():.0f} s, so they are not video "
+                f"time. To count from each viewing's first row, give clock=session{unit}."
+            )
+    for path, parts in steps.items():
+        step = np.concatenate(parts)
+        if options.time_unit is None and len(step) and np.median(step) > _SLOWEST_STEP:
+            raise InputError(
+                f"{path}: Its samples are {np.median(step):g} apart, so its times may not be "
+                "seconds. Give time_unit=ms, or time_unit=s if they are."
+            )
+    if options.clock is None and (path_of := _session_clock(viewings)):
+        raise InputError(
+            f"{path_of}: Its viewings do not begin near 0, so its times may be a session's clock. "
+            "Give clock=session to count from each viewing's first row, or clock=video."
+        )
+
+
+def _session_clock(viewings: dict[Any, _Pass]) -> Path | None:
+    """A file in which everybody begins late at their own time, or goes on from video to video."""
+    by_video, by_viewer = collections.defaultdict(list), collections.defaultdict(list)
+    for (video, viewer, _), one in viewings.items():
+        by_video[video].append((one.time.min(), one.path))
+        by_viewer[viewer].append((one.time.min(), one.time.max(), one.path))
+    for starts in by_video.values():
+        if min(starts)[0] > PAST and max(starts)[0] - min(starts)[0] > 1:
+            return starts[0][1]
+    pairs = [pair for spans in by_viewer.values() for pair in itertools.pairwise(sorted(spans))]
+    following = [later[2] for earlier, later in pairs if later[0] >= earlier[1] > earlier[0]]
+    return following[0] if len(following) > 0.9 * len(pairs) else None
+
+
+def _check_limit(time: np.ndarray, line: np.ndarray) -> None:
+    if np.abs(time).max() > MAX_SECONDS:
+        stray = np.abs(time - np.median(time)).argmax()
+        raise InputError(
+            f"Line {line[stray]} takes its times to {np.abs(time).max():g} s, past the limit of "
+            f"{MAX_SECONDS} s. Remove the row if it is a stray, or give time_unit or clock=session."
+        )
+
+
+def _natural(label: str) -> tuple[int, str]:
+    """Sorts viewing 2 before viewing 10."""
+    return len(label), label

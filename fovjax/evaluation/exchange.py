@@ -1,0 +1,159 @@
+"""Windows out and predictions in, as NumPy files, for models that are not written in JAX."""
+
+import functools
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from fovjax import files
+from fovjax.data.corpus import Corpus
+from fovjax.data.frames import FPS, FUTURE
+from fovjax.data.protocol import WindowSet
+from fovjax.data.windows import Address, Field, gather_truth, gather_window
+from fovjax.errors import InputError
+from fovjax.evaluation import scoring
+from fovjax.forecasts import Heatmaps, Moments
+from fovjax.heatmaps import COLUMNS, ROWS
+
+KEYS = ("video", "viewer", "viewing", "start")
+_READS: list[Field] = ["others"]
+
+Key = tuple[str, str, int, int]  # With `start` as a frame.
+
+
+def write_windows(path: Path, windows: WindowSet, protocol: str, with_future: bool) -> None:
+    """All that a model may see of each window, and the keys that its prediction must repeat."""
+    video, viewer, viewing, frame = map(np.array, zip(*_keys(windows), strict=True))
+    content: dict[str, Any] = {"video": video, "viewer": viewer, "viewing": viewing}
+    content |= {"start": frame / FPS, "protocol": np.array(protocol)}
+    for index, (addresses, real) in enumerate(scoring.batches(windows)):
+        for name, x in jax.device_get(_arrays(windows.corpus, addresses, with_future)).items():
+            if name not in content:
+                content[name] = np.empty((windows.size, *x.shape[1:]), x.dtype)
+            content[name][index * len(real) :][: real.sum()] = x[real]
+    with files.replacing(path) as partial, partial.open("wb") as file:
+        np.savez(file, **content)
+
+
+def read_predictions(path: Path, windows: WindowSet) -> Iterator[scoring.Forecasts]:
+    """A file's forecasts in `scoring`'s batches. Its rows may be in any order."""
+    content = _load(path)
+    kinds = [kind for kind in ("mean", "heatmap") if kind in content]
+    if missing := [key for key in KEYS if key not in content]:
+        raise InputError(f"{path} has no array {missing[0]!r}. Copy it from the file of windows.")
+    if len(kinds) != 1:
+        raise InputError(f"{path} must have either the array 'mean' or the array 'heatmap'.")
+    keys, ahead = _keys_in(path, content), int(windows.corpus.ahead)
+    rows = _rows(path, keys, _keys(windows))
+
+    def checked(name: str, *shape: int) -> np.ndarray:
+        values = content[name]
+        shapes = [(len(keys), seconds, *shape) for seconds in (ahead, FUTURE)]
+        if values.shape not in shapes or values.dtype.kind not in "fiub":
+            raise InputError(
+                f"{path}: {name} must be numbers of shape {shapes[0]}, "
+                f"but is {values.dtype} of shape {values.shape}."
+            )
+        with np.errstate(over="ignore"):
+            values = values[:, :ahead].astype(np.float32)
+        faults = {"is NaN or infinite": ~np.isfinite(values)}
+        if name != "mean":
+            faults["is negative"] = values < 0
+        for fault, bad in faults.items():
+            if bad.any():
+                row, second = np.unravel_index(bad.argmax(), bad.shape)[:2]
+                raise InputError(
+                    f"{path}: {name} {fault} for {_named(keys[row])}, {second + 1} s ahead."
+                )
+        return values[rows][:, np.minimum(np.arange(FUTURE), ahead - 1)]
+
+    if kinds == ["heatmap"]:
+        values = checked("heatmap", ROWS, COLUMNS)
+        # Neither the centre nor the order of the bins depends on the scale.
+        values *= 0.5 / np.maximum(values.max(axis=(2, 3), keepdims=True), 1e-30)
+        return map(jax.jit(jax.vmap(Heatmaps.from_values)), _in_batches(values))
+    mean = checked("mean", 3)
+    moments = np.concatenate([mean, checked("std", 3) if "std" in content else 0 * mean], axis=-1)
+    return map(jax.jit(jax.vmap(Moments)), _in_batches(moments))
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _arrays(corpus: Corpus, addresses: Address, with_future: bool) -> dict[str, jax.Array]:
+    def one(address: Address) -> dict[str, jax.Array]:
+        window, truth = gather_window(corpus, address, _READS), gather_truth(corpus, address)
+        future = {"future": truth.directions * truth.valid[..., None], "future_valid": truth.valid}
+        return {
+            "past": window.past.directions,
+            "past_valid": window.past.valid,
+            "others": window.others.moments,
+            "others_valid": window.others.valid,
+            **(future if with_future else {}),
+        }
+
+    return jax.vmap(one)(addresses)
+
+
+def _keys(windows: WindowSet) -> list[Key]:
+    columns = (x.tolist() for x in jax.device_get(windows.addresses))
+    return [
+        (windows.videos[video], *windows.viewings[viewing], now)
+        for video, now, viewing in zip(*columns, strict=True)
+    ]
+
+
+def _load(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with np.load(path) as file:  # Without pickles, which would run code.
+            return {name: file[name] for name in (*KEYS, "mean", "std", "heatmap") if name in file}
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{path} is not an .npz file of plain arrays. Write it with numpy.savez, with text as "
+            "str and not as objects."
+        ) from error
+
+
+def _keys_in(path: Path, content: dict[str, np.ndarray]) -> list[Key]:
+    for name in KEYS:
+        if content[name].ndim != 1 or len(content[name]) != len(content["video"]):
+            raise InputError(
+                f"{path}: {name} has the shape {content[name].shape}, and not one value a row."
+            )
+    for name in ("viewing", "start"):
+        if content[name].dtype.kind not in "fiu" or not np.isfinite(content[name]).all():
+            raise InputError(f"{path}: {name} must be finite numbers.")
+    video, viewer = (content[name].astype(str).tolist() for name in ("video", "viewer"))
+    frame = np.rint(content["start"].astype(float) * FPS).astype(int).tolist()
+    return list(zip(video, viewer, content["viewing"].astype(int).tolist(), frame, strict=True))
+
+
+def _rows(path: Path, given: list[Key], wanted: list[Key]) -> list[int]:
+    """The row that has each wanted key."""
+    known, rows = set(wanted), dict[Key, int]()
+    for row, key in enumerate(given):
+        if key not in known:
+            raise InputError(
+                f"{path}: row {row} is for {_named(key)}, which is unknown in this test set under "
+                "this protocol."
+            )
+        if key in rows:
+            raise InputError(f"{path}: row {row} is repeated from row {rows[key]}: {_named(key)}.")
+        rows[key] = row
+    if missing := [key for key in wanted if key not in rows]:
+        raise InputError(
+            f"{path}: {len(missing):,} of {len(wanted):,} windows are missing. "
+            f"The first is {_named(missing[0])}."
+        )
+    return [rows[key] for key in wanted]
+
+
+def _named(key: Key) -> str:
+    return f"video {key[0]!r}, viewer {key[1]!r}, viewing {key[2]}, start {key[3] / FPS:g}"
+
+
+def _in_batches(values: np.ndarray) -> Iterator[np.ndarray]:
+    for start in range(0, len(values), scoring.BATCH):
+        yield values[(start + np.arange(scoring.BATCH)) % len(values)]

@@ -1,0 +1,43 @@
+"""How sure a difference between two models is. Windows of one video are far from independent."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from fovjax.evaluation.results import Result
+from fovjax.evaluation.scoring import Column
+
+FEWEST_VIDEOS = 10  # With fewer, a bootstrap's interval is too narrow.
+_DRAWS = 4000
+
+
+class Difference(NamedTuple):
+    """One model's score minus another's, as sums and counts for each video that has windows."""
+
+    videos: list[str]
+    sums: Float[np.ndarray, " videos"]
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, a: Result, b: Result, test_set: str, column: Column, seconds: int) -> "Difference":
+        """`a` minus `b`, each as the mean of its seeds."""
+        first, second = (
+            result.scores[test_set].by_video(column, seconds)[result.chosen()].mean(axis=0)
+            for result in (a, b)
+        )
+        scores = a.scores[test_set]
+        counts = scores.counts[:, :seconds].sum(axis=1)
+        kept = np.flatnonzero(counts)
+        return cls([scores.videos[k] for k in kept], (first - second)[kept], counts[kept])
+
+    @property
+    def mean(self) -> float:
+        """Over all windows."""
+        return float(self.sums.sum() / self.counts.sum())
+
+    def interval(self) -> Float[np.ndarray, " 2"]:
+        """95%, by a paired bootstrap: both models are scored on the same redrawn videos."""
+        count = len(self.videos)
+        times = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _DRAWS)
+        return np.quantile(times @ self.sums / (times @ self.counts), [0.025, 0.975])

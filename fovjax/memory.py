@@ -1,0 +1,22 @@
+"""How much a device can hold."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import psutil
+
+
+def of_device() -> int:
+    """The bytes that each local device has in all. CPU devices share the host's memory."""
+    stats = jax.local_devices()[0].memory_stats()
+    shared = psutil.virtual_memory().total // jax.local_device_count()
+    return stats["bytes_limit"] if stats else shared
+
+
+def spare(devices: Sequence[Any]) -> int:
+    """Half of what each of these local devices has free."""
+    stats = devices[0].memory_stats()
+    if stats is None:
+        return psutil.virtual_memory().available // (2 * len(devices))
+    return (stats["bytes_limit"] - stats["bytes_in_use"]) // 2

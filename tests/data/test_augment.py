@@ -1,0 +1,53 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from fovjax import sphere
+from fovjax.data.augment import augmented
+from tests.helpers import direction, locate, still, viewing
+
+DRAWS = 400
+
+
+def draw(viewings, now, *changes):
+    corpus, address = locate(viewings, now)
+    one = jax.vmap(lambda key: augmented(corpus, address, changes, key))
+    return jax.device_get(jax.jit(one)(jax.random.split(jax.random.key(0), DRAWS)))
+
+
+def test_past_truth_and_audience_change_together():
+    path = direction(np.arange(1200) * 0.2 - 120, 20)
+    window, truth = draw(
+        [viewing("me", path), viewing("twin", path)], 600, "mirror", "retime", "reverse"
+    )
+    frames = np.concatenate([window.past.directions, truth.directions], axis=1)
+    twin = window.others.moments.sum(axis=1)  # The target's own slot is erased.
+    assert_allclose(twin[..., :3], frames.mean(axis=2), atol=3e-3)
+    assert_allclose(twin[..., 3:], frames.std(axis=2), atol=1e-3)
+
+    lon, lat = sphere.to_lonlat(frames.reshape(DRAWS, -1, 3))
+    speed = np.diff(lon) / 0.2
+    assert np.ptp(speed, axis=1).max() < 0.01  # No jump at `now`.
+    assert 0.74 < np.abs(speed).min() < 0.8 < 1.3 < np.abs(speed).max() < 1.36
+    assert 0.4 < np.mean(lat[:, 0] < 0) < 0.6
+
+
+@pytest.mark.parametrize("now", [0, 570])
+def test_nothing_comes_from_a_neighbouring_viewing(now):
+    viewings = [still("me", 0), still("a", 0, frames=400)]
+    viewings += [still("x", 180)._replace(video=video) for video in "aw"]
+    window, truth = draw(viewings, now, "retime", "reverse")
+    assert truth.valid.any()
+    for x in (window.past.directions, truth.directions, window.others.moments):
+        assert x[..., 0].min() >= 0
+
+
+def test_history_and_audience_go_down_to_none():
+    window, _ = draw([still(f"p{k}", k) for k in range(31)], 300, "history", "audience")
+    history, others = window.past.valid.sum(axis=(1, 2)), window.others.present.sum(axis=1)
+    assert {0, 300} < set(history)
+    assert {0, 1, 2, 5, 30} < set(others)
+    assert np.median(history) == 300
+    assert np.median(others) == 30
+    assert (window.others.recorded[..., 0] != window.others.recorded[..., 15]).any()

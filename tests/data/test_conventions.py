@@ -1,0 +1,102 @@
+"""Every convention round-trips. The logs are written with SciPy's rotations, not with fovjax."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from scipy.spatial.transform import Rotation
+
+import fovjax
+from fovjax import InputError, Trace, sphere
+from tests.helpers import direction
+
+
+def a_path(seed):
+    """Smooth, across the seam, and through both poles."""
+    rng = np.random.default_rng(seed)
+    lon = np.r_[-180, 179.999, 180 + rng.normal(3, 2, 239).cumsum()]
+    return np.arange(241) / 20, sphere.wrap(lon), 90 * np.sin(np.linspace(0, 2 * np.pi, 241))
+
+
+def logs(lon, lat, roll):
+    """Columns and options. Unity turns about y, then x, then z; OpenXR does so the other way."""
+    unity = Rotation.from_euler("YXZ", np.c_[lon, -lat, roll], degrees=True)
+    xr = Rotation.from_euler("YXZ", np.c_[-lon, lat, roll], degrees=True)
+    robot = Rotation.from_euler("ZYX", np.c_[-lon - 90, -lat, roll], degrees=True)
+    angles = {"unit": "degrees", "positive_yaw": "right", "positive_pitch": "up", "center": 0}
+    return {
+        "lonlat": ("lon,lat", np.c_[lon, lat], {}),
+        "0 to 360": ("lon,lat", np.c_[lon % 360, lat], {}),
+        "radians": ("lon,lat", np.deg2rad(np.c_[lon, lat]), {"unit": "radians"}),
+        "from the top left": (
+            "yaw,pitch",
+            np.c_[lon + 180, 90 - lat],
+            angles | {"center": 180, "horizon": 90, "positive_pitch": "down"},
+        ),
+        "fractions": (
+            "u,v",
+            np.c_[lon / 360 + 0.5, 0.5 - lat / 180],
+            {"unit": "fractions", "positive_pitch": "down"},
+        ),
+        "unity angles": ("yaw,pitch", np.c_[lon, -lat] % 360, {"preset": "unity"}),
+        "webxr angles": (
+            "yaw,pitch",
+            np.deg2rad(np.c_[-lon, lat]),
+            {"preset": "webxr", "unit": "radians"},
+        ),
+        "unity vectors": ("x,y,z", unity.apply([0, 0, 1]), {"preset": "unity"}),
+        "openxr vectors": ("x,y,z", xr.apply([0, 0, -1]), {"preset": "openxr"}),
+        "unity quaternions": ("qx,qy,qz,qw", unity.as_quat(), {"preset": "unity"}),
+        "openxr quaternions": ("qx,qy,qz,qw", -xr.as_quat(), {"preset": "openxr"}),
+        "z up, off centre": ("qx,qy,qz,qw", robot.as_quat(), {"axes": "+x,-y,+z", "center": 90}),
+    }
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("name", logs(*np.zeros((3, 1))))
+def test_a_convention_round_trips_in_a_table_and_live(name, seed, tmp_path):
+    time, lon, lat = a_path(seed)
+    header, values, options = logs(lon, lat, np.random.default_rng(seed).uniform(-40, 40, 241))[
+        name
+    ]
+    path = tmp_path / "v.csv"
+    np.savetxt(path, np.c_[0 * time, time, values], "%.12g", ",", header=f"viewer,time,{header}")
+    traces = [fovjax.read_traces(path, **options)["v"]["0"]]
+    if header in ("yaw,pitch", "u,v"):
+        traces.append(Trace.from_angles(time, *values.T, **options))
+    elif header != "lon,lat":
+        traces.append(
+            (Trace.from_vectors if header == "x,y,z" else Trace.from_quaternions)(
+                time, values, **options
+            )
+        )
+    for trace in traces:
+        assert (
+            sphere.great_circle(direction(trace.lon, trace.lat), direction(lon, lat)).max() < 1e-6
+        )
+        assert -180 <= trace.lon.min() <= trace.lon.max() < 180
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Trace.from_angles([0], [1], [2]), "positive_pitch=up or down"),
+        (lambda: Trace.from_angles([0], [1], [2], preset="openxr"), "unit=degrees or radians"),
+        (lambda: Trace.from_angles([0], [1], [2], presett="unity"), "nearest is 'preset'"),
+        (lambda: Trace.from_quaternions([0], [[0, 0, 0, 1]]), "preset=unity"),
+        (lambda: Trace.from_quaternions([0], [[0, 0, 0, 0]], preset="unity"), "no direction"),
+        (lambda: Trace.from_vectors([0], [[0, 0, 1]], axes="x,x,y"), "each of x, y and z"),
+        (lambda: Trace([0, 1], [0], [0]), "shapes"),
+        (lambda: Trace([0, 1], [0, np.nan], [0, 0]), "Sample 1 of lon"),
+        (lambda: Trace([0, 1e9], [0, 0], [0, 0]), "past the limit"),
+    ],
+)
+def test_nothing_is_guessed(make, message):
+    with pytest.raises(InputError, match=message):
+        make()
+
+
+def test_a_trace_is_tidied_and_keeps_no_hold_on_the_callers_buffers():
+    time = np.array([2.0, 0, 1, 1])
+    trace = Trace(time, [350, 10, 20, 20], [0, 95, 5, 5])
+    time[:] = 0
+    assert_array_equal([trace.time, trace.lon, trace.lat], [[0, 1, 2], [-170, 20, -10], [85, 5, 0]])
