@@ -79,7 +79,9 @@ class _Experiment:
         def wanted(name: str) -> Fingerprint:
             data = sets.fingerprint("saliency" in config.class_of(name).reads)
             start = self._starts.get(name)
-            return Fingerprint.of(name, config, data, arrays.digest(start.params) if start else None)
+            return Fingerprint.of(
+                name, config, data, arrays.digest(start.params) if start else None
+            )
 
         def on_this_data(old: Fingerprint) -> Fingerprint:
             data = sets.fingerprint("saliency_digest" in old.data)

@@ -23,7 +23,9 @@ def save(path: Path, tree: Any) -> None:
     """Write a new folder. Of many processes, only the one that calls this takes part."""
     with _checkpointer() as checkpointer:
         checkpointer.save(path.absolute(), args=ocp.args.StandardSave(jax.device_get(tree)))
-    for marker in path.glob("commit_success.txt"):  # It has this machine's path, and exports travel.
+    for marker in path.glob(
+        "commit_success.txt"
+    ):  # It has this machine's path, and exports travel.
         marker.write_bytes(b"Checkpoint commit was successful\n")
 
 

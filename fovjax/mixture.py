@@ -123,7 +123,9 @@ class Mixture(NamedTuple):
         """One row for a moment that falls in each second with the given chance."""
         logits = jax.nn.log_softmax(self.logits) + jnp.maximum(jnp.log(share), ABSENT)[:, None]
         logits, lon, lat = jax.tree.map(lambda x: x.reshape(1, -1), (logits, self.lon, self.lat))
-        return Mixture(logits, lon, lat, jnp.sum(share[:, None] * self.movement, axis=0, keepdims=True))
+        return Mixture(
+            logits, lon, lat, jnp.sum(share[:, None] * self.movement, axis=0, keepdims=True)
+        )
 
     @property
     def _parts(self) -> tuple[Float[Array, "seconds parts"], Normal, Normal]:
@@ -143,7 +145,8 @@ class Mixture(NamedTuple):
         smooth = jnp.exp(-0.5 * jnp.deg2rad(_SMOOTHING * jnp.arange(_FEW)) ** 2)
         rows, columns = harmonics.series(smooth * up, lat), harmonics.series(smooth * across, lon)
         spectrum = harmonics.spectrum(*self._parts, _FEW)
-        return jnp.einsum("sab,ar,bc->src", spectrum, rows, columns, precision=harmonics.EXACT)
+        by_row = jnp.einsum("sab,ar->srb", spectrum, rows, precision=harmonics.EXACT)
+        return jnp.matmul(by_row, columns, precision=harmonics.EXACT)
 
 
 def _vertex(values: Float[Array, " 3"]) -> Float[Array, ""]:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -31,7 +32,7 @@ class Prediction:
     times: Float[np.ndarray, " rows"]
     mean: Float[np.ndarray, "rows 3"]
     std: Float[np.ndarray, "rows 3"]
-    _forecast: Forecast = dataclasses.field(repr=False)
+    _forecast: Any = dataclasses.field(repr=False)  # The model's `Forecast`, on the host.
     _spread: np.ndarray = dataclasses.field(repr=False)  # As `spread.weights`.
     _share: np.ndarray | None = dataclasses.field(default=None, repr=False)  # Of each second.
 

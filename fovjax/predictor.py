@@ -163,7 +163,7 @@ class Predictor:
             request.maps[: len(maps)], request.mapped[: len(maps)] = maps, True
         request.time[...] = frame / FPS
 
-    def _prediction(self, answer: tuple[Forecast, Any, Any], now: float) -> Prediction:
+    def _prediction(self, answer: tuple[Any, ...], now: float) -> Prediction:
         """Only the seconds that the model was trained for."""
         (whole, mean, std), rows = answer, self.export.description["horizon"]
         return Prediction(now + np.arange(rows), mean[:rows], std[:rows], whole, self._spread)

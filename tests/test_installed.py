@@ -113,7 +113,7 @@ def test_the_stablehlo_runs_without_fovjax_and_agrees_with_it(printed, run, home
     blocked = "import sys; sys.modules['fovjax'] = sys.modules['flax'] = None\n"
     run("python", "-c", blocked + example + "np.savez('hlo.npz', mean[0], centers[0], tiles[0])")
     me, *others = (fovjax.Trace(np.arange(60), [90] * 60, [0] * 60, k) for k in range(6))
-    live = fovjax.load().predict(me, fovjax.Audience(others), 42)
+    live = fovjax.load().predict(me, fovjax.Audience(others), 42.0)
     for stored, expected in zip(
         np.load(home / "hlo.npz").values(),
         (live.mean, live.centers(), live.tiles(6, 12)),

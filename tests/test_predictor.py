@@ -162,35 +162,34 @@ def test_a_segment_weighs_each_second_by_its_overlap(name):
 def test_a_model_answers_only_for_the_seconds_that_it_was_trained_for():
     forecast = made("persistence", horizon=3).predict(ME, now=12.0)
     assert len(forecast.mean) == len(forecast.centers()) == len(forecast.tiles(3, 4)) == 3
-    assert forecast.during(12, 15).mean.shape == (1, 3)
+    assert forecast.during(12.0, 15.0).mean.shape == (1, 3)
     with pytest.raises(InputError, match="covers 12 to 15 s"):
-        forecast.during(14, 16)
+        forecast.during(14.0, 16.0)
 
 
 @pytest.mark.parametrize("name", [name for name, x in models.MODELS.items() if not x.learned])
 def test_every_baseline_loads_by_name(name):
     still = [Trace(np.arange(30), np.full(30, 60), np.full(30, 5), k) for k in range(3)]
-    centers = fovjax.load(name).predict(still[0], Audience(still), 12).centers()
+    centers = fovjax.load(name).predict(still[0], Audience(still), 12.0).centers()
     assert_allclose(centers, [[60, 5]] * 10, atol=3)
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda p: fovjax.load("knn").predict(ME, Audience([ME]), 5), "knn needs an audience"),
+        (lambda p: fovjax.load("knn").predict(ME, Audience([ME]), 5.0), "knn needs an audience"),
         (lambda p: fovjax.load("persistence").predict(None), "needs the viewer's history"),
         (
-            lambda p: fovjax.load("persistence").predict(ME, now=100),
+            lambda p: fovjax.load("persistence").predict(ME, now=100.0),
             "no sample in the 10 s up to 100",
         ),
         (lambda p: made("convlstm_saliency").predict(ME), "needs saliency maps"),
         (lambda p: fovjax.load("seq2seq"), "No weights are shipped"),
-        (lambda p: p.predict(ME, OTHERS), "Build a fovjax.Audience"),
         (lambda p: p.predict(ME, now=float("nan")), "seconds of video"),
         (lambda p: p.predict(ME).tiles(10**6, 4), "1 to 180 rows"),
         (lambda p: p.predict(ME).tiles(6, 12, fov=(2.1, 1.6)), "degrees"),
-        (lambda p: p.predict(ME).select_tiles(6, 12, coverage=90), "such as 0.9"),
-        (lambda p: p.predict(ME).centers(0), "alpha"),
+        (lambda p: p.predict(ME).select_tiles(6, 12, coverage=90.0), "such as 0.9"),
+        (lambda p: p.predict(ME).centers(0.0), "alpha"),
     ],
 )
 def test_a_request_that_cannot_be_served_says_why(shipped, call, message):

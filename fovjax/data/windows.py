@@ -66,6 +66,11 @@ class Window(NamedTuple):
         return moments_of(self.past.directions)
 
     @property
+    def last_moments(self) -> Float[Array, " 6"]:
+        """Those of the last past second alone."""
+        return moments_of(self.past.directions[-1])
+
+    @property
     def past_heatmaps(self) -> Float[Array, "10 18 36"]:
         """The target's heatmap in each past second. Zero if there is no history at all."""
         known = jnp.full_like(self.past.valid, self.past.valid.any())

@@ -69,7 +69,7 @@ class Average(Model):
 
         moments, valid = window.others.moments.swapaxes(0, 1), window.others.valid.T
         future = moments[PAST:], valid[PAST:]
-        return Moments(jax.lax.scan(step, window.past_moments[-1], future)[1])
+        return Moments(jax.lax.scan(step, window.last_moments, future)[1])
 
 
 class NearestNeighbours(Model):
@@ -88,11 +88,12 @@ class NearestNeighbours(Model):
         def step(previous: Array, t: Array) -> tuple[Array, Array]:
             distance = jnp.sum((moments[t - 1, :, :3] - previous[None, :3]) ** 2, axis=-1)
             usable = valid[t - 1] & valid[t]
-            nearest = jnp.argsort(jnp.where(usable, distance, jnp.inf))[: self.k]
+            count = min(self.k, len(usable))
+            nearest = jax.lax.top_k(jnp.where(usable, -distance, -jnp.inf), count)[1]
             mean = _mean_or(previous, moments[t, nearest], usable[nearest])
             return mean, mean
 
-        return Moments(jax.lax.scan(step, window.past_moments[-1], PAST + jnp.arange(FUTURE))[1])
+        return Moments(jax.lax.scan(step, window.last_moments, PAST + jnp.arange(FUTURE))[1])
 
 
 class LastHeatmap(Model):

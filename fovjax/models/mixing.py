@@ -36,7 +36,7 @@ class MLPMixing(Recurrent):
     def __call__(self, window: Window) -> Moments:
         """y_t = W [guess, x_1, ..., x_slots] + b."""
         moments, valid = window.others.moments, window.others.valid
-        distance = jnp.sum((moments[:, PAST - 1, :3] - window.past_moments[-1:, :3]) ** 2, axis=-1)
+        distance = jnp.sum((moments[:, PAST - 1, :3] - window.last_moments[None, :3]) ** 2, axis=-1)
         useful = valid[:, PAST:].any(axis=1)
         distance = jnp.where(valid[:, PAST - 1], distance, _FARTHEST)
         # Ties, as among those who join only now, are settled by value and not by the order given.

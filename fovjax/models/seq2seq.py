@@ -48,7 +48,7 @@ class Recurrent(Model):
             output = mix(project(state[-1].hidden), state[-1].hidden, second)
             return (state, output), output
 
-        return Moments(jax.lax.scan(step, (state, window.past_moments[-1]), known, FUTURE)[1])
+        return Moments(jax.lax.scan(step, (state, window.last_moments), known, FUTURE)[1])
 
     @nn.nowrap
     def seq2seq(self, window: Window, mix: Mix = _unmixed, known: Any = None) -> Moments:

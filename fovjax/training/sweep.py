@@ -68,8 +68,12 @@ class CompiledSweep:
         data: TrainingData,
         devices: Sequence[Any] | None = None,
         room: int | None = None,
+        side_by_side: bool | None = None,
     ) -> None:
-        """Compile. Members that need over `room` bytes on a device take turns, in groups."""
+        """Compile. Members that need over `room` bytes on a device take turns, in groups.
+
+        On a CPU they take turns one by one, unless `side_by_side`: one member fits the cache.
+        """
         if devices is None:  # Every process has to take part, so a cluster leaves no device out.
             devices = jax.devices()[: len(members) if jax.process_count() == 1 else None]
         self._run, self._count = run, len(members)
@@ -78,7 +82,9 @@ class CompiledSweep:
         room = room or memory.spare(self._mesh.local_devices)
 
         per_device = -(-len(members) // len(devices))
-        self.group = per_device
+        if side_by_side is None:
+            side_by_side = devices[0].platform != "cpu"
+        self.group = per_device if side_by_side else 1
         while True:
             self._padded = len(devices) * self.group * -(-per_device // self.group)
             self._members = self.place(stack(members))
@@ -113,9 +119,10 @@ class CompiledSweep:
 
     def _compile(self) -> Any:
         def on_device(data: TrainingData, members: Member, state: RunState) -> RunState:
-            # `lax.map` is a `vmap` over each group in turn. There is usually just one.
+            # `lax.map` is a `vmap` over each group in turn.
+            group = self.group if self.group > 1 else None
             return jax.lax.map(
-                lambda one: self._run.advance(data, *one), (members, state), batch_size=self.group
+                lambda one: self._run.advance(data, *one), (members, state), batch_size=group
             )
 
         sharded = jax.shard_map(

@@ -38,7 +38,7 @@ def finish(data, members, *arguments, **options):
 
 @pytest.fixture(scope="module")
 def swept(data):
-    return finish(data, MEMBERS, jax.devices()[:1])
+    return finish(data, MEMBERS, jax.devices()[:1], side_by_side=True)
 
 
 def pick(state, index):
@@ -67,8 +67,9 @@ def test_four_devices_match_one(data, swept):
 
 
 def test_a_sweep_too_large_for_memory_runs_in_groups(data, swept):
-    assert CompiledSweep(RUN, MEMBERS[:3], data, jax.devices()[:1], room=1).group == 1
-    assert_close(finish(data, MEMBERS[:3], jax.devices()[:1], room=1), pick(swept, slice(3)))
+    options = {"devices": jax.devices()[:1], "room": 1, "side_by_side": True}
+    assert CompiledSweep(RUN, MEMBERS[:3], data, **options).group == 1
+    assert_close(finish(data, MEMBERS[:3], **options), pick(swept, slice(3)))
 
 
 def test_divergence_is_found_whether_or_not_it_is_finite(swept):
