@@ -4,15 +4,18 @@ An entry of `models` is one of fovjax's models, one of the paper's tables, or a 
 package as `package.module:Name`. Only what the user lists in this way is ever imported.
 """
 
+import ast
 import dataclasses
+import inspect
 import pkgutil
+import sys
 import typing
 from collections.abc import Iterable
 from typing import Any
 
 import pydantic
 
-from fovjax import models
+from fovjax import files, models
 from fovjax.errors import InputError, unknown
 from fovjax.models.base import Model
 from fovjax.settings import Recipe, Settings
@@ -57,6 +60,14 @@ def class_of(entry: str) -> type[Model]:
     ):
         raise InputError(f"{entry} must be a subclass of fovjax.Model, under its own name.")
     return found
+
+
+def code_of(entry: str) -> str | None:
+    """For a model from elsewhere, a digest of its module. Comments and layout are no part of it."""
+    if ":" not in entry:
+        return None
+    source = ast.unparse(ast.parse(inspect.getsource(sys.modules[class_of(entry).__module__])))
+    return files.digest([source.encode()])
 
 
 def per_model(entries: Iterable[str]) -> type[Settings]:

@@ -1,7 +1,6 @@
 """Every setting of an experiment with its default, and the checks that a config must pass."""
 
 import functools
-import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,6 +10,7 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, Posit
 
 import tfds_builders
 from experiments import catalogue
+from fovjax import files
 from fovjax.data import protocol
 from fovjax.data.frames import FUTURE, PAST
 from fovjax.data.options import TableOptions
@@ -20,7 +20,7 @@ from fovjax.errors import InputError, unknown
 from fovjax.evaluation.evaluator import ALPHAS, AUDIENCES
 from fovjax.metrics import MAX_ALPHA
 from fovjax.models.base import Model
-from fovjax.settings import Distinct, Recipe, Settings, Sorted, Sweep
+from fovjax.settings import Distinct, Recipe, Set, Settings, Sorted, Sweep
 
 DATA_SETS = (*tfds_builders.RECORDED, "simulated", "custom")
 
@@ -33,10 +33,6 @@ def _data_set(name: str) -> str:
 
 def _data_sets(names: str) -> str:
     return "+".join(dict.fromkeys(_data_set(name.strip()) for name in names.split("+")))
-
-
-def _in_order(values: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(sorted(set(values)))
 
 
 class Simulation(Settings, frozen=True):
@@ -66,9 +62,7 @@ class Data(Settings, frozen=True):
         return self.train_set.split("+")
 
 
-_VIDEOS: dict[str, Any] = dict.fromkeys(
-    DATA_SETS, (Annotated[tuple[str, ...], AfterValidator(_in_order)], ())
-)
+_VIDEOS: dict[str, Any] = dict.fromkeys(DATA_SETS, (Set[str], ()))
 TestVideos = pydantic.create_model("TestVideos", __base__=Settings, **_VIDEOS)
 
 
@@ -84,9 +78,7 @@ class Protocol(Settings, frozen=True):
     def name(self) -> str:
         """Made from the settings, so that two protocols never share one."""
         videos = self.model_dump(exclude_defaults=True).get("test_videos")
-        suffix = (
-            f"_videos_{hashlib.sha256(repr(videos).encode()).hexdigest()[:6]}" if videos else ""
-        )
+        suffix = f"_videos_{files.digest([repr(videos).encode()])[:6]}" if videos else ""
         return protocol.name_of(self.history, self.ahead, self.stride) + suffix
 
     def applied_to(self, rule: protocol.Protocol) -> protocol.Protocol:
@@ -107,7 +99,7 @@ class Eval(Settings, frozen=True):
     test_sets: Distinct[Annotated[str, AfterValidator(_data_set)]] = ("simulated",)
     split: Literal["test", "validation"] = "test"
     alphas: Sorted[Annotated[float, Field(gt=0, le=MAX_ALPHA)]] = ALPHAS
-    audiences: Annotated[tuple[NonNegativeInt, ...], AfterValidator(_in_order)] = AUDIENCES
+    audiences: Set[NonNegativeInt] = AUDIENCES
     swap_saliency: bool = False  # A control: also score with another video's maps.
     allow_seen: bool = False  # Score a model on videos that it was trained on, and mark that.
 
@@ -164,7 +156,7 @@ class Config(Settings, frozen=True):
     @property
     def trained_sweep(self) -> Sweep:
         """The sweep, with no horizon past what the protocol lets a model see."""
-        horizons = _in_order(tuple(min(h, self.protocol.ahead) for h in self.sweep.horizons))
+        horizons = tuple(sorted({min(h, self.protocol.ahead) for h in self.sweep.horizons}))
         return self.sweep.model_copy(update={"horizons": horizons})
 
     @property

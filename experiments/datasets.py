@@ -2,10 +2,8 @@
 
 import contextlib
 import functools
-import hashlib
 import io
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +12,7 @@ import jax.numpy as jnp
 import tfds_builders
 from experiments import scenes
 from experiments.config import Config
-from fovjax import provenance
+from fovjax import files, provenance
 from fovjax.data import protocol, saliency
 from fovjax.data.corpus import Maps, in_corpus_order
 from fovjax.data.protocol import Protocol, WindowSet
@@ -67,7 +65,7 @@ class DataSet:
         """A digest of all that decides which scores on a split are comparable."""
         config = self._config
         facts = self.builder.digest, self.splits[split], self.rule(split), config.data.max_others
-        return _digest([repr((*facts, config.eval.alphas)).encode()])
+        return files.digest([repr((*facts, config.eval.alphas)).encode()])
 
     def maps(self, split: str) -> dict[str, Maps]:
         """Each video's saliency, on the frames of its traces."""
@@ -76,7 +74,7 @@ class DataSet:
     def maps_digest(self, *splits: str) -> str:
         """Of the files of some splits' maps."""
         videos = sorted(video for split in splits for video in self.splits[split])
-        return _digest(saliency.find(self._map_folder, video).read_bytes() for video in videos)
+        return files.digest(saliency.find(self._map_folder, video).read_bytes() for video in videos)
 
     def credit(self) -> dict[str, str]:
         """Its citation and terms."""
@@ -171,9 +169,9 @@ def _builder(name: str, config: Config) -> tfds_builders.TraceBuilder:
     if name == "simulated":
         return tfds_builders.Simulated(**_simulation(config), data_dir=cache)
     if name == "custom":
-        return tfds_builders.Custom(
-            raw_dir=data.raw_dir, data_dir=cache, **data.tables.model_dump()
-        )
+        beside_others = set(config.data_sets) & set(tfds_builders.RECORDED)
+        tables = data.raw_dir / name if beside_others else data.raw_dir
+        return tfds_builders.Custom(raw_dir=tables, data_dir=cache, **data.tables.model_dump())
     try:
         return tfds_builders.RECORDED[name](raw_dir=data.raw_dir / name, data_dir=cache)
     except InputError as error:
@@ -183,13 +181,6 @@ def _builder(name: str, config: Config) -> tfds_builders.TraceBuilder:
 def _simulation(config: Config) -> dict[str, Any]:
     """What the simulated traces depend on."""
     return config.data.simulated.model_dump(exclude={"saliency"})
-
-
-def _digest(parts: Iterable[bytes]) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part)
-    return digest.hexdigest()[:16]
 
 
 def _with_the_next_videos_maps(windows: WindowSet) -> WindowSet:

@@ -1,8 +1,8 @@
 """The rows of a report: this workdir's models, and those of the workdirs in `compare`."""
 
-import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import jax
@@ -14,7 +14,6 @@ from experiments.fingerprint import Fingerprint
 from experiments.workdir import Workdir
 from fovjax import models
 from fovjax.errors import InputError
-from fovjax.evaluation import stored
 from fovjax.evaluation.results import About, Curves, Result
 from fovjax.models.base import Model, Params
 from fovjax.training import checkpoints, loop, sweep
@@ -24,8 +23,8 @@ from fovjax.training.run import Run, RunState
 class Entry(NamedTuple):
     """A model under its name in this report, and the workdir where it is trained.
 
-    `model` is None for one from another package that the config does not list, as nothing is ever
-    imported by a name found in a file. Only its stored scores can be shown.
+    `model` is None for one from another package whose code has changed, or that the config does not
+    list: nothing is imported by a name found in a file. Only its stored scores can be shown.
     """
 
     name: str
@@ -36,7 +35,10 @@ class Entry(NamedTuple):
     @classmethod
     def of(cls, name: str, home: Workdir, fingerprint: Fingerprint, config: Config) -> "Entry":
         """Builds the model, if that is allowed."""
-        if ":" in fingerprint.model and fingerprint.model not in config.models:
+        listed = fingerprint.model in config.models
+        if ":" in fingerprint.model and not (
+            listed and fingerprint.code == catalogue.code_of(fingerprint.model)
+        ):
             return cls(name, home, fingerprint, None)
         model = models.build(catalogue.class_of(fingerprint.model), fingerprint.settings)
         return cls(name, home, fingerprint, model)
@@ -53,12 +55,14 @@ class Entry(NamedTuple):
             return None
         folder = self.home.checkpoints(self.fingerprint.name) / str(self.run.recipe.rounds)
         shapes = sweep.state_shapes(self.run, self.fingerprint.sweep.members)
-        return checkpoints.read(folder, shapes) if folder.exists() else None
+        try:
+            return checkpoints.read(folder, shapes) if folder.exists() else None
+        except InputError as error:
+            print(f"{error} Only stored scores of {self.name} can be shown.", file=sys.stderr)
+            return None
 
-    def unscored(self, state: RunState | None, label: str) -> tuple[Result, list[Params]]:
+    def unscored(self, state: RunState | None, about: About) -> tuple[Result, list[Params]]:
         """A result with no scores yet, and the parameters of each of its members."""
-        assert self.model is not None
-        about = About.of(self.model, label, self.fingerprint.data["train_set"])
         recipe, members = self.fingerprint.recipe, self.fingerprint.sweep
         if state is None or recipe is None or members is None:
             return Result(self.name, about), [{}]
@@ -76,7 +80,7 @@ class Entry(NamedTuple):
         return result, [jax.tree.map(lambda x, i=index: x[i], state.best_params) for index in kept]
 
 
-def compared(config: Config, own: Sequence[Entry]) -> list[Entry]:
+def compared(config: Config, own: Sequence[Entry], taken: Collection[str]) -> list[Entry]:
     """The finished models of other workdirs. A name that is taken gets its folder's added."""
     entries = {entry.name: entry for entry in own}
     for home in map(Workdir, config.compare):
@@ -99,17 +103,7 @@ def compared(config: Config, own: Sequence[Entry]) -> list[Entry]:
                 and not fingerprint.recipe
             ):
                 continue  # The same baseline.
-            while name in entries:
+            while name in entries or name in taken:
                 name += "@" + re.sub(r"[^\w.-]", "_", home.path.resolve().name)
             entries[name] = Entry.of(name, home, fingerprint, config)
     return list(entries.values())[len(own) :]
-
-
-def still_valid(kept: stored.Stored, name: str, conditions: Mapping[str, str]) -> Result:
-    """A stored result under a name, with only the scores that hold under these conditions."""
-    parts = {
-        part: scores
-        for part, scores in kept.result.parts.items()
-        if kept.conditions[part.test_set] == conditions.get(part.test_set)
-    }
-    return dataclasses.replace(kept.result, name=name, parts=parts)

@@ -25,6 +25,7 @@ class Fingerprint(Settings, frozen=True):
     data: dict[str, Any]
     protocol: Protocol = Protocol()
     init_from: str | None = None  # The digest of the parameters that training began with.
+    code: str | None = None  # See `catalogue.code_of`.
 
     @classmethod
     def of(cls, name: str, config: Config, data: dict[str, Any], init_from: str | None) -> Self:
@@ -38,6 +39,7 @@ class Fingerprint(Settings, frozen=True):
             data=data,
             protocol=trained_under(config),
             init_from=init_from,
+            code=catalogue.code_of(config.source_of(name)),
         )
 
     @classmethod
@@ -67,12 +69,13 @@ class Fingerprint(Settings, frozen=True):
                 "data.digest": "from other files than data.raw_dir has now",
                 "data.saliency_digest": "from other maps than data.saliency_dir has now",
                 "init_from": "from another start than init_from names now",
+                "code": "with other code than its module has now",
             }.get(key, f"with {key}{also} = {old[key]!r}, not {new.get(key)!r}")
         return None
 
     def _by_config_key(self) -> dict[str, Any]:
         own = self.settings | (self.recipe.model_dump() if self.recipe else {})
-        shared = self.model_dump(include={"data", "protocol", "sweep", "init_from"})
+        shared = self.model_dump(include={"data", "protocol", "sweep", "init_from", "code"})
         return flatten({"models": self.model, **shared, "per_model": {self.name: own}})
 
 

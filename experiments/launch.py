@@ -29,6 +29,8 @@ def main(config: Config, arguments: argparse.Namespace) -> None:
         members = -(-len(config.trained_sweep.members) // (arguments.num_processes or 1))
         jax.config.update("jax_num_cpu_devices", cpu_devices_for(members))
     if arguments.distributed or arguments.coordinator:
+        # A process that found a program in its cache would not join the others in tuning it.
+        jax.config.update("jax_enable_compilation_cache", False)
         cluster.join(*by_hand)
         command.stop_on_signals()  # JAX has just taken SIGTERM for itself.
     if jax.process_index():

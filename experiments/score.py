@@ -12,7 +12,7 @@ import json
 import re
 from pathlib import Path
 
-from experiments import command, entries
+from experiments import command
 from experiments.config import DATA_SETS, Config
 from experiments.datasets import DataSet
 from experiments.workdir import FROM_FILE, Index, Workdir
@@ -21,8 +21,6 @@ from fovjax.errors import InputError
 from fovjax.evaluation import exchange, scoring, stored
 from fovjax.evaluation.report import Context
 from fovjax.evaluation.results import About, Part, Result, on
-
-_BASELINES = ("persistence", "knn", "average")  # To compare with, where nothing else is scored.
 
 
 def add_predictions(config: Config, workdir: Workdir, test_set: str, path: Path, name: str) -> None:
@@ -43,11 +41,9 @@ def add_predictions(config: Config, workdir: Workdir, test_set: str, path: Path,
         if name not in earlier and (name in names or workdir.checkpoints(name).exists()):
             raise InputError(f"{workdir.path} has a model named {name}. Choose another --name.")
         conditions = {**conditions, test_set: condition}
-        results = {
-            n: entries.still_valid(stored.load(workdir.scores(n)), n, conditions) for n in names
-        }
+        results = {n: stored.load(workdir.scores(n)).under(n, conditions) for n in names}
         if not on([result for result in results.values() if result.name != name], test_set):
-            for baseline in (b for b in _BASELINES if b not in results or b in earlier):
+            for baseline in (b for b in models.YARDSTICKS if b not in results or b in earlier):
                 model = models.build(baseline)
                 scores = scoring.score(model, [{}], windows, columns)
                 added.insert(-1, Result(baseline, About.of(model), {Part(test_set): scores}))
@@ -56,7 +52,7 @@ def add_predictions(config: Config, workdir: Workdir, test_set: str, path: Path,
             result = dataclasses.replace(result, parts={**before.result.parts, **result.parts})
             kept = stored.Stored(result, FROM_FILE, {**before.conditions, test_set: condition})
             stored.save(workdir.scores(result.name), kept)
-            results[result.name] = entries.still_valid(kept, result.name, conditions)
+            results[result.name] = kept.under(result.name, conditions)
         credits = {**context.credits, test_set: data_set.credit()}
         workdir.report(list(results.values()), conditions, context._replace(credits=credits))
 

@@ -120,7 +120,14 @@ class Workdir:
         files.write_text(
             self._index, json.dumps({"format_version": INDEX_VERSION, **index._asdict()})
         )
-        print(write_report(self.path, results, context))
+        notices = [
+            f"{result.name} is left out. Its scores are for other test windows or alphas, and it "
+            "cannot be scored again by this command."
+            for result in results
+            if result.members and not result.parts
+        ]
+        shown = [result for result in results if result.parts or not result.members]
+        print(write_report(self.path, shown, context._replace(notices=notices)))
         print(f"\nReport: {self.path / 'report.html'}")
 
     @property

@@ -1,6 +1,5 @@
 """Pytrees of arrays on disk, through Orbax."""
 
-import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -8,15 +7,13 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
+from fovjax import files
 from fovjax.errors import InputError
 
 
 def digest(tree: Any) -> str:
     """Of the values. Orbax itself would not notice a changed byte in an array."""
-    sha = hashlib.sha256()
-    for leaf in jax.tree.leaves(tree):
-        sha.update(np.asarray(leaf).tobytes())
-    return sha.hexdigest()[:16]
+    return files.digest(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(tree))
 
 
 def save(path: Path, tree: Any) -> None:
@@ -35,7 +32,11 @@ def restore(path: Path, like: Any, expected_digest: str | None) -> Any:
     try:
         with _checkpointer() as checkpointer:
             tree = checkpointer.restore(path.absolute(), args=ocp.args.StandardRestore(target))
+    except MemoryError:
+        raise
     except Exception as error:  # Orbax and TensorStore raise many kinds, a bare one among them.
+        for file in filter(Path.is_file, path.rglob("*")):
+            file.read_bytes()  # A disk or a permission that fails is an OSError, and not damage.
         raise InputError(f"{path} is damaged: its arrays cannot be read.") from error
     if jax.tree.map(np.shape, tree) != jax.tree.map(np.shape, target):
         raise InputError(f"{path} is damaged: its arrays do not have this model's shapes.")

@@ -11,12 +11,12 @@ import numpy as np
 
 from fovjax.data import roster, saliency
 from fovjax.data.corpus import Maps
-from fovjax.data.frames import FPS, FUTURE, PAST
+from fovjax.data.frames import FPS, FUTURE
 from fovjax.data.trace import Trace
 from fovjax.data.viewing import Track, frame_at
 from fovjax.errors import InputError
 
-_SPAN = (PAST + FUTURE) * FPS
+_ROUNDING = 5e-4  # Seconds or degrees by which a copy in float32 may differ.
 
 
 class _Viewer(NamedTuple):
@@ -69,23 +69,25 @@ class Audience:
             people.values(), default=1
         )  # Slots that the target's own traces may take.
 
-        self._tracks: dict[int, Track] = {}
+        self._tracks: dict[int, tuple[Track, int]] = {}
         self._watched = []
         for index, viewer in enumerate(self._viewers):
             track = viewer.trace.track(viewer.first)
             self._watched.append(roster.watched(track.valid, viewer.first))
             if index < roster.MAX_OTHERS + self._spare:  # Most others are never on a roster.
-                self._tracks[index] = track
+                self._tracks[index] = track, viewer.first
         self._rosters = functools.cache(functools.partial(roster.rosters, self._watched))
         self._maps = None if saliency is None else _read_maps(Path(saliency))
 
     def __len__(self) -> int:
         return len(self._viewers)
 
-    def others(self, me: Trace | None, recent: slice, frame: int, most: int) -> list[Track]:
-        """The 20 s around a frame of up to so many viewers, leaving out `me`.
+    def others(
+        self, me: Trace | None, recent: slice, frame: int, most: int
+    ) -> list[tuple[Track, int]]:
+        """Up to so many viewers' tracks for the 10 s from a frame, each with its first frame.
 
-        That is the same id, the same trace, or one that has all of my `recent` samples.
+        `me` is left out: the same id, the same trace, or one that has all of my `recent` samples.
         """
         table = self._rosters(min(len(self), most + self._spare))
         chosen = table[min(frame // roster.STRETCH, len(table) - 1)].tolist()
@@ -98,7 +100,7 @@ class Audience:
             for index, viewer, same in zip(chosen, viewers, mine, strict=True)
             if not (same or viewer.person in ids or viewer.key in ids)
         ]
-        return [self._excerpt(index, frame - PAST * FPS) for index in kept[:most]]
+        return list(map(self._track, kept[:most]))
 
     def maps(self, frame: int) -> Maps:
         """The saliency of the 10 s from a frame, as far as there is any."""
@@ -108,27 +110,28 @@ class Audience:
             raise InputError(f"The saliency maps end at {len(self._maps) / FPS:g} s, before `now`.")
         return self._maps[frame : frame + FUTURE * FPS]
 
-    def _excerpt(self, index: int, start: int) -> Track:
-        viewer = self._viewers[index]
+    def _track(self, index: int) -> tuple[Track, int]:
         if index not in self._tracks:
-            self._tracks[index] = viewer.trace.track(viewer.first)
-        return self._tracks[index].excerpt(start - viewer.first, _SPAN)
+            viewer = self._viewers[index]
+            self._tracks[index] = viewer.trace.track(viewer.first), viewer.first
+        return self._tracks[index]
 
 
 def _is_same(me: Trace, recent: slice, other: Trace) -> bool:
     """A player's growing log of a viewer, or its tail, is still that viewer's trace."""
-    if other is me or recent.stop <= recent.start:
+    if other is me or not len(me):
         return other is me
+    recent = recent if recent.stop > recent.start else slice(0, min(len(me), 64))
     last = recent.stop - 1
-    end = other.time.searchsorted(me.time[last], side="right")
+    end = other.time.searchsorted(me.time[last] + _ROUNDING, side="right")
     start = end - (recent.stop - recent.start)
-    if start < 0 or abs(other.lon[end - 1] - me.lon[last]) > 1e-9:
+    if start < 0 or abs(other.lon[end - 1] - me.lon[last]) > _ROUNDING:
         return False
     pairs = (me.time, other.time), (me.lon, other.lon), (me.lat, other.lat)
-    if not all(np.allclose(own[recent], its[start:end], rtol=0, atol=1e-9) for own, its in pairs):
+    if any(np.abs(own[recent] - its[start:end]).max() > _ROUNDING for own, its in pairs):
         return False
     # Two people may hold still in the same place. Then only the same samples throughout will do.
-    moved = np.ptp(me.lon[recent]) > 0 or np.ptp(me.lat[recent]) > 0
+    moved = max(np.ptp(me.lon[recent]), np.ptp(me.lat[recent])) > _ROUNDING
     return bool(moved or (me.viewer is None and all(np.array_equal(a, b) for a, b in pairs)))
 
 

@@ -38,6 +38,10 @@ class Export:
     params: Params
     spread: Float[np.ndarray, "..."]
 
+    def is_same(self, other: "Export") -> bool:
+        """Whether saving both would give the same content."""
+        return _stamped(self) == _stamped(other)
+
     def __call__(self, window: Window) -> Forecast:
         """The forecast for one window. It is trained for `description["horizon"]` seconds."""
         return forecast(self.model, self.params, window)
@@ -45,15 +49,15 @@ class Export:
 
 def save(export: Export, directory: Path) -> None:
     """Write an export, in place of any that is there."""
-    tree = {"params": export.params, "spread": export.spread}
-    description = {
-        "format_version": FORMAT_VERSION,
-        **export.description,
-        "digest": arrays.digest(tree),
-    }
     with files.replacing(directory) as folder:
-        files.write_text(folder / "export.json", json.dumps(description, indent=1))
-        arrays.save(folder / "arrays", tree)
+        files.write_text(folder / "export.json", _stamped(export))
+        arrays.save(folder / "arrays", {"params": export.params, "spread": export.spread})
+
+
+def _stamped(export: Export) -> str:
+    digest = arrays.digest({"params": export.params, "spread": export.spread})
+    fields = {"format_version": FORMAT_VERSION, **export.description, "digest": digest}
+    return json.dumps(fields, indent=1)
 
 
 def locate(source: str | Path) -> Path:
@@ -76,7 +80,9 @@ def describe(source: str | Path) -> dict[str, Any]:
     description = files.read_versioned(path, FORMAT_VERSION)
     if missing := {"model", "settings", "horizon", "config", "data"} - set(description):
         raise InputError(f"{path} is damaged: it has no {min(missing)!r}.")
-    return {"history": PAST, "digest": None} | description  # Version 1 had neither.
+    for key, value in {"history": PAST, "digest": None}.items():  # Version 1 had neither.
+        description.setdefault(key, value)
+    return description
 
 
 def load(source: str | Path, model: Model | type[Model] | None = None) -> Export:

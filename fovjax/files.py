@@ -1,9 +1,10 @@
 """Stored files: a write completes or leaves what was there, and a read checks the version."""
 
 import contextlib
+import hashlib
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,9 @@ from fovjax.errors import InputError
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write a file or folder to, which then takes the place of `path`."""
+    name, path = path.name, path.resolve()  # Through a link, and not over it.
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise InputError(f"{name} is a device or a pipe. Name a file.")
     scratch = path.with_name(f".{path.name}.partial")
     shutil.rmtree(scratch, ignore_errors=True)  # From a killed run.
     scratch.mkdir(parents=True)
@@ -32,6 +36,14 @@ def write_text(path: Path, text: str) -> None:
     """Replace a text file."""
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8", newline="")
+
+
+def digest(parts: Iterable[bytes]) -> str:
+    """A short name for some content."""
+    sha = hashlib.sha256()
+    for part in parts:
+        sha.update(part)
+    return sha.hexdigest()[:16]
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:

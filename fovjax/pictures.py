@@ -98,7 +98,8 @@ def _plane(axes: Axes, title: str) -> Axes:
         xlim=_EXTENT[:2], ylim=_EXTENT[2:], xticks=range(-180, 181, 90), yticks=range(-90, 91, 45)
     )
     axes.set(xlabel="Longitude (°)", ylabel="Latitude (°)")
-    axes.set_title(title, parse_math=False)  # Names from a user's file are text.
+    # Names from a user's file are text.
+    axes.set_title("".join(filter(str.isprintable, title)), parse_math=False)
     return axes
 
 

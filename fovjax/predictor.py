@@ -17,14 +17,14 @@ from fovjax.audience import Audience
 from fovjax.data.frames import FPS, FUTURE, PAST, Frames
 from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.trace import MAX_SECONDS, Trace
-from fovjax.data.viewing import Track, frame_at
+from fovjax.data.viewing import frame_at
 from fovjax.data.windows import Others, Saliency, Window, past_of
 from fovjax.errors import InputError
 from fovjax.forecasts import Forecast
 from fovjax.models.base import Model, Params, forecast
 from fovjax.prediction import Prediction
 
-BATCH = 16  # `predict_batch` works through any number of viewers so many at a time.
+BATCH = 8  # `predict_batch` works through any number of viewers so many at a time.
 
 _NOBODY = Audience()
 _EARLIER = 16  # Samples before the history: they bridge into it, and show a slow log's usual step.
@@ -83,11 +83,12 @@ class Predictor:
 
     def predict_batch(
         self,
-        viewers: Sequence[Trace | None],
+        viewers: Iterable[Trace | None],
         audience: Audience | Sequence[Audience | None] | None = None,
         now: float | Iterable[float | None] | None = None,
     ) -> list[Prediction]:
         """`predict` for many viewers. `audience` and `now` are one for all, or one for each."""
+        viewers = list(viewers)
         audiences = audience if isinstance(audience, Sequence) else [audience] * len(viewers)
         nows = list(now) if isinstance(now, Iterable) else [now] * len(viewers)
         if not len(viewers) == len(audiences) == len(nows):
@@ -142,7 +143,7 @@ class Predictor:
                 *me.time.searchsorted([now - history, now + 1e-9], side="right").tolist()
             )
         if me is not None and recent.stop > recent.start:
-            request.past[:], request.known[:], _ = _past(me, recent, frame, history)
+            _fill_past(request, me, recent, frame, history)
         elif "history" not in model.can_lack:
             raise InputError(
                 f"{self._name} needs the viewer's history, and there is no sample in the "
@@ -150,8 +151,9 @@ class Predictor:
             )
         if model.reads_audience:
             others = audience.others(me, recent, frame, len(request.present))
-            for slot, track in enumerate(others):
-                request.others[slot], request.recorded[slot], _ = track
+            for slot, (track, first) in enumerate(others):
+                start = frame - PAST * FPS - first
+                track.copy_to(start, request.others[slot], request.recorded[slot])
             request.present[: len(others)] = True
             if "audience" not in model.can_lack and not request.recorded[:, PAST * FPS :].any():
                 raise InputError(
@@ -179,17 +181,13 @@ def _now(me: Trace | None, now: float | None) -> float:
     return float(now)
 
 
-def _past(me: Trace, recent: slice, frame: int, history: int) -> Track:
+def _fill_past(request: Any, me: Trace, recent: slice, frame: int, history: int) -> None:
     first = frame - PAST * FPS
     track = me.track(max(first, 0), slice(max(recent.start - _EARLIER, 0), recent.stop))
-    past = track.excerpt(min(first, 0), PAST * FPS)
-    if not past.valid[-history * FPS :].any():  # One sample so far, which no past frame falls on.
+    track.copy_to(min(first, 0), request.past, request.known)
+    if not request.known[-history * FPS :].any():  # One sample so far, on no past frame.
         last = slice(recent.stop - 1, recent.stop)
-        past.directions[-1], past.valid[-1] = (
-            sphere.from_lonlat(me.lon[last], me.lat[last])[0],
-            True,
-        )
-    return past
+        request.past[-1:], request.known[-1] = sphere.from_lonlat(me.lon[last], me.lat[last]), True
 
 
 def _answer(

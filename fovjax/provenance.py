@@ -63,8 +63,13 @@ def merged(earlier: Seen, later: Seen) -> dict[str, dict[str, Any]]:
 
 def check_unseen(model: str, seen: Seen, data_set: str, test: Marks, way_out: str | None) -> bool:
     """Whether a test set is new to a model. With a `way_out` to name, anything else is refused."""
-    own = seen.get(data_set, {})
-    ids = {*own.get("train_videos", ()), *own.get("validation_videos", ())}
+    # An export of format version 1 has no marks, so its ids must count in any table.
+    own = [
+        x
+        for name, x in seen.items()
+        if name == data_set or (data_set == "custom" and "marks" not in x)
+    ]
+    ids = {video for x in own for video in (*x["train_videos"], *x["validation_videos"])}
     known = {mark for fields in seen.values() for mark in fields.get("marks", "").split()}
     # Among thousands of viewings, one mark may match by chance.
     videos = [
@@ -73,7 +78,7 @@ def check_unseen(model: str, seen: Seen, data_set: str, test: Marks, way_out: st
     if videos and way_out is not None:
         raise InputError(
             f"{model} was trained or validated on {len(videos)} of the {len(test)} videos to be "
-            f"scored, such as {videos[0]!r}, so its scores would flatter it. To score it all the "
-            f"same, and have that marked, give {way_out}."
+            f"scored, such as {videos[0]!r}, going by ids and traces. That would flatter it. "
+            f"To score it all the same, and have that marked, give {way_out}."
         )
     return not videos

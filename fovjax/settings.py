@@ -20,6 +20,7 @@ def _distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
 
 Distinct = Annotated[tuple[T, ...], AfterValidator(_distinct)]
 Sorted = Annotated[Distinct[T], AfterValidator(lambda values: tuple(sorted(values)))]
+Set = Annotated[tuple[T, ...], AfterValidator(lambda values: tuple(sorted(set(values))))]
 
 
 class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
@@ -52,7 +53,7 @@ class Recipe(Settings, frozen=True):
     clip: PositiveFloat = 1.0
     optimizer: Literal["adam", "muon"] = "adam"
     weight_decay: NonNegativeFloat = 0.0
-    augment: Annotated[tuple[Change, ...], AfterValidator(lambda x: tuple(sorted(set(x))))] = ()
+    augment: Set[Change] = ()
     even_videos: bool = False
 
     def model_post_init(self, context: Any) -> None:

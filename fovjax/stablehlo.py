@@ -31,6 +31,7 @@ _INPUTS = {
     "others_heatmap": (f"batch, {_SPAN}, {_GRID}", np.float32, "others_heatmap"),
     "saliency": (f"batch, {FUTURE}, {FPS}, {_GRID}", np.float32, "saliency"),
 }
+_FILES = ("model.jaxexport", "model.mlirbc", "signature.json")
 _OUTPUTS = ("mean", "centers", "tiles")
 
 
@@ -39,7 +40,7 @@ def write(export: Export, directory: Path, grid: Grid, alpha: float, platform: s
     check_alpha(alpha)
     if not export.model.learned:
         raise InputError(f"{export.description['model']} is a baseline. Export a learned model.")
-    if directory.exists() and any(directory.iterdir()) and not _is_ours(directory):
+    if directory.exists() and not {path.name for path in directory.iterdir()} <= set(_FILES):
         raise InputError(f"{directory} has other files in it. Choose a new or empty folder.")
     inputs = {k: v[:2] for k, v in _INPUTS.items() if v[2] in (None, *export.model.reads)}
     weights = jnp.asarray(spread.weights(export.spread))
@@ -52,17 +53,19 @@ def write(export: Export, directory: Path, grid: Grid, alpha: float, platform: s
         answers = forecast.mean, centers, spread.distribution(forecast, weights).tiles(grid)
         return tuple(x[: export.description["horizon"]] for x in answers)
 
-    scope, live = jax.export.SymbolicScope(), jax.jit(jax.vmap(one))
+    scope, batched = jax.export.SymbolicScope(), jax.jit(jax.vmap(one))
     shapes = [
         jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape, scope=scope), kind)
         for shape, kind in inputs.values()
     ]
     # Without this, the file would hold the paths of the source files on this machine.
     with _setting("jax_traceback_in_locations_limit", 0):
-        wanted = jax.export.export(live, platforms=[platform])(*shapes)
+        wanted = jax.export.export(batched, platforms=[platform])(*shapes)
         here = jax.export.default_export_platform()
-        runnable = wanted if platform == here else jax.export.export(live)(*shapes)
-    difference = _difference(jax.export.deserialize(runnable.serialize()).call, live, inputs)
+        runnable = wanted if platform == here else jax.export.export(batched)(*shapes)
+    difference = _difference(
+        jax.export.deserialize(runnable.serialize()).call, jax.jit(one), inputs
+    )
 
     signature = {
         "format_version": FORMAT_VERSION,
@@ -79,10 +82,14 @@ def write(export: Export, directory: Path, grid: Grid, alpha: float, platform: s
             for name, x in export.description["data"].items()
         },
     }
-    with files.replacing(directory.absolute()) as folder:
-        files.write_text(folder / "signature.json", json.dumps(signature, indent=1))
-        (folder / "model.jaxexport").write_bytes(wanted.serialize())
-        (folder / "model.mlirbc").write_bytes(wanted.mlir_module_serialized)
+    contents = (
+        wanted.serialize(),
+        wanted.mlir_module_serialized,
+        json.dumps(signature, indent=1).encode(),
+    )
+    for name, content in zip(_FILES, contents, strict=True):
+        with files.replacing(directory / name) as partial:
+            partial.write_bytes(content)
     return difference
 
 
@@ -103,14 +110,15 @@ def _window(arrays: dict[str, jax.Array], history: int) -> Window:
 
 
 def _difference(stored: Any, live: Any, inputs: dict[str, Any]) -> float:
-    """On random windows of two sizes."""
+    """On random windows of two sizes, which the live model takes one by one."""
     rng, largest = np.random.default_rng(0), 0.0
     for sizes in ({"batch": 1, "audience": 1}, {"batch": 3, "audience": 7}):
         arrays = []
         for shape, kind in inputs.values():
             values = rng.uniform(size=[sizes.get(size) or int(size) for size in shape.split(", ")])
             arrays.append(values < 0.9 if kind is bool else np.float32(values / 2))
-        for name, a, b in zip(_OUTPUTS, stored(*arrays), live(*arrays), strict=True):
+        singly = zip(*map(live, *arrays), strict=True)
+        for name, a, b in zip(_OUTPUTS, stored(*arrays), singly, strict=True):
             gap = np.asarray(a) - np.asarray(b)
             gap = np.abs(np.deg2rad(sphere.wrap(gap)) if name == "centers" else gap).max()
             if not gap < 1e-3:
@@ -130,14 +138,6 @@ def _listed(names: Any, avals: Any) -> list[dict[str, Any]]:
         }
         for name, aval in zip(names, avals, strict=True)
     ]
-
-
-def _is_ours(directory: Path) -> bool:
-    return {path.name for path in directory.iterdir()} <= {
-        "signature.json",
-        "model.jaxexport",
-        "model.mlirbc",
-    }
 
 
 @contextlib.contextmanager

@@ -44,9 +44,8 @@ class Grid:
         self, spectrum: Float[Array, "seconds lat_waves lon_waves"]
     ) -> Float[Array, "seconds rows columns"]:
         """The expected share of each tile's area in view, from a head's `HARMONICS` harmonics."""
-        by_row = jnp.sum(
-            spectrum[:, None] * _view(self)[None], axis=2
-        )  # A product would transpose.
+        # Not a product and a sum, which JAX 0.10.2 compiles wrongly for a batch of one on a CPU.
+        by_row = jnp.einsum("sab,rab->srb", spectrum, _view(self), precision=harmonics.EXACT)
         lon = jnp.float32(sphere.bin_centres(self.rows, self.columns)[0])
         columns = harmonics.series(harmonics.box(360 / self.columns, HARMONICS), lon)
         return jnp.matmul(by_row, columns, precision=harmonics.EXACT).clip(0, 1)

@@ -23,6 +23,13 @@ def test_without_a_gpu_its_rows_have_no_figure(tmp_path):
     assert not any(row["ratio"] or row["median"] for row in rows)
 
 
+def test_a_measured_row_outlives_a_later_failure(tmp_path):
+    command.store(tmp_path / "bench.csv", {"work": "w", "median": 250.0})
+    command.store(tmp_path / "bench.csv", {"work": "w", "note": "not measured: out of time"})
+    (row,) = csv.DictReader((tmp_path / "bench.csv").read_text().splitlines())
+    assert (row["median"], row["note"]) == ("250", "")
+
+
 def test_a_peer_with_another_loss_gets_no_ratio():
     ours = {"first_loss": [1.0, 2.0], "round_loss": [0.5, 0.6]}
     assert parts.disagreement(ours, ours, rounded=False) is None

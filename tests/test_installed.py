@@ -188,7 +188,7 @@ def test_names_from_a_file_stay_text(tmp_path, capsys):
     ("command", "message"),
     [
         ("predict traces.csv --video=coster", "nearest is 'coaster'"),
-        ("predict traces.csv --video=dive --viewer=7", "nearest is '007'"),
+        ("predict traces.csv --video=dive --viewer=7", "Unknown viewer of this video '7'"),
         ("predict missing.csv", "does not exist"),
         ("evaluate traces.csv --out=mine", "would be overwritten"),
         ("export knn --out=new", "is a baseline"),

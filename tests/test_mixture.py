@@ -69,6 +69,14 @@ def test_tiles_agree_with_monte_carlo(case, grid):
     assert_allclose((values * tiles.area(*values.shape)).sum(), view, rtol=0.005)
 
 
+def test_a_batch_of_one_has_the_same_tiles():
+    ten = jax.tree.map(lambda x: jnp.repeat(x, 10, axis=0), CASES["split"])
+    one = jax.jit(lambda forecast: forecast.tiles(tiles.Grid(6, 12)))
+    assert_allclose(
+        jax.jit(jax.vmap(one))(jax.tree.map(lambda x: x[None], ten))[0], one(ten), atol=1e-5
+    )
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_the_mean_is_that_of_the_samples(case):
     assert_allclose(CASES[case].mean[0], samples(CASES[case], 200_000).mean(axis=0), atol=0.005)

@@ -104,6 +104,7 @@ def test_a_viewer_is_never_in_their_own_audience(shipped):
         (ME, {"me": trace(None, 50)}),  # The same id, as a key.
         (ME, {"again": trace("me", 50)}),
         (anonymous, {"x": anonymous}),
+        (anonymous, {"x": Trace(*np.float32([ME.time, ME.lon, ME.lat]))}),
         (
             part(ME, ME.time <= 12),
             {"x": ME, "y": trace("me", 50)},

@@ -19,6 +19,7 @@ from fovjax.data.frames import FPS, summarise
 from fovjax.data.protocol import TEST, Protocol, split_videos
 from fovjax.data.viewing import Track, Viewing
 from fovjax.errors import InputError
+from fovjax.files import digest
 
 StrPath = str | os.PathLike[str]
 
@@ -42,9 +43,9 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
     test_videos: Collection[str]
 
     def __init__(self, *, source: str, data_dir: StrPath | None) -> None:
-        self.digest = _digest(f"{self.VERSION} {source}")
+        self.digest = digest([f"{self.VERSION} {source}".encode()])
         splits = split_videos(self.videos(), self.test_videos)
-        config = tfds.core.BuilderConfig(name=_digest(f"{self.digest} {splits}"))
+        config = tfds.core.BuilderConfig(name=digest([f"{self.digest} {splits}".encode()]))
         super().__init__(data_dir=data_dir, config=config, file_format="parquet")
 
     @abc.abstractmethod
@@ -188,10 +189,6 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
         for (video, viewer), paths in sorted(found.items()):
             files[video] += [(viewer, k, paths[name]) for k, name in enumerate(sorted(paths))]
         return dict(files)
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _example(viewing: Viewing) -> dict[str, Any]:

@@ -64,7 +64,7 @@ def main() -> None:
 
 
 def store(path: Path, row: Row) -> None:
-    """In place of the same comparison on the same device."""
+    """In place of the same comparison on the same device, unless only that one was measured."""
 
     def key(row: Row) -> tuple[str, ...]:
         return tuple(row.get(name, "") for name in ("work", "device", "peer"))
@@ -74,7 +74,10 @@ def store(path: Path, row: Row) -> None:
     text = io.StringIO()
     writer = csv.DictWriter(text, COLUMNS, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
-    writer.writerows({key(x): x for x in (*earlier, rounded)}.values())
+    rows = {key(x): x for x in earlier}
+    if "note" not in row or rows.get(key(row), row).get("note"):
+        rows[key(row)] = rounded
+    writer.writerows(rows.values())
     files.write_text(path, text.getvalue())
 
 

@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 
 from experiments.configs import defaults
 from fovjax.errors import unknown
-from fovjax.models import MODELS
+from fovjax.models import MODELS, YARDSTICKS
 
 _VARIANTS = ("shanghai", "shipped")
 
@@ -17,7 +17,7 @@ def get_config(variant: str = "shanghai") -> ConfigDict:
     """Three seeds on Shanghai, or one on all three data sets with every shipped baseline."""
     if variant not in _VARIANTS:
         raise unknown("variant of crowd", variant, _VARIANTS)
-    config = defaults("persistence", "knn", "average", "crowd")
+    config = defaults(*YARDSTICKS, "crowd")
     config.data.train_set = "shanghai"
     config.eval.test_sets = ("shanghai", "tsinghua")
     if variant == "shipped":

@@ -9,11 +9,12 @@ The options that say how the tables are read are under `data.tables`.
 from ml_collections import ConfigDict
 
 from experiments.configs import defaults
+from fovjax.models import YARDSTICKS
 
 
 def get_config() -> ConfigDict:
     """Validation chooses between a learning rate for fine-tuning and one for a fresh start."""
-    config = defaults("persistence", "knn", "average", "crowd")
+    config = defaults(*YARDSTICKS, "crowd")
     config.data.train_set = "custom"
     config.eval.test_sets = ("custom",)
     config.sweep.seeds = (0,)

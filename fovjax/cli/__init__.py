@@ -18,7 +18,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in (predict, evaluate, inspect, export, sample, saliency):
         command.add_to(commands)
-    arguments = parser.parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    if "--axes" in words[:-1]:  # argparse would take a value like -z,+x,+y for a flag.
+        at = words.index("--axes")
+        words[at : at + 2] = [f"--axes={words[at + 1]}"]
+    arguments = parser.parse_args(words)
     try:
         arguments.run(arguments)
     except (InputError, OSError) as error:

@@ -9,7 +9,6 @@ from typing import Any
 from fovjax.cli.arguments import MODEL_HELP, add_traces, read_traces
 from fovjax.errors import InputError
 
-_BASELINES = ("persistence", "knn", "average")
 _MARK = ".fovjax-evaluate"  # In a folder whose files this command may replace.
 _TEST_SET = "custom"
 
@@ -37,7 +36,7 @@ def add_to(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     """Score, write the report and print its table."""
-    from fovjax import exports, files, provenance
+    from fovjax import exports, files, models, provenance
     from fovjax.compilation import keep_compiled
     from fovjax.data import protocol, reader, saliency
     from fovjax.evaluation.evaluator import Evaluator
@@ -48,7 +47,9 @@ def run(arguments: argparse.Namespace) -> None:
     keep_compiled()
     out = arguments.out.expanduser()
     _check(arguments, out)
-    loaded = _named({x: exports.load(x) for x in (*_BASELINES, *(arguments.model or ["crowd"]))})
+    loaded = _named(
+        {x: exports.load(x) for x in (*models.YARDSTICKS, *(arguments.model or ["crowd"]))}
+    )
     for name, export in loaded.items():
         if (history := export.description["history"]) < arguments.history:
             raise InputError(

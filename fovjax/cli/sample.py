@@ -39,11 +39,7 @@ def run(arguments: argparse.Namespace) -> None:
                 for k, (lon, lat) in enumerate(angles)
             )
     text, out = "\n".join(lines) + "\n", arguments.out.expanduser()
-    if out.exists() and (out.is_dir() or out.stat().st_size) and not _holds(out, text):
+    if out.exists() and not (out.is_file() and out.read_bytes() in (b"", text.encode())):
         raise InputError(f"{out} exists. Remove it, or choose another --out.")
     files.write_text(out, text)
     print(f"{out}: {len(_VIDEOS)} videos with {_VIEWERS} simulated viewers each, named 001 and on")
-
-
-def _holds(path: Path, text: str) -> bool:
-    return path.is_file() and path.read_bytes() == text.encode()

@@ -57,13 +57,15 @@ def _frames(
     corpus: Corpus, viewing: Int[Array, ""], now: Int[Array, ""], rate: Float[Array, ""]
 ) -> tuple[Float[Array, "600 3"], Bool[Array, " 600"], Bool[Array, " 300"]]:
     """The target's frames at a speed, their mask, and which of the past ones are known by now."""
-    offset = (jnp.arange(-PAST * FPS, FUTURE * FPS) + 0.5) * rate - 0.5
+    # The last past frame stays in place, so that nothing before it leans on the future.
+    offset = (jnp.arange(-PAST * FPS, FUTURE * FPS) + 1) * rate - 1
     frame, share = now + jnp.int32(jnp.floor(offset)), (offset - jnp.floor(offset))[:, None]
     index = FPS * corpus.offset[viewing] + frame
     inside = (frame >= 0) & (frame < FPS * corpus.length[viewing])
     valid = inside & corpus.valid[index] & corpus.valid[index + 1]
     directions = (1 - share) * corpus.directions[index] + share * corpus.directions[index + 1]
-    known = valid & (corpus.delay[index] <= jnp.abs(frame - now))
+    newest = jnp.int32(share[:, 0] > 0)
+    known = valid & (corpus.delay[index + newest] <= 1 + jnp.abs(frame + newest - (now - 1)))
     return jnp.where(valid[:, None], directions, 0), valid, known[: PAST * FPS]
 
 
@@ -71,7 +73,7 @@ def _seconds(
     corpus: Corpus, viewings: Int[Array, " slots"], now: Int[Array, ""], rate: Float[Array, ""]
 ) -> Seconds:
     """For each second at a speed, the real second that has the same middle."""
-    middle = FPS * (jnp.arange(-PAST, FUTURE) + 0.5) * rate
+    middle = (FPS * (jnp.arange(-PAST, FUTURE) + 0.5) + 0.5) * rate - 0.5
     second, phase = jnp.divmod(now + jnp.int32(jnp.round(middle - FPS / 2))[None], FPS)
     inside = (second >= -1) & (second < corpus.length[viewings][:, None])
     index = phase, corpus.offset[viewings][:, None] + second

@@ -42,11 +42,21 @@ def to_lonlat(
     across, up = _DEGREES[known["unit"]]
     lon = (values[:, 0] - known["center"]) * across
     lat = (values[:, 1] - known.get("horizon", 0)) * up
+    check_angles(lat)
     # Unity writes a pitch of -10° as 350°.
     return (
         sphere.wrap(lon if known["positive_yaw"] == "right" else -lon),
         sphere.wrap(lat if known["positive_pitch"] == "up" else -lat),
     )
+
+
+def check_angles(lat: Column) -> None:
+    """Loggers write values like -999 where tracking was lost."""
+    if (wild := lat[np.abs(lat) > 360.5]).size:
+        raise InputError(
+            f"{wild.size:,} latitudes, such as {wild[0]:g}°, are beyond a full turn. If they stand "
+            "for lost tracking, leave those samples out, or empty their cells."
+        )
 
 
 def _from_axes(form: str, values: np.ndarray, convention: Convention) -> tuple[Column, Column]:

@@ -18,6 +18,7 @@ FORMS = {
 }
 IDS = ("video", "viewer", "viewing")
 ROLES = (*IDS, "time", *(role for roles in FORMS.values() for role in roles))
+TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 T = TypeVar("T", bound=pydantic.BaseModel)
 
@@ -49,7 +50,7 @@ def _option(description: str) -> Any:
 
 
 class Convention(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
-    """How numbers stand for directions. Logs disagree on all of it, so nothing is guessed."""
+    """How numbers stand for a sample. Logs disagree on all of it, so nothing is guessed."""
 
     preset: Literal["unity", "openxr", "webxr"] | None = _option(
         "an engine's axes and signs, with the picture's centre straight ahead"
@@ -64,6 +65,12 @@ class Convention(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=
     axes: Annotated[str, AfterValidator(_axes)] | None = _option(
         "the axes that point forward, right and up, as in +z,+x,+y"
     )
+    time_unit: Literal["s", "ms", "us", "ns"] | None = _option("the unit of time, if not seconds")
+
+    @property
+    def ticks(self) -> float:
+        """Units of time in a second."""
+        return TICKS[self.time_unit or "s"]
 
 
 class TableOptions(Convention, frozen=True):
@@ -79,9 +86,8 @@ class TableOptions(Convention, frozen=True):
             "no header, its columns in order, as in time,_,lon,lat",
         )
     )
-    time_unit: Literal["s", "ms", "us", "ns"] | None = _option("the unit of time, if not seconds")
     clock: Literal["video", "session"] | None = _option(
-        "'session' counts each viewing's time from its first row"
+        "'session' counts each viewing's time from its earliest row"
     )
     encoding: str | None = _option("the text encoding, if it is not Unicode")
 

@@ -13,6 +13,8 @@ from fovjax import sphere
 _APART = 3.0  # Degrees. Passes that are closer than this do no harm.
 _RUN = 5  # Rows in rising order, from which they count as a pass.
 _SPAN, _ZIGZAGS = 30, 12  # So many of so many samples in a row.
+_LEAPS, _LAGS = 5, 12
+_FASTEST = 720.0  # Degrees a second that no head reaches.
 
 
 def second_pass(
@@ -20,10 +22,12 @@ def second_pass(
 ) -> float | None:
     """A time at which the samples, in the order given, hold two passes. None if they hold one."""
     found = _runs_that_disagree(time, directions)
-    if found is None:
-        order = np.argsort(time, kind="stable")
-        return _zigzag(time[order], directions[order])
-    return found
+    if found is not None or len(time) < _SPAN + _LAGS:
+        return found
+    order = np.argsort(time, kind="stable")
+    time, directions = time[order], directions[order]
+    woven = _zigzags(directions)[_LAGS - 2 :] | _leaps(time, directions)
+    return float(time[_LAGS + woven.argmax()]) if woven.any() else None
 
 
 def _runs_that_disagree(time: np.ndarray, directions: np.ndarray) -> float | None:
@@ -46,12 +50,26 @@ def _runs_that_disagree(time: np.ndarray, directions: np.ndarray) -> float | Non
     return None
 
 
-def _zigzag(time: np.ndarray, directions: np.ndarray) -> float | None:
-    """Passes that were sorted together: the head jumps away and straight back, again and again."""
-    if len(time) < _SPAN + 2:
-        return None
-    away, back = (
-        np.linalg.norm(directions[:-2] - x, axis=-1) for x in (directions[1:-1], directions[2:])
-    )
-    zigzags = np.convolve((away > np.deg2rad(_APART)) & (back < away / 4), np.ones(_SPAN), "valid")
-    return float(time[np.argmax(zigzags >= _ZIGZAGS)]) if zigzags.max() >= _ZIGZAGS else None
+def _zigzags(directions: np.ndarray) -> np.ndarray:
+    """Two passes of one rate, sorted together: the head jumps away and straight back."""
+    away, back = _chords(directions, 1)[:-1], _chords(directions, 2)
+    return _counted((away > _APART) & (back < away / 4)) >= _ZIGZAGS
+
+
+def _leaps(time: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """Any passes, sorted together: the head leaps, yet each sample goes on from a recent one."""
+    leap = (_chords(directions, 1) > 3 * _APART + _FASTEST * np.diff(time))[_LAGS - 1 :]
+    if leap.sum() < _LEAPS:
+        return np.zeros(len(leap) - _SPAN + 1, bool)
+    recent = [_chords(directions, lag)[_LAGS - lag :] for lag in range(1, _LAGS + 1)]
+    goes_on = np.min(recent, axis=0) < 2 * _APART
+    return (_counted(leap & goes_on) >= _LEAPS) & (_counted(goes_on) >= _SPAN - 1)
+
+
+def _chords(directions: np.ndarray, lag: int) -> np.ndarray:
+    """Close to the degrees between each sample and the one so many later."""
+    return np.rad2deg(np.linalg.norm(directions[lag:] - directions[:-lag], axis=-1))
+
+
+def _counted(flags: np.ndarray) -> np.ndarray:
+    return np.convolve(flags, np.ones(_SPAN), "valid")

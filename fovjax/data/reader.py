@@ -12,20 +12,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fovjax.data import conventions
+from fovjax.data import clocks, conventions
 from fovjax.data.corpus import check_size
-from fovjax.data.frames import FPS, PAST
+from fovjax.data.frames import FPS
 from fovjax.data.options import FORMS, IDS, TableOptions, checked
 from fovjax.data.sources import Source, find_sources
 from fovjax.data.table import read_table
-from fovjax.data.trace import MAX_SECONDS, Trace, check_latitudes, check_one_pass
+from fovjax.data.trace import Trace, check_latitudes, check_one_pass
 from fovjax.data.viewing import Viewing
 from fovjax.errors import InputError
 
 Traces = dict[str, dict[str, Trace]]
 
-_SLOWEST_STEP = 2.5  # Seconds. A log with longer steps may well count milliseconds.
 _RADIANS = 6.3
+_STRAY_SHARE = 0.05  # Of a file's latitudes. More past the poles are a misreading.
 
 
 class Reading(NamedTuple):
@@ -66,6 +66,9 @@ def read(path: Path, options: TableOptions) -> Reading:
     pieces, dropped, widest = collections.defaultdict(list), [], 0.0
     sources = find_sources(path)
     for source in sources:
+        if len(sources) > 1 and not source.path.stat().st_size:
+            dropped.append(f"{source.path}: Skipped, as it is empty.")
+            continue
         with _naming(source.path):
             rows, lost, extent = _directions(source, options)
         widest = max(widest, extent)
@@ -74,7 +77,7 @@ def read(path: Path, options: TableOptions) -> Reading:
         for ids, index in rows.groupby(list(IDS)).indices.items():
             pieces[ids].append(_Pass(source.path, *(column[index] for column in columns)))
     if not pieces:
-        raise InputError(f"{path} has no complete row.")
+        raise InputError(" ".join([f"{path} has no complete row.", *dropped[:1]]))
     viewings = {
         ids: _Pass(parts[0].path, *map(np.concatenate, list(zip(*parts, strict=True))[1:]))
         for ids, parts in sorted(
@@ -83,7 +86,7 @@ def read(path: Path, options: TableOptions) -> Reading:
     }
     with _naming(sources[0].path):
         _check_degrees(widest)
-    _check_clock(viewings, options)
+    clocks.check({ids: (one.path, one.time) for ids, one in viewings.items()}, options)
 
     traces: Traces = collections.defaultdict(dict)
     for (video, viewer, viewing), (file, line, time, lon, lat) in viewings.items():
@@ -94,8 +97,7 @@ def read(path: Path, options: TableOptions) -> Reading:
                 or traces[video].get(viewer, Trace([], [], [], viewer)).viewer != viewer
             ):
                 raise InputError(f"{key!r} also names another person's viewing. Rename one.")
-            time = time - time.min() if options.clock == "session" else time
-            _check_limit(time, line)
+            time = clocks.video_time(time, line, options)
             check_one_pass(time, lon, lat)
             traces[video][key] = Trace(time, lon, lat, viewer)
     return Reading(dict(traces), dropped)
@@ -122,8 +124,15 @@ def _naming(path: Path, place: str = "") -> Iterator[None]:
 
 def _directions(source: Source, options: TableOptions) -> tuple[pd.DataFrame, list[str], float]:
     """A file's whole rows with lon and lat, what was dropped, and its largest angle of no unit."""
-    rows, form = read_table(source.path, options)
-    rows = rows.assign(**{k: v for k, v in ({"viewing": ""} | source.ids).items() if k not in rows})
+    rows, form, video_like = read_table(source.path, options)
+    if "video" not in (*rows, *source.ids) and video_like:
+        raise InputError(
+            f"It has no column video, but one named {video_like}. Give "
+            f"'columns=video={video_like}', "
+            "or put the id in the path, as in 'logs/{video}.csv'."
+        )
+    defaults = {"viewing": ""} | ({"video": source.sole_video} if source.sole_video else {})
+    rows = rows.assign(**{k: v for k, v in (defaults | source.ids).items() if k not in rows})
     for role in ("viewer", "video"):
         if role not in rows:
             raise InputError(
@@ -133,9 +142,10 @@ def _directions(source: Source, options: TableOptions) -> tuple[pd.DataFrame, li
     rows["viewing"] = rows["viewing"].fillna("")
     values = rows[list(FORMS[form])].to_numpy()
     length = np.linalg.norm(values, axis=-1)
-    faults = {"an empty cell": rows.isna().any(axis=1).to_numpy()}
+    empty = rows.isna().any(axis=1).to_numpy()
+    faults = {f"an empty cell in {' or '.join(rows.columns[rows.isna().any()])}": empty}
     if form in ("vector", "quaternion"):
-        faults[f"a {form} of zeros"] = (length == 0) & ~faults["an empty cell"]
+        faults[f"a {form} of zeros"] = (length == 0) & ~empty
     lost = [
         f"Dropped {bad.sum():,} of {len(bad):,} rows for {fault}, from line {rows.index[bad][0]}."
         for fault, bad in faults.items()
@@ -146,7 +156,7 @@ def _directions(source: Source, options: TableOptions) -> tuple[pd.DataFrame, li
     if not len(rows):
         return rows.assign(lon=0.0, lat=0.0), lost, 0.0
 
-    if form in ("vector", "quaternion") and abs(np.median(length) - 1) > 0.1:
+    if form in ("vector", "quaternion") and np.median(np.abs(length - 1)) > 0.02:
         raise InputError(
             f"Its {form}s have a length of {np.median(length):.3g}, not 1. If these are positions, "
             "name the direction's columns with `columns`."
@@ -156,7 +166,7 @@ def _directions(source: Source, options: TableOptions) -> tuple[pd.DataFrame, li
     if options.unit == "radians" and form in ("lonlat", "angles") and np.abs(values).max() > 90:
         raise InputError(f"An angle of {np.abs(values).max():g} is not radians. Try unit=degrees.")
     lon, lat = conventions.to_lonlat(form, values, options)
-    check_latitudes(lat)
+    check_latitudes(lat, _STRAY_SHARE)
     unsure = form in ("lonlat", "angles") and options.unit is None
     extent = float(np.abs(values).max()) if unsure else np.inf
     if len(rows.groupby(list(IDS))) > 2:  # One viewer may well sit still. Three do not.
@@ -169,55 +179,6 @@ def _check_degrees(extent: float) -> None:
         raise InputError(
             f"Its angles never leave ±{_RADIANS}, so they may not be degrees. Give unit=radians, "
             "unit=fractions or unit=degrees."
-        )
-
-
-def _check_clock(viewings: dict[Any, _Pass], options: TableOptions) -> None:
-    """Times that look like milliseconds, or like a clock that did not start with the video."""
-    steps = collections.defaultdict(list)
-    for one in viewings.values():
-        steps[one.path].append(np.diff(np.unique(one.time)))
-    for one in viewings.values():
-        if one.time.min() > MAX_SECONDS and options.clock != "session":
-            unit = " and time_unit=ms" if one.time.min() > 1e11 else ""
-            raise InputError(
-                f"{one.path}: Its times begin at {one.time.min():.0f} s, so they are not video "
-                f"time. To count from each viewing's first row, give clock=session{unit}."
-            )
-    for path, parts in steps.items():
-        step = np.concatenate(parts)
-        if options.time_unit is None and len(step) and np.median(step) > _SLOWEST_STEP:
-            raise InputError(
-                f"{path}: Its samples are {np.median(step):g} apart, so its times may not be "
-                "seconds. Give time_unit=ms, or time_unit=s if they are."
-            )
-    if options.clock is None and (path_of := _session_clock(viewings)):
-        raise InputError(
-            f"{path_of}: Its viewings do not begin near 0, so its times may be a session's clock. "
-            "Give clock=session to count from each viewing's first row, or clock=video."
-        )
-
-
-def _session_clock(viewings: dict[Any, _Pass]) -> Path | None:
-    """A file in which everybody begins late at their own time, or goes on from video to video."""
-    by_video, by_viewer = collections.defaultdict(list), collections.defaultdict(list)
-    for (video, viewer, _), one in viewings.items():
-        by_video[video].append((one.time.min(), one.path))
-        by_viewer[viewer].append((one.time.min(), one.time.max(), one.path))
-    for starts in by_video.values():
-        if min(starts)[0] > PAST and max(starts)[0] - min(starts)[0] > 1:
-            return starts[0][1]
-    pairs = [pair for spans in by_viewer.values() for pair in itertools.pairwise(sorted(spans))]
-    following = [later[2] for earlier, later in pairs if later[0] >= earlier[1] > earlier[0]]
-    return following[0] if len(following) > 0.9 * len(pairs) else None
-
-
-def _check_limit(time: np.ndarray, line: np.ndarray) -> None:
-    if np.abs(time).max() > MAX_SECONDS:
-        stray = np.abs(time - np.median(time)).argmax()
-        raise InputError(
-            f"Line {line[stray]} takes its times to {np.abs(time).max():g} s, past the limit of "
-            f"{MAX_SECONDS} s. Remove the row if it is a stray, or give time_unit or clock=session."
         )
 
 

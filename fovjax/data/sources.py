@@ -16,25 +16,27 @@ class Source(NamedTuple):
 
     path: Path
     ids: dict[str, str]
+    sole_video: str | None = None  # The name for its rows if nothing else gives them a video.
 
 
 def find_sources(path: Path) -> list[Source]:
     """In the order of their paths. One file, or a pattern, with no video is a single video."""
     path = path.expanduser()
     if path.is_file():
-        return [Source(path, {"video": path.stem})]
+        return [Source(path, {}, path.stem)]
     if path.is_dir():
         files = [file for file in _visible(path, "**/*") if file.suffix.lower() in _ENDINGS]
+        files = [file for file in files if not _is_no_log(file)]
         if not files:
             raise InputError(f"{path} has no files that end in {', '.join(_ENDINGS)}.")
-        return [Source(file, {} if files[1:] else {"video": file.stem}) for file in files]
+        return [Source(file, {}, None if files[1:] else file.stem) for file in files]
     fixed = next((k for k, part in enumerate(path.parts) if re.search(r"[{*]", part)), None)
     if fixed is None:
         raise InputError(f"{path} does not exist.")
     root, pattern = Path(*path.parts[:fixed]), "/".join(path.parts[fixed:])
     expression = _expression(pattern)
     sources = [
-        Source(file, {"video": root.resolve().name} | match.groupdict())
+        Source(file, match.groupdict(), root.resolve().name)
         for file in _visible(root, "/".join("*" * len(path.parts[fixed:])))
         if (match := expression.fullmatch(file.relative_to(root).as_posix()))
     ]
@@ -53,6 +55,12 @@ def _visible(root: Path, pattern: str) -> list[Path]:
     )
 
 
+def _is_no_log(file: Path) -> bool:
+    """Notes that come with a data set, and the scores that fovjax may have put beside it."""
+    scores = file.name == "results.csv" and file.with_name("report.html").exists()
+    return scores or file.stem.lower() in ("readme", "license", "licence")
+
+
 def _expression(pattern: str) -> re.Pattern[str]:
     pieces, seen = _FIELD.split(pattern), set()
     parts = [re.escape(piece).replace(r"\*", "[^/]*") for piece in pieces]
@@ -60,6 +68,6 @@ def _expression(pattern: str) -> re.Pattern[str]:
         name = pieces[index]
         if name not in IDS:
             raise unknown("id in a path", name, IDS)
-        parts[index] = f"(?P={name})" if name in seen else f"(?P<{name}>[^/]+)"
+        parts[index] = f"(?P={name})" if name in seen else f"(?P<{name}>[^/]+?)"
         seen.add(name)
     return re.compile("".join(parts), re.IGNORECASE)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from fovjax.data.options import FORMS, IDS, TableOptions
+from fovjax.data.options import FORMS, IDS, ROLES, TableOptions
 from fovjax.errors import InputError
 
 MAX_BYTES = 2**31
@@ -22,7 +22,8 @@ _SEPARATORS = (",", ";", "\t", "|", " ")
 _SPELLED_OUT = {"longitude": "lon", "latitude": "lat"}
 _EMPTY = ("", "nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None")
 _NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
-_TICKS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_DATE = re.compile(r"\s*\d{4}-\d\d-")
+_VIDEO = re.compile(r"(video|clip|scene|movie)[ _-]?(id|name|no|number|index|title)?")
 
 
 class Table(NamedTuple):
@@ -30,6 +31,7 @@ class Table(NamedTuple):
 
     rows: pd.DataFrame
     form: str
+    video_like: str | None  # A header that has no role, but looks like the video's id.
 
 
 class _Layout(NamedTuple):
@@ -37,6 +39,7 @@ class _Layout(NamedTuple):
     skip: int  # Lines above the data.
     names: list[str]  # For each column, its role if it has one.
     header: list[str]
+    width: int = 0  # The most cells in the first lines. Some programs end rows with separators.
 
 
 def read_table(path: Path, options: TableOptions) -> Table:
@@ -56,15 +59,16 @@ def read_table(path: Path, options: TableOptions) -> Table:
 
     for role in set(IDS) & set(roles):
         rows[role] = rows[role].str.strip().str.normalize("NFC").replace("", np.nan)
-    if options.clock == "session" and rows["time"].astype(str).str.match(r"\s*\d{4}-\d\d-").any():
+    if options.clock == "session" and rows["time"].astype(str).str.match(_DATE.pattern).any():
         dates = pd.to_datetime(
             rows["time"].str.strip(), format="ISO8601", utc=True, errors="coerce"
         )
-        seconds = (dates - dates.min()).dt.total_seconds() * _TICKS[options.time_unit or "s"]
+        seconds = (dates - dates.min()).dt.total_seconds() * options.ticks
         rows["time"] = seconds.astype(object).where(dates.notna(), rows["time"])
     _to_numbers(rows, ["time", *FORMS[form]])
-    rows["time"] /= _TICKS[options.time_unit or "s"]
-    return Table(rows.dropna(how="all"), form)
+    rows["time"] /= options.ticks
+    video_like = next(filter(_VIDEO.fullmatch, layout.names), None)
+    return Table(rows.dropna(how="all"), form, video_like)
 
 
 def _text(path: Path, encoding: str | None) -> str:
@@ -86,19 +90,21 @@ def _layout(lines: list[str], options: TableOptions) -> _Layout:
     renamed = {_plain(header): _plain(role) for role, named, header in pairs if named}
     in_order = [] if renamed else [_plain(entry) for entry in options.columns]
     best = _Layout(",", 0, [], [])
-    for (index, line), separator in itertools.product(enumerate(lines), _SEPARATORS):
-        line = line.rstrip("\n")[: csv.field_size_limit()]
-        split = csv.reader([line], delimiter=separator, skipinitialspace=True)
-        cells = [cell.strip() for cell in next(split)]
+    for index, separator in itertools.product(range(len(lines)), _SEPARATORS):
+        cells = _split(lines[index].lstrip("# "), separator)
+        below = [_split(line, separator) for line in lines[index + 1 :] if line.strip()]
+        width = max(map(len, [cells, *below]))
         if in_order:
-            numbers = [c for c, role in zip(cells, in_order, strict=False) if role not in IDS]
-            whole = len(cells) >= len(in_order) and not any(_fits_another(c) for c in cells)
-            if whole and any(map(_NUMBER.fullmatch, numbers)):
-                return _Layout(separator, index, in_order + [""] * len(cells[len(in_order) :]), [])
+            if _is_data(cells, in_order):
+                return _Layout(
+                    separator, index, in_order + [""] * (width - len(in_order)), [], width
+                )
             continue
         # A header that the user gave to a role takes it from any other of that name.
         names = [renamed.get(n, "" if n in renamed.values() else n) for n in map(_plain, cells)]
-        layout = _Layout(separator, index + 1, names, cells)
+        layout = _Layout(separator, index + 1, names, cells, width)
+        if below and len(below[0]) == 1 and any(len(row) == 1 for row in below[-1:]):
+            continue  # A title, whose words happen to be those of a header.
         if "time" in names and _forms(names):
             if missing := [header for header in renamed if header not in map(_plain, cells)]:
                 raise InputError(f"It has no column {missing[0]!r}, which `columns` names.")
@@ -107,7 +113,9 @@ def _layout(lines: list[str], options: TableOptions) -> _Layout:
     if not any(line.strip() for line in lines):
         raise InputError("It is empty.")
     if in_order:
-        raise InputError(f"No line has the {len(in_order)} values that `columns` names.")
+        raise InputError(
+            f"No line has the {len(in_order)} values that `columns` names, as numbers."
+        )
     missing = [role for role in ("time", *_nearest(best.names)) if role not in best.names]
     found = f" Its header has {', '.join(map(repr, best.header[:12]))}." if best.header else ""
     raise InputError(
@@ -116,9 +124,20 @@ def _layout(lines: list[str], options: TableOptions) -> _Layout:
     )
 
 
-def _fits_another(cell: str) -> bool:
-    """With decimal commas, a comma splits a line too, but leaves the real separator behind."""
-    return ";" in cell or "\t" in cell or "|" in cell
+def _split(line: str, separator: str) -> list[str]:
+    line = line.rstrip("\n")[: csv.field_size_limit()]
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    return [cell.strip() for cell in cells]
+
+
+def _is_data(cells: list[str], names: list[str]) -> bool:
+    """Numbers, or else empty cells, wherever a number belongs."""
+    numbers = [
+        c for c, name in zip(cells, names, strict=False) if name in ROLES and name not in IDS
+    ]
+    filled = [cell for cell in numbers if cell not in _EMPTY]
+    numeric = all(_NUMBER.fullmatch(cell) or _DATE.match(cell) for cell in filled)
+    return len(cells) >= len(names) and bool(filled) and numeric
 
 
 def _plain(header: str) -> str:
@@ -146,6 +165,8 @@ def _form(layout: _Layout, options: TableOptions) -> str:
     if "time" not in layout.names or not forms or options.form not in (None, *forms):
         missing = next(role for role in wanted if role not in layout.names)
         raise InputError(f"It has no column {missing}. Say which it is with `columns`.")
+    if forms == ["vector"] and "w" in layout.names and options.form is None:
+        raise InputError("If its x, y, z and w are a quaternion, give columns=qx=x,qy=y,qz=z,qw=w.")
     # x, y and z beside anything else are the head's position.
     forms = [form for form in forms if form != "vector"] or forms
     converts = options.preset or options.axes or options.positive_yaw or options.positive_pitch
@@ -155,7 +176,7 @@ def _form(layout: _Layout, options: TableOptions) -> str:
 
 
 def _cells(text: str, layout: _Layout) -> pd.DataFrame:
-    width = len(layout.names)
+    width, spare = len(layout.names), layout.width + 1
     ids = [index for index, name in enumerate(layout.names) if name in IDS]
     lines = io.StringIO(text, newline=None)
     for _ in range(layout.skip):  # Not `skiprows`, which a lone quote in a title would derail.
@@ -165,17 +186,21 @@ def _cells(text: str, layout: _Layout) -> pd.DataFrame:
             rows = pd.read_csv(
                 lines,
                 sep=layout.separator,
-                names=range(width + 1),  # Some programs end each row with a separator.
+                names=range(spare),
                 index_col=False,
                 dtype=dict.fromkeys(ids, str),
-                na_values={k: ("",) if k in ids else _EMPTY for k in range(width + 1)},
+                na_values={k: ("",) if k in ids else _EMPTY for k in range(spare)},
                 keep_default_na=False,
                 skip_blank_lines=False,
                 skipinitialspace=True,
                 low_memory=False,
             )
         rows.index += layout.skip + 1
-        if (line := rows[width].first_valid_index()) is None:
+        if layout.separator == " ":  # An empty cell leaves no trace, but shifts those after it.
+            rows.loc[
+                rows.count(axis=1) < rows.count(axis=1).median(), layout.names.index("time")
+            ] = np.nan
+        if (line := rows.iloc[:, width:].first_valid_index()) is None:
             return rows
         cause = f"line {line} has more than {width} cells"
     except (pd.errors.ParserError, pd.errors.ParserWarning) as error:

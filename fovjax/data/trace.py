@@ -13,7 +13,7 @@ from fovjax.data.viewing import Track, resample
 from fovjax.errors import InputError
 
 MAX_SECONDS = 24 * 3600
-_STRAY_SHARE, _STRAY_COUNT = 0.05, 2  # More latitudes past the poles than both are a misreading.
+_STRAY_SHARE = 0.25  # Of one viewer's latitudes. More past the poles are a misreading.
 
 
 class Trace:
@@ -35,7 +35,8 @@ class Trace:
                 f"A time of {np.abs(time).max():g} is past the limit of {MAX_SECONDS} s. "
                 "Times are seconds since the video began."
             )
-        check_latitudes(lat)
+        conventions.check_angles(lat)
+        check_latitudes(lat, _STRAY_SHARE)
         if (np.diff(time) <= 0).any():
             time, lon, lat = _in_order(time, lon, lat)
         over = np.abs(lat) > 90
@@ -70,7 +71,9 @@ class Trace:
     def _converted(
         cls, form: str, time: ArrayLike, values: np.ndarray, viewer: Any, options: dict[str, Any]
     ) -> "Trace":
-        return cls(time, *conventions.to_lonlat(form, values, checked(Convention, options)), viewer)
+        convention = checked(Convention, options)
+        seconds = _numbers("time", time) / convention.ticks
+        return cls(seconds, *conventions.to_lonlat(form, values, convention), viewer)
 
     def track(self, first: int = 0, samples: slice = slice(None)) -> Track:
         """Some of the samples, or all, as frames from `first` on. There must be at least one."""
@@ -85,10 +88,10 @@ class Trace:
         return f"<Trace of viewer {self.viewer!r}: {len(self)} samples{span}>"
 
 
-def check_latitudes(lat: Float[np.ndarray, " samples"]) -> None:
+def check_latitudes(lat: Float[np.ndarray, " samples"], share: float) -> None:
     """A head may tip over the pole now and then. Many latitudes past it are something else."""
     count = np.count_nonzero(np.abs(lat) > 90.5)
-    if count > max(_STRAY_SHARE * len(lat), _STRAY_COUNT):
+    if count > max(share * len(lat), 2):
         raise InputError(
             f"{count:,} of {len(lat):,} latitudes lie past the poles. Are the two angles swapped? "
             "If they count down from the top, give horizon=90 and positive_pitch=down."
@@ -126,6 +129,7 @@ def _columns(**columns: ArrayLike) -> list[np.ndarray]:
 
 def _rows(values: ArrayLike, width: int) -> np.ndarray:
     rows = np.atleast_2d(_numbers("the rows", values))
+    rows = rows if rows.size else rows.reshape(0, width)
     if rows.shape[1:] != (width,):
         raise InputError(f"Each sample needs a row of {width} numbers, not the shape {rows.shape}.")
     return rows

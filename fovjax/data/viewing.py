@@ -33,13 +33,11 @@ class Track(NamedTuple):
         count = len(directions)
         return cls(directions.astype(np.float32), np.ones(count, bool), np.zeros(count, np.int32))
 
-    def excerpt(self, start: int, count: int) -> "Track":
-        """So many frames from any index on. Those outside the track are not valid."""
-        whole = Track(*(np.zeros((count, *x.shape[1:]), x.dtype) for x in self))
-        inside = slice(max(start, 0), max(start + count, 0))
-        for part, values in zip(whole, self, strict=True):
-            part[max(-start, 0) :][: len(values[inside])] = values[inside]
-        return whole
+    def copy_to(self, start: int, directions: np.ndarray, valid: np.ndarray) -> None:
+        """Fill empty arrays with the frames from any index on, as far as the track has them."""
+        inside, skipped = slice(max(start, 0), max(start + len(valid), 0)), max(-start, 0)
+        place = slice(skipped, skipped + len(self.valid[inside]))
+        directions[place], valid[place] = self.directions[inside], self.valid[inside]
 
 
 class Viewing(NamedTuple):

@@ -30,6 +30,7 @@ class About(NamedTuple):
     kind: str = ""  # Its name in `models.MODELS`, unless it is from elsewhere.
     settings: str = ""
     trained_on: str = ""
+    reads_audience: bool = True
 
     @classmethod
     def of(cls, model: Model, label: str = "", trained_on: str = "") -> "About":
@@ -39,6 +40,7 @@ class About(NamedTuple):
             next((name for name, kind in models.MODELS.items() if kind is type(model)), ""),
             " ".join(f"{key}={value}" for key, value in models.settings_of(model).items()),
             trained_on if model.learned else "",
+            model.reads_audience,
         )
 
 

@@ -1,5 +1,6 @@
 """A `Result` on disk, so that a report can be written again without scoring anything."""
 
+import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +22,15 @@ class Stored(NamedTuple):
     result: Result
     origin: str
     conditions: Mapping[str, str]
+
+    def under(self, name: str, conditions: Mapping[str, str]) -> Result:
+        """The result under a name, with only the scores that hold under these conditions."""
+        parts = {
+            part: scores
+            for part, scores in self.result.parts.items()
+            if self.conditions[part.test_set] == conditions.get(part.test_set)
+        }
+        return dataclasses.replace(self.result, name=name, parts=parts)
 
 
 def save(path: Path, stored: Stored) -> None:

@@ -40,12 +40,15 @@ def against_audience(results: Sequence[Result], test_sets: list[str], styles: St
     figure, grid = panels(2 * len(test_sets), per_row=2)
     for axes, (test_set, column) in zip(grid, itertools.product(test_sets, columns), strict=True):
         for result in on(results, test_set):
-            if not result.about.kind and Part(test_set, tiles=True) not in result.parts:
-                continue  # Predictions from a file, which were made with one audience.
-            scores = (
-                result.parts.get(Part(test_set, n), result.scores[test_set]) for n in [*sizes, None]
-            )
-            values = np.stack([one.overall(column, seconds)[result.chosen()] for one in scores], 1)
+            whole = result.scores[test_set]
+            scores = [result.parts.get(Part(test_set, n)) for n in sizes]
+            if not result.about.reads_audience:
+                scores = [whole] * len(sizes)
+            elif not any(scores):
+                continue
+            unknown = np.full(len(result.members), np.nan)
+            means = [x.overall(column, seconds) if x else unknown for x in (*scores, whole)]
+            values = np.stack(means, axis=1)[result.chosen()]
             band(axes, np.arange(len(sizes) + 1), values, **styles[result.name])
         axes.set_xticks(range(len(sizes) + 1), [*map(str, sizes), "all"])
         axes.set(

@@ -34,6 +34,7 @@ TABLE_2: dict[str, type[Model]] = {
 }
 OURS: dict[str, type[Model]] = {"crowd": crowd.Crowd}
 MODELS = TABLE_1 | TABLE_2 | OURS
+YARDSTICKS = ("persistence", "knn", "average")  # The baselines that any model is set beside.
 
 
 def model_class(model: str | type[Model]) -> type[Model]:

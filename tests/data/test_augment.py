@@ -33,6 +33,13 @@ def test_past_truth_and_audience_change_together():
     assert 0.4 < np.mean(lat[:, 0] < 0) < 0.6
 
 
+def test_the_last_past_frame_is_a_real_one_at_any_speed():
+    path = direction(np.arange(1200) * 0.2 - 120)
+    window, _ = draw([viewing("me", path)], 600, "retime", "reverse")
+    frame = (sphere.to_lonlat(window.past.directions[:, -1, -1])[0] + 120) / 0.2
+    assert_allclose(frame, np.round(frame), atol=1e-3)
+
+
 @pytest.mark.parametrize("now", [0, 570])
 def test_nothing_comes_from_a_neighbouring_viewing(now):
     viewings = [still("me", 0), still("a", 0, frames=400)]

@@ -86,6 +86,11 @@ SAME = {
     "backward": (text(ROWS[::-1]), {}),
     "odd rows after even": (text(ROWS[::2] + ROWS[1::2]), {}),
     "repeated": (text(ROWS + ROWS), {}),
+    "separators at the ends": (text([[*row, "", "", ""] for row in ROWS]), {}),
+    "title like a header": ("Log: video viewer time lon lat\n" + text(), {}),
+    "numpy's header": ("# " + text(separator=" "), {}),
+    "no header but a title": ("Day 2 of 3 heads\n" + text(header=None), {"columns": HEADER}),
+    "no header, spaces and commas": (commas(" ").partition("\n")[2], {"columns": HEADER}),
     "typographic minus": (text().replace("-", "−"), {}),
     "other headers": (
         text(header=["clip", "user", "t", "lon", "lat"]),
@@ -114,7 +119,40 @@ def twice(shift=0.0):
     return ROWS + again
 
 
+def woven(*rates):
+    passes = [
+        (t, 40 * k + 5 * t) for k, rate in enumerate(rates) for t in np.arange(0, 6, 1 / rate)
+    ]
+    return text([["v", "p", f"{t:.4f}", f"{lon:.2f}", "0"] for t, lon in sorted(passes)])
+
+
 REFUSED = {
+    "passes of two rates": (woven(10, 90), "`viewing` column"),
+    "three passes": (woven(10, 10, 10), "`viewing` column"),
+    "microseconds": (text(changed(2, lambda t: f"{float(t) * 1e6:.0f}")), "Give time_unit=us"),
+    "one clock for the lab": (
+        text(
+            [
+                [*r[:2], f"{k / 10 + 2 * (k // 60) ** 3:.1f}", *r[3:]]
+                for k, r in enumerate(
+                    ROWS[:180]
+                    + [["01", "x", *r[2:]] for r in ROWS[:60]]
+                    + [["01", "y", *r[2:]] for r in ROWS[:60]]
+                )
+            ]
+        ),
+        "clock=session",
+    ),
+    "lost tracking": (with_cell(9, 4, "-999"), "lost tracking"),
+    "another name for the video": (
+        text(header=["video_id", *HEADER[1:]]),
+        "columns=video=video_id",
+    ),
+    "a quaternion without q": (
+        text([[*r, "0", "1"] for r in ROWS], [*HEADER[:3], *"xyzw"]),
+        "qw=w",
+    ),
+    "an empty column": (text(changed(4, lambda _: "")), "empty cell in lat"),
     "radians": (
         text([[*r[:3], *(f"{float(c) / 57:.4f}" for c in r[3:])] for r in ROWS]),
         "unit=radians",
@@ -162,8 +200,33 @@ def test_a_message_names_the_file_and_the_way_out(read, name):
 
 @pytest.mark.parametrize("cell", ["", " ", "NaN"])
 def test_dropped_rows_are_counted_aloud(read, cell):
-    with pytest.warns(UserWarning, match="Dropped 1 of 360 rows for an empty cell, from line 9"):
+    with pytest.warns(
+        UserWarning, match="Dropped 1 of 360 rows for an empty cell in lat, from line 9"
+    ):
         assert len(read(with_cell(9, 4, cell))["01"]["007"]) == 59
+
+
+def test_a_wrong_unit_of_time_is_not_taken_on_trust(read):
+    with pytest.raises(InputError, match="Give time_unit=s"):
+        read(text(), time_unit="ms")
+    with pytest.raises(InputError, match="Give time_unit=us"):
+        read(REFUSED["microseconds"][0], time_unit="ms")
+
+
+def test_a_cell_that_is_missing_between_spaces_shifts_nothing(read):
+    rows = [[*row, "33"] for row in ROWS]
+    rows[7][3] = ""
+    with pytest.warns(UserWarning, match="Dropped 1 of 360"):
+        assert read(text(rows, [*HEADER, "roll"], " "))["01"]["007"].lat.max() < 10
+
+
+@pytest.mark.parametrize("lat", [0, 90])
+def test_noise_is_not_taken_for_two_passes(read, lat):
+    angles = np.random.default_rng(0).uniform(
+        [-180, -lat], [180, lat], (100 if lat == 0 else 5000, 2)
+    )
+    rows = [["v", "p", f"{k / 30:.3f}", *map(str, pair)] for k, pair in enumerate(angles)]
+    assert len(read(text(rows))["v"]["p"]) == len(rows)
 
 
 def test_a_viewing_column_keeps_two_passes_apart(read):

@@ -44,6 +44,10 @@ def test_the_model_of_the_docs_is_swept_reported_and_reloaded(flags, tmp_path, m
     me, other = (fovjax.Trace([0, 1, 2], [lon] * 3, [0] * 3) for lon in (0, 40))
     assert np.isfinite(predictor.predict(me, fovjax.Audience([other]), 1.0).tiles(2, 4)).all()
 
+    raw.write(tmp_path / "mylab/follow.py", model.replace("nn.relu", "nn.tanh"))
+    with pytest.raises(InputError, match="other code"):
+        again(workdir, flags, *command[2:], "--config.sweep.learning_rates=0.01")
+
 
 def test_the_data_set_of_the_docs_is_trained_and_tested_on(cache, tmp_path):
     builder, registration = docs.blocks("docs/add_a_data_set.md")
