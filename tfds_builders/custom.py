@@ -26,8 +26,8 @@ class Custom(TraceBuilder):
         self, *, raw_dir: StrPath, data_dir: StrPath | None = None, **options: Any
     ) -> None:
         """`raw_dir` is a table, a folder or a pattern, and `data_dir` the TFDS cache."""
-        self._traces, dropped = reader.read(Path(raw_dir), checked(TableOptions, options))
-        print(*dropped, sep="\n", end="\n" * bool(dropped), file=sys.stderr)
+        self._traces, notes = reader.read(Path(raw_dir), checked(TableOptions, options))
+        print(*notes, sep="\n", end="\n" * bool(notes), file=sys.stderr)
         videos = sorted(self._traces)
         if len(videos) < FEWEST_VIDEOS:
             raise InputError(

@@ -41,7 +41,7 @@ def read_traces(arguments: argparse.Namespace, aloud: bool = True) -> "Reading":
     given = {k: v for k, v in vars(arguments).items() if k in TableOptions.model_fields}
     options = checked(TableOptions, {k: v for k, v in given.items() if v is not None})
     reading = reader.read(arguments.traces, options)
-    for sentence in reading.dropped if aloud else ():
+    for sentence in reading.notes if aloud else ():
         print(sentence, file=sys.stderr)
     return reading
 

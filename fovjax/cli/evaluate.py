@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> None:
             raise InputError(
                 f"{name} was trained on {history} s of history: give --history {history}."
             )
-    traces, dropped = read_traces(arguments)
+    traces, notes = read_traces(arguments)
     viewings = reader.as_viewings(traces)
     rule = protocol.Protocol(arguments.stride, history=arguments.history, ahead=arguments.ahead)
     max_others = max(x.description["config"]["data"]["max_others"] for x in loaded.values())
@@ -85,7 +85,7 @@ def run(arguments: argparse.Namespace) -> None:
     given = {key: value for key, value in vars(arguments).items() if value and key != "run"}
     name = protocol.name_of(arguments.history, arguments.ahead, arguments.stride)
     files.write_text(out / _MARK, "")
-    context = Context(name, credits, json.dumps(given, indent=1, default=str), notices=dropped)
+    context = Context(name, credits, json.dumps(given, indent=1, default=str), notices=notes)
     print(f"{write_report(out, results, context)}\n\nReport: {out / 'report.html'}")
 
 

@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from fovjax import pictures
 
-    traces, dropped = read_traces(arguments, aloud=False)
+    traces, notes = read_traces(arguments, aloud=False)
     every = [trace for viewers in traces.values() for trace in viewers.values()]
     rows = [[printable(video), *_facts(viewers.values())] for video, viewers in traces.items()]
     header = [
@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
         "Masked (s)",
     ]
     print(tabulate.tabulate([*rows, ["All", *_facts(every)]], header, disable_numparse=True))
-    print("", *(dropped or ["No rows were dropped."]), sep="\n")
+    print("", *(notes or ["No rows were dropped."]), sep="\n")
 
     share = pictures.attention(every, 12, 72)
     shade = np.ceil(np.sqrt(share / share.max()) * (len(_SHADES) - 1)).astype(int)

@@ -4,8 +4,9 @@ import collections
 import contextlib
 import itertools
 import os
+import unicodedata
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,10 +30,10 @@ _STRAY_SHARE = 0.05  # Of a file's latitudes. More past the poles are a misreadi
 
 
 class Reading(NamedTuple):
-    """Traces, and a sentence for each file that lost rows on the way."""
+    """Traces, and sentences on what was dropped or looks odd."""
 
     traces: Traces
-    dropped: list[str]
+    notes: list[str]
 
 
 class _Pass(NamedTuple):
@@ -55,29 +56,29 @@ def read_traces(path: str | os.PathLike[str], **options: Any) -> Traces:
     Returns:
         `{video: {viewer: Trace}}`. A person's later viewings are under `viewer#viewing`.
     """
-    traces, dropped = read(Path(path), checked(TableOptions, options))
-    for sentence in dropped:
+    traces, notes = read(Path(path), checked(TableOptions, options))
+    for sentence in notes:
         warnings.warn(sentence, stacklevel=2)
     return traces
 
 
 def read(path: Path, options: TableOptions) -> Reading:
     """`read_traces`, which leaves it to the caller to tell of what was dropped."""
-    pieces, dropped, widest = collections.defaultdict(list), [], 0.0
+    pieces, notes, widest = collections.defaultdict(list), [], 0.0
     sources = find_sources(path)
     for source in sources:
         if len(sources) > 1 and not source.path.stat().st_size:
-            dropped.append(f"{source.path}: Skipped, as it is empty.")
+            notes.append(f"{source.path}: Skipped, as it is empty.")
             continue
         with _naming(source.path):
             rows, lost, extent = _directions(source, options)
         widest = max(widest, extent)
-        dropped += [f"{source.path}: {sentence}" for sentence in lost]
+        notes += [f"{source.path}: {sentence}" for sentence in lost]
         columns = [rows.index.to_numpy(), *(rows[name].to_numpy() for name in _Pass._fields[2:])]
         for ids, index in rows.groupby(list(IDS)).indices.items():
             pieces[ids].append(_Pass(source.path, *(column[index] for column in columns)))
     if not pieces:
-        raise InputError(" ".join([f"{path} has no complete row.", *dropped[:1]]))
+        raise InputError(" ".join([f"{path} has no complete row.", *notes[:1]]))
     viewings = {
         ids: _Pass(parts[0].path, *map(np.concatenate, list(zip(*parts, strict=True))[1:]))
         for ids, parts in sorted(
@@ -100,7 +101,9 @@ def read(path: Path, options: TableOptions) -> Reading:
             time = clocks.video_time(time, line, options)
             check_one_pass(time, lon, lat)
             traces[video][key] = Trace(time, lon, lat, viewer)
-    return Reading(dict(traces), dropped)
+    notes += _lookalikes("videos", traces)
+    notes += _lookalikes("viewers", {viewer for _, viewer, _ in viewings})
+    return Reading(dict(traces), notes)
 
 
 def as_viewings(traces: Mapping[str, Mapping[str, Trace]]) -> list[Viewing]:
@@ -180,6 +183,18 @@ def _check_degrees(extent: float) -> None:
             f"Its angles never leave ±{_RADIANS}, so they may not be degrees. Give unit=radians, "
             "unit=fractions or unit=degrees."
         )
+
+
+def _lookalikes(kind: str, ids: Iterable[str]) -> list[str]:
+    """Ids stay as they are written, but these may well be one."""
+    groups = collections.defaultdict(list)
+    for name in sorted(ids):
+        groups[unicodedata.normalize("NFKC", name).casefold().rstrip(".")].append(name)
+    pairs = [names[:2] for names in groups.values() if names[1:]]
+    return [
+        f"{a!r} and {b!r} are read as two {kind}. If they are one, spell them alike."
+        for a, b in pairs[:3]
+    ]
 
 
 def _natural(label: str) -> tuple[int, str]:

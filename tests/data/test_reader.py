@@ -229,6 +229,11 @@ def test_noise_is_not_taken_for_two_passes(read, lat):
     assert len(read(text(rows))["v"]["p"]) == len(rows)
 
 
+def test_ids_that_differ_in_case_alone_are_pointed_out(read):
+    with pytest.warns(UserWarning, match="'NA' and 'na' are read as two viewers"):
+        read(with_cell(122, 1, "na"))
+
+
 def test_a_viewing_column_keeps_two_passes_apart(read):
     rows = [[*row, "10" if k >= len(ROWS) else "9"] for k, row in enumerate(twice())]
     traces = read(text(rows, [*HEADER, "viewing"]))
