@@ -89,7 +89,7 @@ def write(export: Export, directory: Path, grid: Grid, alpha: float, platform: s
     )
     for name, content in zip(_FILES, contents, strict=True):
         with files.replacing(directory / name) as partial:
-            partial.write_bytes(content)
+            partial.write_bytes(bytes(content))
     return difference
 
 
@@ -116,7 +116,7 @@ def _difference(stored: Any, live: Any, inputs: dict[str, Any]) -> float:
         arrays = []
         for shape, kind in inputs.values():
             values = rng.uniform(size=[sizes.get(size) or int(size) for size in shape.split(", ")])
-            arrays.append(values < 0.9 if kind is bool else np.float32(values / 2))
+            arrays.append(values < 0.9 if kind is bool else (values / 2).astype(kind))
         singly = zip(*map(live, *arrays), strict=True)
         for name, a, b in zip(_OUTPUTS, stored(*arrays), singly, strict=True):
             gap = np.asarray(a) - np.asarray(b)

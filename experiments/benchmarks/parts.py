@@ -75,9 +75,9 @@ class Bench:
                     compiled=peer.compiled,
                 )
                 row |= {f"peer_{key}": value for key, value in theirs.items()}
-                note = ours.get("note") or theirs.get("note") or disagreement(ours, theirs, gpu)
+                fault = ours.get("note") or theirs.get("note") or disagreement(ours, theirs, gpu)
                 yield row | (
-                    {"note": note} if note else {"ratio": ours["median"] / theirs["median"]}
+                    {"note": fault} if fault else {"ratio": ours["median"] / theirs["median"]}
                 )
 
 
@@ -100,13 +100,13 @@ def sweep(bench: Bench) -> Iterator[Row]:
     one = Peer("one run at a time, cuDNN LSTM under CUDA graphs", "one", False, 30)
     batched = Peer("all members batched, torch.compile under CUDA graphs", "batched", True, 1.5)
     eager = Peer("all members batched, under CUDA graphs", "batched", False, 1.5)
-    size = {"gpu": True, "model": "ame_location", "steps": 100}
+    size: dict[str, Any] = {"gpu": True, "model": "ame_location", "steps": 100}
     yield from bench.compare(
         "ame_location, 256 members", [one, eager, batched], members=256, **size
-    )  # type: ignore[arg-type]
+    )
     yield from bench.compare(
         "ame_location, 1 member", [one._replace(target=1.5)], members=1, **size
-    )  # type: ignore[arg-type]
+    )
 
 
 def convlstm(bench: Bench) -> Iterator[Row]:
@@ -183,7 +183,7 @@ def growth(bench: Bench) -> Iterator[Row]:
         ("horizon", 1),
     ):
         figures = bench.call(
-            "training:train", model="ame_location", steps=25, **{"members": 8, key: value}
+            "training:train", None, model="ame_location", steps=25, **{"members": 8, key: value}
         )
         yield bench.row(f"ame_location, {key}={value}", figures)
 

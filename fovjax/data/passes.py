@@ -26,7 +26,7 @@ def second_pass(
         return found
     order = np.argsort(time, kind="stable")
     time, directions = time[order], directions[order]
-    woven = _zigzags(directions)[_LAGS - 2 :] | _leaps(time, directions)
+    woven = _zigzags(time, directions)[_LAGS - 2 :] | _leaps(time, directions)
     return float(time[_LAGS + woven.argmax()]) if woven.any() else None
 
 
@@ -37,8 +37,9 @@ def _runs_that_disagree(time: np.ndarray, directions: np.ndarray) -> float | Non
         return None
     runs = [(time[a:b], directions[a:b]) for a, b in itertools.pairwise(edges) if b - a >= _RUN]
     runs.sort(key=lambda run: run[0][0])
-    furthest = itertools.accumulate(runs, lambda a, b: b if b[0][-1] > a[0][-1] else a)
-    for (first_time, first), (later_time, later) in zip(furthest, runs[1:], strict=False):
+    earlier = runs[:1]  # The one that reaches furthest.
+    for later_time, later in runs[1:]:
+        first_time, first = earlier[0]
         # Only samples that have one of the other run close by can be compared with it.
         nearest = np.searchsorted(first_time, later_time).clip(max=len(first) - 1)
         gap = first_time[nearest] - later_time
@@ -47,13 +48,16 @@ def _runs_that_disagree(time: np.ndarray, directions: np.ndarray) -> float | Non
         apart = (gap >= 0) & (gap <= 1) & (angle > _APART + 2 * step)
         if apart.sum() >= _RUN:
             return float(later_time[apart][0])
+        if later_time[-1] > first_time[-1]:
+            earlier = [(later_time, later)]
     return None
 
 
-def _zigzags(directions: np.ndarray) -> np.ndarray:
+def _zigzags(time: np.ndarray, directions: np.ndarray) -> np.ndarray:
     """Two passes of one rate, sorted together: the head jumps away and straight back."""
     away, back = _chords(directions, 1)[:-1], _chords(directions, 2)
-    return _counted((away > _APART) & (back < away / 4)) >= _ZIGZAGS
+    quick = np.minimum(np.diff(time)[:-1], np.diff(time)[1:]) <= 0.5  # A dancer's head is slower.
+    return _counted(quick & (away > _APART) & (back < away / 4)) >= _ZIGZAGS
 
 
 def _leaps(time: np.ndarray, directions: np.ndarray) -> np.ndarray:

@@ -95,12 +95,18 @@ class LSTM(NamedTuple):
 
 
 def _run_layer(layer: Linear, xs: Float[Array, "time inputs"]) -> tuple[Memory, Array]:
-    """The inputs wait on nothing, so their part of the gates is one product outside the scan."""
+    """Wide inputs give their part of the gates in one product outside the scan.
+
+    For narrow ones, storing those gates would cost more than it saves.
+    """
+    empty = jnp.zeros(len(layer.bias) // 4)
+    hoisted = xs.shape[-1] >= len(empty)
     by_input, by_state = jnp.split(layer.kernel, [xs.shape[-1]])
 
-    def advance(memory: Memory, gates: Float[Array, " gates"]) -> tuple[Memory, Array]:
-        memory = lstm_update(gates + memory.hidden @ by_state, memory)
+    def advance(memory: Memory, x: Array) -> tuple[Memory, Array]:
+        gates = x + memory.hidden @ by_state if hoisted else layer(jnp.append(x, memory.hidden))
+        memory = lstm_update(gates, memory)
         return memory, memory.hidden
 
-    empty = jnp.zeros(len(by_state))
-    return jax.lax.scan(advance, Memory(empty, empty), Linear(by_input, layer.bias)(xs))
+    inputs = Linear(by_input, layer.bias)(xs) if hoisted else xs
+    return jax.lax.scan(advance, Memory(empty, empty), inputs)
