@@ -1,5 +1,6 @@
 """The host's side of a sweep: resume, show progress, log and checkpoint between rounds."""
 
+import concurrent.futures
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -45,12 +46,13 @@ def train(
     compiled = cluster.lead(name, run, members, windows, state)
     placed, saved_at = compiled.place(state), time.monotonic()
     bar = tqdm(desc=name, total=recipe.steps, initial=recipe.step_after(done), unit="step")
+    # A thread that waits on the device hears no signal until the round is over.
+    worker = concurrent.futures.ThreadPoolExecutor(1)
     with bar, tensorboardX.SummaryWriter(str(tensorboard_dir)) as writer:
         try:
             for index in range(done, recipe.rounds):
                 began = time.monotonic()
-                placed = compiled.advance(placed)
-                state = compiled.fetch(placed)
+                placed, state = worker.submit(_round, compiled, placed).result()
                 rate = recipe.round_steps * recipe.batch * len(members) / (time.monotonic() - began)
                 step = recipe.step_after(index + 1)
                 status = f"{rate:,.0f} windows/s, best validation loss {state.best_loss.min():.4f}"
@@ -61,6 +63,7 @@ def train(
                     checkpoints.save(checkpoint_dir, state)
                     saved_round, saved_at = index + 1, time.monotonic()
         finally:
+            worker.shutdown(wait=False)
             if state.round[0] > saved_round:
                 checkpoints.save(checkpoint_dir, state)
     return state
@@ -72,6 +75,11 @@ def diverged(state: RunState) -> Bool[np.ndarray, " members"]:
         np.asarray, (state.first_loss, state.train_loss, state.validation_loss)
     )
     return ~((train[:, -1] <= first + np.abs(first)) & np.isfinite(validation[:, -1]))
+
+
+def _round(compiled: sweep.CompiledSweep, placed: RunState) -> tuple[RunState, RunState]:
+    placed = compiled.advance(placed)
+    return placed, compiled.fetch(placed)
 
 
 def _log(
