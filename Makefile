@@ -1,15 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test bench weights setup lock
+.PHONY: run lint test bench weights setup lock
 
 run: setup  ## Train, score, report and export on the simulated audience.
 	$(BIN)/python -m experiments.launch --config=quickstart --workdir=runs/quickstart
 
-test: setup  ## Lint, type-check and test. FOVJAX_RAW_DIR=DIR adds the tests on real traces.
+lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+test: lint  ## Lint, type-check and test. FOVJAX_RAW_DIR=DIR adds the tests on real traces.
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 bench: setup  ## Time fovjax beside PyTorch. ARGS="growth scale" runs other parts.

@@ -12,7 +12,7 @@ os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = "-1"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each subprocess takes 10 s to import.
 os.environ["JAX_PLATFORMS"] = "cpu"
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 
 import jax
 
@@ -30,3 +30,11 @@ def raw_dir():
     if "FOVJAX_RAW_DIR" not in os.environ:
         pytest.skip("needs the real traces: set FOVJAX_RAW_DIR (see docs/data.md)")
     return Path(os.environ["FOVJAX_RAW_DIR"])
+
+
+@pytest.fixture
+def optimised():
+    """For a test that spends longer running its programs than compiling them."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)

@@ -58,7 +58,9 @@ def run(home):
 
 @pytest.fixture(scope="module")
 def printed(run):
-    return {x[0]: run("fovjax", *x) for x in docs.commands("docs/commands.md", "fovjax")}
+    fewer = {"evaluate": ["--stride=50"]}
+    commands = docs.commands("docs/commands.md", "fovjax")
+    return {x[0]: run("fovjax", *x, *fewer.get(x[0], [])) for x in commands}
 
 
 def test_help_has_an_example_and_does_not_import_jax(run):

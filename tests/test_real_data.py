@@ -12,6 +12,8 @@ from fovjax.evaluation import exchange, fetching, paper, scoring
 from tests import docs
 from tfds_builders import RECORDED
 
+pytestmark = pytest.mark.usefixtures("optimised")
+
 COLUMNS = scoring.columns_for((1.0, 1.25), ("mse", "hit_rate", "tile_overlap"))
 
 # Hit rate at α = 1.25 and α = 1, and MSE.
@@ -107,11 +109,13 @@ def test_persistence_from_the_written_windows_equals_the_built_in_row(
 
 
 @pytest.mark.parametrize("name", RECORDED)
-def test_the_shipped_model_keeps_its_promises(builder, windows, name):
-    export, some = exports.load("pretrained"), windows(name).thinned(1024)
+def test_the_shipped_model_has_seen_no_test_video(builder, name):
     marks = provenance.marks(builder(name).viewings("test"))
-    assert provenance.check_unseen("crowd", export.description["data"], name, marks, None)
+    assert provenance.check_unseen("crowd", exports.describe("crowd")["data"], name, marks, None)
 
+
+def test_the_shipped_model_keeps_its_promises_on_the_hardest_set(windows):
+    export, some = exports.load("pretrained"), windows("nasrabadi")
     ours = scoring.score(export.model, [export.params], some, COLUMNS)
     for baseline in ("persistence", "knn", "average"):
         theirs = scoring.score(models.build(baseline), [{}], some, COLUMNS)

@@ -56,7 +56,7 @@ def stages(videos: int, viewers: int, seconds: int) -> Figures:
     start = compiled.place(sweep.start(run, members, data))
     state, training = timed(lambda: compiled.fetch(compiled.advance(start)))
     params, columns = jax.tree.map(lambda x: x[0], state.params), scoring.columns_for((1.0, 1.25))
-    scoring.score(run.model, [params], test.thinned(1), columns)
+    scoring.score(run.model, [params], test.thinned(scoring.BATCH), columns)
     _, evaluating = timed(lambda: scoring.score(run.model, [params], test, columns))
     return {
         "prepare": prepare,

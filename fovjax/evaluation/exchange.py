@@ -75,10 +75,10 @@ def read_predictions(path: Path, windows: WindowSet) -> Iterator[scoring.Forecas
         values = checked("heatmap", ROWS, COLUMNS)
         # Neither the centre nor the order of the bins depends on the scale.
         values *= 0.5 / np.maximum(values.max(axis=(2, 3), keepdims=True), 1e-30)
-        return map(jax.jit(jax.vmap(Heatmaps.from_values)), _in_batches(values))
+        return map(jax.jit(jax.vmap(Heatmaps.from_values)), _in_batches(values, windows))
     mean = checked("mean", 3)
     moments = np.concatenate([mean, checked("std", 3) if "std" in content else 0 * mean], axis=-1)
-    return map(jax.jit(jax.vmap(Moments)), _in_batches(moments))
+    return map(jax.jit(jax.vmap(Moments)), _in_batches(moments, windows))
 
 
 @functools.partial(jax.jit, static_argnums=2)
@@ -154,6 +154,6 @@ def _named(key: Key) -> str:
     return f"video {key[0]!r}, viewer {key[1]!r}, viewing {key[2]}, start {key[3] / FPS:g}"
 
 
-def _in_batches(values: np.ndarray) -> Iterator[np.ndarray]:
-    for start in range(0, len(values), scoring.BATCH):
-        yield values[(start + np.arange(scoring.BATCH)) % len(values)]
+def _in_batches(values: np.ndarray, windows: WindowSet) -> Iterator[np.ndarray]:
+    for index, (_, real) in enumerate(scoring.batches(windows)):
+        yield values[(index * len(real) + np.arange(len(real))) * real]

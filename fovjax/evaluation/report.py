@@ -94,8 +94,9 @@ def _save(plots: Iterable[Plot], folder: Path) -> list[tuple[str, str]]:
     """Write each figure as PDF and PNG. Returns the captions, and the PNGs in base 64."""
     images = []
     for name, caption, figure in plots:
-        for ending in ("pdf", "png"):
+        for ending in ("png", "pdf"):
             with files.replacing(folder / f"{name}.{ending}") as partial:
                 figure.savefig(partial, dpi=130)
+            figure.set_layout_engine("none")  # Laying it out once is enough.
         images.append((caption, base64.b64encode((folder / f"{name}.png").read_bytes()).decode()))
     return images

@@ -17,7 +17,7 @@ from fovjax.data.windows import Address, Subset, gather_truth, gather_window
 from fovjax.forecasts import Forecast, Heatmaps
 from fovjax.models.base import Model, Params, forecast
 
-BATCH = 128
+BATCH, SMALL_BATCH = 128, 16
 SPREAD_WINDOWS = 2048
 
 Forecasts = Any  # A `Forecast` whose arrays have a leading batch axis.
@@ -122,7 +122,8 @@ def summed(
 
 def batches(windows: WindowSet) -> Iterator[tuple[Address, np.ndarray]]:
     """Addresses in batches of one size, and which are real: the last batch ends with repeats."""
-    addresses, real = jax.device_get(_in_batches(windows.addresses, BATCH))
+    size = BATCH if windows.size > SMALL_BATCH else SMALL_BATCH
+    addresses, real = jax.device_get(_in_batches(windows.addresses, size))
     for *columns, mask in zip(*addresses, real, strict=True):
         yield Address(*columns), mask
 

@@ -19,7 +19,7 @@ def flags(cache):
 @pytest.fixture(scope="session")
 def first(flags, tmp_path_factory):
     path = tmp_path_factory.mktemp("runs") / "my run"
-    done = launch("--config=quickstart", f"--workdir={path}", *flags)
+    done = launch("--config=quickstart", f"--workdir={path}", *flags, figures=True)
     assert done.returncode == 0, done.stderr
     return path, done
 
@@ -31,5 +31,4 @@ def workdir(first, tmp_path):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    """Drawing is most of the time of a run this small."""
     monkeypatch.setattr(report, "_save", lambda plots, folder: [])

@@ -105,7 +105,7 @@ def test_a_full_disk_leaves_earlier_results_whole(workdir, flags, monkeypatch):
     monkeypatch.setattr(Path, "write_text", failing)
     for failing.names, kept in ((["export.json"], "export"), (["results.csv"], "results.csv")):
         with pytest.raises(OSError, match="No space"):
-            again(workdir, flags, "--config.eval.audiences=1")
+            again(workdir, flags, "--config.eval.alphas=1")
         now = contents(workdir)
         assert all(
             now[path] == x for path, x in before.items() if kept in path.relative_to(workdir).parts

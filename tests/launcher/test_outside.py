@@ -96,7 +96,7 @@ def test_predictions_in_any_order_score_as_the_built_in_model(predicted, workdir
     before = rows(workdir)
     np.savez(workdir / "p.npz", **{key: x[::-1] for key, x in predicted.items()})
     names = ["--test_set=simulated", "--predictions=p.npz", "--name=mine", "--workdir=."]
-    done = python("-m", "experiments.score", "--config=quickstart", *names, *flags, cwd=workdir)
+    done = launch("--config=quickstart", *names, *flags, module="experiments.score", cwd=workdir)
     assert done.returncode == 0, done.stderr
     mine = values(workdir, model="mine")
     assert_allclose(mine, values(workdir, model="persistence")[: len(mine)], atol=1e-6)

@@ -32,8 +32,13 @@ def python(*arguments, cwd=None, **env):
     return subprocess.run(command, cwd=cwd, env=os.environ | env, check=False, **options)
 
 
-def launch(*flags, **options):
-    return python("-m", "experiments.launch", *flags, **options)
+def launch(*flags, module="experiments.launch", figures=False, **options):
+    """Drawing is most of the time of a run this small."""
+    undrawn = (
+        "import runpy; from fovjax.evaluation import report; report._save = lambda *_: []; "
+        f"runpy.run_module({module!r}, run_name='__main__')"
+    )
+    return python(*(["-m", module] if figures else ["-c", undrawn]), *flags, **options)
 
 
 def again(workdir, flags, *more, config="quickstart"):

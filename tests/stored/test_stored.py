@@ -41,6 +41,7 @@ def test_a_workdir_of_version_1_resumes_without_training(tmp_path, monkeypatch):
     )
     before = fovjax.load(workdir / "export/seq2seq").export.description["scores"]
     monkeypatch.delattr(CompiledSweep, "advance")
+    monkeypatch.setattr("fovjax.evaluation.report._save", lambda plots, folder: [])
     changes = {
         "models": "seq2seq",
         "sweep.seeds": 0,

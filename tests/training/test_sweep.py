@@ -28,8 +28,9 @@ def data():
     )
 
 
-def finish(data, members, *arguments, **options):
+def finish(data, members, *arguments, group=None, **options):
     compiled = CompiledSweep(RUN, members, data, *arguments, **options)
+    assert group in (None, compiled.group)
     state = compiled.place(sweep.start(RUN, members, data))
     for _ in range(RECIPE.rounds):
         state = compiled.advance(state)
@@ -68,8 +69,7 @@ def test_four_devices_match_one(data, swept):
 
 def test_a_sweep_too_large_for_memory_runs_in_groups(data, swept):
     options = {"devices": jax.devices()[:1], "room": 1, "side_by_side": True}
-    assert CompiledSweep(RUN, MEMBERS[:3], data, **options).group == 1
-    assert_close(finish(data, MEMBERS[:3], **options), pick(swept, slice(3)))
+    assert_close(finish(data, MEMBERS[:3], group=1, **options), pick(swept, slice(3)))
 
 
 def test_divergence_is_found_whether_or_not_it_is_finite(swept):
