@@ -19,9 +19,9 @@ class NotMeasuredError(Exception):
 
 
 def in_own_process(
-    function: str, seconds: float, env: Mapping[str, str] | None = None, **arguments: Any
+    function: str, limit: float, env: Mapping[str, str] | None = None, **arguments: Any
 ) -> Any:
-    """Call `module:function` of this package, with no compiled program kept from before."""
+    """Call `module:function` of this package, for `limit` seconds at most, with no cached program."""
     command = [sys.executable, "-m", __name__, function, json.dumps(arguments)]
     fresh = {"JAX_ENABLE_COMPILATION_CACHE": "false", "TORCHINDUCTOR_FORCE_DISABLE_CACHES": "1"}
     try:
@@ -30,7 +30,7 @@ def in_own_process(
             env={**os.environ, **fresh, **(env or {})},
             capture_output=True,
             text=True,
-            timeout=max(seconds, 0),
+            timeout=max(limit, 0),
             check=False,
         )
     except subprocess.TimeoutExpired:
