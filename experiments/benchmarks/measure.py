@@ -21,7 +21,7 @@ class NotMeasuredError(Exception):
 def in_own_process(
     function: str, limit: float, env: Mapping[str, str] | None = None, **arguments: Any
 ) -> Any:
-    """Call `module:function` of this package, for `limit` seconds at most, with no cached program."""
+    """Call this package's `module:function` for up to `limit` seconds, with no cached program."""
     command = [sys.executable, "-m", __name__, function, json.dumps(arguments)]
     fresh = {"JAX_ENABLE_COMPILATION_CACHE": "false", "TORCHINDUCTOR_FORCE_DISABLE_CACHES": "1"}
     try:
