@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorboardX
@@ -52,7 +53,7 @@ def train(
         try:
             for index in range(done, recipe.rounds):
                 began = time.monotonic()
-                placed, state = worker.submit(_round, compiled, placed).result()
+                placed, state = _awaited(worker.submit(_round, compiled, placed))
                 rate = recipe.round_steps * recipe.batch * len(members) / (time.monotonic() - began)
                 step = recipe.step_after(index + 1)
                 status = f"{rate:,.0f} windows/s, best validation loss {state.best_loss.min():.4f}"
@@ -80,6 +81,13 @@ def diverged(state: RunState) -> Bool[np.ndarray, " members"]:
 def _round(compiled: sweep.CompiledSweep, placed: RunState) -> tuple[RunState, RunState]:
     placed = compiled.advance(placed)
     return placed, compiled.fetch(placed)
+
+
+def _awaited(future: concurrent.futures.Future[Any]) -> Any:
+    """A signal that lands on another thread is handled only when this one next wakes."""
+    while not future.done():
+        concurrent.futures.wait([future], timeout=0.2)
+    return future.result()
 
 
 def _log(

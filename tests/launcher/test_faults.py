@@ -30,7 +30,8 @@ def signalled(*arguments):
     result = original(*arguments)
     if next(calls) == int(nth):
         os.kill(os.getpid(), int(number))
-        time.sleep(60)
+        time.sleep(60)  # A round that never ends.
+        os._exit(99)
     return result
 
 setattr(owner, name, signalled)
