@@ -65,7 +65,7 @@ def _facts(traces: Collection["Trace"]) -> list[str]:
 
     steps = [np.diff(trace.time) for trace in traces]
     gaps = np.concatenate([x[x > longest_step(t.time)] for t, x in zip(traces, steps, strict=True)])
-    rates = [1 / np.median(x) for x in steps if len(x)] or [0]
+    rates = [1 / float(np.median(x)) for x in steps if len(x)] or [0.0]
     return [
         f"{len({trace.viewer for trace in traces}):,}",
         f"{len(traces):,}",
