@@ -112,7 +112,9 @@ class DataSets:
             if with_maps and self._config.eval.swap_saliency:
                 self.tests[name + SWAPPED] = _with_the_next_videos_maps(self.tests[name])
                 self.conditions[name + SWAPPED] = self.conditions[name]
-        self.validation, _ = self._pooled_windows("validation"), self.provenance
+        self.validation = self._pooled_windows("validation")
+        for source in self.sources:
+            source.viewings("train")
 
     def training(self, recipe: Recipe) -> TrainingData:
         """A model that learns to do without history gets windows from the start of each video."""

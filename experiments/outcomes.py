@@ -93,8 +93,7 @@ class Outcomes:
     def _origin(self, entry: Entry, members: list[Params]) -> str:
         """All that a model's scores depend on, beside the test sets' conditions."""
         config, fingerprint = self._config.eval, entry.fingerprint
-        facts = [_VERSION, fingerprint.model_dump_json(exclude={"code"}), config.audiences]
-        facts += [fingerprint.code] if fingerprint.code else []
+        facts = [_VERSION, fingerprint.model_dump_json(), config.audiences]
         if "saliency_digest" in fingerprint.data:
             facts += [data_set.maps_digest(config.split) for data_set in self._sets.scored.values()]
         return arrays.digest([np.array(repr(facts)), members])

@@ -65,9 +65,8 @@ class Audience:
             (v for v in viewers if len(v.trace)), key=lambda v: (v.lot, v.key or "")
         )
         people = Counter(v.person for v in self._viewers if v.person is not None)
-        self._spare = max(
-            people.values(), default=1
-        )  # Slots that the target's own traces may take.
+        # Slots that the target's own traces may take.
+        self._spare = max(people.values(), default=1)
 
         self._tracks: dict[int, tuple[Track, int]] = {}
         self._watched = []

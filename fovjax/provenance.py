@@ -27,10 +27,8 @@ def marks(viewings: Iterable[Viewing]) -> Marks:
     """A checksum of roughly where each viewing looks at five moments, if it moves at all."""
     found: Marks = collections.defaultdict(set)
     for video, _, _, track in viewings:
-        own, frames = (
-            found[video],
-            track.valid.argmax() // FPS * FPS + _FRAMES if track.valid.any() else _FRAMES,
-        )
+        own, first = found[video], track.valid.argmax() if track.valid.any() else 0
+        frames = first // FPS * FPS + _FRAMES
         if frames[-1] < len(track.valid):
             # The odd offset keeps round numbers off the edges of the cells.
             cells = np.floor(

@@ -37,9 +37,10 @@ def _runs_that_disagree(time: np.ndarray, directions: np.ndarray) -> float | Non
         return None
     runs = [(time[a:b], directions[a:b]) for a, b in itertools.pairwise(edges) if b - a >= _RUN]
     runs.sort(key=lambda run: run[0][0])
-    earlier = runs[:1]  # The one that reaches furthest.
+    if not runs:
+        return None
+    first_time, first = runs[0]  # Of the runs so far, the one that reaches furthest.
     for later_time, later in runs[1:]:
-        first_time, first = earlier[0]
         # Only samples that have one of the other run close by can be compared with it.
         nearest = np.searchsorted(first_time, later_time).clip(max=len(first) - 1)
         gap = first_time[nearest] - later_time
@@ -49,7 +50,7 @@ def _runs_that_disagree(time: np.ndarray, directions: np.ndarray) -> float | Non
         if apart.sum() >= _RUN:
             return float(later_time[apart][0])
         if later_time[-1] > first_time[-1]:
-            earlier = [(later_time, later)]
+            first_time, first = later_time, later
     return None
 
 

@@ -93,10 +93,8 @@ def read(path: Path, options: TableOptions) -> Reading:
     for (video, viewer, viewing), (file, line, time, lon, lat) in viewings.items():
         key = f"{viewer}#{viewing}" if viewer in traces[video] else viewer
         with _naming(file, f"Viewer {viewer!r} of video {video!r}: "):
-            if (
-                key in traces[video]
-                or traces[video].get(viewer, Trace([], [], [], viewer)).viewer != viewer
-            ):
+            earlier = traces[video].get(viewer)
+            if key in traces[video] or (earlier is not None and earlier.viewer != viewer):
                 raise InputError(f"{key!r} also names another person's viewing. Rename one.")
             time = clocks.video_time(time, line, options)
             check_one_pass(time, lon, lat)

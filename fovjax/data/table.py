@@ -1,6 +1,7 @@
 """One file of a trace table: from its text to columns of ids and numbers, by role."""
 
 import csv
+import functools
 import io
 import itertools
 import json
@@ -89,10 +90,10 @@ def _layout(lines: list[str], options: TableOptions) -> _Layout:
     pairs = [entry.partition("=") for entry in options.columns]
     renamed = {_plain(header): _plain(role) for role, named, header in pairs if named}
     in_order = [] if renamed else [_plain(entry) for entry in options.columns]
-    best = _Layout(",", 0, [], [])
+    best, split = _Layout(",", 0, [], []), functools.cache(_split)
     for index, separator in itertools.product(range(len(lines)), _SEPARATORS):
         cells = _split(lines[index].lstrip("# "), separator)
-        below = [_split(line, separator) for line in lines[index + 1 :] if line.strip()]
+        below = [split(line, separator) for line in lines[index + 1 :] if line.strip()]
         width = max(map(len, [cells, *below]))
         if in_order:
             if _is_data(cells, in_order):
@@ -103,7 +104,7 @@ def _layout(lines: list[str], options: TableOptions) -> _Layout:
         # A header that the user gave to a role takes it from any other of that name.
         names = [renamed.get(n, "" if n in renamed.values() else n) for n in map(_plain, cells)]
         layout = _Layout(separator, index + 1, names, cells, width)
-        if below and len(below[0]) == 1 and any(len(row) == 1 for row in below[-1:]):
+        if below and len(below[0]) == len(below[-1]) == 1:
             continue  # A title, whose words happen to be those of a header.
         if "time" in names and _forms(names):
             if missing := [header for header in renamed if header not in map(_plain, cells)]:
