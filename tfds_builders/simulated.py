@@ -3,8 +3,11 @@
 from collections.abc import Iterable
 
 from fovjax.data import simulation
+from fovjax.data.protocol import split_videos
 from fovjax.data.viewing import Viewing
 from tfds_builders.base import StrPath, TraceBuilder
+
+_SECONDS_AT_ONCE = 16_000  # Of viewing, which takes about 100 MB to simulate.
 
 
 class Simulated(TraceBuilder):
@@ -25,6 +28,7 @@ class Simulated(TraceBuilder):
     ) -> None:
         """The last fifth of the videos is for testing. `data_dir` is the TFDS cache."""
         self.seed, self.viewers, self.seconds = seed, viewers, seconds
+        self._ahead: dict[str, list[Viewing]] = {}
         self.numbers = {simulation.video_name(video): video for video in range(videos)}
         self.test_videos = tuple(self.numbers)[videos - videos // 5 :]
         settings = {"seed": seed, "videos": videos, "viewers": viewers, "seconds": seconds}
@@ -36,5 +40,12 @@ class Simulated(TraceBuilder):
         return self.numbers
 
     def read(self, video: str) -> list[Viewing]:
-        """Simulate them."""
-        return simulation.simulate(self.seed, self.numbers[video], self.viewers, self.seconds)
+        """Simulate them, along with those of the videos that are likely to be asked for next."""
+        if video not in self._ahead:
+            count = max(_SECONDS_AT_ONCE // (self.viewers * self.seconds), 1)
+            splits = split_videos(self.numbers, self.test_videos).values()
+            names = next(x[x.index(video) :][:count] for x in splits if video in x)
+            numbers = [self.numbers[name] for name in names]
+            made = simulation.simulate_many(self.seed, numbers, self.viewers, self.seconds)
+            self._ahead = dict(zip(names, made, strict=True))
+        return self._ahead.pop(video)

@@ -5,10 +5,11 @@ viewer follows one, switches to another or wanders, and their head trails its go
 spring. Scores on these traces show that the code works. They say nothing about real viewers.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from fovjax import sphere
 from fovjax.data.frames import FPS
@@ -16,6 +17,7 @@ from fovjax.data.viewing import Track, Viewing
 
 OBJECTS = 3
 _MAX_SPEED = 180.0  # Of a head, in degrees a second.
+_LEVEL = np.array([1.0, 0.0])  # Keeps a longitude, and puts it on the horizon.
 
 
 class Scene(NamedTuple):
@@ -25,14 +27,35 @@ class Scene(NamedTuple):
     appeal: Float[np.ndarray, "frames objects"]  # Each frame sums to 1.
 
 
+class _Intents(NamedTuple):
+    """All that is random about some viewers, which does not depend on where their heads are."""
+
+    stiffness: Float[np.ndarray, "1 viewers 1"]
+    chooses: Bool[np.ndarray, "frames viewers"]
+    wanders: Bool[np.ndarray, "frames viewers 1"]
+    goal: Float[np.ndarray, "frames viewers 2"]  # The object that is followed, unless wandering.
+    leap: Float[np.ndarray, "frames viewers 2"]  # From the head to a newly chosen spot.
+    tremor: Float[np.ndarray, "frames viewers 2"]
+
+
 def simulate(seed: int, video: int, viewers: int, seconds: int) -> list[Viewing]:
     """The viewings of one scene. The same arguments give the same traces."""
-    scene = make_scene(seed, video, seconds)
-    lonlat = _watch(scene, viewers, np.random.default_rng([seed, video, 1]))
-    directions = sphere.from_lonlat(lonlat[..., 0], lonlat[..., 1])
+    return simulate_many(seed, [video], viewers, seconds)[0]
+
+
+def simulate_many(
+    seed: int, videos: Sequence[int], viewers: int, seconds: int
+) -> list[list[Viewing]]:
+    """Return `simulate` for each of some videos, several times faster than one by one."""
+    intents = (
+        _intents(make_scene(seed, video, seconds), viewers, np.random.default_rng([seed, video, 1]))
+        for video in videos
+    )
+    lonlat = _move_heads(_Intents(*(np.concatenate(x, axis=1) for x in zip(*intents, strict=True))))
+    tracks = map(Track.from_frames, sphere.from_lonlat(*np.ascontiguousarray(lonlat.T)))
     return [
-        Viewing(video_name(video), f"viewer{index:02}", 0, Track.from_frames(directions[:, index]))
-        for index in range(viewers)
+        [Viewing(video_name(video), f"viewer{k:02}", 0, next(tracks)) for k in range(viewers)]
+        for video in videos
     ]
 
 
@@ -55,28 +78,37 @@ def make_scene(seed: int, video: int, seconds: int) -> Scene:
     return Scene(np.stack([lon, swing(30.0)], axis=-1), appeal / appeal.sum(axis=1, keepdims=True))
 
 
-def _watch(
-    scene: Scene, viewers: int, rng: np.random.Generator
-) -> Float[np.ndarray, "frames viewers 2"]:
+def _intents(scene: Scene, viewers: int, rng: np.random.Generator) -> _Intents:
     patience = rng.uniform(3, 9, viewers)  # Mean seconds until the next choice.
     curiosity = rng.uniform(0.05, 0.35, viewers)  # The share of choices that are to wander.
     stiffness = rng.uniform(2, 4, (viewers, 1))  # The spring's frequency, in radians a second.
 
-    head, velocity, jitter, spot = np.zeros((4, viewers, 2))
-    following = np.full(viewers, -1)  # An object, or -1 for `spot`.
-    path = np.empty((len(scene.appeal), viewers, 2))
-    for frame, (objects, appeal) in enumerate(zip(*scene, strict=True)):
-        chooses = rng.uniform(size=viewers) < 1 / (patience * FPS)
-        wanders = rng.uniform(size=viewers) < curiosity
-        choice = np.where(wanders, -1, rng.choice(OBJECTS, viewers, p=appeal))
-        following = np.where(chooses, choice, following)
-        elsewhere = head * [1, 0] + rng.normal(0, [70, 15], (viewers, 2))
-        spot = np.where(chooses[:, None], elsewhere, spot)
-        jitter += -jitter / FPS + rng.normal(0, [2, 1], (viewers, 2))
+    # The generator is asked frame by frame, as the number of bits that a normal value uses varies.
+    draws = [(rng.random((3, viewers)), rng.standard_normal((2, viewers, 2))) for _ in scene.appeal]
+    uniform, normal = map(np.array, zip(*draws, strict=True))
+    chooses = uniform[:, 0] < 1 / (patience * FPS)
+    below = scene.appeal.cumsum(axis=1)
+    liked = np.sum((below / below[:, -1:])[:, None] <= uniform[:, 2, :, None], axis=-1)
+    choice = np.where(uniform[:, 1] < curiosity, -1, liked)  # An object, or -1 to wander.
+    latest = np.maximum.accumulate(np.where(chooses, np.arange(len(draws))[:, None], -1))
+    following = np.where(latest < 0, -1, np.take_along_axis(choice, latest, axis=0))[..., None]
+    goals = np.take_along_axis(scene.lonlat, following, axis=1)
+    leaps, tremors = normal[:, 0] * [70, 15], normal[:, 1] * [2, 1]
+    return _Intents(stiffness[None], chooses, following < 0, goals, leaps, tremors)
 
-        gap = np.where(following[:, None] < 0, spot, objects[following]) + jitter - head
+
+def _move_heads(intents: _Intents) -> Float[np.ndarray, "frames viewers 2"]:
+    (stiffness,), *frames = intents
+    head, velocity, jitter, spot = np.zeros((4, len(stiffness), 2))
+    path, pull, drag = [], stiffness**2, 2 * stiffness
+    for choosing, wandering, goal, leap, tremor in zip(*frames, strict=True):
+        if choosing.any():
+            spot = np.where(choosing[:, None], head * _LEVEL + leap, spot)
+        jitter += tremor - jitter / FPS
+        gap = np.where(wandering, spot, goal) + jitter - head
         gap[:, 0] = sphere.wrap(gap[:, 0])
-        velocity += (stiffness**2 * gap - 2 * stiffness * velocity) / FPS
-        velocity = velocity.clip(-_MAX_SPEED, _MAX_SPEED)
-        head = path[frame] = head + velocity / FPS
-    return path
+        velocity += (pull * gap - drag * velocity) / FPS
+        velocity = np.minimum(np.maximum(velocity, -_MAX_SPEED), _MAX_SPEED)
+        head = head + velocity / FPS
+        path.append(head)
+    return np.array(path)

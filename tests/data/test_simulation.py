@@ -26,3 +26,11 @@ def test_viewers_mostly_follow_objects():
     objects = sphere.from_lonlat(lonlat[..., 0], lonlat[..., 1])
     nearest = sphere.great_circle(np.float64(directions(0))[:, :, None], objects[None]).min(axis=-1)
     assert 0.5 < (nearest[:, 450:] < 25).mean() < 0.95
+
+
+def test_videos_are_the_same_alone_and_together():
+    together = simulation.simulate_many(0, [3, 1], viewers=2, seconds=5)
+    for video, viewings in zip([3, 1], together, strict=True):
+        for a, b in zip(viewings, simulation.simulate(0, video, 2, 5), strict=True):
+            assert a[:3] == b[:3]
+            assert (a.track.directions == b.track.directions).all()
