@@ -1,38 +1,49 @@
 """Reads the makers' comma-separated logs, naming the file and line of whatever is wrong."""
 
 import dataclasses
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
+import pyarrow
+import pyarrow.compute
+import pyarrow.csv
 from jaxtyping import Bool, Float
 
 from fovjax.errors import InputError
 
 MAX_SECONDS = 3600.0  # The longest of these videos has 655.
 
+_BLANK = ", \t"  # A line with nothing else is skipped.
+
 
 @dataclasses.dataclass(frozen=True)
 class RawTable:
-    """The rows of one file, with the line that each came from."""
+    """The rows of one file."""
 
     path: Path
-    rows: np.ndarray  # Structured, with one field for each column.
-    line_numbers: Sequence[int]
+    rows: pyarrow.Table
+    header: bool
 
     def require(self, holds: Bool[np.ndarray, " rows"], fault: str) -> None:
         """Refuse the file at the first row where a condition fails."""
         if not holds.all():
-            line = self.line_numbers[int(np.argmin(holds))]
+            line = _filled_lines(self.path)[self.header + int(np.argmin(holds))][0]
             raise InputError(f"{self.path}, line {line}: {fault}.")
 
     def within(self, column: str, low: float, high: float) -> Float[np.ndarray, " rows"]:
         """A column whose values must lie in a range. NaN does not."""
-        values = self.rows[column]
+        values = self.rows[column].to_numpy()
         self.require(
             (values >= low) & (values <= high), f"{column} must be from {low:g} to {high:g}"
         )
         return values
+
+    def says(self, column: str, word: str) -> Bool[np.ndarray, " rows"]:
+        """Return the rows in which a column of text has a word, give or take spaces."""
+        trimmed = pyarrow.compute.utf8_trim_whitespace(self.rows[column])
+        return pyarrow.compute.equal(trimmed, word).to_numpy()
 
     def unit_vectors(self, *columns: str) -> Float[np.ndarray, "rows size"]:
         """Columns that together must have length 1, give or take their rounding."""
@@ -63,33 +74,44 @@ def read_table(
     path: Path, columns: Sequence[str], numeric: Collection[str], header: bool = False
 ) -> RawTable:
     """Read a file whose rows all have `columns`. Only the `numeric` ones are parsed."""
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    lines = {k: line for k, line in enumerate(text.split("\n"), 1) if line.strip(", \t")}
-    if header and lines:
-        number = next(iter(lines))
-        line = lines.pop(number)
+    text = re.sub(f"\n[{_BLANK}]+(?=\n)", "", f"\n{_text_of(path)}\n").strip("\n")
+    if header and text:
+        line, _, text = text.partition("\n")
         if [name.strip('" ') for name in line.split(",")] != list(columns):
             raise InputError(
-                f"{path}, line {number}: expected the makers' header {','.join(columns)}, "
-                f"but found {line[:200]!r}."
+                f"{path}, line {_filled_lines(path)[0][0]}: expected the makers' header "
+                f"{','.join(columns)}, but found {line[:200]!r}."
             )
-    if not lines:
+    if not text:
         raise InputError(f"{path}, line 1: the file has no samples. Download it again.")
 
-    dtype = np.dtype([(name, float if name in numeric else "U8") for name in columns])
+    types = {name: pyarrow.float64() if name in numeric else pyarrow.string() for name in columns}
 
-    def parse(rows: Sequence[str]) -> np.ndarray:
-        return np.loadtxt(rows, dtype, comments=None, delimiter=",", quotechar='"', ndmin=1)
+    def parse(lines: str) -> pyarrow.Table:
+        return pyarrow.csv.read_csv(
+            pyarrow.py_buffer(f"{lines}\n".encode()),
+            pyarrow.csv.ReadOptions(column_names=columns, use_threads=False),
+            convert_options=pyarrow.csv.ConvertOptions(column_types=types, null_values=[]),
+        )
 
     try:
-        return RawTable(path, parse(list(lines.values())), list(lines))
-    except ValueError as error:
-        for number, line in lines.items():
+        return RawTable(path, parse(text), header)
+    except pyarrow.ArrowInvalid as error:
+        for number, line in _filled_lines(path)[header:]:
             try:
-                parse([line])
-            except ValueError:
+                parse(line)
+            except pyarrow.ArrowInvalid:
                 raise InputError(
                     f"{path}, line {number}: expected the {len(columns)} comma-separated UTF-8 "
                     f"fields {','.join(columns)}, but found {line[:100]!r}."
                 ) from None
         raise InputError(f"{path}: {error}") from None
+
+
+def _text_of(path: Path) -> str:
+    return path.read_text(encoding="utf-8-sig", errors="replace")
+
+
+def _filled_lines(path: Path) -> list[tuple[int, str]]:
+    """Return the lines that are not blank, each after its number. Only a message needs them."""
+    return [(k, line) for k, line in enumerate(_text_of(path).split("\n"), 1) if line.strip(_BLANK)]

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from fovjax import sphere
 from fovjax.data.protocol import TEST, Cut
 from fovjax.data.viewing import Track
@@ -42,8 +40,6 @@ class Shanghai(RecordedBuilder):
     def read_track(self, path: Path) -> Track:
         """`forward` is the head, as a fraction of the picture; `eye`, the gaze, is not used."""
         table = read_table(path, _COLUMNS, numeric=("u", "v"))
-        table.require(
-            np.char.strip(table.rows["forward"]) == "forward", "field 3 must be 'forward'"
-        )
+        table.require(table.says("forward", "forward"), "field 3 must be 'forward'")
         u, v = (table.within(column, -0.01, 1.01) for column in "uv")  # Some are a hair outside.
         return Track.from_frames(sphere.from_lonlat((u - 0.5) * 360, (v.clip(0, 1) - 0.5) * 180))
