@@ -1,6 +1,7 @@
 """What the commands that take a config share: flags, quiet logs, and how they end."""
 
 import argparse
+import logging
 import os
 import signal
 import sys
@@ -8,14 +9,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
+import absl.logging
 import tensorflow_datasets as tfds
-from absl import app, logging
+from absl import app
 from absl.flags import argparse_flags
 
 from experiments.config import Config
 from experiments.flags import SHIPPED, load_config
 from experiments.workdir import Workdir
-from fovjax.compilation import keep_compiled
+from fovjax.cli.arguments import path_argument
+from fovjax.compilation import tune_process
 from fovjax.errors import InputError
 
 
@@ -32,7 +35,9 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 
 def add_workdir(flags: argparse.ArgumentParser) -> None:
     """Declare `--workdir`."""
-    flags.add_argument("--workdir", type=Path, help="where everything goes (runs/<config>)")
+    flags.add_argument(
+        "--workdir", type=path_argument, help="where everything goes (runs/<config>)"
+    )
 
 
 def workdir_of(arguments: argparse.Namespace) -> Workdir:
@@ -46,9 +51,11 @@ def run(main: Callable[[Config, argparse.Namespace], Any], flags: argparse.Argum
 
     def guarded(parsed: tuple[argparse.Namespace, list[str]]) -> None:
         arguments, overrides = parsed
-        logging.set_verbosity(logging.ERROR)  # Orbax and TFDS log every step that they take.
+        # Orbax and TFDS log every step that they take. JAX warns if it falls back to the CPU.
+        absl.logging.set_verbosity(absl.logging.ERROR)
+        logging.getLogger("jax").setLevel(logging.WARNING)
         tfds.disable_progress_bar()
-        keep_compiled()
+        tune_process()
         try:
             stop_on_signals()
             if arguments.config is None:

@@ -16,11 +16,14 @@ from fovjax.data.frames import FUTURE, PAST
 from fovjax.data.options import TableOptions
 from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.saliency import HOW_TO_MAKE
+from fovjax.devices import has_fast_bfloat16
 from fovjax.errors import InputError, unknown
 from fovjax.evaluation.evaluator import ALPHAS, AUDIENCES
 from fovjax.metrics import MAX_ALPHA
 from fovjax.models.base import Model
 from fovjax.settings import Distinct, Recipe, Set, Settings, Sorted, Sweep
+
+LocalPath = Annotated[Path, AfterValidator(files.local_path)]
 
 DATA_SETS = (*tfds_builders.RECORDED, "simulated", "custom")
 
@@ -49,9 +52,9 @@ class Data(Settings, frozen=True):
     """Where the traces are, and which to train on."""
 
     train_set: Annotated[str, AfterValidator(_data_sets)] = "simulated"
-    raw_dir: Path = Path("data")
-    cache_dir: Path | None = None  # None leaves it to TFDS.
-    saliency_dir: Path | None = None
+    raw_dir: LocalPath = Path("data")
+    cache_dir: LocalPath | None = None  # None leaves it to TFDS.
+    saliency_dir: LocalPath | None = None
     max_others: PositiveInt = MAX_OTHERS
     simulated: Simulation = Simulation()
     tables: TableOptions = TableOptions()  # How `custom` is read.
@@ -91,6 +94,12 @@ class Train(Settings, frozen=True):
 
     steps: PositiveInt | None = None  # When given, it overrides each model's own.
     cpu_hours: PositiveFloat = 12  # A run that is sure to take longer on a CPU is refused.
+    products: Literal["auto", "bfloat16", "float32"] = "auto"  # Of the LSTM layers, in training.
+
+    @property
+    def uses_bfloat16(self) -> bool:
+        """Whether `products` comes to bfloat16 on the devices at hand."""
+        return has_fast_bfloat16() if self.products == "auto" else self.products == "bfloat16"
 
 
 class Eval(Settings, frozen=True):
@@ -109,7 +118,7 @@ class Config(Settings, frozen=True):
 
     models: Distinct[str] = ("table1",)
     init_from: str | None = None
-    compare: tuple[Path, ...] = ()
+    compare: tuple[LocalPath, ...] = ()
     data: Data = Data()
     protocol: Protocol = Protocol()
     sweep: Sweep = Sweep()

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -19,8 +20,7 @@ from fovjax.data.protocol import Protocol, WindowSet
 from fovjax.data.viewing import Viewing
 from fovjax.errors import InputError, unknown
 from fovjax.evaluation.results import SWAPPED, VALIDATION
-from fovjax.settings import Recipe
-from fovjax.training.run import TrainingData
+from fovjax.training.run import Run, TrainingData
 
 
 class DataSet:
@@ -83,7 +83,7 @@ class DataSet:
     @functools.cached_property
     def _map_folder(self) -> Path:
         if given := self._config.data.saliency_dir:
-            return given.expanduser()
+            return given
         assert isinstance(self.builder, tfds_builders.Simulated)
         return scenes.saliency_dir(self.builder)
 
@@ -116,13 +116,13 @@ class DataSets:
         for source in self.sources:
             source.viewings("train")
 
-    def training(self, recipe: Recipe) -> TrainingData:
+    def training(self, run: Run) -> TrainingData:
         """A model that learns to do without history gets windows from the start of each video."""
         train = self._train
-        if "history" in recipe.augment:
+        if "history" in run.recipe.augment:
             rule = self.sources[0].rule("train")._replace(history=0)
             train = train._replace(addresses=protocol.addresses_of(self._pooled("train"), rule))
-        return TrainingData.of(train, self.validation)
+        return TrainingData.of(train, self.validation, run)
 
     def fingerprint(self, reads_maps: bool) -> dict[str, Any]:
         """All about the data that a model's parameters depend on."""
@@ -165,17 +165,29 @@ class DataSets:
         return windows.with_maps(maps)
 
 
+def count_at_hand(config: Config) -> int:
+    """Count the data sets of a config whose files this host has, without reading any."""
+    paths = [_raw_path(name, config) for name in config.data_sets if name != "simulated"]
+    # Tables may be given as a pattern, of which only the part before a wildcard is a path.
+    return sum(Path(re.sub(r"[^/]*[{*].*", "", path.as_posix())).exists() for path in paths)
+
+
+def _raw_path(name: str, config: Config) -> Path:
+    """Tables of `custom` need no folder of their own, unless a public set is beside them."""
+    alone = name == "custom" and not set(config.data_sets) & set(tfds_builders.RECORDED)
+    return config.data.raw_dir if alone else config.data.raw_dir / name
+
+
 def _builder(name: str, config: Config) -> tfds_builders.TraceBuilder:
     data = config.data
-    cache = data.cache_dir and data.cache_dir.expanduser().absolute()
+    cache = data.cache_dir and data.cache_dir.absolute()
     if name == "simulated":
         return tfds_builders.Simulated(**_simulation(config), data_dir=cache)
+    raw = _raw_path(name, config)
     if name == "custom":
-        beside_others = set(config.data_sets) & set(tfds_builders.RECORDED)
-        tables = data.raw_dir / name if beside_others else data.raw_dir
-        return tfds_builders.Custom(raw_dir=tables, data_dir=cache, **data.tables.model_dump())
+        return tfds_builders.Custom(raw_dir=raw, data_dir=cache, **data.tables.model_dump())
     try:
-        return tfds_builders.RECORDED[name](raw_dir=data.raw_dir / name, data_dir=cache)
+        return tfds_builders.RECORDED[name](raw_dir=raw, data_dir=cache)
     except InputError as error:
         raise InputError(f"{error} (--config.data.raw_dir is {data.raw_dir}.)") from None
 

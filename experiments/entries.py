@@ -31,6 +31,7 @@ class Entry(NamedTuple):
     home: Workdir
     fingerprint: Fingerprint
     model: Model | None
+    bfloat16: bool = False
 
     @classmethod
     def of(cls, name: str, home: Workdir, fingerprint: Fingerprint, config: Config) -> "Entry":
@@ -41,13 +42,15 @@ class Entry(NamedTuple):
         ):
             return cls(name, home, fingerprint, None)
         model = models.build(catalogue.class_of(fingerprint.model), fingerprint.settings)
-        return cls(name, home, fingerprint, model)
+        return cls(name, home, fingerprint, model, config.train.uses_bfloat16)
 
     @property
     def run(self) -> Run | None:
         """How it is trained, unless it is a baseline."""
         recipe = self.fingerprint.recipe
-        return None if recipe is None or self.model is None else Run(self.model, recipe)
+        return (
+            None if recipe is None or self.model is None else Run(self.model, recipe, self.bfloat16)
+        )
 
     def finished_state(self) -> RunState | None:
         """The last checkpoint of its training, if that is still there."""

@@ -16,6 +16,7 @@ from experiments import catalogue, configs
 from experiments.config import Config, flatten
 from fovjax import exports
 from fovjax.errors import InputError, unknown
+from fovjax.files import local_path
 
 SHIPPED = tuple(module.name for module in pkgutil.iter_modules(configs.__path__))
 
@@ -67,8 +68,9 @@ def _elements(text: str) -> tuple[str, ...]:
 
 
 def _read(source: str) -> ConfigDict:
+    local_path(source)  # A URL is refused before its colon can be taken for a variant's.
     name, *variant = [source] if source.endswith(".py") else source.rsplit(":", 1)
-    path = Path(configs.__path__[0], f"{name}.py") if name in SHIPPED else Path(name).expanduser()
+    path = Path(configs.__path__[0], f"{name}.py") if name in SHIPPED else local_path(name)
     if not path.is_file():
         if path.suffix:
             raise InputError(f"The config file {path} does not exist.")

@@ -8,39 +8,44 @@ Any key of the config can be set with --config.KEY=VALUE; docs/configs.md lists 
 """
 
 import argparse
-import os
+import socket
+import sys
 
 import jax
 
-from experiments import command
+from experiments import command, datasets
 from experiments.config import Config
 from experiments.pipeline import run_experiment
-from fovjax.errors import InputError
+from fovjax import devices
+from fovjax.errors import DeviceMemoryError, InputError
 from fovjax.training import cluster
-from fovjax.training.sweep import cpu_devices_for
 
 
 def main(config: Config, arguments: argparse.Namespace) -> None:
-    """Lead the experiment or, as a later process of a cluster, lend it this host's devices."""
+    """Lead the experiment or, as another process of a cluster, lend it this host's devices."""
     by_hand = arguments.coordinator, arguments.num_processes, arguments.process_id
     if None in by_hand and by_hand != (None, None, None):
         raise InputError("Give all of --coordinator, --num_processes and --process_id, or none.")
-    if not os.getenv("JAX_NUM_CPU_DEVICES") and "device_count" not in os.getenv("XLA_FLAGS", ""):
-        members = -(-len(config.trained_sweep.members) // (arguments.num_processes or 1))
-        jax.config.update("jax_num_cpu_devices", cpu_devices_for(members))
+    devices.split_cpu(-(-len(config.trained_sweep.members) // (arguments.num_processes or 1)))
     if arguments.distributed or arguments.coordinator:
         # A process that found a program in its cache would not join the others in tuning it.
         jax.config.update("jax_enable_compilation_cache", False)
         cluster.join(*by_hand)
         command.stop_on_signals()  # JAX has just taken SIGTERM for itself.
-    if jax.process_index():
+    workdir = command.workdir_of(arguments)
+    # Checkpoints count before data, so that a run is never begun anew without a word.
+    if not cluster.elect([workdir.progress(), datasets.count_at_hand(config)]):
         cluster.follow(config.class_of)
         return
+    led = f", led by {socket.gethostname()}" if jax.process_count() > 1 else ""
+    print(f"Running on {devices.describe()}{led}.", file=sys.stderr)
     try:
-        run_experiment(config, command.workdir_of(arguments))
-    except InputError:
-        cluster.dismiss()
+        run_experiment(config, workdir)
+    except InputError as error:
+        if not isinstance(error, DeviceMemoryError):  # Then the others are still within a round.
+            cluster.dismiss()
         raise
+    cluster.dismiss()
 
 
 def _flags() -> argparse.ArgumentParser:

@@ -1,5 +1,6 @@
 """What becomes of a trained model: its scores, stored for the next command, and its export."""
 
+import concurrent.futures
 import dataclasses
 import importlib.metadata
 import sys
@@ -15,7 +16,7 @@ from experiments.entries import Entry
 from experiments.workdir import Workdir
 from fovjax import arrays, exports, provenance
 from fovjax.errors import InputError
-from fovjax.evaluation import scoring, stored
+from fovjax.evaluation import stored
 from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.results import About, Result
 from fovjax.models.base import Model, Params
@@ -36,7 +37,9 @@ class Outcomes:
         seen: Mapping[str, provenance.Seen],
     ) -> None:
         self._config, self._workdir, self._sets, self._seen = config, workdir, sets, seen
-        self._evaluator = Evaluator(sets.tests, config.eval.alphas, config.eval.audiences)
+        self._evaluator = Evaluator(
+            sets.tests, config.eval.alphas, config.eval.audiences, sets.validation
+        )
         allowed = config.eval.allow_seen or config.eval.split == "validation"
         way_out = None if allowed else "--config.eval.allow_seen=True"
         self._contaminated: dict[str, list[str]] = {entry.name: [] for entry in every}
@@ -45,6 +48,13 @@ class Outcomes:
             for model in (entry.name for entry in every if entry.fingerprint.recipe):
                 if not provenance.check_unseen(model, seen[model], data_set.name, marks, way_out):
                     self._contaminated[model].append(name)
+
+    def compile_in(self, pool: concurrent.futures.Executor, entry: Entry) -> None:
+        """Start compiling a model's scoring in the background, unless it has stored scores."""
+        places = self._workdir.scores(entry.name), entry.home.scores(entry.fingerprint.name)
+        if entry.model is not None and not any(path.exists() for path in places):
+            members = len(entry.fingerprint.sweep.members) if entry.fingerprint.sweep else 1
+            self._evaluator.compile_in(pool, entry.model, members)
 
     def result(self, entry: Entry, state: RunState | None) -> Result:
         """Stored scores if they still hold, or else new ones. Our own models are exported."""
@@ -73,8 +83,10 @@ class Outcomes:
             spread, result = old.spread, dataclasses.replace(kept, about=result.about)
         else:
             print(f"{entry.name}: scoring", file=sys.stderr)
-            validation = self._sets.validation
-            spread = old.spread if old and not ours else scoring.fit_spread(model, best, validation)
+            if old and not ours:
+                spread = old.spread
+            else:
+                spread = self._evaluator.fit_spread(model, members, result.best())
             result = self._evaluator.scored(result, model, members, spread)
         if ours:
             export = exports.Export(self._description(entry, result), model, best, spread)

@@ -3,6 +3,8 @@
 import functools
 from collections.abc import Mapping
 
+import jax
+
 from experiments import catalogue, entries
 from experiments.config import Config
 from experiments.cost import check_cost
@@ -11,12 +13,11 @@ from experiments.entries import Entry
 from experiments.fingerprint import Fingerprint, trained_under
 from experiments.outcomes import Outcomes
 from experiments.workdir import Workdir
-from fovjax import arrays, exports, files, provenance
+from fovjax import arrays, compilation, exports, files, provenance
 from fovjax.errors import InputError
 from fovjax.evaluation.report import Context
 from fovjax.evaluation.results import Result
-from fovjax.training import cluster, loop
-from fovjax.training.run import RunState
+from fovjax.training import loop
 
 Starts = Mapping[str, exports.Export]  # What a model is fine-tuned from, by its name.
 
@@ -36,13 +37,20 @@ def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
         for entry in wanted:
             workdir.record(entry.fingerprint)
         files.write_text(workdir.path / "config.json", settings)
-        states = [
-            _train(entry, sets, starts) if entry in wanted else entry.finished_state()
-            for entry in every
-        ]
-        cluster.dismiss()
+        trainings = {x.name: _training(x, sets, starts) for x in wanted if x.run is not None}
+        with compilation.background() as pool:
+            # The processes of a cluster have to compile each program together.
+            if jax.process_count() == 1:
+                for training in trainings.values():
+                    training.compile_in(pool)
+                for entry in every:
+                    outcomes.compile_in(pool, entry)
+            states = {
+                name: training.finish(workdir.path / "tensorboard" / name)
+                for name, training in trainings.items()
+            }
+            results = [outcomes.result(x, states.get(x.name) or x.finished_state()) for x in every]
 
-        results = list(map(outcomes.result, every, states))
         added = workdir.from_files().items()
         results += [x.under(name, sets.conditions) for name, x in added if name not in seen]
         credits = {name: data_set.credit() for name, data_set in sets.every.items()}
@@ -102,16 +110,15 @@ def _has_seen(entry: Entry, wanted: bool, sets: DataSets, starts: Starts) -> pro
     return provenance.merged(earlier, sets.provenance)
 
 
-def _train(entry: Entry, sets: DataSets, starts: Starts) -> RunState | None:
+def _training(entry: Entry, sets: DataSets, starts: Starts) -> loop.Training:
     run, sweep = entry.run, entry.fingerprint.sweep
-    if run is None or sweep is None:
-        return None
-    return loop.train(
+    assert run is not None
+    assert sweep is not None
+    return loop.Training(
         entry.name,
         run,
         sweep.members,
-        functools.partial(sets.training, run.recipe),
+        functools.partial(sets.training, run),
         entry.home.checkpoints(entry.name),
-        entry.home.path / "tensorboard" / entry.name,
         starts[entry.name].params if entry.name in starts else None,
     )

@@ -17,10 +17,12 @@ from experiments.config import DATA_SETS, Config
 from experiments.datasets import DataSet
 from experiments.workdir import FROM_FILE, Index, Workdir
 from fovjax import models
+from fovjax.cli.arguments import path_argument
 from fovjax.errors import InputError
 from fovjax.evaluation import exchange, scoring, stored
 from fovjax.evaluation.report import Context
 from fovjax.evaluation.results import About, Part, Result, on
+from fovjax.evaluation.scores import columns_for
 
 
 def add_predictions(config: Config, workdir: Workdir, test_set: str, path: Path, name: str) -> None:
@@ -30,9 +32,9 @@ def add_predictions(config: Config, workdir: Workdir, test_set: str, path: Path,
             f"--name={name} must be up to 64 letters, digits, '_', '-' and '.', begin with a "
             "letter or digit, and not be one of fovjax's models."
         )
-    data_set, columns = DataSet(test_set, config), scoring.columns_for(config.eval.alphas)
+    data_set, columns = DataSet(test_set, config), columns_for(config.eval.alphas)
     windows, condition = data_set.windows("test"), data_set.conditions("test")
-    scores = scoring.score_forecasts([exchange.read_predictions(path, windows)], windows, columns)
+    scores = scoring.score_forecasts(exchange.read_predictions(path, windows), windows, columns)
     added = [Result(name, About(name), {Part(test_set): scores})]
 
     with workdir.locked():
@@ -92,7 +94,7 @@ def _flags() -> argparse.ArgumentParser:
     flags = command.parser(__doc__)
     command.add_workdir(flags)
     flags.add_argument("--test_set", required=True, choices=DATA_SETS)
-    flags.add_argument("--predictions", required=True, type=Path, metavar="FILE.npz")
+    flags.add_argument("--predictions", required=True, type=path_argument, metavar="FILE.npz")
     flags.add_argument("--name", required=True, help="of the row in the tables")
     return flags
 

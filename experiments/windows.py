@@ -7,11 +7,11 @@
 """
 
 import argparse
-from pathlib import Path
 
 from experiments import command
 from experiments.config import DATA_SETS, Config
 from experiments.datasets import DataSet
+from fovjax.cli.arguments import path_argument
 from fovjax.evaluation import exchange
 
 
@@ -26,7 +26,7 @@ def _flags() -> argparse.ArgumentParser:
     flags = command.parser(__doc__)
     flags.add_argument("--test_set", required=True, choices=DATA_SETS)
     flags.add_argument("--split", default="test", choices=("test", "validation", "train"))
-    flags.add_argument("--out", required=True, type=Path, metavar="FILE.npz")
+    flags.add_argument("--out", required=True, type=path_argument, metavar="FILE.npz")
     return flags
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -32,7 +33,7 @@ class Workdir:
     """The folder of one experiment."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path.expanduser()
+        self.path = files.local_path(path)
 
     def checkpoints(self, name: str) -> Path:
         """A model's fingerprint and checkpoints."""
@@ -45,6 +46,11 @@ class Workdir:
     def scores(self, name: str) -> Path:
         """A model's stored result."""
         return self.path / "scores" / f"{name}.msgpack"
+
+    def progress(self) -> int:
+        """Count the rounds that have been trained here, over all models."""
+        newest = (checkpoints.newest_first(x)[:1] for x in self.path.glob("checkpoints/*/"))
+        return sum(int(folder.name) for found in newest for folder in found)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -127,6 +133,7 @@ class Workdir:
             if result.members and not result.parts
         ]
         shown = [result for result in results if result.parts or not result.members]
+        print("Writing the report", file=sys.stderr)
         print(write_report(self.path, shown, context._replace(notices=notices)))
         print(f"\nReport: {self.path / 'report.html'}")
 

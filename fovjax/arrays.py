@@ -1,7 +1,10 @@
 """Pytrees of arrays on disk, through Orbax."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -24,6 +27,8 @@ def save(path: Path, tree: Any) -> None:
         "commit_success.txt"
     ):  # It has this machine's path, and exports travel.
         marker.write_bytes(b"Checkpoint commit was successful\n")
+    if jax.process_count() > 1:  # See `_checkpointer`: a later Orbax must not lose them quietly.
+        restore(path, tree, digest(tree))
 
 
 def restore(path: Path, like: Any, expected_digest: str | None) -> Any:
@@ -45,8 +50,16 @@ def restore(path: Path, like: Any, expected_digest: str | None) -> Any:
     return tree
 
 
-def _checkpointer() -> ocp.Checkpointer:
-    me = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
-    handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+@contextlib.contextmanager
+def _checkpointer() -> Iterator[ocp.Checkpointer]:
+    """Yield one that works alone, as process 0.
+
+    Whatever its options say, Orbax writes NumPy arrays only on process 0, and elsewhere leaves an
+    empty checkpoint without a word. A cluster's leader can have any index.
+    """
+    alone = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
+    as_first = mock.patch.object(jax, "process_index", return_value=0)
+    with as_first if jax.process_count() > 1 else contextlib.nullcontext():
+        handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
+        with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
+            yield checkpointer

@@ -15,6 +15,7 @@ from fovjax.data.frames import FPS, FUTURE
 from fovjax.data.trace import Trace
 from fovjax.data.viewing import Track, frame_at
 from fovjax.errors import InputError
+from fovjax.files import local_path
 
 _ROUNDING = 5e-4  # Seconds or degrees by which a copy in float32 may differ.
 
@@ -76,7 +77,7 @@ class Audience:
             if index < roster.MAX_OTHERS + self._spare:  # Most others are never on a roster.
                 self._tracks[index] = track, viewer.first
         self._rosters = functools.cache(functools.partial(roster.rosters, self._watched))
-        self._maps = None if saliency is None else _read_maps(Path(saliency))
+        self._maps = None if saliency is None else _read_maps(local_path(saliency))
 
     def __len__(self) -> int:
         return len(self._viewers)
@@ -135,6 +136,6 @@ def _is_same(me: Trace, recent: slice, other: Trace) -> bool:
 
 
 def _read_maps(path: Path) -> Maps:
-    if not path.expanduser().is_file():
+    if not path.is_file():
         raise InputError(f"{path} is not a file of saliency maps.")
-    return saliency.for_traces(path.expanduser(), None, has_clock=True)
+    return saliency.for_traces(path, None, has_clock=True)

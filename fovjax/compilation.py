@@ -1,14 +1,86 @@
-"""Compiled programs kept on disk, so that a command that is run again starts at once."""
+"""Ways to spend less time compiling: a cache on disk, lighter optimisation, and other threads."""
 
+import concurrent.futures
+import contextlib
+import functools
+import gc
 import os
+from collections.abc import Iterator
+from typing import Any
 
 import jax
 import platformdirs
 
+_THREADS = 4  # Tracing holds Python's lock, so one traces while the others are in XLA.
+# By platform. They are for programs that take longer to compile than to run.
+_CHEAP_OPTIONS: dict[str, dict[str, Any]] = {
+    "cpu": {
+        "xla_backend_optimization_level": 1,
+        "xla_llvm_disable_expensive_passes": True,
+        "xla_cpu_use_fusion_emitters": False,
+        "xla_cpu_parallel_codegen_split_count": 2,
+    },
+    "gpu": {"xla_gpu_autotune_level": 0},
+}
 
-def keep_compiled() -> None:
-    """Use a folder among the user's caches, unless `JAX_COMPILATION_CACHE_DIR` names one."""
+
+def tune_process() -> None:
+    """Set up a command's process to trace and compile quickly. Call this after its imports.
+
+    Compiled programs are kept among the user's caches, unless `JAX_COMPILATION_CACHE_DIR` names a
+    folder for them.
+    """
+    # Tracing makes millions of short-lived objects, and each full collection would visit all that
+    # the imports made.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    jax.config.update("jax_include_full_tracebacks_in_locations", False)
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("fovjax")))
         jax.config.update("jax_compilation_cache_max_size", 2**30)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def options(platform: str, brief: bool) -> dict[str, Any]:
+    """Return the `compiler_options` for `jax.jit`. docs/benchmarks.md says what they gain.
+
+    Args:
+        platform: Where the program will run.
+        brief: Whether it will run for so short a time in all that compiling it is the larger cost.
+    """
+    wanted = _CHEAP_OPTIONS.get(platform, {}) if brief else {}
+    return {name: value for name, value in wanted.items() if _xla_knows(name, value)}
+
+
+@functools.cache
+def _xla_knows(name: str, value: Any) -> bool:
+    """XLA's options come and go between the versions of JAX that fovjax runs on."""
+    try:
+        jax.jit(lambda: None, compiler_options={name: value}).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def background() -> Iterator[concurrent.futures.Executor]:
+    """Yield threads to compile in. Work that has not begun when the block ends is dropped."""
+    pool = concurrent.futures.ThreadPoolExecutor(_THREADS)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def awaited(future: concurrent.futures.Future[Any]) -> Any:
+    """Wait for a result, waking often to handle any signal that landed on another thread."""
+    while not future.done():
+        concurrent.futures.wait([future], timeout=0.2)
+    return future.result()
+
+
+def shapes_of(tree: Any) -> Any:
+    """Return the shapes and types of arrays, to compile for them wherever they are now."""
+    return jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)), tree
+    )

@@ -9,6 +9,10 @@ class InputError(ValueError):
     """A file, setting or request is wrong. The message names the cause and the way out."""
 
 
+class DeviceMemoryError(InputError):
+    """A program does not fit in a device's memory."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a mistyped name, pointing at the nearest one that exists."""
     (nearest,) = difflib.get_close_matches(name, sorted(known), n=1, cutoff=0)

@@ -68,7 +68,7 @@ def locate(source: str | Path) -> Path:
             return shipped
         if not Path(source).exists():
             raise InputError(f"No weights are shipped for {source}. Train it, and give its export.")
-    return Path(source).expanduser()
+    return files.local_path(source)
 
 
 def describe(source: str | Path) -> dict[str, Any]:

@@ -3,12 +3,28 @@
 import contextlib
 import hashlib
 import json
+import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from fovjax.errors import InputError
+
+
+def local_path(path: str | os.PathLike[str]) -> Path:
+    """Return a path that a user gave, with `~` expanded.
+
+    Raises:
+        InputError: If it is a URL. `Path` would take `gs://bucket` for a local folder `gs:`.
+    """
+    if url := re.match(r"([A-Za-z][A-Za-z0-9+.-]+):/+(.*)", os.fspath(path)):
+        raise InputError(
+            f"{url[1]}://{url[2]} is a URL, and fovjax reads and writes local paths only. Use a "
+            "persistent disk, or mount the bucket (as with gcsfuse) and give the mounted folder."
+        )
+    return Path(path).expanduser()
 
 
 @contextlib.contextmanager

@@ -39,10 +39,10 @@ class Normal(NamedTuple):
 
 def spectrum(
     weight: Float[Array, "seconds parts"], lon: Normal, lat: Normal, count: int
-) -> Float[Array, "seconds lat_waves lon_waves"]:
+) -> Float[Array, "seconds lon_waves lat_waves"]:
     """The expected product of each wave of latitude with each wave of longitude."""
     weighted = weight[..., None] * lat.waves(count)
-    return jnp.einsum("ska,skb->sab", weighted, lon.waves(count), precision=EXACT)
+    return jnp.einsum("skb,ska->sba", lon.waves(count), weighted, precision=EXACT)
 
 
 def box(width: float | Float[Array, ""], count: int) -> Float[Array, " count"]:

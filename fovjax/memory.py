@@ -8,10 +8,14 @@ import psutil
 
 
 def of_device() -> int:
-    """The bytes that each local device has in all. CPU devices share the host's memory."""
+    """The bytes that each local device has in all. CPU devices hold one copy of a corpus."""
     stats = jax.local_devices()[0].memory_stats()
-    shared = psutil.virtual_memory().total // jax.local_device_count()
-    return stats["bytes_limit"] if stats else shared
+    return stats["bytes_limit"] if stats else psutil.virtual_memory().total
+
+
+def is_exhausted(error: jax.errors.JaxRuntimeError) -> bool:
+    """Return whether compiling or running a program failed for lack of memory."""
+    return "RESOURCE_EXHAUSTED" in str(error)
 
 
 def spare(devices: Sequence[Any]) -> int:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, Float
 
-from fovjax import frustum, heatmaps, sphere
+from fovjax import frustum, heatmaps, selection, sphere
 from fovjax.data.frames import Frames
 from fovjax.forecasts import Forecast
 
@@ -70,31 +70,10 @@ def tile_overlap(forecast: Forecast, truth: Frames) -> Float[Array, " seconds"]:
     Bins that tie for the last places share them equally, so their position does not matter.
     """
     seen = (heatmaps.share_in_view(truth) > 0).reshape(len(truth.valid), -1)
-    rank = _ordinal(forecast.tile_ranking()).reshape(seen.shape)
-    count = jnp.maximum(seen.sum(axis=-1), 1)
-    last = _nth_highest(rank, count)[:, None]
-    above, tied = rank > last, rank == last
-    share = (count - above.sum(axis=-1)) / tied.sum(axis=-1)
-    return ((seen & above).sum(axis=-1) + share * (seen & tied).sum(axis=-1)) / count
-
-
-def _nth_highest(
-    values: UInt32[Array, "seconds bins"], n: Int[Array, " seconds"]
-) -> UInt32[Array, " seconds"]:
-    """Found bit by bit, which is several times quicker than sorting."""
-
-    def refine(found: Array, bit: Array) -> tuple[Array, None]:
-        enough = jnp.sum(values >= (found | bit)[:, None], axis=-1) >= n
-        return jnp.where(enough, found | bit, found), None
-
-    bits = jnp.uint32(1) << jnp.arange(32, dtype=jnp.uint32)[::-1]
-    return jax.lax.scan(refine, jnp.zeros(len(n), jnp.uint32), bits)[0]
-
-
-def _ordinal(values: Float[Array, "*shape"]) -> UInt32[Array, "*shape"]:
-    """Integers in the same order as the floats."""
-    bits = jnp.abs(values).view(jnp.uint32)
-    return jnp.where(values < 0, jnp.uint32(2**31) - bits, jnp.uint32(2**31) + bits)
+    ranking = forecast.tile_ranking().reshape(seen.shape)
+    count = jnp.maximum(jnp.float32(seen).sum(axis=-1), 1)
+    chosen = jax.vmap(selection.highest, (0, None, 0))(ranking, jnp.ones(seen.shape[1]), count)
+    return jnp.sum(chosen * seen, axis=-1) / count
 
 
 def _over_frames(values: Float[Array, "seconds 30"], truth: Frames) -> Float[Array, " seconds"]:

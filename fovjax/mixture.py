@@ -145,7 +145,7 @@ class Mixture(NamedTuple):
         smooth = jnp.exp(-0.5 * jnp.deg2rad(_SMOOTHING * jnp.arange(_FEW)) ** 2)
         rows, columns = harmonics.series(smooth * up, lat), harmonics.series(smooth * across, lon)
         spectrum = harmonics.spectrum(*self._parts, _FEW)
-        by_row = jnp.einsum("sab,ar->srb", spectrum, rows, precision=harmonics.EXACT)
+        by_row = jnp.einsum("sba,ar->srb", spectrum, rows, precision=harmonics.EXACT)
         return jnp.matmul(by_row, columns, precision=harmonics.EXACT)
 
 

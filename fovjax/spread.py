@@ -12,11 +12,14 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from fovjax import sphere
+from fovjax.data.frames import FUTURE
 from fovjax.forecasts import Forecast
 from fovjax.harmonics import Normal
 from fovjax.mixture import MAX_SPREAD, MIN_SPREAD, Mixture
 
 QUANTILES = (np.arange(64) + 0.5) / 64
+# The spread of knowing nothing: the truth is anywhere on the sphere.
+UNINFORMED = np.tile(np.rad2deg(np.arccos(1 - 2 * QUANTILES)), (FUTURE, 1))
 
 # Heads stay near the horizon, so a wide shape is much wider than it is tall.
 _ACROSS = np.geomspace(MIN_SPREAD, MAX_SPREAD, 8)

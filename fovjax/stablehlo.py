@@ -1,6 +1,7 @@
 """A learned model as one StableHLO function of plain arrays, to be called without fovjax."""
 
 import contextlib
+import dataclasses
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -43,6 +44,8 @@ def write(export: Export, directory: Path, grid: Grid, alpha: float, platform: s
     if directory.exists() and not {path.name for path in directory.iterdir()} <= set(_FILES):
         raise InputError(f"{directory} has other files in it. Choose a new or empty folder.")
     inputs = {k: v[:2] for k, v in _INPUTS.items() if v[2] in (None, *export.model.reads)}
+    # In bfloat16, a batch and a single window round differently, by more than the check allows.
+    export = dataclasses.replace(export, model=export.model.in_float32())
     weights = jnp.asarray(spread.weights(export.spread))
 
     def one(*arrays: jax.Array) -> tuple[jax.Array, ...]:
@@ -58,14 +61,14 @@ def write(export: Export, directory: Path, grid: Grid, alpha: float, platform: s
         jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape, scope=scope), kind)
         for shape, kind in inputs.values()
     ]
-    # Without this, the file would hold the paths of the source files on this machine.
-    with _setting("jax_traceback_in_locations_limit", 0):
+    # Without the first, the file would hold the paths of the source files on this machine.
+    # Without the second, an accelerator would round the products, in the check and in use.
+    with _setting("jax_traceback_in_locations_limit", 0), jax.default_matmul_precision("highest"):
         wanted = jax.export.export(batched, platforms=[platform])(*shapes)
         here = jax.export.default_export_platform()
         runnable = wanted if platform == here else jax.export.export(batched)(*shapes)
-    difference = _difference(
-        jax.export.deserialize(runnable.serialize()).call, jax.jit(one), inputs
-    )
+        stored = jax.export.deserialize(runnable.serialize()).call
+        difference = _difference(stored, jax.jit(one), inputs)
 
     signature = {
         "format_version": FORMAT_VERSION,

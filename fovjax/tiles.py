@@ -41,14 +41,14 @@ class Grid:
             raise InputError(f"fov is degrees across and up, from 10 to under 180: not {self.fov}.")
 
     def in_view(
-        self, spectrum: Float[Array, "seconds lat_waves lon_waves"]
+        self, spectrum: Float[Array, "seconds lon_waves lat_waves"]
     ) -> Float[Array, "seconds rows columns"]:
         """The expected share of each tile's area in view, from a head's `HARMONICS` harmonics."""
         # Not a product and a sum, which JAX 0.10.2 compiles wrongly for a batch of one on a CPU.
-        by_row = jnp.einsum("sab,rab->srb", spectrum, _view(self), precision=harmonics.EXACT)
+        by_row = jnp.einsum("sba,bar->bsr", spectrum, _view(self), precision=harmonics.EXACT)
         lon = jnp.float32(sphere.bin_centres(self.rows, self.columns)[0])
         columns = harmonics.series(harmonics.box(360 / self.columns, HARMONICS), lon)
-        return jnp.matmul(by_row, columns, precision=harmonics.EXACT).clip(0, 1)
+        return jnp.einsum("bsr,bc->src", by_row, columns, precision=harmonics.EXACT).clip(0, 1)
 
 
 def area(rows: int, columns: int) -> Float[np.ndarray, "rows columns"]:
@@ -81,7 +81,7 @@ def select(
 
 
 @functools.lru_cache(maxsize=16)
-def _view(grid: Grid) -> Float[np.ndarray, "rows lat_waves lon_waves"]:
+def _view(grid: Grid) -> Float[np.ndarray, "lon_waves lat_waves rows"]:
     """The share of each row in view, by waves of the head's latitude and of the offset from it."""
     step, lines = 2 * np.pi / _SAMPLES, -(-180 // grid.rows)
     head, offset = np.arange(_SAMPLES) * step, (np.arange(_SAMPLES // 2) + 0.5) * step
@@ -102,4 +102,4 @@ def _view(grid: Grid) -> Float[np.ndarray, "rows lat_waves lon_waves"]:
     n = np.arange(HARMONICS)[:, None]
     by_head = np.concatenate([np.where(n, 2, 1) * np.cos(n * head), 2 * np.sin(n * head)])
     table = by_head @ np.stack([row(x) for x in lat]) @ np.cos(n * offset).T
-    return np.tile(table / (len(head) * len(offset)), 2).astype(np.float32)
+    return np.tile(table / (len(head) * len(offset)), 2).T.astype(np.float32, order="C")

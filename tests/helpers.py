@@ -9,6 +9,9 @@ from fovjax.data.corpus import in_corpus_order, pack
 from fovjax.data.frames import Frames
 from fovjax.data.viewing import Track, Viewing
 from fovjax.data.windows import Address, gather_truth, gather_window
+from fovjax.evaluation.evaluator import Evaluator
+from fovjax.evaluation.forecasting import Forecaster
+from fovjax.evaluation.results import About, Result
 from fovjax.forecasts import Moments
 from fovjax.models.base import param_shapes
 
@@ -49,6 +52,22 @@ def window_of(viewings, now=300, max_others=64, erase=True):
 
 def truth_of(viewings, now=300):
     return gather_truth(*locate(viewings, now))
+
+
+def forecasts_of(model, params, windows, audience=None):
+    """What scoring forecasts for each window, with everyone or with so many others."""
+    forecaster = Forecaster([windows], () if audience is None else (audience,))
+    parts = [
+        jax.tree.map(lambda x, real=batch.real: np.asarray(x)[real, 0], smaller or whole)
+        for batch, _, whole, smaller in forecaster.forecasts(model, [params], windows)
+    ]
+    return jax.tree.map(lambda *x: np.concatenate(x), *parts)
+
+
+def parts_of(model, members, windows, spread, **options):
+    """All scores of a model whose best member is the first, on a test set named "test"."""
+    result = Result("model", About("model"))
+    return Evaluator({"test": windows}, **options).scored(result, model, members, spread).parts
 
 
 def looking(lon, lat=0.0):

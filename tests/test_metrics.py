@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fovjax import frustum, metrics, sphere
+from fovjax import compilation, frustum, metrics, sphere
 from fovjax.data.frames import Frames
 from fovjax.forecasts import Moments
 from tests.helpers import direction, looking, pointing, truth_of, wandering
@@ -53,8 +53,17 @@ def inside(points, centre, degrees):
     return np.maximum(abs(right), abs(up)) <= np.tan(np.deg2rad(degrees / 2)) * forward
 
 
+@pytest.fixture(params=["tests", "default", "cheap"])
+def shared_fraction(request):
+    """Each way of compiling fuses and rounds differently, which the clipping must not mind."""
+    if request.param != "tests":
+        request.getfixturevalue("optimised")
+    options = compilation.options("cpu", brief=request.param == "cheap")
+    return jax.jit(lambda *arguments: frustum.shared_fraction(*arguments), compiler_options=options)
+
+
 @pytest.mark.parametrize("degrees", [60.0, 120.0, 150.0, 178.0])
-def test_coverage_agrees_with_counting_points(degrees):
+def test_coverage_agrees_with_counting_points(degrees, shared_fraction):
     rng = np.random.default_rng(0)
     k = np.arange(200_000) + 0.5
     points = direction(k * 137.50776405, np.rad2deg(np.arcsin(1 - 2 * k / len(k))))
@@ -72,15 +81,15 @@ def test_coverage_agrees_with_counting_points(degrees):
         inside(points[inside(points, view, 120)], port, degrees).mean()
         for view, port in zip(views, ports, strict=True)
     ]
-    exact = jax.jit(frustum.shared_fraction)(jnp.float32(views), 120.0, jnp.float32(ports), degrees)
+    exact = shared_fraction(jnp.float32(views), 120.0, jnp.float32(ports), degrees)
     assert_allclose(exact, counted, atol=2e-3)
 
 
-def test_coverage_is_whole_for_views_that_all_but_coincide():
+def test_coverage_is_whole_for_views_that_all_but_coincide(shared_fraction):
     rng = np.random.default_rng(0)
     views = sphere.unit(rng.normal(size=(20_000, 3)))
     ports = views + rng.normal(size=views.shape) * 10 ** rng.uniform(-9, -4, (len(views), 1))
-    shared = jax.jit(frustum.shared_fraction)(jnp.float32(views), 120.0, jnp.float32(ports), 120.0)
+    shared = shared_fraction(jnp.float32(views), 120.0, jnp.float32(ports), 120.0)
     assert shared.min() > 0.995
 
 

@@ -6,10 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fovjax
 from fovjax import Audience, InputError, Predictor, Trace, models, sphere, spread, tiles
 from fovjax.data import protocol, reader, saliency
-from fovjax.evaluation import scoring
 from fovjax.exports import Export
 from fovjax.saliency import maps
-from tests.helpers import direction, random_params, tiny
+from tests.helpers import direction, forecasts_of, random_params, tiny
 
 SPREAD = np.tile(np.linspace(1, 90, 64, dtype=np.float32), (10, 1))
 
@@ -60,7 +59,7 @@ def test_what_is_returned_is_what_is_scored(name, history, tmp_path):
     windows = protocol.window_set(viewings, protocol.Protocol(7, history=history), max_others=4)
     windows = windows.with_maps(saliency.for_videos(tmp_path, viewings, True))
     predictor, audience = made(name, history=history), Audience(traces, saliency=tmp_path / "v.npz")
-    scored = next(scoring.forecasts(predictor.export.model, predictor.export.params, windows))
+    scored = forecasts_of(predictor.export.model, predictor.export.params, windows)
 
     assert windows.size > 12
     for row, (_, now, viewing) in enumerate(zip(*jax.device_get(windows.addresses), strict=True)):

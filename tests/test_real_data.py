@@ -9,12 +9,15 @@ from numpy.testing import assert_allclose
 from fovjax import exports, models, provenance, sphere
 from fovjax.data.protocol import window_set
 from fovjax.evaluation import exchange, fetching, paper, scoring
+from fovjax.evaluation.results import Part
+from fovjax.evaluation.scores import Column, columns_for
 from tests import docs
+from tests.helpers import parts_of
 from tfds_builders import RECORDED
 
 pytestmark = pytest.mark.usefixtures("optimised")
 
-COLUMNS = scoring.columns_for((1.0, 1.25), ("mse", "hit_rate", "tile_overlap"))
+COLUMNS = columns_for((1.0, 1.25), ("mse", "hit_rate", "tile_overlap"))
 
 # Hit rate at α = 1.25 and α = 1, and MSE.
 REFERENCE = {
@@ -64,7 +67,7 @@ def test_baselines(windows, name, model):
 )
 def test_heatmap_baselines(windows, model, expected):
     scores = scoring.score(models.build(model), [{}], windows("shanghai"), COLUMNS)
-    assert_allclose(scores.overall(scoring.Column("tile_overlap"), 10), expected, atol=0.002)
+    assert_allclose(scores.overall(Column("tile_overlap"), 10), expected, atol=0.002)
 
 
 def test_the_papers_resampling_changes_nothing_on_full_rate_logs(builder, windows):
@@ -74,7 +77,7 @@ def test_the_papers_resampling_changes_nothing_on_full_rate_logs(builder, window
         scoring.score(models.build("persistence"), [{}], w, COLUMNS)
         for w in (windows("tsinghua"), window_set(tsinghua.viewings("test"), protocol))
     )
-    mse = papers.columns.index(scoring.Column("mse"))
+    mse = papers.columns.index(Column("mse"))
     change = (strict.sums - papers.sums)[0, :, mse].sum(axis=1) / papers.counts.sum(axis=1)
     # The first video may be a copy at 5 Hz.
     assert_allclose(change[1:], 0, atol=1e-4)
@@ -102,7 +105,7 @@ def test_persistence_from_the_written_windows_equals_the_built_in_row(
     exchange.write_windows(tmp_path / "w.npz", windows("shanghai"), "paper", with_future=False)
     exec(docs.blocks("docs/predictions.md")[0], {})
     outside = exchange.read_predictions(tmp_path / "p.npz", windows("shanghai"))
-    scores = scoring.score_forecasts([outside], windows("shanghai"), COLUMNS)
+    scores = scoring.score_forecasts(outside, windows("shanghai"), COLUMNS)
     built_in = scoring.score(models.build("persistence"), [{}], windows("shanghai"), COLUMNS)
     for column in COLUMNS:
         assert_allclose(scores.by_second(column), built_in.by_second(column), atol=1e-6, rtol=0)
@@ -122,8 +125,9 @@ def test_the_shipped_model_keeps_its_promises_on_the_hardest_set(windows):
         gain = [ours.overall(c, 10)[0] - theirs.overall(c, 10)[0] for c in paper.TABLE_1_COLUMNS]
         assert np.sign(gain).tolist() == [1, 1, -1]
 
-    tiles, held = fetching.Fetching(some), fetching.HELD[fetching.PERCENTS.index(90)]
+    parts = parts_of(export.model, [export.params], some, export.spread, audiences=(0,))
+    held = fetching.HELD[fetching.PERCENTS.index(90)]
     for audience in (None, 0):
-        scores = tiles.score(export.model, export.params, export.spread, audience)
+        scores = parts[Part("test", audience, tiles=True)]
         assert_allclose(scores.overall(held, 10), 0.905, atol=0.025)
         assert_allclose(scores.by_second(held)[0, [0, 4, 9]], 0.9, atol=0.05)

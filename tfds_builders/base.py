@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -18,8 +19,9 @@ import tensorflow_datasets as tfds
 from fovjax.data.frames import FPS, summarise
 from fovjax.data.protocol import TEST, Protocol, split_videos
 from fovjax.data.viewing import Track, Viewing
+from fovjax.devices import cores
 from fovjax.errors import InputError
-from fovjax.files import digest
+from fovjax.files import digest, local_path
 
 StrPath = str | os.PathLike[str]
 
@@ -39,6 +41,7 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
     TERMS: ClassVar[str]
     TEST_PROTOCOL: ClassVar[Protocol] = TEST
     HAS_CLOCK: ClassVar[bool] = True  # False where frame k is the video's frame k, at any rate.
+    READERS: ClassVar[int] = 1  # Threads that call `read`. More help only outside Python's lock.
 
     test_videos: Collection[str]
 
@@ -46,6 +49,9 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         self.digest = digest([f"{self.VERSION} {source}".encode()])
         splits = split_videos(self.videos(), self.test_videos)
         config = tfds.core.BuilderConfig(name=digest([f"{self.digest} {splits}".encode()]))
+        data_dir = local_path(
+            data_dir or os.getenv("TFDS_DATA_DIR") or tfds.core.constants.DATA_DIR
+        )
         super().__init__(data_dir=data_dir, config=config, file_format="parquet")
 
     @abc.abstractmethod
@@ -125,9 +131,18 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         return {name: self._generate_examples(videos) for name, videos in splits.items() if videos}
 
     def _generate_examples(self, videos: Iterable[str]) -> Iterator[tuple[str, Any]]:
-        for video in videos:
-            for viewing in self.read(video):
-                yield repr(viewing[:3]), _example(viewing)
+        def examples(video: str) -> list[tuple[str, Any]]:
+            return [(repr(viewing[:3]), _example(viewing)) for viewing in self.read(video)]
+
+        # Some videos are read ahead in threads, while TFDS encodes the one before them.
+        with ThreadPoolExecutor(self.READERS) as pool:
+            ahead = collections.deque[Future[list[tuple[str, Any]]]]()
+            for video in videos:
+                ahead.append(pool.submit(examples, video))
+                if len(ahead) > self.READERS:
+                    yield from ahead.popleft().result()
+            for reading in ahead:
+                yield from reading.result()
 
 
 class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -140,10 +155,11 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
 
     LAYOUT: ClassVar[str]
     PATTERN: ClassVar[str]
+    READERS = min(cores(), 8)
 
     def __init__(self, *, raw_dir: StrPath, data_dir: StrPath | None = None) -> None:
         """`raw_dir` is this data set's own folder, and `data_dir` the TFDS cache."""
-        self._files = self._find_files(Path(raw_dir).expanduser())
+        self._files = self._find_files(local_path(raw_dir))
         missing = sorted(set(self.test_videos) - set(self._files))
         if missing:
             found = "no traces" if not self._files else f"no traces of video {missing[0]}"
@@ -152,11 +168,10 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
                 f"{raw_dir} has {found}. Download it from {self.HOMEPAGE} and unpack it there, so "
                 f"that it has files like {Path(raw_dir, self.LAYOUT)}."
             )
-        contents = [
-            (video, viewer, hashlib.sha256(path.read_bytes()).hexdigest())
-            for video, files in sorted(self._files.items())
-            for viewer, _, path in files
-        ]
+        with ThreadPoolExecutor(cores()) as pool:
+            contents = [
+                x for found in pool.map(self._checksums, sorted(self._files)) for x in found
+            ]
         super().__init__(source=repr(contents), data_dir=data_dir)
         self._original_state = {"raw_dir": raw_dir, "data_dir": data_dir}  # What TFDS pickles.
 
@@ -176,6 +191,12 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
         """A person's viewings are numbered in the order of their files' names."""
         for viewer, viewing, path in self._files[video]:
             yield Viewing(video, viewer, viewing, self.read_track(path))
+
+    def _checksums(self, video: str) -> list[tuple[str, str, str]]:
+        return [
+            (video, viewer, hashlib.sha256(path.read_bytes()).hexdigest())
+            for viewer, _, path in self._files[video]
+        ]
 
     def _find_files(self, root: Path) -> dict[str, list[tuple[str, int, Path]]]:
         found: dict[tuple[str, str], dict[str, Path]] = collections.defaultdict(dict)

@@ -18,6 +18,7 @@ from fovjax import models
 from fovjax.data import protocol
 from fovjax.data.viewing import Viewing
 from fovjax.evaluation import scoring
+from fovjax.evaluation.scores import columns_for
 from fovjax.settings import Member, Recipe
 from fovjax.training import sweep
 from fovjax.training.run import Run, TrainingData
@@ -51,12 +52,12 @@ def stages(videos: int, viewers: int, seconds: int) -> Figures:
         Run(models.build("ame_location"), Recipe(steps=STEPS, validations=1)),
         [Member(0, 3e-3, 10)],
     )
-    data = TrainingData.of(train, validation)
+    data = TrainingData.of(train, validation, run)
     compiled = sweep.CompiledSweep(run, members, data)
     start = compiled.place(sweep.start(run, members, data))
     state, training = timed(lambda: compiled.fetch(compiled.advance(start)))
-    params, columns = jax.tree.map(lambda x: x[0], state.params), scoring.columns_for((1.0, 1.25))
-    scoring.score(run.model, [params], test.thinned(scoring.BATCH), columns)
+    params, columns = jax.tree.map(lambda x: x[0], state.params), columns_for((1.0, 1.25))
+    scoring.score(run.model, [params], test.thinned(run.model.windows_at_once), columns)
     _, evaluating = timed(lambda: scoring.score(run.model, [params], test, columns))
     return {
         "prepare": prepare,

@@ -9,10 +9,10 @@ import numpy as np
 
 from experiments.benchmarks import workload
 from experiments.benchmarks.measure import Figures, peak_host_bytes, rates, timed
-from fovjax import heatmaps, models
+from fovjax import devices, heatmaps, models
 from fovjax.settings import Member, Recipe
 from fovjax.training import sweep
-from fovjax.training.run import Run, RunState, TrainingData
+from fovjax.training.run import Run, TrainingData
 
 ROUNDS = 8  # One to warm up, and seven to time.
 LEARNING_RATE = 1e-3
@@ -21,7 +21,7 @@ LEARNING_RATE = 1e-3
 def device() -> Figures:
     """What the figures are measured on."""
     first = jax.devices()[0]
-    cores = f"{sweep.cores()} cores of {platform.processor() or platform.machine()}"
+    cores = f"{devices.cores()} cores of {platform.processor() or platform.machine()}"
     return {
         "platform": first.platform,
         "name": cores if first.platform == "cpu" else first.device_kind,
@@ -40,16 +40,17 @@ def train(
     for_peer: str | None = None,
 ) -> Figures:
     """Windows a second over all members, in rounds of so many steps that validate one batch."""
-    jax.config.update("jax_num_cpu_devices", sweep.cpu_devices_for(members))
-    module, data = models.build(model, settings), workload.training_data(viewers, videos)
+    devices.split_cpu(members)
+    module = models.build(model, settings)
     own = {**module.recipe, "batch": 32, **(recipe or {})}
     own |= {"steps": ROUNDS * steps, "validations": ROUNDS, "validation_windows": own["batch"]}
-    run = Run(module, Recipe(**own))
+    run = Run(module, Recipe(**own), devices.has_fast_bfloat16())
+    data = workload.training_data(run, viewers, videos)
     every = [Member(seed, LEARNING_RATE, horizon) for seed in range(members)]
     start = sweep.start(run, every, data)
     compiled, compile_seconds = timed(
         lambda: sweep.CompiledSweep(
-            run, every, data, jax.devices()[: None if jax.default_backend() == "cpu" else 1]
+            run, every, data, jax.devices()[: members if jax.default_backend() == "cpu" else 1]
         )
     )
     state = compiled.place(start)
@@ -71,7 +72,7 @@ def train(
         "version": f"jax {jax.__version__}",
     }
     if for_peer:
-        _write_for_peer(for_peer, run, every, data, start)
+        _write_for_peer(for_peer, run, every, data)
     return figures
 
 
@@ -85,9 +86,7 @@ def matrix_rate(size: int = 8192) -> Figures:
     return rates(lambda: jax.block_until_ready([square(x) for _ in range(10)]), 10 * 2 * size**3)
 
 
-def _write_for_peer(
-    path: str, run: Run, members: list[Member], data: TrainingData, start: RunState
-) -> None:
+def _write_for_peer(path: str, run: Run, members: list[Member], data: TrainingData) -> None:
     """The same corpus, first weights, batches and learning rates."""
 
     def batches(data: TrainingData, member: Member) -> Any:
@@ -95,7 +94,7 @@ def _write_for_peer(
         return jax.vmap(lambda key: run.sample(data, key))(keys)
 
     addresses = jax.jit(jax.vmap(batches, (None, 0), 1))(data, sweep.stack(members))
-    corpus = data.train
+    corpus, start = data.train, jax.jit(jax.vmap(run.start))(sweep.stack(members))
     np.savez(
         path,
         **{f"params/{name}": x for name, x in start.params.items()},

@@ -8,7 +8,7 @@ from fovjax import sphere
 from fovjax.data import protocol, simulation
 from fovjax.data.frames import FPS
 from fovjax.data.viewing import Track, Viewing
-from fovjax.training.run import TrainingData
+from fovjax.training.run import Run, TrainingData
 
 _SECONDS = 35  # About as long as a video of Shanghai.
 
@@ -28,11 +28,11 @@ def viewings(video: int, viewers: int, seconds: int) -> list[Viewing]:
     return [Viewing(name, f"viewer{k}", 0, Track.from_frames(x)) for k, x in enumerate(tracks)]
 
 
-def training_data(viewers: int, videos: int = 150) -> TrainingData:
+def training_data(run: Run, viewers: int, videos: int = 150) -> TrainingData:
     """As many videos as Shanghai has for training, as a small corpus would sit in the cache."""
     every = [v for video in range(videos) for v in viewings(video, viewers, _SECONDS)]
     windows = protocol.window_set(every, protocol.TRAIN)
-    return TrainingData.of(windows, windows)
+    return TrainingData.of(windows, windows, run)
 
 
 @functools.cache

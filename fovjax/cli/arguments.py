@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fovjax.data.options import TableOptions, checked
+from fovjax.errors import InputError
+from fovjax.files import local_path
 
 if TYPE_CHECKING:
     from fovjax.data.reader import Reading
@@ -15,11 +17,19 @@ if TYPE_CHECKING:
 MODEL_HELP = "an export's folder, or a shipped model: crowd, persistence, knn, average, ..."
 
 
+def path_argument(text: str) -> Path:
+    """Convert an argument to a local path. argparse shows only its own kind of error."""
+    try:
+        return local_path(text)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(error) from None
+
+
 def add_traces(parser: argparse.ArgumentParser) -> None:
     """TRACES, and one flag for each of the `TableOptions`."""
     parser.add_argument(
         "traces",
-        type=Path,
+        type=path_argument,
         metavar="TRACES",
         help="a table with the columns video, viewer, time, lon, lat; a folder of them; or a "
         "pattern such as 'logs/video{video}/user{viewer}.csv'",

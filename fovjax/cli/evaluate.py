@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from fovjax.cli.arguments import MODEL_HELP, add_traces, read_traces
+from fovjax.cli.arguments import MODEL_HELP, add_traces, path_argument, read_traces
 from fovjax.errors import InputError
 
 _MARK = ".fovjax-evaluate"  # In a folder whose files this command may replace.
@@ -24,28 +24,31 @@ def add_to(commands: Any) -> None:
     )
     add_traces(parser)
     add = parser.add_argument
-    add("--out", required=True, type=Path, metavar="DIR")
+    add("--out", required=True, type=path_argument, metavar="DIR")
     add("--model", nargs="+", action="extend", help=f"{MODEL_HELP} (crowd)")
     add("--history", type=int, default=10, choices=range(1, 11), metavar="S", help="seconds (10)")
     add("--ahead", type=int, default=10, choices=range(1, 11), metavar="S", help="seconds (10)")
     add("--stride", type=int, default=10, metavar="S", help="seconds between two windows (10)")
-    add("--saliency", type=Path, metavar="DIR", help="maps by video, if a model reads them")
+    add(
+        "--saliency", type=path_argument, metavar="DIR", help="maps by video, if a model reads them"
+    )
     add("--allow-seen", action="store_true", help="score a model on videos that it was trained on")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
     """Score, write the report and print its table."""
-    from fovjax import exports, files, models, provenance
-    from fovjax.compilation import keep_compiled
+    from fovjax import compilation, devices, exports, files, models, provenance
     from fovjax.data import protocol, reader, saliency
     from fovjax.evaluation.evaluator import Evaluator
     from fovjax.evaluation.report import Context, write_report
     from fovjax.evaluation.results import About, Result
     from fovjax.settings import BASELINE, Member
 
-    keep_compiled()
-    out = arguments.out.expanduser()
+    compilation.tune_process()
+    devices.split_cpu()
+    print(f"Running on {devices.describe()}.", file=sys.stderr)
+    out = arguments.out
     _check(arguments, out)
     loaded = _named(
         {x: exports.load(x) for x in (*models.YARDSTICKS, *(arguments.model or ["crowd"]))}
@@ -73,17 +76,21 @@ def run(arguments: argparse.Namespace) -> None:
         and not provenance.check_unseen(name, x.description["data"], _TEST_SET, marks, way_out)
     ]
     evaluator, results = Evaluator({_TEST_SET: windows}), []
-    for name, export in loaded.items():
-        print(f"{name}: scoring {windows.size:,} windows", file=sys.stderr)
-        description, model = export.description, export.model
-        member = Member(*map(description.get, Member._fields)) if model.learned else BASELINE
-        about = About.of(model, description.get("label", ""), "+".join(description["data"]))
-        result = Result(name, about, members=[member], seen=[_TEST_SET] * (name in seen))
-        results.append(evaluator.scored(result, model, [export.params], export.spread))
+    with compilation.background() as pool:
+        for export in reversed(loaded.values()):  # The baselines come first, and compile quickest.
+            evaluator.compile_in(pool, export.model, members=1)
+        for name, export in loaded.items():
+            print(f"{name}: scoring {windows.size:,} windows", file=sys.stderr)
+            description, model = export.description, export.model
+            member = Member(*map(description.get, Member._fields)) if model.learned else BASELINE
+            about = About.of(model, description.get("label", ""), "+".join(description["data"]))
+            result = Result(name, about, members=[member], seen=[_TEST_SET] * (name in seen))
+            results.append(evaluator.scored(result, model, [export.params], export.spread))
 
     credits = {k: v for x in loaded.values() for k, v in x.description["data"].items()}
     given = {key: value for key, value in vars(arguments).items() if value and key != "run"}
     name = protocol.name_of(arguments.history, arguments.ahead, arguments.stride)
+    print("Writing the report", file=sys.stderr)
     files.write_text(out / _MARK, "")
     context = Context(name, credits, json.dumps(given, indent=1, default=str), notices=notes)
     print(f"{write_report(out, results, context)}\n\nReport: {out / 'report.html'}")

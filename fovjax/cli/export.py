@@ -1,10 +1,9 @@
 """`fovjax export`: a learned model as StableHLO."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
-from fovjax.cli.arguments import add_viewport
+from fovjax.cli.arguments import add_viewport, path_argument
 
 
 def add_to(commands: Any) -> None:
@@ -18,7 +17,7 @@ def add_to(commands: Any) -> None:
     )
     add = parser.add_argument
     add("model", metavar="MODEL", help="an export's folder, or crowd for the shipped model")
-    add("--out", required=True, type=Path, metavar="DIR")
+    add("--out", required=True, type=path_argument, metavar="DIR")
     add_viewport(parser, tiles="6x12")
     add("--platform", default="cpu", choices=("cpu", "cuda", "tpu"), help="where it will run (cpu)")
     parser.set_defaults(run=run)
@@ -29,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
     from fovjax import exports, stablehlo
     from fovjax.tiles import Grid
 
-    (rows, columns), out = arguments.tiles, arguments.out.expanduser()
+    (rows, columns), out = arguments.tiles, arguments.out
     export, grid = exports.load(arguments.model), Grid(rows, columns, arguments.fov)
     difference = stablehlo.write(export, out, grid, arguments.alpha, arguments.platform)
     print(f"{out}: written, and within {difference:.1g} of the live model. See signature.json.")

@@ -2,10 +2,9 @@
 
 import argparse
 from collections.abc import Collection
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fovjax.cli.arguments import add_traces, printable, read_traces
+from fovjax.cli.arguments import add_traces, path_argument, printable, read_traces
 
 if TYPE_CHECKING:
     from fovjax.data.trace import Trace
@@ -23,7 +22,9 @@ def add_to(commands: Any) -> None:
         epilog="Example: fovjax inspect logs --preset unity --plot where.png",
     )
     add_traces(parser)
-    parser.add_argument("--plot", type=Path, metavar="FILE.png", help="draw where people look")
+    parser.add_argument(
+        "--plot", type=path_argument, metavar="FILE.png", help="draw where people look"
+    )
     parser.set_defaults(run=run)
 
 

@@ -2,10 +2,16 @@
 
 import argparse
 import json
-from pathlib import Path
 from typing import Any
 
-from fovjax.cli.arguments import MODEL_HELP, add_traces, add_viewport, printable, read_traces
+from fovjax.cli.arguments import (
+    MODEL_HELP,
+    add_traces,
+    add_viewport,
+    path_argument,
+    printable,
+    read_traces,
+)
 from fovjax.errors import InputError, unknown
 
 
@@ -25,20 +31,27 @@ def add_to(commands: Any) -> None:
     add("--viewer", help="left out: a viewer with no history. A later viewing is VIEWER#VIEWING")
     add("--now", type=float, metavar="SECONDS", help="by default, the viewer's last time")
     add("--model", default="pretrained", help=MODEL_HELP)
-    add("--saliency", type=Path, metavar="FILE", help="the video's maps, if the model reads them")
+    add(
+        "--saliency",
+        type=path_argument,
+        metavar="FILE",
+        help="the video's maps, if the model reads them",
+    )
     add_viewport(parser, tiles=None)
     add("--coverage", type=float, default=0.9, help="the share of the view for tiles to hold (0.9)")
     add("--json", action="store_true", help="print JSON in place of a table")
-    add("--plot", type=Path, metavar="FILE.png", help="draw history, audience and forecast")
+    add(
+        "--plot", type=path_argument, metavar="FILE.png", help="draw history, audience and forecast"
+    )
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
     """Print the forecast."""
     import fovjax
-    from fovjax.compilation import keep_compiled
+    from fovjax.compilation import tune_process
 
-    keep_compiled()
+    tune_process()
     traces, video = read_traces(arguments).traces, arguments.video
     if video is None and len(traces) > 1:
         raise InputError(f"There are {len(traces)} videos. Give --video, such as {min(traces)!r}.")

@@ -5,9 +5,9 @@ import collections
 import math
 import sys
 import time
-from pathlib import Path
 from typing import Any
 
+from fovjax.cli.arguments import path_argument
 from fovjax.errors import InputError, require_extra
 
 
@@ -21,9 +21,14 @@ def add_to(commands: Any) -> None:
         epilog="Example: fovjax saliency videos/*.mp4 --out maps",
     )
     add = parser.add_argument
-    add("videos", nargs="+", type=Path, metavar="VIDEO", help="a video, or maps as a .npy file")
-    add("--out", required=True, type=Path, metavar="DIR", help="the folder for the maps")
-    add("--model", type=Path, metavar="FILE.onnx", help="a network to replace spectral residual")
+    add("videos", nargs="+", type=path_argument, metavar="VIDEO", help="a video, or .npy maps")
+    add("--out", required=True, type=path_argument, metavar="DIR", help="the folder for the maps")
+    add(
+        "--model",
+        type=path_argument,
+        metavar="FILE.onnx",
+        help="a network to replace spectral residual",
+    )
     add("--fps", type=float, metavar="RATE", help="maps a second in the .npy files")
     parser.set_defaults(run=run)
 

@@ -1,9 +1,9 @@
 """`fovjax sample`: a simulated trace table to try the other commands on."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
+from fovjax.cli.arguments import path_argument
 from fovjax.errors import InputError
 
 _VIDEOS = ("coaster", "concert", "dive", "forest", "museum", "street")
@@ -20,7 +20,7 @@ def add_to(commands: Any) -> None:
         f"{_SECONDS} s each, at 10 Hz. No person was recorded.",
         epilog="Example: fovjax sample --out traces.csv",
     )
-    parser.add_argument("--out", required=True, type=Path, metavar="FILE")
+    parser.add_argument("--out", required=True, type=path_argument, metavar="FILE")
     parser.set_defaults(run=run)
 
 
@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> None:
                 f"{video},{viewer:03},{k * _EVERY / FPS:.1f},{lon:.2f},{lat:.2f}"
                 for k, (lon, lat) in enumerate(angles)
             )
-    text, out = "\n".join(lines) + "\n", arguments.out.expanduser()
+    text, out = "\n".join(lines) + "\n", arguments.out
     if out.exists() and not (out.is_file() and out.read_bytes() in (b"", text.encode())):
         raise InputError(f"{out} exists. Remove it, or choose another --out.")
     files.write_text(out, text)

@@ -37,17 +37,18 @@ def augmented(
 
     directions, valid, known = _frames(corpus, address.viewing, now, rate)
     past, future = jnp.split(directions * sign[None], 2)
-    moments, recorded = _seconds(corpus, viewings, now, rate)
-    moments *= jnp.concatenate([sign, jnp.full(3, jnp.abs(rate))])[None, None]
     if "history" in changes:
         known &= _logged(*chances[5:8])
+    watching = jnp.ones((1, PAST + FUTURE), bool)
     if "audience" in changes:
         present = Subset(_audience_size(*chances[8:10]), lots).of(present)
-        recorded &= (chances[10] > 0.1) | _watching(chances[11:])
+        watching = (chances[10] > 0.1) | _watching(chances[11:])
+    moments, recorded = _seconds(corpus, viewings, watching & present[:, None], now, rate)
+    moments *= jnp.concatenate([sign, jnp.full(3, jnp.abs(rate))])[None, None]
 
     window = windows.blank_window()._replace(
         past=windows.past_of(past, known, corpus.history),
-        others=Others(moments, recorded, present).erased(),
+        others=Others(moments, recorded, present),
         time=jnp.where(rate > 0, now / FPS / rate, _LATE),
     )
     return window, windows.truth_of(future, valid[PAST * FPS :], corpus.ahead)
@@ -70,14 +71,19 @@ def _frames(
 
 
 def _seconds(
-    corpus: Corpus, viewings: Int[Array, " slots"], now: Int[Array, ""], rate: Float[Array, ""]
+    corpus: Corpus,
+    viewings: Int[Array, " slots"],
+    wanted: Bool[Array, "slots 20"],
+    now: Int[Array, ""],
+    rate: Float[Array, ""],
 ) -> Seconds:
-    """For each second at a speed, the real second that has the same middle."""
+    """For each second at a speed, the real second that has the same middle. The rest are empty."""
     middle = (FPS * (jnp.arange(-PAST, FUTURE) + 0.5) + 0.5) * rate - 0.5
     second, phase = jnp.divmod(now + jnp.int32(jnp.round(middle - FPS / 2))[None], FPS)
     inside = (second >= -1) & (second < corpus.length[viewings][:, None])
-    index = phase, corpus.offset[viewings][:, None] + second
-    return Seconds(corpus.seconds.moments[index], inside & corpus.seconds.valid[index])
+    # The corpus begins with an empty second. Reading that is much cheaper than masking afterwards.
+    index = phase, jnp.where(inside & wanted, corpus.offset[viewings][:, None] + second, 0)
+    return Seconds(corpus.seconds.moments[index], corpus.seconds.valid[index])
 
 
 def _logged(kind: Array, begun: Array, ended: Array) -> Bool[Array, " 300"]:

@@ -1,8 +1,9 @@
 """Many viewings packed into flat device arrays, from which a compiled step gathers windows."""
 
+import functools
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
-from fovjax import memory
+from fovjax import compilation, memory
 from fovjax.data import roster
 from fovjax.data.frames import FPS, FUTURE, PAST, Frames, Seconds
 from fovjax.data.viewing import Viewing
@@ -90,7 +91,7 @@ def pack(
     for start, viewing in zip(FPS * offset, viewings, strict=True):
         for flat, values in zip(tracks, viewing.track, strict=True):
             flat[start : start + len(values)] = values
-    directions, valid, delay = map(jnp.asarray, tracks)
+    directions, valid, delay = jax.device_put(tracks)
 
     # Spare slots keep the audience at `max_others` once the target's own viewings are left out.
     videos = [list(group) for _, group in itertools.groupby(viewings, key=lambda v: v.video)]
@@ -106,15 +107,15 @@ def pack(
         directions,
         valid,
         delay,
-        _seconds_from_every_frame(directions, valid),
-        offset=jnp.asarray(offset),
-        length=jnp.asarray(length),
-        person=jnp.asarray(np.unique([v.viewer for v in viewings], return_inverse=True)[1]),
-        rosters=jnp.asarray(np.concatenate(rosters)),
-        roster_offset=jnp.asarray(np.cumsum([0, *map(len, rosters)])),
-        max_others=jnp.int32(max_others),
-        history=jnp.int32(history),
-        ahead=jnp.int32(ahead),
+        _seconds_program()(directions, valid),
+        offset=jax.device_put(offset),
+        length=jax.device_put(length),
+        person=jax.device_put(np.unique([v.viewer for v in viewings], return_inverse=True)[1]),
+        rosters=jax.device_put(np.concatenate(rosters)),
+        roster_offset=jax.device_put(np.cumsum([0, *map(len, rosters)])),
+        max_others=jax.device_put(np.int32(max_others)),
+        history=jax.device_put(np.int32(history)),
+        ahead=jax.device_put(np.int32(ahead)),
         saliency=pack_saliency([np.zeros((0, ROWS, COLUMNS), np.uint8)] * len(videos)),
     )
 
@@ -123,10 +124,15 @@ def pack_saliency(videos: Sequence[Maps]) -> PackedSaliency:
     """Pack the maps of a corpus's videos, in their order."""
     length = np.array([len(maps) for maps in videos])
     maps = np.concatenate([*videos, np.zeros((1, ROWS, COLUMNS), np.uint8)])
-    return PackedSaliency(*map(jnp.asarray, (maps, length.cumsum() - length, length)))
+    return PackedSaliency(*jax.device_put((maps, length.cumsum() - length, length)))
 
 
-@jax.jit
+@functools.cache
+def _seconds_program() -> Callable[[Array, Array], Seconds]:
+    options = compilation.options(jax.default_backend(), brief=True)
+    return jax.jit(_seconds_from_every_frame, compiler_options=options)
+
+
 def _seconds_from_every_frame(
     directions: Float[Array, "frames 3"], valid: Bool[Array, " frames"]
 ) -> Seconds:

@@ -28,6 +28,11 @@ class Frames(NamedTuple):
     directions: Float[Array, "*batch 30 3"]
     valid: Bool[Array, "*batch 30"]
 
+    @property
+    def valid_seconds(self) -> Bool[Array, "*batch"]:
+        """The seconds that have enough valid frames to count."""
+        return self.valid.sum(axis=-1) >= MIN_VALID_FRAMES
+
     def seconds(self) -> Seconds:
         """Each second summarised over its valid frames."""
         return Seconds(*summarise(self.directions, self.valid))
@@ -64,12 +69,14 @@ def complete(directions: Float[Array, "frames 3"], known: Bool[Array, " frames"]
     it, or at the start the one after it. With nothing known, all is zero.
     """
     frame = jnp.arange(len(known))
-    source = jax.lax.associative_scan(jnp.maximum, jnp.where(known, frame, jnp.argmax(known)))
+    source = jax.lax.cummax(jnp.where(known, frame, jnp.argmax(known)))
     last, before = source[-1], jnp.maximum(source[-1] - 1, 0)
     velocity = jnp.where(known[before], directions[last] - directions[before], 0)
-    age = (frame - last)[:, None]
-    coasting = unit(directions[last][None] + jnp.minimum(age, COAST_FRAMES) * velocity[None])
-    filled = jnp.where(age > 0, coasting, directions[source])
+    coasting = unit(
+        directions[last][None] + jnp.arange(1, COAST_FRAMES + 1)[:, None] * velocity[None]
+    )
+    coasted = len(known) - 1 + jnp.minimum(frame - last, COAST_FRAMES)
+    filled = jnp.concatenate([directions, coasting])[jnp.where(frame > last, coasted, source)]
     valid = known | ((frame > last) & (frame <= last + COAST_FRAMES))
     return Frames(
         jnp.where(known.any(), filled, 0).reshape(-1, FPS, 3),

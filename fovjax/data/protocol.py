@@ -2,12 +2,13 @@
 
 import enum
 import itertools
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-import jax.numpy as jnp
+import jax
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Bool, Int
 
 from fovjax.data.corpus import Corpus, Maps, in_corpus_order, pack, pack_saliency
 from fovjax.data.frames import FPS, FUTURE, MIN_VALID_FRAMES, PAST
@@ -49,6 +50,7 @@ TRAIN, VALIDATION, TEST = Protocol(stride=1), Protocol(stride=3), Protocol(strid
 
 
 PAPER = "paper"
+_SHARING_TARGETS = 8
 
 
 def name_of(history: int, ahead: int, stride: int) -> str:
@@ -77,7 +79,12 @@ class WindowSet(NamedTuple):
 
     def thinned(self, most: int) -> "WindowSet":
         """With no more than so many windows, evenly spaced."""
-        return self._replace(addresses=thinned(self.addresses, most))
+        return self.only(evenly(self.size, most))
+
+    def only(self, index: Int[np.ndarray, " kept"]) -> "WindowSet":
+        """With only the windows at some indices, which must rise."""
+        kept = Address(*(x[index] for x in jax.device_get(self.addresses)))
+        return self._replace(addresses=jax.device_put(kept))
 
 
 def split_videos(videos: Iterable[str], test: Collection[str]) -> dict[str, list[str]]:
@@ -103,7 +110,7 @@ def window_set(
     addresses = addresses_of(ordered, protocol)
     corpus = pack(ordered, max_others, protocol.history, protocol.ahead)
     if protocol.frames_are_samples:
-        corpus = corpus._replace(delay=jnp.zeros_like(corpus.delay))
+        corpus = corpus._replace(delay=jax.device_put(np.zeros(corpus.delay.shape, np.int32)))
     videos = tuple(dict.fromkeys(viewing.video for viewing in ordered))
     return WindowSet(corpus, addresses, videos, tuple((v.viewer, v.viewing) for v in ordered))
 
@@ -123,21 +130,46 @@ def addresses_of(ordered: Sequence[Viewing], protocol: Protocol) -> Address:
             f"None of {len(ordered)} viewings is long enough for a window: {protocol.history} s of "
             f"history and {1 if protocol.cut is Cut.NONE else protocol.ahead} s of future."
         )
-    return Address(*map(jnp.asarray, np.concatenate(columns, axis=1)))
+    return jax.device_put(Address(*np.concatenate(columns, axis=1)))
 
 
-def thinned(addresses: Address, most: int) -> Address:
-    """No more than so many addresses, evenly spaced."""
-    count = len(addresses.now)
-    index = np.linspace(0, count, min(most, count), endpoint=False).astype(int)
-    return Address(*(x[index] for x in addresses))
+def evenly(count: int, most: int) -> Int[np.ndarray, " kept"]:
+    """Return the indices of no more than `most` of `count` windows, evenly spaced."""
+    return np.linspace(0, count, min(most, count), endpoint=False).astype(int)
 
 
-def in_batches(addresses: Address, size: int) -> tuple[Address, Bool[Array, "batches size"]]:
-    """Addresses as [batches, size], and which are real: the last batch is filled with repeats."""
-    count = len(addresses.now)
-    index = jnp.arange(-(-count // size) * size).reshape(-1, size)
-    return Address(*(x[index % count] for x in addresses)), index < count
+def by_moment(addresses: Address) -> tuple[Int[np.ndarray, " moments"], np.ndarray]:
+    """Return the first window of each moment of a video, and how many windows that moment has."""
+    video, now, _ = jax.device_get(addresses)
+    first = np.flatnonzero(np.diff(video, prepend=-1) | np.diff(now, prepend=-1))
+    return first, np.diff(first, append=len(now))
+
+
+def in_batches(
+    addresses: Address, size: int, share: bool = False
+) -> tuple[Int[np.ndarray, "batches rows targets"], Bool[np.ndarray, "batches rows targets"]]:
+    """Lay windows out in batches of one size, in rows whose targets have the same moment.
+
+    Args:
+        addresses: Sorted by video and moment.
+        size: The windows in a batch.
+        share: Whether a row should have several targets, so that they can share the work on their
+            audience. It has only one if most of its places would be padding.
+
+    Returns:
+        The index of the window in each place, and which places are real. Padding repeats a window.
+    """
+    first, count = by_moment(addresses)
+    targets = math.gcd(size, _SHARING_TARGETS) if share else 1
+    if targets * np.sum(-(-count // targets)) > 2 * count.sum():
+        targets = 1
+    rows = -(-count // targets)
+    starts = np.repeat(first - targets * (rows.cumsum() - rows), rows)
+    index = starts[:, None] + np.arange(targets * rows.sum()).reshape(-1, targets)
+    last = np.repeat(first + count - 1, rows)[:, None]
+    spare = (0, -len(index) % (size // targets)), (0, 0)
+    index, real = np.pad(np.minimum(index, last), spare, "edge"), np.pad(index <= last, spare)
+    return index.reshape(-1, size // targets, targets), real.reshape(-1, size // targets, targets)
 
 
 def _moments(lengths: Sequence[int], protocol: Protocol) -> Int[np.ndarray, " moments"]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fovjax.data.options import IDS
 from fovjax.errors import InputError, unknown
+from fovjax.files import local_path
 
 _ENDINGS = (".csv", ".tsv", ".txt")
 _FIELD = re.compile(r"\{(\w*)\}")
@@ -21,7 +22,7 @@ class Source(NamedTuple):
 
 def find_sources(path: Path) -> list[Source]:
     """In the order of their paths. One file, or a pattern, with no video is a single video."""
-    path = path.expanduser()
+    path = local_path(path)
     if path.is_file():
         return [Source(path, {}, path.stem)]
     if path.is_dir():

@@ -26,12 +26,12 @@ class Address(NamedTuple):
 class Others(NamedTuple):
     """The audience over a window's 10 past and 10 future seconds, in no meaningful order."""
 
-    moments: Float[Array, "others 20 6"]
-    recorded: Bool[Array, "others 20"]  # The seconds that a slot has data for.
+    moments: Float[Array, "others seconds 6"]
+    recorded: Bool[Array, "others seconds"]  # The seconds that a slot has data for.
     present: Bool[Array, " others"]  # The slots that hold another person.
 
     @property
-    def valid(self) -> Bool[Array, "others 20"]:
+    def valid(self) -> Bool[Array, "others seconds"]:
         """The seconds that a model may use."""
         return self.recorded & self.present[:, None]
 
@@ -106,13 +106,18 @@ def gather_window(
     viewings, present = audience_at(corpus, address)
     present = present if subset is None else subset.of(present)
     slots = len(viewings) if "others" in reads else 0
-    others = Others(*_gather_seconds(corpus, viewings[:slots], address.now), present[:slots])
+    # Past and future are gathered apart, so that XLA drops the half that a model does not read.
+    halves = [
+        Others(*_gather_seconds(corpus, viewings[:slots], address.now, *span), present[:slots])
+        for span in ((-PAST, 0), (0, FUTURE))
+    ]
+    moments, recorded, _ = zip(*(half.erased() if erase else half for half in halves), strict=True)
     heatmap = jnp.zeros((0, heatmaps.ROWS, heatmaps.COLUMNS))
     if "others_heatmap" in reads:
         heatmap = heatmaps.draw_average(_gather_audience(corpus, address, viewings, present))
     return Window(
         past_of(directions, valid & (known_at <= address.now), corpus.history),
-        others.erased() if erase else others,
+        Others(jnp.concatenate(moments, 1), jnp.concatenate(recorded, 1), present[:slots]),
         heatmap,
         _gather_saliency(corpus, address, FUTURE if "saliency" in reads else 0),
         address.now / FPS,
@@ -175,9 +180,12 @@ def _gather_frames(
     return jnp.where(valid[:, None], directions, 0), valid, frame + delay
 
 
-def _gather_seconds(corpus: Corpus, viewings: Int[Array, " slots"], now: Int[Array, ""]) -> Seconds:
+def _gather_seconds(
+    corpus: Corpus, viewings: Int[Array, " slots"], now: Int[Array, ""], first: int, end: int
+) -> Seconds:
+    """Some viewings' moments between two seconds from now."""
     whole, phase = jnp.divmod(now, FPS)
-    second = whole + jnp.arange(-PAST, FUTURE)
+    second = whole + jnp.arange(first, end)
 
     def gather(viewing: Int[Array, ""]) -> Seconds:
         start, span = corpus.offset[viewing] + second[0], len(second)

@@ -1,53 +1,187 @@
 """Everything that a report shows of a model, measured on some test sets."""
 
+import concurrent.futures
 import dataclasses
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 
+import jax
 import numpy as np
+from jaxtyping import Float
 
-from fovjax.data.protocol import WindowSet
-from fovjax.evaluation import scoring
-from fovjax.evaluation.fetching import Fetching
+from fovjax import devices, heatmaps, spread
+from fovjax.compilation import awaited
+from fovjax.data.protocol import WindowSet, evenly
+from fovjax.evaluation import fetching, scoring
+from fovjax.evaluation.batches import Tally
+from fovjax.evaluation.forecasting import Forecasted, Forecaster
 from fovjax.evaluation.results import SWAPPED, Part, Result
-from fovjax.models.base import Model, Params
+from fovjax.evaluation.scores import Example, Scores, columns_for
+from fovjax.forecasts import Heatmaps
+from fovjax.models.base import Model, Params, forecast_shapes, param_shapes
 
 ALPHAS = (1.0, 1.25)
 AUDIENCES = (0, 1, 2, 5, 10)
 
+_SPARE_BATCHES = 128  # Forecasting so many for one member takes about as long as compiling does.
+
 
 class Evaluator:
-    """Test sets by name, the spanning factors, and the sizes to cut the audience to."""
+    """Scores any number of models on the same test sets, with programs that they share.
+
+    Each forecast is made once, and every metric is taken from it on the device.
+    """
 
     def __init__(
         self,
         tests: Mapping[str, WindowSet],
         alphas: Sequence[float] = ALPHAS,
         audiences: Sequence[int] = AUDIENCES,
+        validation: WindowSet | None = None,
     ) -> None:
+        """Put the windows on the devices.
+
+        Args:
+            tests: The test sets, by name.
+            alphas: The spanning factors.
+            audiences: The sizes to cut the audience to.
+            validation: The windows that `fit_spread` uses.
+        """
         self.tests, self._audiences = tests, audiences
-        self._columns = scoring.columns_for(alphas)
-        self._few_columns = scoring.columns_for(alphas, ("mse", "hit_rate"))
-        self._fetching = {name: Fetching(windows) for name, windows in tests.items()}
+        self._validation = validation and validation.thinned(scoring.SPREAD_WINDOWS)
+        self._columns = columns_for(alphas)
+        self._few_columns = columns_for(alphas, ("mse", "hit_rate"))
+        sets = [*tests.values(), *filter(None, [self._validation])]
+        self._forecaster = Forecaster(sets, audiences)
+        self._warming: dict[Model, concurrent.futures.Future[None]] = {}
+        self._in_view: dict[tuple[str, bytes], jax.Array] = {}  # By test set and a batch's windows.
+
+    def compile_in(self, pool: concurrent.futures.Executor, model: Model, members: int) -> None:
+        """Start `warm_up` in the background. Scoring that model will wait for it."""
+        self._warming[model] = pool.submit(self.warm_up, model, members)
+
+    def warm_up(self, model: Model, members: int) -> None:
+        """Compile all that a model needs. Nothing runs, so a sweep keeps the devices."""
+        zeros = [jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), param_shapes(model))] * members
+        with devices.only_compiling():
+            if self._validation:
+                forecasts, member = self._of_best(model, zeros, 0, self._validation)
+                scoring.angles(next(forecasts), member)
+            for name in self.tests:
+                self._tallies(name, model, zeros, 0, spread.UNINFORMED, most=1)
+
+    def fit_spread(
+        self, model: Model, members: Sequence[Params], best: int
+    ) -> Float[np.ndarray, "10 64"]:
+        """Fit the spread of the best member on the validation windows."""
+        assert self._validation is not None
+        self._await_programs(model)
+        return scoring.fit_spread(*self._of_best(model, members, best, self._validation))
 
     def scored(
-        self, result: Result, model: Model, members: Sequence[Params], spread: np.ndarray
+        self, result: Result, model: Model, members: Sequence[Params], fitted: np.ndarray
     ) -> Result:
-        """A result with its scores, given each member's parameters and the best one's spread."""
-        best, parts = members[result.best()], dict[Part, scoring.Scores]()
-        sizes = self._audiences if model.reads_audience else ()
-        for name, windows in self.tests.items():
+        """Return a result with its scores, given its members' parameters and the best's spread."""
+        self._await_programs(model)
+        best, parts = result.best(), dict[Part, Scores]()
+        for name in self.tests:
             if name.endswith(SWAPPED) and "saliency" not in model.reads:
                 parts[Part(name)] = parts[Part(name.removesuffix(SWAPPED))]
-                continue
-            parts[Part(name)] = scoring.score(model, members, windows, self._columns)
-            if name.endswith(SWAPPED):
-                continue
-            for size in sizes:
-                scores = scoring.score(model, members, windows, self._few_columns, size)
-                parts[Part(name, size)] = scores
-            for some in (None, 0) if 0 in sizes and "audience" in model.can_lack else (None,):
-                parts[Part(name, some, True)] = self._fetching[name].score(
-                    model, best, spread, some
-                )
-        example = scoring.example(model, best, next(iter(self.tests.values())))
-        return dataclasses.replace(result, parts=parts, example=example)
+            else:
+                parts |= self._parts(name, model, members, best, fitted)
+        return dataclasses.replace(result, parts=parts, example=self._example(model, members, best))
+
+    def _await_programs(self, model: Model) -> None:
+        if warming := self._warming.pop(model, None):
+            awaited(warming)
+
+    def _parts(
+        self, name: str, model: Model, members: Sequence[Params], best: int, fitted: np.ndarray
+    ) -> dict[Part, Scores]:
+        """Score one test set. With swapped maps, it has only one part."""
+        whole, smaller, tiles = self._tallies(name, model, members, best, fitted)
+        parts = {Part(name): whole.scores()}
+        if sizes := self._sizes(name, model):
+            every = smaller.scores()
+            by_size = zip(sizes, np.split(every.sums, len(sizes)), strict=True)
+            parts |= {Part(name, size): every._replace(sums=sums) for size, sums in by_size}
+        return parts | {Part(name, size, True): tally.scores() for size, tally in tiles.items()}
+
+    def _sizes(self, name: str, model: Model) -> Sequence[int]:
+        return self._audiences if model.reads_audience and not name.endswith(SWAPPED) else ()
+
+    def _tallies(
+        self,
+        name: str,
+        model: Model,
+        members: Sequence[Params],
+        best: int,
+        fitted: np.ndarray,
+        most: int | None = None,
+    ) -> tuple[Tally, Tally, dict[int | None, Tally]]:
+        """Run through a test set, or through its first `most` batches.
+
+        Returns:
+            The tallies of the whole audience, of all smaller ones, and of the best member's tiles
+            by the size of the audience.
+        """
+        windows, sizes, weights = self.tests[name], self._sizes(name, model), spread.weights(fitted)
+        whole, smaller = (Tally(windows.videos, x) for x in (self._columns, self._few_columns))
+        per_window = len(members) * max(len(self._audiences), 1)
+        tiled: list[int | None] = [] if name.endswith(SWAPPED) else [None]
+        tiled += [0] * (0 in sizes and "audience" in model.can_lack)
+        tiles = {size: Tally(windows.videos, fetching.HELD + fetching.FETCHED) for size in tiled}
+
+        def add_tiles(made: Forecasted, size: int | None) -> None:
+            index = best if size is None else sizes.index(size) * len(members) + best
+            forecasts = made.whole if size is None else made.smaller
+            mixtures = fetching.distributions((np.int32(index), weights), forecasts)
+            batch = mixtures, self._truly_in_view(name, made), made.truths, made.batch.of_video
+            tiles[size].add(made.batch, fetching.measure(None, batch))
+
+        # Tiles are scored on some windows only. Those go first, in batches of their own.
+        first = evenly(windows.size, fetching.MOST_WINDOWS)
+        for index in filter(len, (first, np.setdiff1d(np.arange(windows.size), first))):
+            stream = self._forecaster.forecasts(model, members, windows.only(index), bool(sizes))
+            for made in itertools.islice(stream, most):
+                for tally, forecasts in ((whole, made.whole), (smaller, made.smaller)):
+                    if forecasts is not None:
+                        batch = forecasts, made.truths, made.batch.of_video
+                        sums = scoring.measure(None, batch, tally.columns, per_window)
+                        tally.add(made.batch, sums)
+                for size in tiles if index is first else ():
+                    add_tiles(made, size)
+        return whole, smaller, tiles
+
+    def _truly_in_view(self, name: str, made: Forecasted) -> jax.Array | jax.ShapeDtypeStruct:
+        """Return `fetching.in_view` of a batch, which is worked out once for all models."""
+        key = name, made.batch.windows.tobytes()
+        if (found := self._in_view.get(key)) is None:
+            found = fetching.in_view(None, made.truths)
+        if isinstance(found, jax.Array):  # And not its shape, from `warm_up`.
+            self._in_view[key] = found
+        return found
+
+    def _of_best(
+        self, model: Model, members: Sequence[Params], best: int, windows: WindowSet
+    ) -> tuple[Iterator[Forecasted], int]:
+        """Return forecasts that have the best member's among them, and its index there.
+
+        Where that wastes little, they come from the program for all members, which exists already.
+        """
+        sizes = 1 + len(self._audiences) * model.reads_audience
+        batches = -(-windows.size // self._forecaster.batch_size(model))
+        if (len(members) * sizes - 1) * batches <= _SPARE_BATCHES:
+            return self._forecaster.forecasts(model, members, windows), best
+        return self._forecaster.forecasts(model, [members[best]], windows, smaller=False), 0
+
+    def _example(self, model: Model, members: Sequence[Params], best: int) -> Example | None:
+        """Return the middle window of the first test set, if the model forecasts heatmaps."""
+        if not isinstance(forecast_shapes(model), Heatmaps):
+            return None
+        windows = next(iter(self.tests.values()))
+        middle = windows.only(np.array([windows.size // 2]))
+        stream, member = self._of_best(model, members, best, middle)
+        _, truths, forecasts, _ = jax.device_get(next(stream))
+        true = jax.jit(heatmaps.draw)(jax.tree.map(lambda x: x[0], truths))
+        return Example(np.asarray(true), np.asarray(jax.nn.sigmoid(forecasts.logits[0, member])))

@@ -2,7 +2,6 @@
 
 import functools
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,8 @@ from fovjax.data.frames import FPS, FUTURE
 from fovjax.data.protocol import WindowSet
 from fovjax.data.windows import Address, Field, gather_truth, gather_window
 from fovjax.errors import InputError
-from fovjax.evaluation import scoring
+from fovjax.evaluation.batches import batches
+from fovjax.evaluation.forecasting import Forecasts
 from fovjax.forecasts import Heatmaps, Moments
 from fovjax.heatmaps import COLUMNS, ROWS
 
@@ -30,17 +30,17 @@ def write_windows(path: Path, windows: WindowSet, protocol: str, with_future: bo
     video, viewer, viewing, frame = map(np.array, zip(*_keys(windows), strict=True))
     content: dict[str, Any] = {"video": video, "viewer": viewer, "viewing": viewing}
     content |= {"start": frame / FPS, "protocol": np.array(protocol)}
-    for index, (addresses, real) in enumerate(scoring.batches(windows)):
+    for index, _, addresses, *_ in batches(windows):
         for name, x in jax.device_get(_arrays(windows.corpus, addresses, with_future)).items():
             if name not in content:
                 content[name] = np.empty((windows.size, *x.shape[1:]), x.dtype)
-            content[name][index * len(real) :][: real.sum()] = x[real]
+            content[name][index] = x
     with files.replacing(path) as partial, partial.open("wb") as file:
         np.savez(file, **content)
 
 
-def read_predictions(path: Path, windows: WindowSet) -> Iterator[scoring.Forecasts]:
-    """A file's forecasts in `scoring`'s batches. Its rows may be in any order."""
+def read_predictions(path: Path, windows: WindowSet) -> Forecasts:
+    """Return a file's forecasts in the order of the windows. Its rows may be in any order."""
     content = _load(path)
     kinds = [kind for kind in ("mean", "heatmap") if kind in content]
     if missing := [key for key in KEYS if key not in content]:
@@ -75,10 +75,10 @@ def read_predictions(path: Path, windows: WindowSet) -> Iterator[scoring.Forecas
         values = checked("heatmap", ROWS, COLUMNS)
         # Neither the centre nor the order of the bins depends on the scale.
         values *= 0.5 / np.maximum(values.max(axis=(2, 3), keepdims=True), 1e-30)
-        return map(jax.jit(jax.vmap(Heatmaps.from_values)), _in_batches(values, windows))
+        return jax.device_get(jax.jit(jax.vmap(Heatmaps.from_values))(values))
     mean = checked("mean", 3)
     moments = np.concatenate([mean, checked("std", 3) if "std" in content else 0 * mean], axis=-1)
-    return map(jax.jit(jax.vmap(Moments)), _in_batches(moments, windows))
+    return Moments(moments)  # type: ignore[arg-type]
 
 
 @functools.partial(jax.jit, static_argnums=2)
@@ -152,8 +152,3 @@ def _rows(path: Path, given: list[Key], wanted: list[Key]) -> list[int]:
 
 def _named(key: Key) -> str:
     return f"video {key[0]!r}, viewer {key[1]!r}, viewing {key[2]}, start {key[3] / FPS:g}"
-
-
-def _in_batches(values: np.ndarray, windows: WindowSet) -> Iterator[np.ndarray]:
-    for index, (_, real) in enumerate(scoring.batches(windows)):
-        yield values[(index * len(real) + np.arange(len(real))) * real]

@@ -1,19 +1,17 @@
 """What a player gets for the tiles it fetches: their share of the sphere, and of the true view."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from fovjax import harmonics, sphere, spread, tiles
+from fovjax import devices, harmonics, selection, sphere, spread, tiles
 from fovjax.data.frames import Frames
-from fovjax.data.protocol import WindowSet
-from fovjax.evaluation import scoring
-from fovjax.evaluation.scoring import Column, Forecasts, Scores
+from fovjax.evaluation.batches import Sums
+from fovjax.evaluation.forecasting import Forecasts
+from fovjax.evaluation.scores import Column
 from fovjax.harmonics import Normal
-from fovjax.models.base import Model, Params
+from fovjax.mixture import Mixture
 
 GRID = tiles.Grid(18, 36)
 MOST_WINDOWS = 4096
@@ -22,56 +20,56 @@ HELD = tuple(Column(f"view_held_{percent}") for percent in PERCENTS)
 FETCHED = tuple(Column(f"sphere_fetched_{percent}") for percent in PERCENTS)
 
 _AREA = tiles.area(GRID.rows, GRID.columns).ravel().astype(np.float32)
+_SPECTRA = 24  # A window's spectrum takes as much memory as the metrics of so many forecasts.
 
 
-class Fetching:
-    """Scores tiles on one test set. What was truly in view is worked out once for all models."""
-
-    def __init__(self, windows: WindowSet) -> None:
-        self._windows = windows.thinned(MOST_WINDOWS)
-
-    def score(
-        self, model: Model, params: Params, fitted: np.ndarray, audience: int | None = None
-    ) -> Scores:
-        """`HELD` and `FETCHED`, for a model and the spread that was fitted for it."""
-        weights = spread.weights(fitted)
-        forecasts = scoring.forecasts(model, params, self._windows, audience)
-        values = (
-            _held_and_fetched(np.asarray(_expected(batch, weights)), true)[None]
-            for batch, true in zip(forecasts, self._true, strict=True)
-        )
-        return scoring.summed(values, self._windows, HELD + FETCHED)
-
-    @functools.cached_property
-    def _true(self) -> list[np.ndarray]:
-        return [np.asarray(_in_view(truth)) for truth in scoring.truths(self._windows)]
+@devices.WindowProgram
+def distributions(shared: tuple[Array, Array], forecasts: Forecasts) -> Mixture:
+    """Pick one of each window's forecasts by its index, and give it the weights of a spread."""
+    index, weights = shared
+    own = jax.tree.map(lambda x: x[:, index], forecasts)
+    return jax.vmap(spread.distribution, in_axes=(0, None))(own, weights)
 
 
-def _held_and_fetched(
-    expected: Float[np.ndarray, "batch 10 18 36"], true: Float[np.ndarray, "batch 10 18 36"]
-) -> Float[np.ndarray, "batch columns 10"]:
-    order, before = tiles.ranked(expected)
-    last = np.stack([np.sum(before < percent / 100, axis=-1) for percent in PERCENTS], -1) - 1
-    fetched = _AREA[order]
-    held = (fetched * np.take_along_axis(true.reshape(order.shape), order, axis=-1)).cumsum(-1)
-    held, fetched = held / np.maximum(held[..., -1:], 1e-9), fetched.cumsum(axis=-1)
-    return np.concatenate([np.take_along_axis(x, last, -1) for x in (held, fetched)], -1).mT
+@devices.WindowProgram
+def measure(_: None, batch: tuple[Mixture, Array, Frames, Array]) -> Sums:
+    """Sum `HELD` and `FETCHED` over a batch of mixtures, `in_view`, truths and `of_video`."""
+    mixtures, true, truths, of_video = batch
+
+    def one(pair: tuple[Mixture, Array]) -> Float[Array, "columns 10"]:
+        return jax.vmap(held_and_fetched, out_axes=1)(pair[0].tiles(GRID), pair[1])
+
+    values = devices.in_groups(one, (mixtures, true), devices.forecasts_at_once() // _SPECTRA)
+    return Sums.of(values[:, None], truths, of_video)
 
 
-@jax.jit
-def _expected(forecasts: Forecasts, weights: Array) -> Float[Array, "batch 10 18 36"]:
-    return jax.lax.map(
-        lambda one: spread.distribution(one, weights).tiles(GRID), forecasts, batch_size=4
-    )
-
-
-@jax.jit
-def _in_view(truths: Frames) -> Float[Array, "batch 10 18 36"]:
-    """The valid frames of a second are a mixture too, whose parts have no width."""
+@devices.WindowProgram
+def in_view(_: None, truths: Frames) -> Float[Array, "places 10 18 36"]:
+    """Return the share of each tile that was truly in view, on average over a second's frames."""
 
     def one(truth: Frames) -> Float[Array, "10 18 36"]:
+        # The valid frames of a second are a mixture too, whose parts have no width.
         weight = truth.valid / jnp.maximum(truth.valid.sum(axis=-1, keepdims=True), 1)
         lon, lat = (Normal(x, jnp.zeros_like(x)) for x in sphere.to_lonlat(truth.directions))
         return GRID.in_view(harmonics.spectrum(weight, lon, lat, tiles.HARMONICS))
 
-    return jax.lax.map(one, truths, batch_size=4)
+    return devices.in_groups(one, truths, devices.forecasts_at_once() // _SPECTRA)
+
+
+def held_and_fetched(
+    expected: Float[Array, "18 36"], true: Float[Array, "18 36"]
+) -> Float[Array, " columns"]:
+    """Score the tiles that `tiles.select` takes for each of `PERCENTS`, without sorting them.
+
+    Of tiles that tie for the last places, `select` takes any. Here each counts for an equal share.
+    """
+    expected, true = expected.ravel(), true.ravel() * _AREA
+    weights = expected * _AREA
+
+    def at(coverage: Array) -> Float[Array, " 2"]:
+        chosen = selection.highest(expected, weights, coverage * weights.sum())
+        return jnp.stack(
+            [jnp.sum(chosen * true) / jnp.maximum(true.sum(), 1e-9), jnp.sum(chosen * _AREA)]
+        )
+
+    return jax.vmap(at, out_axes=1)(jnp.array(PERCENTS) / 100).ravel()

@@ -10,7 +10,7 @@ from fovjax.data.frames import FUTURE
 from fovjax.evaluation import tables
 from fovjax.evaluation.drawing import Plot, Styles, band, panels, styles_of, with_legend
 from fovjax.evaluation.results import Result, common_seconds, on, test_sets_of
-from fovjax.evaluation.scoring import Column
+from fovjax.evaluation.scores import Column
 from fovjax.models import OURS
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from fovjax.evaluation.results import Result
-from fovjax.evaluation.scoring import Column
+from fovjax.evaluation.scores import Column
 
 FEWEST_VIDEOS = 10  # With fewer, a bootstrap's interval is too narrow.
 _DRAWS = 4000

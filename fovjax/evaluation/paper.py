@@ -1,6 +1,6 @@
 """Figures printed in Li et al. 2019 (arXiv 1902.01439). They are the paper's, not measured here."""
 
-from fovjax.evaluation.scoring import Column
+from fovjax.evaluation.scores import Column
 
 TABLE_1_COLUMNS = (Column("hit_rate", 1.25), Column("hit_rate", 1.0), Column("mse"))
 TABLE_2_COLUMNS = (Column("tile_overlap"), Column("hit_rate", 1.25), Column("mse"))

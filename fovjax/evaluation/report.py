@@ -94,9 +94,12 @@ def _save(plots: Iterable[Plot], folder: Path) -> list[tuple[str, str]]:
     """Write each figure as PDF and PNG. Returns the captions, and the PNGs in base 64."""
     images = []
     for name, caption, figure in plots:
+        # With a layout engine, even a spent one, every `savefig` would draw the figure twice.
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+        figure.set_layout_engine(None)
         for ending in ("png", "pdf"):
             with files.replacing(folder / f"{name}.{ending}") as partial:
                 figure.savefig(partial, dpi=130)
-            figure.set_layout_engine("none")  # Laying it out once is enough.
         images.append((caption, base64.b64encode((folder / f"{name}.png").read_bytes()).decode()))
     return images

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 
 from fovjax import models
 from fovjax.data.frames import FUTURE
-from fovjax.evaluation.scoring import Example, Scores
+from fovjax.evaluation.scores import Example, Scores
 from fovjax.models.base import Model
 from fovjax.settings import BASELINE, Member
 

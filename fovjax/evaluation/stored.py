@@ -10,7 +10,7 @@ from flax import serialization
 from fovjax import files
 from fovjax.errors import InputError
 from fovjax.evaluation.results import About, Curves, Part, Result
-from fovjax.evaluation.scoring import Column, Example, Scores
+from fovjax.evaluation.scores import Column, Example, Scores
 from fovjax.settings import Member
 
 FORMAT_VERSION = 1

@@ -10,7 +10,7 @@ from fovjax.evaluation import fetching, tables
 from fovjax.evaluation.drawing import Plot, Styles, band, panels, styles_of, with_legend
 from fovjax.evaluation.figures import hit_rates_of
 from fovjax.evaluation.results import Part, Result, common_seconds, on
-from fovjax.evaluation.scoring import Column, Scores
+from fovjax.evaluation.scores import Column, Scores
 
 
 def plots(results: Sequence[Result]) -> Iterator[Plot]:

@@ -12,7 +12,7 @@ from fovjax.data.frames import FUTURE
 from fovjax.evaluation import fetching, paper
 from fovjax.evaluation.intervals import FEWEST_VIDEOS, Difference
 from fovjax.evaluation.results import SWAPPED, VALIDATION, Part, Result, common_seconds
-from fovjax.evaluation.scoring import Column
+from fovjax.evaluation.scores import Column
 
 _TITLES = {
     "mse": "MSE",

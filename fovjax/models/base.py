@@ -1,5 +1,6 @@
 """The one interface that baselines and learned models share."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
@@ -49,15 +50,53 @@ class Model(nn.Module):
         """The work of training on one window, for a model that could keep a CPU busy for days."""
         return 0
 
+    @nn.nowrap
+    def in_bfloat16(self, params: Params) -> Params:
+        """Round the parameters whose products may be bfloat16 in training. By default, none."""
+        return params
 
+    @nn.nowrap
+    def in_float32(self) -> "Model":
+        """Return the same model without any rounding that its settings ask for."""
+        return self
+
+
+@functools.partial(jax.jit, static_argnums=0)
 def initial_params(model: Model, key: PRNGKeyArray) -> Params:
-    """Fresh parameters."""
-    return dict(model.init(key, blank_window()).get("params", {}))
+    """Draw fresh parameters."""
+    return _initialise(model, key)[1]
 
 
 def param_shapes(model: Model) -> Params:
-    """The shape and type of each parameter, with nothing computed."""
+    """Return the shape and type of each parameter, with nothing computed."""
     return jax.eval_shape(lambda: initial_params(model, jax.random.key(0)))
+
+
+def forecast_shapes(model: Model) -> Any:
+    """Return a model's kind of forecast, with shapes in place of arrays."""
+    return jax.eval_shape(lambda: _initialise(model, jax.random.key(0))[0])
+
+
+@functools.partial(jax.jit, static_argnums=0)  # So that a model is traced for this only once.
+def _initialise(model: Model, key: PRNGKeyArray) -> tuple[Any, Params]:
+    result, variables = model.init_with_output(key, blank_window())
+    return result, dict(variables.get("params", {}))
+
+
+def side_by_side(model: Model, platform: str) -> bool:
+    """Return whether a device should run a model's members side by side, and not in turn.
+
+    One member fits a CPU's cache, where several do not. And `vmap` over members turns a convolution
+    into a grouped one, whose backward pass is slow on any device.
+    """
+    return platform != "cpu" and not convolves(model)
+
+
+@functools.cache
+def convolves(model: Model) -> bool:
+    """Return whether a model has a convolution."""
+    traced = _initialise.trace(model, jax.eval_shape(jax.random.key, 0))
+    return "conv_general_dilated" in str(traced.jaxpr)
 
 
 def forecast(model: Model, params: Params, window: Window) -> Forecast:

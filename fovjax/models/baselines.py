@@ -58,6 +58,7 @@ class Average(Model):
     label = "Average of others"
     can_lack = ("history",)
     reads = ("others",)
+    shares_audience = True
     learned = False
 
     def __call__(self, window: Window) -> Moments:
@@ -77,6 +78,7 @@ class NearestNeighbours(Model):
 
     label = "KNN"
     reads = ("others",)
+    shares_audience = True
     learned = False
 
     k: PositiveInt = 5

@@ -9,13 +9,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 from pydantic import AfterValidator, Field, PositiveInt
 
+from fovjax import devices
 from fovjax.data.frames import FPS, FUTURE, PAST
 from fovjax.data.windows import Window
 from fovjax.forecasts import Heatmaps
 from fovjax.heatmaps import COLUMNS, ROWS
 from fovjax.models.base import Model, param_shapes
 from fovjax.models.convolution import Conv
-from fovjax.models.layers import LSTM, Memory, State
+from fovjax.models.recurrence import LSTM, Memory, State
 
 Features = Float[Array, "seconds 18 36 channels"]
 
@@ -58,7 +59,8 @@ class ConvLSTM(Model):
 
         def step(carry: tuple[State, Array], known: list[Array]) -> tuple[Any, Array]:
             state = decoder.step(carry[0], carry[1][..., None])
-            logits = fcn(jnp.concatenate([_hidden(state), *known], axis=-1))[..., 0] + _PRIOR
+            features = jnp.concatenate([_hidden(state), *known], axis=-1)
+            logits = fcn(features)[..., 0].astype(jnp.float32) + _PRIOR
             return (state, nn.sigmoid(logits)), logits
 
         return Heatmaps(self._scan(step, (state, past[-1]), known, FUTURE)[1])
@@ -70,6 +72,11 @@ class ConvLSTM(Model):
             6 * ROWS * COLUMNS * shape.size * seconds.get(name.split("_")[0][:-1], FUTURE)
             for name, shape in param_shapes(self).items()
         )
+
+    @nn.nowrap
+    def in_float32(self) -> Model:
+        """Return it with float32 convolutions."""
+        return self.clone(dtype="float32")
 
     @nn.nowrap
     def _features(self, window: Window) -> list[Array]:
@@ -111,7 +118,10 @@ class ConvLSTM(Model):
     @nn.nowrap
     def _scan(self, step: Any, carry: Any, xs: Any, length: int) -> tuple[Any, Array]:
         step = jax.checkpoint(step, prevent_cse=False) if self.remat else step
-        return jax.lax.scan(step, carry, xs, length)
+        # A loop copies all that the backward pass needs into buffers and out again. On an
+        # accelerator that is a quarter of the memory traffic, and on a CPU next to nothing.
+        unroll = devices.platform() != "cpu" and not self.remat
+        return jax.lax.scan(step, carry, xs, length, unroll=unroll)
 
 
 class ConvLSTMOthers(ConvLSTM):

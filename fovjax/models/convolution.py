@@ -7,13 +7,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from fovjax.models.layers import add_bias
+
 Image = Float[Array, "rows columns inputs"]
 Kernel = Float[Array, "size size inputs outputs"]
 Output = Float[Array, "rows columns outputs"]
 
+_TENSOR_CORE = 8  # Tensor cores take bfloat16 channels in multiples of this.
+
 
 class Conv(NamedTuple):
-    """A layer in the manner of `layers.Linear`. It multiplies in `dtype` and returns float32."""
+    """A layer in the manner of `layers.Linear`. It multiplies in `dtype`, and returns that type."""
 
     kernel: Float[Array, "size size inputs outputs"]
     bias: Float[Array, " outputs"]
@@ -31,11 +35,12 @@ class Conv(NamedTuple):
             dtype,
         )
 
-    def __call__(self, x: Image) -> Output:
-        """Apply to one image."""
-        x, kernel = x.astype(self.dtype), self.kernel.astype(self.dtype)
-        y = jax.lax.platform_dependent(x, kernel, cpu=convolve_on_cpu, default=convolve)
-        return y.astype(jnp.float32) + self.bias[None, None]
+    def __call__(self, *parts: Float[Array, "rows columns _"]) -> Output:
+        """Apply to one image, whose channels are those of the parts."""
+        x = jnp.concatenate([part.astype(self.dtype) for part in parts], axis=-1)
+        kernel = self.kernel.astype(self.dtype)
+        y = jax.lax.platform_dependent(x, kernel, cpu=convolve_on_cpu, default=convolve_padded)
+        return add_bias(y, self.bias)
 
 
 def convolve(x: Image, kernel: Kernel) -> Output:
@@ -48,6 +53,13 @@ def convolve(x: Image, kernel: Kernel) -> Output:
         padding=((margin, margin), (0, 0)),
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
     )[0]
+
+
+def convolve_padded(x: Image, kernel: Kernel) -> Output:
+    """`convolve`, with channels of zeros added to suit tensor cores. Layer 0 has 129 inputs."""
+    more_in, more_out = ((0, -count % _TENSOR_CORE) for count in kernel.shape[2:])
+    padded = jnp.pad(kernel, ((0, 0), (0, 0), more_in, more_out))
+    return convolve(jnp.pad(x, ((0, 0), (0, 0), more_in)), padded)[..., : kernel.shape[-1]]
 
 
 @jax.custom_vjp

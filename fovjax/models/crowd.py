@@ -14,6 +14,7 @@ from fovjax.harmonics import Normal
 from fovjax.mixture import ABSENT, MAX_SPREAD, MIN_SPREAD, Mixture
 from fovjax.models.base import Model
 from fovjax.models.crowd_features import Features, features_of
+from fovjax.models.hints import gradient_once
 
 _HEADS = 4
 _OUTPUTS = 6  # For each part and second: weight, two offsets, two STDs, and a pull in latitude.
@@ -87,7 +88,9 @@ class Crowd(Model):
             shapes = (FUTURE, self.own_parts), seen.others_valid.shape
             return jnp.concatenate(list(map(jnp.broadcast_to, (own, others), shapes)), axis=-1)
 
-        logit, right, up, wide, tall, pull = jnp.split(outputs, _OUTPUTS)
+        logit, right, up, wide, tall, pull = gradient_once(
+            jnp.split(gradient_once(outputs), _OUTPUTS)
+        )
         reach = jnp.sqrt(jnp.arange(1, FUTURE + 1) / FUTURE)[:, None]
         # The audience starts with half of the weight, whatever its size.
         count = jnp.maximum(seen.others_valid.sum(axis=-1, keepdims=True), 1)

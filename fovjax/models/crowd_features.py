@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
@@ -9,6 +10,7 @@ from jaxtyping import Array, Bool, Float
 from fovjax import sphere
 from fovjax.data.frames import FPS, PAST, moments_of
 from fovjax.data.windows import Window
+from fovjax.harmonics import EXACT
 
 SETTLED = 60.0  # Seconds into a video, from which on the time makes no difference.
 
@@ -34,22 +36,20 @@ def features_of(window: Window) -> Features:
     moments, valid, _ = window.others.erased()
     frames, known = window.past.directions.reshape(-1, 3), window.past.valid.any()
     # Early seconds weigh most, but any second will do to tell where the audience is.
-    audience = jnp.sum(moments[..., :3] * _NEAR_NOW[None, :, None], axis=(0, 1))
+    audience = jnp.sum(moments.sum(axis=0)[:, :3] * _NEAR_NOW[:, None], axis=0)
     lon, lat = sphere.to_lonlat(jnp.where(known, frames[-1], audience * jnp.array([1.0, 1, 0])))
 
     frames = sphere.turn(frames, -lon)
     last, seconds = frames[-1], moments_of(frames.reshape(PAST, FPS, 3))
     velocity = (last[None] - frames[-1 - _LAGS]) * jnp.float32(18 / _LAGS**0.75)[:, None]
 
-    # Axis by axis, as [others, 20]: a last axis of 3 does not vectorise.
-    cos, sin = jnp.cos(jnp.deg2rad(lon)), jnp.sin(jnp.deg2rad(lon))
-    x = cos * moments[..., 0] + sin * moments[..., 1]
-    y = cos * moments[..., 1] - sin * moments[..., 0]
-    z, mask = moments[..., 2], jnp.float32(valid)
+    # Axis by axis, as [others, 20]: a last axis of 3 does not vectorise. One product turns the
+    # means and lays the axes apart, where slices would each stride through all six.
+    turning = jax.scipy.linalg.block_diag(sphere.turn(jnp.eye(3), -lon), jnp.eye(3))
+    x, y, z, *stds = jnp.einsum("ba,osb->aos", turning, moments, precision=EXACT)
+    mask = jnp.float32(valid)
     # The STDs of x and y cannot be turned, but their sum of squares need not be.
-    motion = 2 * jnp.sqrt(
-        jnp.sqrt(moments[..., 3] ** 2 + moments[..., 4] ** 2 + moments[..., 5] ** 2)
-    )
+    motion = 2 * jnp.sqrt(jnp.sqrt(sum(std**2 for std in stds)))
     count = mask.sum(axis=0)
     mean_x, mean_y, mean_z, mean_motion = (
         v.sum(axis=0, keepdims=True) / jnp.maximum(count, 1)[None] for v in (x, y, z, motion)

@@ -11,11 +11,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 from pydantic import PositiveInt
 
-from fovjax.data.frames import PAST
+from fovjax.data.frames import FUTURE, PAST
 from fovjax.data.windows import Window
 from fovjax.forecasts import Moments
 from fovjax.models.layers import Linear
-from fovjax.models.seq2seq import Recurrent
+from fovjax.models.seq2seq import Recurrent, decode
 
 _FARTHEST = 5.0  # Beyond any squared distance between two means.
 
@@ -29,6 +29,7 @@ class MLPMixing(Recurrent):
 
     label = "MLP mixing"
     reads = ("others",)
+    shares_audience = True
 
     slots: PositiveInt = 33
 
@@ -40,17 +41,19 @@ class MLPMixing(Recurrent):
         useful = valid[:, PAST:].any(axis=1)
         distance = jnp.where(valid[:, PAST - 1], distance, _FARTHEST)
         # Ties, as among those who join only now, are settled by value and not by the order given.
-        tiebreak = jnp.sum(moments[:, PAST:], axis=(1, 2))
+        tiebreak = jnp.sum(
+            moments[:, PAST:], axis=(1, 2), where=window.others.recorded[:, PAST:, None]
+        )
         order = jnp.lexsort([tiebreak, jnp.where(useful, distance, jnp.inf)])
         chosen = order[jnp.arange(self.slots) % jnp.maximum(useful.sum(), 1)]
         layer = Linear.declare(self, "mixing", 6 * (1 + self.slots), 6, _half_own_half_others)
 
-        def mix(guess: Array, hidden: Array, second: tuple[Array, Array]) -> Array:
-            moments, valid = second
-            others = jnp.where(valid[:, None], moments, guess[None])
-            return layer(jnp.concatenate([guess, others.ravel()]))
-
-        return self.seq2seq(window, mix, _by_future_second(moments[chosen], valid[chosen]))
+        # Each second's output is affine in the guess, with coefficients that are known beforehand.
+        moments, valid = _by_future_second(moments[chosen], valid[chosen])
+        own, by_slot = jnp.split(layer.kernel, [6])
+        offset = Linear(by_slot, layer.bias)((moments * valid[..., None]).reshape(FUTURE, -1))
+        slope = Linear(by_slot.reshape(self.slots, -1), own.ravel())(jnp.float32(~valid))
+        return decode(*self.encode(window), window, self.projection(), _affine, (slope, offset))
 
 
 class AMELocation(Recurrent):
@@ -58,22 +61,22 @@ class AMELocation(Recurrent):
 
     label = "AME (location)"
     reads = ("others",)
+    shares_audience = True
 
     embedding: PositiveInt = 16
 
     @nn.compact
     def __call__(self, window: Window) -> Moments:
         """u_i = embed(x_i) and u_tar = embed(guess)."""
-        layer = Linear.declare(self, "embedding", 6, self.embedding)
+        embed = Linear.declare(self, "embedding", 6, self.embedding)
         moments, valid = _by_future_second(window.others.moments, window.others.valid)
-
-        def mix(guess: Array, hidden: Array, second: tuple[Array, Array]) -> Array:
-            query = layer(guess)
-            # u_i · u_tar = x_i · (W u_tar) + b · u_tar, so no other viewer needs embedding.
-            similarity = (layer.kernel @ query) @ second[0]
-            return attend(guess, query @ query, similarity + layer.bias @ query, *second)
-
-        return self.seq2seq(window, mix, (moments.mT, valid))
+        decoder, state = self.encode(window)
+        # (u_i - u_tar) · u_tar = (x_i - guess) · W u_tar, so no other viewer needs embedding, and
+        # the query W u_tar is linear in the hidden state, as the guess is.
+        guess, back = self.projection(), embed.kernel.T
+        query = Linear(guess.kernel @ embed.kernel @ back, embed(guess.bias) @ back)
+        readout = _side_by_side(guess, query)
+        return decode(decoder, state, window, readout, _by_location, (moments.mT, valid))
 
 
 class AMEHidden(Recurrent):
@@ -89,33 +92,51 @@ class AMEHidden(Recurrent):
     def __call__(self, window: Window) -> Moments:
         """u_i = embed(h_i), from one LSTM along each other's past and future; u_tar = embed(h)."""
         others = window.others
-        layer = Linear.declare(self, "embedding", self.width, self.embedding)
+        embed = Linear.declare(self, "embedding", self.width, self.embedding)
         _, states = jax.vmap(self.lstm("others", 6).run)(
             jnp.where(others.recorded[..., None], others.moments, 0)
         )
-
-        def mix(guess: Array, hidden: Array, second: tuple[Array, Array, Array]) -> Array:
-            keys, moments, valid = second
-            query = layer(hidden)
-            return attend(guess, query @ query, keys @ query, moments, valid)
-
         states, moments, valid = _by_future_second(states, others.moments, others.valid)
-        return self.seq2seq(window, mix, (layer(states), moments.mT, valid))
+        decoder, state = self.encode(window)
+        readout, known = _side_by_side(self.projection(), embed), (embed(states), moments.mT, valid)
+        return decode(decoder, state, window, readout, _by_hidden_state, known)
 
 
 def attend(
     guess: Float[Array, " 6"],
-    own_similarity: Float[Array, ""],
-    similarity: Float[Array, " others"],
+    lead: Float[Array, " others"],
     moments: Float[Array, "6 others"],
     valid: Bool[Array, " others"],
 ) -> Float[Array, " 6"]:
-    """y = Σ α_i x_i with α = softmax(u_i · u_tar), over the guess and the valid others."""
+    """y = Σ α_i x_i with α = softmax(u_i · u_tar), over the guess and the valid others.
+
+    `lead` is each other's similarity less that of the guess itself.
+    """
     # Others on the last axis and a product, not a sum, for the mean: twice as fast on a CPU.
-    lead = jnp.where(valid, similarity - own_similarity, -jnp.inf)
+    lead = jnp.where(valid, lead, -jnp.inf)
     top = jax.lax.stop_gradient(jnp.max(lead, initial=0))
     own, weights = jnp.exp(-top), jnp.exp(lead - top)
     return (own * guess + moments @ weights) / (own + weights.sum())
+
+
+def _affine(guess: Array, second: tuple[Array, Array]) -> Array:
+    slope, offset = second
+    return sum((x * row for x, row in zip(guess, slope.reshape(6, 6), strict=True)), offset)
+
+
+def _by_location(readout: Array, second: tuple[Array, Array]) -> Array:
+    (guess, query), (moments, valid) = jnp.split(readout, 2), second
+    return attend(guess, query @ moments - query @ guess, moments, valid)
+
+
+def _by_hidden_state(readout: Array, second: tuple[Array, Array, Array]) -> Array:
+    (guess, query), (keys, moments, valid) = jnp.split(readout, [6]), second
+    return attend(guess, keys @ query - query @ query, moments, valid)
+
+
+def _side_by_side(*layers: Linear) -> Linear:
+    """Join layers that have the same input into one."""
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=-1), *layers)
 
 
 def _by_future_second(*arrays: Array) -> tuple[Array, ...]:

@@ -1,24 +1,29 @@
 """Prediction from the viewer's own past (section III-A), and the decoder that III-B builds on."""
 
+import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
-import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 from pydantic import PositiveInt
 
 from fovjax.data.frames import FPS, FUTURE, PAST
 from fovjax.data.windows import Window
 from fovjax.forecasts import Moments
-from fovjax.models.base import Model
-from fovjax.models.layers import LSTM, Linear, State
+from fovjax.models import recurrence
+from fovjax.models.base import Model, Params
+from fovjax.models.layers import Linear
+from fovjax.models.recurrence import LSTM, Layers, State
 
-# (the decoder's own guess, its hidden state, what is known of that second) -> the final output
-Mix = Callable[[Float[Array, " 6"], Float[Array, " width"], Any], Float[Array, " 6"]]
+# (a linear readout of the decoder's hidden state, what is known of that second) -> the output.
+# A head has no weights: what it needs of them is worked into its two arguments beforehand.
+Head = Callable[[Float[Array, " readout"], Any], Float[Array, " 6"]]
 
 
-def _unmixed(guess: Array, hidden: Array, known: None) -> Array:
+def _guess(guess: Array, known: None) -> Array:
     return guess
 
 
@@ -29,32 +34,52 @@ class Recurrent(Model):
     depth: PositiveInt = 1
 
     @nn.nowrap
+    def in_bfloat16(self, params: Params) -> Params:
+        """Round the kernels of the LSTM layers, which do nearly all of the arithmetic."""
+        return {
+            name: x.astype(jnp.bfloat16) if re.search(r"\d_kernel$", name) else x
+            for name, x in params.items()
+        }
+
+    @nn.nowrap
     def lstm(self, name: str, inputs: int) -> LSTM:
-        """An LSTM of this model's size."""
+        """Declare an LSTM of this model's size."""
         return LSTM.declare(self, name, inputs, self.width, self.depth)
 
     @nn.nowrap
-    def decode(
-        self, decoder: LSTM, state: State, window: Window, mix: Mix = _unmixed, known: Any = None
-    ) -> Moments:
-        """y_t = mix(W h_t + b), where h_t = LSTM(h_t-1, y_t-1) and y_T is the last second's (μ, σ).
-
-        `known` is a pytree whose leading axis is the 10 future seconds.
-        """
-        project = Linear.declare(self, "projection", self.width, 6)
-
-        def step(carry: tuple[State, Array], second: Any) -> tuple[tuple[State, Array], Array]:
-            state = decoder.step(*carry)
-            output = mix(project(state[-1].hidden), state[-1].hidden, second)
-            return (state, output), output
-
-        return Moments(jax.lax.scan(step, (state, window.last_moments), known, FUTURE)[1])
+    def projection(self) -> Linear:
+        """Declare the layer that makes a guess of (μ, σ) from the decoder's hidden state."""
+        return Linear.declare(self, "projection", self.width, 6)
 
     @nn.nowrap
-    def seq2seq(self, window: Window, mix: Mix = _unmixed, known: Any = None) -> Moments:
-        """One LSTM reads each past second's 30 frames, and hands its state to a second one."""
+    def encode(self, window: Window) -> tuple[LSTM, State]:
+        """Read each past second's 30 frames. Return a second LSTM, and the state it starts from."""
         state, _ = self.lstm("encoder", FPS * 3).run(window.past.directions.reshape(PAST, -1))
-        return self.decode(self.lstm("decoder", 6), state, window, mix, known)
+        return self.lstm("decoder", 6), state
+
+
+def decode(
+    decoder: LSTM,
+    state: State,
+    window: Window,
+    readout: Linear,
+    head: Head = _guess,
+    known: Any = None,
+) -> Moments:
+    """y_t = head(W h_t + b), where h_t = LSTM(h_t-1, y_t-1) and y_T is the last second's (μ, σ).
+
+    `known` is a pytree whose leading axis is the 10 future seconds.
+    """
+    step, layers = functools.partial(_decoder_step, head), (*decoder.layers, readout)
+    return Moments(recurrence.scan(step, layers, (state, window.last_moments), known, FUTURE)[1])
+
+
+def _decoder_step(
+    head: Head, layers: Layers, carry: tuple[State, Array], known: Any
+) -> tuple[tuple[State, Array], Array]:
+    state = LSTM(layers[:-1]).step(*carry)
+    output = head(layers[-1](state[-1].hidden), known)
+    return (state, output), output
 
 
 class SingleLSTM(Recurrent):
@@ -66,7 +91,7 @@ class SingleLSTM(Recurrent):
     def __call__(self, window: Window) -> Moments:
         """Reads 9 seconds; the tenth is the first input of decoding."""
         lstm = self.lstm("lstm", 6)
-        return self.decode(lstm, lstm.run(window.past_moments[:-1])[0], window)
+        return decode(lstm, lstm.run(window.past_moments[:-1])[0], window, self.projection())
 
 
 class Seq2Seq(Recurrent):
@@ -77,4 +102,4 @@ class Seq2Seq(Recurrent):
     @nn.compact
     def __call__(self, window: Window) -> Moments:
         """The decoder's guess is the output."""
-        return self.seq2seq(window)
+        return decode(*self.encode(window), window, self.projection())

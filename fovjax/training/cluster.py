@@ -1,15 +1,19 @@
 """One sweep over the devices of many hosts.
 
-The first process leads: it alone reads data and writes files. It sends each sweep to the others,
+One process leads: it alone reads data, scores and writes files. It sends each sweep to the others,
 which need no shared disk, and all of them run the same rounds.
 """
 
+import itertools
+import os
+import re
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+import orbax.checkpoint as ocp
 from flax import serialization
 from jax.experimental import multihost_utils
 
@@ -21,38 +25,78 @@ from fovjax.training import sweep
 from fovjax.training.run import Run, RunState, TrainingData
 
 _WORDS = 2**20  # In one broadcast. A fixed size is compiled once.
+_PATIENCE_MS = 14 * 24 * 3600 * 1000  # A lost host is noticed by its heartbeat, and not by this.
+_messages = itertools.count()
 
 
 def join(coordinator: str | None, processes: int | None, index: int | None) -> None:
-    """Call before any other use of JAX. With no coordinator, JAX asks Slurm or the TPU VM."""
-    # Unless it is told otherwise, the coordinator would listen on every address of its host.
-    by_hand: dict[str, Any] = {
-        "coordinator_bind_address": coordinator,
-        "cluster_detection_method": "deactivate",
-    }
+    """Connect to the other processes. Call this before any other use of JAX.
+
+    With no coordinator, JAX asks Slurm or the TPU VM for all three arguments.
+    """
+    options: dict[str, Any]
+    if coordinator:
+        # Unless it is told otherwise, the coordinator would listen on every address of its host.
+        bind = os.getenv("JAX_COORDINATOR_BIND_ADDRESS", coordinator)
+        options = {"coordinator_bind_address": bind, "cluster_detection_method": "deactivate"}
+    else:
+        options = {"local_device_ids": slurm_gpus(os.environ)}
     try:
-        jax.distributed.initialize(
-            coordinator, processes, index, **(by_hand if coordinator else {})
-        )
+        jax.distributed.initialize(coordinator, processes, index, **options)
     except ValueError as error:
         raise InputError(
             f"No cluster to join: {error} Outside Slurm and TPU VMs, give --coordinator, "
             "--num_processes and --process_id."
         ) from None
-    # The first collective gives up after seconds. Later ones wait while the leader reads data.
-    _broadcast({})
+
+
+def slurm_gpus(environment: Mapping[str, str]) -> list[int] | None:
+    """Return this task's share of its node's GPUs, or None to leave the choice to JAX.
+
+    JAX gives each task one GPU, which leaves the rest idle where a node has fewer tasks than GPUs.
+
+    Raises:
+        InputError: If the node's tasks cannot have equally many.
+    """
+    needed = ("SLURM_STEP_TASKS_PER_NODE", "SLURM_NODEID", "SLURM_LOCALID", "CUDA_VISIBLE_DEVICES")
+    if "JAX_LOCAL_DEVICE_IDS" in environment or not all(map(environment.get, needed)):
+        return None
+    layout, node, task, visible = (environment[name] for name in needed)
+    # Slurm writes two nodes of 4 tasks and one of 3 as "4(x2),3".
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", layout)
+    tasks = [int(count) for count, nodes in runs for _ in range(int(nodes or 1))][int(node)]
+    gpus = len(visible.split(","))
+    if "SLURM_GPUS_PER_TASK" in environment or gpus == 1:  # The task sees only its own.
+        return list(range(gpus))
+    if gpus % tasks:
+        raise InputError(
+            f"This node's {gpus} GPUs cannot be shared equally among its {tasks} tasks. "
+            "Give srun --ntasks-per-node=1."
+        )
+    return list(range(gpus // tasks * int(task), gpus // tasks * (int(task) + 1)))
+
+
+def elect(claim: Sequence[int]) -> bool:
+    """Return whether this process leads, which the one with the highest claim does.
+
+    A TPU slice numbers its processes anew at each start, so a process's index says nothing about
+    the files on its host. Claims are compared as tuples. Of equal ones, the lowest index wins.
+    """
+    if jax.process_count() == 1:
+        return True
+    claims = multihost_utils.process_allgather(np.array(claim, np.int32)).tolist()
+    return claims.index(max(claims)) == jax.process_index()
 
 
 def lead(
     name: str, run: Run, members: Sequence[Member], data: TrainingData, state: RunState
 ) -> sweep.CompiledSweep:
-    """Compile a sweep, here and on any other process. Every round must then be run and fetched."""
-    if jax.process_count() == 1:
-        return sweep.CompiledSweep(run, members, data)
+    """Compile a sweep, here and on every other process. Each round must then be run and fetched."""
     job = {
         "name": name,
         "settings": models.settings_of(run.model),
         "recipe": run.recipe.model_dump_json(),
+        "bfloat16": run.bfloat16,
         "members": [list(member) for member in members],
         "room": memory.spare(jax.local_devices()),  # All must arrive at the same groups.
         "arrays": serialization.to_state_dict(jax.device_get((data, state))),
@@ -61,35 +105,38 @@ def lead(
 
 
 def follow(class_of: Callable[[str], type[Model]]) -> None:
-    """Take part in each sweep that the leader sends, until it is done with them."""
-    while job := _broadcast({}):
+    """Take part in each sweep that the leader sends, until it has finished all of its work."""
+    while job := _broadcast(None):
         model = models.build(class_of(job["name"]), job["settings"])
-        run = Run(model, Recipe.model_validate_json(job["recipe"]))
+        run = Run(model, Recipe.model_validate_json(job["recipe"]), job["bfloat16"])
         members = [Member(*member) for member in job["members"]]
         like = _skeleton(TrainingData), sweep.state_shapes(run, members)
         data, state = serialization.from_state_dict(like, job["arrays"])
-        compiled = sweep.CompiledSweep(run, members, data, room=job["room"])
-        placed = compiled.place(state)
-        for _ in range(int(state.round[0]), run.recipe.rounds):
-            placed = compiled.advance(placed)
-            compiled.fetch(placed)
+        for _ in sweep.CompiledSweep(run, members, data, room=job["room"]).rounds(state):
+            pass
     jax.distributed.shutdown()
 
 
 def dismiss() -> None:
-    """Let the other processes go, if there are any. The leader goes on with its own devices."""
+    """Let the other processes go. A TPU slice stops when one leaves, so this comes last of all."""
     if jax.distributed.is_initialized():
         _broadcast({})
         jax.distributed.shutdown()
 
 
-def _broadcast(message: dict[str, Any]) -> dict[str, Any]:
-    """The leader's message, on every process."""
+def _broadcast(message: dict[str, Any] | None) -> dict[str, Any]:
+    """Return the leader's message on every process. The others give None."""
+    # The others wait on their hosts while the leader reads or scores. A collective would time out.
+    ocp.multihost.get_barrier_sync_fn()(key=f"message_{next(_messages)}", timeout_ms=_PATIENCE_MS)
+
+    def send(array: np.ndarray) -> np.ndarray:
+        return multihost_utils.broadcast_one_to_all(array, is_source=message is not None)
+
     data, chunk = serialization.msgpack_serialize(message), 4 * _WORDS
-    whole, rest = multihost_utils.broadcast_one_to_all(np.array(divmod(len(data), chunk)))
+    whole, rest = send(np.array(divmod(len(data), chunk)))
     size = int(whole) * chunk + int(rest)
     pieces = (data[start : start + chunk].ljust(chunk) for start in range(0, size, chunk))
-    sent = [multihost_utils.broadcast_one_to_all(np.frombuffer(x, np.int32)) for x in pieces]
+    sent = [send(np.frombuffer(piece, np.int32)) for piece in pieces]
     return serialization.msgpack_restore(b"".join(x.tobytes() for x in sent)[:size])
 
 

@@ -1,17 +1,21 @@
-"""The host's side of a sweep: resume, show progress, log and checkpoint between rounds."""
+"""The host's side of a sweep: resume, compile, show progress, log and checkpoint between rounds."""
 
 import concurrent.futures
+import functools
+import importlib
 import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
-import tensorboardX
 from jaxtyping import Bool
 from tqdm import tqdm
 
+from fovjax import memory
+from fovjax.compilation import awaited
 from fovjax.models.base import Params
 from fovjax.settings import Member
 from fovjax.training import checkpoints, cluster, sweep
@@ -20,54 +24,87 @@ from fovjax.training.run import Run, RunState, TrainingData
 CHECKPOINT_SECONDS = 10  # Rounds that are quicker than this share a checkpoint.
 
 
-def train(
-    name: str,
-    run: Run,
-    members: Sequence[Member],
-    data: Callable[[], TrainingData],
-    checkpoint_dir: Path,
-    tensorboard_dir: Path,
-    params: Params | None = None,
-) -> RunState:
-    """Train every member to the end: from the newest checkpoint, from `params`, or afresh.
+class Training:
+    """One model's sweep, from its newest checkpoint, from given parameters, or afresh."""
 
-    The data is asked for only if something is left to train. Whatever interrupts the training,
-    the last round that was finished is saved.
-    """
-    recipe = run.recipe
-    state = checkpoints.restore(checkpoint_dir, sweep.state_shapes(run, members))
-    saved_round = done = 0 if state is None else int(state.round[0])
-    if state is not None and done == recipe.rounds:
+    def __init__(
+        self,
+        name: str,
+        run: Run,
+        members: Sequence[Member],
+        data: Callable[[], TrainingData],
+        checkpoint_dir: Path,
+        params: Params | None = None,
+    ) -> None:
+        """Read the newest checkpoint. The data is asked for only if something is left to train."""
+        self._name, self._run, self._members, self._params = name, run, members, params
+        self._checkpoint_dir, self._state = checkpoint_dir, None
+        if checkpoints.newest_first(checkpoint_dir):
+            self._state = checkpoints.restore(checkpoint_dir, sweep.state_shapes(run, members))
+        self._done = 0 if self._state is None else int(self._state.round[0])
+        self._data = None if self.finished else data()
+        self._compiling: concurrent.futures.Future[sweep.CompiledSweep] | None = None
+
+    @property
+    def finished(self) -> bool:
+        """Whether the checkpoint is that of the last round."""
+        return self._done == self._run.recipe.rounds
+
+    def compile_in(self, pool: concurrent.futures.Executor) -> None:
+        """Start compiling in the background, so that another model can train meanwhile."""
+        if self._data is not None:
+            _summary_writer()  # Importing is far slower once other threads are tracing.
+            room = memory.spare(jax.local_devices())  # Now, while no other sweep holds memory.
+            self._compiling = pool.submit(
+                sweep.CompiledSweep, self._run, self._members, self._data, room=room
+            )
+
+    def finish(self, tensorboard_dir: Path) -> RunState:
+        """Train every member to the end. If interrupted, save the last whole round."""
+        if self._state is not None and self.finished:
+            return self._state
+        recipe, members, saved_round = self._run.recipe, self._members, self._done
+        compiled, state = self._compiled()
+        rounds, saved_at = compiled.rounds(state), time.monotonic()
+        first = recipe.step_after(self._done)
+        writer = _summary_writer()(str(tensorboard_dir))
+        bar = tqdm(desc=self._name, total=recipe.steps, initial=first, unit="step")
+        # A thread that waits on the device hears no signal until the round is over.
+        worker = concurrent.futures.ThreadPoolExecutor(1)
+        with writer, bar:
+            try:
+                for index in range(self._done, recipe.rounds):
+                    began = time.monotonic()
+                    state = awaited(worker.submit(next, rounds))
+                    seconds, step = time.monotonic() - began, recipe.step_after(index + 1)
+                    rate = recipe.round_steps * recipe.batch * len(members) / seconds
+                    best = f"best validation loss {state.best_loss.min():.4f}"
+                    bar.set_postfix_str(f"{rate:,.0f} windows/s, {best}", refresh=False)
+                    bar.update(step - bar.n)
+                    _log(writer, members, state, step, rate)
+                    if time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+                        checkpoints.save(self._checkpoint_dir, state)
+                        saved_round, saved_at = index + 1, time.monotonic()
+            finally:
+                worker.shutdown(wait=False)
+                if state.round[0] > saved_round:
+                    checkpoints.save(self._checkpoint_dir, state)
+        self._state, self._done, self._data = state, recipe.rounds, None
         return state
 
-    resuming = f", to resume at step {recipe.step_after(done)}" if done else ""
-    print(f"{name}: compiling a sweep of {len(members)}{resuming}", file=sys.stderr)
-    windows = data()
-    state = sweep.start(run, members, windows, params) if state is None else state
-    compiled = cluster.lead(name, run, members, windows, state)
-    placed, saved_at = compiled.place(state), time.monotonic()
-    bar = tqdm(desc=name, total=recipe.steps, initial=recipe.step_after(done), unit="step")
-    # A thread that waits on the device hears no signal until the round is over.
-    worker = concurrent.futures.ThreadPoolExecutor(1)
-    with bar, tensorboardX.SummaryWriter(str(tensorboard_dir)) as writer:
-        try:
-            for index in range(done, recipe.rounds):
-                began = time.monotonic()
-                placed, state = _awaited(worker.submit(_round, compiled, placed))
-                rate = recipe.round_steps * recipe.batch * len(members) / (time.monotonic() - began)
-                step = recipe.step_after(index + 1)
-                status = f"{rate:,.0f} windows/s, best validation loss {state.best_loss.min():.4f}"
-                bar.set_postfix_str(status, refresh=False)
-                bar.update(step - bar.n)
-                _log(writer, members, state, step, rate)
-                if time.monotonic() - saved_at > CHECKPOINT_SECONDS:
-                    checkpoints.save(checkpoint_dir, state)
-                    saved_round, saved_at = index + 1, time.monotonic()
-        finally:
-            worker.shutdown(wait=False)
-            if state.round[0] > saved_round:
-                checkpoints.save(checkpoint_dir, state)
-    return state
+    def _compiled(self) -> tuple[sweep.CompiledSweep, RunState]:
+        """Return the program, and the state that it goes on from."""
+        run, members, data, state = self._run, self._members, self._data, self._state
+        assert data is not None
+        step = f", to resume at step {run.recipe.step_after(self._done)}" if self._done else ""
+        print(f"{self._name}: compiling a sweep of {len(members)}{step}", file=sys.stderr)
+        # Once it has run, a program holds a copy of the data on each device, so it is not kept.
+        compiling, self._compiling = self._compiling, None
+        compiled = compiling and awaited(compiling)
+        state = sweep.start(run, members, data, self._params) if state is None else state
+        if jax.process_count() > 1:
+            return cluster.lead(self._name, run, members, data, state), state
+        return compiled or sweep.CompiledSweep(run, members, data), state
 
 
 def diverged(state: RunState) -> Bool[np.ndarray, " members"]:
@@ -78,20 +115,20 @@ def diverged(state: RunState) -> Bool[np.ndarray, " members"]:
     return ~((train[:, -1] <= first + np.abs(first)) & np.isfinite(validation[:, -1]))
 
 
-def _round(compiled: sweep.CompiledSweep, placed: RunState) -> tuple[RunState, RunState]:
-    placed = compiled.advance(placed)
-    return placed, compiled.fetch(placed)
-
-
-def _awaited(future: concurrent.futures.Future[Any]) -> Any:
-    """A signal that lands on another thread is handled only when this one next wakes."""
-    while not future.done():
-        concurrent.futures.wait([future], timeout=0.2)
-    return future.result()
+@functools.cache
+def _summary_writer() -> Any:
+    """Import tensorboardX's writer, without the PyTorch that it would spend seconds importing."""
+    hidden = "torch" not in sys.modules
+    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
+    try:
+        return importlib.import_module("tensorboardX").SummaryWriter
+    finally:
+        if hidden:
+            del sys.modules["torch"]
 
 
 def _log(
-    writer: tensorboardX.SummaryWriter,
+    writer: Any,
     members: Sequence[Member],
     state: RunState,
     step: int,

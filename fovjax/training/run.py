@@ -2,23 +2,26 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int, Key, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, Key, PRNGKeyArray
 
 from fovjax.data.augment import augmented
 from fovjax.data.corpus import Corpus
-from fovjax.data.frames import FUTURE, Frames
-from fovjax.data.protocol import WindowSet, in_batches, thinned
-from fovjax.data.windows import Address, Window, gather_truth, gather_window
+from fovjax.data.frames import FUTURE
+from fovjax.data.protocol import WindowSet, by_moment, in_batches
+from fovjax.data.windows import Address, gather_truth, gather_window
 from fovjax.models.base import Model, Params, forecast, initial_params
 from fovjax.settings import Member, Recipe
 
 Carry = tuple[Params, optax.OptState]
+
+UNBORN = -1  # The round of a state that holds nothing yet. `advance` begins by drawing its weights.
 
 
 class TrainingData(NamedTuple):
@@ -28,16 +31,20 @@ class TrainingData(NamedTuple):
     train_addresses: Address
     moment: Int[Array, "windows 2"]  # The first window of the same moment, and how many it has.
     validation: Corpus
-    validation_addresses: Address
+    validation_addresses: Address  # As [batches, rows], with `viewing` as [batches, rows, targets].
+    validation_real: Bool[Array, "batches rows targets"]  # The rest are padding.
 
     @classmethod
-    def of(cls, train: WindowSet, validation: WindowSet) -> "TrainingData":
-        """Index the training windows by moment, so that a batch can take several of one."""
-        video, now, _ = jax.device_get(train.addresses)
-        first = np.flatnonzero(np.diff(video, prepend=-1) | np.diff(now, prepend=-1))
-        count = np.diff(first, append=len(now))
-        moment = jnp.asarray(np.repeat(np.stack([first, count], axis=-1), count, axis=0))
-        return cls(train.corpus, train.addresses, moment, validation.corpus, validation.addresses)
+    def of(cls, train: WindowSet, validation: WindowSet, run: "Run") -> "TrainingData":
+        """Index the training windows by moment, and lay out the batches that a run validates on."""
+        first, count = by_moment(train.addresses)
+        moment = np.repeat(np.stack([first, count], axis=-1), count, axis=0)
+        addresses = validation.thinned(run.recipe.validation_windows).addresses
+        index, real = in_batches(addresses, run.recipe.batch, run.model.shares_audience)
+        video, now, viewing = (x[index] for x in jax.device_get(addresses))
+        batches = Address(video[..., 0], now[..., 0], viewing)
+        fields = train.corpus, train.addresses, moment, validation.corpus, batches, real
+        return cls(*jax.device_put(fields))
 
 
 class RunState(NamedTuple):
@@ -55,10 +62,15 @@ class RunState(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """A model and its recipe. The sweep maps `start` and `advance` over members."""
+    """A model and its recipe. The sweep maps `advance` over members.
+
+    With `bfloat16`, the training steps round the products that the model allows them to. The
+    parameters, the optimiser and validation stay in float32.
+    """
 
     model: Model
     recipe: Recipe
+    bfloat16: bool = False
 
     @property
     def schedule(self) -> optax.Schedule:
@@ -105,6 +117,7 @@ class Run:
 
     def advance(self, data: TrainingData, member: Member, state: RunState) -> RunState:
         """Train for one round, validate, and keep the parameters if they are the best so far."""
+        state = jax.lax.cond(state.round == UNBORN, lambda: self.start(member), lambda: state)
         step = functools.partial(self.step, data, member)
         indices = state.round * self.recipe.round_steps + jnp.arange(self.recipe.round_steps)
         (params, optimizer), losses = jax.lax.scan(step, (state.params, state.optimizer), indices)
@@ -148,16 +161,12 @@ class Run:
     def validate(self, data: TrainingData, member: Member, params: Params) -> Float[Array, ""]:
         """The loss over the validation windows."""
 
-        def window_sums(address: Address) -> Float[Array, " 2"]:
-            window = gather_window(data.validation, address, self.model.reads)
-            return self._sums(params, member, window, gather_truth(data.validation, address))
-
         def batch_sums(batch: tuple[Address, Array]) -> Float[Array, " 2"]:
             addresses, real = batch
-            return jnp.sum(jax.vmap(window_sums)(addresses), axis=0, where=real[:, None])
+            sums = _over_rows(functools.partial(self._window_sums, params, member, data.validation))
+            return jnp.sum(sums(addresses, None), axis=(0, 1), where=real[..., None])
 
-        addresses = thinned(data.validation_addresses, self.recipe.validation_windows)
-        batches = in_batches(addresses, self.recipe.batch)
+        batches = data.validation_addresses, data.validation_real
         total, count = jax.lax.map(batch_sums, batches).sum(axis=0)
         return total / count
 
@@ -165,30 +174,37 @@ class Run:
         self, params: Params, data: TrainingData, member: Member, key: PRNGKeyArray
     ) -> Float[Array, ""]:
         """The mean over the valid seconds of the batch that a key draws."""
-
-        def window_sums(address: Address, key: PRNGKeyArray) -> Float[Array, " 2"]:
-            if self.recipe.augment:
-                return self._sums(
-                    params, member, *augmented(data.train, address, self.recipe.augment, key)
-                )
-            erase = not self.model.shares_audience
-            window = gather_window(data.train, address, self.model.reads, erase=erase)
-            return self._sums(params, member, window, gather_truth(data.train, address))
-
-        batch = self.sample(data, key)
-        keys = jax.random.split(jax.random.fold_in(key, 2**31), batch.viewing.shape)
-        # The inner map is over viewings alone, so what depends only on the moment is done once.
-        over_targets = jax.vmap(window_sums, in_axes=(Address(None, None, 0), 0))  # type: ignore[arg-type]
-        total, count = jax.vmap(over_targets)(batch, keys).sum(axis=(0, 1))
+        params = self.model.in_bfloat16(params) if self.bfloat16 else params
+        batch, keys = self.sample(data, key), None
+        if self.recipe.augment:
+            keys = jax.random.split(jax.random.fold_in(key, 2**31), batch.viewing.shape)
+        sums = _over_rows(functools.partial(self._window_sums, params, member, data.train))
+        total, count = sums(batch, keys).sum(axis=(0, 1))
         return total / jnp.maximum(count, 1)
 
-    def _sums(
-        self, params: Params, member: Member, window: Window, truth: Frames
+    def _window_sums(
+        self,
+        params: Params,
+        member: Member,
+        corpus: Corpus,
+        address: Address,
+        augment_key: PRNGKeyArray | None,
     ) -> Float[Array, " 2"]:
         """One window's loss summed over its valid seconds within the horizon, and their number."""
-        counted = truth.seconds().valid & (jnp.arange(FUTURE) < member.horizon)
+        if augment_key is None:
+            erase = not self.model.shares_audience
+            window = gather_window(corpus, address, self.model.reads, erase=erase)
+            truth = gather_truth(corpus, address)
+        else:
+            window, truth = augmented(corpus, address, self.recipe.augment, augment_key)
+        counted = truth.valid_seconds & (jnp.arange(FUTURE) < member.horizon)
         losses = forecast(self.model, params, window).loss(truth)
         return jnp.stack([jnp.sum(losses, where=counted), counted.sum()])
+
+
+def _over_rows(function: Callable[..., Array]) -> Callable[..., Array]:
+    """Map over moments and then over targets, so that work on the moment alone is done once."""
+    return jax.vmap(jax.vmap(function, in_axes=(Address(None, None, 0), 0)))  # type: ignore[arg-type]
 
 
 def _keys(member: Member) -> Key[Array, " 2"]:

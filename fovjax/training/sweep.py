@@ -1,19 +1,22 @@
 """Many runs as one compiled program: `jit(shard_map(vmap(run)))` over the members."""
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
-import psutil
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from fovjax import memory
-from fovjax.models.base import Params
+from fovjax import compilation, memory
+from fovjax.devices import in_groups
+from fovjax.errors import DeviceMemoryError
+from fovjax.models.base import Params, convolves, side_by_side
 from fovjax.settings import Member
-from fovjax.training.run import Run, RunState, TrainingData
+from fovjax.training.run import UNBORN, Run, RunState, TrainingData
 
 _MEMBERS, _SHARED = PartitionSpec("members"), PartitionSpec()
+_BRIEF_WINDOWS = 300_000  # A device that trains on fewer gains less from tuning than it costs.
 
 
 def stack(members: Sequence[Member]) -> Member:
@@ -21,27 +24,19 @@ def stack(members: Sequence[Member]) -> Member:
     return Member(*map(np.array, zip(*members, strict=True)))
 
 
-def cores() -> int:
-    """Those that this process may use, which a scheduler may keep below the host's."""
-    return len(psutil.Process().cpu_affinity()) if psutil.LINUX else psutil.cpu_count() or 1
-
-
-def cpu_devices_for(members: int) -> int:
-    """How many devices to split the CPU into. These models are too small to fill several cores.
-
-    Each device needs working memory of its own, so there are 8 at most.
-    """
-    counts = range(1, min(members, 2 * cores(), 8) + 1)
-    # The time that a round takes, padding included. Of equally quick counts, the lowest.
-    return min(counts, key=lambda count: -(-members // count) * max(count / cores(), 1))
-
-
 def start(
     run: Run, members: Sequence[Member], data: TrainingData, params: Params | None = None
 ) -> RunState:
-    """Every member before its first step, on the host. With `params`, each begins from those."""
+    """Return every member's state before its first round, on the host.
+
+    With `params`, each begins from those. Without, nothing is compiled here: the state is blank,
+    and the first round draws the weights.
+    """
     if params is None:
-        return jax.device_get(jax.jit(jax.vmap(run.start))(stack(members)))
+        blank = jax.tree.map(
+            lambda x: np.broadcast_to(np.zeros((), x.dtype), x.shape), state_shapes(run, members)
+        )
+        return blank._replace(round=blank.round + UNBORN)
 
     def in_turn(params: Params, data: TrainingData) -> RunState:
         return jax.lax.map(lambda member: run.start_from(params, data, member), stack(members))
@@ -51,7 +46,8 @@ def start(
 
 def state_shapes(run: Run, members: Sequence[Member]) -> RunState:
     """The shape and type of each array of a sweep's state."""
-    return jax.eval_shape(jax.vmap(run.start), stack(members))
+    one = jax.eval_shape(run.start, jax.tree.map(lambda x: x[0], stack(members)))
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct((len(members), *x.shape), x.dtype), one)
 
 
 class CompiledSweep:
@@ -59,6 +55,9 @@ class CompiledSweep:
 
     The members are padded with repeats to fill the devices. States that go in through `place` and
     come out through `fetch` have none of that padding, so they suit any number of devices.
+
+    Attributes:
+        group: How many members a device runs side by side. Its groups take turns.
     """
 
     def __init__(
@@ -68,46 +67,73 @@ class CompiledSweep:
         data: TrainingData,
         devices: Sequence[Any] | None = None,
         room: int | None = None,
-        side_by_side: bool | None = None,
+        group: int | None = None,
     ) -> None:
-        """Compile. Members that need over `room` bytes on a device take turns, in groups.
+        """Compile the program. Nothing is put on the devices until it first runs.
 
-        On a CPU they take turns one by one, unless `side_by_side`: one member fits the cache.
+        Args:
+            run: The model and its recipe.
+            members: The runs to train.
+            data: What they train on.
+            devices: By default all, but no more than there are members.
+            room: The bytes of working memory that a device has. Groups shrink until they fit.
+            group: The size of group to try first. By default it is as `side_by_side` says.
+
+        Raises:
+            DeviceMemoryError: If even one member is too large for a device.
         """
         if devices is None:  # Every process has to take part, so a cluster leaves no device out.
             devices = jax.devices()[: len(members) if jax.process_count() == 1 else None]
-        self._run, self._count = run, len(members)
+        self._run, self._members, self._data = run, members, data
         self._mesh = jax.sharding.Mesh(np.array(devices), ("members",), (AxisType.Auto,))
-        self._data = self._put(data, _SHARED)
         room = room or memory.spare(self._mesh.local_devices)
 
         per_device = -(-len(members) // len(devices))
-        if side_by_side is None:
-            side_by_side = devices[0].platform != "cpu"
-        self.group = per_device if side_by_side else 1
+        group = group or (per_device if side_by_side(run.model, devices[0].platform) else 1)
         while True:
-            self._padded = len(devices) * self.group * -(-per_device // self.group)
-            self._members = self.place(stack(members))
-            self._advance = self._compile()
-            needed = self._advance.memory_analysis().temp_size_in_bytes
-            if needed <= room or self.group == 1:
+            turns = -(-per_device // group)
+            self.group = -(-per_device // turns)  # The least padding for so many turns.
+            self._padded = len(devices) * self.group * turns
+            try:
+                self._advance = self._compile()
+            except jax.errors.JaxRuntimeError as error:  # A TPU's compiler refuses what won't fit.
+                if self.group == 1 or not memory.is_exhausted(error):
+                    self._explain(error)
+                group = self.group // 2
+                continue
+            analysis = self._advance.memory_analysis()  # A TPU may give none.
+            if analysis is None or analysis.temp_size_in_bytes <= room or self.group == 1:
                 break
-            self.group = max(1, self.group * room // needed)
+            group = max(1, self.group * room // analysis.temp_size_in_bytes)
+
+    def rounds(self, state: RunState) -> Iterator[RunState]:
+        """Train on from a state to the end, and yield the state on the host after each round."""
+        try:
+            placed = self.place(state)
+            for _ in range(max(int(state.round[0]), 0), self._run.recipe.rounds):
+                placed = self.advance(placed)
+                yield self.fetch(placed)
+        except jax.errors.JaxRuntimeError as error:
+            self._explain(error)
 
     def place(self, tree: Any) -> Any:
         """Pad the member axis and spread it over the devices."""
-        index = np.arange(self._padded) % self._count
+        index = np.arange(self._padded) % len(self._members)
         return self._put(jax.tree.map(lambda x: x[index], tree), _MEMBERS)
 
     def advance(self, state: RunState) -> RunState:
         """One more round. The placed state that goes in is used up."""
-        return self._advance(self._data, self._members, state)
+        return self._advance(*self._constants, state)
 
     def fetch(self, state: RunState) -> RunState:
         """A copy on the host, without the padding."""
         if jax.process_count() > 1:
             state = jax.jit(_same, out_shardings=NamedSharding(self._mesh, _SHARED))(state)
-        return jax.tree.map(lambda x: np.array(x)[: self._count], state)
+        return jax.tree.map(lambda x: np.array(x)[: len(self._members)], state)
+
+    @functools.cached_property
+    def _constants(self) -> tuple[TrainingData, Member]:
+        return self._put(self._data, _SHARED), self.place(stack(self._members))
 
     def _put(self, tree: Any, spec: PartitionSpec) -> Any:
         """Each process has the whole of every array, and gives its own devices their parts."""
@@ -119,21 +145,36 @@ class CompiledSweep:
 
     def _compile(self) -> Any:
         def on_device(data: TrainingData, members: Member, state: RunState) -> RunState:
-            # `lax.map` is a `vmap` over each group in turn.
-            group = self.group if self.group > 1 else None
-            return jax.lax.map(
-                lambda one: self._run.advance(data, *one), (members, state), batch_size=group
-            )
+            return in_groups(lambda x: self._run.advance(data, *x), (members, state), self.group)
 
+        specs = _SHARED, _MEMBERS, _MEMBERS
         sharded = jax.shard_map(
             on_device,
             mesh=self._mesh,
-            in_specs=(_SHARED, _MEMBERS, _MEMBERS),
+            in_specs=specs,
             out_specs=_MEMBERS,
             check_vma=False,  # The zero state of an LSTM's scan is the same on every device.
         )
-        state = jax.eval_shape(jax.vmap(self._run.start), self._members)
-        return jax.jit(sharded, donate_argnums=2).lower(self._data, self._members, state).compile()
+        windows = self._run.recipe.steps * self._run.recipe.batch * self._padded // self._mesh.size
+        brief = windows < _BRIEF_WINDOWS and not convolves(self._run.model)
+        program = jax.jit(
+            sharded,
+            in_shardings=tuple(NamedSharding(self._mesh, spec) for spec in specs),
+            donate_argnums=2,
+            compiler_options=compilation.options(self._mesh.devices[0].platform, brief),
+        )
+        padded = [self._members[0]] * self._padded
+        inputs = self._data, stack(padded), state_shapes(self._run, padded)
+        return program.lower(*compilation.shapes_of(inputs)).compile()
+
+    def _explain(self, error: jax.errors.JaxRuntimeError) -> NoReturn:
+        if not memory.is_exhausted(error):
+            raise error
+        remat = ", or set its `remat`" if hasattr(self._run.model, "remat") else ""
+        raise DeviceMemoryError(
+            f"{type(self._run.model).__name__} does not fit in a device's memory, training "
+            f"{self.group} at a time. Lower its `batch` from {self._run.recipe.batch}{remat}."
+        ) from error
 
 
 def _same(tree: Any) -> Any:

@@ -8,7 +8,7 @@ from fovjax.evaluation import stored, tables
 from fovjax.evaluation.intervals import Difference
 from fovjax.evaluation.report import Context, write_report
 from fovjax.evaluation.results import About, Curves, Part, Result, to_csv
-from fovjax.evaluation.scoring import Column, Scores
+from fovjax.evaluation.scores import Column, Scores
 from fovjax.models import build
 from fovjax.settings import Member, Sweep
 

@@ -76,7 +76,8 @@ def test_sigterm_and_ctrl_c_save_and_another_device_count_resumes(first, flags, 
     assert_allclose(values(tmp_path, metric="mse"), values(first[0], metric="mse"), atol=1e-4)
 
 
-def test_two_processes_get_the_results_of_one(first, flags, tmp_path):
+def in_two_processes(flags, tmp_path):
+    """Each has a workdir and a cache of its own, as on hosts with no shared disk."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         cluster = [f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--num_processes=2"]
 
@@ -90,6 +91,25 @@ def test_two_processes_get_the_results_of_one(first, flags, tmp_path):
     with concurrent.futures.ThreadPoolExecutor() as pool:
         done = list(pool.map(process, range(2)))
     assert [x.returncode for x in done] == [0, 0], [x.stderr for x in done]
+    return done
+
+
+def test_the_host_with_the_checkpoints_leads(first, flags, tmp_path, capsys):
+    signalled(ADVANCE, 3, signal.SIGTERM, tmp_path / "1", flags)
+    follower, leader = in_two_processes(flags, tmp_path)
+    assert "in 2 processes" in leader.stderr
+    assert "resume at step 2" in leader.stderr
+    assert "Running on" not in follower.stderr
+    assert not (tmp_path / "0").exists()
+    params = [exports.load(x / "export/seq2seq").params for x in (tmp_path / "1", first[0])]
+    assert_allclose(*(x["projection_kernel"] for x in params), atol=1e-5)
+    again(tmp_path / "1", flags)
+    assert "compiling" not in capsys.readouterr().err  # The last checkpoint is whole too.
+    assert_allclose(values(tmp_path / "1", metric="mse"), values(first[0], metric="mse"), atol=1e-5)
+
+
+def test_two_processes_get_the_results_of_one(first, flags, tmp_path):
+    in_two_processes(flags, tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["0", "cache0"]
     assert_allclose(values(tmp_path / "0", metric="mse"), values(first[0], metric="mse"), atol=1e-5)
 

@@ -1,6 +1,7 @@
 """The whole path, on a very small simulated audience."""
 
 import json
+import re
 
 import pytest
 from numpy.testing import assert_allclose
@@ -11,9 +12,11 @@ from experiments.workdir import Workdir
 from fovjax import exports
 from fovjax.errors import InputError
 from fovjax.evaluation import scoring
+from fovjax.evaluation.forecasting import Forecaster
+from fovjax.evaluation.scores import columns_for
 from fovjax.training.sweep import CompiledSweep
 from tests.builders import raw
-from tests.launcher.tiny import again, contents, launch, page, rows, values
+from tests.launcher.tiny import again, contents, launch, page, python, rows, values
 from tfds_builders import Shanghai
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -24,6 +27,7 @@ def test_what_a_person_sees(first):
     assert "Simulated audience: 6 test windows" in done.stdout
     assert "seq2seq diverged with seed 1, learning rate 1e+30" in done.stdout
     assert "windows/s" in done.stderr
+    assert re.match(r"Running on \d CPU devices?\.\n", done.stderr)
     assert {row["learning_rate"] for row in rows(path)} == {"", "0.01"}
     assert all(x in page(path) for x in ("simulated viewers", "Calibration", "Video scene011"))
     assert json.loads((path / "config.json").read_text())["train"]["steps"] == 6
@@ -35,7 +39,7 @@ def test_what_a_person_sees(first):
 def test_an_export_describes_itself_and_reloads_to_its_scores(first, flags, name):
     export = exports.load(first[0] / "export" / name)
     windows = DataSet("simulated", load_config("quickstart", flags)).windows("test")
-    scores = scoring.score(export.model, [export.params], windows, scoring.columns_for((1.0, 1.25)))
+    scores = scoring.score(export.model, [export.params], windows, columns_for((1.0, 1.25)))
     stored = [row["value"] for row in export.description["scores"]][: len(scores.columns)]
     assert_allclose([scores.overall(c, 10)[0] for c in scores.columns], stored, 1e-5)
     assert export.description["data"]["simulated"]["validation_videos"] == ["scene009"]
@@ -95,7 +99,7 @@ def test_another_fingerprint_is_refused_and_nothing_changes(workdir, flags, chan
 def test_the_same_command_again_trains_and_scores_nothing(workdir, flags, monkeypatch):
     before = rows(workdir)
     monkeypatch.delattr(CompiledSweep, "advance")
-    monkeypatch.delattr(scoring, "forecasts")
+    monkeypatch.delattr(Forecaster, "forecasts")
     again(workdir, flags)
     assert rows(workdir) == before
 
@@ -125,6 +129,24 @@ def assert_one_message(done, *words):
     assert done.returncode == 1
     assert "Traceback" not in done.stderr
     assert all(word in done.stderr.splitlines()[-1] for word in words), done.stderr
+
+
+def test_a_fall_back_to_the_cpu_is_not_silenced(tmp_path):
+    with_a_gpu = (
+        "import runpy; from jax._src import hardware_utils; "
+        "hardware_utils.has_visible_nvidia_gpu = lambda: True; "
+        "runpy.run_module('experiments.launch', run_name='__main__')"
+    )
+    flags = "--config=table1", f"--config.data.raw_dir={tmp_path}", f"--workdir={tmp_path}"
+    done = python("-c", with_a_gpu, *flags, JAX_PLATFORMS="")
+    assert done.stderr.count("Falling back to cpu") == 1
+
+
+def test_a_bucket_is_not_taken_for_a_local_workdir(tmp_path):
+    done = launch("--config=quickstart", "--workdir=gs://bucket/run", cwd=tmp_path)
+    assert done.returncode != 0
+    assert "gs://bucket/run is a URL" in done.stderr
+    assert not list(tmp_path.iterdir())
 
 
 def test_missing_data_is_one_message(tmp_path):

@@ -7,7 +7,7 @@ from experiments.pipeline import run_experiment
 from experiments.workdir import Workdir
 from fovjax import exports
 from fovjax.errors import InputError
-from fovjax.evaluation.scoring import Column
+from fovjax.evaluation.scores import Column
 
 
 def test_a_table_waits_for_maps_but_a_model_asked_for_by_name_does_not():

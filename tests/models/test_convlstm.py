@@ -75,7 +75,7 @@ def test_the_papers_size_lowers_for_accelerators(platform):
     loss = jax.grad(lambda params, window: forecast(model, params, window).logits.sum())
     exported = jax.export.export(jax.jit(loss), platforms=[platform])
     text = exported(param_shapes(model), blank_window()).mlir_module()
-    assert "5x5x192x256xbf16" in text
+    assert "5x5x136x512xbf16" in text  # Layer 0, padded from 129 inputs.
 
 
 def test_the_papers_size_costs_about_250_gflop_a_window():

@@ -6,8 +6,9 @@ from numpy.testing import assert_allclose
 
 from fovjax import models
 from fovjax.models.base import forecast, initial_params
-from fovjax.models.layers import LSTM, Linear
+from fovjax.models.layers import Linear
 from fovjax.models.mixing import attend
+from fovjax.models.recurrence import LSTM
 from tests.helpers import direction, still, window_of
 
 
@@ -29,7 +30,7 @@ def test_attention_is_a_softmax_over_the_guess_and_the_valid_others():
     experts = jnp.float32(np.random.default_rng(0).normal(size=(4, 6)))
     similarity = jnp.array([200.0, 201.0, 199.0, 900.0])
     valid = jnp.array([True, True, False])
-    mixed = attend(experts[0], similarity[0], similarity[1:], experts[1:].T, valid)
+    mixed = attend(experts[0], similarity[1:] - similarity[0], experts[1:].T, valid)
     assert_allclose(mixed, nn.softmax(similarity[:3]) @ experts[:3], atol=1e-6)
 
 

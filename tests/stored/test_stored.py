@@ -13,6 +13,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fovjax
+from fovjax import exports
 from fovjax.saliency import maps
 from fovjax.training.sweep import CompiledSweep
 from tests.launcher.tiny import again, rows, tiny_flags
@@ -28,8 +29,14 @@ def scene():
     ]
 
 
-@pytest.mark.parametrize("export", ["v1/export/seq2seq", "v1/export/convlstm", "v2/export/crowd"])
-def test_an_export_of_each_kind_of_forecast_predicts_as_it_did(export):
+@pytest.mark.parametrize(
+    "export",
+    [
+        *(f"v1/export/{name}" for name in ("seq2seq", "convlstm")),
+        *(f"v2/export/{name}" for name in ("crowd", "mlp_mixing", "ame_location", "ame_hidden")),
+    ],
+)
+def test_an_export_predicts_as_it_did(export):
     me, *others = scene()
     forecast = fovjax.load(HERE / export).predict(me, fovjax.Audience(others), 10.0)
     assert_allclose(forecast.mean, json.loads((HERE / f"{export}.json").read_text()), atol=1e-4)
@@ -51,6 +58,21 @@ def test_a_workdir_of_version_1_resumes_without_training(tmp_path, monkeypatch):
     again(workdir, tiny_flags(tmp_path / "cache", **changes))
     after = [float(row["value"]) for row in rows(workdir, second="")[: len(before)]]
     assert_allclose(after, [row["value"] for row in before], rtol=1e-4)
+
+
+def test_a_half_finished_sweep_of_version_2_ends_as_it_would_have(tmp_path, monkeypatch, capsys):
+    shutil.copytree(HERE / "v2/checkpoints", tmp_path / "out/checkpoints")
+    monkeypatch.setattr("fovjax.evaluation.report._save", lambda plots, folder: [])
+    changes = {"models": "ame_location", "train.steps": 8, "per_model.ame_location.width": 2}
+    again(tmp_path / "out", tiny_flags(tmp_path / "cache", **changes))
+    assert "resume at step 4" in capsys.readouterr().err
+    now, unbroken = (
+        exports.load(x / "export/ame_location") for x in (tmp_path / "out", HERE / "v2")
+    )
+    for name, expected in unbroken.params.items():
+        assert_allclose(now.params[name], expected, atol=1e-5)
+    scores = ([row["value"] for row in x.description["scores"]] for x in (now, unbroken))
+    assert_allclose(*scores, rtol=1e-4)
 
 
 def test_saliency_maps_of_version_1():

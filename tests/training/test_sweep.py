@@ -1,14 +1,17 @@
 import functools
+import types
 
 import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from fovjax import InputError, compilation
 from fovjax.data import protocol, simulation
+from fovjax.models.base import side_by_side
 from fovjax.settings import Member, Recipe, Sweep
 from fovjax.training import loop, sweep
-from fovjax.training.run import Run, TrainingData
+from fovjax.training.run import UNBORN, Run, TrainingData
 from fovjax.training.sweep import CompiledSweep
 from tests.helpers import tiny
 
@@ -25,21 +28,20 @@ def data():
     return TrainingData.of(
         protocol.window_set(train, protocol.TRAIN),
         protocol.window_set(validation, protocol.VALIDATION),
+        RUN,
     )
 
 
-def finish(data, members, *arguments, group=None, **options):
+def finish(data, members, *arguments, ends_with_group=None, **options):
     compiled = CompiledSweep(RUN, members, data, *arguments, **options)
-    assert group in (None, compiled.group)
-    state = compiled.place(sweep.start(RUN, members, data))
-    for _ in range(RECIPE.rounds):
-        state = compiled.advance(state)
-    return compiled.fetch(state)
+    assert ends_with_group in (None, compiled.group)
+    *_, state = compiled.rounds(sweep.start(RUN, members, data))
+    return state
 
 
 @pytest.fixture(scope="module")
 def swept(data):
-    return finish(data, MEMBERS, jax.devices()[:1], side_by_side=True)
+    return finish(data, MEMBERS, jax.devices()[:1], group=6)
 
 
 def pick(state, index):
@@ -68,8 +70,51 @@ def test_four_devices_match_one(data, swept):
 
 
 def test_a_sweep_too_large_for_memory_runs_in_groups(data, swept):
-    options = {"devices": jax.devices()[:1], "room": 1, "side_by_side": True}
-    assert_close(finish(data, MEMBERS[:3], group=1, **options), pick(swept, slice(3)))
+    options = {"devices": jax.devices()[:1], "room": 1, "group": 3}
+    assert_close(finish(data, MEMBERS[:3], ends_with_group=1, **options), pick(swept, slice(3)))
+
+
+@pytest.mark.parametrize("group", [2, 3])
+def test_groups_with_padding_match_members_run_alone(data, swept, group):
+    members = [MEMBERS[k] for k in (3, 2, 1, 4, 0)]
+    grouped = finish(data, members, jax.devices()[:1], group=group, ends_with_group=group)
+    assert_close(pick(grouped, [4, 2, 1, 0]), pick(swept, slice(4)))  # `swept` matches solo runs.
+
+
+def like_a_tpu(monkeypatch, most):
+    """A compiler that refuses a group above some size, and does not say what a program needs."""
+
+    def compile_or_refuse(compiled):
+        if compiled.group > most:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Ran out of memory in hbm.")
+        return types.SimpleNamespace(memory_analysis=lambda: None)
+
+    monkeypatch.setattr(CompiledSweep, "_compile", compile_or_refuse)
+
+
+def test_a_sweep_that_the_compiler_refuses_is_split(data, monkeypatch):
+    like_a_tpu(monkeypatch, most=4)
+    assert CompiledSweep(RUN, MEMBERS, data, jax.devices()[:1], group=6).group == 3
+
+
+def test_one_member_that_does_not_fit_names_what_to_change(data, monkeypatch):
+    like_a_tpu(monkeypatch, most=0)
+    with pytest.raises(InputError, match="Lower its `batch` from 8, or set its `remat`"):
+        CompiledSweep(Run(tiny("convlstm"), RECIPE), MEMBERS, data, group=2)
+
+
+def test_first_weights_need_no_program_of_their_own(data, caplog):
+    run = Run(RUN.model.clone(width=7), RECIPE)
+    with jax.log_compiles():
+        blank = sweep.start(run, MEMBERS, data)
+    assert "Compiling" not in caplog.text
+    assert (blank.round == UNBORN).all()
+
+
+def test_members_of_a_convolution_take_turns_on_any_device():
+    assert side_by_side(RUN.model, "gpu")
+    assert not side_by_side(RUN.model, "cpu")
+    assert not side_by_side(tiny("convlstm"), "tpu")
 
 
 def test_divergence_is_found_whether_or_not_it_is_finite(swept):
@@ -92,11 +137,11 @@ def test_the_loss_stops_at_the_horizon(data):
     corpus = data.validation
     frames = 30 * corpus.offset[:, None] + np.arange(390, 660)[None]
     spoiled = corpus._replace(directions=corpus.directions.at[frames].multiply(-1))
-    first = jax.tree.map(lambda x: x[:5], data.validation_addresses)
+    first = data.validation_real & (data.validation_addresses.now == 300)[..., None]
 
     def changes(horizon):
         a, b = (
-            validate(data._replace(validation=c, validation_addresses=first), member, params)
+            validate(data._replace(validation=c, validation_real=first), member, params)
             for c in (corpus, spoiled)
             for member in [Member(0, 0.01, horizon)]
         )
@@ -117,7 +162,10 @@ def test_a_batch_takes_distinct_targets_of_one_moment_and_favours_no_window(data
 
 def test_an_interrupted_run_resumes_to_the_same_state(data, swept, tmp_path, monkeypatch, capsys):
     def train():
-        return loop.train("m", RUN, MEMBERS[:2], lambda: data, tmp_path / "ckpt", tmp_path / "tb")
+        training = loop.Training("m", RUN, MEMBERS[:2], lambda: data, tmp_path / "ckpt")
+        with compilation.background() as pool:
+            training.compile_in(pool)
+            return training.finish(tmp_path / "tb")
 
     rounds, advance = [], CompiledSweep.advance
 
@@ -133,11 +181,11 @@ def test_an_interrupted_run_resumes_to_the_same_state(data, swept, tmp_path, mon
         train()
     assert_close(train(), pick(swept, slice(2)))
     assert_close(train(), pick(swept, slice(2)))
-    assert rounds == [0, 1, 1]
+    assert rounds == [UNBORN, 1, 1]
 
     max((tmp_path / "ckpt/2").rglob("d/*"), key=lambda file: file.stat().st_size).write_bytes(b"")
     assert_close(train(), pick(swept, slice(2)))
-    assert rounds == [0, 1, 1, 1]
+    assert rounds == [UNBORN, 1, 1, 1]
     assert "Falling back to the checkpoint before it" in capsys.readouterr().err
 
 
@@ -161,7 +209,7 @@ def test_even_videos_draws_a_video_by_the_root_of_its_windows(data):
 @pytest.mark.parametrize("name", ["ame_location", "crowd"])
 def test_the_training_step_lowers_for_cuda_and_tpu(data, name):
     model = tiny(name)
-    run = Run(model, Recipe(**{**model.recipe, "batch": 2}))
+    run = Run(model, Recipe(**{**model.recipe, "batch": 2}), bfloat16=True)
     state, members = sweep.state_shapes(run, MEMBERS[:2]), sweep.stack(MEMBERS[:2])
     advance = jax.jit(jax.vmap(run.advance, in_axes=(None, 0, 0)))
     exported = jax.export.export(advance, platforms=["cuda", "tpu"])(data, members, state)

@@ -1,0 +1,31 @@
+"""Functions that change no value, and steer XLA to a faster program."""
+
+from typing import Any
+
+import jax
+from jaxtyping import Array, Float
+
+from fovjax import devices
+
+
+@jax.custom_jvp
+def gradient_once(values: Any) -> Any:
+    """Have the values' gradients computed once and stored.
+
+    Left alone, XLA computes the gradient of a split again for each of its users, and stores the
+    larger terms that go into it.
+    """
+    return values
+
+
+@gradient_once.defjvp
+def _gradient_once_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    return primals[0], jax.lax.optimization_barrier(tangents[0])
+
+
+def stored_transposed(kernel: Float[Array, "inputs outputs"]) -> Float[Array, "inputs outputs"]:
+    """Keep XLA from folding a transpose into the product that gives this kernel's gradient.
+
+    A CPU runs the folded product at half the speed. An accelerator does not mind it.
+    """
+    return jax.lax.optimization_barrier(kernel.T).T if devices.platform() == "cpu" else kernel

@@ -1,0 +1,144 @@
+"""The LSTM, with dense layers or convolutions, and a scan that is cheap to differentiate.
+
+Differentiating a plain scan stores every intermediate value of every step, and adds to each weight
+gradient once a step. Here a step keeps only its layers' inputs, its gates and its cells, and each
+weight gradient is one product over all steps and windows.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from fovjax.models.hints import gradient_once, stored_transposed
+from fovjax.models.layers import Linear
+
+Layers = tuple[Any, ...]  # Each maps its inputs, joined along their last axis, to an array.
+Step = Callable[[Layers, Any, Any], tuple[Any, Any]]  # (layers, carry, x) -> (carry, y)
+
+_WIDE = 32  # An input of this width or more gets a product of its own in the backward pass.
+
+
+class Memory(NamedTuple):
+    """The state of one LSTM layer: the paper's h and c."""
+
+    hidden: Float[Array, "*shape"]
+    cell: Float[Array, "*shape"]
+
+
+State = tuple[Memory, ...]  # From the lowest layer up.
+
+
+@functools.partial(jax.checkpoint, prevent_cse=False)
+def lstm_update(gates: Float[Array, "*batch gates"], cell: Float[Array, "*batch width"]) -> Memory:
+    """c' = σ(f + 1) c + σ(i) tanh(g) and h' = σ(o) tanh(c'). The 1 starts it out remembering.
+
+    The state is float32, whatever the gates are. The backward pass computes the activations again,
+    which is cheaper than storing them.
+    """
+    parts = gradient_once(jnp.split(gradient_once(gates), 4, axis=-1))
+    i, f, g, o = (part.astype(jnp.float32) for part in parts)
+    cell = nn.sigmoid(f + 1) * gradient_once(cell) + nn.sigmoid(i) * jnp.tanh(g)
+    return Memory(nn.sigmoid(o) * jnp.tanh(cell), cell)
+
+
+class LSTM(NamedTuple):
+    """Stacked LSTM layers, each with one map from its input and its state to all four gates.
+
+    With convolutions for layers, it is a ConvLSTM.
+    """
+
+    layers: Layers
+
+    @classmethod
+    def declare(cls, module: nn.Module, name: str, inputs: int, width: int, depth: int) -> "LSTM":
+        """Register dense layers as `<name>0`, `<name>1` and so on."""
+        return cls(
+            tuple(
+                Linear.declare(module, f"{name}{k}", (width if k else inputs) + width, 4 * width)
+                for k in range(depth)
+            )
+        )
+
+    def step(self, state: State, x: Float[Array, "*grid inputs"]) -> State:
+        """Return the state after one more input."""
+        updated = []
+        for layer, memory in zip(self.layers, state, strict=True):
+            updated.append(lstm_update(layer(x, memory.hidden), memory.cell))
+            x = updated[-1].hidden
+        return tuple(updated)
+
+    def run(self, xs: Float[Array, "time inputs"]) -> tuple[State, Float[Array, "time width"]]:
+        """Read a sequence from an empty state, with dense layers.
+
+        Returns:
+            The last state, and the top layer's hidden state at each step.
+        """
+        empty = tuple(Memory(*[jnp.zeros(len(layer.bias) // 4)] * 2) for layer in self.layers)
+        return scan(_read, self.layers, empty, xs, len(xs))
+
+
+def _read(layers: Layers, state: State, x: Array) -> tuple[State, Array]:
+    state = LSTM(layers).step(state, x)
+    return state, state[-1].hidden
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 4))
+def scan(step: Step, layers: Layers, carry: Any, xs: Any, length: int) -> tuple[Any, Any]:
+    """Run `jax.lax.scan` over `step(layers, carry, x)`, where the layers are `Linear`.
+
+    `step` must call each layer exactly once, and must close over no array that is traced.
+    """
+    return jax.lax.scan(functools.partial(step, layers), carry, xs, length)
+
+
+@scan.defjvp
+def _scan_jvp(step: Step, length: int, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    """A change to a layer's weights acts as an offset to its output at each step.
+
+    Those offsets are one product of the change with the layer's inputs at all steps. JAX transposes
+    that product after `vmap` has added the batch to it, so the weight gradient is one product too.
+    A `custom_vjp` would be batched after transposing, and would form a gradient for each window.
+    """
+    (layers, carry, xs), (changes, *other_tangents) = primals, tangents
+
+    def offset_step(carry: Any, given: tuple[Any, list[Array]]) -> tuple[Any, Any]:
+        (x, offsets), inputs = given, {}
+
+        def call(index: int, *parts: Array) -> Array:
+            inputs[index] = jnp.concatenate(parts).astype(layers[index].kernel.dtype)
+            return _with_fixed_weights(layers[index], parts, offsets[index])
+
+        carry, y = step(tuple(functools.partial(call, k) for k in range(len(layers))), carry, x)
+        return carry, (y, inputs)
+
+    def offset_scan(offsets: list[Array], carry: Any, xs: Any) -> tuple[Any, Any]:
+        carry, (ys, inputs) = jax.lax.scan(offset_step, carry, (xs, offsets), length)
+        return (carry, ys), inputs
+
+    zeros = [jnp.zeros((length, len(layer.bias)), layer.kernel.dtype) for layer in layers]
+    result, linear, inputs = jax.linearize(offset_scan, zeros, carry, xs, has_aux=True)
+    changes = [change._replace(kernel=stored_transposed(change.kernel)) for change in changes]
+    return result, linear([change(inputs[k]) for k, change in enumerate(changes)], *other_tangents)
+
+
+@jax.custom_jvp
+def _with_fixed_weights(layer: Linear, parts: tuple[Array, ...], zero: Array) -> Array:
+    """Return a layer's output. The tangent of `zero` is added to the output's."""
+    return layer(*parts)
+
+
+@_with_fixed_weights.defjvp
+def _with_fixed_weights_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (layer, parts, _), (_, changes, offset) = primals, tangents
+    pairs = [(jnp.concatenate(changes), layer.kernel)]
+    if len(parts) > 1 and len(parts[0]) >= _WIDE:
+        # With a product of its own, XLA can drop the gradient of the data that an encoder reads.
+        pairs = list(zip(changes, jnp.split(layer.kernel, [len(parts[0])]), strict=True))
+    # The backward pass multiplies by the transposed kernel, which is made once, before the scan.
+    terms = (jnp.inner(change.astype(kernel.dtype), kernel.T) for change, kernel in pairs)
+    return layer(*parts), sum(terms, offset)

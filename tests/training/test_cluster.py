@@ -1,0 +1,49 @@
+import jax
+import pytest
+
+from fovjax import InputError
+from fovjax.training import cluster
+
+
+def slurm(layout, node, task, visible, **more):
+    return more | {
+        "SLURM_STEP_TASKS_PER_NODE": layout,
+        "SLURM_NODEID": str(node),
+        "SLURM_LOCALID": str(task),
+        "CUDA_VISIBLE_DEVICES": visible,
+    }
+
+
+@pytest.mark.parametrize(
+    ("environment", "gpus"),
+    [
+        (slurm("1(x2)", 1, 0, "0,1,2,3"), [0, 1, 2, 3]),
+        (slurm("4(x2)", 1, 2, "0,1,2,3"), [2]),
+        (slurm("4(x2),2", 2, 1, "4,5,6,7"), [2, 3]),
+        (slurm("4", 0, 3, "0"), [0]),
+        (slurm("2", 0, 1, "0,1", SLURM_GPUS_PER_TASK="2"), [0, 1]),
+        (slurm("1", 0, 0, "0,1", JAX_LOCAL_DEVICE_IDS="1"), None),
+        (slurm("1", 0, 0, ""), None),
+        ({}, None),
+    ],
+)
+def test_the_tasks_of_a_node_share_all_its_gpus(environment, gpus):
+    assert cluster.slurm_gpus(environment) == gpus
+
+
+def test_gpus_that_cannot_be_shared_equally_are_refused():
+    with pytest.raises(InputError, match="--ntasks-per-node=1"):
+        cluster.slurm_gpus(slurm("3", 0, 0, "0,1,2,3"))
+
+
+def test_the_coordinator_binds_to_its_own_address_unless_the_user_names_one(monkeypatch):
+    bound = []
+
+    def initialize(*arguments, coordinator_bind_address, **options):
+        bound.append(coordinator_bind_address)
+
+    monkeypatch.setattr(jax.distributed, "initialize", initialize)
+    cluster.join("localhost:1234", 2, 0)
+    monkeypatch.setenv("JAX_COORDINATOR_BIND_ADDRESS", "127.0.0.2:1234")
+    cluster.join("localhost:1234", 2, 0)
+    assert bound == ["localhost:1234", "127.0.0.2:1234"]
