@@ -1,9 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet
 
-.PHONY: run lint test bench weights setup lock
+# The extra that this machine's accelerator needs. `make run ACCELERATOR=` installs none.
+DRIVER = $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null \
+	| sed -n '1s/^\([0-9][0-9]*\)\..*/\1/p')
+GPU = $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo cuda || echo cuda12))
+TPU = $(shell $(BIN)/python -c 'from jax._src import hardware_utils as h; \
+	print("tpu" * bool(h.num_available_tpu_chips_and_device_id()[0]))')
+ACCELERATOR ?= $(or $(GPU),$(TPU))
 
-run: setup  ## Train, score, report and export on the simulated audience.
+.PHONY: run lint test bench weights setup accelerator peer cross-compiler lock
+
+run: accelerator  ## Train, score, report and export on the simulated audience.
 	$(BIN)/python -m experiments.launch --config=quickstart --workdir=runs/quickstart
 
 lint: setup
@@ -14,11 +23,12 @@ lint: setup
 test: lint  ## Lint, type-check and test. FOVJAX_RAW_DIR=DIR adds the tests on real traces.
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
-bench: setup  ## Time fovjax beside PyTorch. ARGS="growth scale" runs other parts.
-	$(BIN)/python -c 'import torch' 2>/dev/null || $(BIN)/pip install --quiet torch==2.13.0
+# ARGS="job h100" runs other parts. Those two need no PyTorch.
+bench: $(if $(ARGS),$(if $(filter cpu sweep convlstm,$(ARGS))$(filter -%,$(firstword $(ARGS))),peer),peer) \
+		$(if $(filter h100,$(ARGS)),cross-compiler) accelerator  ## Time fovjax beside PyTorch.
 	$(BIN)/python -m experiments.benchmarks $(ARGS)
 
-weights: setup  ## Train the shipped models on the data sets in RAW_DIR, and put them in the package.
+weights: accelerator  ## Train the shipped models on the data sets in RAW_DIR, and put them in the package.
 	$(BIN)/python -m experiments.launch --config=crowd:shipped --workdir=runs/shipped \
 		--config.data.raw_dir='$(RAW_DIR)' $(ARGS)
 	rm -rf fovjax/pretrained
@@ -29,7 +39,23 @@ setup: .venv/installed
 .venv/installed: requirements.lock pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("fovjax needs Python 3.11 or later: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-deps --no-compile --requirement requirements.lock --editable .
+	$(INSTALL) --no-deps --no-compile --requirement requirements.lock --editable .
+	touch $@
+
+accelerator: setup  ## Install JAX's build for the GPU or TPU, if there is one.
+	$(foreach extra,$(ACCELERATOR),$(INSTALL) --constraint requirements.lock --editable '.[$(extra)]')
+
+peer: setup
+	$(BIN)/python -c 'import torch' 2>/dev/null || $(INSTALL) torch==2.13.0
+
+cross-compiler: .venv/cross-compiler/installed  ## What compiles for an H100 with no GPU (Linux).
+
+# In a folder of its own: where JAX finds its CUDA plugin and no GPU, every command logs an error.
+.venv/cross-compiler/installed: JAX = $(shell $(BIN)/python -c 'import jax; print(jax.__version__)')
+.venv/cross-compiler/installed: .venv/installed
+	rm -rf $(@D)
+	$(INSTALL) --no-deps --target $(@D) jax-cuda13-plugin==$(JAX) jax-cuda13-pjrt==$(JAX) \
+		'nvidia-cuda-nvcc==13.0.*' 'nvidia-nvvm==13.0.*'
 	touch $@
 
 lock:  ## Pin the dependencies anew. Needs uv.

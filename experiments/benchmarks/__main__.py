@@ -1,7 +1,7 @@
 """Measure fovjax beside PyTorch, on simulated traces.
 
     python -m experiments.benchmarks                # Every row that has a target.
-    python -m experiments.benchmarks growth scale   # Some parts alone.
+    python -m experiments.benchmarks job h100       # Some parts alone.
 
 Rows go to the terminal and into --out, where they replace earlier ones of the same comparison.
 """
@@ -12,13 +12,25 @@ import io
 import platform
 import sys
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import tabulate
 
+from experiments.benchmarks import h100_part, job_part, parts
 from experiments.benchmarks.measure import in_own_process
-from experiments.benchmarks.parts import DEFAULT, PARTS, Bench, Row
+from experiments.benchmarks.parts import Bench, Row
 from fovjax import files
+from fovjax.cli.arguments import path_argument
+
+PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
+    part.__name__: part
+    for part in (
+        *(parts.cpu, parts.sweep, parts.convlstm, parts.predictor, parts.table1),
+        *(job_part.job, h100_part.h100, parts.growth, parts.models, parts.scale),
+    )
+}
+DEFAULT = ("cpu", "sweep", "convlstm", "predictor", "table1")
 
 _FIGURES = ("median", "low", "high", "compile_s", "peak_bytes", "version")
 COLUMNS = (
@@ -36,16 +48,24 @@ def main() -> None:
         description=f"{__doc__}\nparts:\n{listed}", formatter_class=argparse.RawTextHelpFormatter
     )
     flags.add_argument("parts", nargs="*", metavar="PART", help=f"default: {' '.join(DEFAULT)}")
-    flags.add_argument("--raw_dir", type=Path, help="the real traces, for table1")
-    flags.add_argument("--out", type=Path, default=Path("runs/bench.csv"), help="%(default)s")
-    flags.add_argument("--minutes", type=float, help="end by then: 8 on a GPU, or else 60")
+    flags.add_argument("--raw_dir", type=path_argument, help="the real traces, for table1 and job")
+    flags.add_argument(
+        "--against", type=path_argument, metavar="DIR", help="a checkout for job to time too"
+    )
+    flags.add_argument("--only", default="", metavar="REGEX", help="the works of job and h100")
+    flags.add_argument(
+        "--out", type=path_argument, default=Path("runs/bench.csv"), help="%(default)s"
+    )
+    flags.add_argument("--minutes", type=float, help="end by then: 120 on a CPU, or else 8")
     arguments, began = flags.parse_args(), time.monotonic()
     if wrong := [name for name in arguments.parts if name not in PARTS]:
         flags.error(f"there is no part {wrong[0]!r}: choose from {', '.join(PARTS)}")
 
     device = in_own_process("training:device", 120)
-    minutes = arguments.minutes or (8 if device["platform"] == "gpu" else 60)
-    bench = Bench(device["platform"], device["name"], began + 60 * minutes - 2, arguments.raw_dir)
+    minutes = arguments.minutes or (120 if device["platform"] == "cpu" else 8)
+    raw_dir, against = (x and x.absolute() for x in (arguments.raw_dir, arguments.against))
+    deadline = began + 60 * minutes - 2
+    bench = Bench(device["platform"], device["name"], deadline, raw_dir, against, arguments.only)
     rows = []
     for name in arguments.parts or DEFAULT:
         for row in PARTS[name](bench):
@@ -67,10 +87,10 @@ def store(path: Path, row: Row) -> None:
     """In place of the same comparison on the same device, unless only that one was measured."""
 
     def key(row: Row) -> tuple[str, ...]:
-        return tuple(row.get(name, "") for name in ("work", "device", "peer"))
+        return tuple(row.get(name, "") for name in ("work", "device", "peer", "unit"))
 
     earlier = csv.DictReader(path.read_text(encoding="utf-8").splitlines() if path.exists() else [])
-    rounded = {k: f"{x:.5g}" if isinstance(x, float) else x for k, x in row.items()}
+    rounded = {k: f"{x:.6g}" if isinstance(x, float) else x for k, x in row.items()}
     text = io.StringIO()
     writer = csv.DictWriter(text, COLUMNS, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()

@@ -5,7 +5,7 @@ import importlib.util
 import math
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,6 +31,8 @@ class Bench:
     device: str
     deadline: float
     raw_dir: Path | None = None
+    against: Path | None = None  # Another checkout, for `job` to time beside this one.
+    only: str = ""  # A regular expression for the works of `job` and `h100`.
 
     def call(self, function: str, env: dict[str, str] | None = None, **arguments: Any) -> Figures:
         """The figures or, if there are none, a `note` that says why."""
@@ -45,12 +47,13 @@ class Bench:
 
     def compare(self, work: str, peers: list[Peer], gpu: bool, **training: Any) -> Iterator[Row]:
         """Ours, and then each peer from the same weights and batches. Their losses must agree."""
-        if gpu != (self.platform == "gpu"):
+        if self.platform != ("gpu" if gpu else "cpu"):
             note = f"not measured: needs {'a GPU' if gpu else 'JAX_PLATFORMS=cpu'}"
             for peer in peers:
                 yield {
                     "work": work,
                     "device": "GPU" if gpu else "CPU",
+                    "unit": "windows/s",
                     "peer": peer.name,
                     "target": peer.target,
                     "note": note,
@@ -139,9 +142,9 @@ def convlstm(bench: Bench) -> Iterator[Row]:
 def cpu(bench: Bench) -> Iterator[Row]:
     """`ame_location` with 8 members, on a CPU."""
     peers = [
-        Peer("one run at a time, eager", "one", False, 4),
-        Peer("all members batched, eager", "batched", False, 4),
-        Peer("all members batched, torch.compile", "batched", True, 4),
+        Peer("one run at a time, eager", "one", False, 2),
+        Peer("all members batched, eager", "batched", False, 2),
+        Peer("all members batched, torch.compile", "batched", True, 2),
     ]
     return bench.compare(
         "ame_location, 8 members", peers, gpu=False, model="ame_location", members=8, steps=50
@@ -150,7 +153,7 @@ def cpu(bench: Bench) -> Iterator[Row]:
 
 def table1(bench: Bench) -> Iterator[Row]:
     """All of Table I with 32 seeds, on a GPU. It needs --raw_dir."""
-    row = {"work": "table1, 32 seeds", "device": "GPU", "unit": "s", "target": 300}
+    row = {"work": "table1, 32 seeds", "device": "GPU", "unit": "s", "target": 120}
     if bench.platform != "gpu" or bench.raw_dir is None:
         yield row | {"note": "not measured: needs a GPU and --raw_dir"}
         return
@@ -175,7 +178,7 @@ def predictor(bench: Bench) -> Iterator[Row]:
 
 def growth(bench: Bench) -> Iterator[Row]:
     """How the rate of `ame_location` changes with members, audience and horizon."""
-    members = (1, 32, 256) if bench.platform == "gpu" else (1, 2, 32)
+    members = (1, 32, 256) if bench.platform != "cpu" else (1, 2, 32)
     for key, value in (
         *(("members", n) for n in members),
         ("viewers", 6),
@@ -211,9 +214,3 @@ def scale(bench: Bench) -> Iterator[Row]:
         for stage in ("prepare", "train", "evaluate"):
             median = {"median": figures[stage]} if stage in figures else {}
             yield bench.row(f"{stage}, {videos:,} x {viewers:,} viewings", figures | median, "s")
-
-
-PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
-    part.__name__: part for part in (cpu, sweep, convlstm, predictor, table1, growth, models, scale)
-}
-DEFAULT = ("cpu", "sweep", "convlstm", "predictor", "table1")
