@@ -48,10 +48,10 @@ def train(
     data = workload.training_data(run, viewers, videos)
     every = [Member(seed, LEARNING_RATE, horizon) for seed in range(members)]
     start = sweep.start(run, every, data)
+    used = jax.devices()[: members if jax.default_backend() == "cpu" else 1]
+    # These few rounds stand for a full-length run, so they get that run's program.
     compiled, compile_seconds = timed(
-        lambda: sweep.CompiledSweep(
-            run, every, data, jax.devices()[: members if jax.default_backend() == "cpu" else 1]
-        )
+        lambda: sweep.CompiledSweep(run, every, data, used, thorough=True)
     )
     state = compiled.place(start)
 

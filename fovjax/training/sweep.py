@@ -68,6 +68,7 @@ class CompiledSweep:
         devices: Sequence[Any] | None = None,
         room: int | None = None,
         group: int | None = None,
+        thorough: bool = False,
     ) -> None:
         """Compile the program. Nothing is put on the devices until it first runs.
 
@@ -78,13 +79,14 @@ class CompiledSweep:
             devices: By default all, but no more than there are members.
             room: The bytes of working memory that a device has. Groups shrink until they fit.
             group: The size of group to try first. By default it is as `side_by_side` says.
+            thorough: Compile as for a long run, even if this one is brief.
 
         Raises:
             DeviceMemoryError: If even one member is too large for a device.
         """
         if devices is None:  # Every process has to take part, so a cluster leaves no device out.
             devices = jax.devices()[: len(members) if jax.process_count() == 1 else None]
-        self._run, self._members, self._data = run, members, data
+        self._run, self._members, self._data, self._thorough = run, members, data, thorough
         self._mesh = jax.sharding.Mesh(np.array(devices), ("members",), (AxisType.Auto,))
         room = room or memory.spare(self._mesh.local_devices)
 
@@ -156,7 +158,7 @@ class CompiledSweep:
             check_vma=False,  # The zero state of an LSTM's scan is the same on every device.
         )
         windows = self._run.recipe.steps * self._run.recipe.batch * self._padded // self._mesh.size
-        brief = windows < _BRIEF_WINDOWS and not convolves(self._run.model)
+        brief = windows < _BRIEF_WINDOWS and not (self._thorough or convolves(self._run.model))
         program = jax.jit(
             sharded,
             in_shardings=tuple(NamedSharding(self._mesh, spec) for spec in specs),
