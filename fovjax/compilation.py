@@ -20,7 +20,9 @@ _CHEAP_OPTIONS: dict[str, dict[str, Any]] = {
         "xla_cpu_use_fusion_emitters": False,
         "xla_cpu_parallel_codegen_split_count": 2,
     },
-    "gpu": {"xla_gpu_autotune_level": 0},
+    # cuBLAS has nothing to compile. Triton kernels are each built for many sizes of tile, and for
+    # some of scoring's products the default size does not build at all.
+    "gpu": {"xla_gpu_enable_triton_gemm": False},
 }
 
 

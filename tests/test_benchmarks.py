@@ -94,7 +94,7 @@ def test_the_census_multiplies_loops_out_and_counts_slices_and_no_scratch():
     ("work", "kind"),
     [
         (h100_part.Work("ame_location", 4, {"batch": 8}, {}), "training"),
-        (h100_part.Work("ame_location", 4, {}, {}), "scoring"),
+        (h100_part.Work("mlp_mixing", 256, {}, {}), "scoring"),
         (h100_part.Work("convlstm", 2, {"batch": 2}, {"channels": [8], "kernel": 3}), "training"),
     ],
 )

@@ -74,6 +74,7 @@ class Forecaster:
         gathered_sizes = self._sizes[:sizes] if "others_heatmap" in reads else self._sizes
         shared = self._placed[id(windows.corpus)][1], gathered_sizes
         brief = self._windows * len(members) * sizes < _BRIEF_FORECASTS and not convolves(model)
+        brief |= devices.platform() != "cpu"  # An accelerator scores in less time than it tunes.
         for batch in batches(windows, self.batch_size(model), model.shares_audience):
             *gathered, truths = _gather(shared, batch.addresses, reads, self._slots)
             static = model, len(members), sizes, batch.targets
