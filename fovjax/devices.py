@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import functools
 import os
+import re
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -48,7 +49,7 @@ def split_cpu(members: int = 1) -> None:
 
 def platform() -> str:
     """Return the kind of device that programs are traced for: `cpu`, `gpu` or `tpu`."""
-    return _local_mesh().devices[0].platform
+    return _first_device().platform
 
 
 def forecasts_at_once() -> int:
@@ -56,11 +57,16 @@ def forecasts_at_once() -> int:
     return 96 if platform() == "cpu" else 4096
 
 
+def compute_capability() -> int:
+    """Return that of the NVIDIA GPU that programs are traced for, as 90 for 9.0, or else 0."""
+    version = getattr(_first_device(), "compute_capability", "")
+    found = re.match(r"(\d+)\.(\d)", version)  # AMD's cards have a name here, such as gfx942.
+    return int(found[1] + found[2]) if found else 0
+
+
 def has_fast_bfloat16() -> bool:
     """Return whether the devices multiply bfloat16 in hardware: TPUs, and GPUs from Ampere on."""
-    first = jax.local_devices()[0]
-    major = getattr(first, "compute_capability", "").partition(".")[0]
-    return first.platform == "tpu" or (major.isdecimal() and int(major) >= 8)
+    return platform() == "tpu" or compute_capability() >= 80
 
 
 def describe() -> str:
@@ -162,6 +168,10 @@ def local_count() -> int:
 
 def _stand_in() -> Any:
     return rehearsal.device if (rehearsal := _rehearsal.get()) else None
+
+
+def _first_device() -> Any:
+    return _stand_in() or jax.local_devices()[0]
 
 
 def _local_mesh() -> Mesh:

@@ -47,8 +47,12 @@ def model_class(model: str | type[Model]) -> type[Model]:
 
 
 def arguments(model: str | type[Model]) -> list[dataclasses.Field[Any]]:
-    """A model's settings, without those that Flax adds to every module."""
-    return [f for f in dataclasses.fields(model_class(model)) if f.name not in ("parent", "name")]
+    """A model's settings, without Flax's own fields and those that say only how it is run."""
+    return [
+        field
+        for field in dataclasses.fields(model_class(model))
+        if field.name not in ("parent", "name") and field.metadata.get("setting", True)
+    ]
 
 
 def settings_of(model: Model) -> dict[str, Any]:

@@ -60,6 +60,11 @@ class Model(nn.Module):
         """Return the same model without any rounding that its settings ask for."""
         return self
 
+    @nn.nowrap
+    def with_kernels(self) -> "Model | None":
+        """Return the same model on fused GPU kernels, or None if there are none for it."""
+        return None
+
 
 @functools.partial(jax.jit, static_argnums=0)
 def initial_params(model: Model, key: PRNGKeyArray) -> Params:

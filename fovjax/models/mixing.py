@@ -3,17 +3,20 @@
 Each model corrects the seq2seq decoder's guess with where the others look in that second.
 """
 
+import functools
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array
 from pydantic import PositiveInt
 
 from fovjax.data.frames import FUTURE, PAST
 from fovjax.data.windows import Window
 from fovjax.forecasts import Moments
+from fovjax.models import heads, kernels
+from fovjax.models.base import Model
 from fovjax.models.layers import Linear
 from fovjax.models.seq2seq import Recurrent, decode
 
@@ -53,7 +56,9 @@ class MLPMixing(Recurrent):
         own, by_slot = jnp.split(layer.kernel, [6])
         offset = Linear(by_slot, layer.bias)((moments * valid[..., None]).reshape(FUTURE, -1))
         slope = Linear(by_slot.reshape(self.slots, -1), own.ravel())(jnp.float32(~valid))
-        return decode(*self.encode(window), window, self.projection(), _affine, (slope, offset))
+        return decode(
+            *self.encode(window), window, self.projection(), heads.affine, (slope, offset)
+        )
 
 
 class AMELocation(Recurrent):
@@ -76,7 +81,7 @@ class AMELocation(Recurrent):
         guess, back = self.projection(), embed.kernel.T
         query = Linear(guess.kernel @ embed.kernel @ back, embed(guess.bias) @ back)
         readout = _side_by_side(guess, query)
-        return decode(decoder, state, window, readout, _by_location, (moments.mT, valid))
+        return decode(decoder, state, window, readout, heads.by_location, (moments.mT, valid))
 
 
 class AMEHidden(Recurrent):
@@ -88,50 +93,23 @@ class AMEHidden(Recurrent):
 
     embedding: PositiveInt = 16
 
+    @nn.nowrap
+    def with_kernels(self) -> Model | None:
+        """The keys must fit in a GPU's registers too."""
+        return super().with_kernels() if self.embedding <= kernels.MOST_EMBEDDING else None
+
     @nn.compact
     def __call__(self, window: Window) -> Moments:
         """u_i = embed(h_i), from one LSTM along each other's past and future; u_tar = embed(h)."""
         others = window.others
         embed = Linear.declare(self, "embedding", self.width, self.embedding)
-        _, states = jax.vmap(self.lstm("others", 6).run)(
-            jnp.where(others.recorded[..., None], others.moments, 0)
-        )
-        states, moments, valid = _by_future_second(states, others.moments, others.valid)
+        read = functools.partial(self.lstm("others", 6).run, kept=FUTURE)
+        _, states = jax.vmap(read)(jnp.where(others.recorded[..., None], others.moments, 0))
+        moments, valid = _by_future_second(others.moments, others.valid)
         decoder, state = self.encode(window)
-        readout, known = _side_by_side(self.projection(), embed), (embed(states), moments.mT, valid)
-        return decode(decoder, state, window, readout, _by_hidden_state, known)
-
-
-def attend(
-    guess: Float[Array, " 6"],
-    lead: Float[Array, " others"],
-    moments: Float[Array, "6 others"],
-    valid: Bool[Array, " others"],
-) -> Float[Array, " 6"]:
-    """y = Σ α_i x_i with α = softmax(u_i · u_tar), over the guess and the valid others.
-
-    `lead` is each other's similarity less that of the guess itself.
-    """
-    # Others on the last axis and a product, not a sum, for the mean: twice as fast on a CPU.
-    lead = jnp.where(valid, lead, -jnp.inf)
-    top = jax.lax.stop_gradient(jnp.max(lead, initial=0))
-    own, weights = jnp.exp(-top), jnp.exp(lead - top)
-    return (own * guess + moments @ weights) / (own + weights.sum())
-
-
-def _affine(guess: Array, second: tuple[Array, Array]) -> Array:
-    slope, offset = second
-    return sum((x * row for x, row in zip(guess, slope.reshape(6, 6), strict=True)), offset)
-
-
-def _by_location(readout: Array, second: tuple[Array, Array]) -> Array:
-    (guess, query), (moments, valid) = jnp.split(readout, 2), second
-    return attend(guess, query @ moments - query @ guess, moments, valid)
-
-
-def _by_hidden_state(readout: Array, second: tuple[Array, Array, Array]) -> Array:
-    (guess, query), (keys, moments, valid) = jnp.split(readout, [6]), second
-    return attend(guess, keys @ query - query @ query, moments, valid)
+        readout = _side_by_side(self.projection(), embed)
+        known = embed(states.swapaxes(0, 1)), moments.mT, valid
+        return decode(decoder, state, window, readout, heads.by_hidden_state, known)
 
 
 def _side_by_side(*layers: Linear) -> Linear:

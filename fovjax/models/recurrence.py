@@ -49,10 +49,12 @@ def lstm_update(gates: Float[Array, "*batch gates"], cell: Float[Array, "*batch 
 class LSTM(NamedTuple):
     """Stacked LSTM layers, each with one map from its input and its state to all four gates.
 
-    With convolutions for layers, it is a ConvLSTM.
+    With convolutions for layers, it is a ConvLSTM. `fused` asks for the GPU kernels, which take a
+    single dense layer.
     """
 
     layers: Layers
+    fused: bool = False
 
     @classmethod
     def declare(cls, module: nn.Module, name: str, inputs: int, width: int, depth: int) -> "LSTM":
@@ -72,14 +74,22 @@ class LSTM(NamedTuple):
             x = updated[-1].hidden
         return tuple(updated)
 
-    def run(self, xs: Float[Array, "time inputs"]) -> tuple[State, Float[Array, "time width"]]:
+    def run(
+        self, xs: Float[Array, "time inputs"], kept: int = 0
+    ) -> tuple[State, Float[Array, "kept width"]]:
         """Read a sequence from an empty state, with dense layers.
 
         Returns:
-            The last state, and the top layer's hidden state at each step.
+            The last state, and the top layer's hidden state at each of the last `kept` steps.
         """
+        if self.fused:
+            from fovjax.models.kernels import fused  # This imports Triton.
+
+            memory, hiddens = fused.read(self.layers[0], xs, kept)
+            return (Memory(*memory),), hiddens
         empty = tuple(Memory(*[jnp.zeros(len(layer.bias) // 4)] * 2) for layer in self.layers)
-        return scan(_read, self.layers, empty, xs, len(xs))
+        state, hiddens = scan(_read, self.layers, empty, xs, len(xs))
+        return state, hiddens[len(xs) - kept :]
 
 
 def _read(layers: Layers, state: State, x: Array) -> tuple[State, Array]:

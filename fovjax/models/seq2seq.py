@@ -1,30 +1,23 @@
 """Prediction from the viewer's own past (section III-A), and the decoder that III-B builds on."""
 
+import dataclasses
 import functools
 import re
-from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array
 from pydantic import PositiveInt
 
 from fovjax.data.frames import FPS, FUTURE, PAST
 from fovjax.data.windows import Window
 from fovjax.forecasts import Moments
-from fovjax.models import recurrence
+from fovjax.models import heads, kernels, recurrence
 from fovjax.models.base import Model, Params
+from fovjax.models.heads import Head
 from fovjax.models.layers import Linear
 from fovjax.models.recurrence import LSTM, Layers, State
-
-# (a linear readout of the decoder's hidden state, what is known of that second) -> the output.
-# A head has no weights: what it needs of them is worked into its two arguments beforehand.
-Head = Callable[[Float[Array, " readout"], Any], Float[Array, " 6"]]
-
-
-def _guess(guess: Array, known: None) -> Array:
-    return guess
 
 
 class Recurrent(Model):
@@ -32,6 +25,12 @@ class Recurrent(Model):
 
     width: PositiveInt = 64
     depth: PositiveInt = 1
+    fused: bool = dataclasses.field(default=False, kw_only=True, metadata={"setting": False})
+
+    @nn.nowrap
+    def with_kernels(self) -> Model | None:
+        """The kernels cover one layer of width 16, 32 or 64."""
+        return self.clone(fused=True) if self.depth == 1 and self.width in kernels.WIDTHS else None
 
     @nn.nowrap
     def in_bfloat16(self, params: Params) -> Params:
@@ -44,7 +43,7 @@ class Recurrent(Model):
     @nn.nowrap
     def lstm(self, name: str, inputs: int) -> LSTM:
         """Declare an LSTM of this model's size."""
-        return LSTM.declare(self, name, inputs, self.width, self.depth)
+        return LSTM.declare(self, name, inputs, self.width, self.depth)._replace(fused=self.fused)
 
     @nn.nowrap
     def projection(self) -> Linear:
@@ -63,13 +62,19 @@ def decode(
     state: State,
     window: Window,
     readout: Linear,
-    head: Head = _guess,
+    head: Head = heads.unmixed,
     known: Any = None,
 ) -> Moments:
     """y_t = head(W h_t + b), where h_t = LSTM(h_t-1, y_t-1) and y_T is the last second's (μ, σ).
 
     `known` is a pytree whose leading axis is the 10 future seconds.
     """
+    if decoder.fused:
+        from fovjax.models.kernels import fused  # This imports Triton.
+
+        if head in fused.KNOWN:
+            start = *state[0], window.last_moments
+            return Moments(fused.decode(decoder.layers[0], readout, head, known, start))
     step, layers = functools.partial(_decoder_step, head), (*decoder.layers, readout)
     return Moments(recurrence.scan(step, layers, (state, window.last_moments), known, FUTURE)[1])
 

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 
 from fovjax import models
 from fovjax.models.base import forecast, initial_params
+from fovjax.models.heads import attend
 from fovjax.models.layers import Linear
-from fovjax.models.mixing import attend
 from fovjax.models.recurrence import LSTM
 from tests.helpers import direction, still, window_of
 
@@ -23,7 +23,7 @@ def test_two_lstm_layers_equal_flaxs():
             params[f"i{gate}"] = {"kernel": w[:4]}
             params[f"h{gate}"] = {"kernel": w[4:], "bias": b + (gate == "f")}
         expected = nn.RNN(nn.LSTMCell(4)).apply({"params": {"cell": params}}, expected[None])[0]
-    assert_allclose(LSTM(tuple(layers)).run(xs)[1], expected, atol=1e-5)
+    assert_allclose(LSTM(tuple(layers)).run(xs, kept=len(xs))[1], expected, atol=1e-5)
 
 
 def test_attention_is_a_softmax_over_the_guess_and_the_valid_others():

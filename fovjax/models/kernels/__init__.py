@@ -1,0 +1,30 @@
+"""Triton kernels that run a whole LSTM recurrence in one launch, on NVIDIA GPUs.
+
+XLA reads an LSTM's weights from memory again at every step. Here one program keeps a member's
+weights on the chip while it takes a block of windows through all steps. The idea is FlashRNN's
+(Pöppel, Beck and Hochreiter 2024), with the members of a sweep in place of its heads.
+
+`fused` is the way in, and `launch` starts a kernel. The other modules are Triton code. Only this
+one can be imported without Triton.
+"""
+
+import importlib.util
+
+import jax
+
+from fovjax import devices
+
+WIDTHS = (16, 32, 64)
+MOST_EMBEDDING = 32
+_OLDEST_CARD = 80  # Earlier ones multiply neither bfloat16 nor TensorFloat-32.
+
+
+def obstacle() -> str | None:
+    """Return why the kernels cannot run on the devices at hand, or None. It imports nothing."""
+    if devices.compute_capability() < _OLDEST_CARD:
+        return "they need an NVIDIA GPU of compute capability 8.0 or later"
+    if not all(map(importlib.util.find_spec, ("triton", "jax_triton"))):
+        return "they need Triton, which the extras `cuda` and `cuda12` install"
+    if jax.config.values["jax_default_matmul_precision"] is not None:
+        return "they cannot follow `jax_default_matmul_precision`, which is set"
+    return None

@@ -1,0 +1,162 @@
+"""The fused recurrences as differentiable JAX functions of one window.
+
+A backward kernel does only what is sequential. It returns the gradient at each *port*: a value,
+such as one step's gates, that the weights or the inputs reach without passing through the
+recurrence. From the ports on, JAX differentiates ordinary code. So each weight gradient is one
+product over all steps and windows, where a plain `custom_vjp` would form one for each window.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from fovjax.data.frames import FUTURE
+from fovjax.models import heads
+from fovjax.models.kernels import decoding, reading, tape
+from fovjax.models.kernels.launch import Shape, launch
+from fovjax.models.layers import Linear
+
+Memory = tuple[Float[Array, " width"], Float[Array, " width"]]  # The hidden state and the cell.
+
+# For each head with a kernel: what is known, as the keys, values and mask that the kernel reads.
+KNOWN: dict[heads.Head, Callable[[Any], tuple[Any, Any, Any]]] = {
+    heads.unmixed: lambda known: (None, None, None),
+    heads.affine: lambda known: (*known, None),
+    heads.by_location: lambda known: (None, *known),
+    heads.by_hidden_state: lambda known: (known[0].mT, *known[1:]),
+}
+
+
+class _Recurrence(NamedTuple):
+    forward: Callable[[Any, bool], tuple[Any, Any]]  # (inputs, whether to tape) -> (results, tape)
+    ports: Callable[[Any, Any], Any]  # (inputs, tape) -> ports
+    backward: Callable[[Any, Any, Any], Any]  # (inputs, tape, results' gradients) -> the ports'
+
+
+def read(
+    layer: Linear, xs: Float[Array, "time inputs"], kept: int
+) -> tuple[Memory, Float[Array, "kept width"]]:
+    """Do what `LSTM.run` does, for one layer."""
+    (steps, inputs), width, low = xs.shape, len(layer.bias) // 4, layer.kernel.dtype
+    sizes = {"WIDTH": width, "INPUTS": inputs, "STEPS": steps, "KEPT": kept}
+    state, gates = _float32(width), Shape((steps, 4 * width), low)
+    results = [state, state, _float32(kept, width) if kept else None]
+    tapes = [Shape((steps, tape.row(width + inputs)), low), gates, _float32(steps, width)]
+    held = _all_weights_fit(layer)
+
+    def forward(given: tuple[Linear, Array], taping: bool) -> tuple[Any, Any]:
+        outputs = results + (tapes if taping else [None] * len(tapes))
+        found = launch(
+            reading.read_forward, given[0], [given[1]], outputs, **sizes, HELD=held, TAPE=taping
+        )
+        return found[:3], found[3:]
+
+    def ports(given: tuple[Linear, Array], taped: Any) -> Array:
+        layer, xs = given
+        through_inputs = xs.astype(low) @ jax.lax.stop_gradient(layer.kernel[:inputs])
+        return _through_weights(layer, taped[0], width) + through_inputs
+
+    def backward(given: tuple[Linear, Array], taped: Any, d_results: Any) -> Array:
+        arrays = [*d_results, *taped[1:]]
+        return launch(reading.read_backward, [given[0].kernel], arrays, [gates], **sizes)[0]
+
+    hidden, cell, hiddens = _differentiable(_Recurrence(forward, ports, backward), (layer, xs))
+    return (hidden, cell), hiddens if kept else jnp.zeros((0, width))
+
+
+def decode(
+    layer: Linear,
+    readout: Linear,
+    head: heads.Head,
+    known: Any,
+    start: tuple[Float[Array, " width"], Float[Array, " width"], Float[Array, " 6"]],
+) -> Float[Array, "10 6"]:
+    """Do what `seq2seq.decode` does, for one layer and one of the heads in `KNOWN`.
+
+    `start` is the first hidden state, the first cell and the first input.
+    """
+    (width, readouts), low = readout.kernel.shape, layer.kernel.dtype
+    keys, values, others = (0 if x is None else x.size // FUTURE for x in KNOWN[head](known))
+    sizes = {"HEAD": head.__name__, "WIDTH": width, "QUERY": readouts - 6, "STEPS": FUTURE}
+    sizes |= {"KEYS": keys or values, "VALUES": values, "OTHERS": others}
+    gates, outputs = Shape((FUTURE, 4 * width), low), _float32(FUTURE, 6)
+    tapes = [Shape((FUTURE, tape.row(inputs)), low) for inputs in (width + 6, width)]
+    tapes += [gates, _float32(FUTURE, width), _float32(FUTURE, readouts)]
+    d_ports = [gates, Shape((FUTURE, readouts), low), outputs, *(_float32(*x.shape) for x in start)]
+    held = _all_weights_fit(layer)
+
+    def forward(given: Any, taping: bool) -> tuple[Any, Any]:
+        layer, readout, known, start = given
+        found = launch(
+            decoding.decode_forward,
+            [layer.kernel, readout.kernel, layer.bias, readout.bias],
+            [*KNOWN[head](known), *start],
+            [outputs, *(tapes if taping else [None] * len(tapes))],
+            **sizes,
+            TAPE=taping,
+        )
+        return found[0], found[1:]
+
+    def ports(given: Any, taped: Any) -> list[Array]:
+        (layer, readout, known, start), (inputs, hiddens, _, _, read_out) = given, taped
+        linear = _through_weights(layer, inputs, width), _through_weights(readout, hiddens, width)
+        return [*linear, jax.vmap(head)(read_out, known), *start]
+
+    def backward(given: Any, taped: Any, d_outputs: Array) -> list[Array]:
+        layer, readout, known, _ = given
+        weights, arrays = (
+            [layer.kernel, readout.kernel],
+            [*KNOWN[head](known), d_outputs, *taped[2:]],
+        )
+        return launch(decoding.decode_backward, weights, arrays, d_ports, **sizes, HELD=held)
+
+    return _differentiable(_Recurrence(forward, ports, backward), (layer, readout, known, start))
+
+
+def _differentiable(recurrence: _Recurrence, given: Any) -> Any:
+    fixed = jax.lax.stop_gradient(given)
+    results, taped = recurrence.forward(fixed, True)
+    return _with_gradient(recurrence, recurrence.ports(given, taped), fixed, taped, results)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _with_gradient(
+    recurrence: _Recurrence, ports: Any, fixed: Any, taped: Any, results: Any
+) -> Any:
+    """Return the results. Where no gradient is taken, the launch that writes a tape is dropped."""
+    return recurrence.forward(fixed, False)[0]
+
+
+def _keep_tape(
+    recurrence: _Recurrence, ports: Any, fixed: Any, taped: Any, results: Any
+) -> tuple[Any, Any]:
+    return results, (fixed, taped)
+
+
+def _pull_back(recurrence: _Recurrence, kept: Any, d_results: Any) -> tuple[Any, ...]:
+    return recurrence.backward(*kept, d_results), None, None, None
+
+
+_with_gradient.defvjp(_keep_tape, _pull_back)
+
+
+def _through_weights(
+    layer: Linear, taped: Float[Array, "time row"], width: int
+) -> Float[Array, "time outputs"]:
+    """Apply a layer to its taped inputs, which have the hidden state first and a 1 for the bias."""
+    rows = jnp.concatenate([layer.kernel[-width:], layer.kernel[:-width]]), layer.bias[None]
+    matrix = jnp.concatenate([x.astype(taped.dtype) for x in rows])
+    return taped @ jnp.pad(matrix, ((0, taped.shape[-1] - len(matrix)), (0, 0)))
+
+
+def _all_weights_fit(layer: Linear) -> bool:
+    """Only width 64 in float32 needs more than the 99 KiB of shared memory of the smallest card."""
+    return len(layer.bias) // 4 * layer.kernel.dtype.itemsize < 64 * 4
+
+
+def _float32(*shape: int) -> Shape:
+    return Shape(shape, jnp.float32)

@@ -1,0 +1,191 @@
+"""The decoder's heads in Triton, forward and backward. `models.heads` is their reference.
+
+A head turns the guess and the query of one second into its output. `known` is three addresses for
+each window: that second's keys, its values and its mask. A head ignores those that it has no use
+for. The gradients of what is known are left to XLA, so a backward function returns only those of
+the guess and the query.
+"""
+
+import triton
+import triton.language as tl
+
+from fovjax.models.kernels import tiles
+from fovjax.models.kernels.tiles import Rows, Tile
+
+Known = tl.tuple
+
+MOMENTS = tl.constexpr(6)
+
+# Within a head, values are [windows, features, lanes]. Each lane is a thread that works through its
+# own share of the others, so threads exchange nothing until the last sum. An axis may have size 1.
+Vectors = tl.tensor
+_LANES = tl.constexpr(8)
+
+
+@triton.jit
+def forward(
+    HEAD: tl.constexpr,
+    guess: Tile,
+    query: Tile,
+    known: Known,
+    QUERY: tl.constexpr,
+    OTHERS: tl.constexpr,
+) -> Tile:
+    """Return the output of the head that is named `HEAD`."""
+    if HEAD == "unmixed":
+        output = guess
+    elif HEAD == "affine":
+        output = _tile(_times(_vectors(guess, MOMENTS), known[0], MOMENTS, 1))
+        output += tiles.load(known[1], MOMENTS)
+    else:
+        guess, query = _vectors(guess, MOMENTS), _vectors(query, QUERY)
+        own_key = guess if HEAD == "by_location" else query
+        output = _tile(_attend(guess, query, _dot(query, own_key), known, QUERY, OTHERS)[0])
+    return output
+
+
+@triton.jit
+def backward(
+    HEAD: tl.constexpr,
+    guess: Tile,
+    query: Tile,
+    known: Known,
+    d_output: Tile,
+    QUERY: tl.constexpr,
+    OTHERS: tl.constexpr,
+) -> tuple[Tile, Tile]:
+    """Return the gradients of the guess and of the query, given that of the output."""
+    if HEAD == "unmixed":
+        d_guess, d_query = d_output, tl.zeros_like(query)
+    elif HEAD == "affine":
+        d_guess = _tile(_times(_vectors(d_output, MOMENTS), known[0], 1, MOMENTS))
+        d_query = tl.zeros_like(query)
+    else:
+        guess, query = _vectors(guess, MOMENTS), _vectors(query, QUERY)
+        own_key = guess if HEAD == "by_location" else query
+        d_guess, d_query, d_own_score = _attend_backward(
+            guess, query, _dot(query, own_key), known, _vectors(d_output, MOMENTS), QUERY, OTHERS
+        )
+        d_query += d_own_score * own_key
+        if HEAD == "by_location":
+            d_guess += d_own_score * query
+        else:
+            d_query += d_own_score * query
+        d_guess, d_query = _tile(d_guess), _tile(d_query)
+    return d_guess, d_query
+
+
+@triton.jit
+def _times(x: Vectors, matrices: Rows, DOWN: tl.constexpr, ACROSS: tl.constexpr) -> Vectors:
+    """Multiply each vector by its window's own 6 x 6 matrix, which has the given strides."""
+    row, column = tl.arange(0, 8)[None, :, None], tl.arange(0, 8)[None, None, :]
+    addresses = matrices[:, None, None] + row * DOWN + column * ACROSS
+    matrix = tl.load(addresses, (row < MOMENTS) & (column < MOMENTS), 0.0)
+    return tl.sum(matrix * x, 1)[:, :, None]
+
+
+@triton.jit
+def _attend(
+    guess: Vectors,
+    query: Vectors,
+    own_score: Vectors,
+    known: Known,
+    QUERY: tl.constexpr,
+    OTHERS: tl.constexpr,
+) -> tuple[Vectors, Vectors]:
+    """Return the mean of the guess and the others under softmax(scores), and log Σ exp(scores).
+
+    Each lane sums its share of the others relative to the highest score that it has met, so that
+    nothing overflows (Milakov and Gimelshein 2018). The lanes are brought to one scale at the end.
+    """
+    top = tl.broadcast_to(own_score, (tiles.BLOCK, 1, _LANES))
+    weight = tl.zeros_like(top)
+    total = tl.zeros((tiles.BLOCK, guess.shape[1], _LANES), tl.float32)
+    for first in range(0, OTHERS, _LANES):
+        score, _, values = _read_others(query, known, first, QUERY, OTHERS)
+        higher = tl.maximum(top, score)
+        old, new = tl.exp(top - higher), tl.exp(score - higher)
+        top, weight, total = higher, old * weight + new, old * total + new * values
+
+    highest = tl.max(top, 2, keep_dims=True)
+    scale, own_weight = tl.exp(top - highest), tl.exp(own_score - highest)
+    divisor = own_weight + _over_lanes(scale * weight)
+    return (own_weight * guess + _over_lanes(scale * total)) / divisor, highest + tl.log(divisor)
+
+
+@triton.jit
+def _attend_backward(
+    guess: Vectors,
+    query: Vectors,
+    own_score: Vectors,
+    known: Known,
+    d_output: Vectors,
+    QUERY: tl.constexpr,
+    OTHERS: tl.constexpr,
+) -> tuple[Vectors, Vectors, Vectors]:
+    """Return the gradients of the first three arguments of `_attend`.
+
+    With weights α and output y, the gradient of score i is α_i (x_i - y) · dy. These add up to
+    zero, which gives that of the guess's own score. Without others it is then exactly zero, and not
+    a rounding error that Adam would scale up to a full step.
+    """
+    output, log_divisor = _attend(guess, query, own_score, known, QUERY, OTHERS)
+    along_output = _dot(output, d_output)
+    d_query = tl.zeros((tiles.BLOCK, query.shape[1], _LANES), tl.float32)
+    d_scores = tl.zeros((tiles.BLOCK, 1, _LANES), tl.float32)
+    for first in range(0, OTHERS, _LANES):
+        score, keys, values = _read_others(query, known, first, QUERY, OTHERS)
+        d_score = tl.exp(score - log_divisor) * (_dot(values, d_output) - along_output)
+        d_query, d_scores = d_query + d_score * keys, d_scores + d_score
+    return tl.exp(own_score - log_divisor) * d_output, _over_lanes(d_query), -_over_lanes(d_scores)
+
+
+@triton.jit
+def _read_others(
+    query: Vectors, known: Known, first: tl.tensor, QUERY: tl.constexpr, OTHERS: tl.constexpr
+) -> tuple[Vectors, Vectors, Vectors]:
+    """Return the scores, keys and values of the next others. A masked one scores minus infinity."""
+    # Saying that the indices are not aligned keeps Triton from giving one thread several others.
+    other = tl.multiple_of(first + tl.arange(0, _LANES), 1)[None, None, :]
+    keys = _read_features(known[0], other, QUERY, OTHERS)
+    values = _read_features(known[1], other, MOMENTS, OTHERS)
+    valid = tl.load(known[2][:, None, None] + other, other < OTHERS, 0) != 0
+    return tl.where(valid, _dot(query, keys), -float("inf")), keys, values
+
+
+@triton.jit
+def _read_features(
+    rows: Rows, other: tl.tensor, COUNT: tl.constexpr, OTHERS: tl.constexpr
+) -> Vectors:
+    feature = tl.arange(0, 8 if COUNT <= 8 else tiles.padded(COUNT))[None, :, None]
+    addresses = rows[:, None, None] + other + feature * OTHERS
+    return tl.load(addresses, (feature < COUNT) & (other < OTHERS), 0.0)
+
+
+@triton.jit
+def _vectors(tile: Tile, COUNT: tl.constexpr) -> Vectors:
+    """Lay a tile out for a head. Where 8 rows hold all of its features, drop the other 8."""
+    by_window = tl.trans(tile)
+    if COUNT <= 8:
+        by_window = tl.sum(tl.reshape(by_window, (tiles.BLOCK, 2, 8)), 1)
+    return by_window[:, :, None]
+
+
+@triton.jit
+def _tile(vectors: Vectors) -> Tile:
+    """Undo `_vectors`."""
+    by_window = tl.sum(vectors, 2)
+    if by_window.shape[1] == 8:
+        halves = tl.where(tl.arange(0, 2)[None, :, None] == 0, by_window[:, None, :], 0.0)
+        by_window = tl.reshape(halves, (tiles.BLOCK, 16))
+    return tl.trans(by_window)
+
+
+@triton.jit
+def _dot(a: Vectors, b: Vectors) -> Vectors:
+    return tl.sum(a * b, 1, keep_dims=True)
+
+
+@triton.jit
+def _over_lanes(x: Vectors) -> Vectors:
+    return tl.sum(x, 2, keep_dims=True)

@@ -1,0 +1,105 @@
+"""Starts a kernel from JAX, once for all the windows and members that `vmap` adds around a call."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import jax_triton
+import numpy as np
+from jaxtyping import Array
+
+from fovjax import devices
+from fovjax.models.kernels.tiles import BLOCK
+
+# Four warps fill Hopper's 64-row products, and give a head one thread for each window and lane.
+# Loads are not pipelined, because the weights leave too little shared memory for that.
+OPTIONS = {"num_warps": 4, "num_stages": 1}
+
+Shape = jax.ShapeDtypeStruct
+
+
+class Sharing(NamedTuple):
+    """How the windows of a batch share an input: window n reads row n // repeats % count."""
+
+    repeats: int
+    count: int  # type: ignore[assignment]
+
+
+def launch(
+    kernel: Any,
+    weights: Sequence[Array],
+    inputs: Sequence[Array | None],
+    outputs: Sequence[Shape | None],
+    **constants: Any,
+) -> list[Any]:
+    """Run a kernel on one window. Under `vmap`, however deeply nested, it is still one launch.
+
+    Args:
+        kernel: Its arguments are `sharing`, the weights, the inputs, the outputs and the constants.
+        weights: The arrays that all windows of a block must have in common.
+        inputs: The window's own arrays, or None for one that the kernel will not read.
+        outputs: The shape of each result, or None for one that the kernel will not write.
+        **constants: The kernel's compile-time arguments.
+
+    Returns:
+        The results, with None wherever `outputs` has it.
+    """
+
+    def with_batch_axes(axes: int) -> Callable[..., list[Any]]:
+        @jax.custom_batching.custom_vmap
+        def call(operands: list[Any]) -> list[Any]:
+            return _launch_batch(kernel, operands, len(weights), axes, outputs, constants)
+
+        @call.def_vmap
+        def add_axis(size: int, batched: list[Any], operands: list[Any]) -> tuple[Any, Any]:
+            operands = jax.tree.map(lambda x, has: x if has else x[None], operands, batched[0])
+            results = with_batch_axes(axes + 1)(operands)
+            return results, jax.tree.map(lambda _: True, results)
+
+        return call
+
+    return with_batch_axes(0)([*weights, *inputs])
+
+
+def _launch_batch(
+    kernel: Any,
+    operands: list[Any],
+    weights: int,
+    axes: int,
+    outputs: Sequence[Shape | None],
+    constants: dict[str, Any],
+) -> list[Any]:
+    """Launch on operands whose first `axes` axes are the batch's, or of size 1 where shared."""
+    batch = np.broadcast_shapes(*(x.shape[:axes] for x in jax.tree.leaves(operands)))
+    shapes = jax.tree.map(lambda x: Shape((*batch, *x.shape), x.dtype), list(outputs))
+    if 0 in batch:
+        return jax.tree.map(jnp.zeros_like, shapes)
+
+    # An array that is absent or empty is never touched, but it needs an address and a type.
+    arrays, sharings = zip(*(_rows(x, batch) for x in operands), strict=True)
+    group = min(sharing.repeats for sharing in sharings[:weights])  # Windows with equal weights.
+    results = jax_triton.triton_call(
+        np.array([group, *np.ravel(sharings)], np.int32),
+        *(x if x.size else jnp.zeros(1, x.dtype) for x in arrays),
+        kernel=kernel,
+        name=kernel.__name__,
+        out_shape=[Shape((1,), jnp.float32) if x is None else x for x in shapes],
+        grid=(math.prod(batch) // group * -(-group // BLOCK.value),),
+        compute_capability=devices.compute_capability(),
+        **OPTIONS,
+        **constants,
+    )
+    return [None if shape is None else x for shape, x in zip(shapes, results, strict=True)]
+
+
+def _rows(operand: Array | None, batch: tuple[int, ...]) -> tuple[Array, Sharing]:
+    """Return an operand as the kernel reads it. Only an axis between two of its own is copied."""
+    if operand is None:
+        return jnp.zeros(0), Sharing(1, 1)
+    varies = [axis for axis in range(len(batch)) if operand.shape[axis] > 1]
+    first, end = (varies[0], varies[-1] + 1) if varies else (0, 0)
+    shape = *operand.shape[:first], *batch[first:end], *operand.shape[end:]
+    sharing = Sharing(math.prod(batch[end:]), math.prod(batch[first:end]))
+    return jnp.broadcast_to(operand, shape), sharing

@@ -1,0 +1,61 @@
+"""The tape: what a forward kernel keeps of each step for the backward pass.
+
+The backward kernel reads the gates and the cells. The layers' inputs are for XLA, which multiplies
+them by the gradients of the layers' outputs. A row of inputs is the hidden state, then the rest of
+the input, then a 1, so that the same product gives the gradient of the bias. Zeros fill it up to a
+multiple of 8, as tensor cores prefer.
+"""
+
+import triton
+import triton.language as tl
+
+from fovjax.models.kernels import cell, tiles
+from fovjax.models.kernels.cell import Gates
+from fovjax.models.kernels.tiles import Pointer, Rows, Tile
+
+
+@triton.constexpr_function
+def row(inputs: int) -> int:
+    """Return the length of a taped row, for a layer with so many inputs."""
+    return (inputs // 8 + 1) * 8
+
+
+@triton.jit
+def inputs_of(taped: Pointer, moment: tl.tensor, INPUTS: tl.constexpr) -> Rows:
+    """Return the rows for a layer's inputs. `moment` counts all steps of all windows."""
+    return tiles.own(taped, moment, row(INPUTS))
+
+
+@triton.jit
+def store_inputs(rows: Rows, part: Tile, START: tl.constexpr, INPUTS: tl.constexpr) -> None:
+    """Write the part of a layer's input that begins at column `START`. The last ends the row."""
+    WIDTH: tl.constexpr = part.shape[0]
+    if START + WIDTH > INPUTS:
+        part = tl.where(START + tl.arange(0, WIDTH)[:, None] == INPUTS, 1.0, part)
+    tiles.store(rows + START, part, row(INPUTS) - START)
+    if START + WIDTH == INPUTS:
+        one = tl.where(tl.arange(0, 8)[:, None] == 0, 1.0, 0.0)
+        tiles.store(rows + INPUTS, one, 8)
+
+
+@triton.jit
+def store_step(
+    taped_gates: Pointer,
+    taped_cells: Pointer,
+    moment: tl.tensor,
+    gates: Gates,
+    memory: Tile,
+    WIDTH: tl.constexpr,
+) -> None:
+    """Write the arguments of one step's `cell.update`."""
+    cell.store_gates(tiles.own(taped_gates, moment, 4 * WIDTH), gates, WIDTH)
+    tiles.store(tiles.own(taped_cells, moment, WIDTH), memory, WIDTH)
+
+
+@triton.jit
+def load_step(
+    taped_gates: Rows, taped_cells: Rows, step: tl.tensor, WIDTH: tl.constexpr
+) -> tuple[Gates, Tile]:
+    """Read the arguments of one step's `cell.update`."""
+    gates = cell.load_gates(taped_gates + step * 4 * WIDTH, WIDTH)
+    return gates, tiles.load(taped_cells + step * WIDTH, WIDTH)

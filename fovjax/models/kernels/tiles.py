@@ -1,0 +1,89 @@
+"""How a Triton program finds its block of windows, and reads and writes their values.
+
+A tile is [features, windows]. Its height is a power of two, and at least the 16 that a tensor core
+needs; the rows that this adds are zero. With the windows first, Triton would give each warp a share
+of the few windows and not of the many features, and most warps would repeat another's work.
+"""
+
+import triton
+import triton.language as tl
+
+Pointer = tl.tensor  # One address.
+Rows = tl.tensor  # An address for each window of the block.
+Tile = tl.tensor
+
+BLOCK = tl.constexpr(16)  # Windows in a block.
+
+
+@triton.constexpr_function
+def padded(count: int) -> int:
+    """Return the height of a tile that holds so many features."""
+    return max(16, 1 << (count - 1).bit_length())
+
+
+@triton.jit
+def block_of_windows(sharing: Pointer) -> tuple[tl.tensor, tl.tensor]:
+    """Return the index of this program's first window, and the indices of all of its windows.
+
+    All of them have the same weights. Where there are too few to fill the block, the last one is
+    repeated. Its copies write the same values to the same addresses, so they need no mask.
+    """
+    group = tl.load(sharing)
+    blocks = tl.cdiv(group, BLOCK)
+    start, place = tl.program_id(0) // blocks * group, tl.program_id(0) % blocks * BLOCK
+    windows = start + tl.minimum(place + tl.arange(0, BLOCK), group - 1)
+    return start + place, windows
+
+
+@triton.jit
+def find(
+    array: Pointer, sharing: Pointer, POSITION: tl.constexpr, windows: tl.tensor, SIZE: tl.constexpr
+) -> Rows:
+    """Return where windows have their `SIZE` values in the kernel's input at `POSITION`.
+
+    Several windows may share them. `launch.Sharing` explains the two numbers that say which.
+    """
+    repeats, count = tl.load(sharing + 1 + 2 * POSITION), tl.load(sharing + 2 + 2 * POSITION)
+    return own(array, windows // repeats % count, SIZE)
+
+
+@triton.jit
+def own(array: Pointer, windows: tl.tensor, SIZE: tl.constexpr) -> Rows:
+    """Return where windows have their `SIZE` values in an array that has a row for each."""
+    return array + windows.to(tl.int64) * SIZE
+
+
+@triton.jit
+def load(rows: Rows, COUNT: tl.constexpr) -> Tile:
+    """Read `COUNT` values from each address, as float32."""
+    feature = tl.arange(0, padded(COUNT))[:, None]
+    return tl.load(rows[None, :] + feature, feature < COUNT, 0.0).to(tl.float32)
+
+
+@triton.jit
+def store(rows: Rows, tile: Tile, COUNT: tl.constexpr) -> None:
+    """Write a tile's first `COUNT` features, rounded to the type of the array."""
+    feature = tl.arange(0, tile.shape[0])[:, None]
+    tl.store(rows[None, :] + feature, tile, feature < COUNT)
+
+
+@triton.jit
+def load_matrix(
+    corner: Pointer, ROWS: tl.constexpr, COLUMNS: tl.constexpr, STRIDE: tl.constexpr
+) -> Tile:
+    """Read part of a matrix of weights in its own type. The matrix has `STRIDE` columns."""
+    row, column = tl.arange(0, padded(ROWS))[:, None], tl.arange(0, padded(COLUMNS))[None, :]
+    return tl.load(corner + row * STRIDE + column, (row < ROWS) & (column < COLUMNS), 0.0)
+
+
+@triton.jit
+def load_bias(start: Pointer, COUNT: tl.constexpr) -> Tile:
+    """Read a vector into every column of a tile."""
+    feature = tl.arange(0, padded(COUNT))[:, None]
+    return tl.broadcast_to(tl.load(start + feature, feature < COUNT, 0.0), (padded(COUNT), BLOCK))
+
+
+@triton.jit
+def add_product(total: Tile, matrix: Tile, tile: Tile) -> Tile:
+    """Return total + matrix · tile. It multiplies in the matrix's type, and adds in float32."""
+    return tl.dot(matrix, tile.to(matrix.dtype), total)
