@@ -23,9 +23,9 @@ lint: setup
 test: lint  ## Lint, type-check and test. FOVJAX_RAW_DIR=DIR adds the tests on real traces.
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
-# ARGS="job h100" runs other parts. Those two need no PyTorch.
+# ARGS="job h100 kernels" runs other parts. Those need no PyTorch.
 bench: $(if $(ARGS),$(if $(filter cpu sweep convlstm,$(ARGS))$(filter -%,$(firstword $(ARGS))),peer),peer) \
-		$(if $(filter h100,$(ARGS)),cross-compiler) accelerator  ## Time fovjax beside PyTorch.
+		$(if $(filter h100 kernels,$(ARGS)),cross-compiler) accelerator  ## Time fovjax beside PyTorch.
 	$(BIN)/python -m experiments.benchmarks $(ARGS)
 
 weights: accelerator  ## Train the shipped models on the data sets in RAW_DIR, and put them in the package.
@@ -55,7 +55,7 @@ cross-compiler: .venv/cross-compiler/installed  ## What compiles for an H100 wit
 .venv/cross-compiler/installed: .venv/installed
 	rm -rf $(@D)
 	$(INSTALL) --no-deps --target $(@D) jax-cuda13-plugin==$(JAX) jax-cuda13-pjrt==$(JAX) \
-		'nvidia-cuda-nvcc==13.0.*' 'nvidia-nvvm==13.0.*'
+		'nvidia-cuda-nvcc==13.0.*' 'nvidia-nvvm==13.0.*' jax-triton==0.3.1
 	touch $@
 
 lock:  ## Pin the dependencies anew. Needs uv.

@@ -21,6 +21,7 @@ from fovjax.errors import InputError, unknown
 from fovjax.evaluation.evaluator import ALPHAS, AUDIENCES
 from fovjax.metrics import MAX_ALPHA
 from fovjax.models.base import Model
+from fovjax.models.kernels import choice
 from fovjax.settings import Distinct, Recipe, Set, Settings, Sorted, Sweep
 
 LocalPath = Annotated[Path, AfterValidator(files.local_path)]
@@ -95,6 +96,7 @@ class Train(Settings, frozen=True):
     steps: PositiveInt | None = None  # When given, it overrides each model's own.
     cpu_hours: PositiveFloat = 12  # A run that is sure to take longer on a CPU is refused.
     products: Literal["auto", "bfloat16", "float32"] = "auto"  # Of the LSTM layers, in training.
+    kernels: choice.Setting = "auto"  # Fused GPU kernels for the LSTM models, in scoring too.
 
     @property
     def uses_bfloat16(self) -> bool:

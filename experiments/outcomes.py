@@ -38,7 +38,11 @@ class Outcomes:
     ) -> None:
         self._config, self._workdir, self._sets, self._seen = config, workdir, sets, seen
         self._evaluator = Evaluator(
-            sets.tests, config.eval.alphas, config.eval.audiences, sets.validation
+            sets.tests,
+            config.eval.alphas,
+            config.eval.audiences,
+            sets.validation,
+            config.train.kernels,
         )
         allowed = config.eval.allow_seen or config.eval.split == "validation"
         way_out = None if allowed else "--config.eval.allow_seen=True"

@@ -17,6 +17,7 @@ from fovjax import arrays, compilation, exports, files, provenance
 from fovjax.errors import InputError
 from fovjax.evaluation.report import Context
 from fovjax.evaluation.results import Result
+from fovjax.models import kernels
 from fovjax.training import loop
 
 Starts = Mapping[str, exports.Export]  # What a model is fine-tuned from, by its name.
@@ -26,6 +27,8 @@ def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
     """Run or resume an experiment, and print its tables."""
     names, waiting = config.model_names()
     check_cost(config, [name for name in names if not workdir.export(name).exists()])
+    if config.train.kernels == "fused" and (obstacle := kernels.obstacle()):
+        raise InputError(f"train.kernels is fused, but the fused kernels {obstacle}.")
     starts, sets = _starts(config, names), DataSets(config)
     with workdir.locked():
         every = _admit(config, workdir, sets, starts)
@@ -37,7 +40,9 @@ def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
         for entry in wanted:
             workdir.record(entry.fingerprint)
         files.write_text(workdir.path / "config.json", settings)
-        trainings = {x.name: _training(x, sets, starts) for x in wanted if x.run is not None}
+        trainings = {
+            x.name: _training(x, config, sets, starts) for x in wanted if x.run is not None
+        }
         with compilation.background() as pool:
             # The processes of a cluster have to compile each program together.
             if jax.process_count() == 1:
@@ -110,7 +115,7 @@ def _has_seen(entry: Entry, wanted: bool, sets: DataSets, starts: Starts) -> pro
     return provenance.merged(earlier, sets.provenance)
 
 
-def _training(entry: Entry, sets: DataSets, starts: Starts) -> loop.Training:
+def _training(entry: Entry, config: Config, sets: DataSets, starts: Starts) -> loop.Training:
     run, sweep = entry.run, entry.fingerprint.sweep
     assert run is not None
     assert sweep is not None
@@ -121,4 +126,5 @@ def _training(entry: Entry, sets: DataSets, starts: Starts) -> loop.Training:
         functools.partial(sets.training, run),
         entry.home.checkpoints(entry.name),
         starts[entry.name].params if entry.name in starts else None,
+        config.train.kernels,
     )

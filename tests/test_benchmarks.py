@@ -8,7 +8,7 @@ import time
 import pytest
 
 from experiments.benchmarks import __main__ as command
-from experiments.benchmarks import census, h100_part, job, parts
+from experiments.benchmarks import census, h100_part, job, kernels_part, parts
 from experiments.benchmarks.measure import NotMeasuredError
 from fovjax import files
 
@@ -21,7 +21,7 @@ def test_without_a_gpu_its_rows_have_no_figure(tmp_path):
         for row in (*parts.sweep(BENCH), *parts.convlstm(BENCH), *parts.table1(BENCH)):
             command.store(tmp_path / "bench.csv", row)
     rows = list(csv.DictReader((tmp_path / "bench.csv").read_text().splitlines()))
-    assert len(rows) == 7
+    assert len(rows) == 11
     assert all(row["note"].startswith("not measured") for row in rows)
     assert not any(row["ratio"] or row["median"] for row in rows)
 
@@ -94,7 +94,7 @@ def test_the_census_multiplies_loops_out_and_counts_slices_and_no_scratch():
     ("work", "kind"),
     [
         (h100_part.Work("ame_location", 4, {"batch": 8}, {}), "training"),
-        (h100_part.Work("mlp_mixing", 256, {}, {}), "scoring"),
+        (h100_part.Work("mlp_mixing", 256, {}, {}, fused=True), "scoring"),
         (h100_part.Work("convlstm", 2, {"batch": 2}, {"channels": [8], "kernel": 3}), "training"),
     ],
 )
@@ -104,6 +104,25 @@ def test_it_compiles_for_an_h100(work, kind, monkeypatch):
     rows = h100_part.rows(bench, work, kind)
     assert [row.get("note") for row in rows] == [None] * 3
     assert min(row["median"] for row in rows) > 100
+
+
+@pytest.mark.skipif(not h100_part.CROSS_COMPILER.exists(), reason=h100_part.MISSING)
+def test_a_fused_step_stays_within_its_launches_and_bytes(monkeypatch):
+    monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
+    bench = parts.Bench("cpu", "a CPU", deadline=time.monotonic() + 600)
+    work = next(work for work in h100_part.WORKS if work.fused)
+    launches, moved, _ = h100_part.rows(bench, work, "training")
+    assert launches.get("note") is None
+    assert 4 < launches["median"] <= 100
+    assert moved["median"] <= 2e9
+
+
+@pytest.mark.skipif(not h100_part.CROSS_COMPILER.exists(), reason=h100_part.MISSING)
+def test_the_largest_kernels_fit_the_smallest_card_without_spilling():
+    bench = parts.Bench("cpu", "a CPU", deadline=time.monotonic() + 600)
+    rows = kernels_part.rows(bench, kernels_part.Build(64, 34, "float32", 86, ("ame_hidden",)))
+    assert [row.get("note") for row in rows] == [None] * 3 * 9
+    assert {row["median"] for row in rows if "spilled" in row["unit"]} == {0}
 
 
 def test_a_job_is_split_into_the_stages_that_it_announces(tmp_path):

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import tabulate
 
-from experiments.benchmarks import h100_part, job_part, parts
+from experiments.benchmarks import h100_part, job_part, kernels_part, parts
 from experiments.benchmarks.measure import in_own_process
 from experiments.benchmarks.parts import Bench, Row
 from fovjax import files
@@ -27,7 +27,8 @@ PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     part.__name__: part
     for part in (
         *(parts.cpu, parts.sweep, parts.convlstm, parts.predictor, parts.table1),
-        *(job_part.job, h100_part.h100, parts.growth, parts.models, parts.scale),
+        *(job_part.job, h100_part.h100, kernels_part.kernels),
+        *(parts.growth, parts.models, parts.scale),
     )
 }
 DEFAULT = ("cpu", "sweep", "convlstm", "predictor", "table1")
@@ -52,7 +53,9 @@ def main() -> None:
     flags.add_argument(
         "--against", type=path_argument, metavar="DIR", help="a checkout for job to time too"
     )
-    flags.add_argument("--only", default="", metavar="REGEX", help="the works of job and h100")
+    flags.add_argument(
+        "--only", default="", metavar="REGEX", help="the works of job, h100 and kernels"
+    )
     flags.add_argument(
         "--out", type=path_argument, default=Path("runs/bench.csv"), help="%(default)s"
     )

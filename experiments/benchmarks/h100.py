@@ -12,7 +12,7 @@ from jax.experimental import topologies
 
 from experiments.benchmarks import census, workload
 from experiments.benchmarks.measure import Figures
-from fovjax import devices, models
+from fovjax import devices
 from fovjax.compilation import shapes_of
 from fovjax.data import protocol
 from fovjax.evaluation.evaluator import Evaluator
@@ -67,16 +67,16 @@ def compile_step(run: Run, count: int) -> Any:
         return program.lower(*shapes_of(inputs)).compile()
 
 
-def training(model: str, members: int, settings: Figures, recipe: Figures) -> Figures:
+def training(model: str, members: int, settings: Figures, recipe: Figures, fused: bool) -> Figures:
     """Count one training step: drawing a batch, gathering it, the gradient and the optimiser."""
-    module = models.build(model, settings)
+    module = workload.model(model, settings, fused)
     run = Run(module, Recipe(**{**module.recipe, **recipe}), bfloat16=True)
     return _counts([compile_step(run, members)])
 
 
-def scoring(model: str, members: int, settings: Figures) -> Figures:
+def scoring(model: str, members: int, settings: Figures, fused: bool) -> Figures:
     """Count one batch: gathering, forecasts for all sizes of audience, metrics and tiles."""
-    module = models.build(model, settings)
+    module = workload.model(model, settings, fused)
     viewings = [v for video in range(_VIDEOS) for v in workload.viewings(video, _VIEWERS, 35)]
     windows = protocol.window_set(viewings, protocol.TEST)
     with devices.only_compiling(card()) as programs:

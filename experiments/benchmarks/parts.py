@@ -1,6 +1,7 @@
 """What the benchmark compares. Each part yields rows of `bench.csv`."""
 
 import dataclasses
+import functools
 import importlib.util
 import math
 import tempfile
@@ -21,6 +22,7 @@ class Peer(NamedTuple):
     model: str
     compiled: bool
     target: float
+    fused_target: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Bench:
     deadline: float
     raw_dir: Path | None = None
     against: Path | None = None  # Another checkout, for `job` to time beside this one.
-    only: str = ""  # A regular expression for the works of `job` and `h100`.
+    only: str = ""  # A regular expression for the works of `job`, `h100` and `kernels`.
 
     def call(self, function: str, env: dict[str, str] | None = None, **arguments: Any) -> Figures:
         """The figures or, if there are none, a `note` that says why."""
@@ -46,42 +48,42 @@ class Bench:
         return {"work": work, "device": self.device, "unit": unit} | figures
 
     def compare(self, work: str, peers: list[Peer], gpu: bool, **training: Any) -> Iterator[Row]:
-        """Ours, and then each peer from the same weights and batches. Their losses must agree."""
-        if self.platform != ("gpu" if gpu else "cpu"):
-            note = f"not measured: needs {'a GPU' if gpu else 'JAX_PLATFORMS=cpu'}"
-            for peer in peers:
-                yield {
-                    "work": work,
-                    "device": "GPU" if gpu else "CPU",
-                    "unit": "windows/s",
-                    "peer": peer.name,
-                    "target": peer.target,
-                    "note": note,
-                }
-            return
+        """Ours, and then each peer from the same weights and batches. Their losses must agree.
+
+        A peer that has a `fused_target` gets a second row, beside the fused kernels.
+        """
+        wrong_device = self.platform != ("gpu" if gpu else "cpu")
+        skipped = {"note": f"not measured: needs {'a GPU' if gpu else 'JAX_PLATFORMS=cpu'}"}
         with tempfile.TemporaryDirectory() as folder:
             path = str(Path(folder, "workload.npz"))
-            ours = self.call("training:train", for_peer=path, **training)
+
+            @functools.cache
+            def ours(fused: bool) -> Figures:
+                for_peer = None if fused else path
+                return self.call("training:train", for_peer=for_peer, fused=fused, **training)
+
             for peer in peers:
-                row = self.row(work, ours) | {"peer": peer.name, "target": peer.target}
-                if importlib.util.find_spec("torch") is None:
-                    yield {
-                        "note": "peer not measured: needs PyTorch, which `make bench` installs"
-                    } | row
-                    continue
-                theirs = self.call(
-                    "peer:train",
-                    path=path,
-                    model=peer.model,
-                    steps=training["steps"],
-                    device="cuda" if gpu else "cpu",
-                    compiled=peer.compiled,
-                )
-                row |= {f"peer_{key}": value for key, value in theirs.items()}
-                fault = ours.get("note") or theirs.get("note") or disagreement(ours, theirs, gpu)
-                yield row | (
-                    {"note": fault} if fault else {"ratio": ours["median"] / theirs["median"]}
-                )
+                theirs: Figures = {}
+                for fused, target in ((False, peer.target), (True, peer.fused_target)):
+                    if target is None:
+                        continue
+                    row = self.row(work + ", fused" * fused, {"peer": peer.name, "target": target})
+                    if wrong_device:
+                        yield row | {"device": "GPU" if gpu else "CPU"} | skipped
+                        continue
+                    row |= ours(fused)
+                    theirs = theirs or self._peer(peer, path, training["steps"], gpu)
+                    row |= {f"peer_{key}": value for key, value in theirs.items()}
+                    fault = row.get("note") or theirs.get("note") or disagreement(row, theirs, gpu)
+                    yield row | (
+                        {"note": fault} if fault else {"ratio": row["median"] / theirs["median"]}
+                    )
+
+    def _peer(self, peer: Peer, path: str, steps: int, gpu: bool) -> Figures:
+        if importlib.util.find_spec("torch") is None:
+            return {"note": "peer not measured: needs PyTorch, which `make bench` installs"}
+        how = {"model": peer.model, "compiled": peer.compiled, "device": "cuda" if gpu else "cpu"}
+        return self.call("peer:train", None, path=path, steps=steps, **how)
 
 
 def disagreement(ours: Figures, theirs: Figures, rounded: bool) -> str | None:
@@ -99,16 +101,16 @@ def disagreement(ours: Figures, theirs: Figures, rounded: bool) -> str | None:
 
 
 def sweep(bench: Bench) -> Iterator[Row]:
-    """`ame_location` with 256 members and with one, on a GPU."""
-    one = Peer("one run at a time, cuDNN LSTM under CUDA graphs", "one", False, 30)
-    batched = Peer("all members batched, torch.compile under CUDA graphs", "batched", True, 1.5)
-    eager = Peer("all members batched, under CUDA graphs", "batched", False, 1.5)
+    """`ame_location` with 256 members and with one, on a GPU, through XLA and fused."""
+    one = Peer("one run at a time, cuDNN LSTM under CUDA graphs", "one", False, 30, 100)
+    batched = Peer("all members batched, torch.compile under CUDA graphs", "batched", True, 1.5, 4)
+    eager = Peer("all members batched, under CUDA graphs", "batched", False, 1.5, 4)
     size: dict[str, Any] = {"gpu": True, "model": "ame_location", "steps": 100}
     yield from bench.compare(
         "ame_location, 256 members", [one, eager, batched], members=256, **size
     )
     yield from bench.compare(
-        "ame_location, 1 member", [one._replace(target=1.5)], members=1, **size
+        "ame_location, 1 member", [one._replace(target=1.5, fused_target=1.5)], members=1, **size
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from experiments.benchmarks import workload
 from experiments.benchmarks.measure import Figures, peak_host_bytes, rates, timed
-from fovjax import devices, heatmaps, models
+from fovjax import devices, heatmaps
 from fovjax.settings import Member, Recipe
 from fovjax.training import sweep
 from fovjax.training.run import Run, TrainingData
@@ -38,10 +38,11 @@ def train(
     videos: int = 150,
     horizon: int = 10,
     for_peer: str | None = None,
+    fused: bool = False,
 ) -> Figures:
     """Windows a second over all members, in rounds of so many steps that validate one batch."""
     devices.split_cpu(members)
-    module = models.build(model, settings)
+    module = workload.model(model, settings, fused)
     own = {**module.recipe, "batch": 32, **(recipe or {})}
     own |= {"steps": ROUNDS * steps, "validations": ROUNDS, "validation_windows": own["batch"]}
     run = Run(module, Recipe(**own), devices.has_fast_bfloat16())

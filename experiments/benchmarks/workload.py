@@ -1,16 +1,26 @@
 """Simulated viewings in any amount. Speed does not depend on what people look at."""
 
 import functools
+from typing import Any
 
 import numpy as np
 
-from fovjax import sphere
+from fovjax import models, sphere
 from fovjax.data import protocol, simulation
 from fovjax.data.frames import FPS
 from fovjax.data.viewing import Track, Viewing
+from fovjax.models.base import Model
 from fovjax.training.run import Run, TrainingData
 
 _SECONDS = 35  # About as long as a video of Shanghai.
+
+
+def model(name: str, settings: dict[str, Any] | None, fused: bool) -> Model:
+    """Build a model on the XLA path or on the fused kernels. A benchmark never falls back."""
+    plain = models.build(name, settings)
+    if (chosen := plain.with_kernels() if fused else plain) is None:
+        raise ValueError(f"The fused kernels do not cover {name} at this size.")
+    return chosen
 
 
 def viewings(video: int, viewers: int, seconds: int) -> list[Viewing]:

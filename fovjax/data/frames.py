@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from fovjax import devices
 from fovjax.sphere import Arr, unit
 
 FPS = 30
@@ -44,14 +45,20 @@ def summarise(
     """Mean and population STD of the valid frames, and whether there are enough of them."""
     xp = directions.__array_namespace__()
     count = xp.sum(valid, axis=-1)
-    # A second as one row of 90, summed by a product: XLA's CPU code for short sums is 10x slower.
-    flat = directions.reshape(*valid.shape[:-1], 3 * valid.shape[-1])
-    axes = xp.tile(xp.eye(3, dtype=flat.dtype), (valid.shape[-1], 1))
-    mask, divisor = xp.repeat(valid, 3, axis=-1), xp.maximum(count, 1)[..., None].astype(flat.dtype)
-    with jax.default_matmul_precision("highest"):
-        mean = xp.where(mask, flat, 0) @ axes / divisor
-        # Subtract the mean first: E[x²] - E[x]² is all rounding error for a head at rest.
-        std = xp.sqrt(xp.where(mask, flat - mean @ axes.T, 0) ** 2 @ axes / divisor)
+    frames, divisor = valid.shape[-1], xp.maximum(count, 1)[..., None].astype(directions.dtype)
+    flat, mask = directions.reshape(*valid.shape[:-1], 3 * frames), xp.repeat(valid, 3, axis=-1)
+
+    def average(values: Float[Arr, "*batch values"]) -> Float[Arr, "*batch 3"]:
+        values = xp.where(mask, values, 0)
+        if xp is jnp and devices.platform() != "cpu":  # The sum fuses with the gathering of frames.
+            return values.reshape(directions.shape).sum(axis=-2) / divisor
+        # XLA's CPU code for short sums is ten times slower than a product.
+        with jax.default_matmul_precision("highest"):
+            return values @ xp.tile(xp.eye(3, dtype=values.dtype), (frames, 1)) / divisor
+
+    mean = average(flat)
+    # Subtract the mean first: E[x²] - E[x]² is all rounding error for a head at rest.
+    std = xp.sqrt(average((flat - xp.tile(mean, frames)) ** 2))
     enough = count >= MIN_VALID_FRAMES
     return xp.where(enough[..., None], xp.concatenate([mean, std], axis=-1), 0), enough
 

@@ -1,6 +1,7 @@
 """Everything that a report shows of a model, measured on some test sets."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ from fovjax.evaluation.results import SWAPPED, Part, Result
 from fovjax.evaluation.scores import Example, Scores, columns_for
 from fovjax.forecasts import Heatmaps
 from fovjax.models.base import Model, Params, forecast_shapes, param_shapes
+from fovjax.models.kernels import choice
 
 ALPHAS = (1.0, 1.25)
 AUDIENCES = (0, 1, 2, 5, 10)
@@ -38,6 +40,7 @@ class Evaluator:
         alphas: Sequence[float] = ALPHAS,
         audiences: Sequence[int] = AUDIENCES,
         validation: WindowSet | None = None,
+        kernels: choice.Setting = "xla",
     ) -> None:
         """Put the windows on the devices.
 
@@ -46,6 +49,8 @@ class Evaluator:
             alphas: The spanning factors.
             audiences: The sizes to cut the audience to.
             validation: The windows that `fit_spread` uses.
+            kernels: Whether to use the fused GPU kernels. Building them takes longer than they can
+                save on a single member, so that is not the default.
         """
         self.tests, self._audiences = tests, audiences
         self._validation = validation and validation.thinned(scoring.SPREAD_WINDOWS)
@@ -53,12 +58,13 @@ class Evaluator:
         self._few_columns = columns_for(alphas, ("mse", "hit_rate"))
         sets = [*tests.values(), *filter(None, [self._validation])]
         self._forecaster = Forecaster(sets, audiences)
+        self._kernels, self._chosen = kernels, dict[Model, Model]()
         self._warming: dict[Model, concurrent.futures.Future[None]] = {}
         self._in_view: dict[tuple[str, bytes], jax.Array] = {}  # By test set and a batch's windows.
 
     def compile_in(self, pool: concurrent.futures.Executor, model: Model, members: int) -> None:
         """Start `warm_up` in the background. Scoring that model will wait for it."""
-        self._warming[model] = pool.submit(self.warm_up, model, members)
+        self._warming[model] = pool.submit(self._warm_up_candidates, model, members)
 
     def warm_up(self, model: Model, members: int) -> None:
         """Compile all that a model needs. Nothing runs, so a sweep keeps the devices."""
@@ -75,14 +81,14 @@ class Evaluator:
     ) -> Float[np.ndarray, "10 64"]:
         """Fit the spread of the best member on the validation windows."""
         assert self._validation is not None
-        self._await_programs(model)
+        model = self._ready(model, members)
         return scoring.fit_spread(*self._of_best(model, members, best, self._validation))
 
     def scored(
         self, result: Result, model: Model, members: Sequence[Params], fitted: np.ndarray
     ) -> Result:
         """Return a result with its scores, given its members' parameters and the best's spread."""
-        self._await_programs(model)
+        model = self._ready(model, members)
         best, parts = result.best(), dict[Part, Scores]()
         for name in self.tests:
             if name.endswith(SWAPPED) and "saliency" not in model.reads:
@@ -91,9 +97,30 @@ class Evaluator:
                 parts |= self._parts(name, model, members, best, fitted)
         return dataclasses.replace(result, parts=parts, example=self._example(model, members, best))
 
-    def _await_programs(self, model: Model) -> None:
+    def _warm_up_candidates(self, model: Model, members: int) -> None:
+        *on_trial, last = choice.candidates(model, self._kernels)
+        self.warm_up(last, members)
+        for candidate in on_trial:
+            with contextlib.suppress(Exception):  # Its trial meets the same error, and reports it.
+                self.warm_up(candidate, members)
+
+    def _ready(self, model: Model, members: Sequence[Params]) -> Model:
+        """Wait for a model's programs, and return it on the path that it is scored on."""
         if warming := self._warming.pop(model, None):
             awaited(warming)
+
+        def prepare(candidate: Model) -> choice.Trial:
+            windows = next(iter(self.tests.values()))
+            passes = (
+                self._forecaster.forecasts(candidate, members, windows) for _ in itertools.count()
+            )
+            batches = itertools.chain.from_iterable(passes)
+            return (choice.Outcome((x.whole, x.smaller)) for x in batches).__next__
+
+        if model not in self._chosen:
+            job = f"{model.label}: scoring"
+            self._chosen[model] = choice.choose(job, model, self._kernels, prepare)
+        return self._chosen[model]
 
     def _parts(
         self, name: str, model: Model, members: Sequence[Params], best: int, fitted: np.ndarray

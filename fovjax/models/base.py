@@ -27,6 +27,7 @@ class Model(nn.Module):
         windows_at_once: How many windows are forecast side by side when it is scored.
         can_lack: What it is made to do without. `Predictor` refuses a request that lacks more.
         recipe: Where its training differs from the defaults of `settings.Recipe`.
+        kernels_cover: The sizes for which `with_kernels` has fused GPU kernels, in words.
     """
 
     label: ClassVar[str] = ""
@@ -36,6 +37,7 @@ class Model(nn.Module):
     windows_at_once: ClassVar[int] = 128
     can_lack: ClassVar[tuple[Literal["history", "audience"], ...]] = ()
     recipe: ClassVar[Mapping[str, Any]] = {}
+    kernels_cover: ClassVar[str] = ""
 
     def __call__(self, window: Window) -> Forecast:
         """The forecast for one window."""

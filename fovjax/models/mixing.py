@@ -56,9 +56,8 @@ class MLPMixing(Recurrent):
         own, by_slot = jnp.split(layer.kernel, [6])
         offset = Linear(by_slot, layer.bias)((moments * valid[..., None]).reshape(FUTURE, -1))
         slope = Linear(by_slot.reshape(self.slots, -1), own.ravel())(jnp.float32(~valid))
-        return decode(
-            *self.encode(window), window, self.projection(), heads.affine, (slope, offset)
-        )
+        decoder, state = self.encode(window)
+        return decode(decoder, state, window, self.projection(), heads.affine, (slope, offset))
 
 
 class AMELocation(Recurrent):
@@ -88,6 +87,7 @@ class AMEHidden(Recurrent):
     """An attentive mixture of experts, whose similarity is that of LSTM states."""
 
     label = "AME (hidden state)"
+    kernels_cover = f"{Recurrent.kernels_cover}, and an embedding up to {kernels.MOST_EMBEDDING}"
     reads = ("others",)
     shares_audience = True
 
@@ -95,7 +95,7 @@ class AMEHidden(Recurrent):
 
     @nn.nowrap
     def with_kernels(self) -> Model | None:
-        """The keys must fit in a GPU's registers too."""
+        """Return the model on the fused kernels, if its keys also fit in a GPU's registers."""
         return super().with_kernels() if self.embedding <= kernels.MOST_EMBEDDING else None
 
     @nn.compact
@@ -108,7 +108,7 @@ class AMEHidden(Recurrent):
         moments, valid = _by_future_second(others.moments, others.valid)
         decoder, state = self.encode(window)
         readout = _side_by_side(self.projection(), embed)
-        known = embed(states.swapaxes(0, 1)), moments.mT, valid
+        known = embed(states).swapaxes(0, 1), moments.mT, valid
         return decode(decoder, state, window, readout, heads.by_hidden_state, known)
 
 

@@ -23,13 +23,15 @@ from fovjax.models.recurrence import LSTM, Layers, State
 class Recurrent(Model):
     """What the five LSTM models share. Each decodes from its own output, never from the truth."""
 
+    kernels_cover = "one layer of width 16, 32 or 64"
+
     width: PositiveInt = 64
     depth: PositiveInt = 1
     fused: bool = dataclasses.field(default=False, kw_only=True, metadata={"setting": False})
 
     @nn.nowrap
     def with_kernels(self) -> Model | None:
-        """The kernels cover one layer of width 16, 32 or 64."""
+        """Return the model on the fused kernels, or None if they do not cover its size."""
         return self.clone(fused=True) if self.depth == 1 and self.width in kernels.WIDTHS else None
 
     @nn.nowrap

@@ -97,6 +97,7 @@ def lead(
         "settings": models.settings_of(run.model),
         "recipe": run.recipe.model_dump_json(),
         "bfloat16": run.bfloat16,
+        "fused": run.model == run.model.with_kernels(),
         "members": [list(member) for member in members],
         "room": memory.spare(jax.local_devices()),  # All must arrive at the same groups.
         "arrays": serialization.to_state_dict(jax.device_get((data, state))),
@@ -108,6 +109,7 @@ def follow(class_of: Callable[[str], type[Model]]) -> None:
     """Take part in each sweep that the leader sends, until it has finished all of its work."""
     while job := _broadcast(None):
         model = models.build(class_of(job["name"]), job["settings"])
+        model = (model.with_kernels() if job["fused"] else None) or model
         run = Run(model, Recipe.model_validate_json(job["recipe"]), job["bfloat16"])
         members = [Member(*member) for member in job["members"]]
         like = _skeleton(TrainingData), sweep.state_shapes(run, members)

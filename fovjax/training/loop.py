@@ -1,6 +1,7 @@
 """The host's side of a sweep: resume, compile, show progress, log and checkpoint between rounds."""
 
 import concurrent.futures
+import dataclasses
 import functools
 import importlib
 import sys
@@ -16,10 +17,12 @@ from tqdm import tqdm
 
 from fovjax import memory
 from fovjax.compilation import awaited
-from fovjax.models.base import Params
+from fovjax.models.base import Model, Params
+from fovjax.models.kernels import choice
 from fovjax.settings import Member
 from fovjax.training import checkpoints, cluster, sweep
 from fovjax.training.run import Run, RunState, TrainingData
+from fovjax.training.trial import compile_trial
 
 CHECKPOINT_SECONDS = 10  # Rounds that are quicker than this share a checkpoint.
 
@@ -35,6 +38,7 @@ class Training:
         data: Callable[[], TrainingData],
         checkpoint_dir: Path,
         params: Params | None = None,
+        kernels: choice.Setting = "auto",
     ) -> None:
         """Read the newest checkpoint. The data is asked for only if something is left to train."""
         self._name, self._run, self._members, self._params = name, run, members, params
@@ -43,7 +47,9 @@ class Training:
             self._state = checkpoints.restore(checkpoint_dir, sweep.state_shapes(run, members))
         self._done = 0 if self._state is None else int(self._state.round[0])
         self._data = None if self.finished else data()
-        self._compiling: concurrent.futures.Future[sweep.CompiledSweep] | None = None
+        self._kernels, self._candidates = kernels, choice.candidates(run.model, kernels)
+        self._sweeps: dict[Model, concurrent.futures.Future[sweep.CompiledSweep]] = {}
+        self._trials: dict[Model, concurrent.futures.Future[choice.Trial]] = {}
 
     @property
     def finished(self) -> bool:
@@ -55,9 +61,12 @@ class Training:
         if self._data is not None:
             _summary_writer()  # Importing is far slower once other threads are tracing.
             room = memory.spare(jax.local_devices())  # Now, while no other sweep holds memory.
-            self._compiling = pool.submit(
-                sweep.CompiledSweep, self._run, self._members, self._data, room=room
+            likeliest, work = self._candidates[0], (self._members, self._data)
+            self._sweeps[likeliest] = pool.submit(
+                sweep.CompiledSweep, self._run_of(likeliest), *work, room=room
             )
+            for model in self._candidates if len(self._candidates) > 1 else ():
+                self._trials[model] = pool.submit(compile_trial, self._run_of(model), *work)
 
     def finish(self, tensorboard_dir: Path) -> RunState:
         """Train every member to the end. If interrupted, save the last whole round."""
@@ -99,12 +108,22 @@ class Training:
         step = f", to resume at step {run.recipe.step_after(self._done)}" if self._done else ""
         print(f"{self._name}: compiling a sweep of {len(members)}{step}", file=sys.stderr)
         # Once it has run, a program holds a copy of the data on each device, so it is not kept.
-        compiling, self._compiling = self._compiling, None
-        compiled = compiling and awaited(compiling)
+        sweeps, trials, self._sweeps, self._trials = self._sweeps, self._trials, {}, {}
+
+        def prepare(model: Model) -> choice.Trial:
+            if model in trials:
+                return awaited(trials[model])
+            return compile_trial(self._run_of(model), members, data)
+
+        model = choice.choose(f"{self._name}: training", run.model, self._kernels, prepare)
+        run, compiled = self._run_of(model), awaited(sweeps[model]) if model in sweeps else None
         state = sweep.start(run, members, data, self._params) if state is None else state
         if jax.process_count() > 1:
             return cluster.lead(self._name, run, members, data, state), state
         return compiled or sweep.CompiledSweep(run, members, data), state
+
+    def _run_of(self, model: Model) -> Run:
+        return dataclasses.replace(self._run, model=model)
 
 
 def diverged(state: RunState) -> Bool[np.ndarray, " members"]:

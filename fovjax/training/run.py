@@ -89,7 +89,7 @@ class Run:
             rule = optax.adamw(schedule, weight_decay=decay, mask=_matrices)
         else:
             rule = optax.adam(schedule)
-        return optax.chain(optax.clip_by_global_norm(self.recipe.clip), rule)
+        return optax.chain(optax.stateless(self._clipped), rule)
 
     def start(self, member: Member) -> RunState:
         """The state before the first step."""
@@ -181,6 +181,11 @@ class Run:
         sums = _over_rows(functools.partial(self._window_sums, params, member, data.train))
         total, count = sums(batch, keys).sum(axis=(0, 1))
         return total / jnp.maximum(count, 1)
+
+    def _clipped(self, gradient: Params, params: Params | None) -> Params:
+        """Clip by the global norm. Optax would launch a kernel for each array's share of it."""
+        norm = jnp.linalg.norm(jnp.concatenate([x.ravel() for x in jax.tree.leaves(gradient)]))
+        return optax.tree.scale(jnp.minimum(1, self.recipe.clip / norm), gradient)
 
     def _window_sums(
         self,

@@ -74,6 +74,7 @@ class Builder(interpreter.InterpreterBuilder):
 
 
 interpreter.interpreter_builder.__class__ = Builder
+interpreter.interpreter_builder.options = interpreter.InterpreterOptions(sanitize_overflow=False)
 
 # The interpreter swaps Triton's functions for its own anew in every call of a helper, which is most
 # of its time. Nothing is compiled in this process, so they are swapped once and stay so.

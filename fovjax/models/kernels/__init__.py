@@ -4,8 +4,8 @@ XLA reads an LSTM's weights from memory again at every step. Here one program ke
 weights on the chip while it takes a block of windows through all steps. The idea is FlashRNN's
 (Pöppel, Beck and Hochreiter 2024), with the members of a sweep in place of its heads.
 
-`fused` is the way in, and `launch` starts a kernel. The other modules are Triton code. Only this
-one can be imported without Triton.
+`choice` decides whether to use them, and is the only module here that imports without Triton.
+`fused` offers them as JAX functions, and `launch` starts them. The other modules are Triton code.
 """
 
 import importlib.util
@@ -20,11 +20,11 @@ _OLDEST_CARD = 80  # Earlier ones multiply neither bfloat16 nor TensorFloat-32.
 
 
 def obstacle() -> str | None:
-    """Return why the kernels cannot run on the devices at hand, or None. It imports nothing."""
+    """Return why the kernels cannot run here, as words that follow "the fused kernels", or None."""
     if devices.compute_capability() < _OLDEST_CARD:
-        return "they need an NVIDIA GPU of compute capability 8.0 or later"
+        return "need an NVIDIA GPU of compute capability 8.0 or later"
     if not all(map(importlib.util.find_spec, ("triton", "jax_triton"))):
-        return "they need Triton, which the extras `cuda` and `cuda12` install"
+        return "need Triton, which the extras `cuda` and `cuda12` install"
     if jax.config.values["jax_default_matmul_precision"] is not None:
-        return "they cannot follow `jax_default_matmul_precision`, which is set"
+        return "cannot follow `jax_default_matmul_precision`, which is set"
     return None

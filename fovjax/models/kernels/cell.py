@@ -1,12 +1,14 @@
 """The LSTM cell in Triton, forward and backward. `recurrence.lstm_update` is its reference."""
 
+from typing import TypeAlias
+
 import triton
 import triton.language as tl
 
 from fovjax.models.kernels import tiles
 from fovjax.models.kernels.tiles import Pointer, Rows, Tile
 
-Gates = tl.tuple  # One tile each for the gates i, f, g and o.
+Gates: TypeAlias = tl.tuple  # One tile each for the gates i, f, g and o.
 
 
 @triton.jit

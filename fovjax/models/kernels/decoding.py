@@ -173,12 +173,9 @@ def _find_known(
     HEAD: tl.constexpr,
 ) -> Known:
     values = tiles.find(values, sharing, POSITION + 1, windows, STEPS * VALUES)
-    # Locations are their own keys. With the same addresses, the compiler reads them only once.
-    keys = (
-        values
-        if HEAD == "by_location"
-        else tiles.find(keys, sharing, POSITION, windows, STEPS * KEYS)
-    )
+    keys = tiles.find(keys, sharing, POSITION, windows, STEPS * KEYS)
+    if HEAD == "by_location":  # Locations are their own keys, so the compiler reads them once.
+        keys = values
     return keys, values, tiles.find(valid, sharing, POSITION + 2, windows, STEPS * OTHERS)
 
 

@@ -23,7 +23,7 @@ from fovjax.models.layers import Linear
 Memory = tuple[Float[Array, " width"], Float[Array, " width"]]  # The hidden state and the cell.
 
 # For each head with a kernel: what is known, as the keys, values and mask that the kernel reads.
-KNOWN: dict[heads.Head, Callable[[Any], tuple[Any, Any, Any]]] = {
+KNOWN: dict[heads.Head, Callable[[Any], tuple[Any, ...]]] = {
     heads.unmixed: lambda known: (None, None, None),
     heads.affine: lambda known: (*known, None),
     heads.by_location: lambda known: (None, *known),
@@ -45,7 +45,7 @@ def read(
     sizes = {"WIDTH": width, "INPUTS": inputs, "STEPS": steps, "KEPT": kept}
     state, gates = _float32(width), Shape((steps, 4 * width), low)
     results = [state, state, _float32(kept, width) if kept else None]
-    tapes = [Shape((steps, tape.row(width + inputs)), low), gates, _float32(steps, width)]
+    tapes = [Shape((steps, tape.row(width + inputs)), low), gates, Shape((steps, width), low)]
     held = _all_weights_fit(layer)
 
     def forward(given: tuple[Linear, Array], taping: bool) -> tuple[Any, Any]:
@@ -85,7 +85,7 @@ def decode(
     sizes |= {"KEYS": keys or values, "VALUES": values, "OTHERS": others}
     gates, outputs = Shape((FUTURE, 4 * width), low), _float32(FUTURE, 6)
     tapes = [Shape((FUTURE, tape.row(inputs)), low) for inputs in (width + 6, width)]
-    tapes += [gates, _float32(FUTURE, width), _float32(FUTURE, readouts)]
+    tapes += [gates, Shape((FUTURE, width), low), _float32(FUTURE, readouts)]
     d_ports = [gates, Shape((FUTURE, readouts), low), outputs, *(_float32(*x.shape) for x in start)]
     held = _all_weights_fit(layer)
 
@@ -108,10 +108,8 @@ def decode(
 
     def backward(given: Any, taped: Any, d_outputs: Array) -> list[Array]:
         layer, readout, known, _ = given
-        weights, arrays = (
-            [layer.kernel, readout.kernel],
-            [*KNOWN[head](known), d_outputs, *taped[2:]],
-        )
+        weights = [layer.kernel, readout.kernel]
+        arrays = [*KNOWN[head](known), d_outputs, *taped[2:]]
         return launch(decoding.decode_backward, weights, arrays, d_ports, **sizes, HELD=held)
 
     return _differentiable(_Recurrence(forward, ports, backward), (layer, readout, known, start))
@@ -138,7 +136,8 @@ def _keep_tape(
 
 
 def _pull_back(recurrence: _Recurrence, kept: Any, d_results: Any) -> tuple[Any, ...]:
-    return recurrence.backward(*kept, d_results), None, None, None
+    fixed, taped = kept
+    return recurrence.backward(fixed, taped, d_results), None, None, None
 
 
 _with_gradient.defvjp(_keep_tape, _pull_back)

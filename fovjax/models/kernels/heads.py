@@ -6,19 +6,21 @@ for. The gradients of what is known are left to XLA, so a backward function retu
 the guess and the query.
 """
 
+from typing import TypeAlias
+
 import triton
 import triton.language as tl
 
 from fovjax.models.kernels import tiles
 from fovjax.models.kernels.tiles import Rows, Tile
 
-Known = tl.tuple
+Known: TypeAlias = tl.tuple  # The addresses of the keys, the values and the mask.
 
 MOMENTS = tl.constexpr(6)
 
 # Within a head, values are [windows, features, lanes]. Each lane is a thread that works through its
 # own share of the others, so threads exchange nothing until the last sum. An axis may have size 1.
-Vectors = tl.tensor
+Vectors: TypeAlias = tl.tensor
 _LANES = tl.constexpr(8)
 
 

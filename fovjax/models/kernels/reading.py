@@ -39,7 +39,8 @@ def read_forward(
     kernel = tiles.find(kernel, sharing, 0, first, (INPUTS + WIDTH) * 4 * WIDTH)
     biases = cell.load_biases(tiles.find(bias, sharing, 1, first, 4 * WIDTH), WIDTH)
     xs = tiles.find(xs, sharing, 2, windows, STEPS * INPUTS)
-    recurrent, held = cell.load_weights(kernel, INPUTS, WIDTH, WIDTH), ()
+    recurrent = cell.load_weights(kernel, INPUTS, WIDTH, WIDTH)
+    held: tl.tuple = ()
     for start in tl.static_range(0, INPUTS * HELD, _PART):
         held += (cell.load_weights(kernel, start, _part(INPUTS, start), WIDTH),)
 
@@ -54,7 +55,9 @@ def read_forward(
             if HELD:
                 gates = cell.add_input(gates, x, held[start // _PART])
             else:
-                weights = cell.load_weights(kernel, start, _part(INPUTS, start), WIDTH)
+                # This offset is zero. It keeps Triton from moving the reading out of the loop.
+                again = kernel + step // STEPS * 16
+                weights = cell.load_weights(again, start, _part(INPUTS, start), WIDTH)
                 gates = cell.add_input(gates, x, weights)
             if TAPE:
                 tape.store_inputs(inputs, x, WIDTH + start, WIDTH + INPUTS)
@@ -62,10 +65,9 @@ def read_forward(
             tape.store_inputs(inputs, hidden, 0, WIDTH + INPUTS)
             tape.store_step(taped_gates, taped_cells, moment, gates, memory, WIDTH)
         hidden, memory = cell.update(gates, memory)
-        if KEPT > 0:
-            if step >= STEPS - KEPT:
-                kept = windows * KEPT + step - (STEPS - KEPT)
-                tiles.store(tiles.own(hiddens, kept, WIDTH), hidden, WIDTH)
+        if KEPT > 0 and step >= STEPS - KEPT:
+            kept = windows * KEPT + step - (STEPS - KEPT)
+            tiles.store(tiles.own(hiddens, kept, WIDTH), hidden, WIDTH)
     tiles.store(tiles.own(last_hidden, windows, WIDTH), hidden, WIDTH)
     tiles.store(tiles.own(last_cell, windows, WIDTH), memory, WIDTH)
 
@@ -97,9 +99,8 @@ def read_backward(
 
     for later in range(STEPS):
         step = STEPS - 1 - later
-        if KEPT > 0:
-            if later < KEPT:
-                d_hidden += tiles.load(d_hiddens + (KEPT - 1 - later) * WIDTH, WIDTH)
+        if KEPT > 0 and later < KEPT:
+            d_hidden += tiles.load(d_hiddens + (KEPT - 1 - later) * WIDTH, WIDTH)
         gates, memory = tape.load_step(taped_gates, taped_cells, step, WIDTH)
         d_step, d_memory = cell.update_backward(gates, memory, d_hidden, d_memory)
         cell.store_gates(tiles.own(d_gates, windows * STEPS + step, 4 * WIDTH), d_step, WIDTH)

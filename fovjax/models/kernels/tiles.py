@@ -5,12 +5,14 @@ needs; the rows that this adds are zero. With the windows first, Triton would gi
 of the few windows and not of the many features, and most warps would repeat another's work.
 """
 
+from typing import TypeAlias
+
 import triton
 import triton.language as tl
 
-Pointer = tl.tensor  # One address.
-Rows = tl.tensor  # An address for each window of the block.
-Tile = tl.tensor
+Pointer: TypeAlias = tl.tensor  # One address.
+Rows: TypeAlias = tl.tensor  # An address for each window of the block.
+Tile: TypeAlias = tl.tensor
 
 BLOCK = tl.constexpr(16)  # Windows in a block.
 

@@ -1,0 +1,82 @@
+"""Compiles the fused kernels for NVIDIA cards with no GPU, and reads what they take of the chip."""
+
+import re
+import subprocess
+import tempfile
+from typing import Any
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import jax_triton
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+from experiments.benchmarks.measure import Figures
+from fovjax import models
+from fovjax.data.windows import blank_window
+from fovjax.models.base import Model, forecast, param_shapes
+from fovjax.models.kernels.launch import OPTIONS
+
+_POINTERS = {"float32": "*fp32", "bfloat16": "*bf16", "int32": "*i32", "bool": "*i1"}
+
+
+def resources(
+    names: list[str], settings: Figures, others: int, dtype: str, card: int
+) -> dict[str, Figures]:
+    """Compile each kernel that some models launch, and return its figures under its description.
+
+    Args:
+        names: The models.
+        settings: Where they all differ from their defaults.
+        others: The slots for other viewers.
+        dtype: The type of the products in training. Validation and scoring are always float32.
+        card: A compute capability, such as 90.
+    """
+    launches: dict[str, Any] = {}
+    for name in names:
+        launches |= _launches(models.build(name, settings), others, dtype)
+    return {name: _compile(card, *launch) for name, launch in launches.items()}
+
+
+def _launches(model: Model, others: int, dtype: str) -> dict[str, Any]:
+    """Trace a gradient, and return each launch's kernel, array types and constants."""
+    fused, window, found = model.with_kernels(), blank_window(), {}
+    assert fused is not None
+    audience = jax.tree.map(lambda x: jnp.repeat(x, others, axis=0), window.others)
+
+    def record(*arrays: Any, kernel: Any, out_shape: Any, **options: Any) -> Any:
+        constants = {name: options[name] for name in kernel.arg_names if name in options}
+        detail = constants.get("HEAD") or "{STEPS} steps of {INPUTS}".format(**constants)
+        name = f"{kernel.__name__} ({detail}{', no tape' * (constants.get('TAPE') is False)})"
+        if dtype == "float32" or "no tape" not in name:
+            found[name] = kernel, [x.dtype.name for x in (*arrays, *out_shape)], constants
+        return jax.tree.map(jnp.zeros_like, out_shape)
+
+    @jax.jit
+    def total(params: Any) -> jax.Array:
+        params = fused.in_bfloat16(params) if dtype == "bfloat16" else params
+        return forecast(fused, params, window._replace(others=audience)).mean.sum()
+
+    with mock.patch.object(jax_triton, "triton_call", record):
+        jax.eval_shape(jax.grad(total), param_shapes(model))
+    return found
+
+
+def _compile(card: int, kernel: Any, dtypes: list[str], constants: Figures) -> Figures:
+    kinds = [_POINTERS[name] for name in dtypes] + ["constexpr"] * len(constants)
+    aligned = {(k,): [["tt.divisibility", 16]] for k in range(len(dtypes))}  # As jax-triton says.
+    source = ASTSource(kernel, dict(zip(kernel.arg_names, kinds, strict=True)), constants, aligned)
+    with tempfile.TemporaryDirectory() as folder, triton.knobs.cache.scope():
+        triton.knobs.cache.dir = folder
+        compiled = triton.compile(source, GPUTarget("cuda", card, 32), OPTIONS)
+        cubin = compiled.metadata_group[f"{kernel.__name__}.cubin"]
+        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin]
+        usage = dict(re.findall(r"(\w+):(\d+)", subprocess.check_output(command, text=True)))
+    return {
+        "registers": int(usage["REG"]),
+        "spilled": int(usage["STACK"]) + int(usage["LOCAL"]),
+        "shared": compiled.metadata.shared,
+        "version": f"triton {triton.__version__}",
+    }

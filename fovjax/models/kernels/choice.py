@@ -1,0 +1,87 @@
+"""Chooses between the fused kernels and XLA, by trying both on the device at hand."""
+
+import sys
+import timeit
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import jax
+import numpy as np
+
+from fovjax import devices
+from fovjax.models import kernels
+from fovjax.models.base import Model
+
+Setting = Literal["auto", "fused", "xla"]
+
+# The paths round at different places. These bound the relative difference of each array, in norm.
+_VALUE_TOLERANCE, _GRADIENT_TOLERANCE = 0.01, 0.05
+_TIMINGS = 5
+
+
+class Outcome(NamedTuple):
+    """What one path computes in a trial. Each field is a pytree of arrays."""
+
+    values: Any
+    gradients: Any = None
+
+
+Trial = Callable[[], Outcome]
+
+
+def candidates(model: Model, setting: Setting) -> list[Model]:
+    """Return the paths that `choose` may take, the likelier first, so they can compile ahead."""
+    fused = None if setting == "xla" or kernels.obstacle() else model.with_kernels()
+    if fused is None:
+        return [model]
+    return [fused] if setting == "fused" else [fused, model]
+
+
+def choose(job: str, model: Model, setting: Setting, prepare: Callable[[Model], Trial]) -> Model:
+    """Return the model on the path to take. On a GPU, say in one line which it is and why.
+
+    Args:
+        job: What the line begins with, such as "seq2seq: training".
+        model: The model on the XLA path.
+        setting: With `auto`, the kernels are taken only if they build, agree with XLA and are
+            faster. The other settings take their path wherever it exists, without a trial.
+        prepare: Given the model on one path, it returns a function that does a sample of the job.
+    """
+    chosen, *rival = candidates(model, setting)
+    reason = "that was asked for"
+    if rival:
+        won, reason = _verdict(prepare, chosen, model)
+        chosen = chosen if won else model
+    elif chosen is model and setting != "xla":
+        reason = f"the fused kernels {kernels.obstacle() or f'cover only {model.kernels_cover}'}"
+    if model.kernels_cover and (chosen is not model or rival or devices.platform() == "gpu"):
+        path = "XLA" if chosen is model else "the fused kernels"
+        print(f"{job} runs on {path}, because {reason}.", file=sys.stderr)
+    return chosen
+
+
+def _verdict(prepare: Callable[[Model], Trial], fused: Model, plain: Model) -> tuple[bool, str]:
+    """Return whether the kernels win, and the reason."""
+    try:
+        (found, seconds), (expected, rival_seconds) = (_run(prepare(x)) for x in (fused, plain))
+    except Exception as error:  # Triton, ptxas and the driver each have errors of their own.
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        return False, f"the trial of the fused kernels failed ({cause[:200]})"
+    for field, tolerance in (("values", _VALUE_TOLERANCE), ("gradients", _GRADIENT_TOLERANCE)):
+        pairs = zip(*(jax.tree.leaves(getattr(x, field)) for x in (found, expected)), strict=True)
+        for a, b in pairs:
+            difference, size = (float(np.linalg.norm(x)) for x in (a - b, b))
+            if not difference <= tolerance * size:  # A NaN fails too.
+                share = difference / max(size, 1e-30)
+                return False, f"the fused kernels' {field} differ from XLA's by {share:.1%}"
+    times = f"{1000 * seconds:.3g} ms against XLA's {1000 * rival_seconds:.3g} ms"
+    if seconds < rival_seconds:
+        return True, f"they agree with XLA and are faster: {times}"
+    return False, f"the fused kernels are no faster: {times}"
+
+
+def _run(trial: Trial) -> tuple[Outcome, float]:
+    """Return a trial's first outcome, and the least time in seconds that it takes after that."""
+    outcome = jax.device_get(trial())
+    times = timeit.repeat(lambda: jax.block_until_ready(trial()), number=1, repeat=_TIMINGS)
+    return outcome, min(times)

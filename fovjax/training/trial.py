@@ -1,0 +1,44 @@
+"""A sample of a sweep's work, on which the fused kernels are compared with XLA."""
+
+import functools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fovjax.models.base import Params, param_shapes
+from fovjax.models.kernels.choice import Outcome, Trial
+from fovjax.settings import Member
+from fovjax.training.run import Run, TrainingData
+from fovjax.training.sweep import stack
+
+_MOST_WINDOWS = 8192  # Enough to fill the largest GPU. More would only risk its memory.
+_WEIGHT_SCALE = 0.1  # About that of a model's first weights.
+
+
+def compile_trial(run: Run, members: Sequence[Member], data: TrainingData) -> Trial:
+    """Compile the loss and gradient of the members' first batches, and one batch of validation.
+
+    It takes as many members as one device would train. All weights are random, because the zeros
+    among a model's first weights could hide a fault.
+    """
+    count = min(-(-len(members) // jax.device_count()), max(_MOST_WINDOWS // run.recipe.batch, 1))
+    rng = np.random.default_rng(0)
+    params = jax.tree.map(
+        lambda x: rng.normal(0, _WEIGHT_SCALE, (count, *x.shape)).astype(x.dtype),
+        param_shapes(run.model),
+    )
+
+    def of_member(data: TrainingData, member: Member, params: Params) -> Outcome:
+        key = run.key_of(member, jnp.int32(0))
+        loss, gradient = jax.value_and_grad(run.loss)(params, data, member, key)
+        first_batch = data._replace(
+            validation_addresses=jax.tree.map(lambda x: x[:1], data.validation_addresses),
+            validation_real=data.validation_real[:1],
+        )
+        return Outcome((loss, run.validate(first_batch, member, params)), gradient)
+
+    inputs = jax.device_put((data, stack(members[:count]), params))
+    program = jax.jit(jax.vmap(of_member, in_axes=(None, 0, 0))).lower(*inputs).compile()
+    return functools.partial(program, *inputs)
