@@ -6,9 +6,10 @@ import jax
 import numpy as np
 import pytest
 
-from fovjax import devices, models
+from fovjax import InputError, devices, models
 from fovjax.models.kernels import choice
 from fovjax.models.kernels.choice import Outcome
+from tests.launcher.tiny import again, python
 
 MODEL = models.build("seq2seq")
 RIGHT = Outcome(np.ones(3), {"large": np.full(9, 100.0), "small": np.ones(2)})
@@ -94,3 +95,21 @@ def test_nothing_is_said_of_a_model_without_kernels(gpu, capsys):
 @pytest.mark.parametrize("setting", ["auto", "xla"])
 def test_nothing_is_said_on_a_cpu(setting, capsys):
     assert chosen(capsys, setting=setting) == (False, "")
+
+
+def test_the_launcher_refuses_fused_where_it_cannot_run(tmp_path):
+    with pytest.raises(InputError, match="is fused, but the fused kernels need an NVIDIA GPU"):
+        again(tmp_path / "run", ["--config.train.kernels=fused"])
+    assert not (tmp_path / "run").exists()
+
+
+def test_triton_is_not_imported_on_a_cpu():
+    code = """
+import sys
+import experiments.launch, experiments.pipeline
+from fovjax import models
+from fovjax.models import base, kernels
+base.param_shapes(kernels.choice.choose("job", models.build("ame_hidden"), "auto", None))
+print([name for name in sys.modules if "triton" in name and not name.startswith("jax")])
+"""
+    assert python("-c", code).stdout == "[]\n"

@@ -54,7 +54,7 @@ def decode_forward(
     memory = tiles.load(tiles.find(first_cell, sharing, 8, windows, WIDTH), WIDTH)
     output = tiles.load(tiles.find(first_input, sharing, 9, windows, MOMENTS), MOMENTS)
 
-    for step in range(STEPS):
+    for step in tl.range(STEPS, disable_licm=True):  # Hoisted addresses would spill registers.
         moment = windows * STEPS + step
         gates = cell.add_input(cell.add_input(biases, hidden, recurrent), output, feedback)
         if TAPE:

@@ -44,15 +44,14 @@ def read(
     (steps, inputs), width, low = xs.shape, len(layer.bias) // 4, layer.kernel.dtype
     sizes = {"WIDTH": width, "INPUTS": inputs, "STEPS": steps, "KEPT": kept}
     state, gates = _float32(width), Shape((steps, 4 * width), low)
-    results = [state, state, _float32(kept, width) if kept else None]
+    results = [state, state, _float32(kept, width)]
     tapes = [Shape((steps, tape.row(width + inputs)), low), gates, Shape((steps, width), low)]
     held = _all_weights_fit(layer)
 
     def forward(given: tuple[Linear, Array], taping: bool) -> tuple[Any, Any]:
-        outputs = results + (tapes if taping else [None] * len(tapes))
-        found = launch(
-            reading.read_forward, given[0], [given[1]], outputs, **sizes, HELD=held, TAPE=taping
-        )
+        (layer, xs), skipped = given, 0 if taping else len(tapes)
+        options = sizes | {"HELD": held, "TAPE": taping}
+        found = launch(reading.read_forward, layer, [xs], results + tapes, skipped, **options)
         return found[:3], found[3:]
 
     def ports(given: tuple[Linear, Array], taped: Any) -> Array:
@@ -65,7 +64,7 @@ def read(
         return launch(reading.read_backward, [given[0].kernel], arrays, [gates], **sizes)[0]
 
     hidden, cell, hiddens = _differentiable(_Recurrence(forward, ports, backward), (layer, xs))
-    return (hidden, cell), hiddens if kept else jnp.zeros((0, width))
+    return (hidden, cell), hiddens
 
 
 def decode(
@@ -81,7 +80,12 @@ def decode(
     """
     (width, readouts), low = readout.kernel.shape, layer.kernel.dtype
     keys, values, others = (0 if x is None else x.size // FUTURE for x in KNOWN[head](known))
-    sizes = {"HEAD": head.__name__, "WIDTH": width, "QUERY": readouts - 6, "STEPS": FUTURE}
+    sizes: dict[str, Any] = {
+        "HEAD": head.__name__,
+        "WIDTH": width,
+        "QUERY": readouts - 6,
+        "STEPS": FUTURE,
+    }
     sizes |= {"KEYS": keys or values, "VALUES": values, "OTHERS": others}
     gates, outputs = Shape((FUTURE, 4 * width), low), _float32(FUTURE, 6)
     tapes = [Shape((FUTURE, tape.row(inputs)), low) for inputs in (width + 6, width)]
@@ -95,7 +99,8 @@ def decode(
             decoding.decode_forward,
             [layer.kernel, readout.kernel, layer.bias, readout.bias],
             [*KNOWN[head](known), *start],
-            [outputs, *(tapes if taping else [None] * len(tapes))],
+            [outputs, *tapes],
+            skipped=0 if taping else len(tapes),
             **sizes,
             TAPE=taping,
         )
@@ -116,31 +121,39 @@ def decode(
 
 
 def _differentiable(recurrence: _Recurrence, given: Any) -> Any:
-    fixed = jax.lax.stop_gradient(given)
-    results, taped = recurrence.forward(fixed, True)
-    return _with_gradient(recurrence, recurrence.ports(given, taped), fixed, taped, results)
+    results, taped = jax.lax.stop_gradient(_forward(recurrence, given))
+    ports, fixed = recurrence.ports(given, taped), jax.lax.stop_gradient(given)
+    return _with_gradient(recurrence, ports, (fixed, taped), results)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _forward(recurrence: _Recurrence, given: Any) -> tuple[Any, Any]:
+    """Return the results and the tape. The tape is written only if a gradient is being taken."""
+    return recurrence.forward(given, False)
+
+
+@_forward.defjvp
+def _forward_with_tape(recurrence: _Recurrence, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    found = recurrence.forward(primals[0], True)
+    return found, jax.tree.map(jnp.zeros_like, found)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _with_gradient(
-    recurrence: _Recurrence, ports: Any, fixed: Any, taped: Any, results: Any
-) -> Any:
-    """Return the results. Where no gradient is taken, the launch that writes a tape is dropped."""
-    return recurrence.forward(fixed, False)[0]
+def _with_gradient(recurrence: _Recurrence, ports: Any, kept: Any, results: Any) -> Any:
+    """Return the results, and send their gradient through the backward kernel to the ports."""
+    return results
 
 
-def _keep_tape(
-    recurrence: _Recurrence, ports: Any, fixed: Any, taped: Any, results: Any
-) -> tuple[Any, Any]:
-    return results, (fixed, taped)
+def _keep(recurrence: _Recurrence, ports: Any, kept: Any, results: Any) -> tuple[Any, Any]:
+    return results, kept
 
 
-def _pull_back(recurrence: _Recurrence, kept: Any, d_results: Any) -> tuple[Any, ...]:
+def _pull_back(recurrence: _Recurrence, kept: Any, d_results: Any) -> tuple[Any, None, None]:
     fixed, taped = kept
-    return recurrence.backward(fixed, taped, d_results), None, None, None
+    return recurrence.backward(fixed, taped, d_results), None, None
 
 
-_with_gradient.defvjp(_keep_tape, _pull_back)
+_with_gradient.defvjp(_keep, _pull_back)
 
 
 def _through_weights(

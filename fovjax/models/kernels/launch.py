@@ -31,26 +31,25 @@ def launch(
     kernel: Any,
     weights: Sequence[Array],
     inputs: Sequence[Array | None],
-    outputs: Sequence[Shape | None],
+    outputs: Sequence[Shape],
+    skipped: int = 0,
     **constants: Any,
-) -> list[Any]:
+) -> list[Array]:
     """Run a kernel on one window. Under `vmap`, however deeply nested, it is still one launch.
 
     Args:
         kernel: Its arguments are `sharing`, the weights, the inputs, the outputs and the constants.
         weights: The arrays that all windows of a block must have in common.
         inputs: The window's own arrays, or None for one that the kernel will not read.
-        outputs: The shape of each result, or None for one that the kernel will not write.
+        outputs: The shape of each result.
+        skipped: How many of the last outputs the kernel will not write. They come back as zeros.
         **constants: The kernel's compile-time arguments.
-
-    Returns:
-        The results, with None wherever `outputs` has it.
     """
 
     def with_batch_axes(axes: int) -> Callable[..., list[Any]]:
         @jax.custom_batching.custom_vmap
         def call(operands: list[Any]) -> list[Any]:
-            return _launch_batch(kernel, operands, len(weights), axes, outputs, constants)
+            return _launch_batch(kernel, operands, len(weights), axes, outputs, skipped, constants)
 
         @call.def_vmap
         def add_axis(size: int, batched: list[Any], operands: list[Any]) -> tuple[Any, Any]:
@@ -68,16 +67,18 @@ def _launch_batch(
     operands: list[Any],
     weights: int,
     axes: int,
-    outputs: Sequence[Shape | None],
+    outputs: Sequence[Shape],
+    skipped: int,
     constants: dict[str, Any],
 ) -> list[Any]:
     """Launch on operands whose first `axes` axes are the batch's, or of size 1 where shared."""
     batch = np.broadcast_shapes(*(x.shape[:axes] for x in jax.tree.leaves(operands)))
-    shapes = jax.tree.map(lambda x: Shape((*batch, *x.shape), x.dtype), list(outputs))
-    if 0 in batch:
-        return jax.tree.map(jnp.zeros_like, shapes)
+    shapes = [Shape((*batch, *x.shape), x.dtype) for x in outputs]
+    written = [x.size > 0 and k < len(shapes) - skipped for k, x in enumerate(shapes)]
+    if not any(written):
+        return [jnp.zeros_like(x) for x in shapes]
 
-    # An array that is absent or empty is never touched, but it needs an address and a type.
+    # An array that the kernel never touches still needs an address, so it gets one element.
     arrays, sharings = zip(*(_rows(x, batch) for x in operands), strict=True)
     group = min(sharing.repeats for sharing in sharings[:weights])  # Windows with equal weights.
     results = jax_triton.triton_call(
@@ -85,13 +86,13 @@ def _launch_batch(
         *(x if x.size else jnp.zeros(1, x.dtype) for x in arrays),
         kernel=kernel,
         name=kernel.__name__,
-        out_shape=[Shape((1,), jnp.float32) if x is None else x for x in shapes],
+        out_shape=[x if w else Shape((1,), x.dtype) for x, w in zip(shapes, written, strict=True)],
         grid=(math.prod(batch) // group * -(-group // BLOCK.value),),
         compute_capability=devices.compute_capability(),
         **OPTIONS,
         **constants,
     )
-    return [None if shape is None else x for shape, x in zip(shapes, results, strict=True)]
+    return [y if w else jnp.zeros_like(x) for x, y, w in zip(shapes, results, written, strict=True)]
 
 
 def _rows(operand: Array | None, batch: tuple[int, ...]) -> tuple[Array, Sharing]:

@@ -46,7 +46,7 @@ def read_forward(
 
     hidden = tl.zeros((WIDTH, tiles.BLOCK), tl.float32)
     memory = tl.zeros_like(hidden)
-    for step in range(STEPS):
+    for step in tl.range(STEPS, disable_licm=True):  # Hoisted addresses would spill registers.
         moment = windows * STEPS + step
         inputs = tape.inputs_of(taped_inputs, moment, WIDTH + INPUTS)
         gates = cell.add_input(biases, hidden, recurrent)
