@@ -1,7 +1,8 @@
 """Compiles the fused kernels for NVIDIA cards with no GPU, and reads what they take of the chip."""
 
+import contextlib
+import io
 import re
-import subprocess
 import tempfile
 from typing import Any
 from unittest import mock
@@ -13,6 +14,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
+from experiments.benchmarks.h100_part import CROSS_COMPILER
 from experiments.benchmarks.measure import Figures
 from fovjax import models
 from fovjax.data.windows import blank_window
@@ -68,15 +70,18 @@ def _compile(card: int, kernel: Any, dtypes: list[str], constants: Figures) -> F
     kinds = [_POINTERS[name] for name in dtypes] + ["constexpr"] * len(constants)
     aligned = {(k,): [["tt.divisibility", 16]] for k in range(len(dtypes))}  # As jax-triton says.
     source = ASTSource(kernel, dict(zip(kernel.arg_names, kinds, strict=True)), constants, aligned)
-    with tempfile.TemporaryDirectory() as folder, triton.knobs.cache.scope():
-        triton.knobs.cache.dir = folder
-        compiled = triton.compile(source, GPUTarget("cuda", card, 32), OPTIONS)
-        cubin = compiled.metadata_group[f"{kernel.__name__}.cubin"]
-        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin]
-        usage = dict(re.findall(r"(\w+):(\d+)", subprocess.check_output(command, text=True)))
+    knobs, log = triton.knobs, io.StringIO()
+    with tempfile.TemporaryDirectory() as folder, knobs.cache.scope(), knobs.nvidia.scope():
+        # On a GPU it is JAX's ptxas that assembles a kernel, and not the one that Triton brings.
+        knobs.cache.dir, knobs.nvidia.dump_ptxas_log = folder, True
+        knobs.nvidia.ptxas = str(next(CROSS_COMPILER.glob("nvidia/*/bin/ptxas")))
+        with contextlib.redirect_stdout(log):
+            compiled = triton.compile(source, GPUTarget("cuda", card, 32), OPTIONS)
+    usage = re.findall(r"(\d+) (registers|bytes spill stores)", log.getvalue())
+    counts = {name: int(count) for count, name in usage}
     return {
-        "registers": int(usage["REG"]),
-        "spilled": int(usage["STACK"]) + int(usage["LOCAL"]),
+        "registers": counts["registers"],
+        "spilled": counts["bytes spill stores"],
         "shared": compiled.metadata.shared,
         "version": f"triton {triton.__version__}",
     }

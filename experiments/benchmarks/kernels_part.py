@@ -53,7 +53,7 @@ def rows(bench: Bench, build: Build) -> list[Row]:
         fault = {"note": "failed: too much for this card"} if figures["shared"] > limit else {}
         listed += [
             row | {"unit": "registers/thread", "median": figures["registers"]},
-            row | {"unit": "spilled bytes/thread", "median": figures["spilled"]},
+            row | {"unit": "spilled bytes/thread", "median": figures["spilled"], "target": 0},
             row | {"unit": "shared bytes", "median": figures["shared"], "target": limit} | fault,
         ]
     return listed

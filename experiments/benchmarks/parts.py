@@ -179,7 +179,7 @@ def predictor(bench: Bench) -> Iterator[Row]:
 
 
 def growth(bench: Bench) -> Iterator[Row]:
-    """How the rate of `ame_location` changes with members, audience and horizon."""
+    """How the rate of `ame_location` on the XLA path changes with members, audience and horizon."""
     members = (1, 32, 256) if bench.platform != "cpu" else (1, 2, 32)
     for key, value in (
         *(("members", n) for n in members),
@@ -194,7 +194,7 @@ def growth(bench: Bench) -> Iterator[Row]:
 
 
 def models(bench: Bench) -> Iterator[Row]:
-    """The other learned models, with two members, at the size and batch of their configs."""
+    """The other learned models on the XLA path, with two members, at their configs' sizes."""
     narrow = {"channels": (16, 8, 8), "kernel": 3, "fcn": 16, "dtype": "float32"}
     for model, steps, settings, recipe in (
         ("seq2seq", 25, {}, {"batch": 128}),

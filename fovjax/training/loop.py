@@ -111,6 +111,8 @@ class Training:
         sweeps, trials, self._sweeps, self._trials = self._sweeps, self._trials, {}, {}
 
         def prepare(model: Model) -> choice.Trial:
+            if model in sweeps:
+                awaited(sweeps[model])  # A failure to build it counts as that of the trial.
             if model in trials:
                 return awaited(trials[model])
             return compile_trial(self._run_of(model), members, data)

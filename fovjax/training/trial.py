@@ -13,7 +13,7 @@ from fovjax.settings import Member
 from fovjax.training.run import Run, TrainingData
 from fovjax.training.sweep import stack
 
-_MOST_WINDOWS = 8192  # Enough to fill the largest GPU. More would only risk its memory.
+_MOST_WINDOWS = 2048  # A block for each core of an H100. More would risk a small card's memory.
 _WEIGHT_SCALE = 0.1  # About that of a model's first weights.
 
 

@@ -5,6 +5,7 @@ Everything above `triton_call` is the product's own: the wrapper, the arguments 
 
 import functools
 import threading
+import types
 
 import jax
 import ml_dtypes
@@ -67,6 +68,11 @@ class Builder(interpreter.InterpreterBuilder):
         if source.dtype.scalar.is_bf16():
             return interpreter.TensorHandle(_values(source).astype(np.float32), kind.scalar)
         return super().cast_impl(source, kind)
+
+    def create_inline_asm(self, code, constraints, values, *more):
+        """Products are exact here, as in XLA on a CPU, so nothing is rounded to TensorFloat-32."""
+        assert code.startswith("cvt.rna.tf32")
+        return types.SimpleNamespace(get_result=values.__getitem__)
 
     def create_dot(self, a, b, total, *precision):
         product = _values(a).astype(np.float32) @ _values(b).astype(np.float32)

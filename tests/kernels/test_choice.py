@@ -1,6 +1,8 @@
 """Which path is taken, and the line that says so. The trials and their times are made up."""
 
 import importlib.util
+import itertools
+import types
 
 import jax
 import numpy as np
@@ -52,8 +54,8 @@ def chosen(capsys, model=MODEL, setting="auto", prepare=no_trial):
     ],
 )
 def test_the_kernels_must_agree_and_be_faster(outcome, seconds, fused, reason, gpu, capsys):
-    times = iter([[1.0, seconds], [0.002, 1.0]])
-    gpu.setattr(choice.timeit, "repeat", lambda *_, **__: next(times))
+    times = itertools.cycle([1.0, 0.002, seconds, 1.0])  # The paths take turns.
+    gpu.setattr(choice.timeit, "timeit", lambda *_, **__: next(times))
     taken, said = chosen(capsys, prepare=lambda model: lambda: outcome if model.fused else RIGHT)
     assert taken == fused
     assert said.startswith(f"job runs on {'the fused kernels' if fused else 'XLA'}, because")
@@ -66,9 +68,23 @@ def test_a_failure_to_build_falls_back(gpu, capsys):
 
     assert chosen(capsys, prepare=broken) == (
         False,
-        "job runs on XLA, because the trial of the fused kernels failed "
+        "job runs on XLA, because the trial failed on the fused kernels "
         "(RuntimeError: ptxas exited with an error).\n",
     )
+
+
+def test_a_failure_of_xla_is_not_blamed_on_the_kernels(gpu, capsys):
+    said = chosen(capsys, prepare=lambda model: lambda: RIGHT if model.fused else 1 / 0)[1]
+    assert "failed on XLA (ZeroDivisionError" in said
+
+
+def test_no_fallback_is_promised_on_a_spoiled_device(gpu):
+    def illegal(*arguments):
+        raise jax.errors.JaxRuntimeError("CUDA_ERROR_ILLEGAL_ADDRESS")
+
+    gpu.setattr(choice, "jnp", types.SimpleNamespace(ones=illegal))
+    with pytest.raises(InputError, match=r"unusable .*ILLEGAL_ADDRESS.*xla"):
+        choice.choose("job", MODEL, "auto", illegal)
 
 
 @pytest.mark.parametrize("setting", ["fused", "xla"])

@@ -1,7 +1,6 @@
 """Training and scoring through the interpreted kernels."""
 
 import dataclasses
-import itertools
 
 import numpy as np
 import pytest
@@ -31,8 +30,7 @@ def data():
 
 @pytest.fixture
 def fused_is_faster(monkeypatch):
-    times = itertools.cycle([[1.0], [2.0]])
-    monkeypatch.setattr(choice.timeit, "repeat", lambda *_, **__: next(times))
+    monkeypatch.setattr(choice, "_least_seconds", lambda trials: [1.0, 2.0])
 
 
 @pytest.mark.usefixtures("fused_is_faster")
@@ -67,7 +65,6 @@ def test_the_trial_catches_a_kernel_with_a_wrong_gradient(data, launches, monkey
 
     right = cell.input_gradient
     monkeypatch.setattr(cell, "input_gradient", lambda *arguments: right(*arguments) * 0.5)
-    monkeypatch.setattr(choice, "_TIMINGS", 1)
 
     def prepare(model):
         return loop.compile_trial(dataclasses.replace(RUN, model=model), MEMBERS, data)

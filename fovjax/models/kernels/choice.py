@@ -6,9 +6,11 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from fovjax import devices
+from fovjax.errors import InputError
 from fovjax.models import kernels
 from fovjax.models.base import Model
 
@@ -16,7 +18,7 @@ Setting = Literal["auto", "fused", "xla"]
 
 # The paths round at different places. These bound the relative difference of each array, in norm.
 _VALUE_TOLERANCE, _GRADIENT_TOLERANCE = 0.01, 0.05
-_TIMINGS = 5
+_TIMINGS = 10
 
 
 class Outcome(NamedTuple):
@@ -46,6 +48,9 @@ def choose(job: str, model: Model, setting: Setting, prepare: Callable[[Model], 
         setting: With `auto`, the kernels are taken only if they build, agree with XLA and are
             faster. The other settings take their path wherever it exists, without a trial.
         prepare: Given the model on one path, it returns a function that does a sample of the job.
+
+    Raises:
+        InputError: If a failed trial has left the device unusable.
     """
     chosen, *rival = candidates(model, setting)
     reason = "that was asked for"
@@ -62,26 +67,51 @@ def choose(job: str, model: Model, setting: Setting, prepare: Callable[[Model], 
 
 def _verdict(prepare: Callable[[Model], Trial], fused: Model, plain: Model) -> tuple[bool, str]:
     """Return whether the kernels win, and the reason."""
-    try:
-        (found, seconds), (expected, rival_seconds) = (_run(prepare(x)) for x in (fused, plain))
-    except Exception as error:  # Triton, ptxas and the driver each have errors of their own.
-        cause = " ".join(f"{type(error).__name__}: {error}".split())
-        return False, f"the trial of the fused kernels failed ({cause[:200]})"
+    trials, outcomes = [], []
+    for path, model in (("the fused kernels", fused), ("XLA", plain)):
+        try:
+            trials.append(prepare(model))
+            outcomes.append(jax.device_get(trials[-1]()))
+        except Exception as error:  # Triton, ptxas and the driver each have errors of their own.
+            cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+            _check_device(cause)
+            return False, f"the trial failed on {path} ({cause})"
     for field, tolerance in (("values", _VALUE_TOLERANCE), ("gradients", _GRADIENT_TOLERANCE)):
-        pairs = zip(*(jax.tree.leaves(getattr(x, field)) for x in (found, expected)), strict=True)
+        pairs = zip(*(jax.tree.leaves(getattr(x, field)) for x in outcomes), strict=True)
         for a, b in pairs:
             difference, size = (float(np.linalg.norm(x)) for x in (a - b, b))
             if not difference <= tolerance * size:  # A NaN fails too.
                 share = difference / max(size, 1e-30)
                 return False, f"the fused kernels' {field} differ from XLA's by {share:.1%}"
+    seconds, rival_seconds = _least_seconds(trials)
     times = f"{1000 * seconds:.3g} ms against XLA's {1000 * rival_seconds:.3g} ms"
     if seconds < rival_seconds:
         return True, f"they agree with XLA and are faster: {times}"
     return False, f"the fused kernels are no faster: {times}"
 
 
-def _run(trial: Trial) -> tuple[Outcome, float]:
-    """Return a trial's first outcome, and the least time in seconds that it takes after that."""
-    outcome = jax.device_get(trial())
-    times = timeit.repeat(lambda: jax.block_until_ready(trial()), number=1, repeat=_TIMINGS)
-    return outcome, min(times)
+def _least_seconds(trials: list[Trial]) -> list[float]:
+    """Run the trials in turn, and return the least time that each has taken."""
+
+    def seconds(trial: Trial) -> float:
+        return timeit.timeit(lambda: jax.block_until_ready(trial()), number=1)
+
+    # Other models are being traced in other threads. At Python's usual interval of 5 ms, waiting
+    # for its lock would take longer than a trial.
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        return np.min([list(map(seconds, trials)) for _ in range(_TIMINGS)], axis=0).tolist()
+    finally:
+        sys.setswitchinterval(usual)
+
+
+def _check_device(cause: str) -> None:
+    """Some faults of a kernel, such as an illegal address, spoil a GPU until the process ends."""
+    try:
+        jnp.ones(2).sum().block_until_ready()
+    except jax.errors.JaxRuntimeError as error:
+        raise InputError(
+            f"The trial of the fused kernels left the GPU unusable ({cause}). "
+            "Run again with the setting `kernels` at xla."
+        ) from error

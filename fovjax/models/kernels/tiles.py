@@ -75,7 +75,7 @@ def load_matrix(
 ) -> Tile:
     """Read part of a matrix of weights in its own type. The matrix has `STRIDE` columns."""
     row, column = tl.arange(0, padded(ROWS))[:, None], tl.arange(0, padded(COLUMNS))[None, :]
-    return tl.load(corner + row * STRIDE + column, (row < ROWS) & (column < COLUMNS), 0.0)
+    return _rounded(tl.load(corner + row * STRIDE + column, (row < ROWS) & (column < COLUMNS), 0.0))
 
 
 @triton.jit
@@ -88,4 +88,14 @@ def load_bias(start: Pointer, COUNT: tl.constexpr) -> Tile:
 @triton.jit
 def add_product(total: Tile, matrix: Tile, tile: Tile) -> Tile:
     """Return total + matrix · tile. It multiplies in the matrix's type, and adds in float32."""
-    return tl.dot(matrix, tile.to(matrix.dtype), total)
+    return tl.dot(matrix, _rounded(tile.to(matrix.dtype)), total)
+
+
+@triton.jit
+def _rounded(tile: Tile) -> Tile:
+    """Round float32 to TensorFloat-32, as cuBLAS does. Triton would cut it off toward zero."""
+    if tile.dtype == tl.float32:
+        tile = tl.inline_asm_elementwise(
+            "cvt.rna.tf32.f32 $0, $1;", "=r,r", [tile], tl.float32, is_pure=True, pack=1
+        )
+    return tile
