@@ -13,10 +13,10 @@ import sys
 
 import jax
 
-from experiments import command, datasets
-from experiments.config import Config
-from experiments.pipeline import run_experiment
-from fovjax import devices
+from experiments._config.schema import Config
+from experiments._run import command, datasets
+from experiments._run.pipeline import run_experiment
+from fovjax._runtime import devices
 from fovjax.errors import DeviceMemoryError, InputError
 from fovjax.training import cluster
 

@@ -12,17 +12,17 @@ import json
 import re
 from pathlib import Path
 
-from experiments import command
-from experiments.config import DATA_SETS, Config
-from experiments.datasets import DataSet
-from experiments.workdir import FROM_FILE, Index, Workdir
+from experiments._config.schema import DATA_SETS, Config
+from experiments._run import command
+from experiments._run.datasets import DataSet
+from experiments._run.workdir import FROM_FILE, Index, Workdir
 from fovjax import models
 from fovjax.cli.arguments import path_argument
 from fovjax.errors import InputError
 from fovjax.evaluation import exchange, scoring, stored
-from fovjax.evaluation.report import Context
-from fovjax.evaluation.results import About, Part, Result, on
+from fovjax.evaluation.results import ModelInfo, Result, ScoreKey, on
 from fovjax.evaluation.scores import columns_for
+from fovjax.report.page import Context
 
 
 def add_predictions(config: Config, workdir: Workdir, test_set: str, path: Path, name: str) -> None:
@@ -35,7 +35,7 @@ def add_predictions(config: Config, workdir: Workdir, test_set: str, path: Path,
     data_set, columns = DataSet(test_set, config), columns_for(config.eval.alphas)
     windows, condition = data_set.windows("test"), data_set.conditions("test")
     scores = scoring.score_forecasts(exchange.read_predictions(path, windows), windows, columns)
-    added = [Result(name, About(name), {Part(test_set): scores})]
+    added = [Result(name, ModelInfo(name), {ScoreKey(test_set): scores})]
 
     with workdir.locked():
         names, conditions, context = _index(config, workdir, test_set, condition)
@@ -48,7 +48,9 @@ def add_predictions(config: Config, workdir: Workdir, test_set: str, path: Path,
             for baseline in (b for b in models.YARDSTICKS if b not in results or b in earlier):
                 model = models.build(baseline)
                 scores = scoring.score(model, [{}], windows, columns)
-                added.insert(-1, Result(baseline, About.of(model), {Part(test_set): scores}))
+                added.insert(
+                    -1, Result(baseline, ModelInfo.of(model), {ScoreKey(test_set): scores})
+                )
         for result in added:
             before = earlier.get(result.name, stored.Stored(result, FROM_FILE, {}))
             result = dataclasses.replace(result, parts={**before.result.parts, **result.parts})

@@ -8,9 +8,9 @@
 
 import argparse
 
-from experiments import command
-from experiments.config import DATA_SETS, Config
-from experiments.datasets import DataSet
+from experiments._config.schema import DATA_SETS, Config
+from experiments._run import command
+from experiments._run.datasets import DataSet
 from fovjax.cli.arguments import path_argument
 from fovjax.evaluation import exchange
 

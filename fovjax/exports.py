@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from fovjax import arrays, files, models
-from fovjax.data.frames import FUTURE, PAST
+from fovjax import models
+from fovjax._runtime import arrays, files
 from fovjax.data.windows import Window
 from fovjax.errors import InputError
-from fovjax.forecasts import Forecast
+from fovjax.forecasts.base import Forecast
+from fovjax.forecasts.spread import QUANTILES
+from fovjax.geometry.frames import FUTURE, PAST
 from fovjax.models.base import Model, Params, forecast, param_shapes
-from fovjax.spread import QUANTILES
 
 FORMAT_VERSION = 2
 SHIPPED = Path(__file__).with_name("pretrained")

@@ -6,13 +6,13 @@ import numpy as np
 
 from fovjax import models, sphere
 from fovjax.data.corpus import in_corpus_order, pack
-from fovjax.data.frames import Frames
 from fovjax.data.viewing import Track, Viewing
 from fovjax.data.windows import Address, gather_truth, gather_window
 from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.forecasting import Forecaster
-from fovjax.evaluation.results import About, Result
-from fovjax.forecasts import Moments
+from fovjax.evaluation.results import ModelInfo, Result
+from fovjax.forecasts.points import Moments
+from fovjax.geometry.frames import Frames
 from fovjax.models.base import param_shapes
 
 _gather = jax.jit(gather_window, static_argnames=("reads", "erase"))
@@ -66,7 +66,7 @@ def forecasts_of(model, params, windows, audience=None):
 
 def parts_of(model, members, windows, spread, **options):
     """All scores of a model whose best member is the first, on a test set named "test"."""
-    result = Result("model", About("model"))
+    result = Result("model", ModelInfo("model"))
     return Evaluator({"test": windows}, **options).scored(result, model, members, spread).parts
 
 

@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fovjax import exports, models, provenance, sphere
+from fovjax import exports, models, sphere
+from fovjax.data import provenance
 from fovjax.data.protocol import window_set
-from fovjax.evaluation import exchange, fetching, paper, scoring
-from fovjax.evaluation.results import Part
+from fovjax.evaluation import exchange, fetching, scoring
+from fovjax.evaluation.results import ScoreKey
 from fovjax.evaluation.scores import Column, columns_for
+from fovjax.report import paper
 from tests import docs
 from tests.helpers import parts_of
 from tfds_builders import RECORDED
@@ -128,6 +130,6 @@ def test_the_shipped_model_keeps_its_promises_on_the_hardest_set(windows):
     parts = parts_of(export.model, [export.params], some, export.spread, audiences=(0,))
     held = fetching.HELD[fetching.PERCENTS.index(90)]
     for audience in (None, 0):
-        scores = parts[Part("test", audience, tiles=True)]
+        scores = parts[ScoreKey("test", audience, tiles=True)]
         assert_allclose(scores.overall(held, 10), 0.905, atol=0.025)
         assert_allclose(scores.by_second(held)[0, [0, 4, 9]], 0.9, atol=0.05)

@@ -16,12 +16,12 @@ import numpy as np
 import pyarrow
 import tensorflow_datasets as tfds
 
-from fovjax.data.frames import FPS, summarise
-from fovjax.data.protocol import TEST, Protocol, split_videos
+from fovjax._runtime.devices import cores
+from fovjax._runtime.files import digest, local_path
+from fovjax.data.protocol import TEST, WindowRule, split_videos
 from fovjax.data.viewing import Track, Viewing
-from fovjax.devices import cores
 from fovjax.errors import InputError
-from fovjax.files import digest, local_path
+from fovjax.geometry.frames import FPS, summarise
 
 StrPath = str | os.PathLike[str]
 
@@ -39,7 +39,7 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
     HOMEPAGE: ClassVar[str | None] = None
     CITATION: ClassVar[str]
     TERMS: ClassVar[str]
-    TEST_PROTOCOL: ClassVar[Protocol] = TEST
+    TEST_PROTOCOL: ClassVar[WindowRule] = TEST
     HAS_CLOCK: ClassVar[bool] = True  # False where frame k is the video's frame k, at any rate.
     READERS: ClassVar[int] = 1  # Threads that call `read`. More help only outside Python's lock.
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from fovjax.data import reader
-from fovjax.data.options import TableOptions, checked
 from fovjax.data.viewing import Viewing
 from fovjax.errors import InputError
+from fovjax.traces import reader
+from fovjax.traces.options import TableOptions, checked
 from tfds_builders.base import StrPath, TraceBuilder
 
 FEWEST_VIDEOS = 3

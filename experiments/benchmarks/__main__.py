@@ -20,7 +20,7 @@ import tabulate
 from experiments.benchmarks import h100_part, job_part, kernels_part, parts
 from experiments.benchmarks.measure import in_own_process
 from experiments.benchmarks.parts import Bench, Row
-from fovjax import files
+from fovjax._runtime import files
 from fovjax.cli.arguments import path_argument
 
 PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {

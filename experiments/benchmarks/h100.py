@@ -12,13 +12,13 @@ from jax.experimental import topologies
 
 from experiments.benchmarks import census, workload
 from experiments.benchmarks.measure import Figures
-from fovjax import devices
-from fovjax.compilation import shapes_of
+from fovjax._runtime import devices
+from fovjax._runtime.compilation import shapes_of
 from fovjax.data import protocol
 from fovjax.evaluation.evaluator import Evaluator
 from fovjax.models.base import side_by_side
-from fovjax.settings import Member, Recipe
 from fovjax.training import sweep
+from fovjax.training.recipe import Member, Recipe
 from fovjax.training.run import Run
 
 # What XLA needs to know of the card: NVIDIA's figures for the H100 SXM5 with 80 GB.

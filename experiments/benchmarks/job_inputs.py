@@ -7,7 +7,7 @@ import pandas as pd
 
 from experiments.benchmarks import workload
 from fovjax import sphere
-from fovjax.data.frames import FPS
+from fovjax.geometry.frames import FPS
 
 _TABLES = {"small": (2, 10, 40), "large": (20, 40, 120)}  # Videos, viewers and seconds, at 30 Hz.
 _VIDEOS = {"small": (640, 320, 3), "large": (1920, 960, 15)}  # Width, height and seconds.

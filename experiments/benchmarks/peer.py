@@ -14,7 +14,7 @@ from experiments.benchmarks.measure import Figures, peak_host_bytes, rates, time
 _MODELS: dict[str, Any] = {
     "one": peer_models.OneAME,
     "batched": peer_models.BatchedAME,
-    "convlstm": peer_models.ConvLSTM,
+    "convlstm": peer_models.PeerConvLSTM,
 }
 
 

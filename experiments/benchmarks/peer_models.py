@@ -175,7 +175,7 @@ class _Cell(nn.Module):
         return _update(self.conv(torch.cat([x, hidden], 1)), cell, 1)
 
 
-class ConvLSTM(nn.Module):
+class PeerConvLSTM(nn.Module):
     """One member. `torch.compile` is applied to each cell, as the unrolled whole takes minutes."""
 
     def __init__(self, arrays: Arrays, params: Arrays) -> None:

@@ -8,19 +8,19 @@ from pathlib import Path
 import jax
 
 import tfds_builders
+from experiments._config.flags import load_config
+from experiments._run.datasets import DataSets
+from experiments._run.pipeline import run_experiment
+from experiments._run.workdir import Workdir
 from experiments.benchmarks import workload
 from experiments.benchmarks.measure import Figures, peak_host_bytes, timed
-from experiments.datasets import DataSets
-from experiments.flags import load_config
-from experiments.pipeline import run_experiment
-from experiments.workdir import Workdir
 from fovjax import models
 from fovjax.data import protocol
 from fovjax.data.viewing import Viewing
 from fovjax.evaluation import scoring
 from fovjax.evaluation.scores import columns_for
-from fovjax.settings import Member, Recipe
 from fovjax.training import sweep
+from fovjax.training.recipe import Member, Recipe
 from fovjax.training.run import Run, TrainingData
 
 STEPS = 500
@@ -41,7 +41,7 @@ def stages(videos: int, viewers: int, seconds: int) -> Figures:
     with tempfile.TemporaryDirectory() as cache, contextlib.redirect_stdout(io.StringIO()):
         builder = _Workload(videos=videos, viewers=viewers, seconds=seconds, data_dir=cache)
 
-        def windows(split: str, rule: protocol.Protocol) -> protocol.WindowSet:
+        def windows(split: str, rule: protocol.WindowRule) -> protocol.WindowSet:
             return protocol.window_set(builder.viewings(split if videos > 1 else "train"), rule)
 
         rules = {"train": protocol.TRAIN, "validation": protocol.VALIDATION, "test": protocol.TEST}

@@ -9,9 +9,10 @@ import numpy as np
 
 from experiments.benchmarks import workload
 from experiments.benchmarks.measure import Figures, peak_host_bytes, rates, timed
-from fovjax import devices, heatmaps
-from fovjax.settings import Member, Recipe
+from fovjax._runtime import devices
+from fovjax.geometry import heatmaps
 from fovjax.training import sweep
+from fovjax.training.recipe import Member, Recipe
 from fovjax.training.run import Run, TrainingData
 
 ROUNDS = 8  # One to warm up, and seven to time.

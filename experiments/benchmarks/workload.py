@@ -7,12 +7,12 @@ import numpy as np
 
 from fovjax import models, sphere
 from fovjax.data import protocol, simulation
-from fovjax.data.frames import FPS
 from fovjax.data.viewing import Track, Viewing
+from fovjax.geometry.frames import FPS
 from fovjax.models.base import Model
 from fovjax.training.run import Run, TrainingData
 
-_SECONDS = 35  # About as long as a video of Shanghai.
+_SECONDS = 35  # ModelInfo as long as a video of Shanghai.
 
 
 def model(name: str, settings: dict[str, Any] | None, fused: bool) -> Model:

@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from experiments.config import Config
+from experiments._config.schema import Config
 
 
 def defaults(*models: str) -> ConfigDict:

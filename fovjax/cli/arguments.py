@@ -7,12 +7,12 @@ import typing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fovjax.data.options import TableOptions, checked
+from fovjax._runtime.files import local_path
 from fovjax.errors import InputError
-from fovjax.files import local_path
+from fovjax.traces.options import TableOptions, checked
 
 if TYPE_CHECKING:
-    from fovjax.data.reader import Reading
+    from fovjax.traces.reader import Reading
 
 MODEL_HELP = "an export's folder, or a shipped model: crowd, persistence, knn, average, ..."
 
@@ -46,7 +46,7 @@ def add_traces(parser: argparse.ArgumentParser) -> None:
 
 def read_traces(arguments: argparse.Namespace, aloud: bool = True) -> "Reading":
     """Read TRACES, and say what was dropped."""
-    from fovjax.data import reader
+    from fovjax.traces import reader
 
     given = {k: v for k, v in vars(arguments).items() if k in TableOptions.model_fields}
     options = checked(TableOptions, {k: v for k, v in given.items() if v is not None})

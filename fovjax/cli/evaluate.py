@@ -38,12 +38,14 @@ def add_to(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     """Score, write the report and print its table."""
-    from fovjax import compilation, devices, exports, files, models, provenance
-    from fovjax.data import protocol, reader, saliency
+    from fovjax import exports, models
+    from fovjax._runtime import compilation, devices, files
+    from fovjax.data import protocol, provenance, saliency
     from fovjax.evaluation.evaluator import Evaluator
-    from fovjax.evaluation.report import Context, write_report
-    from fovjax.evaluation.results import About, Result
-    from fovjax.settings import BASELINE, Member
+    from fovjax.evaluation.results import ModelInfo, Result
+    from fovjax.report.page import Context, write_report
+    from fovjax.traces import reader
+    from fovjax.training.recipe import BASELINE, Member
 
     compilation.tune_process()
     devices.split_cpu()
@@ -60,7 +62,7 @@ def run(arguments: argparse.Namespace) -> None:
             )
     traces, notes = read_traces(arguments)
     viewings = reader.as_viewings(traces)
-    rule = protocol.Protocol(arguments.stride, history=arguments.history, ahead=arguments.ahead)
+    rule = protocol.WindowRule(arguments.stride, history=arguments.history, ahead=arguments.ahead)
     max_others = max(x.description["config"]["data"]["max_others"] for x in loaded.values())
     windows = protocol.window_set(viewings, rule, max_others)
     if readers := [name for name, x in loaded.items() if "saliency" in x.model.reads]:
@@ -83,7 +85,7 @@ def run(arguments: argparse.Namespace) -> None:
             print(f"{name}: scoring {windows.size:,} windows", file=sys.stderr)
             description, model = export.description, export.model
             member = Member(*map(description.get, Member._fields)) if model.learned else BASELINE
-            about = About.of(model, description.get("label", ""), "+".join(description["data"]))
+            about = ModelInfo.of(model, description.get("label", ""), "+".join(description["data"]))
             result = Result(name, about, members=[member], seen=[_TEST_SET] * (name in seen))
             results.append(evaluator.scored(result, model, [export.params], export.spread))
 

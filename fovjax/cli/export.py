@@ -25,8 +25,9 @@ def add_to(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     """Export, check and write."""
-    from fovjax import exports, stablehlo
-    from fovjax.tiles import Grid
+    from fovjax import exports
+    from fovjax.geometry.tiles import Grid
+    from fovjax.serving import stablehlo
 
     (rows, columns), out = arguments.tiles, arguments.out
     export, grid = exports.load(arguments.model), Grid(rows, columns, arguments.fov)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from fovjax.cli.arguments import add_traces, path_argument, printable, read_traces
 
 if TYPE_CHECKING:
-    from fovjax.data.trace import Trace
+    from fovjax.traces.trace import Trace
 
 _SHADES = " .:-=+*#%@"
 
@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
     import numpy as np
     import tabulate
 
-    from fovjax import pictures
+    from fovjax.report import pictures
 
     traces, notes = read_traces(arguments, aloud=False)
     every = [trace for viewers in traces.values() for trace in viewers.values()]

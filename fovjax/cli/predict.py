@@ -49,7 +49,7 @@ def add_to(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     """Print the forecast."""
     import fovjax
-    from fovjax.compilation import tune_process
+    from fovjax._runtime.compilation import tune_process
 
     tune_process()
     traces, video = read_traces(arguments).traces, arguments.video
@@ -74,7 +74,7 @@ def run(arguments: argparse.Namespace) -> None:
     who = "A new viewer" if me is None else f"Viewer {arguments.viewer}"
     title = printable(f"{who} of {video} from {forecast.times[0]:g} s, with {len(others)} others")
     if arguments.plot:
-        from fovjax import pictures
+        from fovjax.report import pictures
 
         figure = pictures.draw_forecast(title, me, others.values(), forecast, arguments.alpha)
         pictures.save(figure, arguments.plot)
@@ -89,7 +89,7 @@ def _table(answer: dict[str, Any], coverage: float) -> str:
     import numpy as np
     import tabulate
 
-    from fovjax.tiles import area
+    from fovjax.geometry.tiles import area
 
     lon, lat = answer["centers"].T
     columns = {"From (s)": answer["times"], "Lon (°)": lon, "Lat (°)": lat}

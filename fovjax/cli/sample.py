@@ -26,9 +26,10 @@ def add_to(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     """Write the table, but never over anything else."""
-    from fovjax import files, sphere
-    from fovjax.data.frames import FPS
+    from fovjax import sphere
+    from fovjax._runtime import files
     from fovjax.data.simulation import simulate
+    from fovjax.geometry.frames import FPS
 
     lines = ["video,viewer,time,lon,lat"]
     for number, video in enumerate(_VIDEOS):

@@ -9,8 +9,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from fovjax.data import windows
 from fovjax.data.corpus import Corpus
-from fovjax.data.frames import FPS, FUTURE, PAST, Frames, Seconds
 from fovjax.data.windows import Address, Others, Subset, Window
+from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames, Seconds
 
 # mirror: left for right, and up for down. retime: slower or faster. reverse: backward.
 # audience: fewer others, with gaps. history: a short or stale past, or none.

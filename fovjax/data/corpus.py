@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
-from fovjax import compilation, memory
+from fovjax._runtime import compilation, memory
 from fovjax.data import roster
-from fovjax.data.frames import FPS, FUTURE, PAST, Frames, Seconds
 from fovjax.data.viewing import Viewing
 from fovjax.errors import InputError
-from fovjax.heatmaps import COLUMNS, ROWS
+from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames, Seconds
+from fovjax.geometry.heatmaps import COLUMNS, ROWS
 
 BYTES_PER_FRAME = 42  # Its direction, mask and delay, and the second that begins with it.
 _MARGIN = 2 * (PAST + FUTURE)  # Empty seconds at both ends, so that no window's slice is clamped.

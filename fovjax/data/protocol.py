@@ -11,11 +11,11 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from fovjax.data.corpus import Corpus, Maps, in_corpus_order, pack, pack_saliency
-from fovjax.data.frames import FPS, FUTURE, MIN_VALID_FRAMES, PAST
 from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.viewing import Track, Viewing
 from fovjax.data.windows import Address
 from fovjax.errors import InputError
+from fovjax.geometry.frames import FPS, FUTURE, MIN_VALID_FRAMES, PAST
 
 
 class Cut(enum.Enum):
@@ -26,7 +26,7 @@ class Cut(enum.Enum):
     SHORTEST_FROM_END = enum.auto()  # The same, but the last window ends with that viewing.
 
 
-class Protocol(NamedTuple):
+class WindowRule(NamedTuple):
     """How windows are taken from a set of videos.
 
     Attributes:
@@ -46,7 +46,7 @@ class Protocol(NamedTuple):
     ahead: int = FUTURE
 
 
-TRAIN, VALIDATION, TEST = Protocol(stride=1), Protocol(stride=3), Protocol(stride=10)
+TRAIN, VALIDATION, TEST = WindowRule(stride=1), WindowRule(stride=3), WindowRule(stride=10)
 
 
 PAPER = "paper"
@@ -103,7 +103,7 @@ def split_videos(videos: Iterable[str], test: Collection[str]) -> dict[str, list
 
 
 def window_set(
-    viewings: Iterable[Viewing], protocol: Protocol, max_others: int = MAX_OTHERS
+    viewings: Iterable[Viewing], protocol: WindowRule, max_others: int = MAX_OTHERS
 ) -> WindowSet:
     """Every viewing as the target, at each moment where it has a past and a future."""
     ordered = in_corpus_order(viewings)
@@ -115,7 +115,7 @@ def window_set(
     return WindowSet(corpus, addresses, videos, tuple((v.viewer, v.viewing) for v in ordered))
 
 
-def addresses_of(ordered: Sequence[Viewing], protocol: Protocol) -> Address:
+def addresses_of(ordered: Sequence[Viewing], protocol: WindowRule) -> Address:
     """The windows of viewings that are `in_corpus_order`. With no history, from their start."""
     columns, first = [], 0
     for video, (_, group) in enumerate(itertools.groupby(ordered, key=lambda v: v.video)):
@@ -172,7 +172,7 @@ def in_batches(
     return index.reshape(-1, size // targets, targets), real.reshape(-1, size // targets, targets)
 
 
-def _moments(lengths: Sequence[int], protocol: Protocol) -> Int[np.ndarray, " moments"]:
+def _moments(lengths: Sequence[int], protocol: WindowRule) -> Int[np.ndarray, " moments"]:
     first, step = protocol.history * FPS, protocol.stride * FPS
     if protocol.cut is Cut.NONE:
         return np.arange(first, max(lengths), step)
@@ -183,7 +183,7 @@ def _moments(lengths: Sequence[int], protocol: Protocol) -> Int[np.ndarray, " mo
 
 
 def _usable(
-    track: Track, moments: Int[np.ndarray, " moments"], protocol: Protocol
+    track: Track, moments: Int[np.ndarray, " moments"], protocol: WindowRule
 ) -> Bool[np.ndarray, " moments"]:
     """Whether there is a valid second on each side of each moment."""
     history, before = protocol.history, np.concatenate([[0], np.cumsum(track.valid)])

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Int
 
-from fovjax.data.frames import FPS, FUTURE
+from fovjax.geometry.frames import FPS, FUTURE
 
 MAX_OTHERS = 64
 STRETCH = FUTURE * FPS  # Frames with one roster. A window's future lies in two stretches.

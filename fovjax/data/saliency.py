@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from fovjax.data.corpus import Maps
-from fovjax.data.frames import FPS
-from fovjax.data.trace import MAX_SECONDS
-from fovjax.data.viewing import Viewing
+from fovjax.data.viewing import MAX_SECONDS, Viewing
 from fovjax.errors import InputError
-from fovjax.heatmaps import COLUMNS, ROWS
+from fovjax.geometry.frames import FPS
+from fovjax.geometry.heatmaps import COLUMNS, ROWS
 from fovjax.saliency import maps as stored
 
 # Maps may differ in length from their traces by the larger of these.

@@ -12,8 +12,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from fovjax import sphere
-from fovjax.data.frames import FPS
 from fovjax.data.viewing import Track, Viewing
+from fovjax.geometry.frames import FPS
 
 OBJECTS = 3
 _MAX_SPEED = 180.0  # Of a head, in degrees a second.

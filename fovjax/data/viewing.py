@@ -7,7 +7,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from fovjax import sphere
-from fovjax.data.frames import FPS
+from fovjax.geometry.frames import FPS
+
+MAX_SECONDS = 24 * 3600
 
 # A gap is bridged if it is within either limit.
 MAX_GAP_SECONDS = 1.0

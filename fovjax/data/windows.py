@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax.lax import dynamic_slice, dynamic_slice_in_dim
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from fovjax import heatmaps
 from fovjax.data.corpus import Corpus
-from fovjax.data.frames import FPS, FUTURE, PAST, Frames, Seconds, complete, moments_of
+from fovjax.geometry import heatmaps
+from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames, Seconds, complete, moments_of
 
 Field = Literal["others", "others_heatmap", "saliency"]
 

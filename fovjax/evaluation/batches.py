@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from fovjax import devices
-from fovjax.data.frames import FUTURE, Frames
+from fovjax._runtime import devices
 from fovjax.data.protocol import WindowSet, in_batches
 from fovjax.data.windows import Address
 from fovjax.evaluation.scores import Column, Scores
-from fovjax.harmonics import EXACT
+from fovjax.geometry.frames import FUTURE, Frames
+from fovjax.geometry.harmonics import EXACT
 
 WINDOWS_AT_ONCE = 128
 _COARSE = 512  # 128 angles of up to 180°, in steps of 1/512, still sum exactly in 24 bits.

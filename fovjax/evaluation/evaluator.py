@@ -10,15 +10,17 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from fovjax import devices, heatmaps, spread
-from fovjax.compilation import awaited
+from fovjax._runtime import devices
+from fovjax._runtime.compilation import awaited
 from fovjax.data.protocol import WindowSet, evenly
 from fovjax.evaluation import fetching, scoring
 from fovjax.evaluation.batches import Tally
 from fovjax.evaluation.forecasting import Forecasted, Forecaster
-from fovjax.evaluation.results import SWAPPED, Part, Result
+from fovjax.evaluation.results import SWAPPED, Result, ScoreKey
 from fovjax.evaluation.scores import Example, Scores, columns_for
-from fovjax.forecasts import Heatmaps
+from fovjax.forecasts import spread
+from fovjax.forecasts.maps import Heatmaps
+from fovjax.geometry import heatmaps
 from fovjax.models.base import Model, Params, forecast_shapes, param_shapes
 from fovjax.models.kernels import choice
 
@@ -89,10 +91,10 @@ class Evaluator:
     ) -> Result:
         """Return a result with its scores, given its members' parameters and the best's spread."""
         model = self._ready(model, members)
-        best, parts = result.best(), dict[Part, Scores]()
+        best, parts = result.best(), dict[ScoreKey, Scores]()
         for name in self.tests:
             if name.endswith(SWAPPED) and "saliency" not in model.reads:
-                parts[Part(name)] = parts[Part(name.removesuffix(SWAPPED))]
+                parts[ScoreKey(name)] = parts[ScoreKey(name.removesuffix(SWAPPED))]
             else:
                 parts |= self._parts(name, model, members, best, fitted)
         return dataclasses.replace(result, parts=parts, example=self._example(model, members, best))
@@ -124,15 +126,15 @@ class Evaluator:
 
     def _parts(
         self, name: str, model: Model, members: Sequence[Params], best: int, fitted: np.ndarray
-    ) -> dict[Part, Scores]:
+    ) -> dict[ScoreKey, Scores]:
         """Score one test set. With swapped maps, it has only one part."""
         whole, smaller, tiles = self._tallies(name, model, members, best, fitted)
-        parts = {Part(name): whole.scores()}
+        parts = {ScoreKey(name): whole.scores()}
         if sizes := self._sizes(name, model):
             every = smaller.scores()
             by_size = zip(sizes, np.split(every.sums, len(sizes)), strict=True)
-            parts |= {Part(name, size): every._replace(sums=sums) for size, sums in by_size}
-        return parts | {Part(name, size, True): tally.scores() for size, tally in tiles.items()}
+            parts |= {ScoreKey(name, size): every._replace(sums=sums) for size, sums in by_size}
+        return parts | {ScoreKey(name, size, True): tally.scores() for size, tally in tiles.items()}
 
     def _sizes(self, name: str, model: Model) -> Sequence[int]:
         return self._audiences if model.reads_audience and not name.endswith(SWAPPED) else ()

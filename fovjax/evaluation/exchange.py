@@ -8,16 +8,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from fovjax import files
+from fovjax._runtime import files
 from fovjax.data.corpus import Corpus
-from fovjax.data.frames import FPS, FUTURE
 from fovjax.data.protocol import WindowSet
 from fovjax.data.windows import Address, Field, gather_truth, gather_window
 from fovjax.errors import InputError
 from fovjax.evaluation.batches import batches
 from fovjax.evaluation.forecasting import Forecasts
-from fovjax.forecasts import Heatmaps, Moments
-from fovjax.heatmaps import COLUMNS, ROWS
+from fovjax.forecasts.maps import Heatmaps
+from fovjax.forecasts.points import Moments
+from fovjax.geometry.frames import FPS, FUTURE
+from fovjax.geometry.heatmaps import COLUMNS, ROWS
 
 KEYS = ("video", "viewer", "viewing", "start")
 _READS: list[Field] = ["others"]

@@ -5,13 +5,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from fovjax import devices, harmonics, selection, sphere, spread, tiles
-from fovjax.data.frames import Frames
+from fovjax import sphere
+from fovjax._runtime import devices
 from fovjax.evaluation.batches import Sums
 from fovjax.evaluation.forecasting import Forecasts
 from fovjax.evaluation.scores import Column
-from fovjax.harmonics import Normal
-from fovjax.mixture import Mixture
+from fovjax.forecasts import spread
+from fovjax.forecasts.mixture import Mixture
+from fovjax.geometry import harmonics, selection, tiles
+from fovjax.geometry.frames import Frames
+from fovjax.geometry.harmonics import Normal
 
 GRID = tiles.Grid(18, 36)
 MOST_WINDOWS = 4096

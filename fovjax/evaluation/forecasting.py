@@ -12,13 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from fovjax import devices
+from fovjax._runtime import devices
 from fovjax.data.corpus import Corpus
-from fovjax.data.frames import Frames
 from fovjax.data.protocol import WindowSet
 from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.windows import Address, Field, Subset, Window, gather_truth, gather_window
 from fovjax.evaluation.batches import Batch, batches
+from fovjax.geometry.frames import Frames
 from fovjax.models.base import Model, Params, convolves, forecast, side_by_side
 
 Forecasts = Any  # A `Forecast` whose arrays have more leading axes.

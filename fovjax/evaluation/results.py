@@ -10,10 +10,10 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from fovjax import models
-from fovjax.data.frames import FUTURE
 from fovjax.evaluation.scores import Example, Scores
+from fovjax.geometry.frames import FUTURE
 from fovjax.models.base import Model
-from fovjax.settings import BASELINE, Member
+from fovjax.training.recipe import BASELINE, Member
 
 SWAPPED = "_swapped_maps"  # Ends the name of a test set whose videos have each other's saliency.
 VALIDATION = "_validation"  # Ends the name of one that is a data set's validation videos.
@@ -23,7 +23,7 @@ _HEADER = (
 )
 
 
-class About(NamedTuple):
+class ModelInfo(NamedTuple):
     """What a report says of a model."""
 
     label: str
@@ -33,7 +33,7 @@ class About(NamedTuple):
     reads_audience: bool = True
 
     @classmethod
-    def of(cls, model: Model, label: str = "", trained_on: str = "") -> "About":
+    def of(cls, model: Model, label: str = "", trained_on: str = "") -> "ModelInfo":
         """A label that is given takes the place of the model's own."""
         return cls(
             label or model.label or type(model).__name__,
@@ -44,7 +44,7 @@ class About(NamedTuple):
         )
 
 
-class Part(NamedTuple):
+class ScoreKey(NamedTuple):
     """One scoring of a model. Tiles are scored for its best member alone."""
 
     test_set: str
@@ -70,8 +70,8 @@ class Result:
     """
 
     name: str
-    about: About
-    parts: Mapping[Part, Scores] = dataclasses.field(default_factory=dict)
+    about: ModelInfo
+    parts: Mapping[ScoreKey, Scores] = dataclasses.field(default_factory=dict)
     members: Sequence[Member] = (BASELINE,)
     curves: Curves | None = None
     diverged: Sequence[Member] = ()
@@ -81,7 +81,7 @@ class Result:
     @property
     def scores(self) -> dict[str, Scores]:
         """By test set, with the whole audience."""
-        return {p.test_set: scores for p, scores in self.parts.items() if p == Part(p.test_set)}
+        return {p.test_set: scores for p, scores in self.parts.items() if p == ScoreKey(p.test_set)}
 
     @property
     def horizons(self) -> list[int]:

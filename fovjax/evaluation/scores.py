@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from fovjax import metrics
+from fovjax.evaluation import metrics
 
 
 class Column(NamedTuple):

@@ -8,14 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from fovjax import devices, metrics, spread
-from fovjax.data.frames import Frames
+from fovjax._runtime import devices
 from fovjax.data.protocol import WindowSet
 from fovjax.data.windows import gather_truth
+from fovjax.evaluation import metrics
 from fovjax.evaluation.batches import Sums, Tally, batches
 from fovjax.evaluation.forecasting import Forecasted, Forecaster, Forecasts
 from fovjax.evaluation.scores import Column, Scores
-from fovjax.forecasts import Forecast
+from fovjax.forecasts import spread
+from fovjax.forecasts.base import Forecast
+from fovjax.geometry.frames import Frames
 from fovjax.models.base import Model, Params
 
 SPREAD_WINDOWS = 2048

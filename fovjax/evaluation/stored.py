@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from flax import serialization
 
-from fovjax import files
+from fovjax._runtime import files
 from fovjax.errors import InputError
-from fovjax.evaluation.results import About, Curves, Part, Result
+from fovjax.evaluation.results import Curves, ModelInfo, Result, ScoreKey
 from fovjax.evaluation.scores import Column, Example, Scores
-from fovjax.settings import Member
+from fovjax.training.recipe import Member
 
 FORMAT_VERSION = 1
 
@@ -50,9 +50,9 @@ def load(path: Path) -> Stored:
         fields = content["result"]
         result = Result(
             fields["name"],
-            About(*fields["about"]),
+            ModelInfo(*fields["about"]),
             {
-                Part(*part): Scores(tuple(videos), tuple(Column(*c) for c in columns), *rest)
+                ScoreKey(*part): Scores(tuple(videos), tuple(Column(*c) for c in columns), *rest)
                 for part, (videos, columns, *rest) in fields["parts"]
             },
             [Member(*member) for member in fields["members"]],

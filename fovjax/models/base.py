@@ -9,7 +9,7 @@ import jax
 from jaxtyping import PRNGKeyArray
 
 from fovjax.data.windows import Field, Window, blank_window
-from fovjax.forecasts import Forecast
+from fovjax.forecasts.base import Forecast
 
 Params = dict[str, Any]
 

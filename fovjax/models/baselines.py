@@ -5,9 +5,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 from pydantic import PositiveInt
 
-from fovjax.data.frames import FPS, FUTURE, PAST, moments_of
 from fovjax.data.windows import Window
-from fovjax.forecasts import Heatmaps, Moments
+from fovjax.forecasts.maps import Heatmaps
+from fovjax.forecasts.points import Moments
+from fovjax.geometry.frames import FPS, FUTURE, PAST, moments_of
 from fovjax.models.base import Model
 
 

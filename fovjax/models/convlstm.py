@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 from pydantic import AfterValidator, Field, PositiveInt
 
-from fovjax import devices
-from fovjax.data.frames import FPS, FUTURE, PAST
+from fovjax._runtime import devices
 from fovjax.data.windows import Window
-from fovjax.forecasts import Heatmaps
-from fovjax.heatmaps import COLUMNS, ROWS
+from fovjax.forecasts.maps import Heatmaps
+from fovjax.geometry.frames import FPS, FUTURE, PAST
+from fovjax.geometry.heatmaps import COLUMNS, ROWS
 from fovjax.models.base import Model, param_shapes
 from fovjax.models.convolution import Conv
 from fovjax.models.recurrence import LSTM, Memory, State

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 from pydantic import Field, PositiveInt
 
-from fovjax.data.frames import FUTURE
 from fovjax.data.windows import Window
-from fovjax.harmonics import Normal
-from fovjax.mixture import ABSENT, MAX_SPREAD, MIN_SPREAD, Mixture
+from fovjax.forecasts.mixture import ABSENT, MAX_SPREAD, MIN_SPREAD, Mixture
+from fovjax.geometry.frames import FUTURE
+from fovjax.geometry.harmonics import Normal
 from fovjax.models.base import Model
 from fovjax.models.crowd_features import Features, features_of
 from fovjax.models.hints import gradient_once

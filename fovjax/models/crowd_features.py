@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from fovjax import sphere
-from fovjax.data.frames import FPS, PAST, moments_of
 from fovjax.data.windows import Window
-from fovjax.harmonics import EXACT
+from fovjax.geometry.frames import FPS, PAST, moments_of
+from fovjax.geometry.harmonics import EXACT
 
 SETTLED = 60.0  # Seconds into a video, from which on the time makes no difference.
 

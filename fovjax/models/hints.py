@@ -5,7 +5,7 @@ from typing import Any
 import jax
 from jaxtyping import Array, Float
 
-from fovjax import devices
+from fovjax._runtime import devices
 
 
 @jax.custom_jvp

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 from jaxtyping import Array
 from pydantic import PositiveInt
 
-from fovjax.data.frames import FUTURE, PAST
 from fovjax.data.windows import Window
-from fovjax.forecasts import Moments
+from fovjax.forecasts.points import Moments
+from fovjax.geometry.frames import FUTURE, PAST
 from fovjax.models import heads, kernels
 from fovjax.models.base import Model
 from fovjax.models.layers import Linear

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jaxtyping import Array
 from pydantic import PositiveInt
 
-from fovjax.data.frames import FPS, FUTURE, PAST
 from fovjax.data.windows import Window
-from fovjax.forecasts import Moments
+from fovjax.forecasts.points import Moments
+from fovjax.geometry.frames import FPS, FUTURE, PAST
 from fovjax.models import heads, kernels, recurrence
 from fovjax.models.base import Model, Params
 from fovjax.models.heads import Head

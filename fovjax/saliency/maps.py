@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from fovjax import files
+from fovjax._runtime import files
 from fovjax.errors import InputError
 
 FORMAT_VERSION = 1

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 
-from fovjax import files
+from fovjax._runtime import files
 
 RADIUS = 12  # Of an object, in degrees of the picture.
 

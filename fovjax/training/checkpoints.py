@@ -4,7 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from fovjax import arrays, files
+from fovjax._runtime import arrays, files
 from fovjax.errors import InputError
 from fovjax.training.run import RunState
 

@@ -17,11 +17,12 @@ import orbax.checkpoint as ocp
 from flax import serialization
 from jax.experimental import multihost_utils
 
-from fovjax import memory, models
+from fovjax import models
+from fovjax._runtime import memory
 from fovjax.errors import InputError
 from fovjax.models.base import Model
-from fovjax.settings import Member, Recipe
 from fovjax.training import sweep
+from fovjax.training.recipe import Member, Recipe
 from fovjax.training.run import Run, RunState, TrainingData
 
 _WORDS = 2**20  # In one broadcast. A fixed size is compiled once.

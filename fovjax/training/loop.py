@@ -15,12 +15,12 @@ import numpy as np
 from jaxtyping import Bool
 from tqdm import tqdm
 
-from fovjax import memory
-from fovjax.compilation import awaited
+from fovjax._runtime import memory
+from fovjax._runtime.compilation import awaited
 from fovjax.models.base import Model, Params
 from fovjax.models.kernels import choice
-from fovjax.settings import Member
 from fovjax.training import checkpoints, cluster, sweep
+from fovjax.training.recipe import Member
 from fovjax.training.run import Run, RunState, TrainingData
 from fovjax.training.trial import compile_trial
 

@@ -13,11 +13,11 @@ from jaxtyping import Array, Bool, Float, Int, Key, PRNGKeyArray
 
 from fovjax.data.augment import augmented
 from fovjax.data.corpus import Corpus
-from fovjax.data.frames import FUTURE
 from fovjax.data.protocol import WindowSet, by_moment, in_batches
 from fovjax.data.windows import Address, gather_truth, gather_window
+from fovjax.geometry.frames import FUTURE
 from fovjax.models.base import Model, Params, forecast, initial_params
-from fovjax.settings import Member, Recipe
+from fovjax.training.recipe import Member, Recipe
 
 Carry = tuple[Params, optax.OptState]
 

@@ -8,11 +8,11 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from fovjax import compilation, memory
-from fovjax.devices import in_groups
+from fovjax._runtime import compilation, memory
+from fovjax._runtime.devices import in_groups
 from fovjax.errors import DeviceMemoryError
 from fovjax.models.base import Params, convolves, side_by_side
-from fovjax.settings import Member
+from fovjax.training.recipe import Member
 from fovjax.training.run import UNBORN, Run, RunState, TrainingData
 
 _MEMBERS, _SHARED = PartitionSpec("members"), PartitionSpec()

@@ -9,12 +9,12 @@ import numpy as np
 
 from fovjax.models.base import Params, param_shapes
 from fovjax.models.kernels.choice import Outcome, Trial
-from fovjax.settings import Member
+from fovjax.training.recipe import Member
 from fovjax.training.run import Run, TrainingData
 from fovjax.training.sweep import stack
 
 _MOST_WINDOWS = 2048  # A block for each core of an H100. More would risk a small card's memory.
-_WEIGHT_SCALE = 0.1  # About that of a model's first weights.
+_WEIGHT_SCALE = 0.1  # ModelInfo that of a model's first weights.
 
 
 def compile_trial(run: Run, members: Sequence[Member], data: TrainingData) -> Trial:

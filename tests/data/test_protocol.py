@@ -2,8 +2,8 @@ import jax
 import numpy as np
 import pytest
 
-from fovjax import memory
-from fovjax.data.protocol import TEST, TRAIN, Cut, Protocol, split_videos, window_set
+from fovjax._runtime import memory
+from fovjax.data.protocol import TEST, TRAIN, Cut, WindowRule, split_videos, window_set
 from fovjax.data.windows import gather_truth, gather_window
 from fovjax.errors import InputError
 from tests.helpers import still, wandering
@@ -46,7 +46,7 @@ def test_a_small_set_still_validates(videos, validation):
 
 def test_a_shorter_protocol_begins_earlier_and_shows_and_counts_less():
     me = wandering("me", 0, frames=300)
-    windows = window_set([me], Protocol(1, Cut.SHORTEST, history=1, ahead=5))
+    windows = window_set([me], WindowRule(1, Cut.SHORTEST, history=1, ahead=5))
     assert windows.addresses.now.tolist() == [30, 60, 90, 120, 150]
     address = jax.tree.map(lambda x: x[3], windows.addresses)
     past = gather_window(windows.corpus, address, ()).past

@@ -2,8 +2,8 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fovjax import sphere
-from fovjax.data.frames import summarise
 from fovjax.data.viewing import resample
+from fovjax.geometry.frames import summarise
 from tests.helpers import direction
 
 

@@ -4,25 +4,26 @@ import numpy as np
 import pytest
 
 from fovjax.errors import InputError
-from fovjax.evaluation import stored, tables
+from fovjax.evaluation import stored
 from fovjax.evaluation.intervals import Difference
-from fovjax.evaluation.report import Context, write_report
-from fovjax.evaluation.results import About, Curves, Part, Result, to_csv
+from fovjax.evaluation.results import Curves, ModelInfo, Result, ScoreKey, to_csv
 from fovjax.evaluation.scores import Column, Scores
 from fovjax.models import build
-from fovjax.settings import Member, Sweep
+from fovjax.report import tables
+from fovjax.report.page import Context, write_report
+from fovjax.training.recipe import Member, Sweep
 
 COLUMNS = (Column("mse"), Column("hit_rate", 1.0), Column("hit_rate", 1.25))
 
 
 def about(name):
-    return About.of(build(name), trained_on="shanghai")
+    return ModelInfo.of(build(name), trained_on="shanghai")
 
 
 def scores(values):
     """Member k scores `values[k]` times the lead time, on every metric."""
     sums = np.einsum("m,s,vc->mvcs", values, np.arange(1, 11), np.ones((1, len(COLUMNS))))
-    return {Part("shanghai"): Scores(("v",), COLUMNS, sums, np.ones((1, 10), int), 1)}
+    return {ScoreKey("shanghai"): Scores(("v",), COLUMNS, sums, np.ones((1, 10), int), 1)}
 
 
 def swept(horizons=(3, 10)):
@@ -102,7 +103,7 @@ def by_video(name, values):
     videos = tuple(f"v{k}" for k in range(len(values)))
     counts = np.ones((len(values), 10), int)
     return Result(
-        name, about(name), {Part("set"): Scores(videos, COLUMNS, sums, counts, len(values))}
+        name, about(name), {ScoreKey("set"): Scores(videos, COLUMNS, sums, counts, len(values))}
     )
 
 

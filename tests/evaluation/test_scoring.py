@@ -4,15 +4,18 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fovjax import devices, metrics, models, spread, tiles
+from fovjax import models
+from fovjax._runtime import devices
 from fovjax.data import protocol
 from fovjax.data.protocol import TEST, TRAIN, window_set
 from fovjax.data.windows import Subset, gather_truth, gather_window
-from fovjax.evaluation import fetching, scoring
+from fovjax.evaluation import fetching, metrics, scoring
 from fovjax.evaluation.evaluator import Evaluator
-from fovjax.evaluation.results import About, Part, Result
+from fovjax.evaluation.results import ModelInfo, Result, ScoreKey
 from fovjax.evaluation.scores import Column, columns_for
-from fovjax.forecasts import Moments
+from fovjax.forecasts import spread
+from fovjax.forecasts.points import Moments
+from fovjax.geometry import tiles
 from fovjax.models.base import forecast
 from tests.helpers import direction, forecasts_of, parts_of, random_params, tiny, viewing, wandering
 
@@ -67,7 +70,7 @@ def test_a_smaller_audience_is_a_random_part_of_the_whole():
 def test_fetching_scores_the_tiles_that_a_user_would_be_given():
     windows = window_set([turning("a", "v1", 0, 10), turning("a", "v2", 180, 10)], TEST)
     parts = parts_of(PERSISTENCE, [{}], windows, np.ones((10, 64), np.float32))
-    scores = parts[Part("test", tiles=True)]
+    scores = parts[ScoreKey("test", tiles=True)]
     index = fetching.PERCENTS.index(90)
     held, fetched = (
         scores.by_video(c[index], 10)[0] / 10 for c in (fetching.HELD, fetching.FETCHED)
@@ -94,7 +97,7 @@ def test_a_sweep_scores_as_each_member_does_window_by_window(ragged, name, monke
     members = [jax.tree.map(lambda x, k=k: x / k, random_params(model)) for k in (2, 3, 4)]
     monkeypatch.setattr(fetching, "MOST_WINDOWS", 60)  # The rest come in a second pass.
     parts = parts_of(model, members, ragged, spread.UNINFORMED, alphas=(1.25,), audiences=(0, 2))
-    assert (parts[Part("test")].windows, parts[Part("test", tiles=True)].windows) == (
+    assert (parts[ScoreKey("test")].windows, parts[ScoreKey("test", tiles=True)].windows) == (
         ragged.size,
         60,
     )
@@ -109,7 +112,7 @@ def test_a_sweep_scores_as_each_member_does_window_by_window(ragged, name, monke
 
     addresses = jax.device_get(ragged.addresses)
     for member, size in ((0, None), (2, None), (1, 0), (2, 2)):
-        expected, scores = np.zeros((3, 2, 10)), parts[Part("test", size)]
+        expected, scores = np.zeros((3, 2, 10)), parts[ScoreKey("test", size)]
         for address in map(type(addresses), *addresses):
             expected[address.video] += alone(members[member], address, 99 if size is None else size)
         kept = [scores.columns.index(column) for column in columns]
@@ -139,7 +142,7 @@ def test_the_host_starts_no_more_programs_for_more_members_or_audiences(ragged, 
 
 def test_after_a_warm_up_scoring_compiles_nothing(ragged, caplog):
     model = tiny("ame_location").clone(width=5)
-    members, result = [random_params(model)] * 2, Result("model", About("model"))
+    members, result = [random_params(model)] * 2, Result("model", ModelInfo("model"))
     evaluator = Evaluator({"test": ragged}, (1.25,), (0, 2), validation=ragged)
     evaluator.warm_up(model, len(members))
     with jax.log_compiles():

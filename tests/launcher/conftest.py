@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from fovjax.evaluation import report
+from fovjax.report import page
 from tests.launcher.tiny import launch, tiny_flags
 
 
@@ -31,4 +31,4 @@ def workdir(first, tmp_path):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr(report, "_save", lambda plots, folder: [])
+    monkeypatch.setattr(page, "_save", lambda plots, folder: [])

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from experiments.flags import SHIPPED, load_config
+from experiments._config.flags import SHIPPED, load_config
 from fovjax.errors import InputError
 
 

@@ -50,8 +50,8 @@ def test_killed_while_preparing_training_saving_and_exporting(first, flags, tmp_
     for function, nth, left_behind in [
         (("tfds_builders.base", "_example"), 20, "cache/*/*/incomplete.*"),
         (ADVANCE, 3, "out/checkpoints/seq2seq/2"),
-        (("fovjax.arrays", "save"), 2, "out/checkpoints/seq2seq/.4.partial"),
-        (("fovjax.arrays", "save"), 5, "out/export/.seq2seq.partial"),
+        (("fovjax._runtime.arrays", "save"), 2, "out/checkpoints/seq2seq/.4.partial"),
+        (("fovjax._runtime.arrays", "save"), 5, "out/export/.seq2seq.partial"),
     ]:
         done = signalled(function, nth, signal.SIGKILL, workdir, flags)
         assert done.returncode == -signal.SIGKILL, done.stderr

@@ -6,9 +6,9 @@ import re
 import pytest
 from numpy.testing import assert_allclose
 
-from experiments.datasets import DataSet
-from experiments.flags import load_config
-from experiments.workdir import Workdir
+from experiments._config.flags import load_config
+from experiments._run.datasets import DataSet
+from experiments._run.workdir import Workdir
 from fovjax import exports
 from fovjax.errors import InputError
 from fovjax.evaluation import scoring

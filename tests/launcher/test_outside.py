@@ -9,9 +9,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fovjax
-from experiments.flags import load_config
+from experiments._config.flags import load_config
+from experiments._run.workdir import Workdir
 from experiments.score import add_predictions
-from experiments.workdir import Workdir
 from fovjax import InputError
 from tests import docs
 from tests.builders import raw

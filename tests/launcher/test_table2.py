@@ -2,9 +2,9 @@
 
 import pytest
 
-from experiments.flags import load_config
-from experiments.pipeline import run_experiment
-from experiments.workdir import Workdir
+from experiments._config.flags import load_config
+from experiments._run.pipeline import run_experiment
+from experiments._run.workdir import Workdir
 from fovjax import exports
 from fovjax.errors import InputError
 from fovjax.evaluation.scores import Column

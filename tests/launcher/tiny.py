@@ -5,9 +5,9 @@ import os
 import subprocess
 import sys
 
-from experiments.flags import load_config
-from experiments.pipeline import run_experiment
-from experiments.workdir import Workdir
+from experiments._config.flags import load_config
+from experiments._run.pipeline import run_experiment
+from experiments._run.workdir import Workdir
 
 
 def as_flags(settings):
@@ -35,7 +35,7 @@ def python(*arguments, cwd=None, **env):
 def launch(*flags, module="experiments.launch", figures=False, **options):
     """Drawing is most of the time of a run this small."""
     undrawn = (
-        "import runpy; from fovjax.evaluation import report; report._save = lambda *_: []; "
+        "import runpy; from fovjax.report import page; page._save = lambda *_: []; "
         f"runpy.run_module({module!r}, run_name='__main__')"
     )
     return python(*(["-m", module] if figures else ["-c", undrawn]), *flags, **options)

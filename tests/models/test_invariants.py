@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fovjax import models
-from fovjax.mixture import Mixture
+from fovjax.forecasts.mixture import Mixture
 from fovjax.models.base import forecast
 from tests.helpers import random_params, tiny, wandering, window_of
 

@@ -48,7 +48,7 @@ def test_a_workdir_of_version_1_resumes_without_training(tmp_path, monkeypatch):
     )
     before = fovjax.load(workdir / "export/seq2seq").export.description["scores"]
     monkeypatch.delattr(CompiledSweep, "advance")
-    monkeypatch.setattr("fovjax.evaluation.report._save", lambda plots, folder: [])
+    monkeypatch.setattr("fovjax.report.page._save", lambda plots, folder: [])
     changes = {
         "models": "seq2seq",
         "sweep.seeds": 0,
@@ -62,7 +62,7 @@ def test_a_workdir_of_version_1_resumes_without_training(tmp_path, monkeypatch):
 
 def test_a_half_finished_sweep_of_version_2_ends_as_it_would_have(tmp_path, monkeypatch, capsys):
     shutil.copytree(HERE / "v2/checkpoints", tmp_path / "out/checkpoints")
-    monkeypatch.setattr("fovjax.evaluation.report._save", lambda plots, folder: [])
+    monkeypatch.setattr("fovjax.report.page._save", lambda plots, folder: [])
     changes = {"models": "ame_location", "train.steps": 8, "per_model.ame_location.width": 2}
     again(tmp_path / "out", tiny_flags(tmp_path / "cache", **changes))
     assert "resume at step 4" in capsys.readouterr().err

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fovjax import InputError, compilation
+from fovjax import InputError
+from fovjax._runtime import compilation
 from fovjax.data import protocol, simulation
 from fovjax.models.base import side_by_side
-from fovjax.settings import Member, Recipe, Sweep
 from fovjax.training import loop, sweep
+from fovjax.training.recipe import Member, Recipe, Sweep
 from fovjax.training.run import UNBORN, Run, TrainingData
 from fovjax.training.sweep import CompiledSweep
 from tests.helpers import tiny

@@ -12,7 +12,7 @@ import importlib.util
 
 import jax
 
-from fovjax import devices
+from fovjax._runtime import devices
 
 WIDTHS = (16, 32, 64)
 MOST_EMBEDDING = 32

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fovjax import devices
+from fovjax._runtime import devices
 from fovjax.errors import InputError
 from fovjax.models import kernels
 from fovjax.models.base import Model

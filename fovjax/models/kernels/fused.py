@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from fovjax.data.frames import FUTURE
+from fovjax.geometry.frames import FUTURE
 from fovjax.models import heads
 from fovjax.models.kernels import decoding, reading, tape
 from fovjax.models.kernels.launch import Shape, launch

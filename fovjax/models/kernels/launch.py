@@ -10,7 +10,7 @@ import jax_triton
 import numpy as np
 from jaxtyping import Array
 
-from fovjax import devices
+from fovjax._runtime import devices
 from fovjax.models.kernels.tiles import BLOCK
 
 # Four warps fill Hopper's 64-row products, and give a head one thread for each window and lane.

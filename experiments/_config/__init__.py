@@ -1,0 +1,1 @@
+"""How a config's name and flags become checked settings."""

@@ -1,0 +1,108 @@
+"""The models that a config may name, and the settings of each.
+
+An entry of `models` is one of fovjax's models, one of the paper's tables, or a class from another
+package as `package.module:Name`. Only what the user lists in this way is ever imported.
+"""
+
+import ast
+import dataclasses
+import inspect
+import pkgutil
+import sys
+import typing
+from collections.abc import Iterable
+from typing import Any
+
+import pydantic
+
+from fovjax import models
+from fovjax._runtime import files
+from fovjax._runtime.settings import Settings
+from fovjax.errors import InputError, unknown
+from fovjax.models.base import Model
+from fovjax.training.recipe import Recipe
+
+_TABLES = {"table1": models.TABLE_1, "table2": models.TABLE_2}
+
+
+def listed(entries: Any) -> tuple[str, ...]:
+    """A config's `models`, before they are validated."""
+    if not isinstance(entries, list | tuple) or not all(isinstance(x, str) for x in entries):
+        raise InputError(f"Config key models = {entries!r}: must be a tuple of names.")
+    return tuple(entries)
+
+
+def name_of(entry: str) -> str:
+    """What results, folders and `per_model` call a model."""
+    return entry.rpartition(":")[2]
+
+
+def expanded(entries: Iterable[str]) -> dict[str, str]:
+    """The entry behind each name, with tables spelled out."""
+    found: dict[str, str] = {}
+    for entry in (each for given in entries for each in _TABLES.get(given, [given])):
+        name = name_of(entry)
+        if found.setdefault(name, entry) != entry or (name != entry and name in models.MODELS):
+            raise InputError(f"{entry} has the name of another model. Rename the class.")
+    return found
+
+
+def class_of(entry: str) -> type[Model]:
+    """Look a model up, or import it."""
+    if ":" not in entry:
+        if entry not in models.MODELS:
+            raise unknown("model", entry, [*models.MODELS, *_TABLES])
+        return models.MODELS[entry]
+    try:
+        found = pkgutil.resolve_name(entry)
+    except Exception as error:  # The user's own code.
+        raise InputError(f"The model {entry} cannot be imported: {error!r}.") from error
+    if not (
+        isinstance(found, type) and issubclass(found, Model) and name_of(entry) == found.__name__
+    ):
+        raise InputError(f"{entry} must be a subclass of fovjax.Model, under its own name.")
+    return found
+
+
+def code_of(entry: str) -> str | None:
+    """For a model from elsewhere, a digest of its module. Comments and layout are no part of it."""
+    if ":" not in entry:
+        return None
+    source = ast.unparse(ast.parse(inspect.getsource(sys.modules[class_of(entry).__module__])))
+    return files.digest([source.encode()])
+
+
+def per_model(entries: Iterable[str]) -> type[Settings]:
+    """The type of a config's `per_model`."""
+    kinds = {
+        name: _settings(name, class_of(x))
+        for name, x in expanded([*models.MODELS, *entries]).items()
+    }
+    fields: dict[str, Any] = {name: (kind, kind()) for name, kind in kinds.items()}
+    return pydantic.create_model("PerModel", __base__=Settings, **fields)
+
+
+def _settings(name: str, kind: type[Model]) -> type[Settings]:
+    """A model's own arguments, its label and, if it is learned, its recipe."""
+    hints, recipe = typing.get_type_hints(kind, include_extras=True), Recipe.model_fields
+    fields: dict[str, Any] = {"label": (str, kind.label or name)}
+    for field in models.arguments(kind):
+        if field.default is dataclasses.MISSING or field.name in (*recipe, "label"):
+            raise InputError(
+                f"The argument {field.name} of {name} needs a default, and a name that is not "
+                f"label or one of a recipe's: {', '.join(recipe)}."
+            )
+        fields[field.name] = (hints[field.name], field.default)
+    if kind.learned:
+        own = Recipe(**kind.recipe)
+        fields |= {k: (recipe[k].rebuild_annotation(), getattr(own, k)) for k in kind.recipe}
+    try:
+        settings = pydantic.create_model(
+            name, __base__=Recipe if kind.learned else Settings, **fields
+        )
+        settings().model_dump_json()
+    except (pydantic.PydanticUserError, ValueError) as error:
+        raise InputError(
+            f"The arguments of {name} must be numbers, text or tuples of them."
+        ) from error
+    return settings

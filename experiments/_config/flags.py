@@ -1,0 +1,89 @@
+"""From `--config=NAME` and `--config.KEY=VALUE` to a checked `Config`.
+
+`ml_collections.config_flags` takes only paths, leaves the elements of tuples unchecked, and answers
+a mistyped key with a traceback. Here values stay text until `Config` gives them their types.
+"""
+
+import inspect
+import pkgutil
+import runpy
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from experiments import configs
+from experiments._config import catalogue
+from experiments._config.schema import Config, flatten
+from fovjax import exports
+from fovjax._runtime.files import local_path
+from fovjax.errors import InputError, unknown
+
+SHIPPED = tuple(module.name for module in pkgutil.iter_modules(configs.__path__))
+
+
+def load_config(source: str, overrides: Sequence[str] = ()) -> Config:
+    """A shipped name or a file, with an optional `:variant`, and the command line's changes."""
+    config, given = _read(source), dict(_pairs(overrides))
+    listed = catalogue.listed(_elements(given["models"]) if "models" in given else config.models)
+    defaults = Config.defaults(listed)
+    for entry in catalogue.listed(config.models):
+        if ":" in entry and entry not in listed and catalogue.name_of(entry) in config.per_model:
+            del config.per_model[catalogue.name_of(entry)]
+    for name, settings in defaults["per_model"].items():
+        config.per_model[name] = settings | dict(config.per_model.get(name, {}))
+
+    start = given.get("init_from", config.init_from)
+    if start not in (None, "None"):  # Fine-tuning keeps the shape of the model that it starts from.
+        description = exports.describe(str(start))
+        config.per_model.get(catalogue.name_of(description["model"]), {}).update(
+            description["settings"]
+        )
+
+    known = flatten(defaults)
+    for key, text in given.items():
+        if key not in known:
+            raise unknown("config key", key, known)
+        value = _elements(text) if isinstance(known[key], tuple) else text
+        config.update_from_flattened_dict({key: None if text == "None" else value})
+    return Config.checked(config.to_dict())
+
+
+def _pairs(overrides: Sequence[str]) -> Iterator[tuple[str, str]]:
+    words = iter(overrides)
+    for word in words:
+        flag, equals, text = word.partition("=")
+        if not flag.startswith("--config."):
+            keys = (f"--config.{key}" for key in flatten(Config.defaults()))
+            raise unknown("argument", flag, ["--config", "--workdir", *keys])
+        text = text if equals else next(words, "")
+        if not text or text.startswith("--"):
+            raise InputError(f"{flag} needs a value, as in {flag}=VALUE.")
+        yield flag.removeprefix("--config."), text
+
+
+def _elements(text: str) -> tuple[str, ...]:
+    """`("a", "b")`, `[a,b]` and `a,b` are the same: shells differ in the quotes they pass on."""
+    elements = (element.strip(" '\"") for element in text.strip(" ()[]").split(","))
+    return tuple(element for element in elements if element)
+
+
+def _read(source: str) -> ConfigDict:
+    local_path(source)  # A URL is refused before its colon can be taken for a variant's.
+    name, *variant = [source] if source.endswith(".py") else source.rsplit(":", 1)
+    path = Path(configs.__path__[0], f"{name}.py") if name in SHIPPED else local_path(name)
+    if not path.is_file():
+        if path.suffix:
+            raise InputError(f"The config file {path} does not exist.")
+        raise unknown("config", name, SHIPPED)
+    try:
+        get_config = runpy.run_path(str(path))["get_config"]
+        if variant and not inspect.signature(get_config).parameters:
+            raise InputError(f"The config {name} has no variants, so drop ':{variant[0]}'.")
+        config = configs.defaults()
+        config.update(get_config(*variant))
+    except InputError:
+        raise
+    except Exception as error:  # The user's own code.
+        raise InputError(f"get_config() of {path} failed: {error!r}.") from error
+    return config

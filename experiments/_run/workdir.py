@@ -1,0 +1,149 @@
+"""The workdir's layout, and what a command may resume or replace in it."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import filelock
+
+from experiments._run.fingerprint import Fingerprint
+from fovjax import models
+from fovjax._runtime import files
+from fovjax.errors import InputError
+from fovjax.evaluation import stored
+from fovjax.evaluation.results import Result
+from fovjax.report.page import Context, write_report
+from fovjax.training import checkpoints
+
+INDEX_VERSION = 1
+FROM_FILE = "file"  # The origin of scores that `experiments.score` stored.
+
+
+class Index(NamedTuple):
+    """What the report was last made of: stored results, test sets' conditions, and the rest."""
+
+    names: Sequence[str]
+    conditions: Mapping[str, str]
+    context: Context
+
+
+class Workdir:
+    """The folder of one experiment."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = files.local_path(path)
+
+    def checkpoints(self, name: str) -> Path:
+        """A model's fingerprint and checkpoints."""
+        return self.path / "checkpoints" / name
+
+    def export(self, name: str) -> Path:
+        """A model's export."""
+        return self.path / "export" / name
+
+    def scores(self, name: str) -> Path:
+        """A model's stored result."""
+        return self.path / "scores" / f"{name}.msgpack"
+
+    def progress(self) -> int:
+        """Count the rounds that have been trained here, over all models."""
+        newest = (checkpoints.newest_first(x)[:1] for x in self.path.glob("checkpoints/*/"))
+        return sum(int(folder.name) for found in newest for folder in found)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Create the folder and keep other launchers out. One with other files in it is refused."""
+        ours = ("config.json", "results.csv", "report.html", "figures", "export", "checkpoints")
+        taken = [name for name in ours if (self.path / name).exists()]
+        signs = ("checkpoints/*/*fingerprint.json*", "scores/*.msgpack")
+        if taken and not any(path for sign in signs for path in self.path.glob(sign)):
+            raise InputError(
+                f"{self.path} has no checkpoints to resume from, and its {taken[0]} would be "
+                "overwritten. Choose another --workdir."
+            )
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            with filelock.FileLock(self.path / ".lock", blocking=False):
+                yield
+        except filelock.Timeout:
+            raise InputError(f"Another launcher is using {self.path}.") from None
+
+    def fingerprints(self) -> list[Fingerprint]:
+        """Of the models that have a checkpoint or an export here, in the order of the tables."""
+        return in_table_order(
+            [
+                Fingerprint.read(path)
+                for path in sorted(self.path.glob("checkpoints/*/fingerprint.json"))
+                if self.export(path.parent.name).exists() or checkpoints.newest_first(path.parent)
+            ]
+        )
+
+    def admit(
+        self, wanted: Sequence[Fingerprint], on_this_data: Callable[[Fingerprint], Fingerprint]
+    ) -> list[Fingerprint]:
+        """Check what is wanted against what is here, and return all the models to report on.
+
+        Those are the wanted ones and any that were finished here before, so that no result is lost.
+        """
+        chosen = {fingerprint.name: fingerprint for fingerprint in wanted}
+        for old in self.fingerprints():
+            # A model that is not asked for still shares the report, so it must share the data.
+            if change := old.change_to(chosen.get(old.name) or on_this_data(old)):
+                raise InputError(
+                    f"{self.path} holds {old.name} made {change}. Nothing was changed. "
+                    "Restore that to resume, or choose another --workdir."
+                )
+            if self.export(old.name).exists():
+                chosen.setdefault(old.name, old)
+        for name, (result, _, _) in self.from_files().items():
+            if name in chosen and not result.about.kind:
+                raise InputError(f"{self.path} holds predictions named {name}. Rename the model.")
+        return in_table_order(list(chosen.values()))
+
+    def record(self, fingerprint: Fingerprint) -> None:
+        """Once this model has a checkpoint or an export, no other fingerprint is admitted."""
+        fingerprint.write(self.checkpoints(fingerprint.name) / "fingerprint.json")
+
+    def from_files(self) -> dict[str, stored.Stored]:
+        """The results that `experiments.score` added."""
+        every = map(stored.load, sorted(self.path.glob("scores/*.msgpack")))
+        return {one.result.name: one for one in every if one.origin == FROM_FILE}
+
+    def index(self) -> Index | None:
+        """What the last report was made of, if there was one."""
+        if not self._index.exists():
+            return None
+        fields = files.read_versioned(self._index, INDEX_VERSION)
+        return Index(fields["names"], fields["conditions"], Context(*fields["context"]))
+
+    def report(
+        self, results: Sequence[Result], conditions: Mapping[str, str], context: Context
+    ) -> None:
+        """Write the report and print its tables. The results must have been stored."""
+        index = Index([result.name for result in results], conditions, context)
+        files.write_text(
+            self._index, json.dumps({"format_version": INDEX_VERSION, **index._asdict()})
+        )
+        notices = [
+            f"{result.name} is left out. Its scores are for other test windows or alphas, and it "
+            "cannot be scored again by this command."
+            for result in results
+            if result.members and not result.parts
+        ]
+        shown = [result for result in results if result.parts or not result.members]
+        print("Writing the report", file=sys.stderr)
+        print(write_report(self.path, shown, context._replace(notices=notices)))
+        print(f"\nReport: {self.path / 'report.html'}")
+
+    @property
+    def _index(self) -> Path:
+        return self.path / "scores" / "index.json"
+
+
+def in_table_order(fingerprints: Sequence[Fingerprint]) -> list[Fingerprint]:
+    """Models from elsewhere come last, by name."""
+    order = {name: place for place, name in enumerate(models.MODELS)}
+    return sorted(fingerprints, key=lambda x: (order.get(x.model, len(order)), x.name))

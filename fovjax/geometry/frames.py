@@ -1,0 +1,91 @@
+"""The paper's two time scales: frames, 30 a second, and the mean and STD of each second."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from fovjax._runtime import devices
+from fovjax.sphere import Arr, unit
+
+FPS = 30
+PAST = 10  # Seconds of history.
+FUTURE = 10  # Seconds forecast.
+MIN_VALID_FRAMES = 15  # A second with fewer counts nowhere.
+COAST_FRAMES = 8  # A little over one step of a 5 Hz log.
+
+
+class Seconds(NamedTuple):
+    """Mean (x, y, z) and STD (x, y, z) of each second. They are zero where it is not valid."""
+
+    moments: Float[Array, "*batch 6"]
+    valid: Bool[Array, "*batch"]
+
+
+class Frames(NamedTuple):
+    """Head directions in runs of one second."""
+
+    directions: Float[Array, "*batch 30 3"]
+    valid: Bool[Array, "*batch 30"]
+
+    @property
+    def valid_seconds(self) -> Bool[Array, "*batch"]:
+        """The seconds that have enough valid frames to count."""
+        return self.valid.sum(axis=-1) >= MIN_VALID_FRAMES
+
+    def seconds(self) -> Seconds:
+        """Each second summarised over its valid frames."""
+        return Seconds(*summarise(self.directions, self.valid))
+
+
+def summarise(
+    directions: Float[Arr, "*batch frames 3"], valid: Bool[Arr, "*batch frames"]
+) -> tuple[Float[Arr, "*batch 6"], Bool[Arr, "*batch"]]:
+    """Mean and population STD of the valid frames, and whether there are enough of them."""
+    xp = directions.__array_namespace__()
+    count = xp.sum(valid, axis=-1)
+    frames, divisor = valid.shape[-1], xp.maximum(count, 1)[..., None].astype(directions.dtype)
+    flat, mask = directions.reshape(*valid.shape[:-1], 3 * frames), xp.repeat(valid, 3, axis=-1)
+
+    def average(values: Float[Arr, "*batch values"]) -> Float[Arr, "*batch 3"]:
+        values = xp.where(mask, values, 0)
+        if xp is jnp and devices.platform() != "cpu":  # The sum fuses with the gathering of frames.
+            return values.reshape(directions.shape).sum(axis=-2) / divisor
+        # XLA's CPU code for short sums is ten times slower than a product.
+        with jax.default_matmul_precision("highest"):
+            return values @ xp.tile(xp.eye(3, dtype=values.dtype), (frames, 1)) / divisor
+
+    mean = average(flat)
+    # Subtract the mean first: E[x²] - E[x]² is all rounding error for a head at rest.
+    std = xp.sqrt(average((flat - xp.tile(mean, frames)) ** 2))
+    enough = count >= MIN_VALID_FRAMES
+    return xp.where(enough[..., None], xp.concatenate([mean, std], axis=-1), 0), enough
+
+
+def moments_of(directions: Float[Array, "*batch 30 3"]) -> Float[Array, "*batch 6"]:
+    """Mean and STD of seconds that have no gaps."""
+    return summarise(directions, jnp.ones(directions.shape[:-1], bool))[0]
+
+
+def complete(directions: Float[Array, "frames 3"], known: Bool[Array, " frames"]) -> Frames:
+    """A history with a value in every frame, made from the known frames alone.
+
+    The newest sample of a slow log is some frames old. From there the head coasts at its last
+    velocity for up to `COAST_FRAMES`, which count as valid. Every other gap holds the frame before
+    it, or at the start the one after it. With nothing known, all is zero.
+    """
+    frame = jnp.arange(len(known))
+    source = jax.lax.cummax(jnp.where(known, frame, jnp.argmax(known)))
+    last, before = source[-1], jnp.maximum(source[-1] - 1, 0)
+    velocity = jnp.where(known[before], directions[last] - directions[before], 0)
+    coasting = unit(
+        directions[last][None] + jnp.arange(1, COAST_FRAMES + 1)[:, None] * velocity[None]
+    )
+    coasted = len(known) - 1 + jnp.minimum(frame - last, COAST_FRAMES)
+    filled = jnp.concatenate([directions, coasting])[jnp.where(frame > last, coasted, source)]
+    valid = known | ((frame > last) & (frame <= last + COAST_FRAMES))
+    return Frames(
+        jnp.where(known.any(), filled, 0).reshape(-1, FPS, 3),
+        (valid & known.any()).reshape(-1, FPS),
+    )

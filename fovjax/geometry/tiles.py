@@ -1,0 +1,106 @@
+"""How much of each tile of a grid is in view, and which tiles to fetch.
+
+The view is a real frustum without roll. What it shows of a row of tiles depends on the head's
+latitude and its offset in longitude, and is tabulated once for each grid as a Fourier series.
+"""
+
+import dataclasses
+import functools
+import numbers
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from fovjax import sphere
+from fovjax.errors import InputError
+from fovjax.geometry import harmonics
+
+FOV = (120.0, 90.0)  # Degrees across and up.
+MAX_ROWS, MAX_COLUMNS = 180, 360
+HARMONICS = 64  # A forecast with an STD of 2° has next to nothing above these.
+
+_SAMPLES = 256  # Around a circle.
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    """Tiles of the equirectangular picture, from its top left, and the headset that views them."""
+
+    rows: int
+    columns: int
+    fov: tuple[float, float] = FOV
+
+    def __post_init__(self) -> None:
+        sizes = (self.rows, MAX_ROWS), (self.columns, MAX_COLUMNS)
+        if not all(isinstance(n, numbers.Integral) and 1 <= n <= most for n, most in sizes):
+            raise InputError(
+                f"A grid has 1 to {MAX_ROWS} rows and 1 to {MAX_COLUMNS} columns, "
+                f"not {self.rows}x{self.columns}."
+            )
+        if len(self.fov) != 2 or not all(10 <= angle < 180 for angle in self.fov):
+            raise InputError(f"fov is degrees across and up, from 10 to under 180: not {self.fov}.")
+
+    def in_view(
+        self, spectrum: Float[Array, "seconds lon_waves lat_waves"]
+    ) -> Float[Array, "seconds rows columns"]:
+        """The expected share of each tile's area in view, from a head's `HARMONICS` harmonics."""
+        # Not a product and a sum, which JAX 0.10.2 compiles wrongly for a batch of one on a CPU.
+        by_row = jnp.einsum("sba,bar->bsr", spectrum, _view(self), precision=harmonics.EXACT)
+        lon = jnp.float32(sphere.bin_centres(self.rows, self.columns)[0])
+        columns = harmonics.series(harmonics.box(360 / self.columns, HARMONICS), lon)
+        return jnp.einsum("bsr,bc->src", by_row, columns, precision=harmonics.EXACT).clip(0, 1)
+
+
+def area(rows: int, columns: int) -> Float[np.ndarray, "rows columns"]:
+    """Each tile's share of the sphere."""
+    bands = -np.diff(np.sin(np.linspace(np.pi / 2, -np.pi / 2, rows + 1))) / 2
+    return np.repeat(bands[:, None] / columns, columns, axis=1)
+
+
+def ranked(
+    in_view: Float[np.ndarray, "*batch rows columns"],
+) -> tuple[np.ndarray, Float[np.ndarray, "*batch tiles"]]:
+    """The flattened tiles, best first, and the share of the view expected before each is taken."""
+    values = in_view.reshape(*in_view.shape[:-2], -1)
+    order = np.argsort(-values, axis=-1)
+    held = np.take_along_axis(values * area(*in_view.shape[-2:]).ravel(), order, axis=-1)
+    total = held.cumsum(axis=-1)
+    return order, (total - held) / total[..., -1:]
+
+
+def select(
+    in_view: Float[np.ndarray, "*batch rows columns"], coverage: float
+) -> Bool[np.ndarray, "*batch rows columns"]:
+    """The best tiles, until they are expected to hold `coverage` of the view's solid angle."""
+    if not 0 < coverage <= 1:
+        raise InputError(f"coverage is a share above 0 and up to 1, such as 0.9: not {coverage}.")
+    order, before = ranked(in_view)
+    chosen = np.empty(order.shape, bool)
+    np.put_along_axis(chosen, order, (before < coverage) | (coverage == 1), axis=-1)
+    return chosen.reshape(in_view.shape)
+
+
+@functools.lru_cache(maxsize=16)
+def _view(grid: Grid) -> Float[np.ndarray, "lon_waves lat_waves rows"]:
+    """The share of each row in view, by waves of the head's latitude and of the offset from it."""
+    step, lines = 2 * np.pi / _SAMPLES, -(-180 // grid.rows)
+    head, offset = np.arange(_SAMPLES) * step, (np.arange(_SAMPLES // 2) + 0.5) * step
+    across, up = np.deg2rad(grid.fov, dtype=np.float32) / 2
+    lat = np.deg2rad(sphere.bin_centres(grid.rows * lines, 1)[1]).reshape(grid.rows, lines)
+
+    def row(lat: Float[np.ndarray, " lines"]) -> Float[np.ndarray, "heads offsets"]:
+        point, tilt, turn = map(np.float32, (lat[:, None, None], head[:, None], offset))
+        x, right, z = np.cos(point) * np.cos(turn), np.cos(point) * np.sin(turn), np.sin(point)
+        ahead, above = np.cos(tilt) * x + np.sin(tilt) * z, np.cos(tilt) * z - np.sin(tilt) * x
+        inside = np.minimum(
+            np.sin(across) * ahead - np.cos(across) * right,
+            np.sin(up) * ahead - np.cos(up) * np.abs(above),
+        )
+        # An edge one sample wide, or its place would be rounded to the samples.
+        return np.average(np.clip(0.5 + inside / step, 0, 1), axis=0, weights=np.cos(lat))
+
+    n = np.arange(HARMONICS)[:, None]
+    by_head = np.concatenate([np.where(n, 2, 1) * np.cos(n * head), 2 * np.sin(n * head)])
+    table = by_head @ np.stack([row(x) for x in lat]) @ np.cos(n * offset).T
+    return np.tile(table / (len(head) * len(offset)), 2).T.astype(np.float32, order="C")

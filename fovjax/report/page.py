@@ -1,0 +1,106 @@
+"""Writes what a person reads: `results.csv`, `figures/` and a self-contained `report.html`."""
+
+import base64
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+
+from fovjax import models
+from fovjax._runtime import files
+from fovjax.data.protocol import PAPER
+from fovjax.evaluation.results import Result, on, test_sets_of, to_csv
+from fovjax.report import figures, paper, streaming_figures, tables
+from fovjax.report.drawing import Plot
+from fovjax.report.tables import Table
+
+
+class Context(NamedTuple):
+    """What a report says beside the scores. All of its scores are under one protocol."""
+
+    protocol: str
+    credits: Mapping[str, Mapping[str, str]]  # The `citation` and `terms` of each data set.
+    config: str
+    waiting: Sequence[str] = ()  # Models that could not run for lack of saliency maps.
+    notices: Sequence[str] = ()
+
+
+def write_report(directory: Path, results: Sequence[Result], context: Context) -> str:
+    """Write all three. Returns the main tables as text."""
+    scored = [result for result in results if result.members]
+    by_set = {name: on(scored, name) for name in test_sets_of(scored)}
+    files.write_text(directory / "results.csv", to_csv(scored, context.protocol))
+
+    sets = dict.fromkeys(r.about.trained_on for r in results if r.about.trained_on)
+    trained = f"Trained on: {'; '.join(map(tables.set_title, sets))}. " if sets else ""
+    summary = f"{trained}Protocol: {context.protocol}. Mean ± STD over seeds."
+    main, notices = _main_tables(by_set, context), [*tables.divergences(results), *context.notices]
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("fovjax.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    plots = itertools.chain(figures.plots(scored), streaming_figures.plots(scored))
+    fetching = [tables.fetching_table(rows, name) for name, rows in by_set.items()]
+    page = environment.get_template("page.html.jinja").render(
+        context=context,
+        summary=summary,
+        notices=notices,
+        main=main,
+        differences=[
+            t for name, rows in by_set.items() for t in tables.difference_tables(rows, name)
+        ],
+        fetching=[table for table in fetching if table.rows],
+        images=_save(plots if scored else (), directory / "figures"),
+        complete=[
+            tables.score_table(rows, name, rows[0].scores[name].columns)
+            for name, rows in by_set.items()
+        ],
+        choices=tables.choices_table(scored),
+    )
+    files.write_text(directory / "report.html", page)
+
+    shown = [f"{heading}. {table}" for heading, group in main.items() for table in group]
+    return "\n\n".join([summary, *shown, *notices])
+
+
+def _main_tables(by_set: Mapping[str, list[Result]], context: Context) -> dict[str, list[Table]]:
+    """The paper's two tables, each with every model that is in neither. Or else one table."""
+    if context.protocol != PAPER or list(by_set) == ["custom"]:
+        return {
+            "Scores": [
+                tables.score_table(
+                    rows, name, tables.headline(rows[0], name, paper.COLUMNS), context.waiting
+                )
+                for name, rows in by_set.items()
+            ]
+        }
+    main: dict[str, list[Table]] = {}
+    for heading, own, other, columns in (
+        ("Table I", models.TABLE_1, models.TABLE_2, paper.TABLE_1_COLUMNS),
+        ("Table II", models.TABLE_2, models.TABLE_1, paper.TABLE_2_COLUMNS),
+    ):
+        waiting = [name for name in context.waiting if name in own]
+        for name, results in by_set.items():
+            if rows := [result for result in results if result.about.kind not in other]:
+                main.setdefault(heading, []).append(
+                    tables.paper_table(rows, name, columns, waiting)
+                )
+    return main
+
+
+def _save(plots: Iterable[Plot], folder: Path) -> list[tuple[str, str]]:
+    """Write each figure as PDF and PNG. Returns the captions, and the PNGs in base 64."""
+    images = []
+    for name, caption, figure in plots:
+        # With a layout engine, even a spent one, every `savefig` would draw the figure twice.
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+        figure.set_layout_engine(None)
+        for ending in ("png", "pdf"):
+            with files.replacing(folder / f"{name}.{ending}") as partial:
+                figure.savefig(partial, dpi=130)
+        images.append((caption, base64.b64encode((folder / f"{name}.png").read_bytes()).decode()))
+    return images

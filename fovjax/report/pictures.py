@@ -1,0 +1,114 @@
+"""Traces and forecasts on the equirectangular plane."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fovjax._runtime import files
+from fovjax.errors import InputError
+from fovjax.evaluation.metrics import FOV
+from fovjax.geometry.frames import FUTURE, PAST
+from fovjax.serving.prediction import Prediction
+from fovjax.traces.trace import Trace
+
+MOST_VIDEOS = 12
+_MOST_OTHERS = 200
+_EXTENT = (-180, 180, -90, 90)
+
+
+def attention(
+    traces: Iterable[Trace], rows: int, columns: int
+) -> Float[np.ndarray, "rows columns"]:
+    """The share of the time that heads point at each cell, whatever their logs' rates."""
+    total = np.zeros((rows, columns))
+    for trace in traces:
+        held = np.minimum(np.diff(trace.time, append=trace.time[-1] + 1e-3), 1)
+        total += np.histogram2d(
+            -trace.lat, trace.lon, total.shape, [_EXTENT[2:], _EXTENT[:2]], weights=held
+        )[0]
+    return total / total.sum()
+
+
+def draw_attention(traces: Mapping[str, Mapping[str, Trace]]) -> Figure:
+    """All videos together, and then the first few on their own."""
+    groups = [(video, list(viewers.values())) for video, viewers in traces.items()]
+    if len(groups) > 1:
+        groups = [("All videos", [t for _, own in groups for t in own]), *groups[: MOST_VIDEOS - 1]]
+    columns = min(len(groups), 3)
+    rows = -(-len(groups) // columns)
+    figure = Figure(figsize=(4.6 * columns, 2.7 * rows), layout="constrained")
+    for index, (title, own) in enumerate(groups):
+        axes = _plane(figure.add_subplot(rows, columns, index + 1), title[:60])
+        axes.imshow(np.sqrt(attention(own, 36, 72)), extent=_EXTENT, cmap="magma")
+    return figure
+
+
+def draw_forecast(
+    title: str, me: Trace | None, others: Iterable[Trace], prediction: Prediction, alpha: float
+) -> Figure:
+    """History, audience, forecast and viewport, over what is expected in view."""
+    now, end = prediction.times[0], prediction.times[-1] + 1
+    figure = Figure(figsize=(10, 5.6), layout="constrained")
+    axes = _plane(figure.add_subplot(), title)
+    in_view = prediction.during(now, end).tiles(90, 180)[0]
+    image = axes.imshow(in_view, extent=_EXTENT, cmap="Oranges", vmin=0, vmax=1.6)
+    bar = figure.colorbar(image, shrink=0.6, boundaries=np.linspace(0, 1, 101), ticks=[0, 0.5, 1])
+    bar.set_label(f"Expected in view, next {end - now:g} s")
+
+    for index, trace in zip(range(_MOST_OTHERS), others, strict=False):
+        label = None if index else f"Audience, next {FUTURE} s"
+        _path(
+            axes, *_between(trace, now, now + FUTURE), color="0.45", lw=0.7, alpha=0.6, label=label
+        )
+    if me is not None:
+        _path(
+            axes,
+            *_between(me, now - PAST, now),
+            color="C0",
+            lw=2.5,
+            label=f"History, last {PAST} s",
+        )
+    lon, lat = prediction.centers(alpha).T
+    _path(axes, lon, lat, color="black", marker="o", markersize=4, label="Forecast")
+    for k, style in {len(lon) - 1: ":", 0: "--"}.items():
+        axes.annotate(f"{k + 1} s", (lon[k], lat[k]), (5, 5), textcoords="offset points")
+        x, y = FOV * alpha / 2 * np.array([[-1, 1, 1, -1, -1], [-1, -1, 1, 1, -1]])
+        for turn in (-360, 0, 360):
+            label = None if turn else f"Viewport at {k + 1} s, α={alpha:g}"
+            axes.plot(lon[k] + turn + x, lat[k] + y, color="black", lw=1, ls=style, label=label)
+    figure.legend(loc="outside lower center", ncols=5, frameon=False, fontsize="small")
+    return figure
+
+
+def save(figure: Figure, path: Path) -> None:
+    """In the format that the path's ending names."""
+    if path.suffix.lower() not in (".png", ".pdf", ".svg") or path.is_dir():
+        raise InputError(f"{path} must be a file that ends in .png, .pdf or .svg.")
+    with files.replacing(path) as partial:
+        figure.savefig(partial, dpi=110)
+
+
+def _plane(axes: Axes, title: str) -> Axes:
+    axes.set(
+        xlim=_EXTENT[:2], ylim=_EXTENT[2:], xticks=range(-180, 181, 90), yticks=range(-90, 91, 45)
+    )
+    axes.set(xlabel="Longitude (°)", ylabel="Latitude (°)")
+    # Names from a user's file are text.
+    axes.set_title("".join(filter(str.isprintable, title)), parse_math=False)
+    return axes
+
+
+def _between(trace: Trace, start: float, end: float) -> tuple[np.ndarray, np.ndarray]:
+    inside = (trace.time >= start) & (trace.time <= end)
+    return trace.lon[inside], trace.lat[inside]
+
+
+def _path(axes: Axes, lon: np.ndarray, lat: np.ndarray, **style: Any) -> None:
+    """A line that is cut where it crosses the seam."""
+    seams = np.flatnonzero(np.abs(np.diff(lon)) > 180) + 1
+    axes.plot(np.insert(lon, seams, np.nan), np.insert(lat, seams, np.nan), **style)

@@ -1,0 +1,209 @@
+"""Results as tables of text, for the terminal and the report alike."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tabulate
+from jaxtyping import Float
+
+from fovjax import models
+from fovjax.evaluation import fetching
+from fovjax.evaluation.intervals import FEWEST_VIDEOS, Difference
+from fovjax.evaluation.results import SWAPPED, VALIDATION, Result, ScoreKey, common_seconds
+from fovjax.evaluation.scores import Column
+from fovjax.geometry.frames import FUTURE
+from fovjax.report import paper
+
+_TITLES = {
+    "mse": "MSE",
+    "hit_rate": "Hit rate",
+    "tile_overlap": "Tile overlap",
+    "angle_error": "Angle error (°)",
+    "coverage": "Coverage",
+    "std_error": "STD error",
+}
+
+
+class Table(NamedTuple):
+    """The first column names the row."""
+
+    caption: str
+    header: list[str]
+    rows: list[list[str]]
+
+    @property
+    def has_paper(self) -> bool:
+        """Whether some columns are the paper's figures."""
+        return "paper" in self.header
+
+    def __str__(self) -> str:
+        body = tabulate.tabulate(self.rows, self.header, disable_numparse=True)
+        return f"{self.caption}\n{body}"
+
+
+def title(column: Column) -> str:
+    """A column's name for people."""
+    return _TITLES[column.metric] + ("" if column.alpha is None else f" α={column.alpha:g}")
+
+
+def set_title(test_set: str) -> str:
+    """A data set's name for people. Simulated data says so wherever it is named."""
+    if test_set.endswith(SWAPPED):
+        return f"{set_title(test_set.removesuffix(SWAPPED))}, another video's maps"
+    if test_set.endswith(VALIDATION):
+        return f"{set_title(test_set.removesuffix(VALIDATION))}, validation videos"
+    names = test_set.split("+")
+    return " + ".join("Simulated audience" if n == "simulated" else n.capitalize() for n in names)
+
+
+def row_title(result: Result, test_set: str) -> str:
+    """A model's name, and what a reader must know beside its scores."""
+    ours = " (ours)" if result.about.kind in models.OURS else ""
+    return result.name + ours + (" [saw these videos]" if test_set in result.seen else "")
+
+
+def headline(result: Result, test_set: str, wanted: Sequence[Column]) -> list[Column]:
+    """The wanted columns that were scored. Other spanning factors stand in for missing ones."""
+    scored = result.scores[test_set].columns
+    columns = [column for column in wanted if column in scored]
+    if not any(column.metric == "hit_rate" for column in columns):
+        columns[-1:-1] = [column for column in scored if column.metric == "hit_rate"]
+    return columns
+
+
+def score_table(
+    results: Sequence[Result], test_set: str, columns: Sequence[Column], waiting: Sequence[str] = ()
+) -> Table:
+    """Mean ± STD over seeds. `waiting` names the models that could not run for lack of maps."""
+    seconds, scores = common_seconds(results), results[0].scores[test_set]
+    rows = [[row_title(result, test_set)] for result in results]
+    for row, result in zip(rows, results, strict=True):
+        for column in columns:
+            values = result.scores[test_set].overall(column, seconds)[result.chosen()]
+            row.append(_mean_and_spread(values, 2 if column.metric == "angle_error" else 4))
+    rows += [[name, "needs the videos", *[""] * (len(columns) - 1)] for name in waiting]
+    caption = f"{set_title(test_set)}: {scores.windows:,} test windows, {_ahead(seconds)}"
+    return Table(caption, ["Model", *map(title, columns)], rows)
+
+
+def paper_table(
+    results: Sequence[Result], test_set: str, wanted: Sequence[Column], waiting: Sequence[str] = ()
+) -> Table:
+    """One of the paper's tables, with its figure beside each of ours that is comparable."""
+    columns = headline(results[0], test_set, wanted)
+    table, windows = (
+        score_table(results, test_set, columns, waiting),
+        results[0].scores[test_set].windows,
+    )
+    if windows != paper.WINDOWS.get(test_set, windows):
+        complete = f" (the complete download gives {paper.WINDOWS[test_set]:,})"
+        table = table._replace(caption=table.caption + complete)
+    if common_seconds(results) < FUTURE or test_set not in paper.WINDOWS:
+        return table
+    kinds = [*(result.about.kind for result in results), *waiting]
+    if not set(kinds) <= {*models.TABLE_1, *models.TABLE_2}:
+        kinds.append(paper.BEST)
+        table.rows.append([paper.BEST, *[""] * len(columns)])
+    for index, column in reversed(list(enumerate(columns))):
+        published = [paper.FIGURES.get((kind, test_set, column)) for kind in kinds]
+        if any(published):
+            table.header.insert(index + 2, "paper")
+            for row, value in zip(table.rows, published, strict=True):
+                row.insert(index + 2, "" if value is None else f"{value:.4f}")
+    return table
+
+
+def difference_tables(results: Sequence[Result], test_set: str) -> list[Table]:
+    """Each model minus the one with the lowest MSE: with intervals or, if few, video by video."""
+    seconds = common_seconds(results)
+    best = min(
+        results, key=lambda r: r.scores[test_set].overall(Column("mse"), seconds)[r.chosen()].mean()
+    )
+    rest, columns = [r for r in results if r is not best], headline(best, test_set, paper.COLUMNS)
+    if not rest:
+        return []
+    names = [row_title(result, test_set) for result in rest]
+    grid = [[Difference.of(r, best, test_set, c, seconds) for c in columns] for r in rest]
+    videos, caption = grid[0][0].videos, f"{set_title(test_set)}: each model minus {best.name}"
+    if len(videos) >= FEWEST_VIDEOS:
+        rows = [
+            [name, *("{:+.4f} [{:+.4f}, {:+.4f}]".format(d.mean, *d.interval()) for d in row)]
+            for name, row in zip(names, grid, strict=True)
+        ]
+        caption += f", with 95% intervals over {len(videos)} videos"
+        return [Table(caption, ["Model", *map(title, columns)], rows)]
+    rows = [
+        [name, title(column), *(f"{x:+.4f}" for x in (d.mean, *(d.sums / d.counts)))]
+        for name, row in zip(names, grid, strict=True)
+        for column, d in zip(columns, row, strict=True)
+    ]
+    caption += ", on each video, as they are too few for an interval"
+    return [Table(caption, ["Model", "Metric", "All", *(f"Video {v}" for v in videos)], rows)]
+
+
+def fetching_table(results: Sequence[Result], test_set: str) -> Table:
+    """What tiles chosen for 90% coverage hold and cost."""
+    seconds, index = common_seconds(results), fetching.PERCENTS.index(90)
+    columns, leads = (fetching.HELD[index], fetching.FETCHED[index]), lead_times(seconds)
+    rows = []
+    for result in results:
+        for audience, suffix in ((None, ""), (0, ", no others")):
+            if scores := result.parts.get(ScoreKey(test_set, audience, tiles=True)):
+                held, fetched = (
+                    [scores.overall(c, seconds)[0], *scores.by_second(c)[0, leads - 1]]
+                    for c in columns
+                )
+                cells = [f"{a:.1%} for {b:.1%}" for a, b in zip(held, fetched, strict=True)]
+                rows.append([row_title(result, test_set) + suffix, *cells])
+    caption = f"{set_title(test_set)}: share of the view held, for the share of the sphere fetched"
+    return Table(caption, ["Model", _ahead(seconds), *(f"At {lead} s" for lead in leads)], rows)
+
+
+def lead_times(seconds: int) -> np.ndarray:
+    """The first, the middle and the last."""
+    return np.unique([1, -(-seconds // 2), seconds])
+
+
+def choices_table(results: Sequence[Result]) -> Table:
+    """Each learned model's size, and what validation chose for each horizon."""
+    rows = []
+    for result in results:
+        if result.curves is None:
+            continue
+        size = f"steps={result.curves.steps[-1]} {result.about.settings}"
+        data = set_title(result.about.trained_on)
+        for horizon in result.horizons:
+            chosen = result.chosen(horizon)
+            rate = f"{result.members[chosen[0]].learning_rate:g}"
+            loss = _mean_and_spread(result.validation_loss[chosen], 4)
+            rows.append([result.name, data, str(horizon), rate, str(len(chosen)), loss, size])
+    header = [
+        "Model",
+        "Trained on",
+        "Horizon (s)",
+        "Learning rate",
+        "Seeds",
+        "Validation loss",
+        "Settings",
+    ]
+    return Table("Learning rates are chosen on validation videos", header, rows)
+
+
+def divergences(results: Sequence[Result]) -> list[str]:
+    """One sentence for each member that diverged."""
+    return [
+        f"{result.name} diverged with seed {member.seed}, learning rate {member.learning_rate:g} "
+        f"and horizon {member.horizon}. That run is left out."
+        for result in results
+        for member in result.diverged
+    ]
+
+
+def _ahead(seconds: int) -> str:
+    return f"1 to {seconds} s ahead" if seconds > 1 else "1 s ahead"
+
+
+def _mean_and_spread(values: Float[np.ndarray, " seeds"], digits: int) -> str:
+    spread = f" ± {values.std(ddof=1):.{digits}f}" if len(values) > 1 else ""
+    return f"{values.mean():.{digits}f}{spread}"

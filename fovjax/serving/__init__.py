@@ -1,0 +1,1 @@
+"""Forecasts for a player, from traces in Python or from arrays through StableHLO."""

@@ -1,0 +1,141 @@
+"""The earlier viewers of one video, prepared so that a forecast costs the same at any length."""
+
+import functools
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fovjax._runtime.files import local_path
+from fovjax.data import roster, saliency
+from fovjax.data.corpus import Maps
+from fovjax.data.viewing import Track, frame_at
+from fovjax.errors import InputError
+from fovjax.geometry.frames import FPS, FUTURE
+from fovjax.traces.trace import Trace
+
+_ROUNDING = 5e-4  # Seconds or degrees by which a copy in float32 may differ.
+
+
+class _Viewer(NamedTuple):
+    key: str | None  # In the mapping that was given.
+    trace: Trace
+
+    @property
+    def person(self) -> str | None:
+        return self.key if self.trace.viewer is None else self.trace.viewer
+
+    @property
+    def first(self) -> int:
+        """The frame that the viewer's track begins with."""
+        return max(frame_at(float(self.trace.time[0])), 0)
+
+    @property
+    def lot(self) -> bytes:
+        """With no id, the samples stand in for one."""
+        samples = self.trace.time[:64], self.trace.lon[:64], self.trace.lat[:64]
+        return roster.lot(np.stack(samples).tobytes().hex() if self.person is None else self.person)
+
+
+class Audience:
+    """Other viewers' traces of one video. Build it once, and pass it to every forecast.
+
+    Args:
+        traces: A mapping from ids to traces, or a list. Traces may stop early and have gaps.
+        saliency: For a model that reads them: the video's file from `fovjax saliency`.
+    """
+
+    def __init__(
+        self,
+        traces: Mapping[Any, Trace] | Iterable[Trace] = (),
+        saliency: str | os.PathLike[str] | None = None,
+    ) -> None:
+        if isinstance(traces, Mapping):
+            viewers = [_Viewer(str(key), trace) for key, trace in traces.items()]
+        else:
+            viewers = [_Viewer(None, trace) for trace in traces]
+        if wrong := [v.trace for v in viewers if not isinstance(v.trace, Trace)]:
+            raise InputError(
+                f"An audience is the traces of one video, as in Audience(traces[video]), "
+                f"but this holds a {type(wrong[0]).__name__}."
+            )
+        self._viewers = sorted(
+            (v for v in viewers if len(v.trace)), key=lambda v: (v.lot, v.key or "")
+        )
+        people = Counter(v.person for v in self._viewers if v.person is not None)
+        # Slots that the target's own traces may take.
+        self._spare = max(people.values(), default=1)
+
+        self._tracks: dict[int, tuple[Track, int]] = {}
+        self._watched = []
+        for index, viewer in enumerate(self._viewers):
+            track = viewer.trace.track(viewer.first)
+            self._watched.append(roster.watched(track.valid, viewer.first))
+            if index < roster.MAX_OTHERS + self._spare:  # Most others are never on a roster.
+                self._tracks[index] = track, viewer.first
+        self._rosters = functools.cache(functools.partial(roster.rosters, self._watched))
+        self._maps = None if saliency is None else _read_maps(local_path(saliency))
+
+    def __len__(self) -> int:
+        return len(self._viewers)
+
+    def others(
+        self, me: Trace | None, recent: slice, frame: int, most: int
+    ) -> list[tuple[Track, int]]:
+        """Up to so many viewers' tracks for the 10 s from a frame, each with its first frame.
+
+        `me` is left out: the same id, the same trace, or one that has all of my `recent` samples.
+        """
+        table = self._rosters(min(len(self), most + self._spare))
+        chosen = table[min(frame // roster.STRETCH, len(table) - 1)].tolist()
+        viewers = [self._viewers[index] for index in chosen]
+        mine = [me is not None and _is_same(me, recent, viewer.trace) for viewer in viewers]
+        ids = {v.person for v, same in zip(viewers, mine, strict=True) if same}
+        ids = {*ids, me.viewer if me is not None else None} - {None}
+        kept = [
+            index
+            for index, viewer, same in zip(chosen, viewers, mine, strict=True)
+            if not (same or viewer.person in ids or viewer.key in ids)
+        ]
+        return list(map(self._track, kept[:most]))
+
+    def maps(self, frame: int) -> Maps:
+        """The saliency of the 10 s from a frame, as far as there is any."""
+        if self._maps is None:
+            raise InputError("This model needs saliency maps: give Audience(..., saliency=FILE).")
+        if frame >= len(self._maps):
+            raise InputError(f"The saliency maps end at {len(self._maps) / FPS:g} s, before `now`.")
+        return self._maps[frame : frame + FUTURE * FPS]
+
+    def _track(self, index: int) -> tuple[Track, int]:
+        if index not in self._tracks:
+            viewer = self._viewers[index]
+            self._tracks[index] = viewer.trace.track(viewer.first), viewer.first
+        return self._tracks[index]
+
+
+def _is_same(me: Trace, recent: slice, other: Trace) -> bool:
+    """A player's growing log of a viewer, or its tail, is still that viewer's trace."""
+    if other is me or not len(me):
+        return other is me
+    recent = recent if recent.stop > recent.start else slice(0, min(len(me), 64))
+    last = recent.stop - 1
+    end = other.time.searchsorted(me.time[last] + _ROUNDING, side="right")
+    start = end - (recent.stop - recent.start)
+    if start < 0 or abs(other.lon[end - 1] - me.lon[last]) > _ROUNDING:
+        return False
+    pairs = (me.time, other.time), (me.lon, other.lon), (me.lat, other.lat)
+    if any(np.abs(own[recent] - its[start:end]).max() > _ROUNDING for own, its in pairs):
+        return False
+    # Two people may hold still in the same place. Then only the same samples throughout will do.
+    moved = max(np.ptp(me.lon[recent]), np.ptp(me.lat[recent])) > _ROUNDING
+    return bool(moved or (me.viewer is None and all(np.array_equal(a, b) for a, b in pairs)))
+
+
+def _read_maps(path: Path) -> Maps:
+    if not path.is_file():
+        raise InputError(f"{path} is not a file of saliency maps.")
+    return saliency.for_traces(path, None, has_clock=True)

@@ -1,0 +1,156 @@
+"""A learned model as one StableHLO function of plain arrays, to be called without fovjax."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fovjax import sphere
+from fovjax._runtime import files
+from fovjax.data.windows import Others, Saliency, Window, blank_window, past_of
+from fovjax.errors import InputError
+from fovjax.exports import Export
+from fovjax.forecasts import spread
+from fovjax.geometry import heatmaps
+from fovjax.geometry.frames import FPS, FUTURE, PAST
+from fovjax.geometry.tiles import Grid
+from fovjax.serving.prediction import check_alpha
+
+FORMAT_VERSION = 1
+
+_SPAN, _GRID = PAST + FUTURE, f"{heatmaps.ROWS}, {heatmaps.COLUMNS}"
+# Each input's shape and type, and the field that a model must read to have it.
+_INPUTS = {
+    "past": (f"batch, {PAST}, {FPS}, 3", np.float32, None),
+    "past_valid": (f"batch, {PAST}, {FPS}", bool, None),
+    "time": ("batch", np.float32, None),
+    "others": (f"batch, audience, {_SPAN}, 6", np.float32, "others"),
+    "others_valid": (f"batch, audience, {_SPAN}", bool, "others"),
+    "others_heatmap": (f"batch, {_SPAN}, {_GRID}", np.float32, "others_heatmap"),
+    "saliency": (f"batch, {FUTURE}, {FPS}, {_GRID}", np.float32, "saliency"),
+}
+_FILES = ("model.jaxexport", "model.mlirbc", "signature.json")
+_OUTPUTS = ("mean", "centers", "tiles")
+
+
+def write(export: Export, directory: Path, grid: Grid, alpha: float, platform: str) -> float:
+    """Write the function, if it agrees with the live model. Returns the largest difference."""
+    check_alpha(alpha)
+    if not export.model.learned:
+        raise InputError(f"{export.description['model']} is a baseline. Export a learned model.")
+    if directory.exists() and not {path.name for path in directory.iterdir()} <= set(_FILES):
+        raise InputError(f"{directory} has other files in it. Choose a new or empty folder.")
+    inputs = {k: v[:2] for k, v in _INPUTS.items() if v[2] in (None, *export.model.reads)}
+    # In bfloat16, a batch and a single window round differently, by more than the check allows.
+    export = dataclasses.replace(export, model=export.model.in_float32())
+    weights = jnp.asarray(spread.weights(export.spread))
+
+    def one(*arrays: jax.Array) -> tuple[jax.Array, ...]:
+        forecast = export(
+            _window(dict(zip(inputs, arrays, strict=True)), export.description["history"])
+        )
+        centers = jnp.stack(sphere.to_lonlat(forecast.center(jnp.float32(alpha))), axis=-1)
+        answers = forecast.mean, centers, spread.distribution(forecast, weights).tiles(grid)
+        return tuple(x[: export.description["horizon"]] for x in answers)
+
+    scope, batched = jax.export.SymbolicScope(), jax.jit(jax.vmap(one))
+    shapes = [
+        jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape, scope=scope), kind)
+        for shape, kind in inputs.values()
+    ]
+    # Without the first, the file would hold the paths of the source files on this machine.
+    # Without the second, an accelerator would round the products, in the check and in use.
+    with _setting("jax_traceback_in_locations_limit", 0), jax.default_matmul_precision("highest"):
+        wanted = jax.export.export(batched, platforms=[platform])(*shapes)
+        here = jax.export.default_export_platform()
+        runnable = wanted if platform == here else jax.export.export(batched)(*shapes)
+        stored = jax.export.deserialize(runnable.serialize()).call
+        difference = _difference(stored, jax.jit(one), inputs)
+
+    signature = {
+        "format_version": FORMAT_VERSION,
+        "model": export.description["model"],
+        "platform": platform,
+        "checked_on": here,
+        "jax_version": jax.__version__,
+        "alpha": alpha,
+        "fov": grid.fov,
+        "inputs": _listed(inputs, wanted.in_avals),
+        "outputs": _listed(_OUTPUTS, wanted.out_avals),
+        "terms": {
+            name: {k: x[k] for k in ("citation", "terms")}
+            for name, x in export.description["data"].items()
+        },
+    }
+    contents = (
+        wanted.serialize(),
+        wanted.mlir_module_serialized,
+        json.dumps(signature, indent=1).encode(),
+    )
+    for name, content in zip(_FILES, contents, strict=True):
+        with files.replacing(directory / name) as partial:
+            partial.write_bytes(bytes(content))
+    return difference
+
+
+def _window(arrays: dict[str, jax.Array], history: int) -> Window:
+    """Whatever a masked place holds, NaN included, is ignored."""
+    known = arrays["past_valid"].ravel()
+    past = past_of(jnp.where(known[:, None], arrays["past"].reshape(-1, 3), 0), known, history)
+    window = blank_window()._replace(past=past, time=arrays["time"])
+    if "others" in arrays:
+        valid = arrays["others_valid"]
+        window = window._replace(others=Others(arrays["others"], valid, valid.any(axis=1)).erased())
+    if "others_heatmap" in arrays:
+        window = window._replace(others_heatmap=arrays["others_heatmap"])
+    if "saliency" in arrays:
+        maps = arrays["saliency"]
+        window = window._replace(saliency=Saliency(maps, maps.any(axis=(2, 3))))
+    return window
+
+
+def _difference(stored: Any, live: Any, inputs: dict[str, Any]) -> float:
+    """On random windows of two sizes, which the live model takes one by one."""
+    rng, largest = np.random.default_rng(0), 0.0
+    for sizes in ({"batch": 1, "audience": 1}, {"batch": 3, "audience": 7}):
+        arrays = []
+        for shape, kind in inputs.values():
+            values = rng.uniform(size=[sizes.get(size) or int(size) for size in shape.split(", ")])
+            arrays.append(values < 0.9 if kind is bool else (values / 2).astype(kind))
+        singly = zip(*map(live, *arrays), strict=True)
+        for name, a, b in zip(_OUTPUTS, stored(*arrays), singly, strict=True):
+            gap = np.asarray(a) - np.asarray(b)
+            gap = np.abs(np.deg2rad(sphere.wrap(gap)) if name == "centers" else gap).max()
+            if not gap < 1e-3:
+                raise InputError(
+                    f"The exported {name} is {gap:g} off the model's. Nothing was written."
+                )
+            largest = max(largest, float(gap))
+    return largest
+
+
+def _listed(names: Any, avals: Any) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": name,
+            "shape": [x if isinstance(x, int) else str(x) for x in aval.shape],
+            "type": aval.dtype.name,
+        }
+        for name, aval in zip(names, avals, strict=True)
+    ]
+
+
+@contextlib.contextmanager
+def _setting(name: str, value: Any) -> Iterator[None]:
+    before = getattr(jax.config, name)
+    jax.config.update(name, value)
+    try:
+        yield
+    finally:
+        jax.config.update(name, before)

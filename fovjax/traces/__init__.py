@@ -1,0 +1,1 @@
+"""Users' logs of head directions: the `Trace`, its conventions, and the reading of tables."""

@@ -1,0 +1,74 @@
+"""The files behind a path that a user gives: one file, a folder, or a pattern with ids in it."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from fovjax._runtime.files import local_path
+from fovjax.errors import InputError, unknown
+from fovjax.traces.options import IDS
+
+_ENDINGS = (".csv", ".tsv", ".txt")
+_FIELD = re.compile(r"\{(\w*)\}")
+
+
+class Source(NamedTuple):
+    """A file, and the ids that its path gives to rows that have no such column."""
+
+    path: Path
+    ids: dict[str, str]
+    sole_video: str | None = None  # The name for its rows if nothing else gives them a video.
+
+
+def find_sources(path: Path) -> list[Source]:
+    """In the order of their paths. One file, or a pattern, with no video is a single video."""
+    path = local_path(path)
+    if path.is_file():
+        return [Source(path, {}, path.stem)]
+    if path.is_dir():
+        files = [file for file in _visible(path, "**/*") if file.suffix.lower() in _ENDINGS]
+        files = [file for file in files if not _is_no_log(file)]
+        if not files:
+            raise InputError(f"{path} has no files that end in {', '.join(_ENDINGS)}.")
+        return [Source(file, {}, None if files[1:] else file.stem) for file in files]
+    fixed = next((k for k, part in enumerate(path.parts) if re.search(r"[{*]", part)), None)
+    if fixed is None:
+        raise InputError(f"{path} does not exist.")
+    root, pattern = Path(*path.parts[:fixed]), "/".join(path.parts[fixed:])
+    expression = _expression(pattern)
+    sources = [
+        Source(file, match.groupdict(), root.resolve().name)
+        for file in _visible(root, "/".join("*" * len(path.parts[fixed:])))
+        if (match := expression.fullmatch(file.relative_to(root).as_posix()))
+    ]
+    if not sources:
+        raise InputError(f"No file matches {path}.")
+    return sources
+
+
+def _visible(root: Path, pattern: str) -> list[Path]:
+    """Without the hidden files and the lock files that archivers and spreadsheets leave."""
+    return sorted(
+        file
+        for file in root.glob(pattern)
+        if file.is_file()
+        and not any(p.startswith((".", "~$", "__MACOSX")) for p in file.relative_to(root).parts)
+    )
+
+
+def _is_no_log(file: Path) -> bool:
+    """Notes that come with a data set, and the scores that fovjax may have put beside it."""
+    scores = file.name == "results.csv" and file.with_name("report.html").exists()
+    return scores or file.stem.lower() in ("readme", "license", "licence")
+
+
+def _expression(pattern: str) -> re.Pattern[str]:
+    pieces, seen = _FIELD.split(pattern), set()
+    parts = [re.escape(piece).replace(r"\*", "[^/]*") for piece in pieces]
+    for index in range(1, len(pieces), 2):
+        name = pieces[index]
+        if name not in IDS:
+            raise unknown("id in a path", name, IDS)
+        parts[index] = f"(?P={name})" if name in seen else f"(?P<{name}>[^/]+?)"
+        seen.add(name)
+    return re.compile("".join(parts), re.IGNORECASE)

@@ -1,0 +1,159 @@
+"""What is read from a mixture, against samples drawn from it."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from fovjax import sphere
+from fovjax.evaluation import metrics
+from fovjax.forecasts import spread
+from fovjax.forecasts.maps import Heatmaps
+from fovjax.forecasts.mixture import MIN_SPREAD, Mixture
+from fovjax.geometry import tiles
+from fovjax.geometry.harmonics import Normal
+from tests.helpers import direction, looking, pointing
+
+
+def mixture(*parts):
+    """One second, from parts of (weight, lon, lat, lon's STD, lat's STD)."""
+    weight, lon, lat, across, up = jnp.array(parts, jnp.float32).T[:, None]
+    return Mixture(jnp.log(weight), Normal(lon, across), Normal(lat, up), jnp.zeros((1, 2)))
+
+
+def samples(forecast, count, second=0):
+    rng = np.random.default_rng(0)
+    weight = np.exp(np.float64(forecast.logits[second]))
+    part = rng.choice(len(weight), count, p=weight / weight.sum())
+    lon, lat = (
+        rng.normal(np.array(x.mean)[second, part], np.maximum(x.std, MIN_SPREAD)[second, part])
+        for x in (forecast.lon, forecast.lat)
+    )
+    return direction(lon, lat)
+
+
+CASES = {
+    "sharp": mixture((1, 30, 0, 0, 0)),
+    "sharp on the seam": mixture((1, 179, -37, 2, 2)),
+    "at the pole": mixture((1, -70, 88, 5, 4)),
+    "split": mixture((0.6, -100, 10, 8, 5), (0.3, 60, -20, 30, 12), (0.1, 0, 0, 120, 40)),
+}
+
+
+def monte_carlo(forecast, grid, count):
+    """For each tile of a few, a random head against a random point of the tile."""
+    rng = np.random.default_rng(1)
+    forward, right, up = sphere.view_axes(samples(forecast, count))
+    half = np.tan(np.deg2rad(grid.fov) / 2)
+
+    def share(row, column):
+        height = rng.uniform(*np.cos(np.pi * np.array([row + 1, row]) / grid.rows), count)
+        lon = (column + rng.uniform(size=count)) * 360 / grid.columns - 180
+        point = direction(lon, np.rad2deg(np.arcsin(height)))
+        x, y, z = (np.einsum("ij,ij->i", point, axis) for axis in (forward, right, up))
+        return np.mean((np.abs(y) < half[0] * x) & (np.abs(z) < half[1] * x))
+
+    return share
+
+
+@pytest.mark.parametrize(
+    "grid", [tiles.Grid(6, 12), tiles.Grid(18, 36), tiles.Grid(45, 7, (90.0, 100.0))], ids=str
+)
+@pytest.mark.parametrize("case", CASES)
+def test_tiles_agree_with_monte_carlo(case, grid):
+    values = np.array(jax.jit(Mixture.tiles, static_argnums=1)(CASES[case], grid))[0]
+    share = monte_carlo(CASES[case], grid, 50_000)
+    # The tiles nearest to each of these values: errors would be at the view's edge.
+    for level in (0, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98, 1):
+        tile = np.unravel_index(np.abs(values - level).argmin(), values.shape)
+        assert abs(values[tile] - share(*tile)) < 0.01
+    view = np.arcsin(np.prod(np.sin(np.deg2rad(grid.fov) / 2))) / np.pi
+    assert_allclose((values * tiles.area(*values.shape)).sum(), view, rtol=0.005)
+
+
+def test_a_batch_of_one_has_the_same_tiles():
+    ten = jax.tree.map(lambda x: jnp.repeat(x, 10, axis=0), CASES["split"])
+    one = jax.jit(lambda forecast: forecast.tiles(tiles.Grid(6, 12)))
+    assert_allclose(
+        jax.jit(jax.vmap(one))(jax.tree.map(lambda x: x[None], ten))[0], one(ten), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_mean_is_that_of_the_samples(case):
+    assert_allclose(CASES[case].mean[0], samples(CASES[case], 200_000).mean(axis=0), atol=0.005)
+
+
+def test_the_density_integrates_to_one():
+    forecast = mixture((0.5, 170, 10, 8, 5), (0.5, 60, -20, 100, 15))
+    points = jnp.float32(direction(*np.meshgrid(*sphere.bin_centres(90, 180)))).reshape(-1, 1, 3)
+    density = np.exp(jax.vmap(forecast.log_density)(points))
+    assert_allclose(density.sum() * np.deg2rad(2) ** 2, 1, atol=0.002)
+
+
+@pytest.mark.parametrize("alpha", [1.0, 1.25, 2.0])
+def test_no_viewport_is_expected_to_do_better_than_the_centre(alpha):
+    lon, lat = sphere.to_lonlat(samples(CASES["split"], 4000))
+
+    def hit_rate(at_lon, at_lat):
+        gaps = np.abs(sphere.wrap(lon - at_lon)), np.abs(lat - at_lat)
+        return np.prod([np.clip((1 + alpha) / 2 - gap / 120, 0, 1) for gap in gaps], axis=0).mean()
+
+    best = max(hit_rate(x, y) for x in range(-180, 180, 4) for y in range(-20, 21, 4))
+    centre = np.array(CASES["split"].center(jnp.float32(alpha)))
+    assert hit_rate(*sphere.to_lonlat(centre)) > best - 0.006
+
+
+@pytest.mark.parametrize("alpha", [0.5, 1.0, 1.25, 3.0])
+@pytest.mark.parametrize(("lon", "lat"), [(12.3, 4.5), (-178.2, -61.0), (90.0, 87.0)])
+def test_a_sure_forecast_is_in_the_middle_of_any_viewport(alpha, lon, lat):
+    centre = np.array(mixture((1, lon, lat, 2, 2)).center(jnp.float32(alpha)))
+    assert sphere.great_circle(centre, direction(lon, lat)[None]) < 1.5
+
+
+def test_the_loss_is_least_at_the_truth_and_never_negative():
+    def loss(lon):
+        parts = jax.tree.map(lambda x: jnp.repeat(x, 10, axis=0), mixture((1, lon, 20, 0, 0)))
+        return parts.loss(looking(179, 20))
+
+    assert_allclose(loss(-181), 0, atol=1e-3)
+    assert (loss(175) > 1).all()
+
+
+def test_tiles_are_taken_best_first_until_the_coverage_is_reached():
+    values = np.array(CASES["split"].tiles(tiles.Grid(18, 36)))[0]
+    held = values * tiles.area(18, 36) / (values * tiles.area(18, 36)).sum()
+    for coverage in (0.01, 0.5, 0.9):
+        chosen = tiles.select(values, coverage)
+        assert values[chosen].min() >= values[~chosen].max()
+        assert coverage <= held[chosen].sum() < coverage + held[chosen][values[chosen].argmin()]
+    assert tiles.select(values, 1.0).all()
+
+
+def test_a_point_forecast_gets_the_spread_that_was_fitted():
+    truth = samples(mixture((0.5, 0, 0, 10, 5), (0.5, 0, 0, 70, 20)), 20_000)
+    quantiles = np.quantile(sphere.great_circle(truth, direction(0.0)[None]), spread.QUANTILES)
+    weights = jnp.asarray(spread.weights(np.tile(quantiles, (10, 1))))
+    drawn = samples(spread.distribution(pointing(100), weights), 20_000)
+    angles = sphere.great_circle(drawn, direction(100.0)[None])
+    assert_allclose(np.quantile(angles, spread.QUANTILES)[4:-4], quantiles[4:-4], rtol=0.12)
+
+
+def test_geometry_and_metrics_ask_for_full_precision_on_a_gpu_and_a_tpu():
+    def everything(forecast, truth):
+        alpha = [jnp.float32(1.25)]
+        scores = [f(forecast, truth, *alpha * bool(a)) for f, a in metrics.METRICS.values()]
+        return (
+            scores,
+            forecast.loss(truth),
+            spread.distribution(forecast, jnp.ones((10, 8))).tiles(tiles.Grid(2, 4)),
+        )
+
+    ten = jax.tree.map(lambda x: jnp.repeat(x, 10, axis=0), CASES["split"])
+    for forecast in (ten, pointing(0), Heatmaps(jnp.zeros((10, 18, 36)))):
+        exported = jax.export.export(jax.jit(everything), platforms=["cuda", "tpu"])
+        lines = exported(forecast, looking(0)).mlir_module().splitlines()
+        products = [line for line in lines if "dot_general %" in line]
+        assert products
+        assert all("HIGHEST, HIGHEST" in line for line in products)

@@ -1,0 +1,132 @@
+"""Which path is taken, and the line that says so. The trials and their times are made up."""
+
+import importlib.util
+import itertools
+import types
+
+import jax
+import numpy as np
+import pytest
+
+from fovjax import InputError, models
+from fovjax._runtime import devices
+from fovjax.models.kernels import choice
+from fovjax.models.kernels.choice import Outcome
+from tests.launcher.tiny import again, python
+
+MODEL = models.build("seq2seq")
+RIGHT = Outcome(np.ones(3), {"large": np.full(9, 100.0), "small": np.ones(2)})
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    monkeypatch.setattr(devices, "platform", lambda: "gpu")
+    monkeypatch.setattr(devices, "compute_capability", lambda: 86)
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: name)
+    return monkeypatch
+
+
+def no_trial(model):
+    pytest.fail("There is nothing to try.")
+
+
+def chosen(capsys, model=MODEL, setting="auto", prepare=no_trial):
+    found = choice.choose("job", model, setting, prepare)
+    assert found in choice.candidates(model, setting)
+    said = capsys.readouterr().err
+    assert said.count("\n") <= 1
+    return found != model, said
+
+
+@pytest.mark.parametrize(
+    ("outcome", "seconds", "fused", "reason"),
+    [
+        (RIGHT, 0.001, True, "agree with XLA and are faster: 1 ms against XLA's 2 ms"),
+        (jax.tree.map(lambda x: x * 1.005, RIGHT), 0.001, True, "agree with XLA"),
+        (RIGHT, 0.003, False, "no faster: 3 ms against XLA's 2 ms"),
+        (RIGHT._replace(values=np.full(3, 1.02)), 0.001, False, "values differ from XLA's by 2.0%"),
+        (RIGHT._replace(values=np.full(3, np.nan)), 0.001, False, "values differ"),
+        (
+            RIGHT._replace(gradients=RIGHT.gradients | {"small": np.zeros(2)}),
+            0.001,
+            False,
+            "gradients differ from XLA's by 100.0%",
+        ),
+    ],
+)
+def test_the_kernels_must_agree_and_be_faster(outcome, seconds, fused, reason, gpu, capsys):
+    times = itertools.cycle([1.0, 0.002, seconds, 1.0])  # The paths take turns.
+    gpu.setattr(choice.timeit, "timeit", lambda *_, **__: next(times))
+    taken, said = chosen(capsys, prepare=lambda model: lambda: outcome if model.fused else RIGHT)
+    assert taken == fused
+    assert said.startswith(f"job runs on {'the fused kernels' if fused else 'XLA'}, because")
+    assert reason in said
+
+
+def test_a_failure_to_build_falls_back(gpu, capsys):
+    def broken(model):
+        raise RuntimeError("ptxas exited\nwith an error")
+
+    assert chosen(capsys, prepare=broken) == (
+        False,
+        "job runs on XLA, because the trial failed on the fused kernels "
+        "(RuntimeError: ptxas exited with an error).\n",
+    )
+
+
+def test_a_failure_of_xla_is_not_blamed_on_the_kernels(gpu, capsys):
+    said = chosen(capsys, prepare=lambda model: lambda: RIGHT if model.fused else 1 / 0)[1]
+    assert "failed on XLA (ZeroDivisionError" in said
+
+
+def test_no_fallback_is_promised_on_a_spoiled_device(gpu):
+    def illegal(*arguments):
+        raise jax.errors.JaxRuntimeError("CUDA_ERROR_ILLEGAL_ADDRESS")
+
+    gpu.setattr(choice, "jnp", types.SimpleNamespace(ones=illegal))
+    with pytest.raises(InputError, match=r"unusable .*ILLEGAL_ADDRESS.*xla"):
+        choice.choose("job", MODEL, "auto", illegal)
+
+
+@pytest.mark.parametrize("setting", ["fused", "xla"])
+def test_the_setting_overrides_the_trial(setting, gpu, capsys):
+    taken, said = chosen(capsys, setting=setting)
+    assert taken == (setting == "fused")
+    assert "asked for" in said
+
+
+def test_what_stands_in_the_way_is_named(gpu, capsys):
+    assert "cover only one layer of width 16" in chosen(capsys, MODEL.clone(depth=2), "fused")[1]
+    with jax.default_matmul_precision("highest"):
+        assert "jax_default_matmul_precision" in chosen(capsys)[1]
+    gpu.setattr(importlib.util, "find_spec", lambda name: None)
+    assert "need Triton" in chosen(capsys)[1]
+    gpu.setattr(devices, "compute_capability", lambda: 75)
+    assert "8.0 or later" in chosen(capsys)[1]
+
+
+def test_nothing_is_said_of_a_model_without_kernels(gpu, capsys):
+    assert chosen(capsys, models.build("crowd")) == (False, "")
+
+
+@pytest.mark.parametrize("setting", ["auto", "xla"])
+def test_nothing_is_said_on_a_cpu(setting, capsys):
+    assert chosen(capsys, setting=setting) == (False, "")
+
+
+def test_the_launcher_refuses_fused_where_it_cannot_run(tmp_path):
+    with pytest.raises(InputError, match="is fused, but the fused kernels need an NVIDIA GPU"):
+        again(tmp_path / "run", ["--config.train.kernels=fused"])
+    assert not (tmp_path / "run").exists()
+
+
+def test_triton_is_not_imported_on_a_cpu():
+    code = """
+import sys
+import experiments.launch, experiments._run.pipeline
+from fovjax import models
+from fovjax.models import base, kernels
+base.param_shapes(kernels.choice.choose("job", models.build("ame_hidden"), "auto", None))
+print([name for name in sys.modules if "triton" in name and not name.startswith("jax")])
+"""
+    assert python("-c", code).stdout == "[]\n"

@@ -1,0 +1,88 @@
+"""What differs on a GPU or a TPU, as far as it can be checked without one."""
+
+import os
+import re
+import subprocess
+import types
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from fovjax._runtime import compilation, devices
+from fovjax.exports import Export
+from fovjax.forecasts.spread import UNINFORMED
+from fovjax.geometry.tiles import Grid
+from fovjax.models import convolution
+from fovjax.serving import stablehlo
+from tests.docs import ROOT
+from tests.helpers import random_params, tiny
+
+
+@pytest.mark.parametrize(
+    ("driver", "extras"), [("580.65.06", ["cuda"]), ("535.104", ["cuda12"]), ("It failed.", [])]
+)
+@pytest.mark.parametrize("target", ["run", "bench"])
+def test_make_installs_the_build_that_the_driver_needs(target, driver, extras, tmp_path):
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{driver}'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    env = os.environ | {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
+    planned = subprocess.check_output(["make", "--dry-run", target], cwd=ROOT, env=env, text=True)
+    assert re.findall(r"'\.\[(\w+)\]'", planned) == extras
+
+
+@pytest.mark.parametrize(
+    ("device", "fast"),
+    [
+        ({"platform": "cpu"}, False),
+        ({"platform": "tpu"}, True),
+        ({"platform": "gpu", "compute_capability": "7.5"}, False),
+        ({"platform": "gpu", "compute_capability": "12.0"}, True),
+    ],
+)
+def test_bfloat16_is_for_devices_that_have_it(device, fast, monkeypatch):
+    monkeypatch.setattr(jax, "local_devices", lambda: [types.SimpleNamespace(**device)])
+    assert devices.has_fast_bfloat16() == fast
+
+
+def test_an_option_that_xla_has_dropped_is_left_out(monkeypatch):
+    known = {"xla_backend_optimization_level": 1}
+    monkeypatch.setitem(compilation._CHEAP_OPTIONS, "cpu", known | {"xla_gone": True})
+    assert compilation.options("cpu", brief=True) == known
+    assert compilation.options("cpu", brief=False) == compilation.options("tpu", brief=True) == {}
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 7, 9])
+def test_groups_of_any_size_map_every_element(size):
+    assert devices.in_groups(jnp.square, jnp.arange(7), size).tolist() == [k**2 for k in range(7)]
+
+
+def test_a_cpus_devices_share_one_copy_of_a_corpus():
+    placed = devices.on_every_device(jnp.arange(2**16))
+    assert len(placed.addressable_shards) == 4
+    assert len({shard.data.unsafe_buffer_pointer() for shard in placed.addressable_shards}) == 1
+
+
+def test_channels_that_are_added_for_tensor_cores_change_nothing():
+    rng = np.random.default_rng(0)
+    x, kernel = (jnp.float32(rng.normal(size=shape)) for shape in ((6, 8, 9), (3, 3, 9, 1)))
+    assert_allclose(
+        convolution.convolve_padded(x, kernel), convolution.convolve(x, kernel), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"), [("seq2seq", {}), ("convlstm", {"dtype": "bfloat16"})]
+)
+def test_an_export_asks_for_float32_whatever_the_default_precision(name, settings, tmp_path):
+    model = tiny(name).clone(**settings)
+    description = {"model": name, "horizon": 10, "history": 10, "data": {}}
+    export = Export(description, model, random_params(model), UNINFORMED)
+    with jax.default_matmul_precision("bfloat16"):
+        stablehlo.write(export, tmp_path, Grid(2, 4), 1.25, "tpu")
+    stored = jax.export.deserialize(bytearray((tmp_path / "model.jaxexport").read_bytes()))
+    products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", stored.mlir_module())
+    assert products
+    assert all("HIGHEST" in line and "bf16" not in line for line in products)

@@ -1,0 +1,200 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fovjax
+from fovjax import Audience, InputError, Predictor, Trace, models, sphere
+from fovjax.data import protocol, saliency
+from fovjax.exports import Export
+from fovjax.forecasts import spread
+from fovjax.geometry import tiles
+from fovjax.saliency import maps
+from fovjax.traces import reader
+from tests.helpers import direction, forecasts_of, random_params, tiny
+
+SPREAD = np.tile(np.linspace(1, 90, 64, dtype=np.float32), (10, 1))
+
+
+def trace(viewer, seed, start=0.0, end=30.0, rate=5):
+    rng, time = np.random.default_rng(seed), np.arange(start, end, 1 / rate)
+    lon, lat = (rng.normal(0, size, len(time)).cumsum() for size in (8, 1))
+    return Trace(time, lon + 170, lat, viewer)
+
+
+def part(whole, kept, viewer=None):
+    return Trace(whole.time[kept], whole.lon[kept], whole.lat[kept], viewer)
+
+
+def made(name, **description):
+    model = tiny(name)
+    params = jax.tree.map(lambda x: x / 2, random_params(model))
+    fields = {"model": name, "horizon": 10, "history": 10, "config": {"data": {"max_others": 4}}}
+    return Predictor(Export(fields | description, model, params, SPREAD))
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return fovjax.load()
+
+
+ME = trace("me", 0, start=0.07)
+OTHERS = {f"p{k}": trace(f"p{k}", k, 0.01 * k, 12 + 3 * k, 5 * k) for k in range(1, 7)}
+AUDIENCE = Audience(OTHERS)
+
+
+@pytest.mark.parametrize(
+    ("name", "history"),
+    [("crowd", 10), ("linear", 1), ("mlp_mixing", 10), ("convlstm_mixing_saliency", 10)],
+)
+def test_what_is_returned_is_what_is_scored(name, history, tmp_path):
+    """With slow logs, a gap, a second viewing, early leavers, and more others than are taken."""
+    rng = np.random.default_rng(0)
+    maps.write(
+        tmp_path / "v.npz",
+        ((k / 10, rng.uniform(size=(18, 36)).astype(np.float32)) for k in range(300)),
+    )
+    traces = {
+        "me": part(ME, (ME.time < 13) | (ME.time > 15), "me"),
+        "me#2": trace("me", 9),
+    } | OTHERS
+    viewings = reader.as_viewings({"v": traces})
+    windows = protocol.window_set(viewings, protocol.WindowRule(7, history=history), max_others=4)
+    windows = windows.with_maps(saliency.for_videos(tmp_path, viewings, True))
+    predictor, audience = made(name, history=history), Audience(traces, saliency=tmp_path / "v.npz")
+    scored = forecasts_of(predictor.export.model, predictor.export.params, windows)
+
+    assert windows.size > 12
+    for row, (_, now, viewing) in enumerate(zip(*jax.device_get(windows.addresses), strict=True)):
+        viewer, number = windows.viewings[viewing]
+        answer = predictor.predict(traces["me#2" if number else viewer], audience, now / 30)
+        forecast = jax.tree.map(lambda x, row=row: x[row], scored)
+        mean, std, centre, in_view = read_off(forecast, spread.weights(SPREAD))
+        assert_allclose([answer.mean, answer.std], [mean, std], atol=2e-4)
+        assert sphere.great_circle(direction(*answer.centers(1.25).T), np.array(centre)).max() < 0.1
+        assert_allclose(answer.tiles(3, 4), in_view, atol=1e-3)
+
+
+@jax.jit
+def read_off(forecast, weights):
+    in_view = spread.distribution(forecast, weights).tiles(tiles.Grid(3, 4))
+    return forecast.mean, forecast.std, forecast.center(jax.numpy.float32(1.25)), in_view
+
+
+@pytest.mark.parametrize("now", [0.07, 0.1, 3.333, 12.0, 12.069, 12.26])
+@pytest.mark.parametrize("name", ["crowd", "persistence"])
+def test_no_sample_after_now_is_used(name, now):
+    predict, later = fovjax.load(name).predict, ME.time > now
+    swerving = Trace(ME.time, ME.lon + 90 * later, ME.lat, "me")
+    whole = predict(ME, AUDIENCE, now)
+    assert_array_equal(whole.times, now + np.arange(10))
+    for other in (swerving, part(ME, ~later, "me")):
+        assert_array_equal(predict(other, AUDIENCE, now).mean, whole.mean)
+
+
+def test_a_single_sample_is_a_history():
+    assert_allclose(
+        fovjax.load("persistence").predict(Trace([5.01], [40], [10])).centers()[0],
+        [40, 10],
+        atol=1e-3,
+    )
+
+
+def test_a_viewer_is_never_in_their_own_audience(shipped):
+    expected, anonymous = shipped.predict(ME, AUDIENCE, 12.0).mean, part(ME, slice(None))
+    for me, own in [
+        (ME, {"me": trace(None, 50)}),  # The same id, as a key.
+        (ME, {"again": trace("me", 50)}),
+        (anonymous, {"x": anonymous}),
+        (anonymous, {"x": Trace(*np.float32([ME.time, ME.lon, ME.lat]))}),
+        (
+            part(ME, ME.time <= 12),
+            {"x": ME, "y": trace("me", 50)},
+        ),  # A growing copy gives away the id.
+    ]:
+        assert_allclose(shipped.predict(me, Audience(OTHERS | own), 12.0).mean, expected, atol=1e-6)
+    assert not np.allclose(
+        shipped.predict(ME, Audience(OTHERS | {"x": trace("x", 50)}), 12.0).mean, expected
+    )
+
+
+def test_thousands_of_others_in_any_order(shipped):
+    crowd = [trace(None, k, end=4, rate=2) for k in range(1, 2000)]
+    forward, backward = (shipped.predict(ME, Audience(x), 1.0).mean for x in (crowd, crowd[::-1]))
+    assert_array_equal(forward, backward)
+
+
+def test_a_growing_history_and_audience_compile_nothing(shipped, caplog):
+    shipped.predict(None, None).select_tiles(6, 12)
+    shipped.predict_batch([ME])
+    with jax.log_compiles():
+        for size in range(1, 100, 7):
+            me, audience = (
+                part(ME, slice(size)),
+                Audience([trace(None, k + 1) for k in range(size)]),
+            )
+            shipped.predict(me, audience).select_tiles(6, 12)
+            shipped.predict_batch([me] * size, audience)
+        assert "Compiling" not in caplog.text
+        shipped.predict(ME).tiles(1, 3)
+        assert "Compiling" in caplog.text
+
+
+def test_a_batch_is_its_forecasts_one_by_one(shipped):
+    viewers, times = [None, ME, *OTHERS.values()] * 3, np.linspace(0, 29, 24).tolist()
+    audiences = [AUDIENCE, None] * 12
+    batch = shipped.predict_batch(viewers, audiences, times)
+    for answer, *request in zip(batch, viewers, audiences, times, strict=True):
+        alone = shipped.predict(*request)
+        assert_array_equal(answer.times, alone.times)
+        assert_allclose(answer.tiles(6, 12), alone.tiles(6, 12), atol=1e-4)
+    assert shipped.predict_batch([]) == []
+
+
+@pytest.mark.parametrize("name", ["crowd", "knn"])
+def test_a_segment_weighs_each_second_by_its_overlap(name):
+    forecast = fovjax.load(name).predict(ME, AUDIENCE, 12.0)
+    segment, second = forecast.during(13.5, 15.0), forecast.during(21.0, 22.0)
+    assert segment.times.tolist() == [13.5]
+    for get in (lambda x: x.mean, lambda x: x.tiles(6, 12)):
+        assert_allclose(get(segment), [(get(forecast)[1] + 2 * get(forecast)[2]) / 3], atol=1e-5)
+    assert_allclose(second.centers(), forecast.centers()[9:], atol=0.05)
+    assert segment.select_tiles(6, 12).shape == (1, 6, 12)
+
+
+def test_a_model_answers_only_for_the_seconds_that_it_was_trained_for():
+    forecast = made("persistence", horizon=3).predict(ME, now=12.0)
+    assert len(forecast.mean) == len(forecast.centers()) == len(forecast.tiles(3, 4)) == 3
+    assert forecast.during(12.0, 15.0).mean.shape == (1, 3)
+    with pytest.raises(InputError, match="covers 12 to 15 s"):
+        forecast.during(14.0, 16.0)
+
+
+@pytest.mark.parametrize("name", [name for name, x in models.MODELS.items() if not x.learned])
+def test_every_baseline_loads_by_name(name):
+    still = [Trace(np.arange(30), np.full(30, 60), np.full(30, 5), k) for k in range(3)]
+    centers = fovjax.load(name).predict(still[0], Audience(still), 12.0).centers()
+    assert_allclose(centers, [[60, 5]] * 10, atol=3)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda p: fovjax.load("knn").predict(ME, Audience([ME]), 5.0), "knn needs an audience"),
+        (lambda p: fovjax.load("persistence").predict(None), "needs the viewer's history"),
+        (
+            lambda p: fovjax.load("persistence").predict(ME, now=100.0),
+            "no sample in the 10 s up to 100",
+        ),
+        (lambda p: made("convlstm_saliency").predict(ME), "needs saliency maps"),
+        (lambda p: fovjax.load("seq2seq"), "No weights are shipped"),
+        (lambda p: p.predict(ME, now=float("nan")), "seconds of video"),
+        (lambda p: p.predict(ME).tiles(10**6, 4), "1 to 180 rows"),
+        (lambda p: p.predict(ME).tiles(6, 12, fov=(2.1, 1.6)), "degrees"),
+        (lambda p: p.predict(ME).select_tiles(6, 12, coverage=90.0), "such as 0.9"),
+        (lambda p: p.predict(ME).centers(0.0), "alpha"),
+    ],
+)
+def test_a_request_that_cannot_be_served_says_why(shipped, call, message):
+    with pytest.raises(InputError, match=message):
+        call(shipped)

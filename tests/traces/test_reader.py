@@ -1,0 +1,275 @@
+"""Trace tables as people save them: the same result as the clean file, or a message that helps."""
+
+import random
+import re
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import fovjax
+from fovjax import InputError
+from fovjax.traces import reader, table
+
+HEADER = ["video", "viewer", "time", "lon", "lat"]
+ROWS = [
+    [video, viewer, f"{k / 10:.1f}", f"{40 * np.sin(k / 9 + shift) - 20:.2f}", f"{k / 4 - 5:.2f}"]
+    for video in ("01", "Zoë's")
+    for shift, viewer in enumerate(("007", "7", "NA"))
+    for k in range(60)
+]
+
+
+def text(rows=ROWS, header=HEADER, separator=","):
+    return "".join(separator.join(row) + "\n" for row in ([header] if header else []) + list(rows))
+
+
+def changed(column, change):
+    return [[change(cell) if k == column else cell for k, cell in enumerate(row)] for row in ROWS]
+
+
+def with_cell(line, column, value):
+    rows = [list(row) for row in ROWS]
+    rows[line - 2][column] = value
+    return text(rows)
+
+
+def commas(separator):
+    return text(separator=separator).replace(".", ",")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        path = tmp_path / "traces.csv"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return fovjax.read_traces(path, **options)
+
+    return read
+
+
+def assert_clean(traces, videos=("01", "Zoë's")):
+    assert {video: sorted(x) for video, x in traces.items()} == {
+        video: ["007", "7", "NA"] for video in videos
+    }
+    for video in videos:
+        for viewer, trace in traces[video].items():
+            expected = [row[2:] for row in ROWS if row[:2] == ["01", viewer]]
+            assert_allclose(
+                np.c_[trace.time, trace.lon, trace.lat], np.array(expected, float), atol=1e-6
+            )
+            assert trace.viewer == viewer
+
+
+SAME = {
+    "clean": (text(), {}),
+    **{f"separator {s!r}": (text(separator=s), {}) for s in (";", "\t", "|", "  ", " , ")},
+    "decimal commas": (commas(";"), {}),
+    "quoted decimal commas": (
+        text([[f'"{c.replace(".", ",")}"' for c in row] for row in ROWS]),
+        {},
+    ),
+    "case and spaces": (text(header=["Video", " VIEWER ", "Time", "Longitude", "LAT"]), {}),
+    "byte-order mark": (text().encode("utf-8-sig"), {}),
+    "utf-16": (text(separator="\t").encode("utf-16"), {}),
+    "windows": (text().replace("\n", "\r\n").encode("cp1252"), {"encoding": "cp1252"}),
+    "old mac": (text().replace("\n", "\r"), {}),
+    "blank rows": ("\n" + text().replace("\n01,7,", "\n\n,,,,\n  \n01,7,") + "\n\n", {}),
+    "title": ('Heads, 5" study\ntime of export: today\n\n' + text(), {}),
+    "separator at the ends": (text([[*row, ""] for row in ROWS]), {}),
+    "joined files": (text(ROWS[:100]) + text(ROWS[100:]), {}),
+    "extra columns": (
+        text([["1", *r, "a b", "1", "2", "3"] for r in ROWS], ["", *HEADER, "note", "x", "y", "z"]),
+        {},
+    ),
+    "unsorted": (text(random.Random(0).sample(ROWS, len(ROWS))), {}),
+    "backward": (text(ROWS[::-1]), {}),
+    "odd rows after even": (text(ROWS[::2] + ROWS[1::2]), {}),
+    "repeated": (text(ROWS + ROWS), {}),
+    "separators at the ends": (text([[*row, "", "", ""] for row in ROWS]), {}),
+    "title like a header": ("Log: video viewer time lon lat\n" + text(), {}),
+    "numpy's header": ("# " + text(separator=" "), {}),
+    "no header but a title": ("Day 2 of 3 heads\n" + text(header=None), {"columns": HEADER}),
+    "no header, spaces and commas": (commas(" ").partition("\n")[2], {"columns": HEADER}),
+    "typographic minus": (text().replace("-", "−"), {}),
+    "other headers": (
+        text(header=["clip", "user", "t", "lon", "lat"]),
+        {"columns": "video=Clip,viewer=user,time=t"},
+    ),
+    "no header": (text(header=None), {"columns": ",".join(HEADER)}),
+    "no header, decimal commas": (commas(";").partition("\n")[2], {"columns": HEADER}),
+    "milliseconds": (text(changed(2, lambda t: f"{float(t) * 1000:.0f}")), {"time_unit": "ms"}),
+    "epoch": (
+        text(changed(2, lambda t: f"{1.7e12 + float(t) * 1000:.0f}")),
+        {"time_unit": "ms", "clock": "session"},
+    ),
+    "dates": (text(changed(2, lambda t: f"2024-05-01 10:00:0{t}")), {"clock": "session"}),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_reads_like_the_clean_file(read, name):
+    assert_clean(read(SAME[name][0], **SAME[name][1]))
+
+
+def twice(shift=0.0):
+    again = [
+        [*r[:2], f"{float(r[2]) + shift:.2f}", f"{float(r[3]) + 30:.2f}", r[4]] for r in ROWS[:60]
+    ]
+    return ROWS + again
+
+
+def woven(*rates):
+    passes = [
+        (t, 40 * k + 5 * t) for k, rate in enumerate(rates) for t in np.arange(0, 6, 1 / rate)
+    ]
+    return text([["v", "p", f"{t:.4f}", f"{lon:.2f}", "0"] for t, lon in sorted(passes)])
+
+
+REFUSED = {
+    "passes of two rates": (woven(10, 90), "`viewing` column"),
+    "three passes": (woven(10, 10, 10), "`viewing` column"),
+    "microseconds": (text(changed(2, lambda t: f"{float(t) * 1e6:.0f}")), "Give time_unit=us"),
+    "one clock for the lab": (
+        text(
+            [
+                [*r[:2], f"{k / 10 + 2 * (k // 60) ** 3:.1f}", *r[3:]]
+                for k, r in enumerate(
+                    ROWS[:180]
+                    + [["01", "x", *r[2:]] for r in ROWS[:60]]
+                    + [["01", "y", *r[2:]] for r in ROWS[:60]]
+                )
+            ]
+        ),
+        "clock=session",
+    ),
+    "lost tracking": (with_cell(9, 4, "-999"), "lost tracking"),
+    "another name for the video": (
+        text(header=["video_id", *HEADER[1:]]),
+        "columns=video=video_id",
+    ),
+    "a quaternion without q": (
+        text([[*r, "0", "1"] for r in ROWS], [*HEADER[:3], *"xyzw"]),
+        "qw=w",
+    ),
+    "an empty column": (text(changed(4, lambda _: "")), "empty cell in lat"),
+    "radians": (
+        text([[*r[:3], *(f"{float(c) / 57:.4f}" for c in r[3:])] for r in ROWS]),
+        "unit=radians",
+    ),
+    "milliseconds": (SAME["milliseconds"][0], "time_unit=ms"),
+    "epoch": (SAME["epoch"][0], "clock=session and time_unit=ms"),
+    "session clock": (
+        text([[*r[:2], f"{500 + k / 10:.1f}", *r[3:]] for k, r in enumerate(ROWS)]),
+        "clock=session",
+    ),
+    "dates": (SAME["dates"][0], "clock=session"),
+    "colatitude": (text(changed(4, lambda x: f"{90 - float(x):.2f}")), "past the poles"),
+    "missing column": (text(header=["video", "viewer", "t", "lon", "lat"]), "columns=time=HEADER"),
+    "missing viewer": (
+        text(header=["video", "user", "time", "lon", "lat"]),
+        "columns=viewer=HEADER",
+    ),
+    "no header": (text(header=None), "columns=time,lon,lat"),
+    "column twice": (
+        text([[*r, "0"] for r in ROWS], [*HEADER, "Lon"]),
+        "Two columns are named lon",
+    ),
+    "yaw and pitch": (text(header=[*HEADER[:3], "yaw", "pitch"]), "positive_pitch"),
+    "text": (with_cell(9, 3, "left"), "Line 9 has 'left' for lon"),
+    "infinity": (with_cell(9, 3, "inf"), "Line 9"),
+    "thousands": (with_cell(9, 2, '"1,200"'), "both points and commas"),
+    "unquoted decimal commas": (commas(","), "separate cells by ';'"),
+    "a long row": (with_cell(9, 4, "1,2,3"), "line 9 has more than 5 cells"),
+    "stray time": (with_cell(9, 2, "1e9"), "Line 9 takes its times to 1e+09 s"),
+    "two passes": (text(twice()), "`viewing` column"),
+    "two passes off the grid": (text(twice(0.03)), "`viewing` column"),
+    "two passes sorted": (text(sorted(twice(0.03), key=lambda r: float(r[2]))), "`viewing` column"),
+    "a seek back": (text(ROWS + twice()[-20:-10]), "`viewing` column"),
+    "windows": (SAME["windows"][0], "encoding=cp1252"),
+    "empty": ("", "empty"),
+    "header alone": (text([]), "no complete row"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_message_names_the_file_and_the_way_out(read, name):
+    with pytest.raises(InputError, match=rf"traces\.csv.*{re.escape(REFUSED[name][1])}"):
+        read(REFUSED[name][0])
+
+
+@pytest.mark.parametrize("cell", ["", " ", "NaN"])
+def test_dropped_rows_are_counted_aloud(read, cell):
+    with pytest.warns(
+        UserWarning, match="Dropped 1 of 360 rows for an empty cell in lat, from line 9"
+    ):
+        assert len(read(with_cell(9, 4, cell))["01"]["007"]) == 59
+
+
+def test_a_wrong_unit_of_time_is_not_taken_on_trust(read):
+    with pytest.raises(InputError, match="Give time_unit=s"):
+        read(text(), time_unit="ms")
+    with pytest.raises(InputError, match="Give time_unit=us"):
+        read(REFUSED["microseconds"][0], time_unit="ms")
+
+
+def test_a_cell_that_is_missing_between_spaces_shifts_nothing(read):
+    rows = [[*row, "33"] for row in ROWS]
+    rows[7][3] = ""
+    with pytest.warns(UserWarning, match="Dropped 1 of 360"):
+        assert read(text(rows, [*HEADER, "roll"], " "))["01"]["007"].lat.max() < 10
+
+
+@pytest.mark.parametrize("lat", [0, 90])
+def test_noise_is_not_taken_for_two_passes(read, lat):
+    angles = np.random.default_rng(0).uniform(
+        [-180, -lat], [180, lat], (100 if lat == 0 else 5000, 2)
+    )
+    rows = [["v", "p", f"{k / 30:.3f}", *map(str, pair)] for k, pair in enumerate(angles)]
+    assert len(read(text(rows))["v"]["p"]) == len(rows)
+
+
+def test_ids_that_differ_in_case_alone_are_pointed_out(read):
+    with pytest.warns(UserWarning, match="'NA' and 'na' are read as two viewers"):
+        read(with_cell(122, 1, "na"))
+
+
+def test_a_viewing_column_keeps_two_passes_apart(read):
+    rows = [[*row, "10" if k >= len(ROWS) else "9"] for k, row in enumerate(twice())]
+    traces = read(text(rows, [*HEADER, "viewing"]))
+    first, second = traces["01"]["007"], traces["01"]["007#10"]
+    assert_allclose(second.lon - first.lon, 30)
+    assert [v[1:3] for v in reader.as_viewings(traces)[:2]] == [("007", 0), ("007", 1)]
+
+
+def test_folders_and_ids_in_paths(tmp_path):
+    for video, viewer in {tuple(row[:2]) for row in ROWS}:
+        rows = [row for row in ROWS if row[:2] == [video, viewer]]
+        for folder, first in (("bare", 2), ("full", 0)):
+            path = tmp_path / folder / f"video{video}" / f"user{viewer}.csv"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text([row[first:] for row in rows], HEADER[first:]), encoding="utf-8")
+            path.with_name(f"._{path.name}").write_bytes(b"\x00\x05\x16")
+    assert_clean(fovjax.read_traces(tmp_path / "full"))
+    assert_clean(fovjax.read_traces(tmp_path / "bare/video{video}/user{viewer}.csv"))
+    assert list(fovjax.read_traces(tmp_path / "bare/video01/user{viewer}.*")) == ["video01"]
+    with pytest.raises(InputError, match="ids in the path"):
+        fovjax.read_traces(tmp_path / "bare")
+
+
+def test_one_file_with_no_video_column_is_one_video(read):
+    assert list(read(text([row[1:] for row in ROWS[:180]], HEADER[1:]))) == ["traces"]
+
+
+def test_a_long_gap_is_masked_and_a_slow_log_is_not(read):
+    rows = [["v", "slow", str(t), "20", "0"] for t in (0, 2, 4, 6)]
+    rows += [["v", "gap", str(t / 10), "20", "0"] for t in (*range(11), *range(25, 61))]
+    gap, slow = (v.track.valid for v in reader.as_viewings(read(text(rows))))
+    assert slow.all()
+    assert np.flatnonzero(~gap).tolist() == list(range(31, 75))
+
+
+def test_a_file_past_the_limit_is_not_read(read, monkeypatch):
+    monkeypatch.setattr(table, "MAX_BYTES", 100)
+    with pytest.raises(InputError, match="over the limit"):
+        read(text())
