@@ -19,9 +19,10 @@ from experiments._run.workdir import FROM_FILE, Index, Workdir
 from fovjax import models
 from fovjax.cli.arguments import path_argument
 from fovjax.errors import InputError
-from fovjax.evaluation import exchange, scoring, stored
-from fovjax.evaluation.results import ModelInfo, Result, ScoreKey, on
-from fovjax.evaluation.scores import columns_for
+from fovjax.evaluation import exchange, stored
+from fovjax.evaluation.evaluate import Contender, evaluate
+from fovjax.evaluation.evaluator import Evaluator
+from fovjax.evaluation.results import ModelInfo, Result, TestSet, on
 from fovjax.report.page import Context
 
 
@@ -32,53 +33,50 @@ def add_predictions(config: Config, workdir: Workdir, test_set: str, path: Path,
             f"--name={name} must be up to 64 letters, digits, '_', '-' and '.', begin with a "
             "letter or digit, and not be one of fovjax's models."
         )
-    data_set, columns = DataSet(test_set, config), columns_for(config.eval.alphas)
-    windows, condition = data_set.windows("test"), data_set.conditions("test")
-    scores = scoring.score_forecasts(exchange.read_predictions(path, windows), windows, columns)
-    added = [Result(name, ModelInfo(name), {ScoreKey(test_set): scores})]
+    data_set, scored = DataSet(test_set, config), TestSet(test_set, config.eval.split)
+    windows, alphas = data_set.windows(scored.split), config.eval.alphas
+    condition = {scored.name: data_set.conditions(scored.split, alphas)}
+    forecasts = {scored: exchange.read_predictions(path, windows)}
+    contenders = {name: Contender(Result(name, ModelInfo(name)), forecasts=forecasts)}
 
     with workdir.locked():
-        names, conditions, context = _index(config, workdir, test_set, condition)
-        earlier = workdir.from_files()
-        if name not in earlier and (name in names or workdir.checkpoints(name).exists()):
+        index, earlier = _index(workdir, config, condition), workdir.from_files()
+        if name not in earlier and (name in index.names or workdir.checkpoints(name).exists()):
             raise InputError(f"{workdir.path} has a model named {name}. Choose another --name.")
-        conditions = {**conditions, test_set: condition}
-        results = {n: stored.load(workdir.scores(n)).under(n, conditions) for n in names}
-        if not on([result for result in results.values() if result.name != name], test_set):
-            for baseline in (b for b in models.YARDSTICKS if b not in results or b in earlier):
-                model = models.build(baseline)
-                scores = scoring.score(model, [{}], windows, columns)
-                added.insert(
-                    -1, Result(baseline, ModelInfo.of(model), {ScoreKey(test_set): scores})
-                )
-        for result in added:
+        conditions = {**index.conditions, **condition}
+        results = {n: stored.load(workdir.scores(n)).under(n, conditions) for n in index.names}
+        if not on([result for result in results.values() if result.name != name], scored):
+            free = {
+                b: models.build(b) for b in models.YARDSTICKS if b not in results or b in earlier
+            }
+            baselines = {b: Contender(Result(b, ModelInfo.of(x)), x) for b, x in free.items()}
+            contenders = baselines | contenders
+        evaluator = Evaluator({scored: windows}, alphas, (), protocol=config.protocol.name)
+        for result in evaluate(contenders, evaluator).results:
             before = earlier.get(result.name, stored.Stored(result, FROM_FILE, {}))
             result = dataclasses.replace(result, parts={**before.result.parts, **result.parts})
-            kept = stored.Stored(result, FROM_FILE, {**before.conditions, test_set: condition})
+            kept = stored.Stored(result, FROM_FILE, {**before.conditions, **condition})
             stored.save(workdir.scores(result.name), kept)
             results[result.name] = kept.under(result.name, conditions)
-        credits = {**context.credits, test_set: data_set.credit()}
-        workdir.report(list(results.values()), conditions, context._replace(credits=credits))
+        credits = {**index.context.credits, test_set: data_set.credit()}
+        workdir.report(list(results.values()), conditions, index.context._replace(credits=credits))
 
 
-def _index(config: Config, workdir: Workdir, test_set: str, condition: str) -> Index:
+def _index(workdir: Workdir, config: Config, conditions: stored.Conditions) -> Index:
     """What the workdir's report has, if these scores may stand beside it."""
     index = workdir.index()
     if index is None and workdir.fingerprints():
         raise InputError(f"{workdir.path} has no stored scores. Run its launch command to the end.")
-    index = index or Index(
-        [], {}, Context(config.protocol.name, {}, config.model_dump_json(indent=1))
-    )
+    context = Context(config.protocol.name, {}, config.model_dump_json(indent=1))
+    index = index or Index(names=[], conditions={}, context=context)
     if index.context.protocol != config.protocol.name:
         raise InputError(
             f"{workdir.path} has the protocol {index.context.protocol}, and this config has "
             f"{config.protocol.name}. A report never mixes protocols: choose another --workdir."
         )
     alphas = json.loads(index.context.config)["eval"]["alphas"]
-    if (
-        index.conditions.get(test_set, condition) != condition
-        or tuple(alphas) != config.eval.alphas
-    ):
+    same = all(stored.agree(index.conditions.get(name, x), x) for name, x in conditions.items())
+    if not same or tuple(alphas) != config.eval.alphas:
         raise InputError(
             f"{workdir.path} was scored with other data, data.max_others or eval.alphas. "
             "Give the flags that it was made with, or choose another --workdir."

@@ -17,15 +17,16 @@ from fovjax.evaluation import exchange
 
 def main(config: Config, arguments: argparse.Namespace) -> None:
     """Only training and validation windows come with their future."""
-    windows = DataSet(arguments.test_set, config).windows(arguments.split)
-    exchange.write_windows(arguments.out, windows, config.protocol.name, arguments.split != "test")
+    split = arguments.split or config.eval.split
+    windows = DataSet(arguments.test_set, config).windows(split)
+    exchange.write_windows(arguments.out, windows, config.protocol.name, split != "test")
     print(f"{arguments.out}: {windows.size:,} windows under the protocol {config.protocol.name}")
 
 
 def _flags() -> argparse.ArgumentParser:
     flags = command.parser(__doc__)
     flags.add_argument("--test_set", required=True, choices=DATA_SETS)
-    flags.add_argument("--split", default="test", choices=("test", "validation", "train"))
+    flags.add_argument("--split", choices=("test", "validation", "train"), help="(eval.split)")
     flags.add_argument("--out", required=True, type=path_argument, metavar="FILE.npz")
     return flags
 

@@ -1,5 +1,6 @@
 from .data.windows import Window as Window
 from .errors import InputError as InputError
+from .evaluation.evaluate import evaluate as evaluate
 from .forecasts.base import Forecast as Forecast
 from .forecasts.maps import Heatmaps as Heatmaps
 from .forecasts.mixture import Mixture as Mixture

@@ -4,22 +4,45 @@ import difflib
 import importlib.util
 from collections.abc import Iterable
 
+_MOST_CHOICES = 25  # A message lists no more than these.
+
 
 class InputError(ValueError):
-    """A file, setting or request is wrong. The message names the cause and the way out."""
+    """A file, a setting or a request is wrong. The message names the cause and what to do."""
 
 
 class DeviceMemoryError(InputError):
     """A program does not fit in a device's memory."""
 
 
+class OptionError(InputError):
+    """One option would mend the fault. A command can spell that option in its own way.
+
+    Its `args` are a sentence that the option completes, the option's name, and its value.
+    """
+
+    def __str__(self) -> str:
+        return "{} {}={}.".format(*self.args)
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
-    """The error for a mistyped name, pointing at the nearest one that exists."""
-    (nearest,) = difflib.get_close_matches(name, sorted(known), n=1, cutoff=0)
-    return InputError(f"Unknown {kind} {name!r}. The nearest is {nearest!r}.")
+    """Return the error for a name that does not exist.
+
+    It suggests a close match if there is one, and otherwise lists the choices.
+    """
+    choices = sorted(known)
+    if close := difflib.get_close_matches(name, choices, n=1):
+        return InputError(f"Unknown {kind} {name!r}. The nearest is {close[0]!r}.")
+    more = f" and {len(choices) - _MOST_CHOICES} more" * (len(choices) > _MOST_CHOICES)
+    listed = ", ".join(map(repr, choices[:_MOST_CHOICES]))
+    return InputError(f"Unknown {kind} {name!r}. The choices are {listed}{more}.")
 
 
 def require_extra(extra: str, *modules: str) -> None:
-    """Refuse to go on without modules that one of the package's extras installs."""
+    """Check that the modules which one of the package's extras installs are present.
+
+    Raises:
+        InputError: If one is missing. The message gives the command that installs it.
+    """
     if missing := [module for module in modules if importlib.util.find_spec(module) is None]:
         raise InputError(f"This needs {missing[0]}. In fovjax's folder: pip install '.[{extra}]'")

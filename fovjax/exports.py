@@ -1,26 +1,83 @@
 """A trained model on disk: `export.json` describes it, and `arrays/` is its Orbax checkpoint."""
 
 import dataclasses
+import importlib.metadata
 import json
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pydantic
 from jaxtyping import Float
 
 from fovjax import models
 from fovjax._runtime import arrays, files
+from fovjax.data.protocol import PAPER
+from fovjax.data.provenance import DataRecord
+from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.windows import Window
 from fovjax.errors import InputError
 from fovjax.forecasts.base import Forecast
-from fovjax.forecasts.spread import QUANTILES
+from fovjax.forecasts.spread import UNINFORMED
 from fovjax.geometry.frames import FUTURE, PAST
 from fovjax.models.base import Model, Params, forecast, param_shapes
 
 FORMAT_VERSION = 2
+VERSION = importlib.metadata.version("fovjax")
 SHIPPED = Path(__file__).with_name("pretrained")
 PRETRAINED = "pretrained"  # Stands for the shipped `crowd`.
+
+
+class Description(pydantic.BaseModel, frozen=True):
+    """The content of `export.json`. A field can also be read by its key: `description["horizon"]`.
+
+    Attributes:
+        fovjax_version: The release that wrote it.
+        model: The model's name in `models.MODELS`, or `package.module:Name` for one from elsewhere.
+        label: Its name in figures.
+        settings: The arguments of its Flax module.
+        seed: The seed of the member that validated best. A baseline has none.
+        learning_rate: That member's learning rate.
+        horizon: How many seconds ahead it was trained to forecast.
+        history: How many seconds of the viewer's past it reads.
+        config: The `recipe`, `sweep`, `data` and `init_from` that it was trained with.
+        data: The data sets that it has seen, by name.
+        validation_loss: The loss of its parameters on the validation videos.
+        protocol: The protocol under which it was last scored.
+        contaminated: The test sets of that scoring which had videos that it has seen.
+        scores: Its overall scores in that scoring, as rows of `results.csv`.
+        digest: The digest of its arrays. `save` fills it in, and `load` checks it.
+    """
+
+    fovjax_version: str = VERSION
+    model: str
+    label: str = ""
+    settings: dict[str, Any]
+    seed: int | None = None
+    learning_rate: float | None = None
+    horizon: int = pydantic.Field(default=FUTURE, ge=1, le=FUTURE)
+    history: int = pydantic.Field(default=PAST, ge=1, le=PAST)
+    config: dict[str, Any] = {}
+    data: dict[str, DataRecord] = {}
+    validation_loss: float | None = None
+    protocol: str = PAPER
+    contaminated: list[str] = []
+    scores: list[dict[str, Any]] = []
+    digest: str | None = None
+
+    @classmethod
+    def of(cls, module: Model, **fields: Any) -> "Description":
+        """Describe a model by its name, label and settings, and by any other fields given."""
+        own = {"model": models.name_of(module), "label": module.label}
+        return cls.model_validate(own | {"settings": models.settings_of(module)} | fields)
+
+    @property
+    def max_others(self) -> int:
+        """The most other viewers that a window had in training."""
+        return self.config.get("data", {}).get("max_others", MAX_OTHERS)
+
+    def __getitem__(self, key: str) -> Any:
+        return self.model_dump(include={key})[key]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,87 +85,99 @@ class Export:
     """A model with its parameters.
 
     Attributes:
-        description: The content of `export.json`.
+        description: What the model is, and how it was trained.
         model: The Flax module.
         params: The parameters that validated best.
         spread: For each lead time, quantiles of the angle to the truth on validation videos.
     """
 
-    description: Mapping[str, Any]
+    description: Description
     model: Model
     params: Params
     spread: Float[np.ndarray, "..."]
 
     def is_same(self, other: "Export") -> bool:
-        """Whether saving both would give the same content."""
-        return _stamped(self) == _stamped(other)
+        """Return whether saving both exports would write the same content."""
+        return _as_json(self) == _as_json(other)
 
     def __call__(self, window: Window) -> Forecast:
-        """The forecast for one window. It is trained for `description["horizon"]` seconds."""
+        """Return the forecast for one window. Only `description.horizon` seconds are trained."""
         return forecast(self.model, self.params, window)
 
 
 def save(export: Export, directory: Path) -> None:
-    """Write an export, in place of any that is there."""
+    """Write an export to a folder, in place of any that is there."""
     with files.replacing(directory) as folder:
-        files.write_text(folder / "export.json", _stamped(export))
+        files.write_text(folder / "export.json", _as_json(export))
         arrays.save(folder / "arrays", {"params": export.params, "spread": export.spread})
 
 
-def _stamped(export: Export) -> str:
-    digest = arrays.digest({"params": export.params, "spread": export.spread})
-    fields = {"format_version": FORMAT_VERSION, **export.description, "digest": digest}
-    return json.dumps(fields, indent=1)
-
-
 def locate(source: str | Path) -> Path:
-    """The folder of a shipped model, by its name, or of an export, by its path."""
+    """Return the folder of a shipped model, given its name, or of an export, given its path.
+
+    Raises:
+        InputError: If the name is that of a model for which no weights are shipped.
+    """
     if isinstance(source, str) and source in (PRETRAINED, *models.MODELS):
         shipped = SHIPPED / ("crowd" if source == PRETRAINED else source)
         if shipped.exists():
             return shipped
         if not Path(source).exists():
             raise InputError(f"No weights are shipped for {source}. Train it, and give its export.")
-    return files.local_path(source)
+    return files.recovered(files.local_path(source))
 
 
-def describe(source: str | Path) -> dict[str, Any]:
-    """An export's description, brought up to today's format."""
+def describe(source: str | Path) -> Description:
+    """Read the description of a shipped model or an export, of any released format.
+
+    Raises:
+        InputError: If it is missing, damaged, or from a later release.
+    """
     path = locate(source) / "export.json"
     if not path.is_file():
         names = ", ".join(sorted(folder.name for folder in SHIPPED.glob("*/")))
         raise InputError(f"{source} is not an export: it has no export.json. Shipped are {names}.")
-    description = files.read_versioned(path, FORMAT_VERSION)
-    if missing := {"model", "settings", "horizon", "config", "data"} - set(description):
+    description = files.read_record(path, Description, FORMAT_VERSION, {1: _from_version_1})
+    if missing := {"horizon", "history", "data", "digest"} - description.model_fields_set:
         raise InputError(f"{path} is damaged: it has no {min(missing)!r}.")
-    for key, value in {"history": PAST, "digest": None}.items():  # Version 1 had neither.
-        description.setdefault(key, value)
     return description
 
 
 def load(source: str | Path, model: Model | type[Model] | None = None) -> Export:
-    """Read an export. No code is run from it: its model is looked up by name, or is passed in."""
+    """Read an export. No code is ever run from it.
+
+    Args:
+        source: The name of a shipped model, or the path of an export.
+        model: The class of a model from another package. fovjax's own are found by name.
+
+    Raises:
+        InputError: If the export is missing or damaged, or holds another model than `model`.
+    """
     folder, description = locate(source), describe(source)
-    name = description["model"]
-    if model is None and ":" in name:
+    name, class_name = description.model, description.model.partition(":")[2]
+    if model is None and class_name:
         raise InputError(
             f"{source} holds a model from another package, which loading never imports. "
-            f"Import {name} yourself, and pass it: fovjax.load(path, model={name.split(':')[-1]})."
+            f"Import {name} yourself, and pass it: fovjax.load(path, model={class_name})."
         )
     try:
-        built = models.build(
-            type(model) if isinstance(model, Model) else model or name, description["settings"]
-        )
-        like = {
-            "params": param_shapes(built),
-            "spread": np.empty((FUTURE, len(QUANTILES)), np.float32),
-        }
+        kind = type(model) if isinstance(model, Model) else model or name
+        built = models.build(kind, description.settings)
+        like = {"params": param_shapes(built), "spread": np.float32(UNINFORMED)}
     except TypeError as error:
         cause = "is damaged" if model is None else f"holds {name}, and not this model"
         raise InputError(f"{folder / 'export.json'} {cause}: {error!r}.") from error
-    if type(built).__name__ != (
-        name.split(":")[-1] if ":" in name else models.model_class(name).__name__
-    ):
+    if type(built).__name__ != (class_name or models.model_class(name).__name__):
         raise InputError(f"{source} holds {name}, and not {type(built).__name__}.")
-    tree = arrays.restore(folder / "arrays", like, description["digest"])
-    return Export(description, built, tree["params"], tree["spread"])
+    return Export(description, built, **arrays.restore(folder / "arrays", like, description.digest))
+
+
+def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """Every model of version 1 read the whole past, and its arrays had no digest."""
+    return fields | {"history": PAST, "digest": None}
+
+
+def _as_json(export: Export) -> str:
+    digest = arrays.digest({"params": export.params, "spread": export.spread})
+    fields = export.description.model_dump() | {"digest": digest}
+    return json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=1)

@@ -1,7 +1,7 @@
 """A user's own trace tables."""
 
 import hashlib
-import sys
+import logging
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,8 @@ class Custom(TraceBuilder):
     ) -> None:
         """`raw_dir` is a table, a folder or a pattern, and `data_dir` the TFDS cache."""
         self._traces, notes = reader.read(Path(raw_dir), checked(TableOptions, options))
-        print(*notes, sep="\n", end="\n" * bool(notes), file=sys.stderr)
+        for sentence in notes:
+            logging.getLogger(__name__).warning(sentence)
         videos = sorted(self._traces)
         if len(videos) < FEWEST_VIDEOS:
             raise InputError(

@@ -36,9 +36,7 @@ def load_config(source: str, overrides: Sequence[str] = ()) -> Config:
     start = given.get("init_from", config.init_from)
     if start not in (None, "None"):  # Fine-tuning keeps the shape of the model that it starts from.
         description = exports.describe(str(start))
-        config.per_model.get(catalogue.name_of(description["model"]), {}).update(
-            description["settings"]
-        )
+        config.per_model.get(catalogue.name_of(description.model), {}).update(description.settings)
 
     known = flatten(defaults)
     for key, text in given.items():

@@ -18,8 +18,8 @@ from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.saliency import HOW_TO_MAKE
 from fovjax.errors import InputError, unknown
 from fovjax.evaluation.evaluator import ALPHAS, AUDIENCES
-from fovjax.evaluation.metrics import MAX_ALPHA
 from fovjax.geometry.frames import FUTURE, PAST
+from fovjax.geometry.views import MAX_ALPHA
 from fovjax.models.base import Model
 from fovjax.models.kernels import choice
 from fovjax.traces.options import TableOptions
@@ -71,7 +71,7 @@ _VIDEOS: dict[str, Any] = dict.fromkeys(DATA_SETS, (Set[str], ()))
 TestVideos = pydantic.create_model("TestVideos", __base__=Settings, **_VIDEOS)
 
 
-class Protocol(Settings, frozen=True):
+class ProtocolSettings(Settings, frozen=True):
     """Which windows are scored. The defaults are the paper's. No test videos means a set's own."""
 
     history: Annotated[int, Field(ge=1, le=PAST)] = PAST
@@ -123,7 +123,7 @@ class Config(Settings, frozen=True):
     init_from: str | None = None
     compare: tuple[LocalPath, ...] = ()
     data: Data = Data()
-    protocol: Protocol = Protocol()
+    protocol: ProtocolSettings = ProtocolSettings()
     sweep: Sweep = Sweep()
     train: Train = Train()
     eval: Eval = Eval()
@@ -154,7 +154,8 @@ class Config(Settings, frozen=True):
         names = catalogue.expanded(self.models)
         waiting = [n for n in names if "saliency" in self.class_of(n).reads and not self.has_maps]
         if by_name := [name for name in waiting if self.source_of(name) in self.models]:
-            raise InputError(f"{by_name[0]} needs saliency maps. {HOW_TO_MAKE}")
+            then = "Then give --config.data.saliency_dir=DIR."
+            raise InputError(f"{by_name[0]} needs saliency maps. {HOW_TO_MAKE} {then}")
         return [name for name in names if name not in waiting], waiting
 
     def source_of(self, name: str) -> str:
@@ -170,6 +171,18 @@ class Config(Settings, frozen=True):
         """The sweep, with no horizon past what the protocol lets a model see."""
         horizons = tuple(sorted({min(h, self.protocol.ahead) for h in self.sweep.horizons}))
         return self.sweep.model_copy(update={"horizons": horizons})
+
+    @property
+    def trained_protocol(self) -> ProtocolSettings:
+        """The protocol, without the parts that only scoring depends on."""
+        fields = self.protocol.model_dump(exclude={"stride"})
+        videos = {name: fields["test_videos"][name] for name in self.data.train_sets}
+        return ProtocolSettings.model_validate(fields | {"test_videos": videos})
+
+    def raw_path(self, name: str) -> Path:
+        """Return where a data set's files are. A user's tables alone need no subfolder."""
+        alone = name == "custom" and not set(self.data_sets) & set(tfds_builders.RECORDED)
+        return self.data.raw_dir if alone else self.data.raw_dir / name
 
     @property
     def data_sets(self) -> list[str]:

@@ -17,9 +17,10 @@ from absl.flags import argparse_flags
 from experiments._config.flags import SHIPPED, load_config
 from experiments._config.schema import Config
 from experiments._run.workdir import Workdir
+from fovjax._runtime import logs
 from fovjax._runtime.compilation import tune_process
 from fovjax.cli.arguments import path_argument
-from fovjax.errors import InputError
+from fovjax.errors import InputError, OptionError
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -56,11 +57,14 @@ def run(main: Callable[[Config, argparse.Namespace], Any], flags: argparse.Argum
         logging.getLogger("jax").setLevel(logging.WARNING)
         tfds.disable_progress_bar()
         tune_process()
+        logs.show()
         try:
             stop_on_signals()
             if arguments.config is None:
                 raise InputError(f"Give --config: one of {', '.join(SHIPPED)}, or a Python file.")
             main(load_config(arguments.config, overrides), arguments)
+        except OptionError as error:  # Those of `fovjax.evaluate` are the config's `eval` keys.
+            _leave("Error: {} --config.eval.{}={}.".format(*error.args), 1)
         except (InputError, OSError) as error:
             _leave(f"Error: {error}", 1)
         except KeyboardInterrupt as stop:

@@ -1,32 +1,27 @@
 """Says at once how long a CPU would need for a heavy model, and refuses days of it."""
 
-import sys
+import logging
 import timeit
 from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 
-from experiments._config.schema import Config
-from fovjax import models
 from fovjax.errors import InputError
+from fovjax.models.base import Model
+from fovjax.training.recipe import Recipe
 
 _WORTH_SAYING_HOURS = 0.25
 
 
-def check_cost(config: Config, names: Sequence[str]) -> None:
-    """Compare the least time that training these models can take with `train.cpu_hours`."""
-    if jax.default_backend() != "cpu":
-        return
-    flops = len(config.trained_sweep.members) * sum(
-        models.build(config.class_of(name), config.arguments(name)).training_flops()
-        * recipe.steps
-        * recipe.batch
-        for name in names
-        if config.class_of(name).learned
-        for recipe in [config.recipe(name)]
-    )
-    if not flops:
+def check_cost(models: Sequence[tuple[Model, Recipe]], members: int, most_hours: float) -> None:
+    """Work out the least time that a CPU needs to train some models, and log it if it is long.
+
+    Raises:
+        InputError: If it is more than `most_hours`.
+    """
+    flops = members * sum(model.training_flops() * x.steps * x.batch for model, x in models)
+    if not flops or jax.default_backend() != "cpu":
         return
     rate = _matrix_rate()
     hours = flops / rate / 3600
@@ -36,10 +31,10 @@ def check_cost(config: Config, names: Sequence[str]) -> None:
         f"({flops / 1e15:,.1f} PFLOP at {rate / 1e9:,.0f} GFLOP/s). "
         "--config=table2:small is made for a CPU."
     )
-    if hours > config.train.cpu_hours:
+    if hours > most_hours:
         raise InputError(f"{estimate} To go on, give --config.train.cpu_hours={2 * hours + 1:.0f}.")
     if hours > _WORTH_SAYING_HOURS:
-        print(estimate, file=sys.stderr)
+        logging.getLogger(__name__).warning(estimate)
 
 
 def _matrix_rate() -> float:

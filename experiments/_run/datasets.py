@@ -3,15 +3,16 @@
 import contextlib
 import functools
 import io
+import logging
 import re
-import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
 
 import tfds_builders
-from experiments._config.schema import Config
+from experiments._config.schema import Config, Data
 from experiments._run import scenes
 from fovjax._runtime import files
 from fovjax.data import protocol, provenance, saliency
@@ -19,7 +20,8 @@ from fovjax.data.corpus import Maps, in_corpus_order
 from fovjax.data.protocol import WindowRule, WindowSet
 from fovjax.data.viewing import Viewing
 from fovjax.errors import InputError, unknown
-from fovjax.evaluation.results import SWAPPED, VALIDATION
+from fovjax.evaluation import stored
+from fovjax.evaluation.results import TestSet
 from fovjax.training.run import Run, TrainingData
 
 
@@ -27,7 +29,8 @@ class DataSet:
     """One builder, split by video and windowed as a config says."""
 
     def __init__(self, name: str, config: Config) -> None:
-        self.name, self._config, self.builder = name, config, _builder(name, config)
+        self.name, self._data, self._protocol = name, config.data, config.protocol
+        self.builder = _builder(name, config.raw_path(name), config.data)
         videos = set(self.builder.videos())
         tested = getattr(config.protocol.test_videos, name) or self.builder.test_videos
         if missing := sorted(set(tested) - videos):
@@ -43,7 +46,7 @@ class DataSet:
                 "least two, one to train on and one to validate on."
             )
         if not self._viewings:
-            print(f"{self.name}: preparing {self.builder.data_dir}", file=sys.stderr)
+            logging.getLogger(__name__).info(f"{self.name}: preparing {self.builder.data_dir}")
             with contextlib.redirect_stdout(io.StringIO()):  # TFDS announces a download.
                 self.builder.download_and_prepare()
         if split not in self._viewings:
@@ -52,20 +55,19 @@ class DataSet:
 
     def rule(self, split: str) -> WindowRule:
         """How a split's windows are taken."""
-        test = self.builder.TEST_PROTOCOL._replace(stride=self._config.protocol.stride)
+        test = self.builder.TEST_PROTOCOL._replace(stride=self._protocol.stride)
         rules = {"train": protocol.TRAIN, "validation": protocol.VALIDATION, "test": test}
-        return self._config.protocol.applied_to(rules[split])
+        return self._protocol.applied_to(rules[split])
 
     def windows(self, split: str) -> WindowSet:
         """A split on the device, without saliency."""
-        rule, max_others = self.rule(split), self._config.data.max_others
+        rule, max_others = self.rule(split), self._data.max_others
         return protocol.window_set(self.viewings(split), rule, max_others)
 
-    def conditions(self, split: str) -> str:
-        """A digest of all that decides which scores on a split are comparable."""
-        config = self._config
-        facts = self.builder.digest, self.splits[split], self.rule(split), config.data.max_others
-        return files.digest([repr((*facts, config.eval.alphas)).encode()])
+    def conditions(self, split: str, alphas: Sequence[float]) -> dict[str, Any]:
+        """Return all that decides which scores on a split are comparable."""
+        facts = self.builder.digest, self.splits[split], self.rule(split), self._data.max_others
+        return stored.conditions_of(*facts, alphas)
 
     def maps(self, split: str) -> dict[str, Maps]:
         """Each video's saliency, on the frames of its traces."""
@@ -76,13 +78,13 @@ class DataSet:
         videos = sorted(video for split in splits for video in self.splits[split])
         return files.digest(saliency.find(self._map_folder, video).read_bytes() for video in videos)
 
-    def credit(self) -> dict[str, str]:
+    def credit(self) -> dict[str, Any]:
         """Its citation and terms."""
         return {"citation": self.builder.info.citation, "terms": self.builder.TERMS}
 
     @functools.cached_property
     def _map_folder(self) -> Path:
-        if given := self._config.data.saliency_dir:
+        if given := self._data.saliency_dir:
             return given
         assert isinstance(self.builder, tfds_builders.Simulated)
         return scenes.saliency_dir(self.builder)
@@ -93,25 +95,23 @@ class DataSets:
 
     def __init__(self, config: Config) -> None:
         """Finds every data set, so that a missing one is reported before any work is done."""
-        self._config, self._with_maps = config, False
+        self._data, self._eval, self._has_maps = config.data, config.eval, config.has_maps
         self.every = {name: DataSet(name, config) for name in config.data_sets}
         self.sources = [self.every[name] for name in config.data.train_sets]
-        suffix = "" if config.eval.split == "test" else VALIDATION
-        self.scored = {name + suffix: self.every[name] for name in config.eval.test_sets}
-        self.tests: dict[str, WindowSet] = {}
-        self.conditions: dict[str, str] = {}
+        self.tests: dict[TestSet, WindowSet] = {}
+        self.conditions: dict[str, Any] = {}
 
     def prepare(self, with_maps: bool = False) -> None:
         """Read everything, so that a broken file is reported before training."""
-        split, self._with_maps = self._config.eval.split, with_maps
-        for name, data_set in self.scored.items():
-            self.tests[name] = data_set.windows(split)
-            self.conditions[name] = data_set.conditions(split)
-            if with_maps:
-                self.tests[name] = self.tests[name].with_maps(data_set.maps(split))
-            if with_maps and self._config.eval.swap_saliency:
-                self.tests[name + SWAPPED] = _with_the_next_videos_maps(self.tests[name])
-                self.conditions[name + SWAPPED] = self.conditions[name]
+        split, self._with_maps = self._eval.split, with_maps
+        for name in self._eval.test_sets:
+            data_set, own = self.every[name], TestSet(name, split)
+            windows = data_set.windows(split)
+            self.tests[own] = windows.with_maps(data_set.maps(split)) if with_maps else windows
+            if with_maps and self._eval.swap_saliency:
+                self.tests[own._replace(swapped_maps=True)] = _with_swapped_maps(self.tests[own])
+        for x in self.tests:
+            self.conditions[x.name] = self.every[x.data_set].conditions(split, self._eval.alphas)
         self.validation = self._pooled_windows("validation")
         for source in self.sources:
             source.viewings("train")
@@ -126,23 +126,28 @@ class DataSets:
 
     def fingerprint(self, reads_maps: bool) -> dict[str, Any]:
         """All about the data that a model's parameters depend on."""
-        data = self._config.data
+        data = self._data
         fields = data.model_dump(include={"train_set", "max_others"})
         if "simulated" in data.train_sets:
-            fields["simulated"] = _simulation(self._config)
+            fields["simulated"] = _simulation(data)
         fields["digest"] = "+".join(source.builder.digest for source in self.sources)
         if reads_maps:
             digests = (source.maps_digest("train", "validation") for source in self.sources)
-            fields["saliency_digest"] = "+".join(digests) if self._config.has_maps else None
+            fields["saliency_digest"] = "+".join(digests) if self._has_maps else None
         return fields
 
+    def test_maps_digests(self) -> list[str]:
+        """Return a digest of the saliency maps of each test set."""
+        return [self.every[name].maps_digest(self._eval.split) for name in self._eval.test_sets]
+
     @functools.cached_property
-    def provenance(self) -> dict[str, Any]:
-        """What a model that is trained here has seen, by data set, for its export."""
+    def seen(self) -> provenance.Seen:
+        """What a model that is trained here has seen, for its export."""
         return {
-            source.name: {"digest": source.builder.digest, **source.credit()}
-            | provenance.record(source.viewings("train"), source.viewings("validation"))
-            for source in self.sources
+            x.name: provenance.DataRecord(digest=x.builder.digest, **x.credit()).including(
+                x.viewings("train"), x.viewings("validation")
+            )
+            for x in self.sources
         }
 
     @functools.cached_property
@@ -157,7 +162,7 @@ class DataSets:
         )
 
     def _pooled_windows(self, split: str) -> WindowSet:
-        rule, max_others = self.sources[0].rule(split), self._config.data.max_others
+        rule, max_others = self.sources[0].rule(split), self._data.max_others
         windows = protocol.window_set(self._pooled(split), rule, max_others)
         if not self._with_maps:
             return windows
@@ -167,23 +172,15 @@ class DataSets:
 
 def count_at_hand(config: Config) -> int:
     """Count the data sets of a config whose files this host has, without reading any."""
-    paths = [_raw_path(name, config) for name in config.data_sets if name != "simulated"]
+    paths = [config.raw_path(name) for name in config.data_sets if name != "simulated"]
     # Tables may be given as a pattern, of which only the part before a wildcard is a path.
     return sum(Path(re.sub(r"[^/]*[{*].*", "", path.as_posix())).exists() for path in paths)
 
 
-def _raw_path(name: str, config: Config) -> Path:
-    """Tables of `custom` need no folder of their own, unless a public set is beside them."""
-    alone = name == "custom" and not set(config.data_sets) & set(tfds_builders.RECORDED)
-    return config.data.raw_dir if alone else config.data.raw_dir / name
-
-
-def _builder(name: str, config: Config) -> tfds_builders.TraceBuilder:
-    data = config.data
+def _builder(name: str, raw: Path, data: Data) -> tfds_builders.TraceBuilder:
     cache = data.cache_dir and data.cache_dir.absolute()
     if name == "simulated":
-        return tfds_builders.Simulated(**_simulation(config), data_dir=cache)
-    raw = _raw_path(name, config)
+        return tfds_builders.Simulated(**_simulation(data), data_dir=cache)
     if name == "custom":
         return tfds_builders.Custom(raw_dir=raw, data_dir=cache, **data.tables.model_dump())
     try:
@@ -192,12 +189,13 @@ def _builder(name: str, config: Config) -> tfds_builders.TraceBuilder:
         raise InputError(f"{error} (--config.data.raw_dir is {data.raw_dir}.)") from None
 
 
-def _simulation(config: Config) -> dict[str, Any]:
+def _simulation(data: Data) -> dict[str, Any]:
     """What the simulated traces depend on."""
-    return config.data.simulated.model_dump(exclude={"saliency"})
+    return data.simulated.model_dump(exclude={"saliency"})
 
 
-def _with_the_next_videos_maps(windows: WindowSet) -> WindowSet:
+def _with_swapped_maps(windows: WindowSet) -> WindowSet:
+    """Give each video the saliency maps of the next one."""
     own = windows.corpus.saliency
     swapped = own._replace(offset=jnp.roll(own.offset, -1), length=jnp.roll(own.length, -1))
     return windows._replace(corpus=windows.corpus._replace(saliency=swapped))

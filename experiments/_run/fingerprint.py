@@ -2,54 +2,33 @@
 
 import json
 from pathlib import Path
-from typing import Any, Self
-
-import pydantic
+from typing import Any
 
 from experiments._config import catalogue
-from experiments._config.schema import Config, Protocol, flatten
+from experiments._config.schema import ProtocolSettings, flatten
 from fovjax._runtime import files
 from fovjax._runtime.settings import Settings
-from fovjax.errors import InputError
-from fovjax.training.recipe import Recipe, Sweep
+from fovjax.training.recipe import BASELINE, Member, Recipe, Sweep
 
 FORMAT_VERSION = 2  # Of a fingerprint and the checkpoints beside it.
 
 
 class Fingerprint(Settings, frozen=True):
-    """A baseline has no recipe and no sweep. The defaults are what format version 1 implies."""
+    """What a model was, or is to be, trained from. A baseline has no recipe and no sweep."""
 
     model: str
     settings: dict[str, Any]
     recipe: Recipe | None
     sweep: Sweep | None
     data: dict[str, Any]
-    protocol: Protocol = Protocol()
-    init_from: str | None = None  # The digest of the parameters that training began with.
-    code: str | None = None  # See `catalogue.code_of`.
+    protocol: ProtocolSettings
+    init_from: str | None  # The digest of the parameters that training began with.
+    code: str | None  # See `catalogue.code_of`.
 
     @classmethod
-    def of(cls, name: str, config: Config, data: dict[str, Any], init_from: str | None) -> Self:
-        """What a config asks for."""
-        learned = config.class_of(name).learned
-        return cls(
-            model=config.source_of(name),
-            settings=config.arguments(name),
-            recipe=config.recipe(name) if learned else None,
-            sweep=config.trained_sweep if learned else None,
-            data=data,
-            protocol=trained_under(config),
-            init_from=init_from,
-            code=catalogue.code_of(config.source_of(name)),
-        )
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        """From `fingerprint.json`."""
-        try:
-            return cls(**files.read_versioned(path, FORMAT_VERSION))
-        except pydantic.ValidationError as error:
-            raise InputError(f"{path} is damaged: {error.errors()[0]['msg']}.") from error
+    def read(cls, path: Path) -> "Fingerprint":
+        """Read a `fingerprint.json` of any released format."""
+        return files.read_record(path, cls, FORMAT_VERSION, {1: _from_version_1})
 
     def write(self, path: Path) -> None:
         """To `fingerprint.json`."""
@@ -61,8 +40,18 @@ class Fingerprint(Settings, frozen=True):
         """Of the model's folders and results."""
         return catalogue.name_of(self.model)
 
+    @property
+    def members(self) -> list[Member]:
+        """The runs of its sweep, or the one member that a baseline has."""
+        return self.sweep.members if self.sweep else [BASELINE]
+
+    @property
+    def reads_maps(self) -> bool:
+        """Whether the model is trained and scored with saliency maps."""
+        return "saliency_digest" in self.data
+
     def change_to(self, wanted: "Fingerprint") -> str | None:
-        """How this differs from what is wanted, in the config's terms. None if it does not."""
+        """Return words that follow "it was made" and say how what is wanted differs, or None."""
         old, new = self._by_config_key(), wanted._by_config_key()
         for key in (key for key in old if old[key] != new.get(key)):
             also = " (or train.steps)" if key.endswith(".steps") else ""
@@ -80,10 +69,6 @@ class Fingerprint(Settings, frozen=True):
         return flatten({"models": self.model, **shared, "per_model": {self.name: own}})
 
 
-def trained_under(config: Config) -> Protocol:
-    """A config's protocol, less what only scoring depends on."""
-    videos = config.protocol.model_dump()["test_videos"]
-    return Protocol.model_validate(
-        config.protocol.model_dump(include={"history", "ahead"})
-        | {"test_videos": {name: videos[name] for name in config.data.train_sets}}
-    )
+def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 knew only the paper's protocol, no fine-tuning and no outside models."""
+    return fields | {"protocol": {}, "init_from": None, "code": None}

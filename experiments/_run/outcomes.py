@@ -1,101 +1,98 @@
-"""What becomes of a trained model: its scores, stored for the next command, and its export."""
+"""The scoring stage: a trained model's scores, stored for the next command, and its export."""
 
 import concurrent.futures
 import dataclasses
-import importlib.metadata
-import sys
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from experiments._config.schema import Config
+from experiments._config.schema import Eval
 from experiments._run.datasets import DataSets
-from experiments._run.entries import Entry
+from experiments._run.entry import Entry
 from experiments._run.workdir import Workdir
 from fovjax import exports
 from fovjax._runtime import arrays
-from fovjax.data import provenance
 from fovjax.errors import InputError
 from fovjax.evaluation import stored
+from fovjax.evaluation.evaluate import Contender, contaminated, evaluate
 from fovjax.evaluation.evaluator import Evaluator
-from fovjax.evaluation.results import ModelInfo, Result
+from fovjax.evaluation.results import ModelInfo, Result, TestSet
 from fovjax.models.base import Model, Params
+from fovjax.models.kernels import choice
 from fovjax.training.run import RunState
 
-_VERSION = importlib.metadata.version("fovjax")
+_SCORE_KEYS = ("test_set", "metric", "alpha", "value", "windows")  # What an export keeps of a row.
 
 
 class Outcomes:
-    """Made before training, when it refuses a model that has seen a test video."""
+    """Scores, caches and exports trained models."""
 
     def __init__(
         self,
-        config: Config,
         workdir: Workdir,
         sets: DataSets,
-        every: Sequence[Entry],
-        seen: Mapping[str, provenance.Seen],
+        scoring: Eval,
+        kernels: choice.Setting,
+        protocol: str,
     ) -> None:
-        self._config, self._workdir, self._sets, self._seen = config, workdir, sets, seen
+        self._workdir, self._sets, self._scoring = workdir, sets, scoring
         self._evaluator = Evaluator(
-            sets.tests,
-            config.eval.alphas,
-            config.eval.audiences,
-            sets.validation,
-            config.train.kernels,
+            sets.tests, scoring.alphas, scoring.audiences, sets.validation, kernels, protocol
         )
-        allowed = config.eval.allow_seen or config.eval.split == "validation"
-        way_out = None if allowed else "--config.eval.allow_seen=True"
-        self._contaminated: dict[str, list[str]] = {entry.name: [] for entry in every}
-        for name, data_set in sets.scored.items():
-            marks = provenance.marks(data_set.viewings(config.eval.split))
-            for model in (entry.name for entry in every if entry.fingerprint.recipe):
-                if not provenance.check_unseen(model, seen[model], data_set.name, marks, way_out):
-                    self._contaminated[model].append(name)
+
+    def refuse_seen_videos(self, entries: Sequence[Entry]) -> None:
+        """Raise an `InputError` if a model has seen a test video, unless that is allowed."""
+        for entry in entries:
+            self._seen_sets(entry)
 
     def compile_in(self, pool: concurrent.futures.Executor, entry: Entry) -> None:
         """Start compiling a model's scoring in the background, unless it has stored scores."""
         places = self._workdir.scores(entry.name), entry.home.scores(entry.fingerprint.name)
         if entry.model is not None and not any(path.exists() for path in places):
-            members = len(entry.fingerprint.sweep.members) if entry.fingerprint.sweep else 1
-            self._evaluator.compile_in(pool, entry.model, members)
+            self._evaluator.compile_in(pool, entry.model, len(entry.fingerprint.members))
 
     def result(self, entry: Entry, state: RunState | None) -> Result:
-        """Stored scores if they still hold, or else new ones. Our own models are exported."""
+        """Return a model's stored scores if they still hold, or else new ones.
+
+        A model that is trained in this workdir is also exported.
+        """
         origin = ""
         if entry.model is None or (entry.run is not None and state is None):
             result = self._stored(entry, None) or Result(entry.name, ModelInfo(entry.name))
         else:
-            label = getattr(self._config.per_model, entry.fingerprint.name).label
-            about = ModelInfo.of(entry.model, label, "+".join(self._seen[entry.name]))
-            result, members = entry.unscored(state, about)
+            info = ModelInfo.of(entry.model, entry.label, entry.seen)
+            result, members = entry.unscored(state, info)
             origin = self._origin(entry, members)
             if result.members:
-                result = self._scored(entry, result, members, origin)
-        result = dataclasses.replace(result, seen=self._contaminated[entry.name])
+                result = self._scored(entry, entry.model, result, members, origin)
+        result = dataclasses.replace(result, seen=self._seen_sets(entry))
         if origin or entry.home is not self._workdir:
             kept = stored.Stored(result, origin, self._sets.conditions)
             stored.save(self._workdir.scores(entry.name), kept)
         return result
 
-    def _scored(self, entry: Entry, result: Result, members: list[Params], origin: str) -> Result:
-        model, best, kept = entry.model, members[result.best()], self._stored(entry, origin)
-        assert model is not None
+    def _seen_sets(self, entry: Entry) -> list[TestSet]:
+        seen = entry.seen if entry.fingerprint.recipe else {}
+        return contaminated(entry.name, seen, self._sets.tests, self._scoring.allow_seen)
+
+    def _scored(
+        self, entry: Entry, model: Model, result: Result, members: list[Params], origin: str
+    ) -> Result:
         folder, ours = entry.home.export(entry.fingerprint.name), entry.home is self._workdir
         old = _opened(folder, model) if ours else exports.load(folder, model)
+        kept, best = self._stored(entry, origin), result.best()
         if old and kept and set(kept.scores) == set(self._sets.tests):
-            spread, result = old.spread, dataclasses.replace(kept, about=result.about)
+            spread, result = old.spread, dataclasses.replace(kept, info=result.info)
         else:
-            print(f"{entry.name}: scoring", file=sys.stderr)
-            if old and not ours:
-                spread = old.spread
-            else:
-                spread = self._evaluator.fit_spread(model, members, result.best())
-            result = self._evaluator.scored(result, model, members, spread)
+            fit = self._evaluator.fit_spread
+            spread = old.spread if old and not ours else fit(model, members, best)
+            contender = Contender(result, model, members, spread)
+            (result,) = evaluate({entry.name: contender}, self._evaluator).results
         if ours:
-            export = exports.Export(self._description(entry, result), model, best, spread)
+            description = self._description(entry, model, result)
+            export = exports.Export(description, model, members[best], spread)
             if not (old and old.is_same(export)):
                 exports.save(export, folder)
         return result
@@ -109,35 +106,33 @@ class Outcomes:
         return None
 
     def _origin(self, entry: Entry, members: list[Params]) -> str:
-        """All that a model's scores depend on, beside the test sets' conditions."""
-        config, fingerprint = self._config.eval, entry.fingerprint
-        facts = [_VERSION, fingerprint.model_dump_json(), config.audiences]
-        if "saliency_digest" in fingerprint.data:
-            facts += [data_set.maps_digest(config.split) for data_set in self._sets.scored.values()]
-        return arrays.digest([np.array(repr(facts)), members])
+        """Return a digest of all that a model's scores depend on, beside their conditions."""
+        facts = {"version": exports.VERSION, "audiences": self._scoring.audiences}
+        maps = self._sets.test_maps_digests() if entry.fingerprint.reads_maps else []
+        text = json.dumps([facts, entry.fingerprint.model_dump(), maps], sort_keys=True)
+        return arrays.digest([np.array(text), members])
 
-    def _description(self, entry: Entry, result: Result) -> dict[str, Any]:
+    def _description(self, entry: Entry, model: Model, result: Result) -> exports.Description:
         fingerprint, best = entry.fingerprint, result.best()
-        member, kept = result.members[best], ("test_set", "metric", "alpha", "value", "windows")
+        member = result.members[best]
         overall = (r for r in result.rows(best) if r["second"] is None and r["audience"] == "all")
-        return {
-            "fovjax_version": _VERSION,
-            "model": fingerprint.model,
-            "label": result.about.label,
-            "settings": fingerprint.settings,
+        return exports.Description.of(
+            model,
+            model=fingerprint.model,
+            label=result.info.label,
             **member._replace(horizon=member.horizon or fingerprint.protocol.ahead)._asdict(),
-            "history": fingerprint.protocol.history,
-            "config": fingerprint.model_dump(include={"recipe", "sweep", "data", "init_from"}),
-            "data": self._seen[entry.name],
-            "validation_loss": result.curves and float(result.validation_loss[best]),
-            "protocol": self._config.protocol.name,
-            "contaminated": self._contaminated[entry.name],
-            "scores": [{key: row[key] for key in kept} for row in overall],
-        }
+            history=fingerprint.protocol.history,
+            config=fingerprint.model_dump(include={"recipe", "sweep", "data", "init_from"}),
+            data=dict(entry.seen),
+            validation_loss=result.curves and float(result.validation_loss[best]),
+            protocol=self._evaluator.protocol,
+            contaminated=[test_set.name for test_set in self._seen_sets(entry)],
+            scores=[{key: row[key] for key in _SCORE_KEYS} for row in overall],
+        )
 
 
 def _opened(folder: Path, model: Model) -> exports.Export | None:
     try:
         return exports.load(folder, model)
-    except InputError:  # Missing or damaged, and about to be written again.
+    except InputError:  # It is missing or damaged, and about to be written again.
         return None

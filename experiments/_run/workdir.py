@@ -2,12 +2,13 @@
 
 import contextlib
 import json
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import filelock
+import pydantic
 
 from experiments._run.fingerprint import Fingerprint
 from fovjax import models
@@ -18,15 +19,15 @@ from fovjax.evaluation.results import Result
 from fovjax.report.page import Context, write_report
 from fovjax.training import checkpoints
 
-INDEX_VERSION = 1
+INDEX_VERSION = 2
 FROM_FILE = "file"  # The origin of scores that `experiments.score` stored.
 
 
-class Index(NamedTuple):
+class Index(pydantic.BaseModel):
     """What the report was last made of: stored results, test sets' conditions, and the rest."""
 
     names: Sequence[str]
-    conditions: Mapping[str, str]
+    conditions: stored.Conditions
     context: Context
 
 
@@ -42,7 +43,7 @@ class Workdir:
 
     def export(self, name: str) -> Path:
         """A model's export."""
-        return self.path / "export" / name
+        return files.recovered(self.path / "export" / name)
 
     def scores(self, name: str) -> Path:
         """A model's stored result."""
@@ -66,10 +67,15 @@ class Workdir:
             )
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            with filelock.FileLock(self.path / ".lock", blocking=False):
-                yield
-        except filelock.Timeout:
-            raise InputError(f"Another launcher is using {self.path}.") from None
+            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout as error:
+            # Without `flock`, a lock is a file that outlives a launcher killed on another host.
+            raise InputError(
+                f"Another launcher is using {self.path}. If none is running, delete the lock that "
+                f"it left, {error.lock_file}, and run the command again."
+            ) from None
+        with lock:
+            yield
 
     def fingerprints(self) -> list[Fingerprint]:
         """Of the models that have a checkpoint or an export here, in the order of the tables."""
@@ -93,13 +99,13 @@ class Workdir:
             # A model that is not asked for still shares the report, so it must share the data.
             if change := old.change_to(chosen.get(old.name) or on_this_data(old)):
                 raise InputError(
-                    f"{self.path} holds {old.name} made {change}. Nothing was changed. "
-                    "Restore that to resume, or choose another --workdir."
+                    f"Cannot resume {old.name} in {self.path}: it was made {change}. Nothing was "
+                    "changed. Restore that to resume, or choose another --workdir."
                 )
             if self.export(old.name).exists():
                 chosen.setdefault(old.name, old)
         for name, (result, _, _) in self.from_files().items():
-            if name in chosen and not result.about.kind:
+            if name in chosen and not result.info.kind:
                 raise InputError(f"{self.path} holds predictions named {name}. Rename the model.")
         return in_table_order(list(chosen.values()))
 
@@ -116,17 +122,15 @@ class Workdir:
         """What the last report was made of, if there was one."""
         if not self._index.exists():
             return None
-        fields = files.read_versioned(self._index, INDEX_VERSION)
-        return Index(fields["names"], fields["conditions"], Context(*fields["context"]))
+        return files.read_record(self._index, Index, INDEX_VERSION, {1: _index_from_version_1})
 
     def report(
-        self, results: Sequence[Result], conditions: Mapping[str, str], context: Context
+        self, results: Sequence[Result], conditions: stored.Conditions, context: Context
     ) -> None:
         """Write the report and print its tables. The results must have been stored."""
-        index = Index([result.name for result in results], conditions, context)
-        files.write_text(
-            self._index, json.dumps({"format_version": INDEX_VERSION, **index._asdict()})
-        )
+        index = {"names": [result.name for result in results], "conditions": conditions}
+        fields = {"format_version": INDEX_VERSION, **index, "context": context._asdict()}
+        files.write_text(self._index, json.dumps(fields))
         notices = [
             f"{result.name} is left out. Its scores are for other test windows or alphas, and it "
             "cannot be scored again by this command."
@@ -134,7 +138,7 @@ class Workdir:
             if result.members and not result.parts
         ]
         shown = [result for result in results if result.parts or not result.members]
-        print("Writing the report", file=sys.stderr)
+        logging.getLogger(__name__).info("Writing the report")
         print(write_report(self.path, shown, context._replace(notices=notices)))
         print(f"\nReport: {self.path / 'report.html'}")
 
@@ -147,3 +151,9 @@ def in_table_order(fingerprints: Sequence[Fingerprint]) -> list[Fingerprint]:
     """Models from elsewhere come last, by name."""
     order = {name: place for place, name in enumerate(models.MODELS)}
     return sorted(fingerprints, key=lambda x: (order.get(x.model, len(order)), x.name))
+
+
+def _index_from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 stored the context by position."""
+    names = ("protocol", "credits", "config", "waiting", "notices")
+    return fields | {"context": dict(zip(names, fields["context"], strict=True))}

@@ -16,6 +16,7 @@ from fovjax._runtime import devices
 from fovjax._runtime.compilation import shapes_of
 from fovjax.data import protocol
 from fovjax.evaluation.evaluator import Evaluator
+from fovjax.evaluation.results import TestSet
 from fovjax.models.base import side_by_side
 from fovjax.training import sweep
 from fovjax.training.recipe import Member, Recipe
@@ -80,7 +81,7 @@ def scoring(model: str, members: int, settings: Figures, fused: bool) -> Figures
     viewings = [v for video in range(_VIDEOS) for v in workload.viewings(video, _VIEWERS, 35)]
     windows = protocol.window_set(viewings, protocol.TEST)
     with devices.only_compiling(card()) as programs:
-        Evaluator({"test": windows}).warm_up(module, members)
+        Evaluator({TestSet("simulated"): windows}).warm_up(module, members)
         return _counts(programs)
 
 

@@ -17,8 +17,8 @@ from experiments.benchmarks.measure import Figures, peak_host_bytes, timed
 from fovjax import models
 from fovjax.data import protocol
 from fovjax.data.viewing import Viewing
-from fovjax.evaluation import scoring
-from fovjax.evaluation.scores import columns_for
+from fovjax.evaluation.evaluator import Evaluator
+from fovjax.evaluation.results import ModelInfo, Result, TestSet
 from fovjax.training import sweep
 from fovjax.training.recipe import Member, Recipe
 from fovjax.training.run import Run, TrainingData
@@ -56,9 +56,10 @@ def stages(videos: int, viewers: int, seconds: int) -> Figures:
     compiled = sweep.CompiledSweep(run, members, data)
     start = compiled.place(sweep.start(run, members, data))
     state, training = timed(lambda: compiled.fetch(compiled.advance(start)))
-    params, columns = jax.tree.map(lambda x: x[0], state.params), columns_for((1.0, 1.25))
-    scoring.score(run.model, [params], test.thinned(run.model.windows_at_once), columns)
-    _, evaluating = timed(lambda: scoring.score(run.model, [params], test, columns))
+    result, params = Result("", ModelInfo("")), jax.tree.map(lambda x: x[0], state.params)
+    evaluator = Evaluator({TestSet("simulated"): test}, audiences=())
+    evaluator.warm_up(run.model, members=1)
+    _, evaluating = timed(lambda: evaluator.scored(result, run.model, [params], None))
     return {
         "prepare": prepare,
         "train": training,

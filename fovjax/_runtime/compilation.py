@@ -5,7 +5,10 @@ import contextlib
 import functools
 import gc
 import os
-from collections.abc import Iterator
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -41,6 +44,28 @@ def tune_process() -> None:
         jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("fovjax")))
         jax.config.update("jax_compilation_cache_max_size", 2**30)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    warnings.showwarning = functools.partial(_mend_cache, warnings.showwarning)
+
+
+def _mend_cache(
+    show: Callable[..., None], message: Warning | str, *rest: Any, **named: Any
+) -> None:
+    """Delete a cached program that JAX cannot read, in place of showing its warning about that.
+
+    A full disk leaves an entry cut short, and JAX never writes over one. It names only the
+    function, so all entries of that function go. So does any entry without its time of last use,
+    which would keep JAX from storing anything at all.
+    """
+    found = re.match(r"Error \w+ persistent compilation cache entry for '(\w+)'", str(message))
+    settings = jax.config.values
+    if found:
+        for entry in Path(settings["jax_compilation_cache_dir"]).glob("*-cache"):
+            timed = Path(str(entry).removesuffix("cache") + "atime").exists()
+            needs_time = settings["jax_compilation_cache_max_size"] > 0
+            if entry.name.startswith(f"{found[1]}-") or (needs_time and not timed):
+                entry.unlink(missing_ok=True)
+    if not (found and "reading" in found[0]):
+        show(message, *rest, **named)
 
 
 def options(platform: str, brief: bool) -> dict[str, Any]:

@@ -1,16 +1,29 @@
 """Stored files: a write completes or leaves what was there, and a read checks the version."""
 
 import contextlib
+import errno
+import glob
 import hashlib
 import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+import socket
+import tempfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import psutil
 
 from fovjax.errors import InputError
+
+Fields = dict[str, Any]
+Migrations = Mapping[int, Callable[[Fields], Fields]]
+Record = TypeVar("Record")
+
+_HOST = zlib.crc32(socket.gethostname().encode())
 
 
 def local_path(path: str | os.PathLike[str]) -> Path:
@@ -29,23 +42,38 @@ def local_path(path: str | os.PathLike[str]) -> Path:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write a file or folder to, which then takes the place of `path`."""
-    name, path = path.name, path.resolve()  # Through a link, and not over it.
+    """Yield a path to write a file or a folder to, which then takes the place of `path`.
+
+    If the block fails, or the process is killed, what was there before stays. Each writer works in
+    a scratch folder of its own, and of several at once the last to finish wins.
+
+    Raises:
+        InputError: If `path` is a device or a pipe.
+    """
+    name, path = path.name, recovered(path.resolve())  # Write through a link, and not over it.
     if path.exists() and not (path.is_file() or path.is_dir()):
         raise InputError(f"{name} is a device or a pipe. Name a file.")
-    scratch = path.with_name(f".{path.name}.partial")
-    shutil.rmtree(scratch, ignore_errors=True)  # From a killed run.
-    scratch.mkdir(parents=True)
-    old = scratch / f"old.{path.name}"
+    for scratch in _scratch_folders(path):  # Those of this host's killed writers are removed.
+        owner = re.search(rf"\.partial-{_HOST}-(\d+)-\w+$", scratch.name)
+        if owner and not psutil.pid_exists(int(owner[1])):
+            shutil.rmtree(scratch, ignore_errors=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    prefix = f".{path.name}.partial-{_HOST}-{os.getpid()}-"
+    scratch = Path(tempfile.mkdtemp(prefix=prefix, dir=path.parent))
     try:
         yield scratch / path.name
-        if path.is_dir():  # No rename replaces a folder.
-            path.rename(old)
-        (scratch / path.name).replace(path)
+        _move(scratch / path.name, path, aside=scratch / f"old.{path.name}")
     finally:
-        if old.exists() and not path.exists():
-            old.rename(path)
+        recovered(path)
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def recovered(path: Path) -> Path:
+    """Return a path, after putting back a folder that a killed writer had moved aside from it."""
+    for scratch in () if path.exists() else _scratch_folders(path):
+        with contextlib.suppress(OSError):
+            (scratch / f"old.{path.name}").rename(path)
+    return path
 
 
 def write_text(path: Path, text: str) -> None:
@@ -55,25 +83,61 @@ def write_text(path: Path, text: str) -> None:
 
 
 def digest(parts: Iterable[bytes]) -> str:
-    """A short name for some content."""
+    """Return 16 hexadecimal digits of the SHA-256 of some bytes."""
     sha = hashlib.sha256()
     for part in parts:
         sha.update(part)
     return sha.hexdigest()[:16]
 
 
-def read_versioned(path: Path, newest: int) -> dict[str, Any]:
-    """The fields of a JSON file, but for its `format_version`, which may be `newest` at most."""
+def read_record(path: Path, kind: type[Record], newest: int, migrations: Migrations) -> Record:
+    """Read a JSON file that has a `format_version` into a typed record. See `migrated`.
+
+    Raises:
+        InputError: If the file is damaged, or from a later release.
+    """
     try:
-        fields = json.loads(path.read_bytes())
-        version = int(fields.pop("format_version"))
+        return kind(**migrated(path, json.loads(path.read_bytes()), newest, migrations))
+    except InputError:
+        raise
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is damaged: {error!r}.") from error
-    check_version(path, version, newest)
+        cause = " ".join(repr(error).splitlines()[:3])
+        raise InputError(f"{path} is damaged: {cause}.") from error
+
+
+def migrated(path: Path, fields: Fields, newest: int, migrations: Migrations) -> Fields:
+    """Return a stored file's fields in the newest format, without their `format_version`.
+
+    Args:
+        path: The file, to name in a message.
+        fields: Its content.
+        newest: The version that this release writes.
+        migrations: For each older version, the function that brings it to the next.
+
+    Raises:
+        InputError: If the file is from a later release.
+    """
+    if (version := int(fields.pop("format_version"))) > newest:
+        raise InputError(f"{path} has format version {version}, which needs a newer fovjax.")
+    for older in range(version, newest):
+        fields = migrations[older](fields)
     return fields
 
 
-def check_version(path: Path, version: int, newest: int) -> None:
-    """Refuse a file from a later release."""
-    if version > newest:
-        raise InputError(f"{path} has format version {version}, which needs a newer fovjax.")
+def _scratch_folders(path: Path) -> list[Path]:
+    return list(path.parent.glob(f".{glob.escape(path.name)}.partial*"))
+
+
+def _move(new: Path, path: Path, aside: Path) -> None:
+    """No rename replaces a folder, so the old one goes aside first. Another writer may step in."""
+    while True:
+        if path.is_dir():
+            shutil.rmtree(aside, ignore_errors=True)
+            with contextlib.suppress(FileNotFoundError):
+                path.rename(aside)
+        try:
+            new.replace(path)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise

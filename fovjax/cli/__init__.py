@@ -5,8 +5,9 @@ import importlib.metadata
 import sys
 from collections.abc import Sequence
 
+from fovjax._runtime import logs
 from fovjax.cli import evaluate, export, inspect, predict, saliency, sample
-from fovjax.errors import InputError
+from fovjax.errors import InputError, OptionError
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -23,8 +24,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         at = words.index("--axes")
         words[at : at + 2] = [f"--axes={words[at + 1]}"]
     arguments = parser.parse_args(words)
+    logs.show()
     try:
         arguments.run(arguments)
+    except OptionError as error:
+        cause, option, value = error.args
+        sys.exit(f"Error: {cause} --{option.replace('_', '-')}{f' {value}' * (value is not True)}.")
     except (InputError, OSError) as error:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:

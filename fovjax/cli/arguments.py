@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from fovjax._runtime.files import local_path
 from fovjax.errors import InputError
+from fovjax.geometry.views import ALPHA, HEADSET_FOV, VIEWPORT_FOV
 from fovjax.traces.options import TableOptions, checked
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def add_traces(parser: argparse.ArgumentParser) -> None:
         group.add_argument(*flags, choices=choices, help=field.description)
 
 
-def read_traces(arguments: argparse.Namespace, aloud: bool = True) -> "Reading":
+def reading_of(arguments: argparse.Namespace, aloud: bool = True) -> "Reading":
     """Read TRACES, and say what was dropped."""
     from fovjax.traces import reader
 
@@ -58,10 +59,17 @@ def read_traces(arguments: argparse.Namespace, aloud: bool = True) -> "Reading":
 
 def add_viewport(parser: argparse.ArgumentParser, tiles: str | None) -> None:
     """The sizes of the viewport, the tiles and the headset."""
-    add = parser.add_argument
-    add("--alpha", type=float, default=1.25, help="the viewport's width, in units of 120° (1.25)")
+    add, headset = parser.add_argument, "{:g}x{:g}".format(*HEADSET_FOV)
+    width = f"the viewport's width, in units of {VIEWPORT_FOV:g}° (%(default)s)"
+    add("--alpha", type=float, default=ALPHA, help=width)
     add("--tiles", type=_pair(int), default=tiles, metavar="ROWSxCOLS", help="a grid, such as 6x12")
-    add("--fov", type=_pair(float), default="120x90", metavar="WxH", help="the headset (120x90°)")
+    add(
+        "--fov",
+        type=_pair(float),
+        default=headset,
+        metavar="WxH",
+        help="the headset's field of view in degrees (%(default)s)",
+    )
 
 
 def printable(name: str) -> str:

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
-from fovjax.cli.arguments import add_traces, path_argument, printable, read_traces
+from fovjax.cli.arguments import add_traces, path_argument, printable, reading_of
 
 if TYPE_CHECKING:
     from fovjax.traces.trace import Trace
@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from fovjax.report import pictures
 
-    traces, notes = read_traces(arguments, aloud=False)
+    traces, notes = reading_of(arguments, aloud=False)
     every = [trace for viewers in traces.values() for trace in viewers.values()]
     rows = [[printable(video), *_facts(viewers.values())] for video, viewers in traces.items()]
     header = [

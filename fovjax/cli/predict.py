@@ -10,7 +10,7 @@ from fovjax.cli.arguments import (
     add_viewport,
     path_argument,
     printable,
-    read_traces,
+    reading_of,
 )
 from fovjax.errors import InputError, unknown
 
@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
     from fovjax._runtime.compilation import tune_process
 
     tune_process()
-    traces, video = read_traces(arguments).traces, arguments.video
+    traces, video = reading_of(arguments).traces, arguments.video
     if video is None and len(traces) > 1:
         raise InputError(f"There are {len(traces)} videos. Give --video, such as {min(traces)!r}.")
     video = next(iter(traces)) if video is None else video

@@ -1,7 +1,7 @@
 """Training windows with random changes, for data that is scarcer and tidier than real use."""
 
 from collections.abc import Collection
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from fovjax.data import windows
 from fovjax.data.corpus import Corpus
-from fovjax.data.windows import Address, Others, Subset, Window
+from fovjax.data.windows import Address, Field, Others, Subset, Window
 from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames, Seconds
 
 # mirror: left for right, and up for down. retime: slower or faster. reverse: backward.
@@ -17,40 +17,63 @@ from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames, Seconds
 Change = Literal["mirror", "retime", "reverse", "audience", "history"]
 
 _RETIME = 0.3  # The log of the highest speed.
-_REVERSED = 0.2
+_REVERSED, _WITH_GAPS = 0.2, 0.1  # The shares of windows that run backward, and that have gaps.
 _LATE = 3600.0  # A reversed video has no beginning for viewers to look around in.
 
 
-def augmented(
-    corpus: Corpus, address: Address, changes: Collection[Change], key: PRNGKeyArray
-) -> tuple[Window, Frames]:
-    """A window with its others, from any frame of the second at `address`, and its truth."""
-    key, lots = jax.random.split(key)
-    viewings, present = windows.audience_at(corpus, address)
-    chances = jax.random.uniform(key, (11 + len(viewings),))
-    phase, speed, backward, across, up = chances[:5]
+class _Chances(NamedTuple):
+    """One uniform number from 0 to 1 for each random choice, in the order that they are drawn."""
 
-    now = address.now + jnp.int32(FPS * phase)
-    rate = jnp.exp(_RETIME * (2 * speed - 1) * ("retime" in changes))
-    rate *= jnp.where((backward < _REVERSED) & ("reverse" in changes), -1, 1)
-    sign = jnp.where((jnp.stack([1.0, across, up]) < 0.5) & ("mirror" in changes), -1.0, 1.0)
+    phase: Array
+    speed: Array
+    reverse: Array
+    mirror_across: Array
+    mirror_up: Array
+    history_kind: Array
+    history_start: Array
+    history_end: Array
+    audience_kind: Array
+    audience_size: Array
+    audience_gaps: Array
+
+
+def augmented(
+    corpus: Corpus,
+    address: Address,
+    reads: Collection[Field],
+    changes: Collection[Change],
+    key: PRNGKeyArray,
+) -> tuple[Window, Frames]:
+    """Return a randomly changed window, from any frame of the second at `address`, and its truth.
+
+    Of the optional fields, `reads` may name only "others".
+    """
+    key, subset_key = jax.random.split(key)
+    viewings, present = windows.audience_at(corpus, address)
+    count = len(_Chances._fields)
+    drawn, by_slot = jnp.split(jax.random.uniform(key, (count + len(viewings),)), [count])
+    chance = _Chances(*drawn)
+
+    now = address.now + jnp.int32(FPS * chance.phase)
+    rate = jnp.exp(_RETIME * (2 * chance.speed - 1) * ("retime" in changes))
+    rate *= jnp.where((chance.reverse < _REVERSED) & ("reverse" in changes), -1, 1)
+    mirrored = jnp.stack([1.0, chance.mirror_across, chance.mirror_up]) < 0.5
+    sign = jnp.where(mirrored & ("mirror" in changes), -1.0, 1.0)
 
     directions, valid, known = _frames(corpus, address.viewing, now, rate)
     past, future = jnp.split(directions * sign[None], 2)
     if "history" in changes:
-        known &= _logged(*chances[5:8])
+        known &= _logged(chance.history_kind, chance.history_start, chance.history_end)
     watching = jnp.ones((1, PAST + FUTURE), bool)
     if "audience" in changes:
-        present = Subset(_audience_size(*chances[8:10]), lots).of(present)
-        watching = (chances[10] > 0.1) | _watching(chances[11:])
+        size = _audience_size(chance.audience_kind, chance.audience_size)
+        present = Subset(size, subset_key).of(present)
+        watching = (chance.audience_gaps > _WITH_GAPS) | _watching(by_slot)
     moments, recorded = _seconds(corpus, viewings, watching & present[:, None], now, rate)
     moments *= jnp.concatenate([sign, jnp.full(3, jnp.abs(rate))])[None, None]
 
-    window = windows.blank_window()._replace(
-        past=windows.past_of(past, known, corpus.history),
-        others=Others(moments, recorded, present),
-        time=jnp.where(rate > 0, now / FPS / rate, _LATE),
-    )
+    time, others = jnp.where(rate > 0, now / FPS / rate, _LATE), Others(moments, recorded, present)
+    window = windows.assemble(reads, past, known, corpus.history, time, others=lambda: others)
     return window, windows.truth_of(future, valid[PAST * FPS :], corpus.ahead)
 
 

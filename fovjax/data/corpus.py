@@ -62,7 +62,7 @@ class Corpus(NamedTuple):
 
 def in_corpus_order(viewings: Iterable[Viewing]) -> list[Viewing]:
     """Sort by video, then as a roster takes them."""
-    return sorted(viewings, key=lambda v: (v.video, roster.lot(v.viewer), v.viewing))
+    return sorted(viewings, key=lambda v: (v.video, roster.sampling_key(v.viewer), v.viewing))
 
 
 def check_size(frames: int) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from fovjax.data.corpus import Corpus, Maps, in_corpus_order, pack, pack_saliency
+from fovjax.data.provenance import Checksums, trace_checksums
 from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.viewing import Track, Viewing
 from fovjax.data.windows import Address
@@ -21,9 +22,9 @@ from fovjax.geometry.frames import FPS, FUTURE, MIN_VALID_FRAMES, PAST
 class Cut(enum.Enum):
     """How the viewings of a video, which differ in length, are laid over one grid of windows."""
 
-    NONE = enum.auto()  # From the start, keeping everything: masks cover the ragged ends.
-    SHORTEST = enum.auto()  # From the start, whole windows within the shortest viewing.
-    SHORTEST_FROM_END = enum.auto()  # The same, but the last window ends with that viewing.
+    NONE = "none"  # From the start, keeping everything: masks cover the ragged ends.
+    SHORTEST = "shortest"  # From the start, whole windows within the shortest viewing.
+    SHORTEST_FROM_END = "shortest_from_end"  # The same, but the last window ends with that one.
 
 
 class WindowRule(NamedTuple):
@@ -66,6 +67,7 @@ class WindowSet(NamedTuple):
     addresses: Address
     videos: tuple[str, ...]  # The names behind `addresses.video`.
     viewings: tuple[tuple[str, int], ...]  # The viewer and the pass behind `addresses.viewing`.
+    checksums: Checksums  # To recognise videos that a model was trained on.
 
     @property
     def size(self) -> int:
@@ -112,7 +114,8 @@ def window_set(
     if protocol.frames_are_samples:
         corpus = corpus._replace(delay=jax.device_put(np.zeros(corpus.delay.shape, np.int32)))
     videos = tuple(dict.fromkeys(viewing.video for viewing in ordered))
-    return WindowSet(corpus, addresses, videos, tuple((v.viewer, v.viewing) for v in ordered))
+    passes = tuple((v.viewer, v.viewing) for v in ordered)
+    return WindowSet(corpus, addresses, videos, passes, trace_checksums(ordered))
 
 
 def addresses_of(ordered: Sequence[Viewing], protocol: WindowRule) -> Address:

@@ -1,82 +1,104 @@
-"""The videos that a model has seen, and whether a test set has any of them.
+"""Records the videos that a model has seen, and finds them again in a test set.
 
-Within a data set, a video is known by its id. Elsewhere it is known by the marks of its viewings,
+Within a data set, a video is known by its id. Elsewhere it is known by the checksums of its traces,
 which survive renaming, rounding and another file format.
 """
 
 import collections
 import zlib
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
+import pydantic
 
 from fovjax import sphere
 from fovjax.data.viewing import Viewing
-from fovjax.errors import InputError
 from fovjax.geometry.frames import FPS
 
-Marks = dict[str, set[str]]  # By video.
-Seen = Mapping[str, Mapping[str, Any]]  # An export's `data`: a record for each data set.
+Checksums = dict[str, set[str]]  # The checksums of each video's traces.
 
-_FRAMES = FPS * np.arange(2, 12, 2)
-_DEGREES = 3
+USERS_OWN = "custom"  # The name of a data set that is a user's own trace tables.
+
+_FRAMES = FPS * np.arange(2, 12, 2)  # The frames of a trace that its checksum is made from.
+_CELL_DEGREES = 3
 
 
-def marks(viewings: Iterable[Viewing]) -> Marks:
-    """A checksum of roughly where each viewing looks at five moments, if it moves at all."""
-    found: Marks = collections.defaultdict(set)
+class DataRecord(pydantic.BaseModel, frozen=True):
+    """What an export keeps of one data set that its model has seen.
+
+    Attributes:
+        digest: The digest of the data set's files.
+        citation: How its makers ask to be cited.
+        terms: Their terms of use.
+        train_videos: The ids of the videos that were trained on.
+        validation_videos: The ids of those that were validated on.
+        marks: The `trace_checksums` of all those videos, joined by spaces, or None if unknown.
+    """
+
+    digest: str = ""
+    citation: str = ""
+    terms: str = ""
+    train_videos: list[str] = []
+    validation_videos: list[str] = []
+    marks: str | None = None
+
+    def including(self, train: Iterable[Viewing], validation: Iterable[Viewing]) -> "DataRecord":
+        """Return the record with the videos and checksums of these viewings added."""
+        splits = trace_checksums(train), trace_checksums(validation)
+        marks = " ".join(mark for split in splits for own in split.values() for mark in own)
+        videos = {"train_videos": list(splits[0]), "validation_videos": list(splits[1])}
+        return self.joined(DataRecord.model_validate({**videos, "marks": marks}))
+
+    def joined(self, other: "DataRecord") -> "DataRecord":
+        """Return the record with another one's videos and checksums added."""
+        marks = {*(self.marks or "").split(), *(other.marks or "").split()}
+        both = {
+            "train_videos": sorted({*self.train_videos, *other.train_videos}),
+            "validation_videos": sorted({*self.validation_videos, *other.validation_videos}),
+            "marks": " ".join(sorted(marks)),
+        }
+        return self.model_copy(update=both)
+
+
+Seen = Mapping[str, DataRecord]  # By the name of the data set.
+
+
+def trace_checksums(viewings: Iterable[Viewing]) -> Checksums:
+    """Return a checksum of roughly where each viewing looks at five moments, if it moves at all."""
+    found: Checksums = collections.defaultdict(set)
     for video, _, _, track in viewings:
         own, first = found[video], track.valid.argmax() if track.valid.any() else 0
         frames = first // FPS * FPS + _FRAMES
         if frames[-1] < len(track.valid):
+            angles = np.stack(sphere.to_lonlat(track.directions[frames]))
             # The odd offset keeps round numbers off the edges of the cells.
-            cells = np.floor(
-                np.stack(sphere.to_lonlat(track.directions[frames])) / _DEGREES + 0.377
-            )
+            cells = np.floor(angles / _CELL_DEGREES + 0.377)
             if len(set(cells[0])) > 2:
                 own.add(f"{zlib.crc32(cells.astype('<i2').tobytes()):08x}")
     return dict(found)
 
 
-def record(train: Iterable[Viewing], validation: Iterable[Viewing]) -> dict[str, Any]:
-    """What an export keeps of one data set."""
-    splits = {"train_videos": marks(train), "validation_videos": marks(validation)}
-    every = {mark for split in splits.values() for own in split.values() for mark in own}
-    return {key: sorted(split) for key, split in splits.items()} | {
-        "marks": " ".join(sorted(every))
-    }
+def merged(earlier: Seen, later: Seen) -> dict[str, DataRecord]:
+    """Return what a fine-tuned model has seen: its own data, and all that its start had seen."""
+    both = {name: x.joined(earlier[name]) if name in earlier else x for name, x in later.items()}
+    return {**earlier, **both}
 
 
-def merged(earlier: Seen, later: Seen) -> dict[str, dict[str, Any]]:
-    """What a fine-tuned model has seen: its own data, and all that its start had."""
-    both = {name: dict(fields) for name, fields in (dict(earlier) | dict(later)).items()}
-    for name in set(earlier) & set(later):
-        for key in ("train_videos", "validation_videos"):
-            both[name][key] = sorted({*earlier[name][key], *later[name][key]})
-        every = f"{earlier[name].get('marks', '')} {later[name]['marks']}".split()
-        both[name]["marks"] = " ".join(sorted(set(every)))
-    return both
+def seen_videos(seen: Seen, data_set: str, test: Checksums) -> list[str]:
+    """Return the videos of a test set that a model was trained or validated on.
 
-
-def check_unseen(model: str, seen: Seen, data_set: str, test: Marks, way_out: str | None) -> bool:
-    """Whether a test set is new to a model. With a `way_out` to name, anything else is refused."""
-    # An export of format version 1 has no marks, so its ids must count in any table.
-    own = [
-        x
-        for name, x in seen.items()
-        if name == data_set or (data_set == "custom" and "marks" not in x)
+    Args:
+        seen: What the model has seen.
+        data_set: The name of the data set that the test videos are from.
+        test: The `trace_checksums` of the test videos.
+    """
+    # Where a record has no checksums, its ids are all there is to go by in a user's own tables.
+    by_id = [
+        x for k, x in seen.items() if k == data_set or (data_set, x.marks) == (USERS_OWN, None)
     ]
-    ids = {video for x in own for video in (*x["train_videos"], *x["validation_videos"])}
-    known = {mark for fields in seen.values() for mark in fields.get("marks", "").split()}
-    # Among thousands of viewings, one mark may match by chance.
-    videos = [
+    ids = {video for x in by_id for video in (*x.train_videos, *x.validation_videos)}
+    known = {mark for record in seen.values() for mark in (record.marks or "").split()}
+    # Among thousands of viewings, one checksum may match by chance. So two must, if there are two.
+    return [
         v for v, x in sorted(test.items()) if v in ids or len(x & known) >= max(min(len(x), 2), 1)
     ]
-    if videos and way_out is not None:
-        raise InputError(
-            f"{model} was trained or validated on {len(videos)} of the {len(test)} videos to be "
-            f"scored, such as {videos[0]!r}, going by ids and traces. That would flatter it. "
-            f"To score it all the same, and have that marked, give {way_out}."
-        )
-    return not videos

@@ -17,7 +17,7 @@ MAX_OTHERS = 64
 STRETCH = FUTURE * FPS  # Frames with one roster. A window's future lies in two stretches.
 
 
-def lot(viewer: str) -> bytes:
+def sampling_key(viewer: str) -> bytes:
     """What viewers are sorted by."""
     return hashlib.sha256(viewer.encode()).digest()
 

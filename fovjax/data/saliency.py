@@ -16,10 +16,7 @@ from fovjax.saliency import maps as stored
 # Maps may differ in length from their traces by the larger of these.
 _SLACK_SECONDS, _SLACK_SHARE = 1.0, 0.05
 
-HOW_TO_MAKE = (
-    "Make them with `fovjax saliency VIDEO... --out DIR`, each video file named by its id, "
-    "and give --config.data.saliency_dir=DIR."
-)
+HOW_TO_MAKE = "Make them with `fovjax saliency VIDEO... --out DIR`, naming each file by its id."
 
 
 def find(directory: Path, video: str) -> Path:

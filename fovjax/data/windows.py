@@ -1,7 +1,8 @@
 """What a model is given, what it is scored against, and how both are gathered from a corpus."""
 
-from collections.abc import Collection
-from typing import Literal, NamedTuple
+import functools
+from collections.abc import Callable, Collection
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -85,8 +86,32 @@ class Subset(NamedTuple):
 
     def of(self, present: Bool[Array, " slots"]) -> Bool[Array, " slots"]:
         """So many of the slots that are present, or all if there are no more."""
-        lot = jnp.where(present, jax.random.uniform(self.key, present.shape), jnp.inf)
-        return present & (jnp.sum(lot[None] < lot[:, None], axis=1) < self.size)
+        draw = jnp.where(present, jax.random.uniform(self.key, present.shape), jnp.inf)
+        return present & (jnp.sum(draw[None] < draw[:, None], axis=1) < self.size)
+
+
+def assemble(
+    reads: Collection[Field],
+    past: Float[Array, "300 3"],
+    known: Bool[Array, " 300"],
+    history: int | Int[Array, ""],
+    time: Float[Array, ""],
+    **sources: Callable[[], Any],
+) -> Window:
+    """Put a window together. Training, scoring, serving and StableHLO all build theirs here.
+
+    Args:
+        reads: The fields that the model declares. The others are left empty.
+        past: The target's directions in the last 300 frames.
+        known: Which of those frames were recorded and had reached the server.
+        history: How many of the last seconds the window may show.
+        time: The seconds of video before the future begins.
+        **sources: For each field, a function that makes it. Only those in `reads` are called.
+    """
+    fields = _masked_fields(0, 0, 0)
+    fields |= {name: sources[name]() for name in reads}
+    shown = known & (jnp.arange(-PAST * FPS, 0) >= -history * FPS)
+    return Window(past=complete(past, shown), time=time, **fields)
 
 
 def gather_window(
@@ -97,44 +122,41 @@ def gather_window(
     erase: bool = True,
     subset: Subset | None = None,
 ) -> Window:
-    """The window at one address.
+    """Return the window at one address of a corpus.
 
-    With `erase=False`, the target's own viewing stays among the others, masked. The others' values
-    then depend on the moment alone, so a `vmap` over targets gathers and encodes them only once.
+    Args:
+        corpus: The packed viewings.
+        address: The video, the moment and the target's viewing.
+        reads: The fields to fill, as a model declares them.
+        erase: If False, the target's own viewing stays among the others, masked. The others' values
+            then depend on the moment alone, so a `vmap` over targets gathers them only once.
+        subset: A random part to cut the audience to.
     """
     directions, valid, known_at = _gather_frames(corpus, address, -PAST, 0)
     viewings, present = audience_at(corpus, address)
     present = present if subset is None else subset.of(present)
-    slots = len(viewings) if "others" in reads else 0
-    # Past and future are gathered apart, so that XLA drops the half that a model does not read.
-    halves = [
-        Others(*_gather_seconds(corpus, viewings[:slots], address.now, *span), present[:slots])
-        for span in ((-PAST, 0), (0, FUTURE))
-    ]
-    moments, recorded, _ = zip(*(half.erased() if erase else half for half in halves), strict=True)
-    heatmap = jnp.zeros((0, heatmaps.ROWS, heatmaps.COLUMNS))
-    if "others_heatmap" in reads:
-        heatmap = heatmaps.draw_average(_gather_audience(corpus, address, viewings, present))
-    return Window(
-        past_of(directions, valid & (known_at <= address.now), corpus.history),
-        Others(jnp.concatenate(moments, 1), jnp.concatenate(recorded, 1), present[:slots]),
-        heatmap,
-        _gather_saliency(corpus, address, FUTURE if "saliency" in reads else 0),
-        address.now / FPS,
-    )
+
+    def others() -> Others:
+        # Past and future are gathered apart, so that XLA drops the half that a model does not read.
+        halves = [
+            Others(*_gather_seconds(corpus, viewings, address.now, *span), present)
+            for span in ((-PAST, 0), (0, FUTURE))
+        ]
+        moments, recorded, _ = zip(*(x.erased() if erase else x for x in halves), strict=True)
+        return Others(jnp.concatenate(moments, 1), jnp.concatenate(recorded, 1), present)
+
+    def heatmap() -> Float[Array, "20 18 36"]:
+        return heatmaps.draw_average(_gather_audience(corpus, address, viewings, present))
+
+    past = directions, valid & (known_at <= address.now), corpus.history, address.now / FPS
+    maps = functools.partial(_gather_saliency, corpus, address)
+    return assemble(reads, *past, others=others, others_heatmap=heatmap, saliency=maps)
 
 
 def gather_truth(corpus: Corpus, address: Address) -> Frames:
     """The target's next 10 seconds, which no model receives."""
     directions, valid, _ = _gather_frames(corpus, address, 0, FUTURE)
     return truth_of(directions, valid, corpus.ahead)
-
-
-def past_of(
-    directions: Float[Array, "300 3"], known: Bool[Array, " 300"], history: int | Int[Array, ""]
-) -> Frames:
-    """A window's past, from the known frames of its last `history` seconds."""
-    return complete(directions, known & (jnp.arange(-PAST * FPS, 0) >= -history * FPS))
 
 
 def truth_of(
@@ -156,14 +178,18 @@ def audience_at(
 
 def blank_window() -> Window:
     """A window with no history and one empty slot, to give a model's parameters their shapes."""
-    span, grid = PAST + FUTURE, (heatmaps.ROWS, heatmaps.COLUMNS)
-    return Window(
-        Frames(jnp.zeros((PAST, FPS, 3)), jnp.zeros((PAST, FPS), bool)),
-        Others(jnp.zeros((1, span, 6)), jnp.zeros((1, span), bool), jnp.zeros(1, bool)),
-        jnp.zeros((span, *grid)),
-        Saliency(jnp.zeros((FUTURE, FPS, *grid)), jnp.zeros((FUTURE, FPS), bool)),
-        jnp.zeros(()),
-    )
+    past = Frames(jnp.zeros((PAST, FPS, 3)), jnp.zeros((PAST, FPS), bool))
+    return Window(past=past, time=jnp.zeros(()), **_masked_fields(1, PAST + FUTURE, FUTURE))
+
+
+def _masked_fields(slots: int, heatmap: int, saliency: int) -> dict[str, Any]:
+    """Return each optional field with nothing in it, and with the given length of first axis."""
+    span, grid = (slots, PAST + FUTURE), (heatmaps.ROWS, heatmaps.COLUMNS)
+    return {
+        "others": Others(jnp.zeros((*span, 6)), jnp.zeros(span, bool), jnp.zeros(slots, bool)),
+        "others_heatmap": jnp.zeros((heatmap, *grid)),
+        "saliency": Saliency(jnp.zeros((saliency, FPS, *grid)), jnp.zeros((saliency, FPS), bool)),
+    }
 
 
 def _gather_frames(
@@ -210,8 +236,8 @@ def _gather_audience(
     return jax.vmap(gather)(viewings, present)
 
 
-def _gather_saliency(corpus: Corpus, address: Address, seconds: int) -> Saliency:
+def _gather_saliency(corpus: Corpus, address: Address) -> Saliency:
     maps, offset, length = corpus.saliency
-    frame = address.now + jnp.arange(seconds * FPS).reshape(seconds, FPS)
+    frame = address.now + jnp.arange(FUTURE * FPS).reshape(FUTURE, FPS)
     valid = frame < length[address.video]
     return Saliency(maps[jnp.where(valid, offset[address.video] + frame, -1)] / 255, valid)

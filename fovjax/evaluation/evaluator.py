@@ -7,24 +7,26 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
 from fovjax._runtime import devices
 from fovjax._runtime.compilation import awaited
-from fovjax.data.protocol import WindowSet, evenly
+from fovjax.data.protocol import PAPER, WindowSet, evenly
 from fovjax.evaluation import fetching, scoring
 from fovjax.evaluation.batches import Tally
-from fovjax.evaluation.forecasting import Forecasted, Forecaster
-from fovjax.evaluation.results import SWAPPED, Result, ScoreKey
+from fovjax.evaluation.forecasting import Forecasted, Forecaster, Forecasts
+from fovjax.evaluation.results import Result, ScoreKey, TestSet
 from fovjax.evaluation.scores import Example, Scores, columns_for
 from fovjax.forecasts import spread
-from fovjax.forecasts.maps import Heatmaps
+from fovjax.forecasts.base import has, optional
 from fovjax.geometry import heatmaps
+from fovjax.geometry.views import ALPHA
 from fovjax.models.base import Model, Params, forecast_shapes, param_shapes
 from fovjax.models.kernels import choice
 
-ALPHAS = (1.0, 1.25)
+ALPHAS = (1.0, ALPHA)
 AUDIENCES = (0, 1, 2, 5, 10)
 
 _SPARE_BATCHES = 128  # Forecasting so many for one member takes about as long as compiling does.
@@ -38,11 +40,12 @@ class Evaluator:
 
     def __init__(
         self,
-        tests: Mapping[str, WindowSet],
+        tests: Mapping[TestSet, WindowSet],
         alphas: Sequence[float] = ALPHAS,
         audiences: Sequence[int] = AUDIENCES,
         validation: WindowSet | None = None,
         kernels: choice.Setting = "xla",
+        protocol: str = PAPER,
     ) -> None:
         """Put the windows on the devices.
 
@@ -53,8 +56,9 @@ class Evaluator:
             validation: The windows that `fit_spread` uses.
             kernels: Whether to use the fused GPU kernels. Building them takes longer than they can
                 save on a single member, so that is not the default.
+            protocol: What results call the way that the windows were taken.
         """
-        self.tests, self._audiences = tests, audiences
+        self.tests, self.protocol, self._audiences = tests, protocol, audiences
         self._validation = validation and validation.thinned(scoring.SPREAD_WINDOWS)
         self._columns = columns_for(alphas)
         self._few_columns = columns_for(alphas, ("mse", "hit_rate"))
@@ -62,7 +66,9 @@ class Evaluator:
         self._forecaster = Forecaster(sets, audiences)
         self._kernels, self._chosen = kernels, dict[Model, Model]()
         self._warming: dict[Model, concurrent.futures.Future[None]] = {}
-        self._in_view: dict[tuple[str, bytes], jax.Array] = {}  # By test set and a batch's windows.
+        self._in_view: dict[
+            tuple[TestSet, bytes], jax.Array
+        ] = {}  # By test set and a batch's windows.
 
     def compile_in(self, pool: concurrent.futures.Executor, model: Model, members: int) -> None:
         """Start `warm_up` in the background. Scoring that model will wait for it."""
@@ -75,8 +81,8 @@ class Evaluator:
             if self._validation:
                 forecasts, member = self._of_best(model, zeros, 0, self._validation)
                 scoring.angles(next(forecasts), member)
-            for name in self.tests:
-                self._tallies(name, model, zeros, 0, spread.UNINFORMED, most=1)
+            for test_set in self.tests:
+                self._tallies(test_set, model, zeros, 0, spread.UNINFORMED, most=1)
 
     def fit_spread(
         self, model: Model, members: Sequence[Params], best: int
@@ -87,17 +93,25 @@ class Evaluator:
         return scoring.fit_spread(*self._of_best(model, members, best, self._validation))
 
     def scored(
-        self, result: Result, model: Model, members: Sequence[Params], fitted: np.ndarray
+        self, result: Result, model: Model, members: Sequence[Params], fitted: np.ndarray | None
     ) -> Result:
         """Return a result with its scores, given its members' parameters and the best's spread."""
         model = self._ready(model, members)
         best, parts = result.best(), dict[ScoreKey, Scores]()
-        for name in self.tests:
-            if name.endswith(SWAPPED) and "saliency" not in model.reads:
-                parts[ScoreKey(name)] = parts[ScoreKey(name.removesuffix(SWAPPED))]
+        for test_set in self.tests:
+            if test_set.swapped_maps and "saliency" not in model.reads:
+                parts[ScoreKey(test_set)] = parts[ScoreKey(test_set._replace(swapped_maps=False))]
             else:
-                parts |= self._parts(name, model, members, best, fitted)
+                parts |= self._parts(test_set, model, members, best, fitted)
         return dataclasses.replace(result, parts=parts, example=self._example(model, members, best))
+
+    def scored_forecasts(self, result: Result, forecasts: Mapping[TestSet, Forecasts]) -> Result:
+        """Return a result with the scores of forecasts that have a row for each window of a set."""
+        parts = {
+            ScoreKey(test_set): scoring.score_forecasts(x, self.tests[test_set], self._columns)
+            for test_set, x in forecasts.items()
+        }
+        return dataclasses.replace(result, parts=parts)
 
     def _warm_up_candidates(self, model: Model, members: int) -> None:
         *on_trial, last = choice.candidates(model, self._kernels)
@@ -125,27 +139,34 @@ class Evaluator:
         return self._chosen[model]
 
     def _parts(
-        self, name: str, model: Model, members: Sequence[Params], best: int, fitted: np.ndarray
-    ) -> dict[ScoreKey, Scores]:
-        """Score one test set. With swapped maps, it has only one part."""
-        whole, smaller, tiles = self._tallies(name, model, members, best, fitted)
-        parts = {ScoreKey(name): whole.scores()}
-        if sizes := self._sizes(name, model):
-            every = smaller.scores()
-            by_size = zip(sizes, np.split(every.sums, len(sizes)), strict=True)
-            parts |= {ScoreKey(name, size): every._replace(sums=sums) for size, sums in by_size}
-        return parts | {ScoreKey(name, size, True): tally.scores() for size, tally in tiles.items()}
-
-    def _sizes(self, name: str, model: Model) -> Sequence[int]:
-        return self._audiences if model.reads_audience and not name.endswith(SWAPPED) else ()
-
-    def _tallies(
         self,
-        name: str,
+        test_set: TestSet,
         model: Model,
         members: Sequence[Params],
         best: int,
-        fitted: np.ndarray,
+        fitted: np.ndarray | None,
+    ) -> dict[ScoreKey, Scores]:
+        """Score one test set. With swapped maps, it has only one part."""
+        whole, smaller, tiles = self._tallies(test_set, model, members, best, fitted)
+        parts = {ScoreKey(test_set): whole.scores()}
+        if sizes := self._sizes(test_set, model):
+            every = smaller.scores()
+            by_size = zip(sizes, np.split(every.sums, len(sizes)), strict=True)
+            parts |= {ScoreKey(test_set, size): every._replace(sums=sums) for size, sums in by_size}
+        return parts | {
+            ScoreKey(test_set, size, True): tally.scores() for size, tally in tiles.items()
+        }
+
+    def _sizes(self, test_set: TestSet, model: Model) -> Sequence[int]:
+        return self._audiences if model.reads_audience and not test_set.swapped_maps else ()
+
+    def _tallies(
+        self,
+        test_set: TestSet,
+        model: Model,
+        members: Sequence[Params],
+        best: int,
+        fitted: np.ndarray | None,
         most: int | None = None,
     ) -> tuple[Tally, Tally, dict[int | None, Tally]]:
         """Run through a test set, or through its first `most` batches.
@@ -154,18 +175,19 @@ class Evaluator:
             The tallies of the whole audience, of all smaller ones, and of the best member's tiles
             by the size of the audience.
         """
-        windows, sizes, weights = self.tests[name], self._sizes(name, model), spread.weights(fitted)
+        windows, sizes = self.tests[test_set], self._sizes(test_set, model)
+        weights = None if fitted is None else spread.weights(fitted)
         whole, smaller = (Tally(windows.videos, x) for x in (self._columns, self._few_columns))
         per_window = len(members) * max(len(self._audiences), 1)
-        tiled: list[int | None] = [] if name.endswith(SWAPPED) else [None]
-        tiled += [0] * (0 in sizes and "audience" in model.can_lack)
+        tiled: list[int | None] = [] if fitted is None or test_set.swapped_maps else [None]
+        tiled += [0] if tiled and 0 in sizes and "audience" in model.can_lack else []
         tiles = {size: Tally(windows.videos, fetching.HELD + fetching.FETCHED) for size in tiled}
 
         def add_tiles(made: Forecasted, size: int | None) -> None:
             index = best if size is None else sizes.index(size) * len(members) + best
             forecasts = made.whole if size is None else made.smaller
             mixtures = fetching.distributions((np.int32(index), weights), forecasts)
-            batch = mixtures, self._truly_in_view(name, made), made.truths, made.batch.of_video
+            batch = mixtures, self._truly_in_view(test_set, made), made.truths, made.batch.of_video
             tiles[size].add(made.batch, fetching.measure(None, batch))
 
         # Tiles are scored on some windows only. Those go first, in batches of their own.
@@ -182,9 +204,11 @@ class Evaluator:
                     add_tiles(made, size)
         return whole, smaller, tiles
 
-    def _truly_in_view(self, name: str, made: Forecasted) -> jax.Array | jax.ShapeDtypeStruct:
+    def _truly_in_view(
+        self, test_set: TestSet, made: Forecasted
+    ) -> jax.Array | jax.ShapeDtypeStruct:
         """Return `fetching.in_view` of a batch, which is worked out once for all models."""
-        key = name, made.batch.windows.tobytes()
+        key = test_set, made.batch.windows.tobytes()
         if (found := self._in_view.get(key)) is None:
             found = fetching.in_view(None, made.truths)
         if isinstance(found, jax.Array):  # And not its shape, from `warm_up`.
@@ -206,11 +230,12 @@ class Evaluator:
 
     def _example(self, model: Model, members: Sequence[Params], best: int) -> Example | None:
         """Return the middle window of the first test set, if the model forecasts heatmaps."""
-        if not isinstance(forecast_shapes(model), Heatmaps):
+        if not has(type(forecast_shapes(model)), "heatmaps"):
             return None
         windows = next(iter(self.tests.values()))
         middle = windows.only(np.array([windows.size // 2]))
         stream, member = self._of_best(model, members, best, middle)
         _, truths, forecasts, _ = jax.device_get(next(stream))
+        own = jax.tree.map(lambda x: jnp.asarray(x[0, member]), forecasts)
         true = jax.jit(heatmaps.draw)(jax.tree.map(lambda x: x[0], truths))
-        return Example(np.asarray(true), np.asarray(jax.nn.sigmoid(forecasts.logits[0, member])))
+        return Example(np.asarray(true), np.asarray(optional(own, "heatmaps")))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from fovjax.evaluation.results import Result
+from fovjax.evaluation.results import Result, TestSet
 from fovjax.evaluation.scores import Column
 
 FEWEST_VIDEOS = 10  # With fewer, a bootstrap's interval is too narrow.
@@ -20,7 +20,9 @@ class Difference(NamedTuple):
     counts: np.ndarray
 
     @classmethod
-    def of(cls, a: Result, b: Result, test_set: str, column: Column, seconds: int) -> "Difference":
+    def of(
+        cls, a: Result, b: Result, test_set: TestSet, column: Column, seconds: int
+    ) -> "Difference":
         """`a` minus `b`, each as the mean of its seeds."""
         first, second = (
             result.scores[test_set].by_video(column, seconds)[result.chosen()].mean(axis=0)

@@ -12,9 +12,7 @@ from fovjax import sphere
 from fovjax.forecasts.base import Forecast
 from fovjax.geometry import frustum, heatmaps, selection
 from fovjax.geometry.frames import Frames
-
-FOV = 120.0  # Degrees, both ways, for the viewport metrics (section V-A).
-MAX_ALPHA = 360 / FOV
+from fovjax.geometry.views import VIEWPORT_FOV
 
 
 def mse(forecast: Forecast, truth: Frames) -> Float[Array, " seconds"]:
@@ -46,7 +44,7 @@ def hit_rate(
     """
 
     def overlap(gap: Float[Array, "seconds 30"]) -> Float[Array, "seconds 30"]:
-        return jnp.clip((1 + alpha) / 2 - jnp.abs(gap) / FOV, 0, jnp.minimum(alpha, 1))
+        return jnp.clip((1 + alpha) / 2 - jnp.abs(gap) / VIEWPORT_FOV, 0, jnp.minimum(alpha, 1))
 
     lon, lat = sphere.to_lonlat(forecast.center(alpha)[:, None])
     true_lon, true_lat = sphere.to_lonlat(truth.directions)
@@ -61,7 +59,8 @@ def coverage(
     """What `hit_rate` approximates: the share of the FoV's solid angle inside the viewport."""
     viewport = forecast.center(alpha)[:, None]
     return _over_frames(
-        frustum.shared_fraction(truth.directions, FOV, viewport, FOV * alpha), truth
+        frustum.shared_fraction(truth.directions, VIEWPORT_FOV, viewport, VIEWPORT_FOV * alpha),
+        truth,
     )
 
 
@@ -93,6 +92,6 @@ METRICS = {
     "hit_rate": Metric(hit_rate, alpha_below=math.inf),
     "tile_overlap": Metric(tile_overlap),
     "angle_error": Metric(angle_error),
-    "coverage": Metric(coverage, alpha_below=180 / FOV),  # No frustum spans 180°.
+    "coverage": Metric(coverage, alpha_below=180 / VIEWPORT_FOV),  # No frustum spans 180°.
     "std_error": Metric(std_error),
 }

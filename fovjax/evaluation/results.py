@@ -3,7 +3,7 @@
 import csv
 import dataclasses
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +15,30 @@ from fovjax.geometry.frames import FUTURE
 from fovjax.models.base import Model
 from fovjax.training.recipe import BASELINE, Member
 
-SWAPPED = "_swapped_maps"  # Ends the name of a test set whose videos have each other's saliency.
-VALIDATION = "_validation"  # Ends the name of one that is a data set's validation videos.
-_HEADER = (
-    "model,test_set,seed,learning_rate,horizon,audience,second,metric,alpha,value,windows,"
-    "protocol,contaminated"
+COLUMNS = (
+    *("model", "test_set", "seed", "learning_rate", "horizon", "audience", "second"),
+    *("metric", "alpha", "value", "windows", "protocol", "contaminated"),
 )
+
+
+class TestSet(NamedTuple):
+    """The videos that scores are taken on.
+
+    Attributes:
+        data_set: The name of the data set.
+        split: Its test videos or its validation videos.
+        swapped_maps: Whether each video is given another one's saliency maps, as a control.
+    """
+
+    data_set: str
+    split: str = "test"
+    swapped_maps: bool = False
+
+    @property
+    def name(self) -> str:
+        """What `results.csv` and the names of files call it."""
+        split = "" if self.split == "test" else f"_{self.split}"
+        return self.data_set + split + "_swapped_maps" * self.swapped_maps
 
 
 class ModelInfo(NamedTuple):
@@ -33,13 +51,14 @@ class ModelInfo(NamedTuple):
     reads_audience: bool = True
 
     @classmethod
-    def of(cls, model: Model, label: str = "", trained_on: str = "") -> "ModelInfo":
+    def of(cls, model: Model, label: str = "", trained_on: Iterable[str] = ()) -> "ModelInfo":
         """A label that is given takes the place of the model's own."""
+        name = models.name_of(model)
         return cls(
             label or model.label or type(model).__name__,
-            next((name for name, kind in models.MODELS.items() if kind is type(model)), ""),
+            name if name in models.MODELS else "",
             " ".join(f"{key}={value}" for key, value in models.settings_of(model).items()),
-            trained_on if model.learned else "",
+            "+".join(trained_on) if model.learned else "",
             model.reads_audience,
         )
 
@@ -47,7 +66,7 @@ class ModelInfo(NamedTuple):
 class ScoreKey(NamedTuple):
     """One scoring of a model. Tiles are scored for its best member alone."""
 
-    test_set: str
+    test_set: TestSet
     audience: int | None = None  # None is everyone.
     tiles: bool = False
 
@@ -70,16 +89,16 @@ class Result:
     """
 
     name: str
-    about: ModelInfo
+    info: ModelInfo
     parts: Mapping[ScoreKey, Scores] = dataclasses.field(default_factory=dict)
     members: Sequence[Member] = (BASELINE,)
     curves: Curves | None = None
     diverged: Sequence[Member] = ()
     example: Example | None = None
-    seen: Sequence[str] = ()
+    seen: Sequence[TestSet] = ()
 
     @property
-    def scores(self) -> dict[str, Scores]:
+    def scores(self) -> dict[TestSet, Scores]:
         """By test set, with the whole audience."""
         return {p.test_set: scores for p, scores in self.parts.items() if p == ScoreKey(p.test_set)}
 
@@ -128,7 +147,7 @@ class Result:
                 for second, value, windows in cells:
                     yield {
                         "model": self.name,
-                        "test_set": part.test_set,
+                        "test_set": part.test_set.name,
                         **member._asdict(),
                         "audience": "all" if part.audience is None else part.audience,
                         "second": second,
@@ -139,12 +158,12 @@ class Result:
                     }
 
 
-def on(results: Sequence[Result], test_set: str) -> list[Result]:
+def on(results: Sequence[Result], test_set: TestSet) -> list[Result]:
     """Those that were scored on a test set. Predictions from elsewhere may cover only some."""
     return [result for result in results if test_set in result.scores]
 
 
-def test_sets_of(results: Sequence[Result]) -> list[str]:
+def test_sets_of(results: Sequence[Result]) -> list[TestSet]:
     """Every test set that has a score."""
     return list(dict.fromkeys(name for result in results for name in result.scores))
 
@@ -155,12 +174,16 @@ def common_seconds(results: Sequence[Result]) -> int:
     return min(reach, *(result.horizons[-1] for result in results))
 
 
+def all_rows(results: Sequence[Result], protocol: str) -> list[dict[str, Any]]:
+    """Return the rows of `results.csv` for every member of some results."""
+    members = ((result, index) for result in results for index in range(len(result.members)))
+    return [row | {"protocol": protocol} for result, index in members for row in result.rows(index)]
+
+
 def to_csv(results: Sequence[Result], protocol: str) -> str:
-    """Every member's scores as a tidy table."""
+    """Return the text of `results.csv`."""
     text = io.StringIO()
-    writer = csv.DictWriter(text, _HEADER.split(","), lineterminator="\n")
+    writer = csv.DictWriter(text, COLUMNS, lineterminator="\n")
     writer.writeheader()
-    for result in results:
-        for index in range(len(result.members)):
-            writer.writerows(row | {"protocol": protocol} for row in result.rows(index))
+    writer.writerows(all_rows(results, protocol))
     return text.getvalue()

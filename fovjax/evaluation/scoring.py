@@ -1,6 +1,6 @@
 """The metrics of forecasts on a set of windows, measured on the devices and summed by video."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -13,24 +13,13 @@ from fovjax.data.protocol import WindowSet
 from fovjax.data.windows import gather_truth
 from fovjax.evaluation import metrics
 from fovjax.evaluation.batches import Sums, Tally, batches
-from fovjax.evaluation.forecasting import Forecasted, Forecaster, Forecasts
+from fovjax.evaluation.forecasting import Forecasted, Forecasts
 from fovjax.evaluation.scores import Column, Scores
 from fovjax.forecasts import spread
 from fovjax.forecasts.base import Forecast
 from fovjax.geometry.frames import Frames
-from fovjax.models.base import Model, Params
 
 SPREAD_WINDOWS = 2048
-
-
-def score(
-    model: Model, members: Sequence[Params], windows: WindowSet, columns: tuple[Column, ...]
-) -> Scores:
-    """Score each member's parameters on every window, with the whole audience."""
-    tally = Tally(windows.videos, columns)
-    for batch, truths, whole, _ in Forecaster([windows]).forecasts(model, members, windows):
-        tally.add(batch, measure(None, (whole, truths, batch.of_video), columns, len(members)))
-    return tally.scores()
 
 
 def score_forecasts(

@@ -1,75 +1,92 @@
-"""A `Result` on disk, so that a report can be written again without scoring anything."""
+"""A `Result` on disk, so that a report can be written again without scoring anything.
+
+The file is MessagePack, which holds arrays and no code. Every value is stored under its name.
+"""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import pydantic
 from flax import serialization
 
 from fovjax._runtime import files
+from fovjax.data.protocol import WindowRule
 from fovjax.errors import InputError
-from fovjax.evaluation.results import Curves, ModelInfo, Result, ScoreKey
-from fovjax.evaluation.scores import Column, Example, Scores
-from fovjax.training.recipe import Member
+from fovjax.evaluation import stored_version_1
+from fovjax.evaluation.results import Result, ScoreKey
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+Conditions = Mapping[str, Any]  # By the name of a test set, what `conditions_of` gave for it.
 
 
 class Stored(NamedTuple):
-    """A result, and digests of what it depends on: the parameters, and each test set's scoring."""
+    """A result, with a digest of the parameters that it is for and the conditions of its scores."""
 
     result: Result
     origin: str
-    conditions: Mapping[str, str]
+    conditions: Conditions
 
-    def under(self, name: str, conditions: Mapping[str, str]) -> Result:
-        """The result under a name, with only the scores that hold under these conditions."""
+    def under(self, name: str, conditions: Conditions) -> Result:
+        """Return the result under a new name, with only the scores that hold under conditions."""
         parts = {
-            part: scores
-            for part, scores in self.result.parts.items()
-            if self.conditions[part.test_set] == conditions.get(part.test_set)
+            key: scores
+            for key, scores in self.result.parts.items()
+            if agree(self.conditions[key.test_set.name], conditions.get(key.test_set.name))
         }
         return dataclasses.replace(self.result, name=name, parts=parts)
 
 
+def conditions_of(
+    digest: str, videos: Sequence[str], rule: WindowRule, max_others: int, alphas: Sequence[float]
+) -> dict[str, Any]:
+    """Return all that two scores on a test set must have in common to be comparable, as JSON."""
+    data = {"data": digest, "videos": list(videos), "max_others": max_others}
+    span = {"history": rule.history, "ahead": rule.ahead, "stride": rule.stride}
+    grid = {"cut": rule.cut.value, "frames_are_samples": rule.frames_are_samples}
+    return data | span | grid | {"alphas": list(alphas)}
+
+
+def agree(first: Any, second: Any) -> bool:
+    """Return whether two values of `conditions_of` are the same, whichever release stored them."""
+    return first == second or stored_version_1.agree(first, second)
+
+
 def save(path: Path, stored: Stored) -> None:
-    """As MessagePack, which holds arrays and no code."""
-    result = stored.result
-    fields = vars(result) | {"parts": list(result.parts.items())}
-    content = {"format_version": FORMAT_VERSION, **stored._asdict(), "result": fields}
+    """Write a stored result, in place of any that is there."""
+    parts = [{"key": key, "scores": scores} for key, scores in stored.result.parts.items()]
+    content = stored._asdict() | {"result": vars(stored.result) | {"parts": parts}}
+    packed = serialization.msgpack_serialize(_by_name(content | {"format_version": FORMAT_VERSION}))
     with files.replacing(path) as partial:
-        partial.write_bytes(serialization.msgpack_serialize(_as_lists(content)))
+        partial.write_bytes(packed)
 
 
 def load(path: Path) -> Stored:
-    """What `save` wrote."""
+    """Read a stored result of any released format.
+
+    Raises:
+        InputError: If the file is damaged, or from a later release.
+    """
     try:
         content = serialization.msgpack_restore(path.read_bytes())
-        files.check_version(path, content["format_version"], FORMAT_VERSION)
-        fields = content["result"]
-        result = Result(
-            fields["name"],
-            ModelInfo(*fields["about"]),
-            {
-                ScoreKey(*part): Scores(tuple(videos), tuple(Column(*c) for c in columns), *rest)
-                for part, (videos, columns, *rest) in fields["parts"]
-            },
-            [Member(*member) for member in fields["members"]],
-            fields["curves"] and Curves(*fields["curves"]),
-            [Member(*member) for member in fields["diverged"]],
-            fields["example"] and Example(*fields["example"]),
-            fields["seen"],
-        )
-        return Stored(result, content["origin"], content["conditions"])
+        content = files.migrated(path, content, FORMAT_VERSION, {1: stored_version_1.migrate})
+        parts = {_KEY.validate_python(x["key"]): x["scores"] for x in content["result"]["parts"]}
+        return _STORED.validate_python(content | {"result": content["result"] | {"parts": parts}})
     except InputError:
         raise
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is damaged. Delete it, and score that model again.") from error
 
 
-def _as_lists(value: object) -> object:
-    """MessagePack has no tuples."""
+def _by_name(value: Any) -> Any:
+    """Turn named tuples into dictionaries, and other tuples into lists."""
+    value = value._asdict() if hasattr(value, "_asdict") else value
     if isinstance(value, Mapping):
-        return {key: _as_lists(item) for key, item in value.items()}
-    return [_as_lists(item) for item in value] if isinstance(value, list | tuple) else value
+        return {key: _by_name(item) for key, item in value.items()}
+    return [_by_name(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+_KEY = pydantic.TypeAdapter(ScoreKey)
+_STORED = pydantic.TypeAdapter(Stored, config={"arbitrary_types_allowed": True})

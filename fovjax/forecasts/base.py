@@ -4,7 +4,7 @@ Every kind of forecast answers the same questions, so neither the training loop 
 asks which model it has.
 """
 
-from typing import Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from jaxtyping import Array, Float
 
@@ -13,7 +13,12 @@ from fovjax.geometry.frames import Frames
 
 @runtime_checkable
 class Forecast(Protocol):
-    """A pytree that describes the next 10 seconds."""
+    """A pytree that describes the next 10 seconds.
+
+    Beside these five members, a forecast may have two optional properties. `mixture` is its own
+    distribution as a `Mixture`; without one, tiles come from its spread on validation videos.
+    `heatmaps` is an array of [10, 18, 36] for the report to draw.
+    """
 
     @property
     def mean(self) -> Float[Array, "10 3"]:
@@ -31,3 +36,14 @@ class Forecast(Protocol):
 
     def loss(self, truth: Frames) -> Float[Array, " 10"]:
         """What training minimises, for each second. The caller masks the seconds."""
+
+
+def optional(forecast: Any, member: Literal["mixture", "heatmaps"]) -> Any:
+    """Return one of a forecast's optional properties, or None if it does not have it."""
+    # A property, and not a field, so that a field of that name in a user's pytree means nothing.
+    return getattr(forecast, member) if has(type(forecast), member) else None
+
+
+def has(kind: type, member: Literal["mixture", "heatmaps"]) -> bool:
+    """Return whether forecasts of a type have one of the optional properties."""
+    return isinstance(getattr(kind, member, None), property)

@@ -23,14 +23,14 @@ class Heatmaps(NamedTuple):
         return cls(jnp.broadcast_to(logits, (FUTURE, *logits.shape[1:])))
 
     @property
-    def values(self) -> Float[Array, "10 18 36"]:
+    def heatmaps(self) -> Float[Array, "10 18 36"]:
         """The share of each second for which a bin is expected in view, blurred."""
         return jax.nn.sigmoid(self.logits)
 
     @property
     def mean(self) -> Float[Array, "10 3"]:
         """The paper's centre estimate, which has unit length."""
-        return heatmaps.center(self.values)
+        return heatmaps.center(self.heatmaps)
 
     @property
     def std(self) -> Float[Array, "10 3"]:

@@ -12,11 +12,11 @@ from fovjax.geometry import harmonics, heatmaps
 from fovjax.geometry.frames import Frames
 from fovjax.geometry.harmonics import Normal
 from fovjax.geometry.tiles import HARMONICS, Grid
+from fovjax.geometry.views import HEATMAP_FOV, VIEWPORT_FOV
 
 MIN_SPREAD, MAX_SPREAD = 2.0, 120.0  # Degrees.
 ABSENT = -1e9  # The logit of a part that is not there. Infinity would make gradients NaN.
 
-_FOV = 120.0  # Of the hit rate.
 _FEW, _SMOOTHING = 20, 8.0  # So few harmonics ring at a sharp edge, unless it is smoothed.
 _STEP = 5.0  # Degrees between the viewports that are tried.
 _MEAN_WEIGHT = 6.0
@@ -43,6 +43,11 @@ class Mixture(NamedTuple):
     movement: Float[Array, "seconds 2"]
 
     @property
+    def mixture(self) -> "Mixture":
+        """The forecast's own distribution, which is the forecast itself."""
+        return self
+
+    @property
     def mean(self) -> Float[Array, "seconds 3"]:
         """The expected direction, which minimises `mse`."""
         weight, lon, lat = self._parts
@@ -65,7 +70,7 @@ class Mixture(NamedTuple):
         lon, lat = jnp.arange(-180, 180, _STEP), jnp.arange(-90 - _STEP, 91 + _STEP, _STEP)
         # The overlap of two boxes is one box averaged over the other. A wide viewport holds a sure
         # forecast from many places, so a little of the narrow one's overlap settles between them.
-        narrow, wide = (harmonics.box(_FOV * a, _FEW) for a in (1.0, alpha))
+        narrow, wide = (harmonics.box(VIEWPORT_FOV * a, _FEW) for a in (1.0, alpha))
         overlap = narrow * (wide + 0.03 * narrow)
         rate = self._density(overlap, overlap, lon, lat)
 
@@ -81,9 +86,7 @@ class Mixture(NamedTuple):
 
     def tile_ranking(self) -> Float[Array, "seconds 18 36"]:
         """In proportion to the chance that a bin is in the FoV's box."""
-        across, up = (
-            harmonics.box(size, _FEW) for size in (heatmaps.FOV_WIDTH, heatmaps.FOV_HEIGHT)
-        )
+        across, up = (harmonics.box(size, _FEW) for size in HEATMAP_FOV)
         return self._density(across, up, jnp.float32(heatmaps.LON), jnp.float32(heatmaps.LAT))
 
     def loss(self, truth: Frames) -> Float[Array, " seconds"]:

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from fovjax import sphere
-from fovjax.forecasts.base import Forecast
+from fovjax.forecasts.base import Forecast, optional
 from fovjax.forecasts.mixture import MAX_SPREAD, MIN_SPREAD, Mixture
 from fovjax.geometry.frames import FUTURE
 from fovjax.geometry.harmonics import Normal
@@ -38,8 +38,8 @@ def weights(spread: Float[np.ndarray, "10 64"]) -> Float[np.ndarray, "10 shapes"
 
 def distribution(forecast: Forecast, weight: Float[Array, "10 shapes"]) -> Mixture:
     """The forecast itself if it is a distribution, or else the shapes around its centre."""
-    if isinstance(forecast, Mixture):
-        return forecast
+    if (own := optional(forecast, "mixture")) is not None:
+        return own
     lon, lat = (
         Normal(*jnp.broadcast_arrays(centre[:, None], jnp.float32(std)[None]))
         for centre, std in zip(sphere.to_lonlat(forecast.mean), (_ACROSS, _UP), strict=True)

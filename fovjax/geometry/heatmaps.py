@@ -7,9 +7,9 @@ from jaxtyping import Array, Bool, Float
 from fovjax import sphere
 from fovjax.geometry.frames import MIN_VALID_FRAMES, Frames
 from fovjax.geometry.harmonics import EXACT
+from fovjax.geometry.views import HEATMAP_FOV
 
 ROWS, COLUMNS = 18, 36
-FOV_WIDTH, FOV_HEIGHT = 120.0, 90.0
 BLUR = 10.0  # σ in degrees at the equator.
 
 LON, LAT = sphere.bin_centres(ROWS, COLUMNS)
@@ -75,7 +75,7 @@ def _offsets(
     """From a direction to each row and each column, in units of half the FoV."""
     lon, lat = (angle[..., None] for angle in sphere.to_lonlat(direction))
     rows, columns = (jnp.float32(x).reshape(*(1,) * (lon.ndim - 1), -1) for x in (LAT, LON))
-    return (rows - lat) / (FOV_HEIGHT / 2), sphere.wrap(columns - lon) / (FOV_WIDTH / 2)
+    return (rows - lat) / (HEATMAP_FOV[1] / 2), sphere.wrap(columns - lon) / (HEATMAP_FOV[0] / 2)
 
 
 def _sum_of_boxes(

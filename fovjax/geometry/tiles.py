@@ -15,8 +15,8 @@ from jaxtyping import Array, Bool, Float
 from fovjax import sphere
 from fovjax.errors import InputError
 from fovjax.geometry import harmonics
+from fovjax.geometry.views import HEADSET_FOV
 
-FOV = (120.0, 90.0)  # Degrees across and up.
 MAX_ROWS, MAX_COLUMNS = 180, 360
 HARMONICS = 64  # A forecast with an STD of 2° has next to nothing above these.
 
@@ -29,7 +29,7 @@ class Grid:
 
     rows: int
     columns: int
-    fov: tuple[float, float] = FOV
+    fov: tuple[float, float] = HEADSET_FOV
 
     def __post_init__(self) -> None:
         sizes = (self.rows, MAX_ROWS), (self.columns, MAX_COLUMNS)

@@ -46,6 +46,12 @@ def model_class(model: str | type[Model]) -> type[Model]:
     return MODELS[model]
 
 
+def name_of(model: Model) -> str:
+    """Return a model's name in `MODELS`, or `package.module:Name` for one from elsewhere."""
+    names = {kind: name for name, kind in MODELS.items()}
+    return names.get(type(model), f"{type(model).__module__}:{type(model).__name__}")
+
+
 def arguments(model: str | type[Model]) -> list[dataclasses.Field[Any]]:
     """A model's settings, without Flax's own fields and those that say only how it is run."""
     return [

@@ -30,16 +30,16 @@ def styles_of(results: Sequence[Result]) -> Styles:
     styles = {}
     for result in results:
         lap, index = divmod([*MODELS, *guests].index(result.name), len(_MARKERS))
-        renamed = result.about.kind and result.name != result.about.kind
-        label = result.name if renamed else result.about.label
+        renamed = result.info.kind and result.name != result.info.kind
+        label = result.name if renamed else result.info.label
         styles[result.name] = {
             "label": label.replace("$", r"\$"),  # Text, and not mathematics.
             "color": "black" if result.name in OURS else f"C{index}",
             "marker": _MARKERS[(index + 3 * (lap > 1)) % len(_MARKERS)],
             "fillstyle": "none" if lap else "full",
             "markersize": 4,
-            "linewidth": 2 if result.about.kind in OURS else 1.3,
-            "linestyle": "-" if result.about.trained_on else "--",
+            "linewidth": 2 if result.info.kind in OURS else 1.3,
+            "linestyle": "-" if result.info.trained_on else "--",
         }
     return styles
 

@@ -24,7 +24,7 @@ def plots(results: Sequence[Result]) -> Iterator[Plot]:
         yield Plot("hit_rate_by_second", caption, against_lead_time(points, hit_rates[:1], styles))
     if maps := [result for result in results if result.example is not None]:
         caption = "Heatmap models against lead time, as in the paper's Figure 5."
-        ours = [result for result in results if result.about.kind in OURS]
+        ours = [result for result in results if result.info.kind in OURS]
         figure = against_lead_time(maps + ours, [Column("tile_overlap"), hit_rates[0]], styles)
         yield Plot("heatmap_models_by_second", caption, figure)
         caption = (
@@ -131,6 +131,6 @@ def learning_curves(learned: Sequence[Result], styles: Styles) -> Figure:
         band(axes, steps, train[result.chosen()], label="Training", marker=".")
         band(axes, steps, validation[result.chosen()], label="Validation", marker=".")
         axes.set(title=styles[result.name]["label"], xlabel="Step", ylabel="Loss")
-    sets = dict.fromkeys(tables.set_title(result.about.trained_on) for result in learned)
+    sets = dict.fromkeys(tables.data_title(result.info.trained_on) for result in learned)
     figure.suptitle(f"Trained on: {'; '.join(sets)}")
     return with_legend(figure)

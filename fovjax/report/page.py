@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,10 +12,17 @@ import jinja2
 from fovjax import models
 from fovjax._runtime import files
 from fovjax.data.protocol import PAPER
-from fovjax.evaluation.results import Result, on, test_sets_of, to_csv
+from fovjax.data.provenance import USERS_OWN
+from fovjax.evaluation.results import Result, TestSet, on, test_sets_of, to_csv
 from fovjax.report import figures, paper, streaming_figures, tables
 from fovjax.report.drawing import Plot
 from fovjax.report.tables import Table
+
+# The files in `figures/` that a report may have drawn. Any other file there is the user's own.
+_FIGURE = re.compile(
+    r"(hit_rate_by_(second|alpha|horizon)|heatmap_models_by_second|heatmaps|learning_curves"
+    r"|accuracy_by_audience|calibration|fetching_\w+)\.(png|pdf)"
+)
 
 
 class Context(NamedTuple):
@@ -33,8 +41,8 @@ def write_report(directory: Path, results: Sequence[Result], context: Context) -
     by_set = {name: on(scored, name) for name in test_sets_of(scored)}
     files.write_text(directory / "results.csv", to_csv(scored, context.protocol))
 
-    sets = dict.fromkeys(r.about.trained_on for r in results if r.about.trained_on)
-    trained = f"Trained on: {'; '.join(map(tables.set_title, sets))}. " if sets else ""
+    sets = dict.fromkeys(r.info.trained_on for r in results if r.info.trained_on)
+    trained = f"Trained on: {'; '.join(map(tables.data_title, sets))}. " if sets else ""
     summary = f"{trained}Protocol: {context.protocol}. Mean ± STD over seeds."
     main, notices = _main_tables(by_set, context), [*tables.divergences(results), *context.notices]
     environment = jinja2.Environment(
@@ -66,9 +74,11 @@ def write_report(directory: Path, results: Sequence[Result], context: Context) -
     return "\n\n".join([summary, *shown, *notices])
 
 
-def _main_tables(by_set: Mapping[str, list[Result]], context: Context) -> dict[str, list[Table]]:
+def _main_tables(
+    by_set: Mapping[TestSet, list[Result]], context: Context
+) -> dict[str, list[Table]]:
     """The paper's two tables, each with every model that is in neither. Or else one table."""
-    if context.protocol != PAPER or list(by_set) == ["custom"]:
+    if context.protocol != PAPER or list(by_set) == [TestSet(USERS_OWN)]:
         return {
             "Scores": [
                 tables.score_table(
@@ -84,7 +94,7 @@ def _main_tables(by_set: Mapping[str, list[Result]], context: Context) -> dict[s
     ):
         waiting = [name for name in context.waiting if name in own]
         for name, results in by_set.items():
-            if rows := [result for result in results if result.about.kind not in other]:
+            if rows := [result for result in results if result.info.kind not in other]:
                 main.setdefault(heading, []).append(
                     tables.paper_table(rows, name, columns, waiting)
                 )
@@ -92,8 +102,8 @@ def _main_tables(by_set: Mapping[str, list[Result]], context: Context) -> dict[s
 
 
 def _save(plots: Iterable[Plot], folder: Path) -> list[tuple[str, str]]:
-    """Write each figure as PDF and PNG. Returns the captions, and the PNGs in base 64."""
-    images = []
+    """Write each figure as PDF and PNG, and no others. Return the captions and PNGs in base 64."""
+    images, stale = [], {path for path in folder.glob("*") if _FIGURE.fullmatch(path.name)}
     for name, caption, figure in plots:
         # With a layout engine, even a spent one, every `savefig` would draw the figure twice.
         if engine := figure.get_layout_engine():
@@ -102,5 +112,8 @@ def _save(plots: Iterable[Plot], folder: Path) -> list[tuple[str, str]]:
         for ending in ("png", "pdf"):
             with files.replacing(folder / f"{name}.{ending}") as partial:
                 figure.savefig(partial, dpi=130)
+            stale.discard(folder / f"{name}.{ending}")
         images.append((caption, base64.b64encode((folder / f"{name}.png").read_bytes()).decode()))
+    for path in stale:
+        path.unlink(missing_ok=True)
     return images

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 from fovjax._runtime import files
 from fovjax.errors import InputError
-from fovjax.evaluation.metrics import FOV
 from fovjax.geometry.frames import FUTURE, PAST
+from fovjax.geometry.views import VIEWPORT_FOV
 from fovjax.serving.prediction import Prediction
 from fovjax.traces.trace import Trace
 
@@ -77,7 +77,7 @@ def draw_forecast(
     _path(axes, lon, lat, color="black", marker="o", markersize=4, label="Forecast")
     for k, style in {len(lon) - 1: ":", 0: "--"}.items():
         axes.annotate(f"{k + 1} s", (lon[k], lat[k]), (5, 5), textcoords="offset points")
-        x, y = FOV * alpha / 2 * np.array([[-1, 1, 1, -1, -1], [-1, -1, 1, 1, -1]])
+        x, y = VIEWPORT_FOV * alpha / 2 * np.array([[-1, 1, 1, -1, -1], [-1, -1, 1, 1, -1]])
         for turn in (-360, 0, 360):
             label = None if turn else f"Viewport at {k + 1} s, α={alpha:g}"
             axes.plot(lon[k] + turn + x, lat[k] + y, color="black", lw=1, ls=style, label=label)

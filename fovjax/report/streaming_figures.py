@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from fovjax.evaluation import fetching
-from fovjax.evaluation.results import Result, ScoreKey, common_seconds, on
+from fovjax.evaluation.results import Result, ScoreKey, TestSet, common_seconds, on
 from fovjax.evaluation.scores import Column, Scores
 from fovjax.report import tables
 from fovjax.report.drawing import Plot, Styles, band, panels, styles_of, with_legend
@@ -31,10 +31,12 @@ def plots(results: Sequence[Result]) -> Iterator[Plot]:
                 f"{tables.set_title(test_set)}: the share of the sphere to fetch against the share "
                 "of the view that it covers, for each lead time. Lower is better."
             )
-            yield Plot(f"fetching_{test_set}", caption, cost_of_coverage(results, test_set, styles))
+            yield Plot(
+                f"fetching_{test_set.name}", caption, cost_of_coverage(results, test_set, styles)
+            )
 
 
-def against_audience(results: Sequence[Result], test_sets: list[str], styles: Styles) -> Figure:
+def against_audience(results: Sequence[Result], test_sets: list[TestSet], styles: Styles) -> Figure:
     """A model that takes no notice of others is a level line."""
     sizes = sorted({p.audience for r in results for p in r.parts if p.audience is not None})
     seconds, columns = common_seconds(results), (Column("mse"), hit_rates_of(results)[0])
@@ -43,7 +45,7 @@ def against_audience(results: Sequence[Result], test_sets: list[str], styles: St
         for result in on(results, test_set):
             whole = result.scores[test_set]
             scores = [result.parts.get(ScoreKey(test_set, n)) for n in sizes]
-            if not result.about.reads_audience:
+            if not result.info.reads_audience:
                 scores = [whole] * len(sizes)
             elif not any(scores):
                 continue
@@ -58,7 +60,7 @@ def against_audience(results: Sequence[Result], test_sets: list[str], styles: St
     return with_legend(figure)
 
 
-def calibration(results: Sequence[Result], test_sets: list[str], styles: Styles) -> Figure:
+def calibration(results: Sequence[Result], test_sets: list[TestSet], styles: Styles) -> Figure:
     """Over the lead times that all models share."""
     seconds, asked = common_seconds(results), np.array(fetching.PERCENTS) / 100
     figure, grid = panels(len(test_sets))
@@ -70,7 +72,7 @@ def calibration(results: Sequence[Result], test_sets: list[str], styles: Styles)
     return with_legend(figure)
 
 
-def cost_of_coverage(results: Sequence[Result], test_set: str, styles: Styles) -> Figure:
+def cost_of_coverage(results: Sequence[Result], test_set: TestSet, styles: Styles) -> Figure:
     """One panel for each lead time. The points of a line are the coverages asked for."""
     figure, grid = panels(common_seconds(results), width=2.5, height=2.9, per_row=5)
     for name, scores in _tile_scores(results, test_set):
@@ -88,6 +90,6 @@ def cost_of_coverage(results: Sequence[Result], test_set: str, styles: Styles) -
     return with_legend(figure)
 
 
-def _tile_scores(results: Sequence[Result], test_set: str) -> list[tuple[str, Scores]]:
+def _tile_scores(results: Sequence[Result], test_set: TestSet) -> list[tuple[str, Scores]]:
     part = ScoreKey(test_set, tiles=True)
     return [(result.name, result.parts[part]) for result in results if part in result.parts]

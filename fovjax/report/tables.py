@@ -10,7 +10,7 @@ from jaxtyping import Float
 from fovjax import models
 from fovjax.evaluation import fetching
 from fovjax.evaluation.intervals import FEWEST_VIDEOS, Difference
-from fovjax.evaluation.results import SWAPPED, VALIDATION, Result, ScoreKey, common_seconds
+from fovjax.evaluation.results import Result, ScoreKey, TestSet, common_seconds
 from fovjax.evaluation.scores import Column
 from fovjax.geometry.frames import FUTURE
 from fovjax.report import paper
@@ -47,23 +47,25 @@ def title(column: Column) -> str:
     return _TITLES[column.metric] + ("" if column.alpha is None else f" α={column.alpha:g}")
 
 
-def set_title(test_set: str) -> str:
-    """A data set's name for people. Simulated data says so wherever it is named."""
-    if test_set.endswith(SWAPPED):
-        return f"{set_title(test_set.removesuffix(SWAPPED))}, another video's maps"
-    if test_set.endswith(VALIDATION):
-        return f"{set_title(test_set.removesuffix(VALIDATION))}, validation videos"
-    names = test_set.split("+")
+def data_title(data_sets: str) -> str:
+    """Return the title of data sets that are joined by +. Simulated data always says that it is."""
+    names = data_sets.split("+")
     return " + ".join("Simulated audience" if n == "simulated" else n.capitalize() for n in names)
 
 
-def row_title(result: Result, test_set: str) -> str:
+def set_title(test_set: TestSet) -> str:
+    """Return the title of a test set."""
+    split = ", validation videos" * (test_set.split == "validation")
+    return data_title(test_set.data_set) + split + ", another video's maps" * test_set.swapped_maps
+
+
+def row_title(result: Result, test_set: TestSet) -> str:
     """A model's name, and what a reader must know beside its scores."""
-    ours = " (ours)" if result.about.kind in models.OURS else ""
+    ours = " (ours)" if result.info.kind in models.OURS else ""
     return result.name + ours + (" [saw these videos]" if test_set in result.seen else "")
 
 
-def headline(result: Result, test_set: str, wanted: Sequence[Column]) -> list[Column]:
+def headline(result: Result, test_set: TestSet, wanted: Sequence[Column]) -> list[Column]:
     """The wanted columns that were scored. Other spanning factors stand in for missing ones."""
     scored = result.scores[test_set].columns
     columns = [column for column in wanted if column in scored]
@@ -73,7 +75,10 @@ def headline(result: Result, test_set: str, wanted: Sequence[Column]) -> list[Co
 
 
 def score_table(
-    results: Sequence[Result], test_set: str, columns: Sequence[Column], waiting: Sequence[str] = ()
+    results: Sequence[Result],
+    test_set: TestSet,
+    columns: Sequence[Column],
+    waiting: Sequence[str] = (),
 ) -> Table:
     """Mean ± STD over seeds. `waiting` names the models that could not run for lack of maps."""
     seconds, scores = common_seconds(results), results[0].scores[test_set]
@@ -88,7 +93,10 @@ def score_table(
 
 
 def paper_table(
-    results: Sequence[Result], test_set: str, wanted: Sequence[Column], waiting: Sequence[str] = ()
+    results: Sequence[Result],
+    test_set: TestSet,
+    wanted: Sequence[Column],
+    waiting: Sequence[str] = (),
 ) -> Table:
     """One of the paper's tables, with its figure beside each of ours that is comparable."""
     columns = headline(results[0], test_set, wanted)
@@ -96,17 +104,17 @@ def paper_table(
         score_table(results, test_set, columns, waiting),
         results[0].scores[test_set].windows,
     )
-    if windows != paper.WINDOWS.get(test_set, windows):
-        complete = f" (the complete download gives {paper.WINDOWS[test_set]:,})"
+    if windows != paper.WINDOWS.get(test_set.name, windows):
+        complete = f" (the complete download gives {paper.WINDOWS[test_set.name]:,})"
         table = table._replace(caption=table.caption + complete)
-    if common_seconds(results) < FUTURE or test_set not in paper.WINDOWS:
+    if common_seconds(results) < FUTURE or test_set.name not in paper.WINDOWS:
         return table
-    kinds = [*(result.about.kind for result in results), *waiting]
+    kinds = [*(result.info.kind for result in results), *waiting]
     if not set(kinds) <= {*models.TABLE_1, *models.TABLE_2}:
         kinds.append(paper.BEST)
         table.rows.append([paper.BEST, *[""] * len(columns)])
     for index, column in reversed(list(enumerate(columns))):
-        published = [paper.FIGURES.get((kind, test_set, column)) for kind in kinds]
+        published = [paper.FIGURES.get((kind, test_set.name, column)) for kind in kinds]
         if any(published):
             table.header.insert(index + 2, "paper")
             for row, value in zip(table.rows, published, strict=True):
@@ -114,7 +122,7 @@ def paper_table(
     return table
 
 
-def difference_tables(results: Sequence[Result], test_set: str) -> list[Table]:
+def difference_tables(results: Sequence[Result], test_set: TestSet) -> list[Table]:
     """Each model minus the one with the lowest MSE: with intervals or, if few, video by video."""
     seconds = common_seconds(results)
     best = min(
@@ -142,7 +150,7 @@ def difference_tables(results: Sequence[Result], test_set: str) -> list[Table]:
     return [Table(caption, ["Model", "Metric", "All", *(f"Video {v}" for v in videos)], rows)]
 
 
-def fetching_table(results: Sequence[Result], test_set: str) -> Table:
+def fetching_table(results: Sequence[Result], test_set: TestSet) -> Table:
     """What tiles chosen for 90% coverage hold and cost."""
     seconds, index = common_seconds(results), fetching.PERCENTS.index(90)
     columns, leads = (fetching.HELD[index], fetching.FETCHED[index]), lead_times(seconds)
@@ -171,8 +179,8 @@ def choices_table(results: Sequence[Result]) -> Table:
     for result in results:
         if result.curves is None:
             continue
-        size = f"steps={result.curves.steps[-1]} {result.about.settings}"
-        data = set_title(result.about.trained_on)
+        size = f"steps={result.curves.steps[-1]} {result.info.settings}"
+        data = data_title(result.info.trained_on)
         for horizon in result.horizons:
             chosen = result.chosen(horizon)
             rate = f"{result.members[chosen[0]].learning_rate:g}"

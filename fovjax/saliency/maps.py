@@ -57,7 +57,7 @@ def read(
     """The times and maps of a `.npz` file."""
     try:
         with zipfile.ZipFile(path), np.load(path) as archive:
-            files.check_version(path, int(archive["format_version"]), FORMAT_VERSION)
+            files.migrated(path, {"format_version": archive["format_version"]}, FORMAT_VERSION, {})
             time, maps = archive["time"], archive["maps"]
     except InputError:
         raise

@@ -34,10 +34,11 @@ class _Viewer(NamedTuple):
         return max(frame_at(float(self.trace.time[0])), 0)
 
     @property
-    def lot(self) -> bytes:
+    def sampling_key(self) -> bytes:
         """With no id, the samples stand in for one."""
         samples = self.trace.time[:64], self.trace.lon[:64], self.trace.lat[:64]
-        return roster.lot(np.stack(samples).tobytes().hex() if self.person is None else self.person)
+        name = np.stack(samples).tobytes().hex() if self.person is None else self.person
+        return roster.sampling_key(name)
 
 
 class Audience:
@@ -63,7 +64,7 @@ class Audience:
                 f"but this holds a {type(wrong[0]).__name__}."
             )
         self._viewers = sorted(
-            (v for v in viewers if len(v.trace)), key=lambda v: (v.lot, v.key or "")
+            (v for v in viewers if len(v.trace)), key=lambda v: (v.sampling_key, v.key or "")
         )
         people = Counter(v.person for v in self._viewers if v.person is not None)
         # Slots that the target's own traces may take.

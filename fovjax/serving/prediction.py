@@ -11,11 +11,10 @@ from jaxtyping import Array, Bool, Float
 
 from fovjax import sphere
 from fovjax.errors import InputError
-from fovjax.evaluation.metrics import MAX_ALPHA
 from fovjax.forecasts import spread
-from fovjax.forecasts.base import Forecast
-from fovjax.forecasts.mixture import Mixture
-from fovjax.geometry.tiles import FOV, Grid, select
+from fovjax.forecasts.base import Forecast, optional
+from fovjax.geometry.tiles import Grid, select
+from fovjax.geometry.views import ALPHA, HEADSET_FOV, check_alpha
 
 _SLACK = 1e-6  # Seconds: now + 10 - now is not always 10.
 
@@ -37,14 +36,14 @@ class Prediction:
     _spread: np.ndarray = dataclasses.field(repr=False)  # As `spread.weights`.
     _share: np.ndarray | None = dataclasses.field(default=None, repr=False)  # Of each second.
 
-    def centers(self, alpha: float = 1.25) -> Float[np.ndarray, "rows 2"]:
+    def centers(self, alpha: float = ALPHA) -> Float[np.ndarray, "rows 2"]:
         """Longitude and latitude of the viewport to send, which is `alpha` times 120° wide."""
         check_alpha(alpha)
         directions = np.asarray(_centers(self._forecast, self._share, np.float32(alpha)), float)
         return np.stack(sphere.to_lonlat(directions[: len(self.times)]), axis=-1)
 
     def tiles(
-        self, rows: int, cols: int, fov: Sequence[float] = FOV
+        self, rows: int, cols: int, fov: Sequence[float] = HEADSET_FOV
     ) -> Float[np.ndarray, "rows tile_rows tile_columns"]:
         """For each tile, the expected share of its area that a headset of `fov` degrees shows."""
         grid = Grid(rows, cols, tuple(map(float, fov)))  # type: ignore[arg-type]
@@ -54,7 +53,7 @@ class Prediction:
         return np.tensordot(self._share, by_second, axes=1)[None].clip(0, 1)
 
     def select_tiles(
-        self, rows: int, cols: int, coverage: float = 0.9, fov: Sequence[float] = FOV
+        self, rows: int, cols: int, coverage: float = 0.9, fov: Sequence[float] = HEADSET_FOV
     ) -> Bool[np.ndarray, "rows tile_rows tile_columns"]:
         """What to fetch: the best tiles, until they are expected to hold `coverage` of the view."""
         return select(self.tiles(rows, cols, fov), float(coverage))
@@ -79,18 +78,12 @@ class Prediction:
         )
 
 
-def check_alpha(alpha: float) -> None:
-    """Refuse a spanning factor that no viewport has."""
-    if not 0 < alpha <= MAX_ALPHA:
-        raise InputError(f"alpha must be above 0 and at most {MAX_ALPHA:g}, not {alpha}.")
-
-
 @jax.jit
 def _centers(forecast: Forecast, share: Array | None, alpha: Array) -> Float[Array, "rows 3"]:
     if share is None:
         return forecast.center(alpha)
-    if isinstance(forecast, Mixture):
-        return forecast.pooled(share).center(alpha)
+    if (mixture := optional(forecast, "mixture")) is not None:
+        return mixture.pooled(share).center(alpha)
     return (share[:, None] * forecast.center(alpha)).sum(axis=0, keepdims=True)
 
 

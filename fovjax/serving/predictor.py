@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, UInt8
 
 from fovjax import exports, sphere
 from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.viewing import MAX_SECONDS, frame_at
-from fovjax.data.windows import Others, Saliency, Window, past_of
+from fovjax.data.windows import Others, Saliency, assemble
 from fovjax.errors import InputError
 from fovjax.forecasts import spread
 from fovjax.forecasts.base import Forecast
@@ -61,11 +60,11 @@ class Predictor:
     """Forecasts from one model. It keeps nothing between calls, so threads may share it."""
 
     def __init__(self, export: exports.Export) -> None:
-        self.export, self._name = export, export.description["model"]
+        self.export, self._name = export, export.description.model
         self._params = jax.device_put(export.params)
         self._spread = spread.weights(export.spread)
-        self._max_others = export.description["config"]["data"]["max_others"]
-        one = functools.partial(_answer, export.model, export.description["history"])
+        self._max_others = export.description.max_others
+        one = functools.partial(_answer, export.model, export.description.history)
         self._one, self._many = jax.jit(one), jax.jit(jax.vmap(one, in_axes=(None, 0)))
 
     def predict(
@@ -137,7 +136,7 @@ class Predictor:
         return _Request(*(np.zeros((*batch, *shape), kind) for shape, kind in shapes))  # type: ignore[arg-type]
 
     def _fill(self, request: Any, me: Trace | None, audience: Audience | None, now: float) -> None:
-        model, frame, history = self.export.model, frame_at(now), self.export.description["history"]
+        model, frame, history = self.export.model, frame_at(now), self.export.description.history
         audience = _NOBODY if audience is None else audience
         recent = slice(0, 0)
         if me is not None:
@@ -169,7 +168,7 @@ class Predictor:
 
     def _prediction(self, answer: tuple[Any, ...], now: float) -> Prediction:
         """Only the seconds that the model was trained for."""
-        (whole, mean, std), rows = answer, self.export.description["horizon"]
+        (whole, mean, std), rows = answer, self.export.description.horizon
         return Prediction(now + np.arange(rows), mean[:rows], std[:rows], whole, self._spread)
 
 
@@ -195,18 +194,15 @@ def _fill_past(request: Any, me: Trace, recent: slice, frame: int, history: int)
 def _answer(
     model: Model, history: int, params: Params, request: _Request
 ) -> tuple[Forecast, Float[Array, "10 3"], Float[Array, "10 3"]]:
-    """Builds the window from the functions that build it in training and evaluation."""
-    slots, grid = len(request.present), (heatmaps.ROWS, heatmaps.COLUMNS)
-    seconds = (slots, PAST + FUTURE, FPS)
+    seconds, grid = (len(request.present), PAST + FUTURE, FPS), request.maps.shape[1:]
     frames = Frames(request.others.reshape(*seconds, 3), request.recorded.reshape(seconds))
-    others = Others(*frames.seconds(), request.present)
-    reads_heatmap = "others_heatmap" in model.reads
-    window = Window(
-        past_of(request.past, request.known, history),
-        others if "others" in model.reads else jax.tree.map(lambda x: x[:0], others),
-        heatmaps.draw_average(frames) if reads_heatmap else jnp.zeros((0, *grid)),
-        Saliency(request.maps.reshape(-1, FPS, *grid) / 255, request.mapped.reshape(-1, FPS)),
-        request.time,
+    maps = request.maps.reshape(-1, FPS, *grid) / 255, request.mapped.reshape(-1, FPS)
+    window = assemble(
+        model.reads,
+        *(request.past, request.known, history, request.time),
+        others=lambda: Others(*frames.seconds(), request.present),
+        others_heatmap=lambda: heatmaps.draw_average(frames),
+        saliency=lambda: Saliency(*maps),
     )
     result = forecast(model, params, window)
     return result, result.mean, result.std

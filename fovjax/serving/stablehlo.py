@@ -13,14 +13,14 @@ import numpy as np
 
 from fovjax import sphere
 from fovjax._runtime import files
-from fovjax.data.windows import Others, Saliency, Window, blank_window, past_of
+from fovjax.data.windows import Others, Saliency, Window, assemble
 from fovjax.errors import InputError
 from fovjax.exports import Export
 from fovjax.forecasts import spread
 from fovjax.geometry import heatmaps
 from fovjax.geometry.frames import FPS, FUTURE, PAST
 from fovjax.geometry.tiles import Grid
-from fovjax.serving.prediction import check_alpha
+from fovjax.geometry.views import check_alpha
 
 FORMAT_VERSION = 1
 
@@ -43,7 +43,7 @@ def write(export: Export, directory: Path, grid: Grid, alpha: float, platform: s
     """Write the function, if it agrees with the live model. Returns the largest difference."""
     check_alpha(alpha)
     if not export.model.learned:
-        raise InputError(f"{export.description['model']} is a baseline. Export a learned model.")
+        raise InputError(f"{export.description.model} is a baseline. Export a learned model.")
     if directory.exists() and not {path.name for path in directory.iterdir()} <= set(_FILES):
         raise InputError(f"{directory} has other files in it. Choose a new or empty folder.")
     inputs = {k: v[:2] for k, v in _INPUTS.items() if v[2] in (None, *export.model.reads)}
@@ -52,12 +52,10 @@ def write(export: Export, directory: Path, grid: Grid, alpha: float, platform: s
     weights = jnp.asarray(spread.weights(export.spread))
 
     def one(*arrays: jax.Array) -> tuple[jax.Array, ...]:
-        forecast = export(
-            _window(dict(zip(inputs, arrays, strict=True)), export.description["history"])
-        )
+        forecast = export(_window(dict(zip(inputs, arrays, strict=True)), export))
         centers = jnp.stack(sphere.to_lonlat(forecast.center(jnp.float32(alpha))), axis=-1)
         answers = forecast.mean, centers, spread.distribution(forecast, weights).tiles(grid)
-        return tuple(x[: export.description["horizon"]] for x in answers)
+        return tuple(x[: export.description.horizon] for x in answers)
 
     scope, batched = jax.export.SymbolicScope(), jax.jit(jax.vmap(one))
     shapes = [
@@ -75,7 +73,7 @@ def write(export: Export, directory: Path, grid: Grid, alpha: float, platform: s
 
     signature = {
         "format_version": FORMAT_VERSION,
-        "model": export.description["model"],
+        "model": export.description.model,
         "platform": platform,
         "checked_on": here,
         "jax_version": jax.__version__,
@@ -84,8 +82,8 @@ def write(export: Export, directory: Path, grid: Grid, alpha: float, platform: s
         "inputs": _listed(inputs, wanted.in_avals),
         "outputs": _listed(_OUTPUTS, wanted.out_avals),
         "terms": {
-            name: {k: x[k] for k in ("citation", "terms")}
-            for name, x in export.description["data"].items()
+            name: x.model_dump(include={"citation", "terms"})
+            for name, x in export.description.data.items()
         },
     }
     contents = (
@@ -99,20 +97,22 @@ def write(export: Export, directory: Path, grid: Grid, alpha: float, platform: s
     return difference
 
 
-def _window(arrays: dict[str, jax.Array], history: int) -> Window:
+def _window(arrays: dict[str, jax.Array], export: Export) -> Window:
     """Whatever a masked place holds, NaN included, is ignored."""
     known = arrays["past_valid"].ravel()
-    past = past_of(jnp.where(known[:, None], arrays["past"].reshape(-1, 3), 0), known, history)
-    window = blank_window()._replace(past=past, time=arrays["time"])
-    if "others" in arrays:
+    past = jnp.where(known[:, None], arrays["past"].reshape(-1, 3), 0)
+
+    def others() -> Others:
         valid = arrays["others_valid"]
-        window = window._replace(others=Others(arrays["others"], valid, valid.any(axis=1)).erased())
-    if "others_heatmap" in arrays:
-        window = window._replace(others_heatmap=arrays["others_heatmap"])
-    if "saliency" in arrays:
-        maps = arrays["saliency"]
-        window = window._replace(saliency=Saliency(maps, maps.any(axis=(2, 3))))
-    return window
+        return Others(arrays["others"], valid, valid.any(axis=1)).erased()
+
+    return assemble(
+        export.model.reads,
+        *(past, known, export.description.history, arrays["time"]),
+        others=others,
+        others_heatmap=lambda: arrays["others_heatmap"],
+        saliency=lambda: Saliency(arrays["saliency"], arrays["saliency"].any(axis=(2, 3))),
+    )
 
 
 def _difference(stored: Any, live: Any, inputs: dict[str, Any]) -> float:

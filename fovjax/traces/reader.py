@@ -106,13 +106,15 @@ def read(path: Path, options: TableOptions) -> Reading:
 
 def as_viewings(traces: Mapping[str, Mapping[str, Trace]]) -> list[Viewing]:
     """On the frames of their videos, with each person's passes numbered from 0."""
-    flat = [(video, trace) for video, viewers in traces.items() for trace in viewers.values()]
-    check_size(sum(int(FPS * max(trace.time[-1], 0)) for _, trace in flat))
-    passes: dict[Any, Iterator[int]] = collections.defaultdict(itertools.count)
-    return [
-        Viewing(video, str(trace.viewer), next(passes[video, trace.viewer]), trace.track())
-        for video, trace in flat
+    flat = [
+        (video, str(key if trace.viewer is None else trace.viewer), trace)
+        for video, viewers in traces.items()
+        for key, trace in viewers.items()
+        if len(trace)
     ]
+    check_size(sum(int(FPS * max(trace.time[-1], 0)) for _, _, trace in flat))
+    passes: dict[Any, Iterator[int]] = collections.defaultdict(itertools.count)
+    return [Viewing(v, who, next(passes[v, who]), trace.track()) for v, who, trace in flat]
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """Orbax checkpoints of a sweep: every member's state, without padding, in a folder by round."""
 
+import logging
 import shutil
-import sys
 from pathlib import Path
 
 from fovjax._runtime import arrays, files
@@ -9,6 +9,8 @@ from fovjax.errors import InputError
 from fovjax.training.run import RunState
 
 KEPT = 2
+
+_log = logging.getLogger(__name__)
 
 
 def newest_first(directory: Path) -> list[Path]:
@@ -27,8 +29,14 @@ def save(directory: Path, state: RunState) -> None:
 
 
 def read(folder: Path, like: RunState) -> RunState:
-    """One checkpoint, on the host. `like` gives the shapes. Format version 1 has no digest."""
+    """Read one checkpoint onto the host, into arrays with the shapes of `like`.
+
+    Raises:
+        InputError: If it is damaged, or has lost the digest that would show whether it is.
+    """
     digest = folder / "digest"
+    if not (digest.exists() or _is_version_1(folder)):
+        raise InputError(f"{folder} is damaged: its digest is missing.")
     expected = digest.read_text(encoding="latin-1") if digest.exists() else None
     return arrays.restore(folder / "default", like, expected)
 
@@ -44,5 +52,10 @@ def restore(directory: Path, like: RunState) -> RunState | None:
             shutil.rmtree(aside, ignore_errors=True)
             folder.rename(aside)
             then = "the checkpoint before it" if found[index + 1 :] else "the start"
-            print(f"{error} It is now {aside.name}. Falling back to {then}.", file=sys.stderr)
+            _log.warning(f"{error} It is now {aside.name}. Falling back to {then}.")
     return None
+
+
+def _is_version_1(folder: Path) -> bool:
+    """Version 1 had no digest. Orbax's manager wrote it, and left this file beside the arrays."""
+    return (folder / "_CHECKPOINT_METADATA").exists()

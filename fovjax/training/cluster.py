@@ -46,8 +46,8 @@ def join(coordinator: str | None, processes: int | None, index: int | None) -> N
         jax.distributed.initialize(coordinator, processes, index, **options)
     except ValueError as error:
         raise InputError(
-            f"No cluster to join: {error} Outside Slurm and TPU VMs, give --coordinator, "
-            "--num_processes and --process_id."
+            f"No cluster to join: {error} Outside Slurm and TPU VMs, give the coordinator's "
+            "address, the number of processes and this process's id."
         ) from None
 
 

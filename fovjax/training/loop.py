@@ -4,6 +4,7 @@ import concurrent.futures
 import dataclasses
 import functools
 import importlib
+import logging
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -25,6 +26,8 @@ from fovjax.training.run import Run, RunState, TrainingData
 from fovjax.training.trial import compile_trial
 
 CHECKPOINT_SECONDS = 10  # Rounds that are quicker than this share a checkpoint.
+
+_log = logging.getLogger(__name__)
 
 
 class Training:
@@ -77,7 +80,8 @@ class Training:
         rounds, saved_at = compiled.rounds(state), time.monotonic()
         first = recipe.step_after(self._done)
         writer = _summary_writer()(str(tensorboard_dir))
-        bar = tqdm(desc=self._name, total=recipe.steps, initial=first, unit="step")
+        quiet = not _log.isEnabledFor(logging.INFO)  # The bar is shown wherever the log is.
+        bar = tqdm(desc=self._name, total=recipe.steps, initial=first, unit="step", disable=quiet)
         # A thread that waits on the device hears no signal until the round is over.
         worker = concurrent.futures.ThreadPoolExecutor(1)
         with writer, bar:
@@ -90,7 +94,7 @@ class Training:
                     best = f"best validation loss {state.best_loss.min():.4f}"
                     bar.set_postfix_str(f"{rate:,.0f} windows/s, {best}", refresh=False)
                     bar.update(step - bar.n)
-                    _log(writer, members, state, step, rate)
+                    _record(writer, members, state, step, rate)
                     if time.monotonic() - saved_at > CHECKPOINT_SECONDS:
                         checkpoints.save(self._checkpoint_dir, state)
                         saved_round, saved_at = index + 1, time.monotonic()
@@ -106,7 +110,7 @@ class Training:
         run, members, data, state = self._run, self._members, self._data, self._state
         assert data is not None
         step = f", to resume at step {run.recipe.step_after(self._done)}" if self._done else ""
-        print(f"{self._name}: compiling a sweep of {len(members)}{step}", file=sys.stderr)
+        _log.info(f"{self._name}: compiling a sweep of {len(members)}{step}")
         # Once it has run, a program holds a copy of the data on each device, so it is not kept.
         sweeps, trials, self._sweeps, self._trials = self._sweeps, self._trials, {}, {}
 
@@ -148,7 +152,7 @@ def _summary_writer() -> Any:
             del sys.modules["torch"]
 
 
-def _log(
+def _record(
     writer: Any,
     members: Sequence[Member],
     state: RunState,

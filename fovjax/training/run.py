@@ -201,7 +201,8 @@ class Run:
             window = gather_window(corpus, address, self.model.reads, erase=erase)
             truth = gather_truth(corpus, address)
         else:
-            window, truth = augmented(corpus, address, self.recipe.augment, augment_key)
+            reads, changes = self.model.reads, self.recipe.augment
+            window, truth = augmented(corpus, address, reads, changes, augment_key)
         counted = truth.valid_seconds & (jnp.arange(FUTURE) < member.horizon)
         losses = forecast(self.model, params, window).loss(truth)
         return jnp.stack([jnp.sum(losses, where=counted), counted.sum()])

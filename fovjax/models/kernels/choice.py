@@ -1,5 +1,6 @@
 """Chooses between the fused kernels and XLA, by trying both on the device at hand."""
 
+import logging
 import sys
 import timeit
 from collections.abc import Callable
@@ -19,6 +20,8 @@ Setting = Literal["auto", "fused", "xla"]
 # The paths round at different places. These bound the relative difference of each array, in norm.
 _VALUE_TOLERANCE, _GRADIENT_TOLERANCE = 0.01, 0.05
 _TIMINGS = 10
+
+_log = logging.getLogger(__name__)
 
 
 class Outcome(NamedTuple):
@@ -61,7 +64,7 @@ def choose(job: str, model: Model, setting: Setting, prepare: Callable[[Model], 
         reason = f"the fused kernels {kernels.obstacle() or f'cover only {model.kernels_cover}'}"
     if model.kernels_cover and (chosen is not model or rival or devices.platform() == "gpu"):
         path = "XLA" if chosen is model else "the fused kernels"
-        print(f"{job} runs on {path}, because {reason}.", file=sys.stderr)
+        _log.info(f"{job} runs on {path}, because {reason}.")
     return chosen
 
 

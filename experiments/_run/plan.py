@@ -1,0 +1,130 @@
+"""The first stage: what a config wants, what its workdir has stored, and what must be refused.
+
+Only this stage reads the whole config. The later ones get entries and a few values.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from experiments._config import catalogue
+from experiments._config.schema import Config
+from experiments._run.cost import check_cost
+from experiments._run.datasets import DataSets
+from experiments._run.entry import Entry
+from experiments._run.fingerprint import Fingerprint
+from experiments._run.workdir import Workdir
+from fovjax import exports, models
+from fovjax._runtime import arrays
+from fovjax.data import provenance
+from fovjax.errors import InputError
+from fovjax.models import kernels
+
+
+class Plan:
+    """The models that a command asks for.
+
+    Attributes:
+        names: The models to train, or to resume.
+        waiting: The models of a table that cannot run without saliency maps.
+        starts: The export that a model is fine-tuned from, by the model's name.
+    """
+
+    def __init__(self, config: Config, workdir: Workdir) -> None:
+        """Check all that can be checked before any data is read or any folder is made.
+
+        Raises:
+            InputError: If the devices cannot do what is asked, or `init_from` does not fit.
+        """
+        self._config, self._workdir = config, workdir
+        self.names, self.waiting = config.model_names()
+        untrained = [
+            (models.build(config.class_of(name), config.arguments(name)), config.recipe(name))
+            for name in self.names
+            if config.class_of(name).learned and not workdir.export(name).exists()
+        ]
+        check_cost(untrained, len(config.trained_sweep.members), config.train.cpu_hours)
+        if config.train.kernels == "fused" and (obstacle := kernels.obstacle()):
+            raise InputError(f"train.kernels is fused, but the fused kernels {obstacle}.")
+        self.starts = {} if config.init_from is None else self._start(config.init_from)
+
+    def entries(self, sets: DataSets) -> list[Entry]:
+        """Return every model of the report. The data is read once the workdir has agreed to them.
+
+        Raises:
+            InputError: If a stored model was made in another way, or `compare` does not fit.
+        """
+
+        def on_this_data(old: Fingerprint) -> Fingerprint:
+            data = sets.fingerprint(old.reads_maps)
+            return old.model_copy(update={"data": data, "protocol": self._config.trained_protocol})
+
+        wanted = [self._fingerprint(name, sets) for name in self.names]
+        found = {x.name: (self._workdir, x) for x in self._workdir.admit(wanted, on_this_data)}
+        taken = [name for name, x in self._workdir.from_files().items() if not x.result.info.kind]
+        for home, fingerprint in self._compared():
+            name, (_, twin) = fingerprint.name, found.get(fingerprint.name, (None, None))
+            if twin and twin.settings == fingerprint.settings and not fingerprint.recipe:
+                continue  # It is the same baseline.
+            while name in found or name in taken:
+                name += "@" + re.sub(r"[^\w.-]", "_", home.path.resolve().name)
+            found[name] = home, fingerprint
+        with_maps = [name for name, (_, fingerprint) in found.items() if fingerprint.reads_maps]
+        if with_maps and not self._config.has_maps:
+            raise InputError(f"{with_maps[0]} needs saliency maps: give data.saliency_dir.")
+        sets.prepare(bool(with_maps))
+        return [self._entry(name, *place, sets.seen) for name, place in found.items()]
+
+    def _start(self, source: str) -> Mapping[str, exports.Export]:
+        config, model = self._config, exports.describe(source).model
+        name = catalogue.name_of(model)
+        if name not in self.names or not config.class_of(name).learned:
+            raise InputError(f"init_from holds {model}, which is not a learned model of `models`.")
+        start = exports.load(source, config.class_of(name))
+        for key, value in config.arguments(name).items():
+            if value != (own := start.description.settings.get(key, value)):
+                raise InputError(f"init_from has per_model.{name}.{key} = {own!r}, not {value!r}.")
+        return {name: start}
+
+    def _fingerprint(self, name: str, sets: DataSets) -> Fingerprint:
+        config, kind = self._config, self._config.class_of(name)
+        return Fingerprint(
+            model=config.source_of(name),
+            settings=config.arguments(name),
+            recipe=config.recipe(name) if kind.learned else None,
+            sweep=config.trained_sweep if kind.learned else None,
+            data=sets.fingerprint("saliency" in kind.reads),
+            protocol=config.trained_protocol,
+            init_from=arrays.digest(self.starts[name].params) if name in self.starts else None,
+            code=catalogue.code_of(config.source_of(name)),
+        )
+
+    def _compared(self) -> Iterator[tuple[Workdir, Fingerprint]]:
+        """Yield the finished models of the workdirs in `compare`."""
+        own = self._config.protocol.history, self._config.protocol.ahead
+        for home in map(Workdir, self._config.compare):
+            finished = [x for x in home.fingerprints() if home.export(x.name).exists()]
+            if not finished:
+                raise InputError(
+                    f"compare names {home.path}, which is not a workdir with a finished model."
+                )
+            for fingerprint in finished:
+                if own != (its := (fingerprint.protocol.history, fingerprint.protocol.ahead)):
+                    raise InputError(
+                        "{} was made for {} s of history and {} s ahead, and this run for {} and "
+                        "{}. A report never mixes protocols.".format(home.path, *its, *own)
+                    )
+                yield home, fingerprint
+
+    def _entry(self, name: str, home: Workdir, stored: Fingerprint, seen: provenance.Seen) -> Entry:
+        if name not in self.names:
+            seen = exports.describe(home.export(stored.name)).data
+        elif stored.recipe is None:  # A baseline need not know its videos again.
+            seen = {key: x.model_copy(update={"marks": ""}) for key, x in seen.items()}
+        elif name in self.starts:
+            seen = provenance.merged(self.starts[name].description.data, seen)
+        config, model, label = self._config, None, ""
+        listed = stored.model in config.models and stored.code == catalogue.code_of(stored.model)
+        if listed or stored.model in models.MODELS:
+            model = models.build(catalogue.class_of(stored.model), stored.settings)
+            label = getattr(config.per_model, stored.name).label
+        return Entry(name, home, stored, model, label, seen, config.train.uses_bfloat16)
