@@ -19,7 +19,6 @@ from experiments.benchmarks.measure import Figures
 from fovjax import models
 from fovjax.data.windows import blank_window
 from fovjax.models.base import Model, forecast, param_shapes
-from fovjax.models.kernels.launch import OPTIONS
 
 _POINTERS = {"float32": "*fp32", "bfloat16": "*bf16", "int32": "*i32", "bool": "*i1"}
 
@@ -43,17 +42,16 @@ def resources(
 
 
 def _launches(model: Model, others: int, dtype: str) -> dict[str, Any]:
-    """Trace a gradient, and return each launch's kernel, array types and constants."""
+    """Trace a gradient, and return each launch's kernel, array types and options."""
     fused, window, found = model.with_kernels(), blank_window(), {}
     assert fused is not None
     audience = jax.tree.map(lambda x: jnp.repeat(x, others, axis=0), window.others)
 
     def record(*arrays: Any, kernel: Any, out_shape: Any, **options: Any) -> Any:
-        constants = {name: options[name] for name in kernel.arg_names if name in options}
-        detail = constants.get("HEAD") or "{STEPS} steps of {INPUTS}".format(**constants)
-        name = f"{kernel.__name__} ({detail}{', no tape' * (constants.get('TAPE') is False)})"
+        detail = options.get("HEAD") or "{STEPS} steps of {INPUTS}".format(**options)
+        name = f"{kernel.__name__} ({detail}{', no tape' * (options.get('TAPE') is False)})"
         if dtype == "float32" or "no tape" not in name:
-            found[name] = kernel, [x.dtype.name for x in (*arrays, *out_shape)], constants
+            found[name] = kernel, [x.dtype.name for x in (*arrays, *out_shape)], options
         return jax.tree.map(jnp.zeros_like, out_shape)
 
     @jax.jit
@@ -66,7 +64,9 @@ def _launches(model: Model, others: int, dtype: str) -> dict[str, Any]:
     return found
 
 
-def _compile(card: int, kernel: Any, dtypes: list[str], constants: Figures) -> Figures:
+def _compile(card: int, kernel: Any, dtypes: list[str], given: Figures) -> Figures:
+    constants = {name: given[name] for name in kernel.arg_names if name in given}
+    options = {name: given[name] for name in ("num_warps", "num_stages")}
     kinds = [_POINTERS[name] for name in dtypes] + ["constexpr"] * len(constants)
     aligned = {(k,): [["tt.divisibility", 16]] for k in range(len(dtypes))}  # As jax-triton says.
     source = ASTSource(kernel, dict(zip(kernel.arg_names, kinds, strict=True)), constants, aligned)
@@ -76,7 +76,7 @@ def _compile(card: int, kernel: Any, dtypes: list[str], constants: Figures) -> F
         knobs.cache.dir, knobs.nvidia.dump_ptxas_log = folder, True
         knobs.nvidia.ptxas = str(next(CROSS_COMPILER.glob("nvidia/*/bin/ptxas")))
         with contextlib.redirect_stdout(log):
-            compiled = triton.compile(source, GPUTarget("cuda", card, 32), OPTIONS)
+            compiled = triton.compile(source, GPUTarget("cuda", card, 32), options)
     usage = re.findall(r"(\d+) (registers|bytes spill stores)", log.getvalue())
     counts = {name: int(count) for count, name in usage}
     return {

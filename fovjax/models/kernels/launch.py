@@ -13,10 +13,6 @@ from jaxtyping import Array
 from fovjax._runtime import devices
 from fovjax.models.kernels.tiles import BLOCK
 
-# Four warps fill Hopper's 64-row products, and give a head one thread for each window and lane.
-# Loads are not pipelined, because the weights leave too little shared memory for that.
-OPTIONS = {"num_warps": 4, "num_stages": 1}
-
 Shape = jax.ShapeDtypeStruct
 
 
@@ -89,10 +85,16 @@ def _launch_batch(
         out_shape=[x if w else Shape((1,), x.dtype) for x, w in zip(shapes, written, strict=True)],
         grid=(math.prod(batch) // group * -(-group // BLOCK.value),),
         compute_capability=devices.compute_capability(),
-        **OPTIONS,
+        num_warps=_warps(constants),
+        num_stages=1,  # The weights leave too little shared memory to pipeline the loads.
         **constants,
     )
     return [y if w else jnp.zeros_like(x) for x, y, w in zip(shapes, results, written, strict=True)]
+
+
+def _warps(constants: dict[str, Any]) -> int:
+    """A warp multiplies 16 features. Attention needs 4 warps: a thread for each window and lane."""
+    return 4 if constants.get("QUERY") else constants["WIDTH"] // 16
 
 
 def _rows(operand: Array | None, batch: tuple[int, ...]) -> tuple[Array, Sharing]:
