@@ -1,4 +1,4 @@
-"""TFDS builders for head traces. An example is one viewing; see `base.TraceBuilder`."""
+"""TFDS builders for data sets of head traces. Each example is one viewing; see `TraceBuilder`."""
 
 from tfds_builders.base import RecordedBuilder, TraceBuilder
 from tfds_builders.custom import Custom

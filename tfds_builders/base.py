@@ -1,4 +1,4 @@
-"""What all builders share: the features, the split by video and a cache that is never stale."""
+"""The base classes of all builders: the features, the split by video, and the cache."""
 
 import abc
 import collections
@@ -27,10 +27,32 @@ StrPath = str | os.PathLike[str]
 
 
 class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
-    """Viewings, whole and in fovjax's coordinates, split by video.
+    """Builds a data set of whole viewings in fovjax's coordinates, split by video.
+
+    A subclass sets `test_videos` and implements `videos` and `read`. This class's `__init__` uses
+    the first two, so they must be ready before it is called.
 
     TFDS would serve changed raw files from its old cache, so the config's name is a digest of all
-    that the examples depend on. Raise `VERSION` when a change to the code changes them.
+    that the examples depend on. Raise `VERSION` when a change to the code changes the examples.
+
+    Args:
+        source: Text that changes whenever the raw data or the settings do.
+        data_dir: The TFDS cache. The default is `$TFDS_DATA_DIR`, or else TFDS's own.
+
+    Attributes:
+        LABEL: The data set's name in messages and reports.
+        HOMEPAGE: The address from which it is downloaded.
+        CITATION: The BibTeX entry by which its makers ask to be cited.
+        TERMS: Their terms of use.
+        TEST_PROTOCOL: The rule by which windows are taken from the test videos.
+        HAS_CLOCK: False if a track's frame k is the video's frame k, whatever the video's rate.
+        READERS: The number of threads that call `read`. More than one helps only if `read` releases
+            Python's global lock.
+        test_videos: The ids of the videos in the test split.
+        digest: A digest of `VERSION` and `source`, which identifies the data.
+
+    Raises:
+        InputError: If `data_dir` is a URL.
     """
 
     VERSION = tfds.core.Version("1.0.0")
@@ -40,30 +62,37 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
     CITATION: ClassVar[str]
     TERMS: ClassVar[str]
     TEST_PROTOCOL: ClassVar[WindowRule] = TEST
-    HAS_CLOCK: ClassVar[bool] = True  # False where frame k is the video's frame k, at any rate.
-    READERS: ClassVar[int] = 1  # Threads that call `read`. More help only outside Python's lock.
+    HAS_CLOCK: ClassVar[bool] = True
+    READERS: ClassVar[int] = 1
 
     test_videos: Collection[str]
 
     def __init__(self, *, source: str, data_dir: StrPath | None) -> None:
         self.digest = digest([f"{self.VERSION} {source}".encode()])
-        splits = split_videos(self.videos(), self.test_videos)
-        config = tfds.core.BuilderConfig(name=digest([f"{self.digest} {splits}".encode()]))
-        data_dir = local_path(
-            data_dir or os.getenv("TFDS_DATA_DIR") or tfds.core.constants.DATA_DIR
-        )
-        super().__init__(data_dir=data_dir, config=config, file_format="parquet")
+        self._splits = split_videos(self.videos(), self.test_videos)
+        config = tfds.core.BuilderConfig(name=digest([f"{self.digest} {self._splits}".encode()]))
+        data_dir = data_dir or os.getenv("TFDS_DATA_DIR") or tfds.core.constants.DATA_DIR
+        super().__init__(data_dir=local_path(data_dir), config=config, file_format="parquet")
 
     @abc.abstractmethod
     def videos(self) -> Iterable[str]:
-        """The ids of all videos."""
+        """Return the ids of all videos, in every split."""
 
     @abc.abstractmethod
     def read(self, video: str) -> Iterable[Viewing]:
-        """The viewings of one video, from their source."""
+        """Read the viewings of one video from the raw data, without the cache."""
 
     def download_and_prepare(self, **kwargs: Any) -> None:
-        """Build the cache. Of two processes at once, the second waits and uses the first's."""
+        """Build the cache, unless it exists. Nothing is downloaded.
+
+        If two processes call this at once, the second waits and then uses the first one's cache.
+
+        Args:
+            **kwargs: Arguments for TFDS's method of the same name.
+
+        Raises:
+            InputError: If a raw file is malformed.
+        """
         cache = Path(self.data_dir)
         if not cache.exists():
             cache.parent.mkdir(parents=True, exist_ok=True)
@@ -78,7 +107,17 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         self.info.read_from_directory(cache)
 
     def viewings(self, split: str) -> list[Viewing]:
-        """A split, prepared if need be, in no particular order."""
+        """Read one split from the cache, which is built first if necessary.
+
+        Args:
+            split: "train", "validation" or "test".
+
+        Returns:
+            The viewings in no particular order, or an empty list if the split has no videos.
+
+        Raises:
+            InputError: If a raw file is malformed or the cache is damaged.
+        """
         self.download_and_prepare()
         if split not in self.info.splits:
             return []
@@ -99,9 +138,19 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         ]
 
     def viewings_of(self, videos: Collection[str]) -> list[Viewing]:
-        """Those of some videos, whichever splits they are stored in."""
-        wanted, stored = set(videos), split_videos(self.videos(), self.test_videos)
-        splits = [split for split, own in stored.items() if wanted.intersection(own)]
+        """Read the viewings of some videos, whichever splits they are stored in.
+
+        Args:
+            videos: The ids of the videos. Unknown ones are ignored.
+
+        Returns:
+            The viewings, in no particular order.
+
+        Raises:
+            InputError: If a raw file is malformed or the cache is damaged.
+        """
+        wanted = set(videos)
+        splits = [split for split, own in self._splits.items() if wanted.intersection(own)]
         return [v for split in splits for v in self.viewings(split) if v.video in wanted]
 
     def _info(self) -> tfds.core.DatasetInfo:
@@ -126,9 +175,8 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         )
 
     def _split_generators(self, dl_manager: Any) -> dict[str, Iterator[tuple[str, Any]]]:
-        splits = split_videos(self.videos(), self.test_videos)
         # TFDS cannot write an empty split.
-        return {name: self._generate_examples(videos) for name, videos in splits.items() if videos}
+        return {name: self._generate_examples(own) for name, own in self._splits.items() if own}
 
     def _generate_examples(self, videos: Iterable[str]) -> Iterator[tuple[str, Any]]:
         def examples(video: str) -> list[tuple[str, Any]]:
@@ -146,11 +194,14 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
 
 
 class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[call-arg]
-    """A public data set with one file for each viewing, read from the makers' download.
+    """Builds a public data set from its makers' download, which has a file for each viewing.
+
+    A subclass sets the class attributes and implements `read_track`.
 
     Attributes:
-        LAYOUT: The path of one file, to show the user.
-        PATTERN: Matches the end of a trace's path, with the groups `viewer` and `video`.
+        LAYOUT: The path of one file within the download, which is shown to the user as an example.
+        PATTERN: A regular expression that matches the end of a trace's path. It has the groups
+            `viewer` and `video`.
     """
 
     LAYOUT: ClassVar[str]
@@ -158,10 +209,17 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
     READERS = min(cores(), 8)
 
     def __init__(self, *, raw_dir: StrPath, data_dir: StrPath | None = None) -> None:
-        """`raw_dir` is this data set's own folder, and `data_dir` the TFDS cache."""
+        """Find the raw files and compute their digest.
+
+        Args:
+            raw_dir: The folder into which this data set was unpacked.
+            data_dir: The TFDS cache. The default is `$TFDS_DATA_DIR`, or else TFDS's own.
+
+        Raises:
+            InputError: If a path is a URL, a test video has no file, or a viewing has two copies.
+        """
         self._files = self._find_files(local_path(raw_dir))
-        missing = sorted(set(self.test_videos) - set(self._files))
-        if missing:
+        if missing := sorted(set(self.test_videos) - set(self._files)):
             found = "no traces" if not self._files else f"no traces of video {missing[0]}"
             raise InputError(
                 f"The {self.LABEL} data set is {'incomplete' if self._files else 'missing'}: "
@@ -169,26 +227,40 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
                 f"that it has files like {Path(raw_dir, self.LAYOUT)}."
             )
         with ThreadPoolExecutor(cores()) as pool:
-            contents = [
-                x for found in pool.map(self._checksums, sorted(self._files)) for x in found
-            ]
-        super().__init__(source=repr(contents), data_dir=data_dir)
+            checksums = [x for own in pool.map(self._checksums, sorted(self._files)) for x in own]
+        super().__init__(source=repr(checksums), data_dir=data_dir)
         self._original_state = {"raw_dir": raw_dir, "data_dir": data_dir}  # What TFDS pickles.
 
     @abc.abstractmethod
     def read_track(self, path: Path) -> Track:
-        """One file. The makers' conventions end here."""
+        """Read one file, and convert it from the makers' conventions to fovjax's.
+
+        This is called from several threads at once, unless `READERS` is 1.
+
+        Args:
+            path: A file that matches `PATTERN`.
+
+        Returns:
+            The viewing's head directions at 30 frames a second.
+
+        Raises:
+            InputError: If the file is malformed.
+        """
 
     def video_id(self, match: re.Match[str]) -> str:
-        """The video that a path names."""
+        """Return the id of a file's video, given the match of its path against `PATTERN`."""
         return match["video"]
 
     def videos(self) -> Iterable[str]:
-        """The videos that have a file."""
+        """Return the ids of the videos that have at least one file."""
         return self._files
 
     def read(self, video: str) -> Iterator[Viewing]:
-        """A person's viewings are numbered in the order of their files' names."""
+        """Yield a video's viewings. Each person's are numbered in the order of their file names.
+
+        Raises:
+            InputError: If a file is malformed.
+        """
         for viewer, viewing, path in self._files[video]:
             yield Viewing(video, viewer, viewing, self.read_track(path))
 
@@ -199,6 +271,7 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
         ]
 
     def _find_files(self, root: Path) -> dict[str, list[tuple[str, int, Path]]]:
+        """Return each video's files, as the viewer, the number of the viewing and the path."""
         found: dict[tuple[str, str], dict[str, Path]] = collections.defaultdict(dict)
         for folder, _, names in os.walk(root, followlinks=True):
             for path in (Path(folder, name) for name in names):

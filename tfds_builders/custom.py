@@ -1,4 +1,4 @@
-"""A user's own trace tables."""
+"""The builder for a user's own trace tables."""
 
 import hashlib
 import logging
@@ -16,7 +16,10 @@ FEWEST_VIDEOS = 3
 
 
 class Custom(TraceBuilder):
-    """Trace tables, read as by `fovjax.read_traces`. Every fifth video by id is for testing."""
+    """A user's own trace tables, read as by `fovjax.read_traces`.
+
+    Every fifth video in id order is for testing. With fewer than five videos, the last one is.
+    """
 
     LABEL = "Custom"
     CITATION = "@misc{custom, title={The user's own traces}}"
@@ -25,7 +28,17 @@ class Custom(TraceBuilder):
     def __init__(
         self, *, raw_dir: StrPath, data_dir: StrPath | None = None, **options: Any
     ) -> None:
-        """`raw_dir` is a table, a folder or a pattern, and `data_dir` the TFDS cache."""
+        """Read the tables, and log a warning about anything that was dropped or looks odd.
+
+        Args:
+            raw_dir: A table, a folder of tables or a pattern, as `fovjax.read_traces` takes.
+            data_dir: The TFDS cache. The default is `$TFDS_DATA_DIR`, or else TFDS's own.
+            **options: Fields of `TableOptions`, for tables with other columns, units or axes.
+
+        Raises:
+            InputError: If `fovjax.read_traces` would refuse the tables, or they have fewer than
+                three videos.
+        """
         self._traces, notes = reader.read(Path(raw_dir), checked(TableOptions, options))
         for sentence in notes:
             logging.getLogger(__name__).warning(sentence)
@@ -36,7 +49,7 @@ class Custom(TraceBuilder):
                 "needed for training, validation and testing. `fovjax evaluate` needs no split."
             )
         self.test_videos = videos[4::5] or videos[-1:]
-        contents = hashlib.sha256()  # Of the traces as read, which covers files and options.
+        contents = hashlib.sha256()  # Hashing the traces as read covers both files and options.
         for video in videos:
             for key, trace in self._traces[video].items():
                 contents.update(repr((video, key, trace.viewer, len(trace))).encode())
@@ -45,9 +58,13 @@ class Custom(TraceBuilder):
         self._original_state = {"raw_dir": raw_dir, "data_dir": data_dir, **options}
 
     def videos(self) -> Iterable[str]:
-        """The ids in the tables."""
+        """Return the ids of the videos in the tables."""
         return self._traces
 
     def read(self, video: str) -> list[Viewing]:
-        """At 30 Hz."""
+        """Return a video's traces as viewings, resampled to 30 frames a second.
+
+        Raises:
+            InputError: If they would not fit in the device's memory.
+        """
         return reader.as_viewings({video: self._traces[video]})

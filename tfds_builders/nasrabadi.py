@@ -1,4 +1,4 @@
-"""A third public data set, which the paper does not use."""
+"""The builder for the data set of Nasrabadi et al. 2019, which the paper does not use."""
 
 import re
 from pathlib import Path
@@ -29,17 +29,23 @@ class Nasrabadi(RecordedBuilder):
     TERMS = "MIT licence, from its makers."
     TEST_PROTOCOL = TEST._replace(cut=Cut.SHORTEST)
     LAYOUT = "Traces/I3T5FG/I3T5FG_1.csv"
-    # A number leaves out the warm-up clip, `Intro`. One name has a space before its ending.
+    # Requiring a number leaves out the warm-up clip, `Intro`. One name has a space before `.csv`.
     PATTERN = r"(?P<viewer>\w+)/(?P=viewer)_(?P<video>\d+) ?\.csv"
 
     test_videos = ("03", "08", "13", "20", "25", "30")
 
     def video_id(self, match: re.Match[str]) -> str:
-        """Two digits, so that ids sort as numbers."""
+        """Return the video's number with two digits, so that ids sort as numbers do."""
         return match["video"].zfill(2)
 
     def read_track(self, path: Path) -> Track:
-        """The view vector. The quaternion beside it has the opposite sign of y, and is not used."""
+        """Read a file's view vectors and resample them to 30 frames a second.
+
+        The quaternion beside each vector has the opposite sign of y, and is not used.
+
+        Raises:
+            InputError: If the file is malformed.
+        """
         table = read_table(path, _COLUMNS, numeric=("t", *_VECTOR))
         time, vectors = table.playback("t", table.unit_vectors(*_VECTOR))
         return resample(time, sphere.unit(sphere.from_unity(vectors)))

@@ -1,4 +1,4 @@
-"""Reads the makers' comma-separated logs, naming the file and line of whatever is wrong."""
+"""Reads public data sets' comma-separated logs, naming the file and line of whatever is wrong."""
 
 import dataclasses
 import re
@@ -13,52 +13,82 @@ from jaxtyping import Bool, Float
 
 from fovjax.errors import InputError
 
-MAX_SECONDS = 3600.0  # The longest of these videos has 655.
+MAX_SECONDS = 3600.0  # The longest video in these data sets lasts 655 s.
+_SLACK = 0.05  # How far rounding may take the length of a unit vector from 1.
 
 _BLANK = ", \t"  # A line with nothing else is skipped.
 
 
 @dataclasses.dataclass(frozen=True)
 class RawTable:
-    """The rows of one file."""
+    """The rows of one raw file, with methods that check its columns as they return them.
+
+    Attributes:
+        path: The file.
+        rows: Its rows, without the header and the blank lines.
+        header: Whether the file has a header.
+    """
 
     path: Path
     rows: pyarrow.Table
     header: bool
 
     def require(self, holds: Bool[np.ndarray, " rows"], fault: str) -> None:
-        """Refuse the file at the first row where a condition fails."""
+        """Check that a condition holds in every row.
+
+        Args:
+            holds: Whether it holds in each row.
+            fault: What to tell the user if it does not.
+
+        Raises:
+            InputError: If it fails in any row. The message names the first such line.
+        """
         if not holds.all():
             line = _filled_lines(self.path)[self.header + int(np.argmin(holds))][0]
             raise InputError(f"{self.path}, line {line}: {fault}.")
 
     def within(self, column: str, low: float, high: float) -> Float[np.ndarray, " rows"]:
-        """A column whose values must lie in a range. NaN does not."""
+        """Return a numeric column whose values must lie from `low` to `high`, inclusive.
+
+        Raises:
+            InputError: If a value is outside the range or is NaN.
+        """
         values = self.rows[column].to_numpy()
-        self.require(
-            (values >= low) & (values <= high), f"{column} must be from {low:g} to {high:g}"
-        )
+        inside = (values >= low) & (values <= high)
+        self.require(inside, f"{column} must be from {low:g} to {high:g}")
         return values
 
     def says(self, column: str, word: str) -> Bool[np.ndarray, " rows"]:
-        """Return the rows in which a column of text has a word, give or take spaces."""
+        """Return whether each cell of a text column equals `word`, ignoring spaces around it."""
         trimmed = pyarrow.compute.utf8_trim_whitespace(self.rows[column])
         return pyarrow.compute.equal(trimmed, word).to_numpy()
 
     def unit_vectors(self, *columns: str) -> Float[np.ndarray, "rows size"]:
-        """Columns that together must have length 1, give or take their rounding."""
-        vectors = np.stack([self.within(column, -1.05, 1.05) for column in columns], axis=-1)
-        unit = np.abs(np.linalg.norm(vectors, axis=-1) - 1) < 0.05
+        """Return numeric columns side by side, as one vector for each row.
+
+        Raises:
+            InputError: If a vector's length is further from 1 than rounding explains.
+        """
+        vectors = np.stack([self.within(x, -1 - _SLACK, 1 + _SLACK) for x in columns], axis=-1)
+        unit = np.abs(np.linalg.norm(vectors, axis=-1) - 1) < _SLACK
         self.require(unit, f"({', '.join(columns)}) must have length 1")
         return vectors
 
     def playback(
         self, column: str, values: Float[np.ndarray, "rows size"]
     ) -> tuple[Float[np.ndarray, " kept"], Float[np.ndarray, "kept size"]]:
-        """Rising video times, and the values at them.
+        """Return the strictly increasing video times in a column, and the values at them.
 
-        A player that resets its clock leaves stale rows behind: those whose time a later row
-        undercuts. Of the rest, the first row of each time counts.
+        A player that resets its clock leaves stale rows behind, and these are dropped. A row is
+        stale if a later row has an earlier time. Of the remaining rows with one time, the first is
+        kept.
+
+        Args:
+            column: The name of the column that holds seconds of video.
+            values: One row of values for each row of the table.
+
+        Raises:
+            InputError: If a time is outside 0 to `MAX_SECONDS`, or most of the rows are stale.
         """
         time = self.within(column, 0.0, MAX_SECONDS)
         fresh = time <= np.minimum.accumulate(time[::-1])[::-1]
@@ -73,7 +103,20 @@ class RawTable:
 def read_table(
     path: Path, columns: Sequence[str], numeric: Collection[str], header: bool = False
 ) -> RawTable:
-    """Read a file whose rows all have `columns`. Only the `numeric` ones are parsed."""
+    """Read a comma-separated file in which every row has the same columns.
+
+    Args:
+        path: The file. Its blank lines are skipped.
+        columns: The names of all its columns, in order.
+        numeric: The columns to parse as numbers. The rest are kept as text.
+        header: Whether the first line is a header, which must then equal `columns`.
+
+    Returns:
+        The rows, with methods to check and convert them.
+
+    Raises:
+        InputError: If the file has no samples, has another header, or has a malformed row.
+    """
     text = re.sub(f"\n[{_BLANK}]+(?=\n)", "", f"\n{_text_of(path)}\n").strip("\n")
     if header and text:
         line, _, text = text.partition("\n")

@@ -1,4 +1,4 @@
-"""The paper's data set [4]."""
+"""The builder for the data set of Xu et al. 2018, which is reference [4] of the paper."""
 
 from pathlib import Path
 
@@ -38,7 +38,14 @@ class Shanghai(RecordedBuilder):
     test_videos = tuple(_TEST_VIDEOS.split())
 
     def read_track(self, path: Path) -> Track:
-        """`forward` is the head, as a fraction of the picture; `eye`, the gaze, is not used."""
+        """Read a file's head directions, one frame for each row.
+
+        The head is in the `forward` fields, as fractions of the picture. The gaze, in the `eye`
+        fields, is not used.
+
+        Raises:
+            InputError: If the file is malformed.
+        """
         table = read_table(path, _COLUMNS, numeric=("u", "v"))
         table.require(table.says("forward", "forward"), "field 3 must be 'forward'")
         u, v = (table.within(column, -0.01, 1.01) for column in "uv")  # Some are a hair outside.

@@ -1,13 +1,12 @@
-"""The embedded default, which needs no download."""
+"""The builder for the simulated audience, which is the default because it needs no download."""
 
 from collections.abc import Iterable
 
 from fovjax.data import simulation
-from fovjax.data.protocol import split_videos
 from fovjax.data.viewing import Viewing
 from tfds_builders.base import StrPath, TraceBuilder
 
-_SECONDS_AT_ONCE = 16_000  # Of viewing, which takes about 100 MB to simulate.
+_SECONDS_AT_ONCE = 16_000  # Simulating this many seconds of viewing takes about 100 MB.
 
 
 class Simulated(TraceBuilder):
@@ -26,7 +25,18 @@ class Simulated(TraceBuilder):
         seconds: int = 40,
         data_dir: StrPath | None = None,
     ) -> None:
-        """The last fifth of the videos is for testing. `data_dir` is the TFDS cache."""
+        """Define the data set. The last fifth of its videos is for testing.
+
+        Args:
+            seed: The seed of the scenes and the viewers.
+            videos: The number of videos.
+            viewers: The number of viewers of each video.
+            seconds: The length of each video.
+            data_dir: The TFDS cache. The default is `$TFDS_DATA_DIR`, or else TFDS's own.
+
+        Raises:
+            InputError: If `data_dir` is a URL.
+        """
         self.seed, self.viewers, self.seconds = seed, viewers, seconds
         self._ahead: dict[str, list[Viewing]] = {}
         self.numbers = {simulation.video_name(video): video for video in range(videos)}
@@ -36,15 +46,17 @@ class Simulated(TraceBuilder):
         self._original_state = {**settings, "data_dir": data_dir}  # What TFDS pickles.
 
     def videos(self) -> Iterable[str]:
-        """One for each scene."""
+        """Return the id of each simulated scene."""
         return self.numbers
 
     def read(self, video: str) -> list[Viewing]:
-        """Simulate them, along with those of the videos that are likely to be asked for next."""
+        """Simulate a video's viewings.
+
+        The next videos of its split are simulated with it and kept, because that is faster.
+        """
         if video not in self._ahead:
             count = max(_SECONDS_AT_ONCE // (self.viewers * self.seconds), 1)
-            splits = split_videos(self.numbers, self.test_videos).values()
-            names = next(x[x.index(video) :][:count] for x in splits if video in x)
+            names = next(x[x.index(video) :][:count] for x in self._splits.values() if video in x)
             numbers = [self.numbers[name] for name in names]
             made = simulation.simulate_many(self.seed, numbers, self.viewers, self.seconds)
             self._ahead = dict(zip(names, made, strict=True))

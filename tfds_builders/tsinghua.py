@@ -1,4 +1,4 @@
-"""The paper's data set [12]."""
+"""The builder for the data set of Wu et al. 2017, which is reference [12] of the paper."""
 
 import re
 from pathlib import Path
@@ -37,11 +37,17 @@ class Tsinghua(RecordedBuilder):
     )
 
     def video_id(self, match: re.Match[str]) -> str:
-        """Both experiments number their videos from 0."""
+        """Return an id that includes the experiment, since both number their videos from 0."""
         return f"{match['experiment']}/{match['video']}"
 
     def read_track(self, path: Path) -> Track:
-        """Quaternions in Unity's frame, where this player has the picture's centre at -x."""
+        """Read a file's quaternions and resample their view directions to 30 frames a second.
+
+        They are in Unity's frame, and the makers' player has the picture's centre at -x.
+
+        Raises:
+            InputError: If the file is malformed.
+        """
         table = read_table(path, _COLUMNS, numeric=("PlaybackTime", *_QUATERNION), header=True)
         time, quaternions = table.playback("PlaybackTime", table.unit_vectors(*_QUATERNION))
         forward = sphere.rotated(np.array([0.0, 0, 1]), quaternions)

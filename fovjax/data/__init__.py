@@ -1,1 +1,4 @@
-"""From samples to windows: `Viewing` -> `Corpus` -> `Window`, and which windows to take."""
+"""Turns samples into a model's inputs: `Viewing` -> `Corpus` -> `Window`.
+
+The package also chooses the windows to train and score on, augments them, and simulates viewers.
+"""

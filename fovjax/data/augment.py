@@ -1,4 +1,13 @@
-"""Training windows with random changes, for data that is scarcer and tidier than real use."""
+"""Augments training windows, because recorded data is scarcer and tidier than real use.
+
+Each `Change` is applied at random:
+
+- `mirror` swaps left with right, and up with down.
+- `retime` plays the window slower or faster.
+- `reverse` plays it backward.
+- `audience` leaves fewer other viewers, and gives them gaps.
+- `history` makes the target's past short, stale or empty.
+"""
 
 from collections.abc import Collection
 from typing import Literal, NamedTuple
@@ -12,17 +21,18 @@ from fovjax.data.corpus import Corpus
 from fovjax.data.windows import Address, Field, Others, Subset, Window
 from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames, Seconds
 
-# mirror: left for right, and up for down. retime: slower or faster. reverse: backward.
-# audience: fewer others, with gaps. history: a short or stale past, or none.
 Change = Literal["mirror", "retime", "reverse", "audience", "history"]
 
-_RETIME = 0.3  # The log of the highest speed.
+_RETIME = 0.3  # The natural logarithm of the highest playback speed.
 _REVERSED, _WITH_GAPS = 0.2, 0.1  # The shares of windows that run backward, and that have gaps.
-_LATE = 3600.0  # A reversed video has no beginning for viewers to look around in.
+_LATE = 3600.0  # A reversed window's time: it has no opening in which viewers look around.
+_NO_PAST, _STALE, _LAGGING, _WHOLE = 0.04, 0.07, 0.2, 0.94  # Cumulative shares of histories.
+_STALE_FRAMES, _LAG_FRAMES = 270, 7  # The most recent frames that such a history can lack.
+_NOBODY, _FEW, _FEW_LIMIT = 0.12, 0.3, 25  # Cumulative shares of audiences, and what is few.
 
 
 class _Chances(NamedTuple):
-    """One uniform number from 0 to 1 for each random choice, in the order that they are drawn."""
+    """Holds one uniform number from 0 to 1 for each random choice, in the order drawn."""
 
     phase: Array
     speed: Array
@@ -44,9 +54,14 @@ def augmented(
     changes: Collection[Change],
     key: PRNGKeyArray,
 ) -> tuple[Window, Frames]:
-    """Return a randomly changed window, from any frame of the second at `address`, and its truth.
+    """Return a randomly changed window and the target's true future, changed alike.
 
-    Of the optional fields, `reads` may name only "others".
+    Args:
+        corpus: The packed viewings.
+        address: The window's place. It is moved later by a random 0 to 29 frames.
+        reads: The optional fields to fill. Only "others" is supported.
+        changes: The kinds of change that may be applied.
+        key: The source of all the random choices.
     """
     key, subset_key = jax.random.split(key)
     viewings, present = windows.audience_at(corpus, address)
@@ -60,16 +75,16 @@ def augmented(
     mirrored = jnp.stack([1.0, chance.mirror_across, chance.mirror_up]) < 0.5
     sign = jnp.where(mirrored & ("mirror" in changes), -1.0, 1.0)
 
-    directions, valid, known = _frames(corpus, address.viewing, now, rate)
+    directions, valid, known = _retimed_frames(corpus, address.viewing, now, rate)
     past, future = jnp.split(directions * sign[None], 2)
     if "history" in changes:
-        known &= _logged(chance.history_kind, chance.history_start, chance.history_end)
+        known &= _history_mask(chance.history_kind, chance.history_start, chance.history_end)
     watching = jnp.ones((1, PAST + FUTURE), bool)
     if "audience" in changes:
         size = _audience_size(chance.audience_kind, chance.audience_size)
         present = Subset(size, subset_key).of(present)
         watching = (chance.audience_gaps > _WITH_GAPS) | _watching(by_slot)
-    moments, recorded = _seconds(corpus, viewings, watching & present[:, None], now, rate)
+    moments, recorded = _retimed_seconds(corpus, viewings, watching & present[:, None], now, rate)
     moments *= jnp.concatenate([sign, jnp.full(3, jnp.abs(rate))])[None, None]
 
     time, others = jnp.where(rate > 0, now / FPS / rate, _LATE), Others(moments, recorded, present)
@@ -77,11 +92,16 @@ def augmented(
     return window, windows.truth_of(future, valid[PAST * FPS :], corpus.ahead)
 
 
-def _frames(
+def _retimed_frames(
     corpus: Corpus, viewing: Int[Array, ""], now: Int[Array, ""], rate: Float[Array, ""]
 ) -> tuple[Float[Array, "600 3"], Bool[Array, " 600"], Bool[Array, " 300"]]:
-    """The target's frames at a speed, their mask, and which of the past ones are known by now."""
-    # The last past frame stays in place, so that nothing before it leans on the future.
+    """Interpolate the target's frames at the playback speed `rate`, which may be negative.
+
+    The last past frame stays in place, so that no past frame depends on the future.
+
+    Returns:
+        The past and future directions, their mask, and which past frames are known by `now`.
+    """
     offset = (jnp.arange(-PAST * FPS, FUTURE * FPS) + 1) * rate - 1
     frame, share = now + jnp.int32(jnp.floor(offset)), (offset - jnp.floor(offset))[:, None]
     index = FPS * corpus.offset[viewing] + frame
@@ -93,14 +113,17 @@ def _frames(
     return jnp.where(valid[:, None], directions, 0), valid, known[: PAST * FPS]
 
 
-def _seconds(
+def _retimed_seconds(
     corpus: Corpus,
     viewings: Int[Array, " slots"],
     wanted: Bool[Array, "slots 20"],
     now: Int[Array, ""],
     rate: Float[Array, ""],
 ) -> Seconds:
-    """For each second at a speed, the real second that has the same middle. The rest are empty."""
+    """Gather, for each second at the speed `rate`, the real second with the same middle.
+
+    Seconds that are not `wanted`, or lie outside their viewing, are empty.
+    """
     middle = (FPS * (jnp.arange(-PAST, FUTURE) + 0.5) + 0.5) * rate - 0.5
     second, phase = jnp.divmod(now + jnp.int32(jnp.round(middle - FPS / 2))[None], FPS)
     inside = (second >= -1) & (second < corpus.length[viewings][:, None])
@@ -109,23 +132,27 @@ def _seconds(
     return Seconds(corpus.seconds.moments[index], corpus.seconds.valid[index])
 
 
-def _logged(kind: Array, begun: Array, ended: Array) -> Bool[Array, " 300"]:
-    """Mostly the whole past. Else none; or it begins late; or its last samples are on their way."""
+def _history_mask(kind: Array, begun: Array, ended: Array) -> Bool[Array, " 300"]:
+    """Return the past frames that the server has, given three uniform random numbers.
+
+    Usually it has them all. Otherwise it has none, lacks the newest ones, or lacks the oldest.
+    """
     age = jnp.arange(PAST * FPS, 0, -1)
-    newest = jnp.select(
-        [kind < 0.04, kind < 0.07, kind < 0.2], [jnp.inf, 270 * ended**2, 7 * ended]
-    )
-    return (age > newest) & ((kind < 0.94) | (age <= 2 + PAST * FPS * begun**2))
+    kinds = [kind < _NO_PAST, kind < _STALE, kind < _LAGGING]
+    newest = jnp.select(kinds, [jnp.inf, _STALE_FRAMES * ended**2, _LAG_FRAMES * ended])
+    return (age > newest) & ((kind < _WHOLE) | (age <= 2 + PAST * FPS * begun**2))
 
 
 def _audience_size(kind: Array, size: Array) -> Int[Array, ""]:
-    """Mostly everyone. Else nobody, or from 1 to 24 others."""
-    return jnp.int32(jnp.select([kind < 0.12, kind < 0.3], [0.0, 25**size], 2.0**30))
+    """Return how many others to keep: usually all, and otherwise none or from 1 to 24."""
+    return jnp.int32(jnp.select([kind < _NOBODY, kind < _FEW], [0.0, _FEW_LIMIT**size], 2.0**30))
 
 
 def _watching(chance: Float[Array, " slots"]) -> Bool[Array, "slots 20"]:
-    """Of the others, a quarter stop at some second and a quarter begin at one."""
-    since = jnp.arange(PAST + FUTURE)[None] - 4 * (PAST + FUTURE) * (chance[:, None] % 0.25)
-    return jnp.select(
-        [chance[:, None] < 0.25, chance[:, None] < 0.5], [since < 0, since >= 0], True
-    )
+    """Return the seconds that each other viewer watches.
+
+    A quarter of them stop at a random second, a quarter begin at one, and the rest watch them all.
+    """
+    draw = chance[:, None]
+    since = jnp.arange(PAST + FUTURE)[None] - 4 * (PAST + FUTURE) * (draw % 0.25)
+    return jnp.select([draw < 0.25, draw < 0.5], [since < 0, since >= 0], True)

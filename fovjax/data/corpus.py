@@ -1,4 +1,4 @@
-"""Many viewings packed into flat device arrays, from which a compiled step gathers windows."""
+"""Packs many viewings into flat device arrays, from which a compiled step gathers windows."""
 
 import functools
 import itertools
@@ -18,7 +18,7 @@ from fovjax.errors import InputError
 from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames, Seconds
 from fovjax.geometry.heatmaps import COLUMNS, ROWS
 
-BYTES_PER_FRAME = 42  # Its direction, mask and delay, and the second that begins with it.
+BYTES_PER_FRAME = 42  # A frame's direction, mask and delay, and the second that begins with it.
 _MARGIN = 2 * (PAST + FUTURE)  # Empty seconds at both ends, so that no window's slice is clamped.
 
 
@@ -26,7 +26,13 @@ Maps = UInt8[np.ndarray, "_ 18 36"]  # A video's saliency, 30 maps a second.
 
 
 class PackedSaliency(NamedTuple):
-    """The videos' saliency maps end to end. One empty map follows, for frames that have none."""
+    """The saliency maps of all videos, laid end to end.
+
+    Attributes:
+        maps: One map for each frame. The last map is empty, and serves frames that have none.
+        offset: The index of each video's first map.
+        length: The number of each video's maps.
+    """
 
     maps: UInt8[Array, "maps 18 36"]
     offset: Int[Array, " videos"]
@@ -34,39 +40,59 @@ class PackedSaliency(NamedTuple):
 
 
 class Corpus(NamedTuple):
-    """Viewings end to end, each filled up to whole seconds, with one empty second between two.
+    """Viewings laid end to end on the device.
 
-    A window may begin on any frame, so `seconds[p, s]` summarises the 30 frames from 30 s + p. In
-    this order, what a window needs of another viewer is one contiguous slice.
+    Each viewing is padded to whole seconds, and one empty second separates it from the next.
+
+    Attributes:
+        directions: The head direction in each frame.
+        valid: Whether each frame was recorded.
+        delay: The number of frames until each frame became known. See `Track`.
+        seconds: The mean and STD of every run of 30 frames, because a window may begin on any
+            frame. `seconds[p, s]` summarises those from frame 30 s + p. In this order, what a
+            window needs of another viewer is one contiguous slice.
+        offset: The second at which each viewing begins.
+        length: The length of each viewing, in seconds.
+        person: A number for each viewing's viewer, which is the same in every video.
+        rosters: The viewings in the audience for each stretch of each video. An empty slot is -1.
+        roster_offset: The first row of `rosters` for each video, followed by the number of rows.
+        max_others: The most other viewers that a window shows.
+        history: The seconds of the target's past that a window shows.
+        ahead: The seconds of the target's future that are trained on and scored.
+        saliency: The videos' saliency maps.
     """
 
     directions: Float[Array, "frames 3"]
     valid: Bool[Array, " frames"]
     delay: Int[Array, " frames"]
-    seconds: Seconds  # [30, frames / 30]
-    offset: Int[Array, " viewings"]  # Where each viewing begins, in seconds.
-    length: Int[Array, " viewings"]  # In seconds.
+    seconds: Seconds
+    offset: Int[Array, " viewings"]
+    length: Int[Array, " viewings"]
     person: Int[Array, " viewings"]
-    rosters: Int[Array, "stretches slots"]  # The viewings in an audience; -1 is an empty slot.
-    roster_offset: Int[Array, " edges"]  # Where each video's rosters begin, and the last one's end.
+    rosters: Int[Array, "stretches slots"]
+    roster_offset: Int[Array, " edges"]
     max_others: Int[Array, ""]
-    history: Int[Array, ""]  # The seconds of the target's past that a window shows.
-    ahead: Int[Array, ""]  # The seconds of their future that count.
+    history: Int[Array, ""]
+    ahead: Int[Array, ""]
     saliency: PackedSaliency
 
     def audience(self, video: Int[Array, ""], now: Int[Array, ""]) -> Int[Array, " slots"]:
-        """The viewings that stand for a video's audience at a frame."""
+        """Return the viewings in a video's audience at frame `now`, with -1 in empty slots."""
         row = self.roster_offset[video] + now // roster.STRETCH
         return self.rosters[jnp.minimum(row, self.roster_offset[video + 1] - 1)]
 
 
 def in_corpus_order(viewings: Iterable[Viewing]) -> list[Viewing]:
-    """Sort by video, then as a roster takes them."""
+    """Sort viewings by video, then by their viewer's `sampling_key`, then by pass."""
     return sorted(viewings, key=lambda v: (v.video, roster.sampling_key(v.viewer), v.viewing))
 
 
 def check_size(frames: int) -> None:
-    """Refuse a corpus that cannot be held, before any of it is allocated."""
+    """Check that a corpus of so many frames will fit, before any of it is allocated.
+
+    Raises:
+        InputError: If it is too large for the device's memory or for 32-bit indices.
+    """
     most = min(memory.of_device() // (3 * BYTES_PER_FRAME), 2**31 - 1)  # Packing needs room too.
     if frames > most:
         hours, limit = (x / FPS / 3600 for x in (frames, most))
@@ -82,7 +108,17 @@ def pack(
     history: int = PAST,
     ahead: int = FUTURE,
 ) -> Corpus:
-    """Pack viewings that are `in_corpus_order`. Videos are numbered as they come."""
+    """Pack viewings into a corpus that has no saliency maps yet.
+
+    Args:
+        viewings: The viewings, sorted by `in_corpus_order`. Videos are numbered in that order.
+        max_others: The most other viewers that a window shows.
+        history: The seconds of the target's past that a window shows.
+        ahead: The seconds of the target's future that are trained on and scored.
+
+    Raises:
+        InputError: If the viewings do not fit on the device.
+    """
     length = np.array([-(-len(v.track.valid) // FPS) for v in viewings])
     offset = _MARGIN + np.cumsum(length + 1) - (length + 1)
     total = FPS * int(offset[-1] + length[-1] + _MARGIN)
@@ -121,7 +157,7 @@ def pack(
 
 
 def pack_saliency(videos: Sequence[Maps]) -> PackedSaliency:
-    """Pack the maps of a corpus's videos, in their order."""
+    """Pack each video's maps onto the device. The videos must be in the corpus's order."""
     length = np.array([len(maps) for maps in videos])
     maps = np.concatenate([*videos, np.zeros((1, ROWS, COLUMNS), np.uint8)])
     return PackedSaliency(*jax.device_put((maps, length.cumsum() - length, length)))

@@ -1,4 +1,8 @@
-"""Which windows are trained on and scored. A protocol is no more than a list of addresses."""
+"""Chooses the windows that are trained on and scored, and lays them out in batches.
+
+A protocol comes down to a list of addresses. A moment is the frame of a video at which a window's
+future begins, and the target is the viewer whose future is forecast.
+"""
 
 import enum
 import itertools
@@ -20,23 +24,34 @@ from fovjax.geometry.frames import FPS, FUTURE, MIN_VALID_FRAMES, PAST
 
 
 class Cut(enum.Enum):
-    """How the viewings of a video, which differ in length, are laid over one grid of windows."""
+    """Says how one grid of windows is laid over a video's viewings, which differ in length.
 
-    NONE = "none"  # From the start, keeping everything: masks cover the ragged ends.
-    SHORTEST = "shortest"  # From the start, whole windows within the shortest viewing.
-    SHORTEST_FROM_END = "shortest_from_end"  # The same, but the last window ends with that one.
+    Attributes:
+        NONE: The grid runs from the start to the end of the longest viewing. Masks cover the ragged
+            ends.
+        SHORTEST: The grid runs from the start, and keeps only whole windows within the shortest
+            viewing.
+        SHORTEST_FROM_END: As `SHORTEST`, but the grid is shifted so that the last window ends with
+            the shortest viewing.
+    """
+
+    NONE = "none"
+    SHORTEST = "shortest"
+    SHORTEST_FROM_END = "shortest_from_end"
 
 
 class WindowRule(NamedTuple):
-    """How windows are taken from a set of videos.
+    """Says how windows are taken from a set of videos.
 
     Attributes:
-        stride: Seconds between the windows of a viewing.
+        stride: The seconds between two windows of a viewing.
         cut: What becomes of viewings of unequal length.
-        frames_are_samples: The paper resamples a log to 30 Hz and then takes the frames for the
-            recording, although the last past frame may lean on a sample after `now`. Only its own
-            test set is read that way, to stay comparable.
-        history: The seconds of the target's past that a window shows. Windows begin after so many.
+        frames_are_samples: Whether every past frame counts as known. The paper resamples a log to
+            30 Hz and then treats the frames as the recording, although the last past frame may
+            depend on a sample after `now`. Only its own test set is read that way, to stay
+            comparable.
+        history: The seconds of the target's past that a window shows. No window is taken before
+            this much of the video has played.
         ahead: The seconds of future that are trained on and scored.
     """
 
@@ -51,23 +66,31 @@ TRAIN, VALIDATION, TEST = WindowRule(stride=1), WindowRule(stride=3), WindowRule
 
 
 PAPER = "paper"
-_SHARING_TARGETS = 8
+_SHARING_TARGETS = 8  # The most targets in one row of a batch.
 
 
 def name_of(history: int, ahead: int, stride: int) -> str:
-    """What results call a protocol."""
+    """Return a protocol's name in results: "paper", or one like "5s_to_5s_stride_1"."""
     papers = (history, ahead, stride) == (TEST.history, TEST.ahead, TEST.stride)
     return PAPER if papers else f"{history}s_to_{ahead}s_stride_{stride}"
 
 
 class WindowSet(NamedTuple):
-    """A corpus and the windows to take from it, sorted by video and moment."""
+    """A corpus and the windows to take from it.
+
+    Attributes:
+        corpus: The packed viewings.
+        addresses: The windows, sorted by video and then by moment.
+        videos: The id of each video that `addresses.video` indexes.
+        viewings: The viewer and the pass of each viewing that `addresses.viewing` indexes.
+        checksums: Each video's `trace_checksums`, to recognise videos that a model was trained on.
+    """
 
     corpus: Corpus
     addresses: Address
-    videos: tuple[str, ...]  # The names behind `addresses.video`.
-    viewings: tuple[tuple[str, int], ...]  # The viewer and the pass behind `addresses.viewing`.
-    checksums: Checksums  # To recognise videos that a model was trained on.
+    videos: tuple[str, ...]
+    viewings: tuple[tuple[str, int], ...]
+    checksums: Checksums
 
     @property
     def size(self) -> int:
@@ -75,24 +98,25 @@ class WindowSet(NamedTuple):
         return len(self.addresses.now)
 
     def with_maps(self, maps: Mapping[str, Maps]) -> "WindowSet":
-        """With each video's saliency."""
+        """Return the set with saliency maps, which are given by video id for all its videos."""
         packed = pack_saliency([maps[video] for video in self.videos])
         return self._replace(corpus=self.corpus._replace(saliency=packed))
 
     def thinned(self, most: int) -> "WindowSet":
-        """With no more than so many windows, evenly spaced."""
+        """Return the set with no more than `most` windows, evenly spaced."""
         return self.only(evenly(self.size, most))
 
     def only(self, index: Int[np.ndarray, " kept"]) -> "WindowSet":
-        """With only the windows at some indices, which must rise."""
+        """Return the set with only the windows at `index`, which must be increasing."""
         kept = Address(*(x[index] for x in jax.device_get(self.addresses)))
         return self._replace(addresses=jax.device_put(kept))
 
 
 def split_videos(videos: Iterable[str], test: Collection[str]) -> dict[str, list[str]]:
-    """Of the videos that are not for testing, every tenth in id order is for validation.
+    """Split video ids into sorted lists under the keys "train", "validation" and "test".
 
-    Of two to nine such videos, the last one is.
+    Of the videos that are not in `test`, every tenth in id order is for validation. If there are
+    only two to nine of them, the last one is.
     """
     ordered = sorted(set(videos))
     rest = [video for video in ordered if video not in test]
@@ -107,7 +131,16 @@ def split_videos(videos: Iterable[str], test: Collection[str]) -> dict[str, list
 def window_set(
     viewings: Iterable[Viewing], protocol: WindowRule, max_others: int = MAX_OTHERS
 ) -> WindowSet:
-    """Every viewing as the target, at each moment where it has a past and a future."""
+    """Pack viewings, and take a window of each wherever it has a past and a future.
+
+    Args:
+        viewings: The viewings, in any order.
+        protocol: The rule that places the windows.
+        max_others: The most other viewers that a window shows.
+
+    Raises:
+        InputError: If no viewing is long enough for a window, or they do not fit on the device.
+    """
     ordered = in_corpus_order(viewings)
     addresses = addresses_of(ordered, protocol)
     corpus = pack(ordered, max_others, protocol.history, protocol.ahead)
@@ -119,11 +152,17 @@ def window_set(
 
 
 def addresses_of(ordered: Sequence[Viewing], protocol: WindowRule) -> Address:
-    """The windows of viewings that are `in_corpus_order`. With no history, from their start."""
+    """Return the windows that a rule takes from viewings sorted by `in_corpus_order`.
+
+    A rule with no history takes windows from the very start of each video.
+
+    Raises:
+        InputError: If no viewing is long enough for a window.
+    """
     columns, first = [], 0
     for video, (_, group) in enumerate(itertools.groupby(ordered, key=lambda v: v.video)):
         tracks = [viewing.track for viewing in group]
-        moments = _moments([len(track.valid) for track in tracks], protocol)
+        moments = _candidate_moments([len(track.valid) for track in tracks], protocol)
         usable = np.stack([_usable(track, moments, protocol) for track in tracks], axis=1)
         moment, target = np.nonzero(usable)
         columns.append([np.full_like(moment, video), moments[moment], first + target])
@@ -154,10 +193,10 @@ def in_batches(
     """Lay windows out in batches of one size, in rows whose targets have the same moment.
 
     Args:
-        addresses: Sorted by video and moment.
-        size: The windows in a batch.
+        addresses: The windows, sorted by video and then by moment.
+        size: The number of windows in a batch.
         share: Whether a row should have several targets, so that they can share the work on their
-            audience. It has only one if most of its places would be padding.
+            audience. It still has only one if most places would otherwise be padding.
 
     Returns:
         The index of the window in each place, and which places are real. Padding repeats a window.
@@ -175,7 +214,7 @@ def in_batches(
     return index.reshape(-1, size // targets, targets), real.reshape(-1, size // targets, targets)
 
 
-def _moments(lengths: Sequence[int], protocol: WindowRule) -> Int[np.ndarray, " moments"]:
+def _candidate_moments(lengths: Sequence[int], protocol: WindowRule) -> Int[np.ndarray, " moments"]:
     first, step = protocol.history * FPS, protocol.stride * FPS
     if protocol.cut is Cut.NONE:
         return np.arange(first, max(lengths), step)
@@ -188,7 +227,7 @@ def _moments(lengths: Sequence[int], protocol: WindowRule) -> Int[np.ndarray, " 
 def _usable(
     track: Track, moments: Int[np.ndarray, " moments"], protocol: WindowRule
 ) -> Bool[np.ndarray, " moments"]:
-    """Whether there is a valid second on each side of each moment."""
+    """Return whether the track has a valid second both before and after each moment."""
     history, before = protocol.history, np.concatenate([[0], np.cumsum(track.valid)])
     edges = moments[:, None] + FPS * np.arange(-history, protocol.ahead + 1)
     valid = np.diff(before[np.minimum(edges, len(track.valid))]) >= MIN_VALID_FRAMES

@@ -20,7 +20,8 @@ Checksums = dict[str, set[str]]  # The checksums of each video's traces.
 USERS_OWN = "custom"  # The name of a data set that is a user's own trace tables.
 
 _FRAMES = FPS * np.arange(2, 12, 2)  # The frames of a trace that its checksum is made from.
-_CELL_DEGREES = 3
+_CELL_DEGREES = 3  # Angles are rounded down to cells of this size.
+_CELL_OFFSET = 0.377  # An odd offset keeps round angles off the edges of the cells.
 
 
 class DataRecord(pydantic.BaseModel, frozen=True):
@@ -60,26 +61,29 @@ class DataRecord(pydantic.BaseModel, frozen=True):
         return self.model_copy(update=both)
 
 
-Seen = Mapping[str, DataRecord]  # By the name of the data set.
+Seen = Mapping[str, DataRecord]  # What a model has seen, keyed by the name of the data set.
 
 
 def trace_checksums(viewings: Iterable[Viewing]) -> Checksums:
-    """Return a checksum of roughly where each viewing looks at five moments, if it moves at all."""
+    """Return, for each video, the checksums of its viewings.
+
+    A checksum covers roughly where the viewer looks at five instants, two seconds apart. A viewing
+    that is too short, or that hardly moves, has none.
+    """
     found: Checksums = collections.defaultdict(set)
     for video, _, _, track in viewings:
         own, first = found[video], track.valid.argmax() if track.valid.any() else 0
         frames = first // FPS * FPS + _FRAMES
         if frames[-1] < len(track.valid):
             angles = np.stack(sphere.to_lonlat(track.directions[frames]))
-            # The odd offset keeps round numbers off the edges of the cells.
-            cells = np.floor(angles / _CELL_DEGREES + 0.377)
+            cells = np.floor(angles / _CELL_DEGREES + _CELL_OFFSET)
             if len(set(cells[0])) > 2:
                 own.add(f"{zlib.crc32(cells.astype('<i2').tobytes()):08x}")
     return dict(found)
 
 
 def merged(earlier: Seen, later: Seen) -> dict[str, DataRecord]:
-    """Return what a fine-tuned model has seen: its own data, and all that its start had seen."""
+    """Return what a fine-tuned model has seen: `earlier` before fine-tuning, and `later` in it."""
     both = {name: x.joined(earlier[name]) if name in earlier else x for name, x in later.items()}
     return {**earlier, **both}
 
@@ -87,18 +91,22 @@ def merged(earlier: Seen, later: Seen) -> dict[str, DataRecord]:
 def seen_videos(seen: Seen, data_set: str, test: Checksums) -> list[str]:
     """Return the videos of a test set that a model was trained or validated on.
 
+    A video matches by id within a data set of the same name. A user's own tables also match by id
+    against any record without checksums, since its ids are all there is to go by.
+
+    A video also matches by its checksums. Among thousands of viewings one may match by chance, so
+    two must match if the video has two.
+
     Args:
         seen: What the model has seen.
         data_set: The name of the data set that the test videos are from.
         test: The `trace_checksums` of the test videos.
     """
-    # Where a record has no checksums, its ids are all there is to go by in a user's own tables.
     by_id = [
         x for k, x in seen.items() if k == data_set or (data_set, x.marks) == (USERS_OWN, None)
     ]
     ids = {video for x in by_id for video in (*x.train_videos, *x.validation_videos)}
     known = {mark for record in seen.values() for mark in (record.marks or "").split()}
-    # Among thousands of viewings, one checksum may match by chance. So two must, if there are two.
     return [
         v for v, x in sorted(test.items()) if v in ids or len(x & known) >= max(min(len(x), 2), 1)
     ]

@@ -1,8 +1,9 @@
-"""Who stands for an audience that is larger than `max_others`.
+"""Chooses which viewers represent an audience that is larger than `max_others`.
 
-Viewers are taken in the order of a hash of their ids: a fair sample, and the same one in whatever
-order they came. Those who watch the stretch at hand come first, so that a long video of which each
-viewer saw a part has an audience throughout.
+A video is divided into stretches of 10 seconds, and each has a roster: its list of viewings.
+Viewers are taken in the order of a hash of their ids. That is a fair sample, and it does not depend
+on the order in which they came. Those who watch the stretch or the next one come first, so that a
+long video of which each viewer saw only a part has an audience throughout.
 """
 
 import hashlib
@@ -14,21 +15,34 @@ from jaxtyping import Int
 from fovjax.geometry.frames import FPS, FUTURE
 
 MAX_OTHERS = 64
-STRETCH = FUTURE * FPS  # Frames with one roster. A window's future lies in two stretches.
+STRETCH = FUTURE * FPS  # The frames that share a roster. A window's future spans at most two.
 
 
 def sampling_key(viewer: str) -> bytes:
-    """What viewers are sorted by."""
+    """Return the hash of a viewer's id, by which viewers are sorted for a roster."""
     return hashlib.sha256(viewer.encode()).digest()
 
 
 def watched(valid: np.ndarray, first: int = 0) -> Int[np.ndarray, " stretches"]:
-    """The stretches in which a track that begins with frame `first` has a valid frame."""
+    """Return the indices of the stretches in which a track has a valid frame.
+
+    Args:
+        valid: The track's mask.
+        first: The frame of the video with which the track begins.
+    """
     return np.flatnonzero(np.bincount((first + np.flatnonzero(valid)) // STRETCH))
 
 
 def rosters(stretches: Sequence[np.ndarray], slots: int) -> Int[np.ndarray, "stretches slots"]:
-    """For each stretch, the viewings to take, given what each `watched`. -1 is an empty slot."""
+    """Return the roster of each stretch of one video.
+
+    Args:
+        stretches: What `watched` returns for each viewing, in the order of `sampling_key`.
+        slots: The number of viewings on a roster.
+
+    Returns:
+        Indices into `stretches`, with -1 in empty slots.
+    """
     count = 1 + max((int(x[-1]) for x in stretches if len(x)), default=0)
     table = np.full((count, slots), -1)
     if len(stretches) <= slots:

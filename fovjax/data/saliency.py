@@ -20,7 +20,11 @@ HOW_TO_MAKE = "Make them with `fovjax saliency VIDEO... --out DIR`, naming each 
 
 
 def find(directory: Path, video: str) -> Path:
-    """The file that holds a video's maps."""
+    """Return the file that holds a video's maps: `<video>.npz`, or else `<video>.npy`.
+
+    Raises:
+        InputError: If neither exists, or the id would lead out of `directory`.
+    """
     if Path(video).is_absolute() or ".." in Path(video).parts:
         raise InputError(f"The video id {video!r} cannot name a file of maps in {directory}.")
     paths = [directory / f"{video}{ending}" for ending in (".npz", ".npy")]
@@ -31,7 +35,12 @@ def find(directory: Path, video: str) -> Path:
 
 
 def for_videos(directory: Path, viewings: Iterable[Viewing], has_clock: bool) -> dict[str, Maps]:
-    """The maps of each video that has a viewing."""
+    """Read the maps of each video that has a viewing, keyed by its id. See `for_traces`.
+
+    Raises:
+        InputError: If a video's maps are missing or damaged, or do not fit the median length of its
+            viewings.
+    """
     lengths = collections.defaultdict(list)
     for viewing in viewings:
         lengths[viewing.video].append(len(viewing.track.valid))
@@ -42,12 +51,17 @@ def for_videos(directory: Path, viewings: Iterable[Viewing], has_clock: bool) ->
 
 
 def for_traces(path: Path, frames: int | None, has_clock: bool) -> Maps:
-    """The map that is on screen at each of a video's frames.
+    """Read the map that is on screen at each frame of a video's traces, on the heatmap grid.
 
     Args:
         path: A `.npz` file, or a `.npy` file with 30 maps a second.
-        frames: How long the video's traces typically are. None takes all the maps, unchecked.
-        has_clock: False for traces with a row for each video frame: map i then goes with row i.
+        frames: The typical length of the video's traces. With None, the length is not checked.
+        has_clock: False for traces with a row for each video frame. Map i then goes with row i.
+
+    Raises:
+        InputError: If the file is damaged or has too few maps. A `.npy` file is also refused for
+            too many, which means that it has another rate. In a `.npz` file, which has times, extra
+            maps only mean that the viewers left early.
     """
     longest = MAX_SECONDS * FPS if frames is None else 2 * frames + FPS
     bare = path.suffix == ".npy"
@@ -65,7 +79,6 @@ def for_traces(path: Path, frames: int | None, has_clock: bool) -> Maps:
         return maps
 
     slack = max(_SLACK_SECONDS * FPS, _SLACK_SHARE * frames)
-    # Without times, too many maps means another rate. With them, it means viewers who left early.
     if len(maps) < frames - slack or (bare and len(maps) > frames + slack):
         cause = "Is its video cut off, or another one?"
         if bare and has_clock:

@@ -1,4 +1,4 @@
-"""A simulated audience, so that everything runs with nothing downloaded.
+"""Simulates an audience, so that everything runs with nothing downloaded.
 
 A scene has a few objects that move about, each more appealing at some times than at others. A
 viewer follows one, switches to another or wanders, and their head trails its goal like a damped
@@ -16,30 +16,53 @@ from fovjax.data.viewing import Track, Viewing
 from fovjax.geometry.frames import FPS
 
 OBJECTS = 3
-_MAX_SPEED = 180.0  # Of a head, in degrees a second.
-_LEVEL = np.array([1.0, 0.0])  # Keeps a longitude, and puts it on the horizon.
+_MAX_SPEED = 180.0  # A head's highest speed along each axis, in degrees a second.
+_LEVEL = np.array([1.0, 0.0])  # Multiplying (lon, lat) by this moves it to the horizon.
 
 
 class Scene(NamedTuple):
-    """Objects over time. Longitudes are not wrapped, so paths are smooth across the seam."""
+    """The objects of a simulated video over time.
+
+    Attributes:
+        lonlat: Each object's longitude and latitude in degrees. Longitudes are not wrapped, so
+            paths are smooth across the seam.
+        appeal: The probability that a viewer who picks an object picks each one. Each frame sums to
+            1.
+    """
 
     lonlat: Float[np.ndarray, "frames objects 2"]
-    appeal: Float[np.ndarray, "frames objects"]  # Each frame sums to 1.
+    appeal: Float[np.ndarray, "frames objects"]
 
 
 class _Intents(NamedTuple):
-    """All that is random about some viewers, which does not depend on where their heads are."""
+    """Holds the random draws for some viewers, none of which depends on where their heads are.
+
+    Attributes:
+        stiffness: The frequency of the spring that moves the head, in radians a second.
+        chooses: Whether the viewer picks a new goal in this frame.
+        wanders: Whether the viewer follows no object.
+        goal: The position of the object that is followed, unless the viewer wanders.
+        leap: The offset of a new spot to wander to, from the horizon at the head's longitude.
+        tremor: The random step of the jitter that is added to the goal.
+    """
 
     stiffness: Float[np.ndarray, "1 viewers 1"]
     chooses: Bool[np.ndarray, "frames viewers"]
     wanders: Bool[np.ndarray, "frames viewers 1"]
-    goal: Float[np.ndarray, "frames viewers 2"]  # The object that is followed, unless wandering.
-    leap: Float[np.ndarray, "frames viewers 2"]  # From the head to a newly chosen spot.
+    goal: Float[np.ndarray, "frames viewers 2"]
+    leap: Float[np.ndarray, "frames viewers 2"]
     tremor: Float[np.ndarray, "frames viewers 2"]
 
 
 def simulate(seed: int, video: int, viewers: int, seconds: int) -> list[Viewing]:
-    """The viewings of one scene. The same arguments give the same traces."""
+    """Simulate the viewings of one scene. The same arguments give the same traces.
+
+    Args:
+        seed: The seed of the whole data set.
+        video: The number of the scene.
+        viewers: The number of viewers, each of whom watches once.
+        seconds: The length of the video.
+    """
     return simulate_many(seed, [video], viewers, seconds)[0]
 
 
@@ -47,10 +70,7 @@ def simulate_many(
     seed: int, videos: Sequence[int], viewers: int, seconds: int
 ) -> list[list[Viewing]]:
     """Return `simulate` for each of some videos, several times faster than one by one."""
-    intents = (
-        _intents(make_scene(seed, video, seconds), viewers, np.random.default_rng([seed, video, 1]))
-        for video in videos
-    )
+    intents = (_draw_intents(seed, video, viewers, seconds) for video in videos)
     lonlat = _move_heads(_Intents(*(np.concatenate(x, axis=1) for x in zip(*intents, strict=True))))
     tracks = map(Track.from_frames, sphere.from_lonlat(*np.ascontiguousarray(lonlat.T)))
     return [
@@ -60,12 +80,12 @@ def simulate_many(
 
 
 def video_name(video: int) -> str:
-    """The id of a simulated video."""
+    """Return the id of the simulated video with a given number, such as "scene007"."""
     return f"scene{video:03}"
 
 
 def make_scene(seed: int, video: int, seconds: int) -> Scene:
-    """Objects that drift around the horizon and swing about their course."""
+    """Make a scene whose objects drift around the horizon and swing about their course."""
     rng = np.random.default_rng([seed, video, 0])
     time = np.arange(seconds * FPS)[:, None] / FPS
 
@@ -78,7 +98,8 @@ def make_scene(seed: int, video: int, seconds: int) -> Scene:
     return Scene(np.stack([lon, swing(30.0)], axis=-1), appeal / appeal.sum(axis=1, keepdims=True))
 
 
-def _intents(scene: Scene, viewers: int, rng: np.random.Generator) -> _Intents:
+def _draw_intents(seed: int, video: int, viewers: int, seconds: int) -> _Intents:
+    scene, rng = make_scene(seed, video, seconds), np.random.default_rng([seed, video, 1])
     patience = rng.uniform(3, 9, viewers)  # Mean seconds until the next choice.
     curiosity = rng.uniform(0.05, 0.35, viewers)  # The share of choices that are to wander.
     stiffness = rng.uniform(2, 4, (viewers, 1))  # The spring's frequency, in radians a second.

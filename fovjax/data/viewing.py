@@ -1,4 +1,4 @@
-"""One person's pass through one video, on the clock that all data sets share."""
+"""Represents one person's pass through one video, on the 30 Hz clock that all data sets share."""
 
 import math
 from typing import NamedTuple
@@ -11,18 +11,23 @@ from fovjax.geometry.frames import FPS
 
 MAX_SECONDS = 24 * 3600
 
-# A gap is bridged if it is within either limit.
 MAX_GAP_SECONDS = 1.0
 MAX_GAP_STEPS = 3
 
-_TOLERANCE = 1e-6  # In frames or seconds: 0.1 * 30 is not quite 3 in binary.
+_TOLERANCE = 1e-6  # Absorbs rounding, in frames or seconds: 0.1 has no exact binary form.
 
 
 class Track(NamedTuple):
-    """Head directions at k/30 s of video time, from k = 0.
+    """Head directions at 30 frames a second.
 
-    A frame that lies between two samples depends on the later one. `delay` counts the frames until
-    that sample is taken, so that a window's past can leave out what was not yet known.
+    Frame k is at k/30 s of video time, unless the track was resampled from a later first frame.
+
+    Attributes:
+        directions: A unit vector for each frame, or zero where the frame is not valid.
+        valid: Whether each frame is covered by the log.
+        delay: The number of frames until each frame becomes known. A frame between two samples
+            depends on the later one, and the delay lets a window's past leave it out until that
+            sample has been taken.
     """
 
     directions: Float[np.ndarray, "frames 3"]
@@ -31,19 +36,39 @@ class Track(NamedTuple):
 
     @classmethod
     def from_frames(cls, directions: Float[np.ndarray, "frames 3"]) -> "Track":
-        """A track that was sampled at exactly 30 Hz from time 0."""
+        """Make a track from directions that were sampled at exactly 30 Hz from time 0.
+
+        Args:
+            directions: A unit vector for each frame.
+
+        Returns:
+            A track in which every frame is valid and has no delay.
+        """
         count = len(directions)
         return cls(directions.astype(np.float32), np.ones(count, bool), np.zeros(count, np.int32))
 
     def copy_to(self, start: int, directions: np.ndarray, valid: np.ndarray) -> None:
-        """Fill empty arrays with the frames from any index on, as far as the track has them."""
+        """Copy consecutive frames into arrays, leaving alone the places that the track lacks.
+
+        Args:
+            start: The frame that goes to index 0. It may be negative or past the track's end.
+            directions: The array of shape [frames, 3] that receives the directions.
+            valid: The array of shape [frames] that receives the mask.
+        """
         inside, skipped = slice(max(start, 0), max(start + len(valid), 0)), max(-start, 0)
         place = slice(skipped, skipped + len(self.valid[inside]))
         directions[place], valid[place] = self.directions[inside], self.valid[inside]
 
 
 class Viewing(NamedTuple):
-    """A track, and whose it is. `viewing` counts a person's passes through the video from 0."""
+    """One person's pass through one video.
+
+    Attributes:
+        video: The video's id.
+        viewer: The person's id.
+        viewing: The number of this pass among the person's passes through the video, from 0.
+        track: Where the person looked.
+    """
 
     video: str
     viewer: str
@@ -52,12 +77,15 @@ class Viewing(NamedTuple):
 
 
 def frame_at(time: float) -> int:
-    """The first frame that is not before a time."""
+    """Return the first frame at or after a time in seconds."""
     return math.ceil(time * FPS - _TOLERANCE)
 
 
 def longest_step(time: Float[np.ndarray, " samples"]) -> float:
-    """The longest gap in a log that is bridged."""
+    """Return the longest gap between samples, in seconds, that `resample` bridges in a log.
+
+    It is `MAX_GAP_SECONDS` or `MAX_GAP_STEPS` times the median step, whichever is longer.
+    """
     usual = float(np.median(np.diff(time))) if len(time) > 1 else 0
     return max(MAX_GAP_SECONDS, MAX_GAP_STEPS * usual) + _TOLERANCE
 
@@ -65,10 +93,18 @@ def longest_step(time: Float[np.ndarray, " samples"]) -> float:
 def resample(
     time: Float[np.ndarray, " samples"], directions: Float[np.ndarray, "samples 3"], first: int = 0
 ) -> Track:
-    """Interpolate samples at rising times: linearly between vectors, then to unit length.
+    """Resample a log of head directions to 30 frames a second.
 
-    Frames before the first sample and inside a long gap are not valid. The track begins with frame
-    `first` and ends with the last sample.
+    Vectors are interpolated linearly and then scaled to unit length.
+
+    Args:
+        time: The increasing times of one or more samples, in seconds of video.
+        directions: The unit vector of each sample.
+        first: The frame of the video with which the track begins.
+
+    Returns:
+        The frames from `first` up to the last sample. Frames before the first sample are not valid.
+            Nor are those inside a gap that exceeds both 1 s and three times the median step.
     """
     position = time * FPS
     frame = np.arange(first, np.floor(position[-1] + _TOLERANCE) + 1)
@@ -79,8 +115,5 @@ def resample(
     valid = (delay == 0) | bridged[after]
 
     mixed = np.stack([np.interp(frame, position, axis) for axis in directions.T], axis=-1)
-    return Track(
-        np.where(valid[:, None], sphere.unit(mixed), 0).astype(np.float32),
-        valid,
-        np.where(valid, delay, 0),
-    )
+    resampled = np.where(valid[:, None], sphere.unit(mixed), 0).astype(np.float32)
+    return Track(resampled, valid, np.where(valid, delay, 0))

@@ -1,4 +1,8 @@
-"""What a model is given, what it is scored against, and how both are gathered from a corpus."""
+"""Defines a model's input, the `Window`, and gathers windows and their truth from a corpus.
+
+The target is the viewer whose future is forecast. The others, or the audience, are the people who
+watched the same video. The truth is where the target then really looked.
+"""
 
 import functools
 from collections.abc import Callable, Collection
@@ -17,7 +21,13 @@ Field = Literal["others", "others_heatmap", "saliency"]
 
 
 class Address(NamedTuple):
-    """A window's place in a corpus. `now` is the first frame of its future, in video time."""
+    """A window's place in a corpus.
+
+    Attributes:
+        video: The index of the video.
+        now: The first frame of the window's future, counted from the start of the video.
+        viewing: The index of the target's viewing.
+    """
 
     video: Int[Array, "*batch"]
     now: Int[Array, "*batch"]
@@ -25,41 +35,66 @@ class Address(NamedTuple):
 
 
 class Others(NamedTuple):
-    """The audience over a window's 10 past and 10 future seconds, in no meaningful order."""
+    """Where other viewers looked during a window's 10 past and 10 future seconds.
+
+    Each viewer has a slot along the first axis, and the order of the slots has no meaning. Values
+    outside `valid` may be anything, even the target's own future, so a model must mask them.
+
+    Attributes:
+        moments: The mean (x, y, z) and the STD (x, y, z) of each slot's direction in each second.
+        recorded: Whether a slot has data for a second.
+        present: Whether a slot holds a person other than the target.
+    """
 
     moments: Float[Array, "others seconds 6"]
-    recorded: Bool[Array, "others seconds"]  # The seconds that a slot has data for.
-    present: Bool[Array, " others"]  # The slots that hold another person.
+    recorded: Bool[Array, "others seconds"]
+    present: Bool[Array, " others"]
 
     @property
     def valid(self) -> Bool[Array, "others seconds"]:
-        """The seconds that a model may use."""
+        """The mask of the seconds that a model may use: recorded, and in a slot that is present."""
         return self.recorded & self.present[:, None]
 
     def erased(self) -> "Others":
-        """With nothing left in the masked slots."""
+        """Return a copy in which every second that is not `valid` is zero and not `recorded`."""
         return Others(jnp.where(self.valid[..., None], self.moments, 0), self.valid, self.present)
 
 
 class Saliency(NamedTuple):
-    """A map from 0 to 1 for each future frame. It is zero where there is none."""
+    """The video's saliency during a window's 10 future seconds.
+
+    Attributes:
+        maps: An equirectangular map with values from 0 to 1 for each of the 30 frames of each
+            second. It is zero where the frame has no map.
+        valid: Whether each frame has a map.
+    """
 
     maps: Float[Array, "10 30 18 36"]
     valid: Bool[Array, "10 30"]
 
 
 class Window(NamedTuple):
-    """All that a streaming server knows about one viewer at one moment.
+    """All that a streaming server knows about one viewer, the target, at one moment.
 
-    The past has a value in every frame (see `frames.complete`), so a model may ignore its mask.
-    A field that the model does not declare in `reads` is empty.
+    The fields `others`, `others_heatmap` and `saliency` are filled only if the model names them in
+    its `reads`. Otherwise their first axis has length 0.
+
+    Attributes:
+        past: The target's directions in the last 10 seconds, of shape [10, 30, 3], and their mask.
+            Gaps are filled in (see `frames.complete`), so a model may ignore the mask. With no
+            history at all, every direction is zero.
+        others: The other viewers' mean and STD in each past and future second.
+        others_heatmap: The average of the other viewers' heatmaps in each past and future second.
+            It is zero in a second that nobody watched.
+        saliency: The video's saliency in each future frame.
+        time: The seconds of video before the future begins.
     """
 
-    past: Frames  # [10, 30]
+    past: Frames
     others: Others
-    others_heatmap: Float[Array, "20 18 36"]  # Their average; zero in a second with nobody.
+    others_heatmap: Float[Array, "20 18 36"]
     saliency: Saliency
-    time: Float[Array, ""]  # Seconds of video before the future begins.
+    time: Float[Array, ""]
 
     @property
     def past_moments(self) -> Float[Array, "10 6"]:
@@ -68,24 +103,29 @@ class Window(NamedTuple):
 
     @property
     def last_moments(self) -> Float[Array, " 6"]:
-        """Those of the last past second alone."""
+        """The target's mean and STD in the last past second."""
         return moments_of(self.past.directions[-1])
 
     @property
     def past_heatmaps(self) -> Float[Array, "10 18 36"]:
-        """The target's heatmap in each past second. Zero if there is no history at all."""
+        """The target's heatmap in each past second, or zeros if there is no history at all."""
         known = jnp.full_like(self.past.valid, self.past.valid.any())
         return heatmaps.draw(Frames(self.past.directions, known))
 
 
 class Subset(NamedTuple):
-    """A random part of the audience. With one key, a smaller part lies within a larger one."""
+    """A random part of the audience.
+
+    Attributes:
+        size: The most viewers to keep.
+        key: The random key. With the same key, a smaller part lies within a larger one.
+    """
 
     size: Int[Array, ""]
     key: PRNGKeyArray
 
     def of(self, present: Bool[Array, " slots"]) -> Bool[Array, " slots"]:
-        """So many of the slots that are present, or all if there are no more."""
+        """Return a mask of `size` of the slots that are present, or of all if there are fewer."""
         draw = jnp.where(present, jax.random.uniform(self.key, present.shape), jnp.inf)
         return present & (jnp.sum(draw[None] < draw[:, None], axis=1) < self.size)
 
@@ -108,8 +148,7 @@ def assemble(
         time: The seconds of video before the future begins.
         **sources: For each field, a function that makes it. Only those in `reads` are called.
     """
-    fields = _masked_fields(0, 0, 0)
-    fields |= {name: sources[name]() for name in reads}
+    fields = _masked_fields(0, 0, 0) | {name: sources[name]() for name in reads}
     shown = known & (jnp.arange(-PAST * FPS, 0) >= -history * FPS)
     return Window(past=complete(past, shown), time=time, **fields)
 
@@ -154,7 +193,7 @@ def gather_window(
 
 
 def gather_truth(corpus: Corpus, address: Address) -> Frames:
-    """The target's next 10 seconds, which no model receives."""
+    """Return the target's frames in the next 10 seconds, which no model receives."""
     directions, valid, _ = _gather_frames(corpus, address, 0, FUTURE)
     return truth_of(directions, valid, corpus.ahead)
 
@@ -162,7 +201,7 @@ def gather_truth(corpus: Corpus, address: Address) -> Frames:
 def truth_of(
     directions: Float[Array, "300 3"], valid: Bool[Array, " 300"], ahead: Int[Array, ""]
 ) -> Frames:
-    """A window's future, of which the first `ahead` seconds count."""
+    """Group a window's future frames by second, and mask all but the first `ahead` seconds."""
     counted = valid.reshape(FUTURE, FPS) & (jnp.arange(FUTURE) < ahead)[:, None]
     return Frames(directions.reshape(FUTURE, FPS, 3), counted)
 
@@ -170,14 +209,17 @@ def truth_of(
 def audience_at(
     corpus: Corpus, address: Address
 ) -> tuple[Int[Array, " slots"], Bool[Array, " slots"]]:
-    """The viewing in each slot, and the slots that hold one of the target's others."""
+    """Return the viewing in each slot of a window's audience, and which slots to use.
+
+    A slot is not used if it is empty, belongs to the target's own person, or exceeds `max_others`.
+    """
     viewings = corpus.audience(address.video, address.now)
     other = (viewings >= 0) & (corpus.person[viewings] != corpus.person[address.viewing])
     return viewings, other & (jnp.cumsum(other) <= corpus.max_others)
 
 
 def blank_window() -> Window:
-    """A window with no history and one empty slot, to give a model's parameters their shapes."""
+    """Return a window with no history and one empty slot, to initialise a model with."""
     past = Frames(jnp.zeros((PAST, FPS, 3)), jnp.zeros((PAST, FPS), bool))
     return Window(past=past, time=jnp.zeros(()), **_masked_fields(1, PAST + FUTURE, FUTURE))
 
@@ -195,7 +237,10 @@ def _masked_fields(slots: int, heatmap: int, saliency: int) -> dict[str, Any]:
 def _gather_frames(
     corpus: Corpus, address: Address, first: int, end: int
 ) -> tuple[Float[Array, "frames 3"], Bool[Array, " frames"], Int[Array, " frames"]]:
-    """The target's frames between two seconds from now, their mask, and when each became known."""
+    """Return the target's directions, their mask, and the frame at which each became known.
+
+    They run from `first` to `end`, which are in seconds relative to `address.now`.
+    """
     frame = address.now + jnp.arange(first * FPS, end * FPS)
     start = FPS * corpus.offset[address.viewing] + frame[0]
     directions, valid, delay = (
@@ -209,7 +254,7 @@ def _gather_frames(
 def _gather_seconds(
     corpus: Corpus, viewings: Int[Array, " slots"], now: Int[Array, ""], first: int, end: int
 ) -> Seconds:
-    """Some viewings' moments between two seconds from now."""
+    """Return some viewings' moments from `first` to `end`, in seconds relative to `now`."""
     whole, phase = jnp.divmod(now, FPS)
     second = whole + jnp.arange(first, end)
 

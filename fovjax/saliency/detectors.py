@@ -1,4 +1,7 @@
-"""2D saliency models, applied to a flow image. Each returns a map of any size and scale."""
+"""Saliency detectors for flat images, applied to optical flow.
+
+A detector takes one frame's flow and returns a map of any size and scale.
+"""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -13,28 +16,31 @@ from fovjax.saliency.video import HEIGHT, SEAM, WIDTH, Flow, around
 Map = Float[np.ndarray, "rows columns"]
 Detector = Callable[[Flow], Map]
 
-STILL = 2.0  # Degrees a second. Motion much below this is taken for the codec's noise.
+STILL = 2.0  # Motion much slower than this, in degrees a second, is taken for the codec's noise.
 
 
 def detect(detector: Detector, flow: Flow) -> Map:
-    """A detector's map from 0 to 1, faded out where the whole frame is still."""
+    """Apply a detector to a frame's flow and scale its map to the range from 0 to 1.
+
+    The map fades to zero when the whole frame is still. Scaling alone would give a still frame's
+    noise the contrast of a moving object.
+    """
     raw = detector(flow)
-    # Scaling alone would give a still frame's noise the contrast of a moving object.
     fade = np.tanh((np.linalg.norm(_shrunk(flow), axis=-1).max() / STILL) ** 2)
     return fade * (raw - raw.min()) / max(np.ptp(raw), 1e-20)
 
 
 def spectral_residual(flow: Flow) -> Map:
-    """What is left of an image once the smooth trend of its log spectrum is removed.
+    """Return what is left of the flow once the smooth trend of its log spectrum is removed.
 
-    Hou and Zhang, "Saliency Detection: A Spectral Residual Approach", CVPR 2007, here on the
-    complex image u + iv. The Fourier transform wraps around, as longitude does.
+    This is Hou and Zhang, "Saliency Detection: A Spectral Residual Approach", CVPR 2007, applied to
+    the complex image u + iv. The Fourier transform wraps around, as longitude does.
     """
     small = _shrunk(flow)
     image = small[..., 0] + 1j * small[..., 1]
-    # Mirrored, or the transform would join the two poles.
+    # Append a mirror image, or the transform would join the two poles.
     spectrum = np.fft.fft2(np.concatenate([image, image[::-1]]) - image.mean())
-    # A floor under the amplitudes, so that frequencies with nothing but noise stay weak.
+    # Put a floor under the amplitudes, so that frequencies with nothing but noise stay weak.
     log_amplitude = np.log(np.abs(spectrum) + np.abs(spectrum).mean() + 1e-9)
     trend = cv2.blur(np.pad(log_amplitude, 1, mode="wrap"), (3, 3))[1:-1, 1:-1]
     energy = np.abs(np.fft.ifft2(spectrum / np.exp(trend))[: len(image)]) ** 2
@@ -42,14 +48,24 @@ def spectral_residual(flow: Flow) -> Map:
 
 
 def colour_wheel(flow: Flow) -> Float[np.ndarray, "128 256 3"]:
-    """RGB from 0 to 1. Hue is direction (red is rightward), and still is white."""
+    """Draw the flow as an RGB image with values from 0 to 1.
+
+    Hue shows the direction, with red for rightward. Saturation shows the speed, so still is white.
+    """
     speed, angle = cv2.cartToPolar(flow[..., 0], flow[..., 1], angleInDegrees=True)
     hsv = np.stack([angle, speed / max(speed.max(), STILL), np.ones_like(speed)], axis=-1)
     return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)
 
 
 class Network:
-    """A pretrained saliency network in an ONNX file, shown the colour-wheel image."""
+    """A detector that runs a pretrained saliency network on the flow's `colour_wheel` image.
+
+    Args:
+        path: An ONNX file that takes one RGB image, with its channels first or last.
+
+    Raises:
+        InputError: If the file cannot be loaded, or the network takes anything else.
+    """
 
     def __init__(self, path: Path) -> None:
         import onnxruntime
@@ -72,13 +88,16 @@ class Network:
         self._size = (width, height) if fixed else (WIDTH + 2 * SEAM, HEIGHT)
 
     def __call__(self, flow: Flow) -> Map:
-        """The network's first output."""
+        """Return the network's first output, resized to the flow's size.
+
+        Raises:
+            InputError: If the network fails, or its output is not one map of finite values.
+        """
         image = cv2.resize(around(colour_wheel(flow)), self._size)
         batch = (image.transpose(2, 0, 1) if self._channels_first else image)[None]
+        inputs = {self._session.get_inputs()[0].name: batch}
         try:
-            output = self._session.run(None, {self._session.get_inputs()[0].name: batch})[
-                0
-            ].squeeze()
+            output = self._session.run(None, inputs)[0].squeeze()
         except Exception as error:
             raise InputError(f"{self._path} failed on a float32 image: {error}") from error
         if output.ndim != 2 or not np.isfinite(output).all():

@@ -1,4 +1,4 @@
-"""The whole path for one video."""
+"""Runs the whole pipeline on one video: decoding, optical flow and saliency detection."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +10,10 @@ from fovjax.saliency.maps import TimedMap
 def extract(
     path: Path, detector: detectors.Detector = detectors.spectral_residual
 ) -> Iterator[TimedMap]:
-    """One saliency map for each frame, with its time."""
+    """Yield the time in seconds and the saliency map of each frame of a video.
+
+    Raises:
+        InputError: If the file is damaged or is not a video, or if the detector fails.
+    """
     for time, flow in video.flows(video.frames(path)):
         yield time, detectors.detect(detector, flow)

@@ -1,7 +1,8 @@
-"""Saliency maps on disk, and their way onto the frames of a video's traces.
+"""Writes, reads and resizes a video's saliency maps.
 
-`<video>.npz` holds `format_version`, `time` (seconds, rising) and `maps` (uint8, [frames, 36, 72]).
-`<video>.npy` is a bare [frames, rows, columns] array that was computed elsewhere.
+A `<video>.npz` file holds `format_version`, `time` (in seconds, increasing) and `maps` (uint8,
+[frames, 36, 72]). A `<video>.npy` file is a bare [frames, rows, columns] array that was computed
+elsewhere.
 """
 
 import functools
@@ -20,13 +21,16 @@ from fovjax.errors import InputError
 FORMAT_VERSION = 1
 GRID = (36, 72)
 
-TimedMap = tuple[float, Float[np.ndarray, "rows columns"]]  # From 0 to 1.
+TimedMap = tuple[float, Float[np.ndarray, "rows columns"]]  # Seconds, and values from 0 to 1.
 
 
 def write(path: Path, stream: Iterable[TimedMap]) -> tuple[int, float]:
-    """Store maps as they come, in constant memory. Returns their number and the last one's time.
+    """Write maps to a `.npz` file as they come, in constant memory.
 
     Nothing appears at `path` unless the stream ends without an error.
+
+    Returns:
+        The number of maps and the time of the last one.
     """
     count, time = 0, 0.0
     with (
@@ -54,14 +58,19 @@ def write(path: Path, stream: Iterable[TimedMap]) -> tuple[int, float]:
 def read(
     path: Path,
 ) -> tuple[Float[np.ndarray, " frames"], UInt8[np.ndarray, "frames rows columns"]]:
-    """The times and maps of a `.npz` file."""
+    """Read the times in seconds and the maps of a `.npz` file.
+
+    Raises:
+        InputError: If the file is damaged, is from a later release, or does not hold two or more
+            uint8 maps at increasing times.
+    """
     try:
         with zipfile.ZipFile(path), np.load(path) as archive:
             files.migrated(path, {"format_version": archive["format_version"]}, FORMAT_VERSION, {})
             time, maps = archive["time"], archive["maps"]
     except InputError:
         raise
-    except Exception as error:  # Of zipfile, zlib or NumPy.
+    except Exception as error:  # The errors of zipfile, zlib and NumPy share no other base.
         raise InputError(f"{path} is not a whole file of saliency maps: {error}") from error
     shaped = maps.dtype == np.uint8 and maps.ndim == 3 and time.shape == maps.shape[:1]
     if not (shaped and len(time) > 1 and (np.diff(time) > 0).all()):
@@ -70,9 +79,19 @@ def read(
 
 
 def read_bare(path: Path, fps: float) -> Iterator[TimedMap]:
-    """The maps of a `.npy` file at a given rate, scaled so that the file's highest value is 1."""
+    """Read the maps of a `.npy` file, scaled so that the file's highest value is 1.
+
+    Axes of length 1 are ignored, because networks often leave one for their single channel.
+
+    Args:
+        path: An array of shape [frames, rows, columns].
+        fps: The number of maps a second, which gives each its time.
+
+    Raises:
+        InputError: If the file is damaged or empty, has another shape, or holds a value that is
+            negative or not finite.
+    """
     try:
-        # Networks often leave an axis for their one channel.
         maps = np.lib.format.open_memmap(path, "r").squeeze()
     except ValueError as error:
         raise InputError(f"{path} is not a whole .npy array: {error}") from error
@@ -89,12 +108,13 @@ def read_bare(path: Path, fps: float) -> Iterator[TimedMap]:
 def regrid(
     maps: Float[np.ndarray, "*batch height width"], rows: int, columns: int
 ) -> Float[np.ndarray, "*batch rows columns"]:
-    """Each new bin is the mean of the part of the picture that it covers."""
+    """Resize maps so that each new bin is the mean of the part of the picture that it covers."""
     return _overlaps(rows, maps.shape[-2]) @ maps @ _overlaps(columns, maps.shape[-1]).T
 
 
 @functools.cache
 def _overlaps(new: int, old: int) -> Float[np.ndarray, "new old"]:
+    """Return the share of each new bin that each old bin covers, along one axis."""
     edges = np.linspace(0, old, new + 1)[:, None]
     covered = np.diff(np.clip(edges - np.arange(old), 0, 1), axis=0)
     return (covered * new / old).astype(np.float32)

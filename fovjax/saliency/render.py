@@ -1,4 +1,4 @@
-"""Video files of the simulated scenes, so that the whole saliency path runs with no download."""
+"""Renders simulated scenes as videos, so that the saliency pipeline runs with no download."""
 
 from pathlib import Path
 
@@ -8,13 +8,20 @@ from jaxtyping import Float
 
 from fovjax._runtime import files
 
-RADIUS = 12  # Of an object, in degrees of the picture.
+RADIUS = 12  # An object's radius, in degrees of the equirectangular picture.
 
 
 def render(
     path: Path, lonlat: Float[np.ndarray, "frames objects 2"], fps: float, width: int = 512
 ) -> None:
-    """Textured discs at the given places, over a still textured ground, as an MPEG-4 file."""
+    """Write an MPEG-4 video of textured discs that move over a still, textured background.
+
+    Args:
+        path: The file to write.
+        lonlat: Each disc's longitude and latitude in each frame, in degrees.
+        fps: The frame rate.
+        width: The picture's width in pixels. Its height is half of that.
+    """
     height, rng = width // 2, np.random.default_rng(0)
 
     def texture(cells: tuple[int, int], size: tuple[int, int], low: int, high: int) -> np.ndarray:
@@ -37,8 +44,8 @@ def render(
             frame = ground.copy()
             for sprite, place in zip(sprites, places, strict=True):
                 (x, y), (right, down) = np.divmod(place, 1)
-                shift = np.array([[1, 0, right], [0, 1, down]])  # Less than a pixel.
-                moved = cv2.warpAffine(sprite, shift, sprite.shape[:2])
+                subpixel_shift = np.array([[1, 0, right], [0, 1, down]])
+                moved = cv2.warpAffine(sprite, subpixel_shift, sprite.shape[:2])
                 area = np.ix_((int(y) + span).clip(0, height - 1), (int(x) + span) % width)
                 frame[area] = frame[area] * (1 - moved[..., 3:]) + moved[..., :3]
             writer.write(frame)

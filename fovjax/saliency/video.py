@@ -1,4 +1,4 @@
-"""Equirectangular video as a stream of small frames, and the optical flow between them."""
+"""Decodes equirectangular video into small frames and computes the optical flow between them."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -11,24 +11,27 @@ from jaxtyping import Float, UInt8
 
 from fovjax.errors import InputError
 
-WIDTH, HEIGHT = 256, 128  # Of the flow.
-SEAM = WIDTH // 8  # Columns copied around, for whatever takes a picture to be flat.
-_MISSING_SECONDS = 0.5  # At the end or between two frames, before a file counts as damaged.
+WIDTH, HEIGHT = 256, 128  # The size in pixels at which the flow is computed.
+SEAM = WIDTH // 8  # The columns to wrap around each side, for algorithms that assume a flat image.
+_MISSING_SECONDS = 0.5  # A file that lacks more at its end or between two frames is damaged.
 
 Frame = UInt8[np.ndarray, "128 256"]
 Flow = Float[np.ndarray, "128 256 2"]  # Degrees of arc a second, to the right and downward.
-Stamped = tuple[float | None, av.VideoFrame]  # With the file's own time for it, if it has one.
+Stamped = tuple[float | None, av.VideoFrame]  # A frame's timestamp, if it has one, and the frame.
 
 _COS_LAT = np.sin(np.pi * (np.arange(HEIGHT, dtype=np.float32) + 0.5) / HEIGHT)[:, None]
 
 
 def frames(path: Path) -> Iterator[tuple[float, Frame]]:
-    """Each frame in grey, with its time in seconds from the first. A damaged file is refused.
+    """Yield each frame's time, in seconds from the first, and the frame in grey at 256 by 128.
 
-    PyAV decodes, because OpenCV cannot tell a damaged file from a trimmed one.
+    PyAV does the decoding, because OpenCV cannot tell a damaged file from a trimmed one.
+
+    Raises:
+        InputError: If the file is corrupt, is cut off, is not a video or has fewer than two frames.
     """
     try:
-        # An absolute path, so that FFmpeg takes no name for a URL or one of its own protocols.
+        # FFmpeg could mistake a relative path for a URL or one of its own protocols.
         with av.open(str(path.absolute())) as container:
             if not container.streams.video:
                 raise _DamageError("it has no picture")
@@ -40,13 +43,13 @@ def frames(path: Path) -> Iterator[tuple[float, Frame]]:
 
 
 class _DamageError(Exception):
-    """What is wrong with a video."""
+    """Says what is wrong with a video. `frames` adds the file's name."""
 
 
 def _decode(container: av.container.InputContainer) -> Iterator[Stamped]:
     video, end = container.streams.video[0], 0.0
     tick, avi = float(video.time_base or 0), container.format.name == "avi"
-    # All streams, as the declared length may be that of a longer sound track.
+    # Read all streams, because the declared length may be that of a longer sound track.
     for packet in container.demux():
         if (stamp := packet.pts or packet.dts) is not None:
             end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
@@ -75,7 +78,11 @@ def _timed(decoded: Iterable[Stamped], rate: float) -> Iterator[tuple[float, Fra
 
 
 def flows(timed: Iterable[tuple[float, Frame]]) -> Iterator[tuple[float, Flow]]:
-    """How each pixel of a frame came there from the one before. The first has the second's."""
+    """Yield each frame's time and the motion that brought its pixels from the frame before.
+
+    The flow is in degrees of arc a second. The first frame has no predecessor, so it is given the
+    flow of the second.
+    """
     estimator = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
     estimator.setFinestScale(0)  # The presets stop at a quarter of the resolution.
     padded = ((time, around(frame)) for time, frame in timed)
@@ -89,5 +96,5 @@ def flows(timed: Iterable[tuple[float, Frame]]) -> Iterator[tuple[float, Flow]]:
 
 
 def around(image: np.ndarray, columns: int = SEAM) -> np.ndarray:
-    """An image with columns of its left edge added on the right, and the other way round."""
+    """Pad each side of an image with columns from the opposite side, as longitude wraps."""
     return cv2.copyMakeBorder(image, 0, 0, columns, columns, cv2.BORDER_WRAP)

@@ -1,1 +1,1 @@
-"""Users' logs of head directions: the `Trace`, its conventions, and the reading of tables."""
+"""Reads users' logs of head directions into `Trace`s, whatever their format and convention."""

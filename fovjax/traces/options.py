@@ -1,4 +1,4 @@
-"""What a user says about their logs. The API, the commands and the config share these options."""
+"""The options that describe a user's logs. The API, the commands and the config share them."""
 
 import re
 from collections.abc import Mapping
@@ -23,14 +23,14 @@ TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 T = TypeVar("T", bound=pydantic.BaseModel)
 
 
-def _axes(text: str) -> str:
+def _check_axes(text: str) -> str:
     text = text.lower().replace(" ", "")
     if not re.fullmatch(r"[+-]?[xyz](,[+-]?[xyz]){2}", text) or not set("xyz") <= set(text):
         raise ValueError("must name each of x, y and z once, as in +z,+x,+y")
     return text
 
 
-def _columns(entries: tuple[str, ...]) -> tuple[str, ...]:
+def _check_columns(entries: tuple[str, ...]) -> tuple[str, ...]:
     if len({"=" in entry for entry in entries}) > 1:
         raise ValueError("must be all ROLE=HEADER, or all names in the file's order")
     for role in (entry.partition("=")[0].strip().lower() for entry in entries if "=" in entry):
@@ -39,7 +39,7 @@ def _columns(entries: tuple[str, ...]) -> tuple[str, ...]:
     return entries
 
 
-def _entries(value: Any) -> Any:
+def _as_entries(value: Any) -> Any:
     if isinstance(value, Mapping):
         return [f"{role}={header}" for role, header in value.items()]
     return value.split(",") if isinstance(value, str) else value
@@ -50,7 +50,11 @@ def _option(description: str) -> Any:
 
 
 class Convention(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
-    """How numbers stand for a sample. Logs disagree on all of it, so nothing is guessed."""
+    """Says how a log's numbers stand for a time and a direction.
+
+    Logs disagree on units, signs and axes, so an option that a log needs is never guessed. Each
+    field's description says what it means.
+    """
 
     preset: Literal["unity", "openxr", "webxr"] | None = _option(
         "an engine's axes and signs, with the picture's centre straight ahead"
@@ -62,29 +66,29 @@ class Convention(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=
         "the yaw of the picture's centre; for vectors and quaternions, degrees right of forward"
     )
     horizon: float | None = _option("the pitch of the horizon, if it is not 0")
-    axes: Annotated[str, AfterValidator(_axes)] | None = _option(
+    axes: Annotated[str, AfterValidator(_check_axes)] | None = _option(
         "the axes that point forward, right and up, as in +z,+x,+y"
     )
     time_unit: Literal["s", "ms", "us", "ns"] | None = _option("the unit of time, if not seconds")
 
     @property
     def ticks(self) -> float:
-        """Units of time in a second."""
+        """The number of the log's time units in one second."""
         return TICKS[self.time_unit or "s"]
 
 
 class TableOptions(Convention, frozen=True):
-    """How a trace table is read."""
+    """Says how to read a trace table: its `Convention`, columns, clock and encoding."""
 
     form: Literal["lonlat", "angles", "fractions", "vector", "quaternion"] | None = _option(
         "which columns hold the direction, where a table has several kinds"
     )
-    columns: Annotated[tuple[str, ...], BeforeValidator(_entries), AfterValidator(_columns)] = (
-        Field(
-            default=(),
-            description="other headers, as in time=PlaybackTime,viewer=user; or, for a file with "
-            "no header, its columns in order, as in time,_,lon,lat",
-        )
+    columns: Annotated[
+        tuple[str, ...], BeforeValidator(_as_entries), AfterValidator(_check_columns)
+    ] = Field(
+        default=(),
+        description="other headers, as in time=PlaybackTime,viewer=user; or, for a file with "
+        "no header, its columns in order, as in time,_,lon,lat",
     )
     clock: Literal["video", "session"] | None = _option(
         "'session' counts each viewing's time from its earliest row"
@@ -93,7 +97,11 @@ class TableOptions(Convention, frozen=True):
 
 
 def checked(kind: type[T], options: Mapping[str, Any]) -> T:
-    """Validate keyword arguments. The first fault is an `InputError` that names its option."""
+    """Validate keyword arguments and return them as an instance of `kind`.
+
+    Raises:
+        InputError: If an option is unknown or has a wrong value. The message names the first one.
+    """
     try:
         return kind(**options)
     except pydantic.ValidationError as error:

@@ -1,4 +1,7 @@
-"""Users' trace tables as traces. What looks misread is refused, with the option that settles it."""
+"""Reads users' trace tables into `Trace`s.
+
+A table that looks misread is refused, and the message names the option that would settle it.
+"""
 
 import collections
 import contextlib
@@ -25,19 +28,25 @@ from fovjax.traces.trace import Trace, check_latitudes, check_one_pass
 
 Traces = dict[str, dict[str, Trace]]
 
-_RADIANS = 6.3
-_STRAY_SHARE = 0.05  # Of a file's latitudes. More past the poles are a misreading.
+_RADIANS = 6.3  # Angles that stay within this bound, about 2π, are probably not degrees.
+_STRAY_SHARE = 0.05  # A file with a larger share of latitudes past the poles has been misread.
+_LENGTH_TOLERANCE = 0.02  # How far from 1 the typical length of a vector or quaternion may be.
 
 
 class Reading(NamedTuple):
-    """Traces, and sentences on what was dropped or looks odd."""
+    """The result of reading trace tables.
+
+    Attributes:
+        traces: The traces, as `{video: {viewer: Trace}}`.
+        notes: Sentences for the user about what was dropped or looks odd.
+    """
 
     traces: Traces
     notes: list[str]
 
 
 class _Pass(NamedTuple):
-    """The rows of one viewing, in the order of their files and lines."""
+    """Holds the rows of one viewing, in the order of their files and lines."""
 
     path: Path
     line: np.ndarray
@@ -47,14 +56,23 @@ class _Pass(NamedTuple):
 
 
 def read_traces(path: str | os.PathLike[str], **options: Any) -> Traces:
-    """Read a trace table, a folder of them, or a pattern like `logs/{video}/user{viewer}.csv`.
+    """Read logs of head directions from delimited text files.
+
+    By default a table has the columns `video, viewer, time, lon, lat`, in seconds and degrees. Rows
+    with an empty cell are dropped. A warning tells of dropped rows and of ids that look alike.
 
     Args:
-        path: Tables with the columns `video, viewer, time, lon, lat`.
-        **options: The `TableOptions` for tables of any other kind.
+        path: One table, a folder of tables, or a pattern that takes ids from the paths, such as
+            `logs/{video}/user{viewer}.csv`.
+        **options: Fields of `TableOptions`, for tables with other columns, units or axes.
 
     Returns:
-        `{video: {viewer: Trace}}`. A person's later viewings are under `viewer#viewing`.
+        The traces, as `{video: {viewer: Trace}}`. A person's later viewings of a video are under
+            the key `viewer#viewing`.
+
+    Raises:
+        InputError: If no file is found, an option is wrong, or a table is malformed or ambiguous.
+            The message names the file and, where there is one, the option that would settle it.
     """
     traces, notes = read(Path(path), checked(TableOptions, options))
     for sentence in notes:
@@ -63,15 +81,19 @@ def read_traces(path: str | os.PathLike[str], **options: Any) -> Traces:
 
 
 def read(path: Path, options: TableOptions) -> Reading:
-    """`read_traces`, which leaves it to the caller to tell of what was dropped."""
+    """Read tables as `read_traces` does, but return the notes instead of warning of them.
+
+    Raises:
+        InputError: If no file is found, or a table is malformed or ambiguous.
+    """
     pieces, notes, widest = collections.defaultdict(list), [], 0.0
     sources = find_sources(path)
     for source in sources:
         if len(sources) > 1 and not source.path.stat().st_size:
             notes.append(f"{source.path}: Skipped, as it is empty.")
             continue
-        with _naming(source.path):
-            rows, lost, extent = _directions(source, options)
+        with _errors_naming(source.path):
+            rows, lost, extent = _read_directions(source, options)
         widest = max(widest, extent)
         notes += [f"{source.path}: {sentence}" for sentence in lost]
         columns = [rows.index.to_numpy(), *(rows[name].to_numpy() for name in _Pass._fields[2:])]
@@ -79,33 +101,37 @@ def read(path: Path, options: TableOptions) -> Reading:
             pieces[ids].append(_Pass(source.path, *(column[index] for column in columns)))
     if not pieces:
         raise InputError(" ".join([f"{path} has no complete row.", *notes[:1]]))
-    viewings = {
-        ids: _Pass(parts[0].path, *map(np.concatenate, list(zip(*parts, strict=True))[1:]))
-        for ids, parts in sorted(
-            pieces.items(), key=lambda item: (item[0][:2], _natural(item[0][2]))
-        )
-    }
-    with _naming(sources[0].path):
+    viewings = {}
+    for ids in sorted(pieces, key=_natural_order):
+        paths, *columns = zip(*pieces[ids], strict=True)
+        viewings[ids] = _Pass(paths[0], *map(np.concatenate, columns))
+    with _errors_naming(sources[0].path):
         _check_degrees(widest)
     clocks.check({ids: (one.path, one.time) for ids, one in viewings.items()}, options)
 
     traces: Traces = collections.defaultdict(dict)
     for (video, viewer, viewing), (file, line, time, lon, lat) in viewings.items():
         key = f"{viewer}#{viewing}" if viewer in traces[video] else viewer
-        with _naming(file, f"Viewer {viewer!r} of video {video!r}: "):
+        with _errors_naming(file, f"Viewer {viewer!r} of video {video!r}: "):
             earlier = traces[video].get(viewer)
             if key in traces[video] or (earlier is not None and earlier.viewer != viewer):
                 raise InputError(f"{key!r} also names another person's viewing. Rename one.")
             time = clocks.video_time(time, line, options)
             check_one_pass(time, lon, lat)
             traces[video][key] = Trace(time, lon, lat, viewer)
-    notes += _lookalikes("videos", traces)
-    notes += _lookalikes("viewers", {viewer for _, viewer, _ in viewings})
+    notes += _lookalike_notes("videos", traces)
+    notes += _lookalike_notes("viewers", {viewer for _, viewer, _ in viewings})
     return Reading(dict(traces), notes)
 
 
 def as_viewings(traces: Mapping[str, Mapping[str, Trace]]) -> list[Viewing]:
-    """On the frames of their videos, with each person's passes numbered from 0."""
+    """Resample traces to 30 Hz viewings, numbering each person's passes of a video from 0.
+
+    Empty traces are left out.
+
+    Raises:
+        InputError: If the viewings would not fit in the device's memory.
+    """
     flat = [
         (video, str(key if trace.viewer is None else trace.viewer), trace)
         for video, viewers in traces.items()
@@ -118,21 +144,28 @@ def as_viewings(traces: Mapping[str, Mapping[str, Trace]]) -> list[Viewing]:
 
 
 @contextlib.contextmanager
-def _naming(path: Path, place: str = "") -> Iterator[None]:
+def _errors_naming(path: Path, place: str = "") -> Iterator[None]:
+    """Prefix the message of any `InputError` in the block with a file and a place in it."""
     try:
         yield
     except InputError as error:
         raise InputError(f"{path}: {place}{error}") from None
 
 
-def _directions(source: Source, options: TableOptions) -> tuple[pd.DataFrame, list[str], float]:
-    """A file's whole rows with lon and lat, what was dropped, and its largest angle of no unit."""
+def _read_directions(
+    source: Source, options: TableOptions
+) -> tuple[pd.DataFrame, list[str], float]:
+    """Read one file and convert its directions to longitude and latitude.
+
+    Returns:
+        The complete rows, notes on the dropped ones, and the largest absolute angle. That angle is
+            infinite if its unit is not in doubt.
+    """
     rows, form, video_like = read_trace_table(source.path, options)
     if "video" not in (*rows, *source.ids) and video_like:
         raise InputError(
             f"It has no column video, but one named {video_like}. Give "
-            f"'columns=video={video_like}', "
-            "or put the id in the path, as in 'logs/{video}.csv'."
+            f"'columns=video={video_like}', or put the id in the path, as in 'logs/{{video}}.csv'."
         )
     defaults = {"viewing": ""} | ({"video": source.sole_video} if source.sole_video else {})
     rows = rows.assign(**{k: v for k, v in (defaults | source.ids).items() if k not in rows})
@@ -159,7 +192,7 @@ def _directions(source: Source, options: TableOptions) -> tuple[pd.DataFrame, li
     if not len(rows):
         return rows.assign(lon=0.0, lat=0.0), lost, 0.0
 
-    if form in ("vector", "quaternion") and np.median(np.abs(length - 1)) > 0.02:
+    if form in ("vector", "quaternion") and np.median(np.abs(length - 1)) > _LENGTH_TOLERANCE:
         raise InputError(
             f"Its {form}s have a length of {np.median(length):.3g}, not 1. If these are positions, "
             "name the direction's columns with `columns`."
@@ -172,7 +205,7 @@ def _directions(source: Source, options: TableOptions) -> tuple[pd.DataFrame, li
     check_latitudes(lat, _STRAY_SHARE)
     unsure = form in ("lonlat", "angles") and options.unit is None
     extent = float(np.abs(values).max()) if unsure else np.inf
-    if len(rows.groupby(list(IDS))) > 2:  # One viewer may well sit still. Three do not.
+    if len(rows.groupby(list(IDS))) > 2:  # One viewer may sit still, but three will not.
         _check_degrees(extent)
     return rows.assign(lon=lon, lat=lat), lost, extent
 
@@ -185,8 +218,11 @@ def _check_degrees(extent: float) -> None:
         )
 
 
-def _lookalikes(kind: str, ids: Iterable[str]) -> list[str]:
-    """Ids stay as they are written, but these may well be one."""
+def _lookalike_notes(kind: str, ids: Iterable[str]) -> list[str]:
+    """Return notes on ids that differ only in case, Unicode form or final dots.
+
+    Such ids may well mean the same thing, but they are kept as they were written.
+    """
     groups = collections.defaultdict(list)
     for name in sorted(ids):
         groups[unicodedata.normalize("NFKC", name).casefold().rstrip(".")].append(name)
@@ -197,6 +233,6 @@ def _lookalikes(kind: str, ids: Iterable[str]) -> list[str]:
     ]
 
 
-def _natural(label: str) -> tuple[int, str]:
-    """Sorts viewing 2 before viewing 10."""
-    return len(label), label
+def _natural_order(ids: tuple[str, str, str]) -> tuple[str, str, int, str]:
+    """Return a sort key for (video, viewer, viewing) that puts viewing 2 before viewing 10."""
+    return *ids[:2], len(ids[2]), ids[2]

@@ -1,4 +1,4 @@
-"""The files behind a path that a user gives: one file, a folder, or a pattern with ids in it."""
+"""Finds the files behind a path that a user gives: one file, a folder, or a pattern with ids."""
 
 import re
 from pathlib import Path
@@ -13,20 +13,33 @@ _FIELD = re.compile(r"\{(\w*)\}")
 
 
 class Source(NamedTuple):
-    """A file, and the ids that its path gives to rows that have no such column."""
+    """One file of a trace table, and what its path says about its rows.
+
+    Attributes:
+        path: The file.
+        ids: The ids that a pattern took from the path. A column of the same name overrides one.
+        sole_video: The video's id if neither a column nor `ids` gives one. It is None in a folder
+            of several files, where each needs a column for it.
+    """
 
     path: Path
     ids: dict[str, str]
-    sole_video: str | None = None  # The name for its rows if nothing else gives them a video.
+    sole_video: str | None = None
 
 
 def find_sources(path: Path) -> list[Source]:
-    """In the order of their paths. One file, or a pattern, with no video is a single video."""
+    """Return the files that a path stands for, sorted by path.
+
+    A single file that names no video counts as one video, and so do all the files of a pattern.
+
+    Raises:
+        InputError: If the path is a URL, no file is found, or a pattern names an unknown id.
+    """
     path = local_path(path)
     if path.is_file():
         return [Source(path, {}, path.stem)]
     if path.is_dir():
-        files = [file for file in _visible(path, "**/*") if file.suffix.lower() in _ENDINGS]
+        files = [file for file in _visible_files(path, "**/*") if file.suffix.lower() in _ENDINGS]
         files = [file for file in files if not _is_no_log(file)]
         if not files:
             raise InputError(f"{path} has no files that end in {', '.join(_ENDINGS)}.")
@@ -35,10 +48,10 @@ def find_sources(path: Path) -> list[Source]:
     if fixed is None:
         raise InputError(f"{path} does not exist.")
     root, pattern = Path(*path.parts[:fixed]), "/".join(path.parts[fixed:])
-    expression = _expression(pattern)
+    expression = _pattern_regex(pattern)
     sources = [
         Source(file, match.groupdict(), root.resolve().name)
-        for file in _visible(root, "/".join("*" * len(path.parts[fixed:])))
+        for file in _visible_files(root, "/".join("*" * len(path.parts[fixed:])))
         if (match := expression.fullmatch(file.relative_to(root).as_posix()))
     ]
     if not sources:
@@ -46,8 +59,8 @@ def find_sources(path: Path) -> list[Source]:
     return sources
 
 
-def _visible(root: Path, pattern: str) -> list[Path]:
-    """Without the hidden files and the lock files that archivers and spreadsheets leave."""
+def _visible_files(root: Path, pattern: str) -> list[Path]:
+    """List matching files, except the hidden and lock files of archivers and spreadsheets."""
     return sorted(
         file
         for file in root.glob(pattern)
@@ -57,12 +70,12 @@ def _visible(root: Path, pattern: str) -> list[Path]:
 
 
 def _is_no_log(file: Path) -> bool:
-    """Notes that come with a data set, and the scores that fovjax may have put beside it."""
+    """Return whether a file is a data set's notes, or scores that fovjax put beside it."""
     scores = file.name == "results.csv" and file.with_name("report.html").exists()
     return scores or file.stem.lower() in ("readme", "license", "licence")
 
 
-def _expression(pattern: str) -> re.Pattern[str]:
+def _pattern_regex(pattern: str) -> re.Pattern[str]:
     pieces, seen = _FIELD.split(pattern), set()
     parts = [re.escape(piece).replace(r"\*", "[^/]*") for piece in pieces]
     for index in range(1, len(pieces), 2):

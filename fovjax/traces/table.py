@@ -1,4 +1,7 @@
-"""One file of a trace table: from its text to columns of ids and numbers, by role."""
+"""Parses one file of a trace table into columns of ids and numbers.
+
+Each column is named by its role, which is what it holds: `video`, `time`, `yaw` and so on.
+"""
 
 import csv
 import functools
@@ -18,7 +21,7 @@ from fovjax.errors import InputError
 from fovjax.traces.options import FORMS, IDS, ROLES, TableOptions
 
 MAX_BYTES = 2**31
-_HEAD = 100  # The header is looked for in so many lines.
+_HEADER_LINES = 100  # The header must be among this many first lines.
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _SPELLED_OUT = {"longitude": "lon", "latitude": "lat"}
 _EMPTY = ("", "nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None")
@@ -28,42 +31,65 @@ _VIDEO = re.compile(r"(video|clip|scene|movie)[ _-]?(id|name|no|number|index|tit
 
 
 class TraceTable(NamedTuple):
-    """A file's rows, indexed by line. Times are seconds, and an empty cell is NaN."""
+    """The parsed content of one file.
+
+    Attributes:
+        rows: One column for each role, indexed by line number. Times are in seconds, and an empty
+            cell is NaN.
+        form: The key in `FORMS` that says which columns hold the direction.
+        video_like: A header that has no role but looks like the video's id, if there is one.
+    """
 
     rows: pd.DataFrame
     form: str
-    video_like: str | None  # A header that has no role, but looks like the video's id.
+    video_like: str | None
 
 
 class _Layout(NamedTuple):
+    """Says where a file's data begins and what its columns are.
+
+    Attributes:
+        separator: The character between two cells.
+        skip: The number of lines above the data.
+        names: Each column's role, or its normalised header if it has no role.
+        header: The header's cells as written. It is empty if the file has no header.
+        width: The most cells in any of the first lines. Some programs end rows with separators.
+    """
+
     separator: str
-    skip: int  # Lines above the data.
-    names: list[str]  # For each column, its role if it has one.
+    skip: int
+    names: list[str]
     header: list[str]
-    width: int = 0  # The most cells in the first lines. Some programs end rows with separators.
+    width: int = 0
 
 
 def read_trace_table(path: Path, options: TableOptions) -> TraceTable:
-    """The columns that have a role. Messages leave it to the caller to name the file."""
-    text = _text(path, options.encoding)
-    layout = _layout(list(itertools.islice(io.StringIO(text, newline=None), _HEAD)), options)
-    form = _form(layout, options)
+    """Read the columns of a file that hold its ids, times and directions.
+
+    Raises:
+        InputError: If the file is too large, is not text, is not a table, lacks a column, has
+            ambiguous columns, or has a value that is not a finite number. The message does not name
+            the file, which is left to the caller.
+    """
+    text = _read_text(path, options.encoding)
+    layout = _find_layout(
+        list(itertools.islice(io.StringIO(text, newline=None), _HEADER_LINES)), options
+    )
+    form = _choose_form(layout, options)
     roles = [*(role for role in IDS if role in layout.names), "time", *FORMS[form]]
     if twice := [role for role in roles if layout.names.count(role) > 1]:
         raise InputError(f"Two columns are named {twice[0]}. Rename one.")
-    rows = _cells(text, layout)[[layout.names.index(role) for role in roles]]
+    rows = _parse_cells(text, layout)[[layout.names.index(role) for role in roles]]
     rows = rows.set_axis(roles, axis=1)
-    if layout.header and rows["time"].dtype.kind != "f":  # Files joined end to end.
-        rows = rows[
-            rows["time"].astype(str).str.strip() != layout.header[layout.names.index("time")]
-        ]
+    if layout.header and rows["time"].dtype.kind != "f":  # Concatenated files repeat the header.
+        time_header = layout.header[layout.names.index("time")]
+        rows = rows[rows["time"].astype(str).str.strip() != time_header]
 
     for role in set(IDS) & set(roles):
         rows[role] = rows[role].str.strip().str.normalize("NFC").replace("", np.nan)
     if options.clock == "session" and rows["time"].astype(str).str.match(_DATE.pattern).any():
-        dates = pd.to_datetime(
-            rows["time"].str.strip(), format="ISO8601", utc=True, errors="coerce"
-        )
+        stamps = rows["time"].str.strip()
+        dates = pd.to_datetime(stamps, format="ISO8601", utc=True, errors="coerce")
         seconds = (dates - dates.min()).dt.total_seconds() * options.ticks
         rows["time"] = seconds.astype(object).where(dates.notna(), rows["time"])
     _to_numbers(rows, ["time", *FORMS[form]])
@@ -72,7 +98,7 @@ def read_trace_table(path: Path, options: TableOptions) -> TraceTable:
     return TraceTable(rows.dropna(how="all"), form, video_like)
 
 
-def _text(path: Path, encoding: str | None) -> str:
+def _read_text(path: Path, encoding: str | None) -> str:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"It is over the limit of {MAX_BYTES / 2**30:g} GiB. Split it by video.")
     data = path.read_bytes()
@@ -85,8 +111,8 @@ def _text(path: Path, encoding: str | None) -> str:
         ) from None
 
 
-def _layout(lines: list[str], options: TableOptions) -> _Layout:
-    """The first line, and the separator, that make a header or the row that `columns` names."""
+def _find_layout(lines: list[str], options: TableOptions) -> _Layout:
+    """Find the first line and separator that give a header, or the data that `columns` names."""
     pairs = [entry.partition("=") for entry in options.columns]
     renamed = {_plain(header): _plain(role) for role, named, header in pairs if named}
     in_order = [] if renamed else [_plain(entry) for entry in options.columns]
@@ -97,27 +123,26 @@ def _layout(lines: list[str], options: TableOptions) -> _Layout:
         width = max(map(len, [cells, *below]))
         if in_order:
             if _is_data(cells, in_order):
-                return _Layout(
-                    separator, index, in_order + [""] * (width - len(in_order)), [], width
-                )
+                names = in_order + [""] * (width - len(in_order))
+                return _Layout(separator, index, names, [], width)
             continue
-        # A header that the user gave to a role takes it from any other of that name.
+        # Once the user gives a role to a column, another column with the role's name loses it.
         names = [renamed.get(n, "" if n in renamed.values() else n) for n in map(_plain, cells)]
         layout = _Layout(separator, index + 1, names, cells, width)
         if below and len(below[0]) == len(below[-1]) == 1:
-            continue  # A title, whose words happen to be those of a header.
-        if "time" in names and _forms(names):
+            continue  # This is a title whose words happen to be those of a header.
+        if "time" in names and _complete_forms(names):
             if missing := [header for header in renamed if header not in map(_plain, cells)]:
                 raise InputError(f"It has no column {missing[0]!r}, which `columns` names.")
             return layout
-        best = max(best, layout, key=lambda found: _promise(found.names))
+        best = max(best, layout, key=lambda found: _likeness(found.names))
     if not any(line.strip() for line in lines):
         raise InputError("It is empty.")
     if in_order:
         raise InputError(
             f"No line has the {len(in_order)} values that `columns` names, as numbers."
         )
-    missing = [role for role in ("time", *_nearest(best.names)) if role not in best.names]
+    missing = [role for role in ("time", *_nearest_roles(best.names)) if role not in best.names]
     found = f" Its header has {', '.join(map(repr, best.header[:12]))}." if best.header else ""
     raise InputError(
         f"It has no column {' or '.join(missing)}.{found} Say which it is, as in "
@@ -132,7 +157,10 @@ def _split(line: str, separator: str) -> list[str]:
 
 
 def _is_data(cells: list[str], names: list[str]) -> bool:
-    """Numbers, or else empty cells, wherever a number belongs."""
+    """Return whether every cell that should be numeric is a number, a date or empty.
+
+    At least one of them must be filled.
+    """
     numbers = [
         c for c, name in zip(cells, names, strict=False) if name in ROLES and name not in IDS
     ]
@@ -146,23 +174,24 @@ def _plain(header: str) -> str:
     return _SPELLED_OUT.get(name, name)
 
 
-def _forms(names: Collection[str]) -> list[str]:
+def _complete_forms(names: Collection[str]) -> list[str]:
     return [form for form, roles in FORMS.items() if set(roles) <= set(names)]
 
 
-def _nearest(names: Collection[str]) -> tuple[str, ...]:
+def _nearest_roles(names: Collection[str]) -> tuple[str, ...]:
+    """Return the roles of the form that has the most columns among `names`."""
     return max(FORMS.values(), key=lambda roles: len(set(roles) & set(names)))
 
 
-def _promise(names: Collection[str]) -> tuple[int, int]:
-    """How much a line looks like the header: for a message about what it lacks."""
+def _likeness(names: Collection[str]) -> tuple[int, int]:
+    """Score how much a line looks like the header, to choose the one that a message quotes."""
     words = [name for name in names if re.fullmatch(r"[^\W\d][^,;\t|]*", name)]
-    return len({*IDS, "time", *_nearest(names)} & set(names)), len(words) * (words == names)
+    return len({*IDS, "time", *_nearest_roles(names)} & set(names)), len(words) * (words == names)
 
 
-def _form(layout: _Layout, options: TableOptions) -> str:
-    forms = _forms(layout.names)
-    wanted = ("time", *(FORMS[options.form] if options.form else _nearest(layout.names)))
+def _choose_form(layout: _Layout, options: TableOptions) -> str:
+    forms = _complete_forms(layout.names)
+    wanted = ("time", *(FORMS[options.form] if options.form else _nearest_roles(layout.names)))
     if "time" not in layout.names or not forms or options.form not in (None, *forms):
         missing = next(role for role in wanted if role not in layout.names)
         raise InputError(f"It has no column {missing}. Say which it is with `columns`.")
@@ -176,7 +205,7 @@ def _form(layout: _Layout, options: TableOptions) -> str:
     raise InputError(f"It has directions in several forms. Choose form={' or '.join(forms)}.")
 
 
-def _cells(text: str, layout: _Layout) -> pd.DataFrame:
+def _parse_cells(text: str, layout: _Layout) -> pd.DataFrame:
     width, spare = len(layout.names), layout.width + 1
     ids = [index for index, name in enumerate(layout.names) if name in IDS]
     lines = io.StringIO(text, newline=None)
@@ -198,9 +227,8 @@ def _cells(text: str, layout: _Layout) -> pd.DataFrame:
             )
         rows.index += layout.skip + 1
         if layout.separator == " ":  # An empty cell leaves no trace, but shifts those after it.
-            rows.loc[
-                rows.count(axis=1) < rows.count(axis=1).median(), layout.names.index("time")
-            ] = np.nan
+            filled = rows.count(axis=1)
+            rows.loc[filled < filled.median(), layout.names.index("time")] = np.nan
         if (line := rows.iloc[:, width:].first_valid_index()) is None:
             return rows
         cause = f"line {line} has more than {width} cells"
@@ -212,7 +240,7 @@ def _cells(text: str, layout: _Layout) -> pd.DataFrame:
 
 
 def _to_numbers(rows: pd.DataFrame, roles: list[str]) -> None:
-    """Parse, in place, what pandas did not take for numbers."""
+    """Convert the columns of `roles` to floats in place, parsing what pandas left as text."""
     texts = {
         role: rows[role].dropna().astype(str).str.strip().str.replace("−", "-")
         for role in roles
@@ -235,6 +263,5 @@ def _to_numbers(rows: pd.DataFrame, roles: list[str]) -> None:
                 + hint
             )
     rows[roles] = rows[roles].astype(float)
-    if np.isinf(rows[roles].to_numpy()).any():
-        line = rows.index[np.isinf(rows[roles].to_numpy()).any(axis=1)][0]
-        raise InputError(f"Line {line} has an infinite value. Empty the cell to drop the row.")
+    if len(lines := rows.index[np.isinf(rows[roles].to_numpy()).any(axis=1)]):
+        raise InputError(f"Line {lines[0]} has an infinite value. Empty the cell to drop the row.")

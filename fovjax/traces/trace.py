@@ -1,4 +1,4 @@
-"""One viewer's head directions as they were logged, at any rate."""
+"""The `Trace`, which holds one viewer's head directions as they were logged, at any rate."""
 
 from typing import Any
 
@@ -12,19 +12,31 @@ from fovjax.errors import InputError
 from fovjax.traces import conventions, passes
 from fovjax.traces.options import Convention, checked
 
-_STRAY_SHARE = 0.25  # Of one viewer's latitudes. More past the poles are a misreading.
+_STRAY_SHARE = 0.25  # A trace with a larger share of latitudes past the poles has been misread.
 
 
 class Trace:
-    """Where one viewer looked, in one pass through one video.
+    """Records where one viewer looked during one pass through one video.
 
-    Samples may come in any order, and those of one time are averaged.
+    Samples may come in any order and at any rate. Samples with the same time are averaged. A
+    latitude past a pole is folded over to the far side.
+
+    Args:
+        time: The time of each sample, in seconds since the video began.
+        lon: The longitude of each sample, in degrees right of the picture's centre.
+        lat: The latitude of each sample, in degrees above the horizon.
+        viewer: The person's id, which is converted to a string.
 
     Attributes:
-        time: Seconds of video, rising.
-        lon: Degrees right of the picture's centre, in [-180, 180).
-        lat: Degrees above the horizon.
-        viewer: The person's id, which keeps them out of their own audience.
+        time: The times in seconds, strictly increasing.
+        lon: The longitudes in degrees, in [-180, 180).
+        lat: The latitudes in degrees.
+        viewer: The person's id or None. The id keeps a person out of their own audience.
+
+    Raises:
+        InputError: If the arrays differ in length or hold anything but finite numbers, a time is
+            beyond 24 hours, the latitudes are implausible, or the samples hold two passes over one
+            stretch of video.
     """
 
     def __init__(self, time: ArrayLike, lon: ArrayLike, lat: ArrayLike, viewer: Any = None) -> None:
@@ -37,9 +49,9 @@ class Trace:
         conventions.check_angles(lat)
         check_latitudes(lat, _STRAY_SHARE)
         if (np.diff(time) <= 0).any():
-            time, lon, lat = _in_order(time, lon, lat)
+            time, lon, lat = _sort_and_average(time, lon, lat)
         over = np.abs(lat) > 90
-        if over.any():  # Over the pole and down the far side.
+        if over.any():  # The head has tipped over the pole and looks down the far side.
             lon, lat = lon + 180 * over, np.where(over, sphere.wrap(180 - lat), lat)
         self.time, self.lon, self.lat = time, sphere.wrap(lon), lat
         self.viewer = None if viewer is None else str(viewer)
@@ -48,7 +60,22 @@ class Trace:
     def from_angles(
         cls, time: ArrayLike, yaw: ArrayLike, pitch: ArrayLike, viewer: Any = None, **options: Any
     ) -> "Trace":
-        """From yaw and pitch, or picture fractions, in the `Convention` that the options name."""
+        """Make a trace from yaw and pitch, or from fractions of the picture's width and height.
+
+        Args:
+            time: The time of each sample, in seconds unless `time_unit` is given.
+            yaw: The horizontal angle of each sample.
+            pitch: The vertical angle of each sample.
+            viewer: The person's id.
+            **options: Fields of `Convention`. They must settle `unit`, `positive_yaw`,
+                `positive_pitch` and `center`, either directly or through a `preset`.
+
+        Returns:
+            The trace, in fovjax's coordinates.
+
+        Raises:
+            InputError: If an option is missing or wrong, or `Trace` refuses the samples.
+        """
         angles = np.stack(_columns(yaw=yaw, pitch=pitch), axis=-1)
         return cls._converted("angles", time, angles, viewer, options)
 
@@ -56,14 +83,42 @@ class Trace:
     def from_quaternions(
         cls, time: ArrayLike, quaternions: ArrayLike, viewer: Any = None, **options: Any
     ) -> "Trace":
-        """From rows of x, y, z, w, with a `preset` or `axes`."""
+        """Make a trace from the head's rotations.
+
+        Args:
+            time: The time of each sample, in seconds unless `time_unit` is given.
+            quaternions: One row of x, y, z, w for each sample.
+            viewer: The person's id.
+            **options: Fields of `Convention`, which must include `preset` or `axes`.
+
+        Returns:
+            The trace, in fovjax's coordinates.
+
+        Raises:
+            InputError: If an option is missing or wrong, a row is zero or not four numbers, or
+                `Trace` refuses the samples.
+        """
         return cls._converted("quaternion", time, _rows(quaternions, 4), viewer, options)
 
     @classmethod
     def from_vectors(
         cls, time: ArrayLike, vectors: ArrayLike, viewer: Any = None, **options: Any
     ) -> "Trace":
-        """From view directions as rows of x, y, z, with a `preset` or `axes`."""
+        """Make a trace from view directions.
+
+        Args:
+            time: The time of each sample, in seconds unless `time_unit` is given.
+            vectors: One row of x, y, z for each sample. It need not have unit length.
+            viewer: The person's id.
+            **options: Fields of `Convention`, which must include `preset` or `axes`.
+
+        Returns:
+            The trace, in fovjax's coordinates.
+
+        Raises:
+            InputError: If an option is missing or wrong, a row is zero or not three numbers, or
+                `Trace` refuses the samples.
+        """
         return cls._converted("vector", time, _rows(vectors, 3), viewer, options)
 
     @classmethod
@@ -75,7 +130,15 @@ class Trace:
         return cls(seconds, *conventions.to_lonlat(form, values, convention), viewer)
 
     def track(self, first: int = 0, samples: slice = slice(None)) -> Track:
-        """Some of the samples, or all, as frames from `first` on. There must be at least one."""
+        """Resample the trace to 30 frames a second.
+
+        Args:
+            first: The frame of the video with which the track begins.
+            samples: The samples to use, of which there must be at least one.
+
+        Returns:
+            The frames from `first` up to the last of those samples.
+        """
         directions = sphere.from_lonlat(self.lon[samples], self.lat[samples])
         return resample(self.time[samples], directions, first)
 
@@ -88,7 +151,13 @@ class Trace:
 
 
 def check_latitudes(lat: Float[np.ndarray, " samples"], share: float) -> None:
-    """A head may tip over the pole now and then. Many latitudes past it are something else."""
+    """Check that few latitudes lie past the poles.
+
+    A head may tip over a pole now and then, but many such values mean that the log was misread.
+
+    Raises:
+        InputError: If more than two latitudes, and more than `share` of them, lie past a pole.
+    """
     count = np.count_nonzero(np.abs(lat) > 90.5)
     if count > max(share * len(lat), 2):
         raise InputError(
@@ -98,7 +167,11 @@ def check_latitudes(lat: Float[np.ndarray, " samples"], share: float) -> None:
 
 
 def check_one_pass(time: np.ndarray, lon: np.ndarray, lat: np.ndarray) -> None:
-    """Refuse samples that would interleave two passes."""
+    """Check that samples, in the order they were logged, come from a single pass.
+
+    Raises:
+        InputError: If sorting them by time would interleave two passes over one stretch of video.
+    """
     when = passes.second_pass(time, sphere.from_lonlat(lon, lat))
     if when is not None:
         raise InputError(
@@ -107,9 +180,9 @@ def check_one_pass(time: np.ndarray, lon: np.ndarray, lat: np.ndarray) -> None:
         )
 
 
-def _in_order(time: np.ndarray, lon: np.ndarray, lat: np.ndarray) -> tuple[np.ndarray, ...]:
+def _sort_and_average(time: np.ndarray, lon: np.ndarray, lat: np.ndarray) -> tuple[np.ndarray, ...]:
     check_one_pass(time, lon, lat)
-    order = np.lexsort([lat, lon, time])  # Whatever order they came in.
+    order = np.lexsort([lat, lon, time])  # The result must not depend on the samples' order.
     time, lon, lat = time[order], lon[order], lat[order]
     first = np.flatnonzero(np.diff(time, prepend=-np.inf))
     last = np.append(first[1:], len(time)) - 1
@@ -136,7 +209,7 @@ def _rows(values: ArrayLike, width: int) -> np.ndarray:
 
 def _numbers(name: str, values: ArrayLike) -> np.ndarray:
     try:
-        array = np.array(values, np.float64)  # A copy, as a player reuses its buffers.
+        array = np.array(values, np.float64)  # Copy, because a player reuses its buffers.
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be numbers: {error}.") from None
     if not np.isfinite(array).all():
