@@ -1,1 +1,1 @@
-"""How a config's name and flags become checked settings."""
+"""Turns a config's name and command-line flags into checked settings."""

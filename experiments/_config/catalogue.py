@@ -1,4 +1,4 @@
-"""The models that a config may name, and the settings of each.
+"""Finds the models that a config names, and builds the type of each one's settings.
 
 An entry of `models` is one of fovjax's models, one of the paper's tables, or a class from another
 package as `package.module:Name`. Only what the user lists in this way is ever imported.
@@ -26,19 +26,27 @@ _TABLES = {"table1": models.TABLE_1, "table2": models.TABLE_2}
 
 
 def listed(entries: Any) -> tuple[str, ...]:
-    """A config's `models`, before they are validated."""
+    """Return a config's unvalidated `models` as a tuple.
+
+    Raises:
+        InputError: If it is not a list or a tuple of strings.
+    """
     if not isinstance(entries, list | tuple) or not all(isinstance(x, str) for x in entries):
         raise InputError(f"Config key models = {entries!r}: must be a tuple of names.")
     return tuple(entries)
 
 
 def name_of(entry: str) -> str:
-    """What results, folders and `per_model` call a model."""
+    """Return the name that an entry's model has in results, folders and `per_model`."""
     return entry.rpartition(":")[2]
 
 
 def expanded(entries: Iterable[str]) -> dict[str, str]:
-    """The entry behind each name, with tables spelled out."""
+    """Map each model's name to its entry, with `table1` and `table2` replaced by their models.
+
+    Raises:
+        InputError: If a class from another package has the same name as another model.
+    """
     found: dict[str, str] = {}
     for entry in (each for given in entries for each in _TABLES.get(given, [given])):
         name = name_of(entry)
@@ -48,24 +56,31 @@ def expanded(entries: Iterable[str]) -> dict[str, str]:
 
 
 def class_of(entry: str) -> type[Model]:
-    """Look a model up, or import it."""
+    """Return the class of one of fovjax's models, or import one from another package.
+
+    Raises:
+        InputError: If the name is unknown, the import fails, or it does not give a subclass of
+            `Model` that has that name.
+    """
     if ":" not in entry:
         if entry not in models.MODELS:
             raise unknown("model", entry, [*models.MODELS, *_TABLES])
         return models.MODELS[entry]
     try:
         found = pkgutil.resolve_name(entry)
-    except Exception as error:  # The user's own code.
+    except Exception as error:  # The user's own code may raise anything.
         raise InputError(f"The model {entry} cannot be imported: {error!r}.") from error
-    if not (
-        isinstance(found, type) and issubclass(found, Model) and name_of(entry) == found.__name__
-    ):
+    is_model = isinstance(found, type) and issubclass(found, Model)
+    if not is_model or name_of(entry) != found.__name__:
         raise InputError(f"{entry} must be a subclass of fovjax.Model, under its own name.")
     return found
 
 
 def code_of(entry: str) -> str | None:
-    """For a model from elsewhere, a digest of its module. Comments and layout are no part of it."""
+    """Return a digest of the module that defines a model, or None for one of fovjax's own.
+
+    Comments and formatting do not affect the digest.
+    """
     if ":" not in entry:
         return None
     source = ast.unparse(ast.parse(inspect.getsource(sys.modules[class_of(entry).__module__])))
@@ -73,17 +88,20 @@ def code_of(entry: str) -> str | None:
 
 
 def per_model(entries: Iterable[str]) -> type[Settings]:
-    """The type of a config's `per_model`."""
-    kinds = {
-        name: _settings(name, class_of(x))
-        for name, x in expanded([*models.MODELS, *entries]).items()
-    }
+    """Return the type of `config.per_model`, with fields for fovjax's models and `entries`.
+
+    Raises:
+        InputError: If an entry cannot be resolved, or if a model's argument has no default, has a
+            reserved name, or cannot be stored as JSON.
+    """
+    every = expanded([*models.MODELS, *entries])
+    kinds = {name: _settings(name, class_of(entry)) for name, entry in every.items()}
     fields: dict[str, Any] = {name: (kind, kind()) for name, kind in kinds.items()}
     return pydantic.create_model("PerModel", __base__=Settings, **fields)
 
 
 def _settings(name: str, kind: type[Model]) -> type[Settings]:
-    """A model's own arguments, its label and, if it is learned, its recipe."""
+    """Return a type with a model's own arguments, its label and, if it is learned, its recipe."""
     hints, recipe = typing.get_type_hints(kind, include_extras=True), Recipe.model_fields
     fields: dict[str, Any] = {"label": (str, kind.label or name)}
     for field in models.arguments(kind):
@@ -96,10 +114,9 @@ def _settings(name: str, kind: type[Model]) -> type[Settings]:
     if kind.learned:
         own = Recipe(**kind.recipe)
         fields |= {k: (recipe[k].rebuild_annotation(), getattr(own, k)) for k in kind.recipe}
+    base = Recipe if kind.learned else Settings
     try:
-        settings = pydantic.create_model(
-            name, __base__=Recipe if kind.learned else Settings, **fields
-        )
+        settings = pydantic.create_model(name, __base__=base, **fields)
         settings().model_dump_json()
     except (pydantic.PydanticUserError, ValueError) as error:
         raise InputError(

@@ -1,7 +1,8 @@
-"""From `--config=NAME` and `--config.KEY=VALUE` to a checked `Config`.
+"""Turns `--config=NAME` and `--config.KEY=VALUE` into a checked `Config`.
 
-`ml_collections.config_flags` takes only paths, leaves the elements of tuples unchecked, and answers
-a mistyped key with a traceback. Here values stay text until `Config` gives them their types.
+`ml_collections.config_flags` is not used, because it takes only paths, leaves the elements of
+tuples unchecked, and answers a mistyped key with a traceback. Here values stay text until `Config`
+gives them their types.
 """
 
 import inspect
@@ -23,8 +24,18 @@ SHIPPED = tuple(module.name for module in pkgutil.iter_modules(configs.__path__)
 
 
 def load_config(source: str, overrides: Sequence[str] = ()) -> Config:
-    """A shipped name or a file, with an optional `:variant`, and the command line's changes."""
-    config, given = _read(source), dict(_pairs(overrides))
+    """Load a config, apply the command line's changes, and validate the result.
+
+    Args:
+        source: The name of a shipped config or the path of a file, optionally followed by
+            `:variant`.
+        overrides: Command-line words, as `--config.KEY=VALUE` or `--config.KEY VALUE`.
+
+    Raises:
+        InputError: If the config cannot be found or run, a flag or key is unknown, a value is
+            invalid, or `init_from` is not an export.
+    """
+    config, given = _run_config_file(source), dict(_parse_overrides(overrides))
     listed = catalogue.listed(_elements(given["models"]) if "models" in given else config.models)
     defaults = Config.defaults(listed)
     for entry in catalogue.listed(config.models):
@@ -47,7 +58,7 @@ def load_config(source: str, overrides: Sequence[str] = ()) -> Config:
     return Config.checked(config.to_dict())
 
 
-def _pairs(overrides: Sequence[str]) -> Iterator[tuple[str, str]]:
+def _parse_overrides(overrides: Sequence[str]) -> Iterator[tuple[str, str]]:
     words = iter(overrides)
     for word in words:
         flag, equals, text = word.partition("=")
@@ -61,12 +72,12 @@ def _pairs(overrides: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 
 def _elements(text: str) -> tuple[str, ...]:
-    """`("a", "b")`, `[a,b]` and `a,b` are the same: shells differ in the quotes they pass on."""
+    """Split `("a", "b")`, `[a,b]` or `a,b` alike, as shells differ in the quotes they pass on."""
     elements = (element.strip(" '\"") for element in text.strip(" ()[]").split(","))
     return tuple(element for element in elements if element)
 
 
-def _read(source: str) -> ConfigDict:
+def _run_config_file(source: str) -> ConfigDict:
     local_path(source)  # A URL is refused before its colon can be taken for a variant's.
     name, *variant = [source] if source.endswith(".py") else source.rsplit(":", 1)
     path = Path(configs.__path__[0], f"{name}.py") if name in SHIPPED else local_path(name)
@@ -82,6 +93,6 @@ def _read(source: str) -> ConfigDict:
         config.update(get_config(*variant))
     except InputError:
         raise
-    except Exception as error:  # The user's own code.
+    except Exception as error:  # The user's own code may raise anything.
         raise InputError(f"get_config() of {path} failed: {error!r}.") from error
     return config

@@ -1,4 +1,4 @@
-"""Every setting of an experiment with its default, and the checks that a config must pass."""
+"""Declares every setting of an experiment, with its default and the checks that it must pass."""
 
 import functools
 from collections.abc import Mapping
@@ -41,29 +41,47 @@ def _data_sets(names: str) -> str:
 
 
 class Simulation(Settings, frozen=True):
-    """The size of the simulated audience. Twelve videos are the fewest that fill every split."""
+    """Describes the simulated data set.
+
+    Attributes:
+        seed: The seed of the scenes and the viewers.
+        videos: The number of videos. Twelve are the fewest that fill every split.
+        viewers: The number of viewers of each video.
+        seconds: The length of each video.
+        saliency: Whether to render the scenes as videos and compute their saliency maps.
+    """
 
     seed: NonNegativeInt = 0
     videos: Annotated[int, Field(ge=12, le=1000)] = 50
     viewers: PositiveInt = 20
     seconds: Annotated[int, Field(ge=20)] = 40
-    saliency: bool = False  # Render the scenes as videos, and compute their maps.
+    saliency: bool = False
 
 
 class Data(Settings, frozen=True):
-    """Where the traces are, and which to train on."""
+    """Says where the traces are, and which to train on.
+
+    Attributes:
+        train_set: The name of the data set to train on, or several names joined by +.
+        raw_dir: The folder of the downloaded data sets, or of the user's own tables.
+        cache_dir: The folder for the prepared data. None leaves the choice to TFDS.
+        saliency_dir: The folder of the videos' saliency maps, if there are any.
+        max_others: The most other viewers in a window. A larger audience is cut to a fixed sample.
+        simulated: The settings of the data set `simulated`.
+        tables: How the tables of the data set `custom` are read.
+    """
 
     train_set: Annotated[str, AfterValidator(_data_sets)] = "simulated"
     raw_dir: LocalPath = Path("data")
-    cache_dir: LocalPath | None = None  # None leaves it to TFDS.
+    cache_dir: LocalPath | None = None
     saliency_dir: LocalPath | None = None
     max_others: PositiveInt = MAX_OTHERS
     simulated: Simulation = Simulation()
-    tables: TableOptions = TableOptions()  # How `custom` is read.
+    tables: TableOptions = TableOptions()
 
     @property
     def train_sets(self) -> list[str]:
-        """`train_set` may join several with +."""
+        """The names of the data sets that `train_set` joins with +."""
         return self.train_set.split("+")
 
 
@@ -72,7 +90,15 @@ TestVideos = pydantic.create_model("TestVideos", __base__=Settings, **_VIDEOS)
 
 
 class ProtocolSettings(Settings, frozen=True):
-    """Which windows are scored. The defaults are the paper's. No test videos means a set's own."""
+    """Says which windows are scored. The defaults are the paper's.
+
+    Attributes:
+        history: The seconds of the viewer's past that a model sees.
+        ahead: The seconds that are forecast.
+        stride: The seconds between two test windows.
+        test_videos: The ids of each data set's test videos. If none are given, the data set's own
+            split is used.
+    """
 
     history: Annotated[int, Field(ge=1, le=PAST)] = PAST
     ahead: Annotated[int, Field(ge=1, le=FUTURE)] = FUTURE
@@ -81,43 +107,74 @@ class ProtocolSettings(Settings, frozen=True):
 
     @property
     def name(self) -> str:
-        """Made from the settings, so that two protocols never share one."""
+        """The protocol's name, made from its settings so that no two protocols share one."""
         videos = self.model_dump(exclude_defaults=True).get("test_videos")
         suffix = f"_videos_{files.digest([repr(videos).encode()])[:6]}" if videos else ""
         return protocol.name_of(self.history, self.ahead, self.stride) + suffix
 
     def applied_to(self, rule: protocol.WindowRule) -> protocol.WindowRule:
-        """A split's own way of taking windows, with this history and future."""
+        """Return a split's rule for taking windows, with this protocol's `history` and `ahead`."""
         return rule._replace(history=self.history, ahead=self.ahead)
 
 
 class Train(Settings, frozen=True):
-    """What holds for the training of all models."""
+    """Holds the training settings that apply to all models.
 
-    steps: PositiveInt | None = None  # When given, it overrides each model's own.
-    cpu_hours: PositiveFloat = 12  # A run that is sure to take longer on a CPU is refused.
-    products: Literal["auto", "bfloat16", "float32"] = "auto"  # Of the LSTM layers, in training.
-    kernels: choice.Setting = "auto"  # Fused GPU kernels for the LSTM models, in scoring too.
+    Attributes:
+        steps: If given, the number of steps for every model, in place of each one's own.
+        cpu_hours: A run that is sure to take more hours than this on a CPU is refused.
+        products: The precision of the LSTM layers' matrix products in training. "auto" is bfloat16
+            on devices where that is fast.
+        kernels: Whether the LSTM models use fused GPU kernels, in both training and scoring.
+    """
+
+    steps: PositiveInt | None = None
+    cpu_hours: PositiveFloat = 12
+    products: Literal["auto", "bfloat16", "float32"] = "auto"
+    kernels: choice.Setting = "auto"
 
     @property
     def uses_bfloat16(self) -> bool:
-        """Whether `products` comes to bfloat16 on the devices at hand."""
+        """Whether `products` resolves to bfloat16 on the current devices."""
         return has_fast_bfloat16() if self.products == "auto" else self.products == "bfloat16"
 
 
 class Eval(Settings, frozen=True):
-    """What is scored. A change here trains nothing again."""
+    """Says what is scored. Changing these settings never causes a model to be trained again.
+
+    Attributes:
+        test_sets: The data sets to score on.
+        split: Whether to score their test videos or their validation videos.
+        alphas: The viewport's spanning factors at which to score.
+        audiences: The numbers of other viewers to score with, besides the whole audience.
+        swap_saliency: Whether to also score with another video's saliency maps, as a control.
+        allow_seen: Whether to score a model on videos that it was trained on. Such scores are
+            marked.
+    """
 
     test_sets: Distinct[Annotated[str, AfterValidator(_data_set)]] = ("simulated",)
     split: Literal["test", "validation"] = "test"
     alphas: Sorted[Annotated[float, Field(gt=0, le=MAX_ALPHA)]] = ALPHAS
     audiences: Set[NonNegativeInt] = AUDIENCES
-    swap_saliency: bool = False  # A control: also score with another video's maps.
-    allow_seen: bool = False  # Score a model on videos that it was trained on, and mark that.
+    swap_saliency: bool = False
+    allow_seen: bool = False
 
 
 class Config(Settings, frozen=True):
-    """An experiment. `with_models` gives `per_model` its keys, which depend on `models`."""
+    """Holds all settings of an experiment.
+
+    Attributes:
+        models: The models to run, each as a name, a table of the paper, or `package.module:Name`.
+        init_from: The shipped model or the export to fine-tune, if any.
+        compare: Other workdirs whose finished models join the report.
+        data: Where the traces are, and which to train on.
+        protocol: Which windows are scored.
+        sweep: The seeds, learning rates and horizons to train.
+        train: The training settings that apply to all models.
+        eval: What is scored.
+        per_model: Each model's label, arguments and recipe, by its name. These keys depend on
+            `models`, so `with_models` adds them.
+    """
 
     models: Distinct[str] = ("table1",)
     init_from: str | None = None
@@ -131,12 +188,16 @@ class Config(Settings, frozen=True):
 
     @classmethod
     def defaults(cls, listed: tuple[str, ...] = ()) -> dict[str, Any]:
-        """Every key at its default, for fovjax's own models and any others that are listed."""
+        """Return every key at its default, for fovjax's own models and those that are listed."""
         return with_models(listed)().model_dump()
 
     @classmethod
     def checked(cls, values: Mapping[str, Any]) -> "Config":
-        """Validate nested values. The first fault is an `InputError` that names its key."""
+        """Validate nested values, and return them as a config.
+
+        Raises:
+            InputError: If a key is unknown or a value is invalid. It names the first such key.
+        """
         listed = catalogue.listed(values.get("models", ()))
         try:
             return with_models(listed).model_validate(values)
@@ -150,7 +211,11 @@ class Config(Settings, frozen=True):
         raise InputError(f"Config key {key}{value}: {reason}.")
 
     def model_names(self) -> tuple[list[str], list[str]]:
-        """The models to run, and the rows of a table that must wait for saliency maps."""
+        """Return the models to run, and those of a listed table that lack their saliency maps.
+
+        Raises:
+            InputError: If a model that is listed by its own name needs maps, and there are none.
+        """
         names = catalogue.expanded(self.models)
         waiting = [n for n in names if "saliency" in self.class_of(n).reads and not self.has_maps]
         if by_name := [name for name in waiting if self.source_of(name) in self.models]:
@@ -159,16 +224,16 @@ class Config(Settings, frozen=True):
         return [name for name in names if name not in waiting], waiting
 
     def source_of(self, name: str) -> str:
-        """A model as `models` lists it: `package.module:Name` for one from elsewhere."""
+        """Return a model's entry, which is `package.module:Name` if it is from another package."""
         return catalogue.expanded(self.models).get(name, name)
 
     def class_of(self, name: str) -> type[Model]:
-        """The class of a model, by the name that `per_model` and the results know it by."""
+        """Return the class of a model, given its name in `per_model` and the results."""
         return catalogue.class_of(self.source_of(name))
 
     @property
     def trained_sweep(self) -> Sweep:
-        """The sweep, with no horizon past what the protocol lets a model see."""
+        """The sweep, with each horizon cut to at most `protocol.ahead`."""
         horizons = tuple(sorted({min(h, self.protocol.ahead) for h in self.sweep.horizons}))
         return self.sweep.model_copy(update={"horizons": horizons})
 
@@ -186,7 +251,7 @@ class Config(Settings, frozen=True):
 
     @property
     def data_sets(self) -> list[str]:
-        """All that are trained or tested on."""
+        """The names of all data sets that are trained or tested on."""
         return list(dict.fromkeys([*self.data.train_sets, *self.eval.test_sets]))
 
     @property
@@ -196,13 +261,16 @@ class Config(Settings, frozen=True):
         return rendered or self.data.saliency_dir is not None
 
     def arguments(self, name: str) -> dict[str, Any]:
-        """The arguments of a model's Flax module."""
-        return getattr(self.per_model, name).model_dump(
-            mode="json", exclude={"label", *Recipe.model_fields}
-        )
+        """Return the arguments of a model's Flax module, as JSON values."""
+        settings = getattr(self.per_model, name)
+        return settings.model_dump(mode="json", exclude={"label", *Recipe.model_fields})
 
     def recipe(self, name: str) -> Recipe:
-        """How a learned model is trained."""
+        """Return a learned model's recipe, with `train.steps` applied.
+
+        Raises:
+            InputError: If it asks for augmentation, and the model reads heatmaps or saliency maps.
+        """
         own = getattr(self.per_model, name).model_dump(include=set(Recipe.model_fields))
         if own["augment"] and set(self.class_of(name).reads) - {"others"}:
             raise InputError(f"per_model.{name}.augment works on traces, and not on maps.")
@@ -211,13 +279,13 @@ class Config(Settings, frozen=True):
 
 @functools.cache
 def with_models(listed: tuple[str, ...]) -> type[Config]:
-    """`Config`, with settings for fovjax's own models and for any others that are listed."""
+    """Return a subclass of `Config` whose `per_model` has fovjax's models and the listed ones."""
     per_model = catalogue.per_model(listed)
     return pydantic.create_model("Config", __base__=Config, per_model=(per_model, per_model()))
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested values by their dotted keys."""
+    """Flatten nested mappings into one dictionary with dotted keys, such as `data.raw_dir`."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
         is_group = isinstance(value, Mapping)

@@ -1,4 +1,4 @@
-"""Our own model beside the baselines, on the paper's protocol.
+"""Train `crowd`, fovjax's own model, and score it beside the baselines on the paper's protocol.
 
 python -m experiments.launch --config=crowd --config.data.raw_dir=DIR          # On Shanghai alone.
 python -m experiments.launch --config=crowd:shipped --config.data.raw_dir=DIR  # What is shipped.
@@ -14,7 +14,15 @@ _VARIANTS = ("shanghai", "shipped")
 
 
 def get_config(variant: str = "shanghai") -> ConfigDict:
-    """Three seeds on Shanghai, or one on all three data sets with every shipped baseline."""
+    """Return the config of a variant.
+
+    Args:
+        variant: "shanghai" trains three seeds on Shanghai. "shipped" trains one seed on all three
+            data sets, beside every shipped baseline.
+
+    Raises:
+        InputError: If the variant is unknown.
+    """
     if variant not in _VARIANTS:
         raise unknown("variant of crowd", variant, _VARIANTS)
     config = defaults(*YARDSTICKS, "crowd")

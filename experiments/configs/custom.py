@@ -13,7 +13,10 @@ from fovjax.models import YARDSTICKS
 
 
 def get_config() -> ConfigDict:
-    """Validation chooses between a learning rate for fine-tuning and one for a fresh start."""
+    """Return a config with two learning rates, one for fine-tuning and one for a fresh start.
+
+    Validation chooses between them.
+    """
     config = defaults(*YARDSTICKS, "crowd")
     config.data.train_set = "custom"
     config.eval.test_sets = ("custom",)

@@ -1,4 +1,4 @@
-"""All of Table I on the simulated audience, briefly trained: a tour that needs no download.
+"""Briefly train every model of Table I on the simulated audience. This needs no download.
 
 python -m experiments.launch --config=quickstart --workdir=runs/quickstart
 """
@@ -9,7 +9,7 @@ from experiments.configs import defaults
 
 
 def get_config() -> ConfigDict:
-    """Two seeds of narrow models."""
+    """Return a config that trains two seeds of narrow models."""
     config = defaults()
     config.sweep.seeds = (0, 1)
     config.sweep.learning_rates = (1e-2,)

@@ -1,4 +1,4 @@
-"""1 s of history and 5 s ahead, with a test window every second: the span that later papers use.
+"""Forecast 5 s ahead from 1 s of history, with a test window every second, as later papers do.
 
 python -m experiments.launch --config=short --config.data.raw_dir=DIR
 """
@@ -9,7 +9,7 @@ from experiments.configs import defaults
 
 
 def get_config() -> ConfigDict:
-    """Trained and tested on Shanghai."""
+    """Return a config that trains two seeds on Shanghai, and tests on it."""
     config = defaults("persistence", "knn", "seq2seq", "ame_location", "crowd")
     config.protocol.update(history=1, ahead=5, stride=1)
     config.data.train_set = "shanghai"

@@ -1,4 +1,4 @@
-"""The paper's Table I and Figure 4: trained on Shanghai, tested on Shanghai and Tsinghua.
+"""Reproduce the paper's Table I and Figure 4: train on Shanghai, and test on it and Tsinghua.
 
 python -m experiments.launch --config=table1 --config.data.raw_dir=DIR --workdir=runs/table1
 """
@@ -9,7 +9,7 @@ from experiments.configs import defaults
 
 
 def get_config() -> ConfigDict:
-    """Three seeds. Sizes, steps and the learning rate were chosen on validation videos."""
+    """Return a config of three seeds. Sizes, steps and learning rate were chosen on validation."""
     config = defaults()
     config.data.train_set = "shanghai"
     config.eval.test_sets = ("shanghai", "tsinghua")

@@ -1,4 +1,4 @@
-"""The paper's Table II and Figures 5 and 6: heatmap models, trained and tested on Shanghai.
+"""Reproduce the paper's Table II and Figures 5 and 6, which compare heatmap models on Shanghai.
 
 python -m experiments.launch --config=table2 --config.data.raw_dir=DIR        # For a GPU.
 python -m experiments.launch --config=table2:small --config.data.raw_dir=DIR  # For a CPU.
@@ -13,27 +13,33 @@ from experiments.configs import defaults
 from fovjax.errors import unknown
 from fovjax.models import TABLE_2
 
-_FULL = {"steps": 2000, "batch": 32, "validation_windows": 1024}
 _NARROW = {"channels": (16, 8, 8), "kernel": 3, "fcn": 16, "dtype": "float32", "batch": 4}
 _NETWORKS = {
-    "full": _FULL,
+    "full": {"steps": 2000, "batch": 32, "validation_windows": 1024},
     "small": _NARROW | {"steps": 1000, "validations": 10, "validation_windows": 128},
     "simulated": _NARROW | {"steps": 400, "validations": 4, "validation_windows": 64},
 }
 
 
 def get_config(variant: str = "full") -> ConfigDict:
-    """The paper's size, or a narrow one."""
+    """Return the config of a variant.
+
+    Args:
+        variant: "full" has networks of the paper's size, and "small" has narrow ones. "simulated"
+            trains narrow ones on simulated viewers.
+
+    Raises:
+        InputError: If the variant is unknown.
+    """
     if variant not in _NETWORKS:
         raise unknown("variant of table2", variant, _NETWORKS)
-    config = defaults()
-    config.models = ("table2",)
+    config = defaults("table2")
     for name, model in TABLE_2.items():
         if model.learned:
             config.per_model[name].update(_NETWORKS[variant])
     config.sweep.learning_rates = (1e-3,) if variant == "full" else (1e-2,)
     if variant != "full":
-        config.eval.audiences = ()  # Each size would take minutes.
+        config.eval.audiences = ()  # Scoring each audience size would take minutes.
     if variant == "small":
         config.sweep.seeds = (0, 1)
         # Without others, a network has more to learn before it beats the last heatmap.

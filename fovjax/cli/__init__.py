@@ -1,4 +1,8 @@
-"""The `fovjax` command. Each subcommand imports what it needs only once it runs."""
+"""Implements the `fovjax` command.
+
+Each subcommand is a module of the same name, with `HELP`, `DESCRIPTION`, `EXAMPLE`, `add_arguments`
+and `run`. It imports heavy libraries only inside `run`, so that `--help` is quick.
+"""
 
 import argparse
 import importlib.metadata
@@ -11,14 +15,22 @@ from fovjax.errors import InputError, OptionError
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    """Run a subcommand. A fault that the user can mend ends it with one message."""
+    """Run the subcommand that `argv` names, which by default is the process's command line.
+
+    An error that the user can correct ends the process with one message and no traceback.
+    """
     parser = argparse.ArgumentParser(
         prog="fovjax", description="Predict where a viewer of 360° video will look."
     )
     parser.add_argument("--version", action="version", version=importlib.metadata.version("fovjax"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in (predict, evaluate, inspect, export, sample, saliency):
-        command.add_to(commands)
+        name, epilog = command.__name__.rpartition(".")[2], f"Example: {command.EXAMPLE}"
+        own = commands.add_parser(
+            name, help=command.HELP, description=command.DESCRIPTION, epilog=epilog
+        )
+        command.add_arguments(own)
+        own.set_defaults(run=command.run)
     words = list(sys.argv[1:] if argv is None else argv)
     if "--axes" in words[:-1]:  # argparse would take a value like -z,+x,+y for a flag.
         at = words.index("--axes")

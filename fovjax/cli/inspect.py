@@ -1,35 +1,34 @@
-"""`fovjax inspect`: what was read from trace tables, to check before trusting a score."""
+"""`fovjax inspect` shows what is read from trace tables, to check before trusting a score."""
 
 import argparse
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from fovjax.cli.arguments import add_traces, path_argument, printable, reading_of
+from fovjax.cli.arguments import add_path, add_traces, printable, reading_of
 
 if TYPE_CHECKING:
     from fovjax.traces.trace import Trace
 
 _SHADES = " .:-=+*#%@"
 
+HELP = "show what is read from trace tables"
+DESCRIPTION = """List videos, viewers, sampling rates, gaps and dropped rows, and show where people
+look. Most look along the horizon, and near the picture's centre."""
+EXAMPLE = "fovjax inspect logs --preset unity --plot where.png"
 
-def add_to(commands: Any) -> None:
-    """Declare the subcommand."""
-    parser = commands.add_parser(
-        "inspect",
-        help="show what is read from trace tables",
-        description="List videos, viewers, sampling rates, gaps and dropped rows, and show where "
-        "people look. Most look along the horizon, and near the picture's centre.",
-        epilog="Example: fovjax inspect logs --preset unity --plot where.png",
-    )
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `fovjax inspect` to its parser."""
     add_traces(parser)
-    parser.add_argument(
-        "--plot", type=path_argument, metavar="FILE.png", help="draw where people look"
-    )
-    parser.set_defaults(run=run)
+    add_path(parser, "--plot", "FILE.png", help="draw where people look")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    """Print a row for each video, and the picture."""
+    """Print a row for each video, what was dropped, and a map of where people look.
+
+    Raises:
+        InputError: If the tables cannot be read, or `--plot` is not the name of an image file.
+    """
     import numpy as np
     import tabulate
 
@@ -37,18 +36,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     traces, notes = reading_of(arguments, aloud=False)
     every = [trace for viewers in traces.values() for trace in viewers.values()]
-    rows = [[printable(video), *_facts(viewers.values())] for video, viewers in traces.items()]
-    header = [
-        "Video",
-        "Viewers",
-        "Viewings",
-        "Samples",
-        "Time (s)",
-        "Rate (Hz)",
-        "Gaps",
-        "Masked (s)",
-    ]
-    print(tabulate.tabulate([*rows, ["All", *_facts(every)]], header, disable_numparse=True))
+    rows = [_row(printable(video), viewers.values()) for video, viewers in traces.items()]
+    print(tabulate.tabulate([*rows, _row("All", every)], "keys", disable_numparse=True))
     print("", *(notes or ["No rows were dropped."]), sep="\n")
 
     share = pictures.attention(every, 12, 72)
@@ -59,7 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
         pictures.save(pictures.draw_attention(traces), arguments.plot)
 
 
-def _facts(traces: Collection["Trace"]) -> list[str]:
+def _row(name: str, traces: Collection["Trace"]) -> dict[str, str]:
     import numpy as np
 
     from fovjax.data.viewing import longest_step
@@ -67,12 +56,14 @@ def _facts(traces: Collection["Trace"]) -> list[str]:
     steps = [np.diff(trace.time) for trace in traces]
     gaps = np.concatenate([x[x > longest_step(t.time)] for t, x in zip(traces, steps, strict=True)])
     rates = [1 / float(np.median(x)) for x in steps if len(x)] or [0.0]
-    return [
-        f"{len({trace.viewer for trace in traces}):,}",
-        f"{len(traces):,}",
-        f"{sum(map(len, traces)):,}",
-        f"{min(t.time[0] for t in traces):.1f} to {max(t.time[-1] for t in traces):.1f}",
-        " to ".join(dict.fromkeys(f"{rate:.3g}" for rate in (min(rates), max(rates)))),
-        f"{len(gaps):,}",
-        f"{gaps.sum():,.1f}",
-    ]
+    start, end = min(t.time[0] for t in traces), max(t.time[-1] for t in traces)
+    return {
+        "Video": name,
+        "Viewers": f"{len({trace.viewer for trace in traces}):,}",
+        "Viewings": f"{len(traces):,}",
+        "Samples": f"{sum(map(len, traces)):,}",
+        "Time (s)": f"{start:.1f} to {end:.1f}",
+        "Rate (Hz)": " to ".join(dict.fromkeys(f"{rate:.3g}" for rate in (min(rates), max(rates)))),
+        "Gaps": f"{len(gaps):,}",
+        "Masked (s)": f"{gaps.sum():,.1f}",
+    }

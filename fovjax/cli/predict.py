@@ -1,4 +1,4 @@
-"""`fovjax predict`: one viewer's next ten seconds."""
+"""`fovjax predict` forecasts one viewer's next ten seconds."""
 
 import argparse
 import json
@@ -6,48 +6,44 @@ from typing import Any
 
 from fovjax.cli.arguments import (
     MODEL_HELP,
+    add_path,
     add_traces,
     add_viewport,
-    path_argument,
     printable,
     reading_of,
 )
 from fovjax.errors import InputError, unknown
 
+HELP = "forecast where one viewer will look"
+DESCRIPTION = """Forecast from a viewer's samples up to --now, with the video's other viewers as the
+audience."""
+EXAMPLE = (
+    "fovjax predict traces.csv --video coaster --viewer 007 --now 20 --tiles 6x12 --plot out.png"
+)
 
-def add_to(commands: Any) -> None:
-    """Declare the subcommand."""
-    parser = commands.add_parser(
-        "predict",
-        help="forecast where one viewer will look",
-        description="Forecast from a viewer's samples up to --now, with the video's other viewers "
-        "as the audience.",
-        epilog="Example: fovjax predict traces.csv --video coaster --viewer 007 --now 20 "
-        "--tiles 6x12 --plot out.png",
-    )
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `fovjax predict` to its parser."""
     add_traces(parser)
     add = parser.add_argument
     add("--video", help="may be left out if there is only one")
     add("--viewer", help="left out: a viewer with no history. A later viewing is VIEWER#VIEWING")
     add("--now", type=float, metavar="SECONDS", help="by default, the viewer's last time")
     add("--model", default="pretrained", help=MODEL_HELP)
-    add(
-        "--saliency",
-        type=path_argument,
-        metavar="FILE",
-        help="the video's maps, if the model reads them",
-    )
+    add_path(parser, "--saliency", "FILE", help="the video's maps, if the model reads them")
     add_viewport(parser, tiles=None)
     add("--coverage", type=float, default=0.9, help="the share of the view for tiles to hold (0.9)")
     add("--json", action="store_true", help="print JSON in place of a table")
-    add(
-        "--plot", type=path_argument, metavar="FILE.png", help="draw history, audience and forecast"
-    )
-    parser.set_defaults(run=run)
+    add_path(parser, "--plot", "FILE.png", help="draw history, audience and forecast")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    """Print the forecast."""
+    """Print the forecast as a table or as JSON, and draw it if `--plot` is given.
+
+    Raises:
+        InputError: If the traces or the model cannot be read, the video or the viewer is unknown,
+            `--video` is needed and missing, or the model cannot serve the request.
+    """
     import fovjax
     from fovjax._runtime.compilation import tune_process
 
@@ -82,10 +78,10 @@ def run(arguments: argparse.Namespace) -> None:
         request = {"video": video, "viewer": arguments.viewer, "alpha": arguments.alpha}
         print(json.dumps(request | {key: x.tolist() for key, x in answer.items()}))
     else:
-        print(f"{title}\n\n{_table(answer, arguments.coverage)}")
+        print(f"{title}\n\n{_format_forecast(answer, arguments.coverage)}")
 
 
-def _table(answer: dict[str, Any], coverage: float) -> str:
+def _format_forecast(answer: dict[str, Any], coverage: float) -> str:
     import numpy as np
     import tabulate
 
@@ -100,10 +96,9 @@ def _table(answer: dict[str, Any], coverage: float) -> str:
     columns["Tiles"] = selected.sum(axis=(1, 2)).tolist()
     columns["Of the sphere"] = (selected * area(*selected.shape[1:])).sum(axis=(1, 2))
     table = tabulate.tabulate(columns, "keys", floatfmt=(".2f", ".1f", ".1f", ".2f", "g", ".0%"))
-    shown = sorted({0, (len(selected) - 1) // 2, len(selected) - 1})
     grids = {
-        f"{k + 1} s ahead": ["".join(".#"[int(x)] for x in row) for row in selected[k]]
-        for k in shown
+        f"{k} s ahead": ["".join(".#"[int(x)] for x in row) for row in selected[k - 1]]
+        for k in sorted({1, (len(selected) + 1) // 2, len(selected)})
     }
     maps = tabulate.tabulate(grids, "keys", tablefmt="plain", disable_numparse=True)
     return f"{table}\n\nTiles to fetch for {coverage:.0%} of the view:\n{maps}"

@@ -1,41 +1,36 @@
-"""`fovjax saliency`: saliency maps from video files."""
+"""`fovjax saliency` makes saliency maps from video files."""
 
 import argparse
 import collections
 import math
 import sys
 import time
-from typing import Any
 
-from fovjax.cli.arguments import path_argument
+from fovjax.cli.arguments import add_path
 from fovjax.errors import InputError, require_extra
 
+HELP = "make saliency maps from equirectangular videos"
+DESCRIPTION = """Write DIR/<name>.npz for each video: one saliency map for each frame, from its
+optical flow. Training reads them through --config.data.saliency_dir=DIR."""
+EXAMPLE = "fovjax saliency videos/*.mp4 --out maps"
 
-def add_to(commands: Any) -> None:
-    """Declare the subcommand."""
-    parser = commands.add_parser(
-        "saliency",
-        help="make saliency maps from equirectangular videos",
-        description="Write DIR/<name>.npz for each video: one saliency map for each frame, from "
-        "its optical flow. Training reads them through --config.data.saliency_dir=DIR.",
-        epilog="Example: fovjax saliency videos/*.mp4 --out maps",
-    )
-    add = parser.add_argument
-    add("videos", nargs="+", type=path_argument, metavar="VIDEO", help="a video, or .npy maps")
-    add("--out", required=True, type=path_argument, metavar="DIR", help="the folder for the maps")
-    add(
-        "--model",
-        type=path_argument,
-        metavar="FILE.onnx",
-        help="a network to replace spectral residual",
-    )
-    add("--fps", type=float, metavar="RATE", help="maps a second in the .npy files")
-    parser.set_defaults(run=run)
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `fovjax saliency` to its parser."""
+    add_path(parser, "videos", "VIDEO", nargs="+", help="a video, or .npy maps")
+    add_path(parser, "--out", "DIR", required=True, help="the folder for the maps")
+    add_path(parser, "--model", "FILE.onnx", help="a network to replace spectral residual")
+    parser.add_argument("--fps", type=float, metavar="RATE", help="maps a second in the .npy files")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    """Convert every file. A bad one is named, and the others go on."""
-    _check(arguments)
+    """Write the maps of each file. A bad file is reported and skipped, and the exit status is 1.
+
+    Raises:
+        InputError: If a file is missing, two files share a name, `--fps` is missing or needless,
+            `--model` cannot be loaded, or the `saliency` extra is not installed.
+    """
+    _check_arguments(arguments)
     require_extra("saliency", "av", "cv2")
     from tqdm import tqdm
 
@@ -65,8 +60,8 @@ def run(arguments: argparse.Namespace) -> None:
         sys.exit(1)
 
 
-def _check(arguments: argparse.Namespace) -> None:
-    """What can be refused before any work is done."""
+def _check_arguments(arguments: argparse.Namespace) -> None:
+    """Raise an `InputError` for any fault that can be found before the work begins."""
     for path in arguments.videos:
         if not path.is_file():
             raise InputError(f"{path} is not a file.")

@@ -1,31 +1,31 @@
-"""`fovjax sample`: a simulated trace table to try the other commands on."""
+"""`fovjax sample` writes a simulated trace table to try the other commands on."""
 
 import argparse
-from typing import Any
 
-from fovjax.cli.arguments import path_argument
+from fovjax.cli.arguments import add_path
 from fovjax.errors import InputError
 
 _VIDEOS = ("coaster", "concert", "dive", "forest", "museum", "street")
-_VIEWERS, _SECONDS, _EVERY = 20, 60, 3
+_VIEWERS, _SECONDS, _EVERY = 20, 60, 3  # Every third frame gives 10 Hz.
 _SEED = 360  # No shipped config trains on these scenes.
 
+HELP = "write a simulated trace table"
+DESCRIPTION = f"""Write {_VIEWERS} simulated viewers of the videos {", ".join(_VIDEOS)}:
+{_SECONDS} s each, at 10 Hz. No person was recorded."""
+EXAMPLE = "fovjax sample --out traces.csv"
 
-def add_to(commands: Any) -> None:
-    """Declare the subcommand."""
-    parser = commands.add_parser(
-        "sample",
-        help="write a simulated trace table",
-        description=f"Write {_VIEWERS} simulated viewers of the videos {', '.join(_VIDEOS)}: "
-        f"{_SECONDS} s each, at 10 Hz. No person was recorded.",
-        epilog="Example: fovjax sample --out traces.csv",
-    )
-    parser.add_argument("--out", required=True, type=path_argument, metavar="FILE")
-    parser.set_defaults(run=run)
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `fovjax sample` to its parser."""
+    add_path(parser, "--out", "FILE", required=True)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    """Write the table, but never over anything else."""
+    """Simulate the viewers and write their table.
+
+    Raises:
+        InputError: If `--out` exists, unless it is an empty file or already holds this table.
+    """
     from fovjax import sphere
     from fovjax._runtime import files
     from fovjax.data.simulation import simulate

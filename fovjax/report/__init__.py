@@ -1,1 +1,1 @@
-"""What people read: tables, figures and the HTML page."""
+"""Presents results to people, as tables, figures and an HTML page."""

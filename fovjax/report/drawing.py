@@ -1,4 +1,4 @@
-"""What the report's figures have in common: panels, a legend, and a look for each model."""
+"""Provides what the report's figures share: panels, a legend and a line style for each model."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,13 +11,19 @@ from matplotlib.figure import Figure
 from fovjax.evaluation.results import Result
 from fovjax.models import MODELS, OURS
 
-Styles = dict[str, dict[str, Any]]  # By the name of a result.
+Styles = dict[str, dict[str, Any]]  # Matplotlib's line properties, by the name of a result.
 
 _MARKERS = "osD^v<>PXh"
 
 
 class Plot(NamedTuple):
-    """A figure, its file name without an ending, and what it shows."""
+    """A figure of the report.
+
+    Attributes:
+        name: The name of its files, without an extension.
+        caption: The text under it in the page.
+        figure: The drawing itself.
+    """
 
     name: str
     caption: str
@@ -25,15 +31,19 @@ class Plot(NamedTuple):
 
 
 def styles_of(results: Sequence[Result]) -> Styles:
-    """One of fovjax's models looks the same in every report. Any other gets a look that is free."""
-    guests = [result.name for result in results if result.name not in MODELS]
+    """Return the label and line style of each result, by its name.
+
+    Each of fovjax's models looks the same in every report. Any other model gets a style that none
+    of those uses. Baselines are dashed.
+    """
+    outside = [result.name for result in results if result.name not in MODELS]
     styles = {}
     for result in results:
-        lap, index = divmod([*MODELS, *guests].index(result.name), len(_MARKERS))
+        lap, index = divmod([*MODELS, *outside].index(result.name), len(_MARKERS))
         renamed = result.info.kind and result.name != result.info.kind
         label = result.name if renamed else result.info.label
         styles[result.name] = {
-            "label": label.replace("$", r"\$"),  # Text, and not mathematics.
+            "label": label.replace("$", r"\$"),  # Matplotlib would read $...$ as mathematics.
             "color": "black" if result.name in OURS else f"C{index}",
             "marker": _MARKERS[(index + 3 * (lap > 1)) % len(_MARKERS)],
             "fillstyle": "none" if lap else "full",
@@ -47,7 +57,10 @@ def styles_of(results: Sequence[Result]) -> Styles:
 def panels(
     count: int, width: float = 4.6, height: float = 3.9, per_row: int = 3
 ) -> tuple[Figure, list[Axes]]:
-    """A figure with room for a legend on its right."""
+    """Return a figure with room for a legend on its right, and its `count` empty panels.
+
+    `width` and `height` are those of one panel, in inches.
+    """
     columns, rows = min(count, per_row), -(-count // per_row)
     figure = Figure(figsize=(width * columns + 2.4, height * rows), layout="constrained")
     grid = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
@@ -58,7 +71,7 @@ def panels(
 
 
 def with_legend(figure: Figure) -> Figure:
-    """One entry for each label in any panel."""
+    """Add a legend with one entry for each label in any panel, and return the figure."""
     pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes)
     entries = {label: handle for panel in pairs for handle, label in panel}
     figure.legend(
@@ -70,7 +83,7 @@ def with_legend(figure: Figure) -> Figure:
 def band(
     axes: Axes, x: np.ndarray, values: Float[np.ndarray, "seeds points"], **style: Any
 ) -> None:
-    """The mean over seeds, on a band from the lowest to the highest."""
+    """Draw the mean over seeds as a line, on a band from the lowest seed to the highest."""
     (line,) = axes.plot(x, values.mean(axis=0), **style)
     low, high = values.min(axis=0), values.max(axis=0)
     axes.fill_between(x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)

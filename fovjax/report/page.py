@@ -1,7 +1,6 @@
-"""Writes what a person reads: `results.csv`, `figures/` and a self-contained `report.html`."""
+"""Writes the report of a run: `results.csv`, `figures/` and a self-contained `report.html`."""
 
 import base64
-import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ from fovjax._runtime import files
 from fovjax.data.protocol import PAPER
 from fovjax.data.provenance import USERS_OWN
 from fovjax.evaluation.results import Result, TestSet, on, test_sets_of, to_csv
-from fovjax.report import figures, paper, streaming_figures, tables
+from fovjax.report import figures, paper, tables
 from fovjax.report.drawing import Plot
 from fovjax.report.tables import Table
 
@@ -26,17 +25,29 @@ _FIGURE = re.compile(
 
 
 class Context(NamedTuple):
-    """What a report says beside the scores. All of its scores are under one protocol."""
+    """What a report says besides the scores.
+
+    Attributes:
+        protocol: The name of the protocol under which all of the scores were taken.
+        credits: The `citation` and `terms` of each data set, by its name.
+        config: The run's settings, as text to show.
+        waiting: The models that could not run for lack of saliency maps.
+        notices: Warnings to show with the main tables.
+    """
 
     protocol: str
-    credits: Mapping[str, Mapping[str, str]]  # The `citation` and `terms` of each data set.
+    credits: Mapping[str, Mapping[str, str]]
     config: str
-    waiting: Sequence[str] = ()  # Models that could not run for lack of saliency maps.
+    waiting: Sequence[str] = ()
     notices: Sequence[str] = ()
 
 
 def write_report(directory: Path, results: Sequence[Result], context: Context) -> str:
-    """Write all three. Returns the main tables as text."""
+    """Write `results.csv`, `figures/` and `report.html` into a directory.
+
+    Returns:
+        The main tables and the notices, as text for a terminal.
+    """
     scored = [result for result in results if result.members]
     by_set = {name: on(scored, name) for name in test_sets_of(scored)}
     files.write_text(directory / "results.csv", to_csv(scored, context.protocol))
@@ -50,18 +61,16 @@ def write_report(directory: Path, results: Sequence[Result], context: Context) -
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
-    plots = itertools.chain(figures.plots(scored), streaming_figures.plots(scored))
+    differences = [t for name, rows in by_set.items() for t in tables.difference_tables(rows, name)]
     fetching = [tables.fetching_table(rows, name) for name, rows in by_set.items()]
     page = environment.get_template("page.html.jinja").render(
         context=context,
         summary=summary,
         notices=notices,
         main=main,
-        differences=[
-            t for name, rows in by_set.items() for t in tables.difference_tables(rows, name)
-        ],
+        differences=differences,
         fetching=[table for table in fetching if table.rows],
-        images=_save(plots if scored else (), directory / "figures"),
+        images=_save(figures.plots(scored) if scored else (), directory / "figures"),
         complete=[
             tables.score_table(rows, name, rows[0].scores[name].columns)
             for name, rows in by_set.items()
@@ -77,17 +86,18 @@ def write_report(directory: Path, results: Sequence[Result], context: Context) -
 def _main_tables(
     by_set: Mapping[TestSet, list[Result]], context: Context
 ) -> dict[str, list[Table]]:
-    """The paper's two tables, each with every model that is in neither. Or else one table."""
-    if context.protocol != PAPER or list(by_set) == [TestSet(USERS_OWN)]:
-        return {
-            "Scores": [
-                tables.score_table(
-                    rows, name, tables.headline(rows[0], name, paper.COLUMNS), context.waiting
-                )
-                for name, rows in by_set.items()
-            ]
-        }
+    """Return the tables at the top of the report, by heading.
+
+    Under the paper's protocol these are its Tables I and II, and a model that belongs to neither
+    appears in both. Under another protocol, or on the user's own traces, they are plain scores.
+    """
     main: dict[str, list[Table]] = {}
+    if context.protocol != PAPER or list(by_set) == [TestSet(USERS_OWN)]:
+        main["Scores"] = []
+        for name, rows in by_set.items():
+            headline = tables.headline(rows[0], name, paper.COLUMNS)
+            main["Scores"].append(tables.score_table(rows, name, headline, context.waiting))
+        return main
     for heading, own, other, columns in (
         ("Table I", models.TABLE_1, models.TABLE_2, paper.TABLE_1_COLUMNS),
         ("Table II", models.TABLE_2, models.TABLE_1, paper.TABLE_2_COLUMNS),
@@ -95,14 +105,17 @@ def _main_tables(
         waiting = [name for name in context.waiting if name in own]
         for name, results in by_set.items():
             if rows := [result for result in results if result.info.kind not in other]:
-                main.setdefault(heading, []).append(
-                    tables.paper_table(rows, name, columns, waiting)
-                )
+                table = tables.paper_table(rows, name, columns, waiting)
+                main.setdefault(heading, []).append(table)
     return main
 
 
 def _save(plots: Iterable[Plot], folder: Path) -> list[tuple[str, str]]:
-    """Write each figure as PDF and PNG, and no others. Return the captions and PNGs in base 64."""
+    """Write each figure as PDF and PNG, and delete those that only an earlier report drew.
+
+    Returns:
+        Each figure's caption, and its PNG in base 64.
+    """
     images, stale = [], {path for path in folder.glob("*") if _FIGURE.fullmatch(path.name)}
     for name, caption, figure in plots:
         # With a layout engine, even a spent one, every `savefig` would draw the figure twice.

@@ -1,4 +1,4 @@
-"""Figures printed in Li et al. 2019 (arXiv 1902.01439). They are the paper's, not measured here."""
+"""Lists the results printed in Li et al. 2019 (arXiv 1902.01439). None was measured by fovjax."""
 
 from fovjax.evaluation.scores import Column
 
@@ -8,7 +8,7 @@ COLUMNS = (*TABLE_1_COLUMNS, Column("tile_overlap"))
 BEST = "best in the paper"
 
 _TABLE_1 = {
-    # Shanghai, then Tsinghua.
+    # The values of `TABLE_1_COLUMNS` on Shanghai, and then on Tsinghua.
     "linear": ((0.6260, 0.4995, 1.3831), (0.7777, 0.6572, 0.7479)),
     "truncated_linear": ((0.6565, 0.5297, 1.5197), (0.6802, 0.5424, 1.5368)),
     "persistence": ((0.7043, 0.5922, 0.9210), (0.8355, 0.7398, 0.4691)),
@@ -22,7 +22,7 @@ _TABLE_1 = {
 }
 
 _TABLE_2 = {
-    # Shanghai.
+    # The values of `TABLE_2_COLUMNS` on Shanghai.
     "convlstm": (0.5987, 0.6943, 0.9477),
     "convlstm_others": (0.6127, 0.7059, 0.9100),
     "convlstm_saliency": (0.6148, 0.7079, 0.8977),
@@ -31,7 +31,7 @@ _TABLE_2 = {
     "convlstm_mixing_saliency": (0.6180, 0.7101, 0.8917),
 }
 
-# (model, test set, column) -> value
+# Each published value, by model, test set and column. The model `BEST` has each column's best.
 FIGURES = {
     (model, test_set, column): value
     for model, halves in _TABLE_1.items()

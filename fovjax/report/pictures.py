@@ -1,4 +1,4 @@
-"""Traces and forecasts on the equirectangular plane."""
+"""Draws traces and forecasts on the equirectangular plane."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -24,7 +24,11 @@ _EXTENT = (-180, 180, -90, 90)
 def attention(
     traces: Iterable[Trace], rows: int, columns: int
 ) -> Float[np.ndarray, "rows columns"]:
-    """The share of the time that heads point at each cell, whatever their logs' rates."""
+    """Return the share of all viewing time that heads point at each cell of a grid.
+
+    Each sample is weighted by the time until the next one, up to 1 s, so that the rate of a log
+    does not matter.
+    """
     total = np.zeros((rows, columns))
     for trace in traces:
         held = np.minimum(np.diff(trace.time, append=trace.time[-1] + 1e-3), 1)
@@ -35,7 +39,7 @@ def attention(
 
 
 def draw_attention(traces: Mapping[str, Mapping[str, Trace]]) -> Figure:
-    """All videos together, and then the first few on their own."""
+    """Draw where people look, in all videos together and then in each of the first few."""
     groups = [(video, list(viewers.values())) for video, viewers in traces.items()]
     if len(groups) > 1:
         groups = [("All videos", [t for _, own in groups for t in own]), *groups[: MOST_VIDEOS - 1]]
@@ -43,7 +47,7 @@ def draw_attention(traces: Mapping[str, Mapping[str, Trace]]) -> Figure:
     rows = -(-len(groups) // columns)
     figure = Figure(figsize=(4.6 * columns, 2.7 * rows), layout="constrained")
     for index, (title, own) in enumerate(groups):
-        axes = _plane(figure.add_subplot(rows, columns, index + 1), title[:60])
+        axes = _label_plane(figure.add_subplot(rows, columns, index + 1), title[:60])
         axes.imshow(np.sqrt(attention(own, 36, 72)), extent=_EXTENT, cmap="magma")
     return figure
 
@@ -51,10 +55,18 @@ def draw_attention(traces: Mapping[str, Mapping[str, Trace]]) -> Figure:
 def draw_forecast(
     title: str, me: Trace | None, others: Iterable[Trace], prediction: Prediction, alpha: float
 ) -> Figure:
-    """History, audience, forecast and viewport, over what is expected in view."""
+    """Draw a viewer's history, the audience and a forecast, over what is expected in view.
+
+    Args:
+        title: The figure's title.
+        me: The viewer's trace, or None if there is none.
+        others: The other viewers' traces, of which the first 200 are drawn.
+        prediction: The forecast.
+        alpha: The spanning factor of the viewports, which are drawn for the first and last second.
+    """
     now, end = prediction.times[0], prediction.times[-1] + 1
     figure = Figure(figsize=(10, 5.6), layout="constrained")
-    axes = _plane(figure.add_subplot(), title)
+    axes = _label_plane(figure.add_subplot(), title)
     in_view = prediction.during(now, end).tiles(90, 180)[0]
     image = axes.imshow(in_view, extent=_EXTENT, cmap="Oranges", vmin=0, vmax=1.6)
     bar = figure.colorbar(image, shrink=0.6, boundaries=np.linspace(0, 1, 101), ticks=[0, 0.5, 1])
@@ -62,19 +74,11 @@ def draw_forecast(
 
     for index, trace in zip(range(_MOST_OTHERS), others, strict=False):
         label = None if index else f"Audience, next {FUTURE} s"
-        _path(
-            axes, *_between(trace, now, now + FUTURE), color="0.45", lw=0.7, alpha=0.6, label=label
-        )
+        _draw_trace(axes, trace, now, now + FUTURE, color="0.45", lw=0.7, alpha=0.6, label=label)
     if me is not None:
-        _path(
-            axes,
-            *_between(me, now - PAST, now),
-            color="C0",
-            lw=2.5,
-            label=f"History, last {PAST} s",
-        )
+        _draw_trace(axes, me, now - PAST, now, color="C0", lw=2.5, label=f"History, last {PAST} s")
     lon, lat = prediction.centers(alpha).T
-    _path(axes, lon, lat, color="black", marker="o", markersize=4, label="Forecast")
+    _draw_path(axes, lon, lat, color="black", marker="o", markersize=4, label="Forecast")
     for k, style in {len(lon) - 1: ":", 0: "--"}.items():
         axes.annotate(f"{k + 1} s", (lon[k], lat[k]), (5, 5), textcoords="offset points")
         x, y = VIEWPORT_FOV * alpha / 2 * np.array([[-1, 1, 1, -1, -1], [-1, -1, 1, 1, -1]])
@@ -86,29 +90,31 @@ def draw_forecast(
 
 
 def save(figure: Figure, path: Path) -> None:
-    """In the format that the path's ending names."""
+    """Write a figure in the format that the path's extension names.
+
+    Raises:
+        InputError: If the path is a folder, or does not end in .png, .pdf or .svg.
+    """
     if path.suffix.lower() not in (".png", ".pdf", ".svg") or path.is_dir():
         raise InputError(f"{path} must be a file that ends in .png, .pdf or .svg.")
     with files.replacing(path) as partial:
         figure.savefig(partial, dpi=110)
 
 
-def _plane(axes: Axes, title: str) -> Axes:
-    axes.set(
-        xlim=_EXTENT[:2], ylim=_EXTENT[2:], xticks=range(-180, 181, 90), yticks=range(-90, 91, 45)
-    )
-    axes.set(xlabel="Longitude (°)", ylabel="Latitude (°)")
-    # Names from a user's file are text.
+def _label_plane(axes: Axes, title: str) -> Axes:
+    """Set up longitude and latitude axes. The title may be from a user's file, so is plain text."""
+    axes.set(xlim=_EXTENT[:2], xticks=range(-180, 181, 90), xlabel="Longitude (°)")
+    axes.set(ylim=_EXTENT[2:], yticks=range(-90, 91, 45), ylabel="Latitude (°)")
     axes.set_title("".join(filter(str.isprintable, title)), parse_math=False)
     return axes
 
 
-def _between(trace: Trace, start: float, end: float) -> tuple[np.ndarray, np.ndarray]:
+def _draw_trace(axes: Axes, trace: Trace, start: float, end: float, **style: Any) -> None:
     inside = (trace.time >= start) & (trace.time <= end)
-    return trace.lon[inside], trace.lat[inside]
+    _draw_path(axes, trace.lon[inside], trace.lat[inside], **style)
 
 
-def _path(axes: Axes, lon: np.ndarray, lat: np.ndarray, **style: Any) -> None:
-    """A line that is cut where it crosses the seam."""
+def _draw_path(axes: Axes, lon: np.ndarray, lat: np.ndarray, **style: Any) -> None:
+    """Draw a line that is broken where it crosses longitude ±180°."""
     seams = np.flatnonzero(np.abs(np.diff(lon)) > 180) + 1
     axes.plot(np.insert(lon, seams, np.nan), np.insert(lat, seams, np.nan), **style)

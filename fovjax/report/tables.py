@@ -1,4 +1,4 @@
-"""Results as tables of text, for the terminal and the report alike."""
+"""Formats results as tables of text, for both the terminal and the HTML page."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -26,7 +26,13 @@ _TITLES = {
 
 
 class Table(NamedTuple):
-    """The first column names the row."""
+    """A table of text, which `str` lays out for a terminal.
+
+    Attributes:
+        caption: The line above the table.
+        header: The title of each column.
+        rows: The cells. The first cell of a row names that row.
+    """
 
     caption: str
     header: list[str]
@@ -34,7 +40,7 @@ class Table(NamedTuple):
 
     @property
     def has_paper(self) -> bool:
-        """Whether some columns are the paper's figures."""
+        """Whether any column holds values that were published in the paper."""
         return "paper" in self.header
 
     def __str__(self) -> str:
@@ -43,7 +49,7 @@ class Table(NamedTuple):
 
 
 def title(column: Column) -> str:
-    """A column's name for people."""
+    """Return a column's title, such as "Hit rate α=1.25"."""
     return _TITLES[column.metric] + ("" if column.alpha is None else f" α={column.alpha:g}")
 
 
@@ -60,13 +66,16 @@ def set_title(test_set: TestSet) -> str:
 
 
 def row_title(result: Result, test_set: TestSet) -> str:
-    """A model's name, and what a reader must know beside its scores."""
+    """Return a model's name, marked if it is fovjax's own or has seen the test videos."""
     ours = " (ours)" if result.info.kind in models.OURS else ""
     return result.name + ours + (" [saw these videos]" if test_set in result.seen else "")
 
 
 def headline(result: Result, test_set: TestSet, wanted: Sequence[Column]) -> list[Column]:
-    """The wanted columns that were scored. Other spanning factors stand in for missing ones."""
+    """Return those of the wanted columns that were scored.
+
+    If none of the wanted hit rates was scored, the hit rates at other spanning factors stand in.
+    """
     scored = result.scores[test_set].columns
     columns = [column for column in wanted if column in scored]
     if not any(column.metric == "hit_rate" for column in columns):
@@ -80,13 +89,21 @@ def score_table(
     columns: Sequence[Column],
     waiting: Sequence[str] = (),
 ) -> Table:
-    """Mean ± STD over seeds. `waiting` names the models that could not run for lack of maps."""
+    """Return a table of each model's mean ± STD over seeds, at the lead times that all share.
+
+    Args:
+        results: The models, one for each row.
+        test_set: The test set whose scores are shown.
+        columns: The metrics to show.
+        waiting: The models that could not run for lack of saliency maps. Each gets a row that says
+            so.
+    """
     seconds, scores = common_seconds(results), results[0].scores[test_set]
     rows = [[row_title(result, test_set)] for result in results]
     for row, result in zip(rows, results, strict=True):
         for column in columns:
             values = result.scores[test_set].overall(column, seconds)[result.chosen()]
-            row.append(_mean_and_spread(values, 2 if column.metric == "angle_error" else 4))
+            row.append(_mean_and_std(values, 2 if column.metric == "angle_error" else 4))
     rows += [[name, "needs the videos", *[""] * (len(columns) - 1)] for name in waiting]
     caption = f"{set_title(test_set)}: {scores.windows:,} test windows, {_ahead(seconds)}"
     return Table(caption, ["Model", *map(title, columns)], rows)
@@ -98,12 +115,14 @@ def paper_table(
     wanted: Sequence[Column],
     waiting: Sequence[str] = (),
 ) -> Table:
-    """One of the paper's tables, with its figure beside each of ours that is comparable."""
+    """Return a `score_table` with the paper's published value beside each comparable score.
+
+    Scores are comparable if they reach 10 s ahead, on a test set that the paper used. If a model is
+    in neither of the paper's tables, a last row gives the paper's best values.
+    """
     columns = headline(results[0], test_set, wanted)
-    table, windows = (
-        score_table(results, test_set, columns, waiting),
-        results[0].scores[test_set].windows,
-    )
+    table = score_table(results, test_set, columns, waiting)
+    windows = results[0].scores[test_set].windows
     if windows != paper.WINDOWS.get(test_set.name, windows):
         complete = f" (the complete download gives {paper.WINDOWS[test_set.name]:,})"
         table = table._replace(caption=table.caption + complete)
@@ -123,7 +142,11 @@ def paper_table(
 
 
 def difference_tables(results: Sequence[Result], test_set: TestSet) -> list[Table]:
-    """Each model minus the one with the lowest MSE: with intervals or, if few, video by video."""
+    """Return a table of each model's scores minus those of the model with the lowest MSE.
+
+    The table has 95% intervals over videos, or lists each video if there are too few for that. The
+    list holds that one table, or is empty if there is only one model.
+    """
     seconds = common_seconds(results)
     best = min(
         results, key=lambda r: r.scores[test_set].overall(Column("mse"), seconds)[r.chosen()].mean()
@@ -151,9 +174,13 @@ def difference_tables(results: Sequence[Result], test_set: TestSet) -> list[Tabl
 
 
 def fetching_table(results: Sequence[Result], test_set: TestSet) -> Table:
-    """What tiles chosen for 90% coverage hold and cost."""
+    """Return a table of the view held and the sphere fetched by tiles chosen for 90% coverage.
+
+    It has the mean over lead times, and the first, middle and last lead time.
+    """
     seconds, index = common_seconds(results), fetching.PERCENTS.index(90)
-    columns, leads = (fetching.HELD[index], fetching.FETCHED[index]), lead_times(seconds)
+    columns = fetching.HELD[index], fetching.FETCHED[index]
+    leads = np.unique([1, -(-seconds // 2), seconds])
     rows = []
     for result in results:
         for audience, suffix in ((None, ""), (0, ", no others")):
@@ -168,13 +195,8 @@ def fetching_table(results: Sequence[Result], test_set: TestSet) -> Table:
     return Table(caption, ["Model", _ahead(seconds), *(f"At {lead} s" for lead in leads)], rows)
 
 
-def lead_times(seconds: int) -> np.ndarray:
-    """The first, the middle and the last."""
-    return np.unique([1, -(-seconds // 2), seconds])
-
-
 def choices_table(results: Sequence[Result]) -> Table:
-    """Each learned model's size, and what validation chose for each horizon."""
+    """Return a table of each learned model's settings and its learning rate at each horizon."""
     rows = []
     for result in results:
         if result.curves is None:
@@ -184,7 +206,7 @@ def choices_table(results: Sequence[Result]) -> Table:
         for horizon in result.horizons:
             chosen = result.chosen(horizon)
             rate = f"{result.members[chosen[0]].learning_rate:g}"
-            loss = _mean_and_spread(result.validation_loss[chosen], 4)
+            loss = _mean_and_std(result.validation_loss[chosen], 4)
             rows.append([result.name, data, str(horizon), rate, str(len(chosen)), loss, size])
     header = [
         "Model",
@@ -199,7 +221,7 @@ def choices_table(results: Sequence[Result]) -> Table:
 
 
 def divergences(results: Sequence[Result]) -> list[str]:
-    """One sentence for each member that diverged."""
+    """Return one sentence for each member of a sweep that diverged."""
     return [
         f"{result.name} diverged with seed {member.seed}, learning rate {member.learning_rate:g} "
         f"and horizon {member.horizon}. That run is left out."
@@ -212,6 +234,6 @@ def _ahead(seconds: int) -> str:
     return f"1 to {seconds} s ahead" if seconds > 1 else "1 s ahead"
 
 
-def _mean_and_spread(values: Float[np.ndarray, " seeds"], digits: int) -> str:
+def _mean_and_std(values: Float[np.ndarray, " seeds"], digits: int) -> str:
     spread = f" ± {values.std(ddof=1):.{digits}f}" if len(values) > 1 else ""
     return f"{values.mean():.{digits}f}{spread}"

@@ -1,1 +1,1 @@
-"""Forecasts for a player, from traces in Python or from arrays through StableHLO."""
+"""Serves forecasts to a player, from traces in Python or from arrays through StableHLO."""

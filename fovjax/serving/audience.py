@@ -1,4 +1,4 @@
-"""The earlier viewers of one video, prepared so that a forecast costs the same at any length."""
+"""Prepares a video's earlier viewers, so that a forecast costs the same for any length of video."""
 
 import functools
 import os
@@ -21,7 +21,9 @@ _ROUNDING = 5e-4  # Seconds or degrees by which a copy in float32 may differ.
 
 
 class _Viewer(NamedTuple):
-    key: str | None  # In the mapping that was given.
+    """A trace in an audience, with its key if the traces were given as a mapping."""
+
+    key: str | None
     trace: Trace
 
     @property
@@ -29,24 +31,34 @@ class _Viewer(NamedTuple):
         return self.key if self.trace.viewer is None else self.trace.viewer
 
     @property
-    def first(self) -> int:
+    def first_frame(self) -> int:
         """The frame that the viewer's track begins with."""
         return max(frame_at(float(self.trace.time[0])), 0)
 
     @property
     def sampling_key(self) -> bytes:
-        """With no id, the samples stand in for one."""
+        """The key of the sampling order. The first samples stand in for a missing id."""
         samples = self.trace.time[:64], self.trace.lon[:64], self.trace.lat[:64]
         name = np.stack(samples).tobytes().hex() if self.person is None else self.person
         return roster.sampling_key(name)
 
 
 class Audience:
-    """Other viewers' traces of one video. Build it once, and pass it to every forecast.
+    """Holds other viewers' traces of one video. Build it once, and pass it to every forecast.
+
+    A model reads a limited number of other viewers, usually 64. From a larger audience it gets a
+    fixed sample, which does not depend on the order of the traces and prefers those who watch the
+    seconds being forecast. Threads may share an audience. To add viewers, build a new one.
 
     Args:
-        traces: A mapping from ids to traces, or a list. Traces may stop early and have gaps.
-        saliency: For a model that reads them: the video's file from `fovjax saliency`.
+        traces: A mapping from viewer ids to traces, or a list of traces. A trace may begin late,
+            stop early and have gaps. Empty traces are ignored.
+        saliency: The video's file of maps, as `fovjax saliency` writes it. Only a model that reads
+            saliency needs it.
+
+    Raises:
+        InputError: If an element of `traces` is not a `Trace`, or `saliency` is not a readable file
+            of saliency maps.
     """
 
     def __init__(
@@ -67,28 +79,38 @@ class Audience:
             (v for v in viewers if len(v.trace)), key=lambda v: (v.sampling_key, v.key or "")
         )
         people = Counter(v.person for v in self._viewers if v.person is not None)
-        # Slots that the target's own traces may take.
-        self._spare = max(people.values(), default=1)
+        self._spare = max(people.values(), default=1)  # Roster slots that the target may occupy.
 
         self._tracks: dict[int, tuple[Track, int]] = {}
         self._watched = []
         for index, viewer in enumerate(self._viewers):
-            track = viewer.trace.track(viewer.first)
-            self._watched.append(roster.watched(track.valid, viewer.first))
+            track = viewer.trace.track(viewer.first_frame)
+            self._watched.append(roster.watched(track.valid, viewer.first_frame))
             if index < roster.MAX_OTHERS + self._spare:  # Most others are never on a roster.
-                self._tracks[index] = track, viewer.first
+                self._tracks[index] = track, viewer.first_frame
         self._rosters = functools.cache(functools.partial(roster.rosters, self._watched))
         self._maps = None if saliency is None else _read_maps(local_path(saliency))
 
     def __len__(self) -> int:
+        """Return the number of traces that are not empty."""
         return len(self._viewers)
 
     def others(
         self, me: Trace | None, recent: slice, frame: int, most: int
     ) -> list[tuple[Track, int]]:
-        """Up to so many viewers' tracks for the 10 s from a frame, each with its first frame.
+        """Choose the other viewers for one forecast. `Predictor` calls this.
 
-        `me` is left out: the same id, the same trace, or one that has all of my `recent` samples.
+        The target viewer is left out. A trace counts as theirs if it has their id, is the same
+        object, or contains all of their recent samples.
+
+        Args:
+            me: The target viewer's trace, or None if there is none yet.
+            recent: The samples of `me` that lie within the model's history.
+            frame: The video frame at which the forecast begins.
+            most: The largest number of viewers to return.
+
+        Returns:
+            Each chosen viewer's track, with the video frame at which that track begins.
         """
         table = self._rosters(min(len(self), most + self._spare))
         chosen = table[min(frame // roster.STRETCH, len(table) - 1)].tolist()
@@ -104,7 +126,17 @@ class Audience:
         return list(map(self._track, kept[:most]))
 
     def maps(self, frame: int) -> Maps:
-        """The saliency of the 10 s from a frame, as far as there is any."""
+        """Return the saliency maps of the 10 s from a frame. `Predictor` calls this.
+
+        Args:
+            frame: The video frame at which the forecast begins.
+
+        Returns:
+            One map for each frame, and fewer than 10 s of them near the end of the video.
+
+        Raises:
+            InputError: If the audience has no maps, or they end before `frame`.
+        """
         if self._maps is None:
             raise InputError("This model needs saliency maps: give Audience(..., saliency=FILE).")
         if frame >= len(self._maps):
@@ -114,12 +146,12 @@ class Audience:
     def _track(self, index: int) -> tuple[Track, int]:
         if index not in self._tracks:
             viewer = self._viewers[index]
-            self._tracks[index] = viewer.trace.track(viewer.first), viewer.first
+            self._tracks[index] = viewer.trace.track(viewer.first_frame), viewer.first_frame
         return self._tracks[index]
 
 
 def _is_same(me: Trace, recent: slice, other: Trace) -> bool:
-    """A player's growing log of a viewer, or its tail, is still that viewer's trace."""
+    """Return whether `other` is `me`, even if `me` is a growing log or only the tail of one."""
     if other is me or not len(me):
         return other is me
     recent = recent if recent.stop > recent.start else slice(0, min(len(me), 64))

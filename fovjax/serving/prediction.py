@@ -1,4 +1,4 @@
-"""A forecast as a streaming server uses it: times, viewports and tiles, as NumPy arrays."""
+"""Presents a forecast as a streaming server uses it: times, viewports and tiles, in NumPy."""
 
 import dataclasses
 import functools
@@ -16,28 +16,43 @@ from fovjax.forecasts.base import Forecast, optional
 from fovjax.geometry.tiles import Grid, select
 from fovjax.geometry.views import ALPHA, HEADSET_FOV, check_alpha
 
-_SLACK = 1e-6  # Seconds: now + 10 - now is not always 10.
+_SLACK = 1e-6  # Seconds of tolerance, because now + 10 - now is not always 10 in floating point.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Prediction:
-    """Row k covers the video time from `times[k]`: one second, or the span given to `during`.
+    """Says where one viewer is expected to look in each of the coming seconds.
+
+    `Predictor.predict` returns one. Row k covers the second of video that begins at `times[k]`.
+    There are 10 rows, or as many as the model was trained for. The result of `during` has a single
+    row, which covers the span that was asked for.
 
     Attributes:
-        times: Where each row begins, in seconds of video.
-        mean: The expected direction. It is shorter than 1 where the model is in doubt.
-        std: The expected STD of the directions within a row.
+        times: The video time at which each row begins, in seconds.
+        mean: The expected view direction in each row, as (x, y, z). The vector is shorter than 1
+            where the model is in doubt.
+        std: The expected standard deviation of x, y and z within each row.
     """
 
     times: Float[np.ndarray, " rows"]
     mean: Float[np.ndarray, "rows 3"]
     std: Float[np.ndarray, "rows 3"]
     _forecast: Any = dataclasses.field(repr=False)  # The model's `Forecast`, on the host.
-    _spread: np.ndarray = dataclasses.field(repr=False)  # As `spread.weights`.
-    _share: np.ndarray | None = dataclasses.field(default=None, repr=False)  # Of each second.
+    _spread: np.ndarray = dataclasses.field(repr=False)  # The result of `spread.weights`.
+    _share: np.ndarray | None = dataclasses.field(default=None, repr=False)  # Set by `during`.
 
     def centers(self, alpha: float = ALPHA) -> Float[np.ndarray, "rows 2"]:
-        """Longitude and latitude of the viewport to send, which is `alpha` times 120° wide."""
+        """Return the centre of the viewport to send for each row.
+
+        Args:
+            alpha: The spanning factor. The viewport is `alpha` times 120° wide and tall.
+
+        Returns:
+            The longitude and latitude of each centre, in degrees.
+
+        Raises:
+            InputError: Unless `alpha` is above 0 and at most 3.
+        """
         check_alpha(alpha)
         directions = np.asarray(_centers(self._forecast, self._share, np.float32(alpha)), float)
         return np.stack(sphere.to_lonlat(directions[: len(self.times)]), axis=-1)
@@ -45,7 +60,20 @@ class Prediction:
     def tiles(
         self, rows: int, cols: int, fov: Sequence[float] = HEADSET_FOV
     ) -> Float[np.ndarray, "rows tile_rows tile_columns"]:
-        """For each tile, the expected share of its area that a headset of `fov` degrees shows."""
+        """Return the share of each tile's area that is expected to be in view.
+
+        Args:
+            rows: The number of rows of tiles in the equirectangular picture, from 1 to 180.
+            cols: The number of columns of tiles, from 1 to 360.
+            fov: The headset's horizontal and vertical field of view, each from 10° to under 180°.
+
+        Returns:
+            A grid of values from 0 to 1 for each row of the forecast. A grid begins at the top left
+            of the picture.
+
+        Raises:
+            InputError: If `rows`, `cols` or `fov` is out of range.
+        """
         grid = Grid(rows, cols, tuple(map(float, fov)))  # type: ignore[arg-type]
         by_second = np.array(_tiles(self._forecast, self._spread, grid))
         if self._share is None:
@@ -55,11 +83,38 @@ class Prediction:
     def select_tiles(
         self, rows: int, cols: int, coverage: float = 0.9, fov: Sequence[float] = HEADSET_FOV
     ) -> Bool[np.ndarray, "rows tile_rows tile_columns"]:
-        """What to fetch: the best tiles, until they are expected to hold `coverage` of the view."""
+        """Choose the tiles to fetch, best first, until they are expected to cover enough.
+
+        Args:
+            rows: The number of rows of tiles in the equirectangular picture, from 1 to 180.
+            cols: The number of columns of tiles, from 1 to 360.
+            coverage: The share of the view's solid angle that the tiles should hold, above 0 and at
+                most 1.
+            fov: The headset's horizontal and vertical field of view, each from 10° to under 180°.
+
+        Returns:
+            A grid for each row of the forecast, which is True at the tiles to fetch.
+
+        Raises:
+            InputError: If an argument is out of range.
+        """
         return select(self.tiles(rows, cols, fov), float(coverage))
 
     def during(self, start: float, end: float) -> "Prediction":
-        """One row for a media segment, in which each second counts by its overlap with it."""
+        """Pool the rows into one forecast for a span of time, such as a media segment.
+
+        Args:
+            start: The video time at which the span begins, in seconds.
+            end: The video time at which it ends.
+
+        Returns:
+            A prediction with one row, in which each second is weighted by its overlap with the
+            span.
+
+        Raises:
+            InputError: If the span is empty or reaches outside the rows, or if this prediction is
+                itself a result of `during`.
+        """
         if self._share is not None:
             raise InputError("Call `during` on the forecast that `predict` returned.")
         first, last = self.times[0], self.times[-1] + 1

@@ -1,4 +1,4 @@
-"""Load an export, and forecast for one viewer or many from their traces."""
+"""Loads an export, and forecasts from traces for one viewer or many."""
 
 import functools
 import operator
@@ -25,14 +25,26 @@ from fovjax.serving.audience import Audience
 from fovjax.serving.prediction import Prediction
 from fovjax.traces.trace import Trace
 
-BATCH = 8  # `predict_batch` works through any number of viewers so many at a time.
+BATCH = 8  # The number of viewers that `predict_batch` sends to the device at a time.
 
 _NOBODY = Audience()
-_EARLIER = 16  # Samples before the history: they bridge into it, and show a slow log's usual step.
+# Samples read before the history, to interpolate its start and to find a slow log's usual step.
+_EARLIER = 16
 
 
 class _Request(NamedTuple):
-    """One window's raw frames. Its shapes depend on the model alone, so nothing is recompiled."""
+    """The raw frames of one window, in fixed shapes so that no request recompiles the model.
+
+    Attributes:
+        past: The viewer's direction in each frame of the last 10 s.
+        known: Which of those frames are valid.
+        others: The other viewers' directions, from 10 s before the forecast begins to 10 s after.
+        recorded: Which of those frames are valid.
+        present: Which slots hold a viewer.
+        maps: The saliency map of each future frame. It is empty if the model reads none.
+        mapped: Which future frames have a map.
+        time: The video time at which the forecast begins, in seconds.
+    """
 
     past: Float[Array, "*batch 300 3"]
     known: Bool[Array, "*batch 300"]
@@ -47,38 +59,68 @@ class _Request(NamedTuple):
 def load(
     source: str | os.PathLike[str] = exports.PRETRAINED, model: Model | type[Model] | None = None
 ) -> "Predictor":
-    """The shipped model, a baseline by its name, or the export in a folder.
+    """Load a model to forecast with. No code is run from an export.
 
     Args:
-        source: A name such as `"knn"`, or a path.
-        model: The class of an export whose model is from another package.
+        source: The name of a shipped model, or the folder of an export. The default and `"crowd"`
+            both name the pretrained model, and a name such as `"knn"` gives that baseline. Write
+            `"./knn"` for a folder that has a shipped model's name.
+        model: The model's class, or an instance of it. Only an export of a model from another
+            package needs it.
+
+    Returns:
+        A predictor for the model.
+
+    Raises:
+        InputError: If the export is missing, damaged or from a later release, or if `model` is
+            needed and is missing or does not match.
     """
     return Predictor(exports.load(source if isinstance(source, str) else Path(source), model))
 
 
 class Predictor:
-    """Forecasts from one model. It keeps nothing between calls, so threads may share it."""
+    """Forecasts where viewers will look, with one model. `fovjax.load` makes one.
+
+    The first call of each method compiles the model. A predictor keeps nothing about viewers
+    between calls, so threads may share it.
+
+    Args:
+        export: The model, its weights and its description.
+
+    Attributes:
+        export: The export that was loaded. Its `description` says how the model was trained.
+    """
 
     def __init__(self, export: exports.Export) -> None:
         self.export, self._name = export, export.description.model
         self._params = jax.device_put(export.params)
         self._spread = spread.weights(export.spread)
         self._max_others = export.description.max_others
-        one = functools.partial(_answer, export.model, export.description.history)
+        one = functools.partial(_forecast_request, export.model, export.description.history)
         self._one, self._many = jax.jit(one), jax.jit(jax.vmap(one, in_axes=(None, 0)))
 
     def predict(
         self, me: Trace | None = None, audience: Audience | None = None, now: float | None = None
     ) -> Prediction:
-        """Where a viewer will look in each second from `now`.
+        """Forecast where a viewer will look in each second from `now`.
 
         Args:
-            me: The viewer's trace, of which no sample after `now` is used. None before playback.
-            audience: Others who have watched the video. The viewer is left out of it.
-            now: Seconds of video. By default the time of the last sample, or 0 if there is none.
+            me: The viewer's trace, or None before playback begins. No sample after `now` is used.
+            audience: Others who have watched the video. If the viewer is among them, they are left
+                out.
+            now: The video time at which the forecast begins, in seconds. The default is the time of
+                the viewer's last sample, or 0 if there is none.
+
+        Returns:
+            A prediction with one row for each second that the model was trained to forecast.
+
+        Raises:
+            InputError: If `me` or `audience` has the wrong type, or `now` is not between 0 and 24
+                hours. Also if the model needs a recent sample of the viewer, other viewers or
+                saliency maps, and there are none at `now`.
         """
-        now = _now(me, now)
-        request = self._blank(self._slots([audience]))
+        now = _checked_now(me, now)
+        request = self._blank_request(self._slots([audience]))
         self._fill(request, me, audience, now)
         return self._prediction(jax.device_get(self._one(self._params, request)), now)
 
@@ -88,7 +130,21 @@ class Predictor:
         audience: Audience | Sequence[Audience | None] | None = None,
         now: float | Iterable[float | None] | None = None,
     ) -> list[Prediction]:
-        """`predict` for many viewers. `audience` and `now` are one for all, or one for each."""
+        """Forecast for many viewers at once, as `predict` does for one.
+
+        Args:
+            viewers: Each viewer's trace, or None for a viewer who has not begun.
+            audience: One audience for all viewers, or a sequence with one for each.
+            now: One video time in seconds for all viewers, or one for each. None stands for the
+                time of that viewer's last sample.
+
+        Returns:
+            One prediction for each viewer, in the same order.
+
+        Raises:
+            InputError: If the numbers of viewers, audiences and times differ, or if `predict` would
+                refuse any of the requests.
+        """
         viewers = list(viewers)
         audiences = audience if isinstance(audience, Sequence) else [audience] * len(viewers)
         nows = list(now) if isinstance(now, Iterable) else [now] * len(viewers)
@@ -96,10 +152,10 @@ class Predictor:
             raise InputError(
                 f"{len(viewers)} viewers have {len(audiences)} audiences and {len(nows)} times."
             )
-        times, slots = list(map(_now, viewers, nows)), self._slots(audiences)
+        times, slots = list(map(_checked_now, viewers, nows)), self._slots(audiences)
         answers = []
         for start in range(0, len(viewers), BATCH):
-            requests = self._blank(slots, BATCH)
+            requests = self._blank_request(slots, BATCH)
             for row, k in enumerate(range(start, min(start + BATCH, len(viewers)))):
                 request = _Request(*(x[row, ...] for x in requests))
                 self._fill(request, viewers[k], audiences[k], times[k])
@@ -114,14 +170,18 @@ class Predictor:
         return [self._prediction(row, time) for time, row in zip(times, rows, strict=False)]
 
     def _slots(self, audiences: Sequence[Any]) -> int:
-        """The same for any audience, unless the model was trained with more than the usual most."""
+        """Return the number of other viewers that a request has room for.
+
+        It is the same for every audience, so nothing is recompiled. Only for a model that was
+        trained with more than `MAX_OTHERS` does it grow, in powers of two.
+        """
         if wrong := [x for x in audiences if not isinstance(x, Audience | None)]:
             raise InputError(f"Build a fovjax.Audience from the {type(wrong[0]).__name__} first.")
         largest = max((len(x) for x in audiences if x is not None), default=0)
         slots = min(self._max_others, max(MAX_OTHERS, 1 << largest.bit_length()))
         return slots if self.export.model.reads_audience else 0
 
-    def _blank(self, slots: int, *batch: int) -> Any:
+    def _blank_request(self, slots: int, *batch: int) -> Any:
         span, frames = (PAST + FUTURE) * FPS, FUTURE * FPS * ("saliency" in self.export.model.reads)
         shapes: list[tuple[tuple[int, ...], type]] = [
             ((PAST * FPS, 3), np.float32),
@@ -136,13 +196,13 @@ class Predictor:
         return _Request(*(np.zeros((*batch, *shape), kind) for shape, kind in shapes))  # type: ignore[arg-type]
 
     def _fill(self, request: Any, me: Trace | None, audience: Audience | None, now: float) -> None:
+        """Write the inputs that the model reads into a blank request, in place."""
         model, frame, history = self.export.model, frame_at(now), self.export.description.history
         audience = _NOBODY if audience is None else audience
         recent = slice(0, 0)
         if me is not None:
-            recent = slice(
-                *me.time.searchsorted([now - history, now + 1e-9], side="right").tolist()
-            )
+            bounds = me.time.searchsorted([now - history, now + 1e-9], side="right")
+            recent = slice(*bounds.tolist())
         if me is not None and recent.stop > recent.start:
             _fill_past(request, me, recent, frame, history)
         elif "history" not in model.can_lack:
@@ -167,12 +227,12 @@ class Predictor:
         request.time[...] = frame / FPS
 
     def _prediction(self, answer: tuple[Any, ...], now: float) -> Prediction:
-        """Only the seconds that the model was trained for."""
+        """Wrap the model's answer, keeping only the seconds that it was trained for."""
         (whole, mean, std), rows = answer, self.export.description.horizon
         return Prediction(now + np.arange(rows), mean[:rows], std[:rows], whole, self._spread)
 
 
-def _now(me: Trace | None, now: float | None) -> float:
+def _checked_now(me: Trace | None, now: float | None) -> float:
     if not isinstance(me, Trace | None):
         raise InputError(f"The viewer must be a fovjax.Trace or None, not a {type(me).__name__}.")
     if now is None:
@@ -186,12 +246,12 @@ def _fill_past(request: Any, me: Trace, recent: slice, frame: int, history: int)
     first = frame - PAST * FPS
     track = me.track(max(first, 0), slice(max(recent.start - _EARLIER, 0), recent.stop))
     track.copy_to(min(first, 0), request.past, request.known)
-    if not request.known[-history * FPS :].any():  # One sample so far, on no past frame.
+    if not request.known[-history * FPS :].any():  # The only sample falls on no past frame.
         last = slice(recent.stop - 1, recent.stop)
         request.past[-1:], request.known[-1] = sphere.from_lonlat(me.lon[last], me.lat[last]), True
 
 
-def _answer(
+def _forecast_request(
     model: Model, history: int, params: Params, request: _Request
 ) -> tuple[Forecast, Float[Array, "10 3"], Float[Array, "10 3"]]:
     seconds, grid = (len(request.present), PAST + FUTURE, FPS), request.maps.shape[1:]

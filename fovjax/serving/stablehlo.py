@@ -1,4 +1,4 @@
-"""A learned model as one StableHLO function of plain arrays, to be called without fovjax."""
+"""Writes a learned model as one StableHLO function of plain arrays, which runs without fovjax."""
 
 import contextlib
 import dataclasses
@@ -40,7 +40,23 @@ _OUTPUTS = ("mean", "centers", "tiles")
 
 
 def write(export: Export, directory: Path, grid: Grid, alpha: float, platform: str) -> float:
-    """Write the function, if it agrees with the live model. Returns the largest difference."""
+    """Export a model as StableHLO, after checking that the result agrees with the live model.
+
+    Args:
+        export: The learned model.
+        directory: The folder for `model.jaxexport`, `model.mlirbc` and `signature.json`.
+        grid: The tiles and the headset for the `tiles` output.
+        alpha: The viewport's spanning factor for the `centers` output.
+        platform: Where the function will run: "cpu", "cuda" or "tpu". The check always runs on this
+            machine's platform.
+
+    Returns:
+        The largest difference from the live model that the check found.
+
+    Raises:
+        InputError: If `alpha` is out of range, the model is a baseline, the folder holds other
+            files, or the check fails. Nothing is written then.
+    """
     check_alpha(alpha)
     if not export.model.learned:
         raise InputError(f"{export.description.model} is a baseline. Export a learned model.")
@@ -62,14 +78,17 @@ def write(export: Export, directory: Path, grid: Grid, alpha: float, platform: s
         jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape, scope=scope), kind)
         for shape, kind in inputs.values()
     ]
-    # Without the first, the file would hold the paths of the source files on this machine.
-    # Without the second, an accelerator would round the products, in the check and in use.
-    with _setting("jax_traceback_in_locations_limit", 0), jax.default_matmul_precision("highest"):
+    # Traceback locations would put this machine's source paths into the file. At the default
+    # precision, an accelerator would round matrix products, both in the check and in use.
+    with (
+        _jax_setting("jax_traceback_in_locations_limit", 0),
+        jax.default_matmul_precision("highest"),
+    ):
         wanted = jax.export.export(batched, platforms=[platform])(*shapes)
         here = jax.export.default_export_platform()
         runnable = wanted if platform == here else jax.export.export(batched)(*shapes)
         stored = jax.export.deserialize(runnable.serialize()).call
-        difference = _difference(stored, jax.jit(one), inputs)
+        difference = _check_agreement(stored, jax.jit(one), inputs)
 
     signature = {
         "format_version": FORMAT_VERSION,
@@ -79,18 +98,15 @@ def write(export: Export, directory: Path, grid: Grid, alpha: float, platform: s
         "jax_version": jax.__version__,
         "alpha": alpha,
         "fov": grid.fov,
-        "inputs": _listed(inputs, wanted.in_avals),
-        "outputs": _listed(_OUTPUTS, wanted.out_avals),
+        "inputs": _describe_arrays(inputs, wanted.in_avals),
+        "outputs": _describe_arrays(_OUTPUTS, wanted.out_avals),
         "terms": {
             name: x.model_dump(include={"citation", "terms"})
             for name, x in export.description.data.items()
         },
     }
-    contents = (
-        wanted.serialize(),
-        wanted.mlir_module_serialized,
-        json.dumps(signature, indent=1).encode(),
-    )
+    text = json.dumps(signature, indent=1)
+    contents = wanted.serialize(), wanted.mlir_module_serialized, text.encode()
     for name, content in zip(_FILES, contents, strict=True):
         with files.replacing(directory / name) as partial:
             partial.write_bytes(bytes(content))
@@ -98,7 +114,7 @@ def write(export: Export, directory: Path, grid: Grid, alpha: float, platform: s
 
 
 def _window(arrays: dict[str, jax.Array], export: Export) -> Window:
-    """Whatever a masked place holds, NaN included, is ignored."""
+    """Build a window from the function's inputs. Masked values are ignored, even if NaN."""
     known = arrays["past_valid"].ravel()
     past = jnp.where(known[:, None], arrays["past"].reshape(-1, 3), 0)
 
@@ -115,8 +131,15 @@ def _window(arrays: dict[str, jax.Array], export: Export) -> Window:
     )
 
 
-def _difference(stored: Any, live: Any, inputs: dict[str, Any]) -> float:
-    """On random windows of two sizes, which the live model takes one by one."""
+def _check_agreement(stored: Any, live: Any, inputs: dict[str, Any]) -> float:
+    """Return the largest difference between the stored function and the live model.
+
+    They are compared on random batches of two sizes, which the live model takes one window at a
+    time. Angles are compared in radians.
+
+    Raises:
+        InputError: If a difference is 0.001 or more, or is NaN.
+    """
     rng, largest = np.random.default_rng(0), 0.0
     for sizes in ({"batch": 1, "audience": 1}, {"batch": 3, "audience": 7}):
         arrays = []
@@ -135,7 +158,7 @@ def _difference(stored: Any, live: Any, inputs: dict[str, Any]) -> float:
     return largest
 
 
-def _listed(names: Any, avals: Any) -> list[dict[str, Any]]:
+def _describe_arrays(names: Any, avals: Any) -> list[dict[str, Any]]:
     return [
         {
             "name": name,
@@ -147,7 +170,7 @@ def _listed(names: Any, avals: Any) -> list[dict[str, Any]]:
 
 
 @contextlib.contextmanager
-def _setting(name: str, value: Any) -> Iterator[None]:
+def _jax_setting(name: str, value: Any) -> Iterator[None]:
     before = getattr(jax.config, name)
     jax.config.update(name, value)
     try:

@@ -1,4 +1,8 @@
-"""Orbax checkpoints of a sweep: every member's state, without padding, in a folder by round."""
+"""Saves and restores a sweep's state with Orbax.
+
+Each checkpoint is a folder that is named after its round. It holds the state of every member,
+without padding, so it can be resumed on any number of devices.
+"""
 
 import logging
 import shutil
@@ -8,19 +12,19 @@ from fovjax._runtime import arrays, files
 from fovjax.errors import InputError
 from fovjax.training.run import RunState
 
-KEPT = 2
+KEPT = 2  # The older checkpoint is a fallback, in case the newest is damaged.
 
 _log = logging.getLogger(__name__)
 
 
 def newest_first(directory: Path) -> list[Path]:
-    """The checkpoints in a folder."""
+    """Return the checkpoint folders in a directory, the latest round first."""
     found = [path for path in directory.glob("*") if path.name.isdecimal()]
     return sorted(found, key=lambda path: -int(path.name))
 
 
 def save(directory: Path, state: RunState) -> None:
-    """Store a state that is on the host, and only then delete all but the newest."""
+    """Save a state that is on the host, and only then delete all but the `KEPT` newest ones."""
     with files.replacing(directory / str(state.round[0])) as folder:
         files.write_text(folder / "digest", arrays.digest(state))
         arrays.save(folder / "default", state)
@@ -42,7 +46,10 @@ def read(folder: Path, like: RunState) -> RunState:
 
 
 def restore(directory: Path, like: RunState) -> RunState | None:
-    """The newest state that is whole, if there is one. Damaged ones are set aside, saying so."""
+    """Return the newest undamaged state, with the shapes of `like`, or None if there is none.
+
+    A damaged checkpoint is renamed to `damaged_<round>`, and a warning is logged.
+    """
     found = newest_first(directory)
     for index, folder in enumerate(found):
         try:
@@ -57,5 +64,5 @@ def restore(directory: Path, like: RunState) -> RunState | None:
 
 
 def _is_version_1(folder: Path) -> bool:
-    """Version 1 had no digest. Orbax's manager wrote it, and left this file beside the arrays."""
+    """Recognise format version 1, which had no digest, by a file that Orbax's manager left."""
     return (folder / "_CHECKPOINT_METADATA").exists()

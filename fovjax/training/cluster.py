@@ -1,4 +1,4 @@
-"""One sweep over the devices of many hosts.
+"""Runs one sweep over the devices of many hosts.
 
 One process leads: it alone reads data, scores and writes files. It sends each sweep to the others,
 which need no shared disk, and all of them run the same rounds.
@@ -25,15 +25,22 @@ from fovjax.training import sweep
 from fovjax.training.recipe import Member, Recipe
 from fovjax.training.run import Run, RunState, TrainingData
 
-_WORDS = 2**20  # In one broadcast. A fixed size is compiled once.
-_PATIENCE_MS = 14 * 24 * 3600 * 1000  # A lost host is noticed by its heartbeat, and not by this.
+_WORDS = 2**20  # The 32-bit words in one broadcast. A fixed size is compiled only once.
+_TIMEOUT_MS = 14 * 24 * 3600 * 1000  # A lost host is noticed sooner, by its missing heartbeat.
 _messages = itertools.count()
 
 
 def join(coordinator: str | None, processes: int | None, index: int | None) -> None:
     """Connect to the other processes. Call this before any other use of JAX.
 
-    With no coordinator, JAX asks Slurm or the TPU VM for all three arguments.
+    Args:
+        coordinator: The coordinator's host and port. If it is None, JAX asks Slurm or the TPU VM
+            for all three arguments.
+        processes: The number of processes.
+        index: This process's index among them.
+
+    Raises:
+        InputError: If no cluster is found, or a Slurm node's GPUs cannot be shared equally.
     """
     options: dict[str, Any]
     if coordinator:
@@ -92,7 +99,17 @@ def elect(claim: Sequence[int]) -> bool:
 def lead(
     name: str, run: Run, members: Sequence[Member], data: TrainingData, state: RunState
 ) -> sweep.CompiledSweep:
-    """Compile a sweep, here and on every other process. Each round must then be run and fetched."""
+    """Send a sweep to the other processes, and compile it here while they do the same.
+
+    The caller must then run and fetch every round, because the others wait for it in each one.
+
+    Args:
+        name: The name by which the other processes look up the model's class.
+        run: The model and its recipe.
+        members: The runs to train.
+        data: The windows to train and validate on.
+        state: The state that every process begins from.
+    """
     job = {
         "name": name,
         "settings": models.settings_of(run.model),
@@ -100,14 +117,18 @@ def lead(
         "bfloat16": run.bfloat16,
         "fused": run.model == run.model.with_kernels(),
         "members": [list(member) for member in members],
-        "room": memory.spare(jax.local_devices()),  # All must arrive at the same groups.
+        "room": memory.spare(jax.local_devices()),  # Every process must choose the same groups.
         "arrays": serialization.to_state_dict(jax.device_get((data, state))),
     }
     return sweep.CompiledSweep(run, members, data, room=_broadcast(job)["room"])
 
 
 def follow(class_of: Callable[[str], type[Model]]) -> None:
-    """Take part in each sweep that the leader sends, until it has finished all of its work."""
+    """Take part in each sweep that the leader sends, until it calls `dismiss`.
+
+    Args:
+        class_of: Returns a model's class, given the name that the leader sends.
+    """
     while job := _broadcast(None):
         model = models.build(class_of(job["name"]), job["settings"])
         model = (model.with_kernels() if job["fused"] else None) or model
@@ -121,16 +142,19 @@ def follow(class_of: Callable[[str], type[Model]]) -> None:
 
 
 def dismiss() -> None:
-    """Let the other processes go. A TPU slice stops when one leaves, so this comes last of all."""
+    """Let the other processes exit. Call this last, as a TPU slice stops when any one leaves."""
     if jax.distributed.is_initialized():
         _broadcast({})
         jax.distributed.shutdown()
 
 
 def _broadcast(message: dict[str, Any] | None) -> dict[str, Any]:
-    """Return the leader's message on every process. The others give None."""
-    # The others wait on their hosts while the leader reads or scores. A collective would time out.
-    ocp.multihost.get_barrier_sync_fn()(key=f"message_{next(_messages)}", timeout_ms=_PATIENCE_MS)
+    """Return the leader's message on every process. The other processes pass None.
+
+    They wait at a barrier on their hosts while the leader reads data or scores, because a
+    collective operation would time out.
+    """
+    ocp.multihost.get_barrier_sync_fn()(key=f"message_{next(_messages)}", timeout_ms=_TIMEOUT_MS)
 
     def send(array: np.ndarray) -> np.ndarray:
         return multihost_utils.broadcast_one_to_all(array, is_source=message is not None)
@@ -144,7 +168,7 @@ def _broadcast(message: dict[str, Any] | None) -> dict[str, Any]:
 
 
 def _skeleton(kind: Any) -> Any:
-    """Nested named tuples with nothing in them, to pour arrays into."""
+    """Return nested named tuples with placeholder leaves, for `from_state_dict` to fill."""
     if not hasattr(kind, "_fields"):
         return 0
     return kind(*map(_skeleton, typing.get_type_hints(kind).values()))

@@ -1,4 +1,4 @@
-"""The host's side of a sweep: resume, compile, show progress, log and checkpoint between rounds."""
+"""Drives a sweep from the host: resumes, compiles, shows progress and saves checkpoints."""
 
 import concurrent.futures
 import dataclasses
@@ -31,7 +31,18 @@ _log = logging.getLogger(__name__)
 
 
 class Training:
-    """One model's sweep, from its newest checkpoint, from given parameters, or afresh."""
+    """Trains one model's sweep, from its newest checkpoint if there is one.
+
+    Args:
+        name: The model's name, for the log and for the other processes of a cluster.
+        run: The model and its recipe.
+        members: The runs to train.
+        data: Returns the training data. It is called only if something is left to train.
+        checkpoint_dir: The folder in which checkpoints are read and written.
+        params: The parameters to fine-tune if there is no checkpoint. By default, each member draws
+            its own.
+        kernels: Whether to use the fused GPU kernels.
+    """
 
     def __init__(
         self,
@@ -43,7 +54,6 @@ class Training:
         params: Params | None = None,
         kernels: choice.Setting = "auto",
     ) -> None:
-        """Read the newest checkpoint. The data is asked for only if something is left to train."""
         self._name, self._run, self._members, self._params = name, run, members, params
         self._checkpoint_dir, self._state = checkpoint_dir, None
         if checkpoints.newest_first(checkpoint_dir):
@@ -56,14 +66,14 @@ class Training:
 
     @property
     def finished(self) -> bool:
-        """Whether the checkpoint is that of the last round."""
+        """Whether the last round has been trained."""
         return self._done == self._run.recipe.rounds
 
     def compile_in(self, pool: concurrent.futures.Executor) -> None:
         """Start compiling in the background, so that another model can train meanwhile."""
         if self._data is not None:
             _summary_writer()  # Importing is far slower once other threads are tracing.
-            room = memory.spare(jax.local_devices())  # Now, while no other sweep holds memory.
+            room = memory.spare(jax.local_devices())  # Measured before any sweep holds memory.
             likeliest, work = self._candidates[0], (self._members, self._data)
             self._sweeps[likeliest] = pool.submit(
                 sweep.CompiledSweep, self._run_of(likeliest), *work, room=room
@@ -72,7 +82,14 @@ class Training:
                 self._trials[model] = pool.submit(compile_trial, self._run_of(model), *work)
 
     def finish(self, tensorboard_dir: Path) -> RunState:
-        """Train every member to the end. If interrupted, save the last whole round."""
+        """Train every member to the end, and return the final state on the host.
+
+        Losses are written to `tensorboard_dir` after each round. If training is interrupted, the
+        last whole round is saved.
+
+        Raises:
+            DeviceMemoryError: If the sweep does not fit in a device's memory.
+        """
         if self._state is not None and self.finished:
             return self._state
         recipe, members, saved_round = self._run.recipe, self._members, self._done
@@ -94,7 +111,7 @@ class Training:
                     best = f"best validation loss {state.best_loss.min():.4f}"
                     bar.set_postfix_str(f"{rate:,.0f} windows/s, {best}", refresh=False)
                     bar.update(step - bar.n)
-                    _record(writer, members, state, step, rate)
+                    _write_summaries(writer, members, state, step, rate)
                     if time.monotonic() - saved_at > CHECKPOINT_SECONDS:
                         checkpoints.save(self._checkpoint_dir, state)
                         saved_round, saved_at = index + 1, time.monotonic()
@@ -106,12 +123,15 @@ class Training:
         return state
 
     def _compiled(self) -> tuple[sweep.CompiledSweep, RunState]:
-        """Return the program, and the state that it goes on from."""
+        """Return the compiled sweep, and the state that it continues from.
+
+        The programs from `compile_in` are not kept, because one that has run holds a copy of the
+        data on each device.
+        """
         run, members, data, state = self._run, self._members, self._data, self._state
         assert data is not None
         step = f", to resume at step {run.recipe.step_after(self._done)}" if self._done else ""
         _log.info(f"{self._name}: compiling a sweep of {len(members)}{step}")
-        # Once it has run, a program holds a copy of the data on each device, so it is not kept.
         sweeps, trials, self._sweeps, self._trials = self._sweeps, self._trials, {}, {}
 
         def prepare(model: Model) -> choice.Trial:
@@ -133,11 +153,14 @@ class Training:
 
 
 def diverged(state: RunState) -> Bool[np.ndarray, " members"]:
-    """The members whose last loss is not a number, or over twice the untrained model's."""
-    first, train, validation = map(
-        np.asarray, (state.first_loss, state.train_loss, state.validation_loss)
-    )
-    return ~((train[:, -1] <= first + np.abs(first)) & np.isfinite(validation[:, -1]))
+    """Return which members of a finished sweep diverged.
+
+    A member diverged if its last validation loss is not finite, or if its last training loss is NaN
+    or above L + |L|, where L is the untrained model's loss. For a positive L, that is twice L.
+    """
+    limit = state.first_loss + np.abs(state.first_loss)
+    train, validation = state.train_loss[:, -1], state.validation_loss[:, -1]
+    return ~(np.less_equal(train, limit) & np.isfinite(validation))
 
 
 @functools.cache
@@ -152,12 +175,8 @@ def _summary_writer() -> Any:
             del sys.modules["torch"]
 
 
-def _record(
-    writer: Any,
-    members: Sequence[Member],
-    state: RunState,
-    step: int,
-    rate: float,
+def _write_summaries(
+    writer: Any, members: Sequence[Member], state: RunState, step: int, rate: float
 ) -> None:
     writer.add_scalar("windows_per_second", rate, step)
     for kind in ("train_loss", "validation_loss"):

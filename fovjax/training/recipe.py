@@ -1,4 +1,4 @@
-"""Validated, frozen settings that say how a model is trained."""
+"""Defines the validated, frozen settings that say how a model is trained."""
 
 import itertools
 from typing import Annotated, Any, Literal, NamedTuple
@@ -11,20 +11,25 @@ from fovjax.geometry.frames import FUTURE
 
 
 class Recipe(Settings, frozen=True):
-    """How one model is trained. The learning rate has a linear warm-up and a cosine decay to zero.
+    """Says how one model is trained.
+
+    The learning rate has a linear warm-up, and then a cosine decay to zero. Training proceeds in
+    rounds, each of which ends with a validation.
 
     Attributes:
-        steps: Updates in all.
-        batch: Windows in an update.
-        targets_per_moment: How many of them come from one moment of one video.
-        validations: How often the parameters are validated, evenly over the steps.
-        validation_windows: The most windows to validate on. More are thinned out evenly.
+        steps: The total number of updates.
+        batch: The number of windows in one update.
+        targets_per_moment: How many of a batch's windows are drawn from the same moment of the same
+            video, each with its own target viewer. It must divide `batch`.
+        validations: How many times the parameters are validated, at even intervals.
+        validation_windows: The most windows to validate on. A larger set is thinned out evenly.
         warmup: The share of the steps over which the learning rate rises.
         clip: The largest global norm of a gradient.
-        optimizer: Adam, or Muon for the matrices and Adam for the rest.
-        weight_decay: Of the matrices, as a multiple of the learning rate.
-        augment: The random changes made to training windows.
-        even_videos: Draw a video by the square root of its windows, so that long ones do not rule.
+        optimizer: "adam", or "muon" to use Muon for the matrices and Adam for the rest.
+        weight_decay: The weight decay of the matrices, as a multiple of the learning rate.
+        augment: The random changes that are made to training windows.
+        even_videos: Whether to draw each video in proportion to the square root of its number of
+            windows, so that long videos do not dominate.
     """
 
     steps: PositiveInt = 4000
@@ -40,27 +45,33 @@ class Recipe(Settings, frozen=True):
     even_videos: bool = False
 
     def model_post_init(self, context: Any) -> None:
-        """Check that a batch is made of whole moments."""
+        """Raise a `ValueError` unless `targets_per_moment` divides `batch`."""
         if self.batch % self.targets_per_moment:
             raise ValueError(f"batch must be a multiple of {self.targets_per_moment} targets")
 
     @property
     def round_steps(self) -> int:
-        """Steps between two validations."""
+        """The number of steps in a round, which is the span between two validations."""
         return -(-self.steps // self.validations)
 
     @property
     def rounds(self) -> int:
-        """Rounds in all. Steps of the last one past `steps` have a learning rate of zero."""
+        """The number of rounds. Any steps of the last beyond `steps` have a learning rate of 0."""
         return -(-self.steps // self.round_steps)
 
     def step_after(self, rounds: int) -> int:
-        """The steps done after so many rounds."""
+        """Return the number of steps that are done after a number of rounds."""
         return min(rounds * self.round_steps, self.steps)
 
 
 class Member(NamedTuple):
-    """One run of a sweep. `horizon` is the number of future seconds that its loss counts."""
+    """One run of a sweep. A field is an array if members are stacked, and None for a baseline.
+
+    Attributes:
+        seed: The seed of the initial parameters and of the batches.
+        learning_rate: The peak learning rate.
+        horizon: The number of future seconds that the loss counts.
+    """
 
     seed: Any
     learning_rate: Any
@@ -71,7 +82,13 @@ BASELINE = Member(None, None, None)
 
 
 class Sweep(Settings, frozen=True):
-    """The runs to train: every combination."""
+    """Lists the runs to train, one for each combination of the three fields.
+
+    Attributes:
+        seeds: The random seeds.
+        learning_rates: The peak learning rates.
+        horizons: The numbers of future seconds to train for.
+    """
 
     seeds: Sorted[Annotated[int, Field(ge=0, lt=2**31)]] = (0, 1, 2)
     learning_rates: Sorted[PositiveFloat] = (3e-3,)
@@ -79,7 +96,6 @@ class Sweep(Settings, frozen=True):
 
     @property
     def members(self) -> list[Member]:
-        """In the order of every array that has a member axis."""
-        return [
-            *map(Member._make, itertools.product(self.seeds, self.learning_rates, self.horizons))
-        ]
+        """Every combination, in the order of all arrays that have a member axis."""
+        combinations = itertools.product(self.seeds, self.learning_rates, self.horizons)
+        return [Member(*values) for values in combinations]

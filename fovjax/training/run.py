@@ -1,4 +1,4 @@
-"""One training run, as pure functions of its member. Its randomness is that of (seed, step)."""
+"""Defines one training run as pure functions, whose randomness depends only on seed and step."""
 
 import dataclasses
 import functools
@@ -25,14 +25,27 @@ UNBORN = -1  # The round of a state that holds nothing yet. `advance` begins by 
 
 
 class TrainingData(NamedTuple):
-    """The device arrays that all members share."""
+    """The device arrays that all members of a sweep share.
+
+    A moment is one time in one video. Its windows differ only in their target viewer.
+
+    Attributes:
+        train: The training videos.
+        train_addresses: The training windows, sorted by video and moment.
+        moment: For each training window, the index of its moment's first window, and the number of
+            windows in that moment.
+        validation: The validation videos.
+        validation_addresses: The validation windows. `video` and `now` have the shape [batches,
+            rows], and `viewing` has the shape [batches, rows, targets].
+        validation_real: Which of those places hold a window. The rest are padding.
+    """
 
     train: Corpus
     train_addresses: Address
-    moment: Int[Array, "windows 2"]  # The first window of the same moment, and how many it has.
+    moment: Int[Array, "windows 2"]
     validation: Corpus
-    validation_addresses: Address  # As [batches, rows], with `viewing` as [batches, rows, targets].
-    validation_real: Bool[Array, "batches rows targets"]  # The rest are padding.
+    validation_addresses: Address
+    validation_real: Bool[Array, "batches rows targets"]
 
     @classmethod
     def of(cls, train: WindowSet, validation: WindowSet, run: "Run") -> "TrainingData":
@@ -48,7 +61,18 @@ class TrainingData(NamedTuple):
 
 
 class RunState(NamedTuple):
-    """All that a run needs to go on. A loss is NaN until its round is done."""
+    """Everything that a run needs to continue. In a sweep, each array has a leading member axis.
+
+    Attributes:
+        round: The number of rounds that are done, or `UNBORN`.
+        params: The current parameters.
+        optimizer: The optimiser's state.
+        best_params: The parameters with the lowest validation loss so far.
+        best_loss: Their validation loss.
+        train_loss: The mean training loss of each round. It is NaN until that round is done.
+        validation_loss: The validation loss after each round, likewise NaN until then.
+        first_loss: The loss of the first batch, before any update.
+    """
 
     round: Int[Array, ""]
     params: Params
@@ -57,15 +81,18 @@ class RunState(NamedTuple):
     best_loss: Float[Array, ""]
     train_loss: Float[Array, " rounds"]
     validation_loss: Float[Array, " rounds"]
-    first_loss: Float[Array, ""]  # Of the first batch, before any update.
+    first_loss: Float[Array, ""]
 
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """A model and its recipe. The sweep maps `advance` over members.
+    """Trains a model by a recipe, for one member at a time. A sweep maps `advance` over members.
 
-    With `bfloat16`, the training steps round the products that the model allows them to. The
-    parameters, the optimiser and validation stay in float32.
+    Attributes:
+        model: The model to train.
+        recipe: How to train it.
+        bfloat16: Whether training steps use bfloat16 for the matrix products that the model allows.
+            The parameters, the optimiser and validation stay in float32.
     """
 
     model: Model
@@ -80,7 +107,7 @@ class Run:
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
-        """For a peak learning rate of 1. Each member scales the updates by its own."""
+        """The optimiser for a peak learning rate of 1. Each member scales updates by its own."""
         schedule, decay = self.schedule, self.recipe.weight_decay
         if self.recipe.optimizer == "muon":
             # At this size of update, Adam's usual learning rates suit Muon too.
@@ -92,22 +119,22 @@ class Run:
         return optax.chain(optax.stateless(self._clipped), rule)
 
     def start(self, member: Member) -> RunState:
-        """The state before the first step."""
+        """Return a member's state before its first step, with newly drawn parameters."""
         params = initial_params(self.model, _keys(member)[0])
-        # Explicit types: a weakly typed leaf would compile `advance` a second time.
+        # The types are explicit, because a weakly typed leaf would compile `advance` twice.
         unknown = jnp.full(self.recipe.rounds, jnp.nan, jnp.float32)
         optimizer, worst = self.optimizer.init(params), jnp.float32(jnp.inf)
         return RunState(jnp.int32(0), params, optimizer, params, worst, unknown, unknown, worst)
 
     def start_from(self, params: Params, data: TrainingData, member: Member) -> RunState:
-        """The start of fine-tuning. The given parameters are kept unless training beats them."""
+        """Return the state for fine-tuning `params`, which are kept unless training beats them."""
         loss = self.validate(data, member, params)
         return self.start(member)._replace(params=params, best_params=params, best_loss=loss)
 
     def step(
         self, data: TrainingData, member: Member, carry: Carry, index: Int[Array, ""]
     ) -> tuple[Carry, Float[Array, ""]]:
-        """Draw a batch and update the parameters. Returns the batch's loss before the update."""
+        """Take step number `index`, and return the new carry and the loss before the update."""
         params, optimizer = carry
         key = self.key_of(member, index)
         loss, gradient = jax.value_and_grad(self.loss)(params, data, member, key)
@@ -122,7 +149,7 @@ class Run:
         indices = state.round * self.recipe.round_steps + jnp.arange(self.recipe.round_steps)
         (params, optimizer), losses = jax.lax.scan(step, (state.params, state.optimizer), indices)
         loss = self.validate(data, member, params)
-        better = loss < state.best_loss  # Never so for NaN.
+        better = loss < state.best_loss  # A NaN loss is never better.
         return RunState(
             round=state.round + 1,
             params=params,
@@ -135,17 +162,18 @@ class Run:
         )
 
     def key_of(self, member: Member, index: Int[Array, ""]) -> PRNGKeyArray:
-        """The randomness of one step."""
+        """Return the random key of a member's step number `index`."""
         return jax.random.fold_in(_keys(member)[1], index)
 
     def sample(self, data: TrainingData, key: PRNGKeyArray) -> Address:
-        """Moments, each with `targets_per_moment` viewings. By default all are equally likely."""
+        """Draw a batch of moments, each with `targets_per_moment` target viewings.
+
+        Every window is equally likely, unless the recipe sets `even_videos`. A moment's other
+        targets are the windows that follow the drawn one, wrapping round within that moment.
+        """
         targets = self.recipe.targets_per_moment
-        shape, low, high = (
-            (self.recipe.batch // targets,),
-            jnp.int32(0),
-            jnp.int32(len(data.moment)),
-        )
+        shape = (self.recipe.batch // targets,)
+        low, high = jnp.int32(0), jnp.int32(len(data.moment))
         if self.recipe.even_videos:
             key, video_key = jax.random.split(key)
             videos = jnp.arange(len(data.train.roster_offset))
@@ -159,7 +187,7 @@ class Run:
         return Address(video[drawn], now[drawn], viewing[neighbours])
 
     def validate(self, data: TrainingData, member: Member, params: Params) -> Float[Array, ""]:
-        """The loss over the validation windows."""
+        """Return the mean that `loss` defines, over all validation windows and unaugmented."""
 
         def batch_sums(batch: tuple[Address, Array]) -> Float[Array, " 2"]:
             addresses, real = batch
@@ -173,7 +201,14 @@ class Run:
     def loss(
         self, params: Params, data: TrainingData, member: Member, key: PRNGKeyArray
     ) -> Float[Array, ""]:
-        """The mean over the valid seconds of the batch that a key draws."""
+        """Return the mean loss of the training batch that `key` draws.
+
+            loss = Σ m[w, s] · l[w, s] / max(Σ m[w, s], 1)
+
+        The sums run over the windows w and their future seconds s. l is the loss that the model's
+        forecast defines. m is 1 where the second is valid and within the member's horizon, and 0
+        elsewhere.
+        """
         params = self.model.in_bfloat16(params) if self.bfloat16 else params
         batch, keys = self.sample(data, key), None
         if self.recipe.augment:
@@ -195,7 +230,7 @@ class Run:
         address: Address,
         augment_key: PRNGKeyArray | None,
     ) -> Float[Array, " 2"]:
-        """One window's loss summed over its valid seconds within the horizon, and their number."""
+        """Return the sum of one window's losses over the seconds that count, and their number."""
         if augment_key is None:
             erase = not self.model.shares_audience
             window = gather_window(corpus, address, self.model.reads, erase=erase)
@@ -214,7 +249,7 @@ def _over_rows(function: Callable[..., Array]) -> Callable[..., Array]:
 
 
 def _keys(member: Member) -> Key[Array, " 2"]:
-    """One key for the parameters and one for the batches."""
+    """Return one key for the initial parameters and one for the batches."""
     return jax.random.split(jax.random.key(member.seed))
 
 

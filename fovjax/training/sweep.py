@@ -1,4 +1,4 @@
-"""Many runs as one compiled program: `jit(shard_map(vmap(run)))` over the members."""
+"""Runs all members of a sweep as one compiled program, `jit(shard_map(vmap(run)))`."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -16,11 +16,11 @@ from fovjax.training.recipe import Member
 from fovjax.training.run import UNBORN, Run, RunState, TrainingData
 
 _MEMBERS, _SHARED = PartitionSpec("members"), PartitionSpec()
-_BRIEF_WINDOWS = 300_000  # A device that trains on fewer gains less from tuning than it costs.
+_BRIEF_WINDOWS = 300_000  # With fewer windows a device, compiler tuning costs more than it saves.
 
 
 def stack(members: Sequence[Member]) -> Member:
-    """One array for each field."""
+    """Return one `Member` whose fields are arrays over the given members."""
     return Member(*map(np.array, zip(*members, strict=True)))
 
 
@@ -45,13 +45,13 @@ def start(
 
 
 def state_shapes(run: Run, members: Sequence[Member]) -> RunState:
-    """The shape and type of each array of a sweep's state."""
+    """Return the shape and dtype of each array in a sweep's state, without computing any."""
     one = jax.eval_shape(run.start, jax.tree.map(lambda x: x[0], stack(members)))
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct((len(members), *x.shape), x.dtype), one)
 
 
 class CompiledSweep:
-    """Members spread over devices, and the program that advances them all by a round.
+    """Spreads members over devices, and holds the program that advances them all by a round.
 
     The members are padded with repeats to fill the devices. States that go in through `place` and
     come out through `fetch` have none of that padding, so they suit any number of devices.
@@ -75,11 +75,14 @@ class CompiledSweep:
         Args:
             run: The model and its recipe.
             members: The runs to train.
-            data: What they train on.
-            devices: By default all, but no more than there are members.
-            room: The bytes of working memory that a device has. Groups shrink until they fit.
-            group: The size of group to try first. By default it is as `side_by_side` says.
-            thorough: Compile as for a long run, even if this one is brief.
+            data: The windows to train and validate on.
+            devices: The devices to use. The default is all of them, but on a single host no more
+                than there are members.
+            room: The bytes of working memory that a device has. Groups shrink until they fit. The
+                default is the memory that is spare now.
+            group: The group size to try first. The default is all of a device's members if
+                `side_by_side` allows that, and otherwise 1.
+            thorough: Whether to compile as for a long run, even if this one is brief.
 
         Raises:
             DeviceMemoryError: If even one member is too large for a device.
@@ -94,7 +97,7 @@ class CompiledSweep:
         group = group or (per_device if side_by_side(run.model, devices[0].platform) else 1)
         while True:
             turns = -(-per_device // group)
-            self.group = -(-per_device // turns)  # The least padding for so many turns.
+            self.group = -(-per_device // turns)  # The smallest that needs no more turns.
             self._padded = len(devices) * self.group * turns
             try:
                 self._advance = self._compile()
@@ -109,7 +112,11 @@ class CompiledSweep:
             group = max(1, self.group * room // analysis.temp_size_in_bytes)
 
     def rounds(self, state: RunState) -> Iterator[RunState]:
-        """Train on from a state to the end, and yield the state on the host after each round."""
+        """Train from a state to the end, and yield the state on the host after each round.
+
+        Raises:
+            DeviceMemoryError: If a device runs out of memory.
+        """
         try:
             placed = self.place(state)
             for _ in range(max(int(state.round[0]), 0), self._run.recipe.rounds):
@@ -119,18 +126,18 @@ class CompiledSweep:
             self._explain(error)
 
     def place(self, tree: Any) -> Any:
-        """Pad the member axis and spread it over the devices."""
+        """Pad the member axis of each array in a tree, and spread it over the devices."""
         index = np.arange(self._padded) % len(self._members)
         return self._put(jax.tree.map(lambda x: x[index], tree), _MEMBERS)
 
     def advance(self, state: RunState) -> RunState:
-        """One more round. The placed state that goes in is used up."""
+        """Train for one round. `state` must be placed, and is donated, so cannot be used again."""
         return self._advance(*self._constants, state)
 
     def fetch(self, state: RunState) -> RunState:
-        """A copy on the host, without the padding."""
+        """Copy a placed state to the host, without the padding."""
         if jax.process_count() > 1:
-            state = jax.jit(_same, out_shardings=NamedSharding(self._mesh, _SHARED))(state)
+            state = jax.jit(_identity, out_shardings=NamedSharding(self._mesh, _SHARED))(state)
         return jax.tree.map(lambda x: np.array(x)[: len(self._members)], state)
 
     @functools.cached_property
@@ -138,7 +145,7 @@ class CompiledSweep:
         return self._put(self._data, _SHARED), self.place(stack(self._members))
 
     def _put(self, tree: Any, spec: PartitionSpec) -> Any:
-        """Each process has the whole of every array, and gives its own devices their parts."""
+        """Shard a tree. Each process has every array whole, and gives its devices their parts."""
         sharding = NamedSharding(self._mesh, spec)
         return jax.tree.map(
             lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__),
@@ -170,6 +177,7 @@ class CompiledSweep:
         return program.lower(*compilation.shapes_of(inputs)).compile()
 
     def _explain(self, error: jax.errors.JaxRuntimeError) -> NoReturn:
+        """Raise the error again, as a `DeviceMemoryError` if the device ran out of memory."""
         if not memory.is_exhausted(error):
             raise error
         remat = ", or set its `remat`" if hasattr(self._run.model, "remat") else ""
@@ -179,5 +187,5 @@ class CompiledSweep:
         ) from error
 
 
-def _same(tree: Any) -> Any:
+def _identity(tree: Any) -> Any:
     return tree

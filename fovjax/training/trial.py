@@ -1,4 +1,4 @@
-"""A sample of a sweep's work, on which the fused kernels are compared with XLA."""
+"""Compiles a sample of a sweep's work, on which the fused kernels are compared with XLA."""
 
 import functools
 from collections.abc import Sequence
@@ -13,15 +13,18 @@ from fovjax.training.recipe import Member
 from fovjax.training.run import Run, TrainingData
 from fovjax.training.sweep import stack
 
-_MOST_WINDOWS = 2048  # A block for each core of an H100. More would risk a small card's memory.
-_WEIGHT_SCALE = 0.1  # ModelInfo that of a model's first weights.
+_MOST_WINDOWS = 2048  # One block for each core of an H100. More might not fit on a small GPU.
+_WEIGHT_SCALE = 0.1  # The STD of the random weights, about that of a model's initial ones.
 
 
 def compile_trial(run: Run, members: Sequence[Member], data: TrainingData) -> Trial:
-    """Compile the loss and gradient of the members' first batches, and one batch of validation.
+    """Compile the loss and gradient of the members' first batches, and one validation batch.
 
-    It takes as many members as one device would train. All weights are random, because the zeros
-    among a model's first weights could hide a fault.
+    The trial takes as many members as one device would train, up to `_MOST_WINDOWS` windows. All
+    weights are random, because the zeros among a model's initial weights could hide a fault.
+
+    Returns:
+        A function of no arguments that runs the trial.
     """
     count = min(-(-len(members) // jax.device_count()), max(_MOST_WINDOWS // run.recipe.batch, 1))
     rng = np.random.default_rng(0)
