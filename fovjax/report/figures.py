@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -115,7 +116,10 @@ def against_horizon(learned: Sequence[Result], column: Column, styles: Styles) -
                 seeds = [means[result.chosen(horizon)] for horizon in trained]
                 mean, low, high = np.array([(x.mean(), x.min(), x.max()) for x in seeds]).T
                 label = f"{styles[result.name]['label']}, {lead} s ahead"
-                style = dict(styles[result.name], color=f"C{colour}", label=label)
+                style: dict[str, Any] = styles[result.name] | {
+                    "color": f"C{colour}",
+                    "label": label,
+                }
                 axes.errorbar(trained, mean, np.abs([mean - low, high - mean]), **style)
         axes.set(title=tables.set_title(test_set), ylabel=tables.title(column))
         axes.set(xlabel="Trained horizon (s)", xticks=horizons)
