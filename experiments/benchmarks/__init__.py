@@ -1,1 +1,1 @@
-"""Speed and memory, measured. `python -m experiments.benchmarks --help` lists the parts."""
+"""Measures speed and memory. `python -m experiments.benchmarks --help` lists the parts."""

@@ -1,9 +1,9 @@
-"""Measure fovjax beside PyTorch, on simulated traces.
+"""Measure fovjax's speed and memory, and compare it with the same models in PyTorch.
 
-    python -m experiments.benchmarks                # Every row that has a target.
-    python -m experiments.benchmarks job h100       # Some parts alone.
+    python -m experiments.benchmarks                # Run the default parts.
+    python -m experiments.benchmarks job h100       # Run only these parts.
 
-Rows go to the terminal and into --out, where they replace earlier ones of the same comparison.
+The results are printed and stored in --out, where they replace earlier rows of the same comparison.
 """
 
 import argparse
@@ -54,12 +54,12 @@ def main() -> None:
         "--against", type=path_argument, metavar="DIR", help="a checkout for job to time too"
     )
     flags.add_argument(
-        "--only", default="", metavar="REGEX", help="the works of job, h100 and kernels"
+        "--only", default="", metavar="REGEX", help="run only matching rows of job, h100, kernels"
     )
     flags.add_argument(
         "--out", type=path_argument, default=Path("runs/bench.csv"), help="%(default)s"
     )
-    flags.add_argument("--minutes", type=float, help="end by then: 120 on a CPU, or else 8")
+    flags.add_argument("--minutes", type=float, help="the time limit: 120 on a CPU, or else 8")
     arguments, began = flags.parse_args(), time.monotonic()
     if wrong := [name for name in arguments.parts if name not in PARTS]:
         flags.error(f"there is no part {wrong[0]!r}: choose from {', '.join(PARTS)}")
@@ -77,17 +77,17 @@ def main() -> None:
             store(arguments.out, rows[-1])
     header = ["Work", "Device", "fovjax", "Peer", "", "Ratio", "Target"]
     print(tabulate.tabulate(map(_cells, rows), header, disable_numparse=True))
-    versions = dict.fromkeys(
-        x for row in rows for x in (row.get("version"), row.get("peer_version")) if x
-    )
-    print(
-        f"\nMedian (range); compile time; peak memory. {', '.join(versions)}. See {arguments.out}."
-    )
+    versions = (row.get(name) for row in rows for name in ("version", "peer_version"))
+    distinct = ", ".join(dict.fromkeys(filter(None, versions)))
+    print(f"\nMedian (range); compile time; peak memory. {distinct}. See {arguments.out}.")
     sys.exit(any("failed" in row.get("note", "") for row in rows))
 
 
 def store(path: Path, row: Row) -> None:
-    """In place of the same comparison on the same device, unless only that one was measured."""
+    """Write a row to the CSV file, replacing any row of the same comparison and device.
+
+    A row with a `note`, which says why it was not measured, never replaces a measured one.
+    """
 
     def key(row: Row) -> tuple[str, ...]:
         return tuple(row.get(name, "") for name in ("work", "device", "peer", "unit"))
@@ -105,6 +105,8 @@ def store(path: Path, row: Row) -> None:
 
 
 def _cells(row: Row) -> list[str]:
+    """Format a row for the table in the terminal."""
+
     def figures(prefix: str) -> str:
         median, low, high, compiling, peak, _ = (row.get(prefix + name) for name in _FIGURES)
         if median is None:
@@ -115,18 +117,10 @@ def _cells(row: Row) -> list[str]:
         return "; ".join(filter(None, [f"{median:{digits}}{spread} {row['unit']}", *costs]))
 
     ratio = f"{row['ratio']:.2f}x" if "ratio" in row else row.get("note", "")
-    target = (
-        f"{row['target']:g}{'x' if 'peer' in row else ' ' + row['unit']}" if "target" in row else ""
-    )
-    return [
-        row["work"],
-        row["device"],
-        figures(""),
-        row.get("peer", ""),
-        figures("peer_"),
-        ratio,
-        target,
-    ]
+    target_unit = "x" if "peer" in row else f" {row.get('unit')}"
+    target = f"{row['target']:g}{target_unit}" if "target" in row else ""
+    ours, theirs = figures(""), figures("peer_")
+    return [row["work"], row["device"], ours, row.get("peer", ""), theirs, ratio, target]
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""Counts the kernels that a compiled GPU program launches, and the bytes that they read and write.
+"""Counts the kernels that a compiled GPU program launches, and the bytes that they move.
 
-The bytes are each kernel's operands and results. That ignores the GPU's cache, so it is no timing.
+A kernel's bytes are those of its operands and results. That ignores the GPU's cache, so the count
+does not predict a time.
 """
 
 import math
@@ -18,7 +19,13 @@ _INSTRUCTION = re.compile(
 
 
 class Kernel(NamedTuple):
-    """One instruction of a program, with its loops multiplied out."""
+    """One instruction of a program that launches a kernel.
+
+    Attributes:
+        name: The instruction's name in the HLO.
+        launches: How often it runs, counting every iteration of the loops around it.
+        bytes_each: The bytes that one launch reads and writes.
+    """
 
     name: str
     launches: int
@@ -32,7 +39,7 @@ class _Instruction(NamedTuple):
     attributes: str
 
 
-_Computation = dict[str, _Instruction]  # By name. The last is its result.
+_Computation = dict[str, _Instruction]  # Instructions by name. The last is the result.
 
 
 def kernels(hlo: str) -> list[Kernel]:
@@ -77,7 +84,10 @@ def _parse(hlo: str) -> dict[str, _Computation]:
 
 
 def _fusion_bytes(body: _Computation) -> int:
-    """A slice or a gather reads only its result, and an update in place writes only the update."""
+    """Return the bytes that a fused kernel reads and writes.
+
+    A slice or a gather reads only its result, and an update in place writes only the update.
+    """
 
     def read(name: str) -> int:
         total, whole = 0, _size(body[name].shape)

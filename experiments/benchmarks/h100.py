@@ -51,7 +51,7 @@ def card() -> Any:
 
 
 def compile_step(run: Run, count: int) -> Any:
-    """Compile one training step of so many members, as a sweep on a GPU would run it."""
+    """Compile one training step of `count` members, as a sweep on a GPU would run it."""
     members = [Member(seed, 1e-3, 10) for seed in range(count)]
     state, group = sweep.state_shapes(run, members), count if side_by_side(run.model, "gpu") else 1
 
@@ -69,14 +69,20 @@ def compile_step(run: Run, count: int) -> Any:
 
 
 def training(model: str, members: int, settings: Figures, recipe: Figures, fused: bool) -> Figures:
-    """Count one training step: drawing a batch, gathering it, the gradient and the optimiser."""
+    """Count the kernel launches and bytes of one training step.
+
+    The step draws a batch, gathers its windows, computes the gradient and applies the optimiser.
+    """
     module = workload.model(model, settings, fused)
     run = Run(module, Recipe(**{**module.recipe, **recipe}), bfloat16=True)
     return _counts([compile_step(run, members)])
 
 
 def scoring(model: str, members: int, settings: Figures, fused: bool) -> Figures:
-    """Count one batch: gathering, forecasts for all sizes of audience, metrics and tiles."""
+    """Count the kernel launches and bytes of scoring one batch.
+
+    That gathers the windows, forecasts for every size of audience, and computes metrics and tiles.
+    """
     module = workload.model(model, settings, fused)
     viewings = [v for video in range(_VIDEOS) for v in workload.viewings(video, _VIEWERS, 35)]
     windows = protocol.window_set(viewings, protocol.TEST)

@@ -1,4 +1,4 @@
-"""The rows of the part `h100`."""
+"""Yields the rows of the part `h100`, whose counts come from the module `h100`."""
 
 import concurrent.futures
 import os
@@ -14,17 +14,26 @@ from experiments.benchmarks.parts import Bench, Row
 CROSS_COMPILER = Path(sys.prefix, "cross-compiler")  # Where `make cross-compiler` puts it.
 MISSING = "needs JAX's CUDA plugin and Triton, which `make cross-compiler` installs on Linux"
 
-COMPILERS = 2  # Processes at once. Counts, unlike timings, do not mind a busy machine.
+COMPILERS = 2  # How many processes run at once. A busy machine changes timings, but not counts.
 
 
 class Work(NamedTuple):
-    """A model, the size of its sweep, and where it differs from its defaults."""
+    """One configuration to compile.
+
+    Attributes:
+        model: The model's name.
+        members: The number of members in its sweep.
+        recipe: The training settings that differ from the model's own.
+        settings: The model's settings that differ from its defaults.
+        targets: Pairs of a unit and the count in that unit to stay under.
+        fused: Whether to use the fused kernels.
+    """
 
     model: str
     members: int
     recipe: dict[str, Any]
     settings: dict[str, Any]
-    targets: tuple[tuple[str, float], ...] = ()  # By unit.
+    targets: tuple[tuple[str, float], ...] = ()
     fused: bool = False
 
 
@@ -47,7 +56,7 @@ WORKS = (
 
 
 def h100(bench: Bench) -> Iterator[Row]:
-    """Counts, and not timings, of each learned model compiled for an H100. It needs no GPU."""
+    """Count the kernels and bytes of each learned model on an H100. This needs no GPU."""
     wanted = [
         (work, kind)
         for kind in ("training", "scoring")
@@ -60,7 +69,10 @@ def h100(bench: Bench) -> Iterator[Row]:
 
 
 def rows(bench: Bench, work: Work, kind: str) -> list[Row]:
-    """Compile a model's `training` step or a batch of its `scoring`, and return its three rows."""
+    """Compile a `training` step or a `scoring` batch, and return a row for each of three counts.
+
+    The counts are the kernel launches, the bytes moved and the temporary memory.
+    """
     size = {"model": work.model, "members": work.members, "settings": work.settings}
     size |= {"recipe": work.recipe} if kind == "training" else {}
     counts = cross_compile(bench, f"h100:{kind}", **size, fused=work.fused)

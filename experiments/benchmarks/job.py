@@ -1,7 +1,7 @@
-"""Times what users wait for: whole commands, each in a new process, with empty and warm caches.
+"""Times whole commands as a user runs them, each in a new process.
 
-A command is timed from outside, by the lines that it prints. So the same code times another
-checkout of fovjax, such as an earlier release.
+A command is timed from outside, by the lines that it prints. The same code can therefore time
+another checkout of fovjax, such as an earlier release.
 """
 
 import collections
@@ -26,16 +26,22 @@ TOTAL, BESIDE_TRAINING = "total", "all but the training steps"
 _FOVJAX = ("-c", "from fovjax.cli import main; main()")
 # What a command prints as each stage begins.
 _STAGES = {
-    "preparing data": r": preparing ",
-    "waiting for a compilation": r": compiling a sweep",
-    "training": r"step/s|s/step",
-    "scoring and export": r": scoring",
-    "report": r"Writing the report",
+    "preparing data": re.compile(r": preparing "),
+    "waiting for a compilation": re.compile(r": compiling a sweep"),
+    "training": re.compile(r"step/s|s/step"),
+    "scoring and export": re.compile(r": scoring"),
+    "report": re.compile(r"Writing the report"),
 }
 
 
 class Job(NamedTuple):
-    """A command, as arguments to Python. `OUT` stands for a path where nothing is yet."""
+    """A command to time.
+
+    Attributes:
+        name: The name of its rows.
+        arguments: Its arguments to Python. `OUT` is replaced by a path that does not exist yet.
+        needs_traces: Whether it reads the public data sets.
+    """
 
     name: str
     arguments: Sequence[str]
@@ -43,7 +49,7 @@ class Job(NamedTuple):
 
 
 def jobs(inputs: Path, raw_dir: Path | None) -> Iterator[Job]:
-    """Yield every job. `inputs` is where `job_inputs.write` has put, or will put, their files."""
+    """Yield every job. `inputs` is the folder that `job_inputs.write` fills before they run."""
     launch = ("-m", "experiments.launch", "--workdir", "OUT")
     table1 = (*launch, "--config=table1", f"--config.data.raw_dir={raw_dir}")
     seeds = f"--config.sweep.seeds={','.join(map(str, range(16)))}"
@@ -68,7 +74,14 @@ def jobs(inputs: Path, raw_dir: Path | None) -> Iterator[Job]:
 def seconds_by_stage(
     job: Job, checkout: Path, caches: Path, out: Path, limit: float
 ) -> dict[str, float]:
-    """Run a job on a checkout's code, with its prepared data and compiled programs in `caches`.
+    """Run a job on a checkout's code, and return the seconds of each stage and in total.
+
+    Args:
+        job: The command.
+        checkout: The folder with the code to run.
+        caches: The folder for prepared data and compiled programs.
+        out: The path that replaces `OUT` in the command.
+        limit: The seconds after which the command is killed.
 
     Raises:
         NotMeasuredError: If the command fails, or takes over `limit` seconds.
@@ -84,11 +97,11 @@ def seconds_by_stage(
     ) as process:
         assert process.stderr is not None
         (watchdog := threading.Timer(limit, process.kill)).start()
-        # Not by lines: a progress bar does not end its line.
+        # Read chunks and not lines, because a progress bar does not end its line.
         while text := os.read(process.stderr.fileno(), 2**16).decode(errors="replace"):
             seconds[stage] += (now := time.monotonic()) - last
             last, printed = now, printed + text
-            begun = [(x.start(), name) for name, x in _announced(text)]
+            begun = [(x.start(), name) for name in _STAGES for x in _STAGES[name].finditer(text)]
             stage = max(begun)[1] if begun else stage
     watchdog.cancel()
     ended = time.monotonic()
@@ -103,10 +116,11 @@ def seconds_by_stage(
 
 
 def training_seconds(workdir: Path, printed: str) -> float:
-    """Return what a launch's rounds take at each model's median rate, their validation included.
+    """Return the seconds that a launch's training takes at each model's median rate.
 
-    Rounds are slower while the next model compiles on the same cores. At the median rate, most of
-    that delay counts as compiling and not as training.
+    The rates come from the progress bars in `printed`, and include validation. Training is slower
+    while the next model compiles on the same cores. At the median rate, most of that delay counts
+    as compiling and not as training.
     """
     total = 0.0
     for path in workdir.glob("checkpoints/*/fingerprint.json"):
@@ -117,7 +131,3 @@ def training_seconds(workdir: Path, printed: str) -> float:
             windows = recipe["steps"] * recipe["batch"] * math.prod(map(len, sweep.values()))
             total += windows / statistics.median(int(x.replace(",", "")) for x in rates.values())
     return total
-
-
-def _announced(text: str) -> Iterator[tuple[str, re.Match[str]]]:
-    return ((name, x) for name, pattern in _STAGES.items() for x in re.finditer(pattern, text))

@@ -1,4 +1,4 @@
-"""A small and a large trace table and video, all simulated, for the commands that `job` times."""
+"""Writes the simulated trace tables and videos for the commands that `job` times."""
 
 from pathlib import Path
 
@@ -28,7 +28,7 @@ def write(folder: str) -> None:
 
 
 def _write_video(path: Path, width: int, height: int, seconds: int) -> None:
-    """Write H.264 of a patterned background that pans."""
+    """Write an H.264 video of a patterned background that pans."""
     import av
 
     blocks = np.random.default_rng(0).integers(0, 256, (height // 16, width // 16, 3), np.uint8)

@@ -1,4 +1,4 @@
-"""The rows of the part `job`."""
+"""Yields the rows of the part `job`, whose timings come from the module `job`."""
 
 import re
 import sys
@@ -13,10 +13,10 @@ from experiments.benchmarks.parts import Bench, Row
 
 
 def job(bench: Bench) -> Iterator[Row]:
-    """Whole commands by stage, with empty and warm caches. Some need --raw_dir."""
+    """Time whole commands by stage, with empty and warm caches. Some need --raw_dir."""
     with tempfile.TemporaryDirectory() as folder:
         inputs = Path(folder)
-        for checkout in filter(None, (ROOT, bench.against)):  # No job pays for Python's bytecode.
+        for checkout in filter(None, (ROOT, bench.against)):  # Compile Python's bytecode first.
             warm_up = Job("imports", ("-c", "import experiments.launch, fovjax.predictor"))
             _timed(bench, warm_up, checkout, inputs)
         for one in jobs(inputs, bench.raw_dir):

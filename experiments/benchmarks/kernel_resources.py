@@ -1,4 +1,4 @@
-"""Compiles the fused kernels for NVIDIA cards with no GPU, and reads what they take of the chip."""
+"""Compiles the fused kernels for NVIDIA cards without a GPU, and reports their resource use."""
 
 import contextlib
 import io
@@ -26,14 +26,17 @@ _POINTERS = {"float32": "*fp32", "bfloat16": "*bf16", "int32": "*i32", "bool": "
 def resources(
     names: list[str], settings: Figures, others: int, dtype: str, card: int
 ) -> dict[str, Figures]:
-    """Compile each kernel that some models launch, and return its figures under its description.
+    """Compile each kernel that some models launch.
 
     Args:
-        names: The models.
-        settings: Where they all differ from their defaults.
-        others: The slots for other viewers.
+        names: The models' names.
+        settings: The settings that differ from the defaults, for all of the models.
+        others: The number of slots for other viewers.
         dtype: The type of the products in training. Validation and scoring are always float32.
         card: A compute capability, such as 90.
+
+    Returns:
+        The registers, spilled bytes and shared memory of each kernel, keyed by its description.
     """
     launches: dict[str, Any] = {}
     for name in names:

@@ -1,4 +1,4 @@
-"""The rows of the part `kernels`."""
+"""Yields the rows of the part `kernels`, whose figures come from `kernel_resources`."""
 
 import concurrent.futures
 import itertools
@@ -15,7 +15,7 @@ SHARED_MEMORY = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024}
 
 
 class Build(NamedTuple):
-    """One size of the kernels, for one card."""
+    """One size of the kernels to compile for one card. See `kernel_resources.resources`."""
 
     width: int
     others: int
@@ -28,7 +28,7 @@ class Build(NamedTuple):
 
 
 def kernels(bench: Bench) -> Iterator[Row]:
-    """Registers, spills and shared memory of each fused kernel on three cards. It needs no GPU."""
+    """Report each fused kernel's registers, spills and shared memory. This needs no GPU."""
     variants = list(itertools.product(("bfloat16", "float32"), SHARED_MEMORY))
     builds = [Build(width, 34, *variant) for width in WIDTHS for variant in variants]
     builds += [Build(64, 65, *variant, ("ame_location", "ame_hidden")) for variant in variants]
@@ -39,7 +39,7 @@ def kernels(bench: Bench) -> Iterator[Row]:
 
 
 def rows(bench: Bench, build: Build) -> list[Row]:
-    """Return three rows for each kernel of a build. One that does not fit its card has failed."""
+    """Return three rows for each kernel of a build. Too much shared memory is a failure."""
     size = {"names": build.models, "settings": {"width": build.width}, "others": build.others}
     found = cross_compile(
         bench, "kernel_resources:resources", **size, dtype=build.dtype, card=build.card

@@ -1,4 +1,4 @@
-"""How one figure is taken: in a process of its own, so that its memory and devices are its own."""
+"""Takes each measurement in a new process, so that it shares no memory or devices."""
 
 import json
 import os
@@ -15,23 +15,29 @@ Figures = dict[str, Any]
 
 
 class NotMeasuredError(Exception):
-    """A measurement failed or ran out of time. The message says which."""
+    """Raised when a measurement fails or runs out of time. The message says which."""
 
 
 def in_own_process(
     function: str, limit: float, env: Mapping[str, str] | None = None, **arguments: Any
 ) -> Any:
-    """Call this package's `module:function` for up to `limit` seconds, with no cached program."""
+    """Call a function in a new process with compilation caches off, and return its result.
+
+    Args:
+        function: A function of this package, as `module:function`.
+        limit: The seconds after which the process is killed.
+        env: Environment variables to add.
+        **arguments: The function's arguments. They and its result travel as JSON.
+
+    Raises:
+        NotMeasuredError: If the process fails, or takes over `limit` seconds.
+    """
     command = [sys.executable, "-m", __name__, function, json.dumps(arguments)]
     fresh = {"JAX_ENABLE_COMPILATION_CACHE": "false", "TORCHINDUCTOR_FORCE_DISABLE_CACHES": "1"}
+    env = {**os.environ, **fresh, **(env or {})}
     try:
         done = subprocess.run(
-            command,
-            env={**os.environ, **fresh, **(env or {})},
-            capture_output=True,
-            text=True,
-            timeout=max(limit, 0),
-            check=False,
+            command, env=env, capture_output=True, timeout=max(limit, 0), text=True
         )
     except subprocess.TimeoutExpired:
         raise NotMeasuredError("out of time") from None
@@ -41,22 +47,24 @@ def in_own_process(
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:
-    """What a call returns, and the seconds that it took."""
+    """Call a function, and return its result and the seconds that it took."""
     began = time.perf_counter()
     return work(), time.perf_counter() - began
 
 
 def rates(work: Callable[[], Any], count: int, repeats: int = 7) -> Figures:
-    """The median, lowest and highest rate of a warm call that does `count` things and waits."""
+    """Time repeated calls, and return their median, lowest and highest rate in items a second.
+
+    `work` must already be warmed up, process `count` items, and wait until the device is done.
+    """
     each = [count / timed(work)[1] for _ in range(repeats)]
     return {"median": statistics.median(each), "low": min(each), "high": max(each)}
 
 
 def peak_host_bytes() -> int:
-    """The most memory that this process has held."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
+    """Return the most memory that this process has held."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 if __name__ == "__main__":

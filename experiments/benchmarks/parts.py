@@ -1,4 +1,7 @@
-"""What the benchmark compares. Each part yields rows of `bench.csv`."""
+"""Defines the parts of the benchmark, each a function that yields rows of `bench.csv`.
+
+A part's docstring is its line in `--help`. A peer is the same model written in PyTorch.
+"""
 
 import dataclasses
 import functools
@@ -16,7 +19,15 @@ Row = dict[str, Any]
 
 
 class Peer(NamedTuple):
-    """One way to run the PyTorch model, and the ratio that fovjax aims for over it."""
+    """One way to run the PyTorch model.
+
+    Attributes:
+        name: Its description in the table.
+        model: Which implementation to run, as `peer.train` names it.
+        compiled: Whether to use `torch.compile`.
+        target: How many times as fast as the peer fovjax should be.
+        fused_target: The same for the fused kernels, or None to leave them out.
+    """
 
     name: str
     model: str
@@ -27,30 +38,47 @@ class Peer(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Bench:
-    """The machine, and the time by which all parts must end."""
+    """The machine and the options that all parts share.
+
+    Attributes:
+        platform: JAX's platform, such as "cpu" or "gpu".
+        device: The device's name in the table.
+        deadline: The `time.monotonic()` by which all parts must end.
+        raw_dir: The folder with the public data sets, if there is one.
+        against: Another checkout, for `job` to time beside this one.
+        only: A regular expression that selects rows of `job`, `h100` and `kernels` by name.
+    """
 
     platform: str
     device: str
     deadline: float
     raw_dir: Path | None = None
-    against: Path | None = None  # Another checkout, for `job` to time beside this one.
-    only: str = ""  # A regular expression for the works of `job`, `h100` and `kernels`.
+    against: Path | None = None
+    only: str = ""
 
     def call(self, function: str, env: dict[str, str] | None = None, **arguments: Any) -> Figures:
-        """The figures or, if there are none, a `note` that says why."""
+        """Call `in_own_process`, and return the figures or else a `note` on why there are none."""
         try:
             return in_own_process(function, self.deadline - time.monotonic(), env, **arguments)
         except NotMeasuredError as error:
             return {"note": f"not measured: {error}"}
 
     def row(self, work: str, figures: Figures, unit: str = "windows/s") -> Row:
-        """Our own figures."""
+        """Return a row with fovjax's own figures on this device."""
         return {"work": work, "device": self.device, "unit": unit} | figures
 
     def compare(self, work: str, peers: list[Peer], gpu: bool, **training: Any) -> Iterator[Row]:
-        """Ours, and then each peer from the same weights and batches. Their losses must agree.
+        """Time fovjax's training, and then each peer's from the same weights and batches.
 
-        A peer that has a `fused_target` gets a second row, beside the fused kernels.
+        Args:
+            work: The name of the rows.
+            peers: The peers to compare with.
+            gpu: Whether the comparison needs a GPU. If False, it needs a CPU.
+            **training: The arguments of `training.train`.
+
+        Yields:
+            A row for each peer, and another for the fused kernels if it has a `fused_target`. A row
+            has a ratio only if the two losses agree.
         """
         wrong_device = self.platform != ("gpu" if gpu else "cpu")
         skipped = {"note": f"not measured: needs {'a GPU' if gpu else 'JAX_PLATFORMS=cpu'}"}
@@ -87,13 +115,13 @@ class Bench:
 
 
 def disagreement(ours: Figures, theirs: Figures, rounded: bool) -> str | None:
-    """The first loss checks the model, and the first round's mean checks the optimiser too."""
-    tolerances = (
-        {"first_loss": 2e-2, "round_loss": 5e-2}
-        if rounded
-        else {"first_loss": 1e-4, "round_loss": 1e-3}
-    )
-    for key, tolerance in tolerances.items():
+    """Return a note if fovjax's losses differ from a peer's, or None if they agree.
+
+    The first loss checks the model, and the first round's mean loss checks the optimiser too. The
+    tolerances are wider if products are `rounded`, as they are on a GPU.
+    """
+    tolerances = (2e-2, 5e-2) if rounded else (1e-4, 1e-3)
+    for key, tolerance in zip(("first_loss", "round_loss"), tolerances, strict=True):
         for a, b in zip(ours[key], theirs[key], strict=False):
             if not math.isclose(a, b, rel_tol=tolerance):
                 return f"not measured: failed: the {key} is {a:g} here, but {b:g} in PyTorch"
@@ -101,48 +129,34 @@ def disagreement(ours: Figures, theirs: Figures, rounded: bool) -> str | None:
 
 
 def sweep(bench: Bench) -> Iterator[Row]:
-    """`ame_location` with 256 members and with one, on a GPU, through XLA and fused."""
+    """Time `ame_location` on a GPU with 256 members and with one, through XLA and fused."""
     one = Peer("one run at a time, cuDNN LSTM under CUDA graphs", "one", False, 30, 100)
     batched = Peer("all members batched, torch.compile under CUDA graphs", "batched", True, 1.5, 4)
     eager = Peer("all members batched, under CUDA graphs", "batched", False, 1.5, 4)
-    size: dict[str, Any] = {"gpu": True, "model": "ame_location", "steps": 100}
-    yield from bench.compare(
-        "ame_location, 256 members", [one, eager, batched], members=256, **size
-    )
-    yield from bench.compare(
-        "ame_location, 1 member", [one._replace(target=1.5, fused_target=1.5)], members=1, **size
-    )
+    single = one._replace(target=1.5, fused_target=1.5)
+    compare = functools.partial(bench.compare, gpu=True, model="ame_location", steps=100)
+    yield from compare("ame_location, 256 members", [one, eager, batched], members=256)
+    yield from compare("ame_location, 1 member", [single], members=1)
 
 
 def convlstm(bench: Bench) -> Iterator[Row]:
-    """The paper's size in bfloat16, on a GPU, beside the peer and the rate of a large product."""
-    peer, work = (
-        Peer("channels-last, autocast, torch.compile", "convlstm", True, 1.2),
-        "convlstm, full size",
-    )
+    """Time the full-size `convlstm` on a GPU, against PyTorch and a large matrix product."""
+    work = "convlstm, full size"
+    peer = Peer("channels-last, autocast, torch.compile", "convlstm", True, 1.2)
     (row,) = bench.compare(work, [peer], gpu=True, model="convlstm", members=1, steps=5)
     yield row
-    share = {
-        "work": work,
-        "device": row["device"],
-        "peer": "a large bfloat16 product",
-        "target": 0.5,
-    }
+    share = {"work": work, "device": row["device"]}
+    share |= {"peer": "a large bfloat16 product", "target": 0.5}
     product = bench.call("training:matrix_rate") if "median" in row else row
     if "median" not in product:
         yield share | {"note": product["note"]}
         return
-    ours = row["median"] * row["flops"]
-    yield share | {
-        "unit": "FLOP/s",
-        "median": ours,
-        "peer_median": product["median"],
-        "ratio": ours / product["median"],
-    }
+    ours, peak = row["median"] * row["flops"], product["median"]
+    yield share | {"unit": "FLOP/s", "median": ours, "peer_median": peak, "ratio": ours / peak}
 
 
 def cpu(bench: Bench) -> Iterator[Row]:
-    """`ame_location` with 8 members, on a CPU."""
+    """Time `ame_location` with 8 members on a CPU, against PyTorch."""
     peers = [
         Peer("one run at a time, eager", "one", False, 2),
         Peer("all members batched, eager", "batched", False, 2),
@@ -154,47 +168,38 @@ def cpu(bench: Bench) -> Iterator[Row]:
 
 
 def table1(bench: Bench) -> Iterator[Row]:
-    """All of Table I with 32 seeds, on a GPU. It needs --raw_dir."""
+    """Time all of Table I with 32 seeds on a GPU. This needs --raw_dir."""
     row = {"work": "table1, 32 seeds", "device": "GPU", "unit": "s", "target": 120}
     if bench.platform != "gpu" or bench.raw_dir is None:
         yield row | {"note": "not measured: needs a GPU and --raw_dir"}
         return
-    yield (
-        row
-        | {"device": bench.device}
-        | bench.call("scale:table1", seeds=32, raw_dir=str(bench.raw_dir))
-    )
+    figures = bench.call("scale:table1", seeds=32, raw_dir=str(bench.raw_dir))
+    yield row | {"device": bench.device} | figures
 
 
 def predictor(bench: Bench) -> Iterator[Row]:
-    """The shipped model on one CPU core, with 50 others."""
+    """Time the shipped model's forecasts on one CPU core, with 50 other viewers."""
     for length, seconds in (("1 minute", 60), ("2 hours", 7200)):
         figures = bench.call("serving:predict", {"JAX_PLATFORMS": "cpu"}, seconds=seconds)
         shared = figures | {"device": "1 CPU core"}
         latency = shared | figures.get("latency", {}) | {"target": 5}
         yield bench.row(f"predict + tiles(6, 12), video of {length}", latency, "ms")
-        yield bench.row(
-            f"predict_batch, video of {length}", shared | figures.get("batched", {}), "forecasts/s"
-        )
+        batched = shared | figures.get("batched", {})
+        yield bench.row(f"predict_batch, video of {length}", batched, "forecasts/s")
 
 
 def growth(bench: Bench) -> Iterator[Row]:
-    """How the rate of `ame_location` on the XLA path changes with members, audience and horizon."""
+    """Time `ame_location` through XLA as its members, audience and horizon change."""
     members = (1, 32, 256) if bench.platform != "cpu" else (1, 2, 32)
-    for key, value in (
-        *(("members", n) for n in members),
-        ("viewers", 6),
-        ("viewers", 65),
-        ("horizon", 1),
-    ):
-        figures = bench.call(
-            "training:train", None, model="ame_location", steps=25, **{"members": 8, key: value}
-        )
-        yield bench.row(f"ame_location, {key}={value}", figures)
+    for key, values in {"members": members, "viewers": (6, 65), "horizon": (1,)}.items():
+        for value in values:
+            size = {"model": "ame_location", "steps": 25, "members": 8, key: value}
+            figures = bench.call("training:train", None, **size)
+            yield bench.row(f"ame_location, {key}={value}", figures)
 
 
 def models(bench: Bench) -> Iterator[Row]:
-    """The other learned models on the XLA path, with two members, at their configs' sizes."""
+    """Time the other learned models through XLA, with two members at their configs' sizes."""
     narrow = {"channels": (16, 8, 8), "kernel": 3, "fcn": 16, "dtype": "float32"}
     for model, steps, settings, recipe in (
         ("seq2seq", 25, {}, {"batch": 128}),
@@ -210,7 +215,7 @@ def models(bench: Bench) -> Iterator[Row]:
 
 
 def scale(bench: Bench) -> Iterator[Row]:
-    """Preparing, training and scoring: at Shanghai's size, ten times it, and 5,000 viewers."""
+    """Time preparing, training and scoring at 1x and 10x Shanghai's size, and 5,000 viewers."""
     for videos, viewers in ((208, 32), (2080, 32), (1, 5000)):
         figures = bench.call("scale:stages", videos=videos, viewers=viewers, seconds=35)
         for stage in ("prepare", "train", "evaluate"):

@@ -19,7 +19,17 @@ _MODELS: dict[str, Any] = {
 
 
 def train(path: str, model: str, steps: int, device: str, compiled: bool = False) -> Figures:
-    """As `training.train`. On a GPU, the whole step is replayed as one CUDA graph."""
+    """Time a peer's training, and return the same figures as `training.train` does.
+
+    On a GPU, the whole step is replayed as one CUDA graph.
+
+    Args:
+        path: The file that `training.train` wrote for the peer.
+        model: The implementation to run: "one", "batched" or "convlstm".
+        steps: The number of steps in each timed round.
+        device: "cpu" or "cuda".
+        compiled: Whether to use `torch.compile`.
+    """
     on_gpu = device == "cuda"
     torch.set_float32_matmul_precision("high" if on_gpu else "highest")  # As JAX's default is.
     torch.backends.cudnn.benchmark = True
@@ -79,7 +89,7 @@ def _clip_each_member(gradients: list[Tensor]) -> None:
 def _prepared(
     step: Callable[[], Tensor], weights: list[Tensor], optimizer: torch.optim.Adam, on_gpu: bool
 ) -> Callable[[], Tensor]:
-    """Warm up and capture, and then undo the updates that this made."""
+    """Return the step warmed up and, on a GPU, captured. The updates that this made are undone."""
     first = [x.detach().clone() for x in weights]
     ready = _captured(step) if on_gpu else step
     ready()
@@ -90,6 +100,7 @@ def _prepared(
 
 
 def _captured(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    """Capture the step as a CUDA graph, and return a function that replays it."""
     side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):

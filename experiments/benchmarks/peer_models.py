@@ -1,6 +1,7 @@
-"""`ame_location` and `convlstm` in PyTorch, from fovjax's weights. They gather their own windows.
+"""Implements `ame_location` and `convlstm` in PyTorch, starting from fovjax's weights.
 
-The workload has no gaps, so the peer is spared the filling of gaps that fovjax always does.
+The models gather their own windows, as fovjax's training step does. The workload has no gaps, so
+they skip the filling of gaps that fovjax always does.
 """
 
 from collections.abc import Mapping
@@ -13,27 +14,27 @@ Arrays = Mapping[str, Tensor]
 
 
 class Windows(nn.Module):
-    """A corpus on the device, indexed by tensors of addresses of any shape."""
+    """Holds a corpus on the device, and gathers windows from it at addresses of any shape."""
 
     def __init__(self, arrays: Arrays) -> None:
         super().__init__()
-        for name in ("directions", "valid", "moments", "recorded", "offset", "length", "audience"):
+        for name in ("directions", "moments", "recorded", "offset", "length", "audience"):
             self.register_buffer(name, arrays[name])
         self.register_buffer("seconds", torch.arange(-10, 10))
 
     def frames(self, now: Tensor, viewing: Tensor) -> tuple[Tensor, Tensor]:
-        """The target's 20 s as [..., 20, 30, 3], and which seconds it has."""
+        """Return the target's 20 seconds as [..., 20, 30, 3], and which seconds are valid."""
         second = (now // 30)[..., None] + self.seconds
         index = self.offset[viewing][..., None] + second
         inside = second < self.length[viewing][..., None]
         return self.directions.view(-1, 30, 3)[index], inside & self.recorded[index]
 
     def own_moments(self, now: Tensor, viewing: Tensor) -> Tensor:
-        """The target's last past second and its future, as [..., 11, 6]."""
+        """Return the moments of the target's last past second and future, as [..., 11, 6]."""
         return self.moments[(self.offset[viewing] + now // 30)[..., None] + self.seconds[9:]]
 
     def others(self, video: Tensor, now: Tensor, viewing: Tensor) -> tuple[Tensor, Tensor]:
-        """Their future as [..., 10, others, 6], and its mask."""
+        """Return the moments of the others' future as [..., 10, others, 6], and their mask."""
         audience = self.audience[video][..., None, :]
         second = ((now // 30)[..., None] + self.seconds[10:])[..., None]
         index = self.offset[audience] + second
@@ -50,7 +51,10 @@ def _update(gates: Tensor, cell: Tensor, dim: int = -1) -> tuple[Tensor, Tensor]
 def _attend(
     guess: Tensor, query: Tensor, back: Tensor, bias: Tensor, others: Tensor, valid: Tensor
 ) -> Tensor:
-    """`back` is the query taken back through the embedding, so that no other viewer is embedded."""
+    """Mix the guess with the others by attention, as `fovjax.models.heads.by_location` does.
+
+    `back` is the query times the transposed embedding, so that no other viewer is embedded.
+    """
     similarity = (others @ back[..., None])[..., 0] + (query * bias).sum(-1, keepdim=True)
     own = (query * query).sum(-1, keepdim=True)
     weights = torch.cat([own, similarity.masked_fill(~valid, -torch.inf)], -1).softmax(-1)
@@ -62,16 +66,18 @@ def _masked_mean(losses: Tensor, valid: Tensor) -> Tensor:
 
 
 class OneAME(nn.Module):
-    """One member: `nn.LSTM`, which is cuDNN on a GPU, and a fused cell where outputs feed back."""
+    """Trains one member of `ame_location`.
+
+    The encoder is `nn.LSTM`, which is cuDNN on a GPU. The decoder feeds its outputs back, so it is
+    the fused `nn.LSTMCell`.
+    """
 
     def __init__(self, arrays: Arrays, params: Arrays) -> None:
         super().__init__()
         self.windows, width = Windows(arrays), params["projection_kernel"].shape[1]
         self.encoder, self.decoder = nn.LSTM(90, width, batch_first=True), nn.LSTMCell(6, width)
-        self.projection, self.embedding = (
-            nn.Linear(width, 6),
-            nn.Linear(6, params["embedding_bias"].shape[1]),
-        )
+        self.projection = nn.Linear(width, 6)
+        self.embedding = nn.Linear(6, params["embedding_bias"].shape[1])
         forget = torch.eye(4)[1].repeat_interleave(width)
         with torch.no_grad():
             for name, suffix in (("encoder", "_l0"), ("decoder", "")):
@@ -85,12 +91,10 @@ class OneAME(nn.Module):
                 getattr(self, name).bias.copy_(params[f"{name}_bias"][0])
 
     def forward(self, video: Tensor, now: Tensor, viewing: Tensor) -> Tensor:
-        """The loss of the first member's batch, as [1]."""
+        """Return the loss of the first member's batch, with shape [1]."""
         video, now, viewing = video[0], now[0], viewing[0]
-        (frames, valid), own = (
-            self.windows.frames(now, viewing),
-            self.windows.own_moments(now, viewing),
-        )
+        frames, valid = self.windows.frames(now, viewing)
+        own = self.windows.own_moments(now, viewing)
         others, present = self.windows.others(video, now, viewing)
         _, (hidden, cell) = self.encoder(frames[:, :10].flatten(2))
         state, outputs, embedding = (hidden[0], cell[0]), [own[:, 0]], self.embedding
@@ -98,23 +102,17 @@ class OneAME(nn.Module):
             state = self.decoder(outputs[-1], state)
             guess = self.projection(state[0])
             query = embedding(guess)
-            outputs.append(
-                _attend(
-                    guess,
-                    query,
-                    query @ embedding.weight,
-                    embedding.bias,
-                    others[:, t],
-                    present[:, t],
-                )
-            )
-        return _masked_mean(
-            (torch.stack(outputs[1:], 1) - own[:, 1:]).square().sum(-1), valid[:, 10:]
-        )[None]
+            back = query @ embedding.weight
+            outputs.append(_attend(guess, query, back, embedding.bias, others[:, t], present[:, t]))
+        errors = (torch.stack(outputs[1:], 1) - own[:, 1:]).square().sum(-1)
+        return _masked_mean(errors, valid[:, 10:])[None]
 
 
 class BatchedAME(nn.Module):
-    """All members at once, as batched products, with the encoder's inputs projected up front."""
+    """Trains all members of `ame_location` at once, with batched matrix products.
+
+    The encoder's inputs are projected for all seconds before its loop.
+    """
 
     def __init__(self, arrays: Arrays, params: Arrays) -> None:
         super().__init__()
@@ -122,12 +120,10 @@ class BatchedAME(nn.Module):
         self.p = nn.ParameterDict({k: x[:, None] if x.ndim == 2 else x for k, x in params.items()})
 
     def forward(self, video: Tensor, now: Tensor, viewing: Tensor) -> Tensor:
-        """Each member's loss on its own batch."""
+        """Return each member's loss on its own batch."""
         p, (members, batch) = self.p, now.shape
-        (frames, valid), own = (
-            self.windows.frames(now, viewing),
-            self.windows.own_moments(now, viewing),
-        )
+        frames, valid = self.windows.frames(now, viewing)
+        own = self.windows.own_moments(now, viewing)
         others, present = self.windows.others(video, now, viewing)
         by_input, by_state = p["encoder0_kernel"].tensor_split([90], 1)
         past = frames[:, :, :10].reshape(members, batch * 10, 90)
@@ -138,9 +134,8 @@ class BatchedAME(nn.Module):
         outputs = [own[:, :, 0]]
         for t in range(10):
             both = torch.cat([outputs[-1], hidden], -1)
-            hidden, cell = _update(
-                torch.baddbmm(p["decoder0_bias"], both, p["decoder0_kernel"]), cell
-            )
+            gates = torch.baddbmm(p["decoder0_bias"], both, p["decoder0_kernel"])
+            hidden, cell = _update(gates, cell)
             guess = torch.baddbmm(p["projection_bias"], hidden, p["projection_kernel"])
             query = torch.baddbmm(p["embedding_bias"], guess, p["embedding_kernel"])
             back = query @ p["embedding_kernel"].mT
@@ -152,7 +147,7 @@ class BatchedAME(nn.Module):
 
 
 class _Conv(nn.Module):
-    """Around in longitude, and zeros past the poles."""
+    """A convolution that wraps in longitude and pads the poles with zeros."""
 
     def __init__(self, params: Arrays, name: str) -> None:
         super().__init__()
@@ -176,7 +171,7 @@ class _Cell(nn.Module):
 
 
 class PeerConvLSTM(nn.Module):
-    """One member. `torch.compile` is applied to each cell, as the unrolled whole takes minutes."""
+    """Trains one member of `convlstm`."""
 
     def __init__(self, arrays: Arrays, params: Arrays) -> None:
         super().__init__()
@@ -192,13 +187,13 @@ class PeerConvLSTM(nn.Module):
         self.to(memory_format=torch.channels_last)
 
     def compile(self) -> None:
-        """Each cell and the FCN."""
+        """Compile each cell and the FCN separately, as the whole unrolled model takes minutes."""
         torch._dynamo.config.recompile_limit = 64
         for part in (*self.encoder, *self.decoder, self.output):
             part.compile(dynamic=False)
 
     def forward(self, video: Tensor, now: Tensor, viewing: Tensor) -> Tensor:
-        """The loss of the first member's batch, as [1]."""
+        """Return the loss of the first member's batch, with shape [1]."""
         frames, valid = self.windows.frames(now[0], viewing[0])
         maps = self._heatmaps(frames)
         sizes = [(len(maps), len(cell.conv.bias) // 4, 18, 36) for cell in self.encoder]

@@ -27,16 +27,16 @@ STEPS = 500
 
 
 class _Workload(tfds_builders.Simulated, skip_registration=True):  # type: ignore[call-arg]
-    """The benchmark's simulated viewings, which take next to no time to make."""
+    """A data set of the benchmark's simulated viewings, which take next to no time to make."""
 
     def read(self, video: str) -> list[Viewing]:
         return workload.viewings(self.numbers[video], self.viewers, self.seconds)
 
 
 def stages(videos: int, viewers: int, seconds: int) -> Figures:
-    """Seconds to prepare, to train `ame_location` for 500 steps and to score it, compiling apart.
+    """Return the seconds to prepare data, train `ame_location` for 500 steps, and score it.
 
-    A single video serves as every split.
+    Compilation is not counted. If there is only one video, it serves as every split.
     """
     with tempfile.TemporaryDirectory() as cache, contextlib.redirect_stdout(io.StringIO()):
         builder = _Workload(videos=videos, viewers=viewers, seconds=seconds, data_dir=cache)
@@ -48,10 +48,8 @@ def stages(videos: int, viewers: int, seconds: int) -> Figures:
         (train, validation, test), prepare = timed(
             lambda: jax.block_until_ready([windows(*pair) for pair in rules.items()])
         )
-    run, members = (
-        Run(models.build("ame_location"), Recipe(steps=STEPS, validations=1)),
-        [Member(0, 3e-3, 10)],
-    )
+    run = Run(models.build("ame_location"), Recipe(steps=STEPS, validations=1))
+    members = [Member(0, 3e-3, 10)]
     data = TrainingData.of(train, validation, run)
     compiled = sweep.CompiledSweep(run, members, data)
     start = compiled.place(sweep.start(run, members, data))
@@ -60,16 +58,12 @@ def stages(videos: int, viewers: int, seconds: int) -> Figures:
     evaluator = Evaluator({TestSet("simulated"): test}, audiences=())
     evaluator.warm_up(run.model, members=1)
     _, evaluating = timed(lambda: evaluator.scored(result, run.model, [params], None))
-    return {
-        "prepare": prepare,
-        "train": training,
-        "evaluate": evaluating,
-        "peak_bytes": peak_host_bytes(),
-    }
+    times = {"prepare": prepare, "train": training, "evaluate": evaluating}
+    return times | {"peak_bytes": peak_host_bytes()}
 
 
 def table1(seeds: int, raw_dir: str) -> Figures:
-    """Seconds from prepared data to the report, compilation included."""
+    """Time the `table1` experiment from prepared data to the report, including compilation."""
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         flags = {"data.raw_dir": raw_dir, "sweep.seeds": list(range(seeds))}
         config = load_config("table1", [f"--config.{key}={value}" for key, value in flags.items()])

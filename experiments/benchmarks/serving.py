@@ -10,8 +10,13 @@ OTHERS, CALLS, VIEWERS = 50, 400, 256
 
 
 def predict(seconds: int) -> Figures:
-    """`predict` plus `tiles(6, 12)` on one core, at random moments of a video of this length."""
-    if hasattr(os, "sched_setaffinity"):  # Before JAX counts the cores.
+    """Time forecasts on one core, at random moments of a video that is `seconds` long.
+
+    Returns:
+        Under `latency`, the median and the 5th and 95th percentiles of the milliseconds that
+        `predict` and `tiles(6, 12)` take together. Under `batched`, the rate of `predict_batch`.
+    """
+    if hasattr(os, "sched_setaffinity"):  # This must happen before JAX counts the cores.
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     import jax
 
@@ -24,7 +29,7 @@ def predict(seconds: int) -> Figures:
         fovjax.Trace(time, *sphere.to_lonlat(v.track.directions), v.viewer)
         for v in workload.viewings(0, OTHERS + 1, seconds)
     )
-    predictor, (audience, audience_seconds) = fovjax.load(), timed(lambda: fovjax.Audience(others))
+    predictor, audience = fovjax.load(), fovjax.Audience(others)
     moments = np.random.default_rng(0).uniform(10, seconds - 10, CALLS).tolist()
     first, *warm = (
         timed(lambda now=now: predictor.predict(me, audience, now).tiles(6, 12))[1]  # type: ignore[misc]
@@ -39,7 +44,6 @@ def predict(seconds: int) -> Figures:
     return {
         "latency": {"median": median, "low": low, "high": high, "compile_s": first},
         "batched": rates(batch, VIEWERS),
-        "audience_s": audience_seconds,
         "peak_bytes": peak_host_bytes(),
         "version": f"jax {jax.__version__}",
     }

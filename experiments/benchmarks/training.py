@@ -1,4 +1,4 @@
-"""Times the product's own sweep: drawing batches, gathering windows, gradients and optimiser."""
+"""Times fovjax's own training: drawing batches, gathering windows, gradients and optimiser."""
 
 import platform
 from typing import Any
@@ -20,13 +20,11 @@ LEARNING_RATE = 1e-3
 
 
 def device() -> Figures:
-    """What the figures are measured on."""
+    """Return the platform and the name of the device that the benchmark runs on."""
     first = jax.devices()[0]
     cores = f"{devices.cores()} cores of {platform.processor() or platform.machine()}"
-    return {
-        "platform": first.platform,
-        "name": cores if first.platform == "cpu" else first.device_kind,
-    }
+    name = cores if first.platform == "cpu" else first.device_kind
+    return {"platform": first.platform, "name": name}
 
 
 def train(
@@ -41,7 +39,23 @@ def train(
     for_peer: str | None = None,
     fused: bool = False,
 ) -> Figures:
-    """Windows a second over all members, in rounds of so many steps that validate one batch."""
+    """Time a sweep's training, in windows a second over all members.
+
+    Args:
+        model: The model's name.
+        members: The number of members in the sweep.
+        steps: The number of steps in each timed round. A round ends by validating one batch.
+        settings: The model's settings that differ from its defaults.
+        recipe: The training settings that differ from the model's own and a batch of 32.
+        viewers: The number of simulated viewers of each video.
+        videos: The number of simulated videos.
+        horizon: How many future seconds the loss covers.
+        for_peer: A file to write the corpus, weights and batches to, for `peer.train`.
+        fused: Whether to use the fused kernels.
+
+    Returns:
+        The rates, the compile time, the peak memory, and the losses to check a peer against.
+    """
     devices.split_cpu(members)
     module = workload.model(model, settings, fused)
     own = {**module.recipe, "batch": 32, **(recipe or {})}
@@ -79,17 +93,15 @@ def train(
 
 
 def matrix_rate(size: int = 8192) -> Figures:
-    """FLOP a second in a large bfloat16 product of random numbers."""
-    x, square = (
-        jax.random.normal(jax.random.key(0), (size, size), jnp.bfloat16),
-        jax.jit(lambda x: x @ x),
-    )
+    """Time a large bfloat16 product of random matrices, in FLOP a second."""
+    x = jax.random.normal(jax.random.key(0), (size, size), jnp.bfloat16)
+    square = jax.jit(lambda x: x @ x)
     square(x).block_until_ready()
     return rates(lambda: jax.block_until_ready([square(x) for _ in range(10)]), 10 * 2 * size**3)
 
 
 def _write_for_peer(path: str, run: Run, members: list[Member], data: TrainingData) -> None:
-    """The same corpus, first weights, batches and learning rates."""
+    """Save the corpus, initial weights, batches and learning rates that a peer trains with."""
 
     def batches(data: TrainingData, member: Member) -> Any:
         keys = jax.vmap(lambda index: run.key_of(member, index))(jnp.arange(run.recipe.steps))
@@ -105,7 +117,6 @@ def _write_for_peer(path: str, run: Run, members: list[Member], data: TrainingDa
         viewing=addresses.viewing[..., 0],
         learning_rate=LEARNING_RATE * run.schedule(jnp.arange(run.recipe.steps)),
         directions=corpus.directions,
-        valid=corpus.valid,
         moments=corpus.seconds.moments[0],  # Training windows begin on whole seconds.
         recorded=corpus.seconds.valid[0],
         offset=corpus.offset,

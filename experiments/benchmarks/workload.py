@@ -1,4 +1,4 @@
-"""Simulated viewings in any amount. Speed does not depend on what people look at."""
+"""Makes any number of simulated viewings cheaply. Speed does not depend on what they show."""
 
 import functools
 from typing import Any
@@ -12,11 +12,15 @@ from fovjax.geometry.frames import FPS
 from fovjax.models.base import Model
 from fovjax.training.run import Run, TrainingData
 
-_SECONDS = 35  # ModelInfo as long as a video of Shanghai.
+_SECONDS = 35  # About as long as a video of Shanghai.
 
 
 def model(name: str, settings: dict[str, Any] | None, fused: bool) -> Model:
-    """Build a model on the XLA path or on the fused kernels. A benchmark never falls back."""
+    """Build a model that runs through XLA, or on the fused kernels if `fused` is set.
+
+    Raises:
+        ValueError: If the kernels do not cover the model. A benchmark never falls back to XLA.
+    """
     plain = models.build(name, settings)
     if (chosen := plain.with_kernels() if fused else plain) is None:
         raise ValueError(f"The fused kernels do not cover {name} at this size.")
@@ -24,22 +28,22 @@ def model(name: str, settings: dict[str, Any] | None, fused: bool) -> Model:
 
 
 def viewings(video: int, viewers: int, seconds: int) -> list[Viewing]:
-    """One scene's viewers, each turned a little, and played forth and back as long as needed."""
+    """Return viewings of one video, all made from the same simulated scene.
+
+    Each is turned by a small random angle, and played forwards and backwards for as long as needed.
+    """
     scene, turns = _scene(), np.random.default_rng(video).normal(0, 20, viewers)
-    frame = np.abs(
-        (np.arange(seconds * FPS) + scene.shape[1] - 1) % (2 * scene.shape[1] - 2)
-        - scene.shape[1]
-        + 1
-    )
-    tracks = (
-        sphere.turn(scene[k % len(scene), frame], turn) for k, turn in enumerate(turns.tolist())
-    )
+    frames = np.pad(np.arange(scene.shape[1]), (0, seconds * FPS), "reflect")[: seconds * FPS]
+    tracks = (sphere.turn(scene[k % len(scene), frames], x) for k, x in enumerate(turns.tolist()))
     name = simulation.video_name(video)
     return [Viewing(name, f"viewer{k}", 0, Track.from_frames(x)) for k, x in enumerate(tracks)]
 
 
 def training_data(run: Run, viewers: int, videos: int = 150) -> TrainingData:
-    """As many videos as Shanghai has for training, as a small corpus would sit in the cache."""
+    """Return simulated training data, by default with as many videos as Shanghai trains on.
+
+    A smaller corpus would fit in the processor's cache, and make gathering look faster than it is.
+    """
     every = [v for video in range(videos) for v in viewings(video, viewers, _SECONDS)]
     windows = protocol.window_set(every, protocol.TRAIN)
     return TrainingData.of(windows, windows, run)

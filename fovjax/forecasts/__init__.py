@@ -1,1 +1,1 @@
-"""What a model returns for one window: a trajectory, heatmaps or a distribution."""
+"""Defines what a model returns for one window: a trajectory, heatmaps or a distribution."""

@@ -1,7 +1,7 @@
-"""What a model returns for one window.
+"""Defines the interface of what a model returns for one window.
 
-Every kind of forecast answers the same questions, so neither the training loop nor the evaluator
-asks which model it has.
+Every kind of forecast has the same members, so neither the training loop nor the evaluator needs to
+know which model made it.
 """
 
 from typing import Any, Literal, Protocol, runtime_checkable
@@ -13,37 +13,53 @@ from fovjax.geometry.frames import Frames
 
 @runtime_checkable
 class Forecast(Protocol):
-    """A pytree that describes the next 10 seconds.
+    """A pytree that describes where one viewer will look in each of the next 10 seconds.
 
-    Beside these five members, a forecast may have two optional properties. `mixture` is its own
-    distribution as a `Mixture`; without one, tiles come from its spread on validation videos.
-    `heatmaps` is an array of [10, 18, 36] for the report to draw.
+    `Moments`, `Heatmaps` and `Mixture` implement this protocol. So does any other pytree, such as a
+    `NamedTuple`, that has the five members below.
+
+    A forecast may also have two optional properties. `mixture` is its own distribution, as a
+    `Mixture`. Without it, tiles are chosen from the model's spread, which is how far off it was on
+    validation videos. `heatmaps` is an array of [10, 18, 36] for the report to draw.
     """
 
     @property
     def mean(self) -> Float[Array, "10 3"]:
-        """The expected mean of each second's directions. It is shorter than 1 where in doubt."""
+        """The expected mean (x, y, z) of each second's directions. Doubt shortens it below 1."""
 
     @property
     def std(self) -> Float[Array, "10 3"]:
-        """The expected STD of each second's directions."""
+        """The expected STD of x, y and z over the frames of each second."""
 
     def center(self, alpha: Float[Array, ""]) -> Float[Array, "10 3"]:
-        """Where to point a viewport that is `alpha` times as wide as the FoV, as unit vectors."""
+        """Return where to point a viewport in each second, as unit vectors.
+
+        Args:
+            alpha: The spanning factor, which is the viewport's width divided by the view's.
+        """
 
     def tile_ranking(self) -> Float[Array, "10 18 36"]:
-        """A value for each bin of the heatmap grid, higher where it is more likely in view."""
+        """Return a value for each heatmap bin that is higher where it is more likely in view.
+
+        Only the order of the values within a second matters.
+        """
 
     def loss(self, truth: Frames) -> Float[Array, " 10"]:
-        """What training minimises, for each second. The caller masks the seconds."""
+        """Return the training loss of each second. The caller masks those that are not valid.
+
+        Args:
+            truth: The target's true frames in the 10 future seconds.
+        """
 
 
 def optional(forecast: Any, member: Literal["mixture", "heatmaps"]) -> Any:
     """Return one of a forecast's optional properties, or None if it does not have it."""
-    # A property, and not a field, so that a field of that name in a user's pytree means nothing.
     return getattr(forecast, member) if has(type(forecast), member) else None
 
 
 def has(kind: type, member: Literal["mixture", "heatmaps"]) -> bool:
-    """Return whether forecasts of a type have one of the optional properties."""
+    """Return whether forecasts of a type have one of the optional properties.
+
+    Only a property counts, so a user's pytree may have an unrelated field of the same name.
+    """
     return isinstance(getattr(kind, member, None), property)

@@ -1,4 +1,4 @@
-"""A forecast that is one heatmap for each second."""
+"""Defines the forecast that is one heatmap for each second."""
 
 from typing import NamedTuple
 
@@ -12,40 +12,57 @@ from fovjax.geometry.frames import FUTURE, Frames
 
 
 class Heatmaps(NamedTuple):
-    """The paper's heatmap forecast (section IV), as the logits of heatmap / 30."""
+    """A forecast of one heatmap for each future second (section IV of the paper).
+
+    A heatmap has 18 x 36 bins of 10°, from the picture's top left. A bin's value is the share of
+    the second's frames that have it in view, blurred along its row. That is the paper's heatmap
+    divided by 30.
+
+    Attributes:
+        logits: The logit of each bin's value.
+    """
 
     logits: Float[Array, "10 18 36"]
 
     @classmethod
     def from_values(cls, values: Float[Array, "#10 18 36"]) -> "Heatmaps":
-        """From values in [0, 1]: one heatmap for each second, or one for all."""
+        """Create a forecast from heatmaps with values in [0, 1].
+
+        Args:
+            values: One heatmap for each second, or a single one to use for all seconds. The values
+                are clipped to just inside (0, 1), so that their logits are finite.
+        """
         logits = jax.scipy.special.logit(jnp.clip(values, 1e-12, 1 - 1e-6))
         return cls(jnp.broadcast_to(logits, (FUTURE, *logits.shape[1:])))
 
     @property
     def heatmaps(self) -> Float[Array, "10 18 36"]:
-        """The share of each second for which a bin is expected in view, blurred."""
+        """The heatmaps themselves, with values from 0 to 1."""
         return jax.nn.sigmoid(self.logits)
 
     @property
     def mean(self) -> Float[Array, "10 3"]:
-        """The paper's centre estimate, which has unit length."""
+        """Each heatmap's centre: the area-weighted mean of the bins' directions, at length 1."""
         return heatmaps.center(self.heatmaps)
 
     @property
     def std(self) -> Float[Array, "10 3"]:
-        """Zero: a heatmap does not tell movement within a second from doubt."""
+        """An STD of zero, as a heatmap does not tell movement within a second from doubt."""
         return jnp.zeros_like(self.mean)
 
     def center(self, alpha: Float[Array, ""]) -> Float[Array, "10 3"]:
-        """The centre estimate, whatever the viewport's size."""
+        """Return each heatmap's centre, which is `mean`, whatever the spanning factor is."""
         return self.mean
 
     def tile_ranking(self) -> Float[Array, "10 18 36"]:
-        """The heatmap's own order."""
+        """Rank the bins by their value in the heatmap."""
         return self.logits
 
     def loss(self, truth: Frames) -> Float[Array, " 10"]:
-        """Cross-entropy with the true heatmap, averaged over the bins."""
+        """Return each second's binary cross-entropy with the true heatmap.
+
+        The loss is the mean over the bins of -(t log p + (1 - t) log(1 - p)), where p is the
+        forecast value and t is the true one.
+        """
         losses = optax.sigmoid_binary_cross_entropy(self.logits, heatmaps.draw(truth))
         return losses.mean(axis=(-2, -1))

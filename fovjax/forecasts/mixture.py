@@ -1,4 +1,4 @@
-"""A forecast that is a distribution on the sphere, from which every answer is read."""
+"""Defines the forecast that is a probability distribution on the sphere."""
 
 import math
 from typing import NamedTuple
@@ -14,27 +14,32 @@ from fovjax.geometry.harmonics import Normal
 from fovjax.geometry.tiles import HARMONICS, Grid
 from fovjax.geometry.views import HEATMAP_FOV, VIEWPORT_FOV
 
-MIN_SPREAD, MAX_SPREAD = 2.0, 120.0  # Degrees.
+MIN_SPREAD, MAX_SPREAD = 2.0, 120.0  # The limits of a part's STD, in degrees.
 ABSENT = -1e9  # The logit of a part that is not there. Infinity would make gradients NaN.
 
-_FEW, _SMOOTHING = 20, 8.0  # So few harmonics ring at a sharp edge, unless it is smoothed.
-_STEP = 5.0  # Degrees between the viewports that are tried.
-_MEAN_WEIGHT = 6.0
-_DENSEST = -math.log(2 * math.pi * math.radians(MIN_SPREAD) ** 2)  # Keeps the loss above zero.
-_FRAMES = (7, 22)  # Neighbouring frames tell the likelihood little that is new.
+_COARSE_HARMONICS = 20  # The length of the Fourier series for viewports and tile rankings.
+_SMOOTHING_STD = 8.0  # In degrees. Without this blur, so short a series rings at a sharp edge.
+_SEARCH_STEP = 5.0  # Degrees between the viewport centres that are tried.
+_TIE_BREAK_WEIGHT = 0.03  # The weight of the hit rate at α = 1 when a centre is chosen.
+_MEAN_ERROR_WEIGHT = 6.0  # The weight of the mean's squared error in the loss.
+_MAX_LOG_DENSITY = -math.log(2 * math.pi * math.radians(MIN_SPREAD) ** 2)
+_LIKELIHOOD_FRAMES = (7, 22)  # Frames near to these would tell the likelihood little that is new.
 
 
 class Mixture(NamedTuple):
-    """For each second, where the head points at a moment of it: a mixture of normal parts.
+    """A forecast of the distribution of the head's direction at a random moment of each second.
 
-    A part is normal in longitude and in latitude, each with its own STD, as heads turn much further
-    than they tilt. An STD counts as no less than `MIN_SPREAD` and no more than `MAX_SPREAD`.
+    The distribution is a weighted sum of parts. A part is normal in longitude and in latitude, with
+    a separate STD for each, because heads turn much further than they tilt. Every STD is clipped to
+    between 2° and 120° (`MIN_SPREAD` and `MAX_SPREAD`) before it is used.
 
     Attributes:
-        logits: The log of each part's weight, up to a constant.
-        lon: Each part's longitude, as [seconds, parts].
-        lat: Its latitude. Past a pole, it comes down on the far side.
-        movement: The expected STD of the directions within a second: level, then vertical.
+        logits: The logarithm of each part's weight, up to a constant for each second.
+        lon: The distribution of each part's longitude, with fields of [seconds, parts].
+        lat: The distribution of each part's latitude, with the same shape. A latitude past a pole
+            comes down on the far side.
+        movement: How far the head is expected to move within each second. The first value is the
+            horizontal STD, √(σx² + σy²), and the second is the vertical STD, σz.
     """
 
     logits: Float[Array, "seconds parts"]
@@ -49,7 +54,7 @@ class Mixture(NamedTuple):
 
     @property
     def mean(self) -> Float[Array, "seconds 3"]:
-        """The expected direction, which minimises `mse`."""
+        """The expected direction (x, y, z) in each second, which minimises the expected `mse`."""
         weight, lon, lat = self._parts
         across, up = jnp.deg2rad(lon.mean), jnp.deg2rad(lat.mean)
         level = weight * lat.damping * lon.damping * jnp.cos(up)
@@ -58,7 +63,10 @@ class Mixture(NamedTuple):
 
     @property
     def std(self) -> Float[Array, "seconds 3"]:
-        """`movement`, whose level part falls on x and y by where the head may point."""
+        """The expected STD of x, y and z within each second.
+
+        The horizontal `movement` is divided between x and y according to where the head may point.
+        """
         weight, lon, _ = self._parts
         # |sin θ| and |cos θ| are close to 2/π (1 ∓ 2/3 cos 2θ).
         tilt = 2 / 3 * jnp.sum(weight * lon.damping**4 * jnp.cos(jnp.deg2rad(2 * lon.mean)), -1)
@@ -66,52 +74,76 @@ class Mixture(NamedTuple):
         return jnp.stack([level * (1 - tilt), level * (1 + tilt), vertical], axis=-1)
 
     def center(self, alpha: Float[Array, ""]) -> Float[Array, "seconds 3"]:
-        """The viewport with the best expected hit rate. Of equally good ones, the most central."""
-        lon, lat = jnp.arange(-180, 180, _STEP), jnp.arange(-90 - _STEP, 91 + _STEP, _STEP)
-        # The overlap of two boxes is one box averaged over the other. A wide viewport holds a sure
-        # forecast from many places, so a little of the narrow one's overlap settles between them.
-        narrow, wide = (harmonics.box(VIEWPORT_FOV * a, _FEW) for a in (1.0, alpha))
-        overlap = narrow * (wide + 0.03 * narrow)
+        """Return the viewport centre with the best expected hit rate in each second.
+
+        The centres of a 5° grid are tried, and the best is refined by fitting parabolas. A wide
+        viewport holds a confident forecast from many places, so a small share of the hit rate
+        at α = 1 is added to prefer the most central one.
+
+        Args:
+            alpha: The spanning factor, which is the viewport's width divided by the view's.
+
+        Returns:
+            A unit vector for each second.
+        """
+        lon = jnp.arange(-180, 180, _SEARCH_STEP)
+        lat = jnp.arange(-90 - _SEARCH_STEP, 91 + _SEARCH_STEP, _SEARCH_STEP)
+        # The overlap of two boxes is one box averaged over the other.
+        narrow, wide = (harmonics.box(VIEWPORT_FOV * a, _COARSE_HARMONICS) for a in (1.0, alpha))
+        overlap = narrow * (wide + _TIE_BREAK_WEIGHT * narrow)
         rate = self._density(overlap, overlap, lon, lat)
 
         def peak(rate: Float[Array, "rows columns"]) -> Float[Array, " 3"]:
             row = 1 + jnp.argmax(rate.max(axis=1)[1:-1])
             column, beside = jnp.argmax(rate[row]), jnp.arange(-1, 2)
-            right = _vertex(rate[row, (column + beside) % len(lon)])
-            up = _vertex(rate[row + beside, column])
-            best_lat = jnp.clip(lat[row] + _STEP * up, -89.9, 89.9)  # A pole has no longitude.
-            return sphere.from_lonlat(lon[column] + _STEP * right, best_lat)
+            right = _parabola_peak(rate[row, (column + beside) % len(lon)])
+            up = _parabola_peak(rate[row + beside, column])
+            # The centre stays short of the poles, which have no longitude.
+            best_lat = jnp.clip(lat[row] + _SEARCH_STEP * up, -89.9, 89.9)
+            return sphere.from_lonlat(lon[column] + _SEARCH_STEP * right, best_lat)
 
         return jax.vmap(peak)(rate)
 
     def tile_ranking(self) -> Float[Array, "seconds 18 36"]:
-        """In proportion to the chance that a bin is in the FoV's box."""
-        across, up = (harmonics.box(size, _FEW) for size in HEATMAP_FOV)
+        """Rank bins by the probability that they lie in the view's box, up to a constant factor."""
+        across, up = (harmonics.box(size, _COARSE_HARMONICS) for size in HEATMAP_FOV)
         return self._density(across, up, jnp.float32(heatmaps.LON), jnp.float32(heatmaps.LAT))
 
     def loss(self, truth: Frames) -> Float[Array, " seconds"]:
-        """The true frames' negative log-likelihood, and the squared error of mean and movement."""
+        """Return each second's negative log-likelihood, plus the squared errors of its moments.
+
+        loss = c - E[log p(v)] + 6 |mean - μ|² + |movement - m|²
+
+        Here p is the density, and E averages over the true directions v of those of frames 7 and 22
+        that are valid. μ and m are the true mean and movement. The constant c is the log of the
+        narrowest part's peak density, which keeps the loss above zero.
+        """
         likelihood = sum(
             jnp.where(truth.valid[:, k], self.log_density(truth.directions[:, k]), 0)
-            for k in _FRAMES
+            for k in _LIKELIHOOD_FRAMES
         )
         moments = truth.seconds().moments
         movement = jnp.stack([jnp.hypot(moments[:, 3], moments[:, 4]), moments[:, 5]], axis=-1)
         return (
-            _DENSEST
-            - likelihood / jnp.maximum(truth.valid[:, _FRAMES].sum(axis=-1), 1)
-            + _MEAN_WEIGHT * jnp.sum((self.mean - moments[:, :3]) ** 2, axis=-1)
+            _MAX_LOG_DENSITY
+            - likelihood / jnp.maximum(truth.valid[:, _LIKELIHOOD_FRAMES].sum(axis=-1), 1)
+            + _MEAN_ERROR_WEIGHT * jnp.sum((self.mean - moments[:, :3]) ** 2, axis=-1)
             + jnp.sum((self.movement - movement) ** 2, axis=-1)
         )
 
     def log_density(self, direction: Float[Array, "seconds 3"]) -> Float[Array, " seconds"]:
-        """Per square radian of the lon/lat plane. What lies past a pole is left out."""
+        """Return the log of each second's density at one direction.
+
+        The density is per square radian of the longitude-latitude plane. It wraps in longitude, and
+        leaves out the probability that lies past a pole.
+
+        Args:
+            direction: One direction for each second.
+        """
         _, lon, lat = self._parts
         true_lon, true_lat = sphere.to_lonlat(direction)
-        across, up = (
-            jnp.abs(sphere.wrap(true_lon[:, None] - lon.mean)),
-            true_lat[:, None] - lat.mean,
-        )
+        across = jnp.abs(sphere.wrap(true_lon[:, None] - lon.mean))
+        up = true_lat[:, None] - lat.mean
         scale = jax.nn.log_softmax(self.logits) - jnp.log(lon.std * lat.std)
         near = scale - 0.5 * ((across / lon.std) ** 2 + (up / lat.std) ** 2)
         far = near - 360 * (180 - across) / lon.std**2  # The long way around.
@@ -120,19 +152,30 @@ class Mixture(NamedTuple):
         return top[:, 0] + jnp.log(total * (180 / jnp.pi) ** 2 / (2 * jnp.pi))
 
     def tiles(self, grid: Grid) -> Float[Array, "seconds rows columns"]:
-        """The expected share of each tile's area that is in view."""
+        """Return the expected share of each tile's area that is in view, from 0 to 1.
+
+        Args:
+            grid: The tiles, and the field of view of the headset.
+        """
         return grid.in_view(harmonics.spectrum(*self._parts, HARMONICS))
 
     def pooled(self, share: Float[Array, " seconds"]) -> "Mixture":
-        """One row for a moment that falls in each second with the given chance."""
+        """Merge the seconds into one distribution, for a moment that may fall in any of them.
+
+        Args:
+            share: The probability that the moment falls in each second. These sum to 1.
+
+        Returns:
+            A mixture of a single second, which has the parts of all the seconds.
+        """
         logits = jax.nn.log_softmax(self.logits) + jnp.maximum(jnp.log(share), ABSENT)[:, None]
         logits, lon, lat = jax.tree.map(lambda x: x.reshape(1, -1), (logits, self.lon, self.lat))
-        return Mixture(
-            logits, lon, lat, jnp.sum(share[:, None] * self.movement, axis=0, keepdims=True)
-        )
+        movement = jnp.sum(share[:, None] * self.movement, axis=0, keepdims=True)
+        return Mixture(logits, lon, lat, movement)
 
     @property
     def _parts(self) -> tuple[Float[Array, "seconds parts"], Normal, Normal]:
+        """The parts' weights, longitudes and latitudes, with each STD clipped to its limits."""
         lon, lat = (
             x._replace(std=x.std.clip(MIN_SPREAD, MAX_SPREAD)) for x in (self.lon, self.lat)
         )
@@ -145,15 +188,18 @@ class Mixture(NamedTuple):
         lon: Float[Array, " columns"],
         lat: Float[Array, " rows"],
     ) -> Float[Array, "seconds rows columns"]:
-        """The density on a grid, averaged by one kernel in longitude and one in latitude."""
-        smooth = jnp.exp(-0.5 * jnp.deg2rad(_SMOOTHING * jnp.arange(_FEW)) ** 2)
+        """Return the density on a grid, convolved with one kernel for each angle.
+
+        `across` and `up` are the harmonics of the kernels in longitude and in latitude.
+        """
+        smooth = jnp.exp(-0.5 * jnp.deg2rad(_SMOOTHING_STD * jnp.arange(_COARSE_HARMONICS)) ** 2)
         rows, columns = harmonics.series(smooth * up, lat), harmonics.series(smooth * across, lon)
-        spectrum = harmonics.spectrum(*self._parts, _FEW)
+        spectrum = harmonics.spectrum(*self._parts, _COARSE_HARMONICS)
         by_row = jnp.einsum("sba,ar->srb", spectrum, rows, precision=harmonics.EXACT)
         return jnp.matmul(by_row, columns, precision=harmonics.EXACT)
 
 
-def _vertex(values: Float[Array, " 3"]) -> Float[Array, ""]:
-    """Where the parabola through three values at -1, 0 and 1 peaks."""
+def _parabola_peak(values: Float[Array, " 3"]) -> Float[Array, ""]:
+    """Return where the parabola through three values at -1, 0 and 1 peaks, within [-1, 1]."""
     left, middle, right = values
     return jnp.clip(0.5 * (right - left) / jnp.maximum(2 * middle - left - right, 1e-12), -1, 1)

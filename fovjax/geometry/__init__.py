@@ -1,1 +1,1 @@
-"""Frames and seconds, fields of view, and the shapes on the sphere that scores are made of."""
+"""Defines frames and seconds, fields of view, and the geometry that metrics and tiles need."""

@@ -1,4 +1,4 @@
-"""The paper's two time scales: frames, 30 a second, and the mean and STD of each second."""
+"""Defines the two time scales: frames, 30 a second, and each second's mean and STD."""
 
 from typing import NamedTuple
 
@@ -12,37 +12,54 @@ from fovjax.sphere import Arr, unit
 FPS = 30
 PAST = 10  # Seconds of history.
 FUTURE = 10  # Seconds forecast.
-MIN_VALID_FRAMES = 15  # A second with fewer counts nowhere.
-COAST_FRAMES = 8  # A little over one step of a 5 Hz log.
+MIN_VALID_FRAMES = 15  # A second with fewer valid frames is masked everywhere.
+COAST_FRAMES = 8  # How far `complete` extrapolates: a little over one step of a 5 Hz log.
 
 
 class Seconds(NamedTuple):
-    """Mean (x, y, z) and STD (x, y, z) of each second. They are zero where it is not valid."""
+    """Head directions, summarised second by second.
+
+    Attributes:
+        moments: The mean of x, y and z, followed by their STDs. All are zero if not valid.
+        valid: Whether the second has enough valid frames to count.
+    """
 
     moments: Float[Array, "*batch 6"]
     valid: Bool[Array, "*batch"]
 
 
 class Frames(NamedTuple):
-    """Head directions in runs of one second."""
+    """Head directions at 30 frames a second, grouped into seconds.
+
+    The leading axes end with the seconds. A window's past and its true future each have 10.
+
+    Attributes:
+        directions: Each frame's direction, as a unit vector (x, y, z).
+        valid: Whether each frame has data. The direction of any other frame is a placeholder.
+    """
 
     directions: Float[Array, "*batch 30 3"]
     valid: Bool[Array, "*batch 30"]
 
     @property
     def valid_seconds(self) -> Bool[Array, "*batch"]:
-        """The seconds that have enough valid frames to count."""
+        """Whether each second has the 15 valid frames that it needs to count."""
         return self.valid.sum(axis=-1) >= MIN_VALID_FRAMES
 
     def seconds(self) -> Seconds:
-        """Each second summarised over its valid frames."""
+        """Return the mean and STD of each second's valid frames, and which seconds count."""
         return Seconds(*summarise(self.directions, self.valid))
 
 
 def summarise(
     directions: Float[Arr, "*batch frames 3"], valid: Bool[Arr, "*batch frames"]
 ) -> tuple[Float[Arr, "*batch 6"], Bool[Arr, "*batch"]]:
-    """Mean and population STD of the valid frames, and whether there are enough of them."""
+    """Summarise groups of frames, given as NumPy or JAX arrays.
+
+    Returns:
+        The mean and population STD of each group's valid frames, and whether it has at least
+        `MIN_VALID_FRAMES` of them. The mean and STD are zero if it has not.
+    """
     xp = directions.__array_namespace__()
     count = xp.sum(valid, axis=-1)
     frames, divisor = valid.shape[-1], xp.maximum(count, 1)[..., None].astype(directions.dtype)
@@ -50,7 +67,7 @@ def summarise(
 
     def average(values: Float[Arr, "*batch values"]) -> Float[Arr, "*batch 3"]:
         values = xp.where(mask, values, 0)
-        if xp is jnp and devices.platform() != "cpu":  # The sum fuses with the gathering of frames.
+        if xp is jnp and devices.platform() != "cpu":  # There, XLA fuses this sum with the gather.
             return values.reshape(directions.shape).sum(axis=-2) / divisor
         # XLA's CPU code for short sums is ten times slower than a product.
         with jax.default_matmul_precision("highest"):
@@ -64,16 +81,17 @@ def summarise(
 
 
 def moments_of(directions: Float[Array, "*batch 30 3"]) -> Float[Array, "*batch 6"]:
-    """Mean and STD of seconds that have no gaps."""
+    """Return the mean and STD of each second, treating all of its frames as valid."""
     return summarise(directions, jnp.ones(directions.shape[:-1], bool))[0]
 
 
 def complete(directions: Float[Array, "frames 3"], known: Bool[Array, " frames"]) -> Frames:
-    """A history with a value in every frame, made from the known frames alone.
+    """Fill in a history so that every frame has a value, using the known frames alone.
 
     The newest sample of a slow log is some frames old. From there the head coasts at its last
-    velocity for up to `COAST_FRAMES`, which count as valid. Every other gap holds the frame before
-    it, or at the start the one after it. With nothing known, all is zero.
+    velocity for up to `COAST_FRAMES` frames, which count as valid. Any other gap repeats the frame
+    before it, except that a gap at the start repeats the frame after it. If no frame is known, all
+    directions are zero.
     """
     frame = jnp.arange(len(known))
     source = jax.lax.cummax(jnp.where(known, frame, jnp.argmax(known)))
@@ -85,7 +103,5 @@ def complete(directions: Float[Array, "frames 3"], known: Bool[Array, " frames"]
     coasted = len(known) - 1 + jnp.minimum(frame - last, COAST_FRAMES)
     filled = jnp.concatenate([directions, coasting])[jnp.where(frame > last, coasted, source)]
     valid = known | ((frame > last) & (frame <= last + COAST_FRAMES))
-    return Frames(
-        jnp.where(known.any(), filled, 0).reshape(-1, FPS, 3),
-        (valid & known.any()).reshape(-1, FPS),
-    )
+    filled = jnp.where(known.any(), filled, 0).reshape(-1, FPS, 3)
+    return Frames(filled, (valid & known.any()).reshape(-1, FPS))

@@ -1,10 +1,11 @@
-"""The exact solid angle that two viewing frusta share.
+"""Computes the exact solid angle that two viewing frusta share.
 
-The outline of the shared part is what lies of each frustum's four edges inside the other. Each edge
-is cut to an interval by the other's four sides (Liang and Barsky), and the triangles between those
-pieces and the view's centre are summed (Van Oosterom and Strackee).
+The shared region is outlined by the pieces of each frustum's four edges that lie inside the other
+frustum. Each edge is clipped to an interval by the other's four sides (Liang and Barsky). The solid
+angles of the triangles between those pieces and the view's centre are then summed (Van Oosterom and
+Strackee).
 
-All vectors are in the view's frame of forward, right and up. They are tuples of three arrays, so
+All vectors are in the view's frame of forward, right and up. Each is a sequence of three arrays, so
 that the whole computation is elementwise over the batch.
 """
 
@@ -20,13 +21,13 @@ from fovjax import sphere
 
 Vector = Sequence[Array]
 
-# Of the ways to a frustum's right, top, left and bottom edge.
+# The cosines and sines of the bearings of a frustum's right, top, left and bottom edges.
 _COS, _SIN = np.array([[1, 0, -1, 0], [0, 1, 0, -1]], np.float32)[..., None]
 _PARALLEL = 1e-6  # A slope within rounding of zero.
 
 
 class _Edges(NamedTuple):
-    """A frustum's edges: the points `middle + t * along`, for t from `-half` to `half`."""
+    """A frustum's four edges, each the points `middle + t * along` for t in [-half, half]."""
 
     middle: Vector
     along: Vector
@@ -52,19 +53,28 @@ def shared_fraction(
     viewport: Float[Array, "*#batch 3"],
     viewport_degrees: float | Float[Array, ""],
 ) -> Float[Array, "*batch"]:
-    """The share of a square frustum's solid angle inside another. Both are under 180°, unrolled."""
+    """Return the share of one square frustum's solid angle that lies inside another.
+
+    Neither frustum has any roll, and each must span less than 180°.
+
+    Args:
+        view: The direction of the frustum whose share is measured.
+        view_degrees: Its width and height.
+        viewport: The direction of the other frustum.
+        viewport_degrees: Its width and height.
+    """
     frame = [jnp.unstack(axis, axis=-1) for axis in sphere.view_axes(view)]
     port_axes = (
-        _stored([_dot(jnp.unstack(axis, axis=-1), other).reshape(1, -1) for other in frame])
+        _unit_once([_dot(jnp.unstack(axis, axis=-1), other).reshape(1, -1) for other in frame])
         for axis in sphere.view_axes(viewport)
     )
     own = _Edges.of(map(tuple, jnp.eye(3)), view_degrees)
     port = _Edges.of(port_axes, viewport_degrees)
 
-    # As [own edges, port's edges, batch]: an own edge is inside a side where height + slope t ≥ 0.
+    # The axes are [own edges, port's sides, batch]. An edge is inside where height + slope t ≥ 0.
     middle, along = ([x[:, None] for x in vector] for vector in (own.middle, own.along))
     port_middle, port_along, inward = ([x[None] for x in vector] for vector in port[:3])
-    line = _stored([_dot(inward, middle), _dot(inward, along)])
+    line = _unit_once([_dot(inward, middle), _dot(inward, along)])
     # Where two sides all but coincide, their crossing is mostly rounding error. That does no harm
     # if both edges are cut at the same point, so the port's cut is derived from the stored one.
     height, slope = jnp.where(jnp.abs(line[0]) + jnp.abs(line[1]) < 0.5, 1, line[0]), line[1]
@@ -76,7 +86,7 @@ def shared_fraction(
         *_tangents(own, height, slope, axis=1),
         *_tangents(port, port_height, port_slope, axis=0),
     ]
-    # Angles add as complex numbers multiply, which leaves one slow arctangent of the eight.
+    # Multiplying complex numbers adds their angles, so one slow arctangent does the work of eight.
     real, imaginary = 1.0, tangents[0]
     for tangent in tangents[1:]:
         real, imaginary = real - imaginary * tangent, imaginary + real * tangent
@@ -87,7 +97,10 @@ def shared_fraction(
 def _tangents(
     edges: _Edges, height: Float[Array, "4 4 pairs"], slope: Float[Array, "4 4 pairs"], axis: int
 ) -> Float[Array, "4 pairs"]:
-    """Cut each edge by the other frustum's sides. Return tan(Ω / 2) of what triangle is left."""
+    """Clip each edge by the other frustum's sides, and return tan(Ω / 2) for each.
+
+    Ω is the solid angle of the triangle between the clipped edge and the view's centre.
+    """
     # An edge that is parallel to a side gets both bounds, so the sign of its slope does not matter.
     reach = height / jnp.maximum(jnp.abs(slope), _PARALLEL)
     start, end = -edges.half, edges.half
@@ -102,11 +115,11 @@ def _tangents(
     return jnp.where(start < end, x0 * y1 - x1 * y0, 0) / jnp.where(start < end, below, 1)
 
 
-def _stored(vector: Vector) -> Vector:
-    """Scale a vector to unit length, and have XLA work it out only once.
+def _unit_once(vector: Vector) -> Vector:
+    """Scale a vector to unit length, and make XLA compute it only once.
 
-    It would otherwise do so at every use, which is slow and can round differently each time. On a
-    CPU it is the division that prevents this, and elsewhere the barrier.
+    XLA would otherwise compute it at every use, which is slow and can round differently each time.
+    The division prevents that on a CPU, and the barrier does elsewhere.
     """
     length = jnp.sqrt(sum(x * x for x in vector)) + 1e-18
     return jax.lax.optimization_barrier([x / length for x in vector])

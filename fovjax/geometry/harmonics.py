@@ -1,8 +1,9 @@
-"""Expectations under a mixture of normals in longitude and latitude, as Fourier series.
+"""Computes expectations under a mixture of normals on the sphere, as Fourier series.
 
-Both angles are taken around a full circle: a latitude past the pole comes down on the far side.
-What a forecast is asked depends on the head's offset from a tile or a viewport, so each answer is
-a convolution. Over harmonics that is a product, and a few matrix products give a whole grid.
+Longitude and latitude are both taken around a full circle, so a latitude past the pole comes down
+on the far side. How much of a tile or a viewport is in view depends on the head's offset from it,
+so each expectation is a convolution. In the Fourier domain that is a product, and a few matrix
+products give a whole grid.
 """
 
 import math
@@ -17,18 +18,27 @@ EXACT = jax.lax.Precision.HIGHEST  # Accelerators round a product's inputs unles
 
 
 class Normal(NamedTuple):
-    """Normal distributions of an angle, wrapped around the circle. Both fields are degrees."""
+    """A batch of normal distributions of an angle, each wrapped around the circle.
+
+    Attributes:
+        mean: The mean angle, in degrees.
+        std: The STD before wrapping, in degrees. It has the same shape as `mean`.
+    """
 
     mean: Float[Array, "*batch"]
     std: Float[Array, "*batch"]
 
     @property
     def damping(self) -> Float[Array, "*batch"]:
-        """E[cos θ] over cos E[θ]."""
+        """The ratio E[cos θ] / cos(mean), which is exp(-std² / 2) with the STD in radians."""
         return jnp.exp(-0.5 * jnp.deg2rad(self.std) ** 2)
 
     def waves(self, count: int) -> Float[Array, "*batch 2*{count}"]:
-        """E[cos nθ] and then E[sin nθ], for n < count."""
+        """Return the distributions' first `count` Fourier coefficients.
+
+        Returns:
+            Along a new last axis, E[cos nθ] for n from 0 to count - 1, and then E[sin nθ] likewise.
+        """
         lag, n = (
             jnp.float32(x).reshape(*(1,) * self.mean.ndim, -1)
             for x in np.divmod(np.arange(2 * count), count)
@@ -40,27 +50,38 @@ class Normal(NamedTuple):
 def spectrum(
     weight: Float[Array, "seconds parts"], lon: Normal, lat: Normal, count: int
 ) -> Float[Array, "seconds lon_waves lat_waves"]:
-    """The expected product of each wave of latitude with each wave of longitude."""
+    """Return a mixture's two-dimensional Fourier coefficients, `count` harmonics each way.
+
+    Each is the weighted sum, over the parts, of one of `lon.waves` times one of `lat.waves`.
+    """
     weighted = weight[..., None] * lat.waves(count)
     return jnp.einsum("skb,ska->sba", lon.waves(count), weighted, precision=EXACT)
 
 
 def box(width: float | Float[Array, ""], count: int) -> Float[Array, " count"]:
-    """The harmonics of an average over so many degrees."""
+    """Return the first `count` harmonics of the kernel that averages over `width` degrees."""
     return jnp.sinc(jnp.arange(count) * width / 360)
 
 
 def series(
     kernel: Float[Array, " count"], at: Float[Array, " angles"]
 ) -> Float[Array, "2*count angles"]:
-    """Takes `waves` to their density at some angles, per turn, once smoothed by an even kernel."""
+    """Return the matrix that maps `Normal.waves` to a smoothed density, per full turn.
+
+    Args:
+        kernel: The harmonics of an even smoothing kernel, such as `box` returns.
+        at: The angles at which to evaluate the density, in degrees.
+    """
     count = len(kernel)
     factor = jnp.tile(jnp.where(jnp.arange(count) > 0, 2, 1) * kernel, 2)
     return factor[:, None] * Normal(at, jnp.zeros_like(at)).waves(count).T
 
 
 def _cosine(turns: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
-    """Taylor's series, good to 1e-7. `jnp.cos` does not vectorise on a CPU, and is 5x slower."""
+    """Return cos(2π turns) to within 1e-7, by a Taylor series.
+
+    `jnp.cos` does not vectorise on a CPU, and is five times slower.
+    """
     x = 2 * jnp.pi * (0.25 - jnp.abs(turns - jnp.floor(turns + 0.5)))
     total = jnp.zeros_like(x)
     for power in range(11, 0, -2):

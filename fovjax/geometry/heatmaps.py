@@ -1,4 +1,4 @@
-"""The paper's heatmaps (section IV-A): 18 x 36 bins of 10°, from the picture's top left."""
+"""Draws the paper's heatmaps (section IV-A): 18 x 36 bins of 10°, from the top left."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,13 +10,13 @@ from fovjax.geometry.harmonics import EXACT
 from fovjax.geometry.views import HEATMAP_FOV
 
 ROWS, COLUMNS = 18, 36
-BLUR = 10.0  # σ in degrees at the equator.
+BLUR = 10.0  # The STD of the blur at the equator, in degrees.
 
 LON, LAT = sphere.bin_centres(ROWS, COLUMNS)
 
 
 def _blur_matrices() -> Float[np.ndarray, "18 36 36"]:
-    """For each row, a Gaussian around the circle with σ = 10° / cos(latitude), summing to 1."""
+    """Return each row's circular Gaussian blur, with σ = 10° / cos(latitude) and a sum of 1."""
     sigma = BLUR / np.cos(np.deg2rad(LAT))[:, None, None]
     gap = sphere.wrap(LON[:, None] - LON[None, :])
     # Near the poles σ is a third of the circle, so the tails come around again.
@@ -31,16 +31,22 @@ _AREA_VECTORS = np.float32(
 
 
 def draw(frames: Frames) -> Float[Array, "*batch 18 36"]:
-    """Each second's heatmap, over 30: the share of its valid frames that have a bin in view."""
+    """Return each second's heatmap: the blurred share of valid frames that have a bin in view.
+
+    This is the paper's heatmap divided by 30.
+    """
     return blur(share_in_view(frames))
 
 
 def draw_average(viewers: Frames) -> Float[Array, "seconds 18 36"]:
-    """The mean heatmap of the viewers (the first axis) who have each second. Zero if none has."""
+    """Return each second's mean heatmap over the viewers, who are on the first axis.
+
+    A viewer counts only in their valid seconds, and a second with no such viewer is zero. All the
+    viewers' frames of a second are drawn together, so that no single viewer's map is computed.
+    """
     count = viewers.valid.sum(axis=-1, keepdims=True)
     valid = count >= MIN_VALID_FRAMES
     weight = viewers.valid * valid / jnp.maximum(count * valid.sum(axis=0, keepdims=True), 1)
-    # All frames of a second side by side, so that no single viewer's map is ever drawn.
     directions, weight = (
         x.swapaxes(0, 1).reshape(x.shape[1], -1, *x.shape[3:]) for x in (viewers.directions, weight)
     )
@@ -48,7 +54,7 @@ def draw_average(viewers: Frames) -> Float[Array, "seconds 18 36"]:
 
 
 def share_in_view(frames: Frames) -> Float[Array, "*batch 18 36"]:
-    """A heatmap before it is blurred."""
+    """Return, for each second, the share of its valid frames that have each bin in view."""
     count = jnp.maximum(frames.valid.sum(axis=-1, keepdims=True), 1)
     return _sum_of_boxes(frames.directions, frames.valid / count)
 
@@ -59,12 +65,18 @@ def blur(heatmap: Float[Array, "*batch 18 36"]) -> Float[Array, "*batch 18 36"]:
 
 
 def center(heatmap: Float[Array, "*batch 18 36"]) -> Float[Array, "*batch 3"]:
-    """The bins' directions, weighted by value and cos(latitude), at unit length (section V-A)."""
+    """Return a heatmap's centre as a unit vector (section V-A).
+
+    It is the mean of the bins' directions, each weighted by its value and by cos(latitude).
+    """
     return sphere.unit(jnp.einsum("...rc,rcx->...x", heatmap, _AREA_VECTORS, precision=EXACT))
 
 
 def nearness(direction: Float[Array, "*batch 3"]) -> Float[Array, "*batch 18 36"]:
-    """Ranks the bins in the order that a box of the FoV's shape reaches them as it grows."""
+    """Rank bins by the size of the view-shaped box around a direction that first reaches them.
+
+    Nearer bins get higher values.
+    """
     up, right = map(jnp.abs, _offsets(direction))
     return -jnp.maximum(up[..., :, None], right[..., None, :])
 
@@ -72,7 +84,7 @@ def nearness(direction: Float[Array, "*batch 3"]) -> Float[Array, "*batch 18 36"
 def _offsets(
     direction: Float[Array, "*batch 3"],
 ) -> tuple[Float[Array, "*batch 18"], Float[Array, "*batch 36"]]:
-    """From a direction to each row and each column, in units of half the FoV."""
+    """Return the offsets from a direction to each row and column, in half fields of view."""
     lon, lat = (angle[..., None] for angle in sphere.to_lonlat(direction))
     rows, columns = (jnp.float32(x).reshape(*(1,) * (lon.ndim - 1), -1) for x in (LAT, LON))
     return (rows - lat) / (HEATMAP_FOV[1] / 2), sphere.wrap(columns - lon) / (HEATMAP_FOV[0] / 2)
@@ -81,10 +93,14 @@ def _offsets(
 def _sum_of_boxes(
     directions: Float[Array, "*batch frames 3"], weight: Float[Array, "*batch frames"]
 ) -> Float[Array, "*batch 18 36"]:
-    """A frame's box is its rows times its columns, so a sum of boxes is a matrix product."""
+    """Return the weighted sum of the frames' view boxes.
+
+    A box is the outer product of its rows and its columns, so the sum is a matrix product. The box
+    is half open, so that it still has 12 x 9 bins when its edges fall on bins' centres.
+    """
 
     def inside(offset: Float[Array, "*shape"]) -> Bool[Array, "*shape"]:
-        return (offset > -1) & (offset <= 1)  # Half open: a box on the grid is still 12 x 9.
+        return (offset > -1) & (offset <= 1)
 
     rows, columns = map(inside, _offsets(directions))
     return jnp.einsum(

@@ -1,4 +1,4 @@
-"""Take the highest of many values without sorting them, which is slow on any device."""
+"""Selects the highest of many values without sorting, which is slow on any device."""
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,8 @@ def highest(
     values: Float[Array, " count"], weights: Float[Array, " count"], total: Float[Array, ""]
 ) -> Float[Array, " count"]:
     """Take values from the highest down, until their weights add up to `total`.
+
+    The lowest value to take is found by a binary search, one bit at a time.
 
     Returns:
         1 for each value that is taken, and 0 for the rest. Values that tie for the last places

@@ -1,7 +1,8 @@
-"""How much of each tile of a grid is in view, and which tiles to fetch.
+"""Computes how much of each tile of a grid is in view, and chooses the tiles to fetch.
 
-The view is a real frustum without roll. What it shows of a row of tiles depends on the head's
-latitude and its offset in longitude, and is tabulated once for each grid as a Fourier series.
+The view is a frustum without roll. How much it shows of a row of tiles depends on the head's
+latitude and its offset in longitude. That function is tabulated once for each grid, as a Fourier
+series.
 """
 
 import dataclasses
@@ -20,12 +21,21 @@ from fovjax.geometry.views import HEADSET_FOV
 MAX_ROWS, MAX_COLUMNS = 180, 360
 HARMONICS = 64  # A forecast with an STD of 2° has next to nothing above these.
 
-_SAMPLES = 256  # Around a circle.
+_SAMPLES = 256  # The view is tabulated at this many angles around a circle.
 
 
 @dataclasses.dataclass(frozen=True)
 class Grid:
-    """Tiles of the equirectangular picture, from its top left, and the headset that views them."""
+    """A division of the equirectangular picture into tiles, and the headset that views them.
+
+    Attributes:
+        rows: The number of rows, which are counted from the top.
+        columns: The number of columns, which are counted from the left.
+        fov: The headset's horizontal and vertical field of view, in degrees.
+
+    Raises:
+        InputError: If the size is not from 1x1 to 180x360, or an angle is not in [10, 180).
+    """
 
     rows: int
     columns: int
@@ -44,8 +54,12 @@ class Grid:
     def in_view(
         self, spectrum: Float[Array, "seconds lon_waves lat_waves"]
     ) -> Float[Array, "seconds rows columns"]:
-        """The expected share of each tile's area in view, from a head's `HARMONICS` harmonics."""
-        # Not a product and a sum, which JAX 0.10.2 compiles wrongly for a batch of one on a CPU.
+        """Return the expected share of each tile's area that is in view.
+
+        Args:
+            spectrum: The `harmonics.spectrum` of the head's direction, with `HARMONICS` harmonics.
+        """
+        # Keep the einsum: JAX 0.10.2 miscompiles a product and a sum for a batch of one on a CPU.
         by_row = jnp.einsum("sba,bar->bsr", spectrum, _view(self), precision=harmonics.EXACT)
         lon = jnp.float32(sphere.bin_centres(self.rows, self.columns)[0])
         columns = harmonics.series(harmonics.box(360 / self.columns, HARMONICS), lon)
@@ -53,7 +67,7 @@ class Grid:
 
 
 def area(rows: int, columns: int) -> Float[np.ndarray, "rows columns"]:
-    """Each tile's share of the sphere."""
+    """Return each tile's share of the sphere's area."""
     bands = -np.diff(np.sin(np.linspace(np.pi / 2, -np.pi / 2, rows + 1))) / 2
     return np.repeat(bands[:, None] / columns, columns, axis=1)
 
@@ -61,7 +75,12 @@ def area(rows: int, columns: int) -> Float[np.ndarray, "rows columns"]:
 def ranked(
     in_view: Float[np.ndarray, "*batch rows columns"],
 ) -> tuple[np.ndarray, Float[np.ndarray, "*batch tiles"]]:
-    """The flattened tiles, best first, and the share of the view expected before each is taken."""
+    """Sort tiles by the expected share of their area that is in view, highest first.
+
+    Returns:
+        The tiles' flat indices in that order and, for each, the share of the view that the tiles
+        before it are expected to hold.
+    """
     values = in_view.reshape(*in_view.shape[:-2], -1)
     order = np.argsort(-values, axis=-1)
     held = np.take_along_axis(values * area(*in_view.shape[-2:]).ravel(), order, axis=-1)
@@ -72,7 +91,15 @@ def ranked(
 def select(
     in_view: Float[np.ndarray, "*batch rows columns"], coverage: float
 ) -> Bool[np.ndarray, "*batch rows columns"]:
-    """The best tiles, until they are expected to hold `coverage` of the view's solid angle."""
+    """Choose the best tiles, until they are expected to hold a given share of the view.
+
+    Args:
+        in_view: The expected share of each tile's area that is in view.
+        coverage: The share of the view's solid angle to hold. A coverage of 1 chooses every tile.
+
+    Raises:
+        InputError: If `coverage` is not in (0, 1].
+    """
     if not 0 < coverage <= 1:
         raise InputError(f"coverage is a share above 0 and up to 1, such as 0.9: not {coverage}.")
     order, before = ranked(in_view)
@@ -83,7 +110,10 @@ def select(
 
 @functools.lru_cache(maxsize=16)
 def _view(grid: Grid) -> Float[np.ndarray, "lon_waves lat_waves rows"]:
-    """The share of each row in view, by waves of the head's latitude and of the offset from it."""
+    """Tabulate the share of each row that is in view, as a two-dimensional Fourier series.
+
+    Its variables are the offset from the head in longitude, and the head's latitude.
+    """
     step, lines = 2 * np.pi / _SAMPLES, -(-180 // grid.rows)
     head, offset = np.arange(_SAMPLES) * step, (np.arange(_SAMPLES // 2) + 0.5) * step
     across, up = np.deg2rad(grid.fov, dtype=np.float32) / 2
@@ -97,7 +127,7 @@ def _view(grid: Grid) -> Float[np.ndarray, "lon_waves lat_waves rows"]:
             np.sin(across) * ahead - np.cos(across) * right,
             np.sin(up) * ahead - np.cos(up) * np.abs(above),
         )
-        # An edge one sample wide, or its place would be rounded to the samples.
+        # The edge is blurred over one sample, or its position would be rounded to the samples.
         return np.average(np.clip(0.5 + inside / step, 0, 1), axis=0, weights=np.cos(lat))
 
     n = np.arange(HARMONICS)[:, None]

@@ -1,10 +1,10 @@
-"""The fields of view that fovjax assumes, in degrees. Each is defined here and nowhere else."""
+"""Defines each field of view that fovjax assumes, in degrees."""
 
 from fovjax.errors import InputError
 
-VIEWPORT_FOV = 120.0  # Across and up, in the paper's hit rate and viewports (section V-A).
-HEATMAP_FOV = (120.0, 90.0)  # Across and up, of the box that a heatmap marks (section IV-A).
-HEADSET_FOV = (120.0, 90.0)  # Across and up, of the frustum that tiles are chosen for by default.
+VIEWPORT_FOV = 120.0  # The width and height of the view in the paper's hit rate (section V-A).
+HEATMAP_FOV = (120.0, 90.0)  # The width and height of the box that a heatmap marks (section IV-A).
+HEADSET_FOV = (120.0, 90.0)  # The default width and height of the view that tiles are chosen for.
 
 ALPHA = 1.25  # The usual spanning factor. A viewport is α times as wide as `VIEWPORT_FOV`.
 MAX_ALPHA = 360 / VIEWPORT_FOV

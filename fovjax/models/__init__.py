@@ -1,4 +1,4 @@
-"""Every model, by the name that configs, results and exports use, in the order of the tables."""
+"""Lists every model under the name that configs, results and exports use, in table order."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -34,11 +34,15 @@ TABLE_2: dict[str, type[Model]] = {
 }
 OURS: dict[str, type[Model]] = {"crowd": crowd.Crowd}
 MODELS = TABLE_1 | TABLE_2 | OURS
-YARDSTICKS = ("persistence", "knn", "average")  # The baselines that any model is set beside.
+YARDSTICKS = ("persistence", "knn", "average")  # The baselines that any model is compared with.
 
 
 def model_class(model: str | type[Model]) -> type[Model]:
-    """The class behind one of the names above. A class from elsewhere stands for itself."""
+    """Return the class that a name in `MODELS` stands for. A class is returned as it is.
+
+    Raises:
+        InputError: If no model has that name.
+    """
     if not isinstance(model, str):
         return model
     if model not in MODELS:
@@ -53,7 +57,10 @@ def name_of(model: Model) -> str:
 
 
 def arguments(model: str | type[Model]) -> list[dataclasses.Field[Any]]:
-    """A model's settings, without Flax's own fields and those that say only how it is run."""
+    """Return the dataclass fields that are a model's settings.
+
+    Flax's own fields are left out, and so are those that only choose how the model is run.
+    """
     return [
         field
         for field in dataclasses.fields(model_class(model))
@@ -62,14 +69,22 @@ def arguments(model: str | type[Model]) -> list[dataclasses.Field[Any]]:
 
 
 def settings_of(model: Model) -> dict[str, Any]:
-    """What `build` takes to make the same model, as JSON would hold it."""
+    """Return the settings from which `build` makes the same model, as JSON values."""
     return pydantic_core.to_jsonable_python(
         {field.name: getattr(model, field.name) for field in arguments(type(model))}
     )
 
 
 def build(model: str | type[Model], settings: Mapping[str, Any] | None = None) -> Model:
-    """A model by its name or class."""
+    """Create a model from its name or its class.
+
+    Args:
+        model: A name in `MODELS`, or a subclass of `Model`.
+        settings: The values that differ from the model's defaults.
+
+    Raises:
+        InputError: If no model has that name.
+    """
     # JSON turns tuples into lists, but a model is a static argument of `jit` and must hash.
     hashable: dict[str, Any] = {
         key: tuple(value) if isinstance(value, list) else value

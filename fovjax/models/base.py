@@ -1,4 +1,4 @@
-"""The one interface that baselines and learned models share."""
+"""Defines the interface that all models share, and the functions that initialise and run one."""
 
 import functools
 from collections.abc import Mapping
@@ -15,19 +15,25 @@ Params = dict[str, Any]
 
 
 class Model(nn.Module):
-    """Maps one `Window` to a forecast. Callers batch it with `vmap`.
+    """The base class of all models: a Flax module that maps one `Window` to a `Forecast`.
+
+    A subclass implements `__call__` for a single window, and callers batch it with `vmap`. Its
+    dataclass fields are its settings. The class variables below describe it to the rest of fovjax.
 
     Attributes:
-        label: Its name in tables and figures.
-        reads: The fields of the window that it needs, beside the target's past.
-        learned: False for a baseline, which has no parameters.
-        shares_audience: True for a model that encodes each other viewer alone, and respects
-            `Others.present` only afterwards. Targets of one moment then share that work in
-            training, where the masked slots, the target's own among them, are not erased.
-        windows_at_once: How many windows are forecast side by side when it is scored.
-        can_lack: What it is made to do without. `Predictor` refuses a request that lacks more.
-        recipe: Where its training differs from the defaults of `settings.Recipe`.
-        kernels_cover: The sizes for which `with_kernels` has fused GPU kernels, in words.
+        label: The model's name in tables and figures.
+        reads: The fields of the window that the model needs, besides the target's past. The other
+            fields are left empty.
+        learned: Whether the model has parameters to train. It is False for a baseline.
+        shares_audience: Whether the model encodes each other viewer alone, and applies
+            `Others.present` only afterwards. Targets of the same moment then share that work in
+            training. The masked slots are not erased there, and one of them holds the target's own
+            future.
+        windows_at_once: How many windows are forecast in one batch when the model is scored.
+        can_lack: Which of "history" and "audience" the model is designed to work without.
+            `Predictor` refuses a request that lacks anything else that the model needs.
+        recipe: The training settings that differ from the defaults of `Recipe`.
+        kernels_cover: A description, for messages, of the sizes that `with_kernels` supports.
     """
 
     label: ClassVar[str] = ""
@@ -40,21 +46,27 @@ class Model(nn.Module):
     kernels_cover: ClassVar[str] = ""
 
     def __call__(self, window: Window) -> Forecast:
-        """The forecast for one window."""
+        """Return the forecast of the next 10 seconds for one window, which has no batch axis."""
         raise NotImplementedError
 
     @property
     def reads_audience(self) -> bool:
-        """Whether other viewers matter to it."""
+        """Whether the model reads the other viewers, as moments or as a heatmap."""
         return "others" in self.reads or "others_heatmap" in self.reads
 
     def training_flops(self) -> int:
-        """The work of training on one window, for a model that could keep a CPU busy for days."""
+        """Return the floating-point operations that training on one window takes.
+
+        The default is 0. Only a model that could keep a CPU busy for days needs to override it.
+        """
         return 0
 
     @nn.nowrap
     def in_bfloat16(self, params: Params) -> Params:
-        """Round the parameters whose products may be bfloat16 in training. By default, none."""
+        """Return the parameters, with those that training may multiply in bfloat16 cast to it.
+
+        By default, none is cast.
+        """
         return params
 
     @nn.nowrap
@@ -70,31 +82,32 @@ class Model(nn.Module):
 
 @functools.partial(jax.jit, static_argnums=0)
 def initial_params(model: Model, key: PRNGKeyArray) -> Params:
-    """Draw fresh parameters."""
+    """Draw a model's initial parameters at random."""
     return _initialise(model, key)[1]
 
 
 def param_shapes(model: Model) -> Params:
-    """Return the shape and type of each parameter, with nothing computed."""
+    """Return the shape and dtype of each parameter, without computing any."""
     return jax.eval_shape(lambda: initial_params(model, jax.random.key(0)))
 
 
 def forecast_shapes(model: Model) -> Any:
-    """Return a model's kind of forecast, with shapes in place of arrays."""
+    """Return a forecast of the model's type, with shapes and dtypes in place of arrays."""
     return jax.eval_shape(lambda: _initialise(model, jax.random.key(0))[0])
 
 
-@functools.partial(jax.jit, static_argnums=0)  # So that a model is traced for this only once.
+@functools.partial(jax.jit, static_argnums=0)  # All callers share one trace of each model.
 def _initialise(model: Model, key: PRNGKeyArray) -> tuple[Any, Params]:
     result, variables = model.init_with_output(key, blank_window())
     return result, dict(variables.get("params", {}))
 
 
 def side_by_side(model: Model, platform: str) -> bool:
-    """Return whether a device should run a model's members side by side, and not in turn.
+    """Return whether a sweep's members should run together under `vmap`, rather than in turn.
 
-    One member fits a CPU's cache, where several do not. And `vmap` over members turns a convolution
-    into a grouped one, whose backward pass is slow on any device.
+    They run in turn on a CPU, whose cache holds one member but not several. They also run in turn
+    if the model has a convolution, because `vmap` over members makes it a grouped convolution,
+    whose backward pass is slow on any device.
     """
     return platform != "cpu" and not convolves(model)
 
@@ -107,6 +120,6 @@ def convolves(model: Model) -> bool:
 
 
 def forecast(model: Model, params: Params, window: Window) -> Forecast:
-    """The forecast for one window under the given parameters."""
+    """Return a model's forecast for one window, with the given parameters."""
     result: Any = model.apply({"params": params}, window)
     return result

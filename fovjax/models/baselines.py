@@ -1,4 +1,4 @@
-"""The five baselines of section V-B, and two for heatmaps that the paper lacks."""
+"""Implements the paper's five baselines (section V-B), and two more that forecast heatmaps."""
 
 import jax
 import jax.numpy as jnp
@@ -13,48 +13,51 @@ from fovjax.models.base import Model
 
 
 class Persistence(Model):
-    """The viewer keeps looking where they did in the last frame."""
+    """Predicts that the viewer keeps looking where they did in the last frame."""
 
     label = "Persistence"
     learned = False
 
     def __call__(self, window: Window) -> Moments:
-        """The last frame, with no spread."""
+        """Return the last frame's direction for every second, with an STD of zero."""
         last = jnp.concatenate([window.past.directions[-1, -1], jnp.zeros(3)])
         return Moments(jnp.tile(last, (FUTURE, 1)))
 
 
 class LinearRegression(Model):
-    """A least-squares line through the whole past, for each axis."""
+    """Extrapolates a least-squares line through the whole past, for each of x, y and z."""
 
     label = "Linear regression"
     learned = False
 
     def __call__(self, window: Window) -> Moments:
-        """The line, carried on."""
+        """Return the mean and STD of the extrapolated line in each future second."""
         return _extrapolate(window, jnp.ones((PAST * FPS, 3), bool))
 
 
 class TruncatedLinear(Model):
-    """A least-squares line through each axis's last monotonic run. Equal values continue a run."""
+    """Extrapolates a least-squares line through the last monotonic run of each of x, y and z.
+
+    Equal values continue a run.
+    """
 
     label = "Truncated linear"
     learned = False
 
     def __call__(self, window: Window) -> Moments:
-        """The line, carried on."""
+        """Return the mean and STD of the extrapolated line in each future second."""
         change = jnp.diff(window.past.directions.reshape(-1, 3), axis=0)
         frame = jnp.arange(PAST * FPS)[:, None]
         last_rise, last_fall = (
             jnp.max(jnp.where(moved, frame[1:], 0), axis=0, keepdims=True)
             for moved in (change > 0, change < 0)
         )
-        # The run begins on the frame that the last move the other way ended on.
+        # The run begins at the frame where the last move in the opposite direction ended.
         return _extrapolate(window, frame >= jnp.minimum(last_rise, last_fall))
 
 
 class Average(Model):
-    """The viewer looks where the others do on average."""
+    """Predicts that the viewer looks where the other viewers do on average."""
 
     label = "Average of others"
     can_lack = ("history",)
@@ -63,7 +66,7 @@ class Average(Model):
     learned = False
 
     def __call__(self, window: Window) -> Moments:
-        """The others' mean in each second."""
+        """Return the others' average moments. A second with nobody repeats the one before."""
 
         def step(previous: Array, second: tuple[Array, Array]) -> tuple[Array, Array]:
             mean = _mean_or(previous, *second)
@@ -75,7 +78,14 @@ class Average(Model):
 
 
 class NearestNeighbours(Model):
-    """For second t, the mean of the `k` others who were nearest to the prediction for t - 1."""
+    """Predicts that the viewer follows the other viewers who are nearest.
+
+    The forecast for second t is the average of the moments, at t, of the `k` others whose mean at t
+    - 1 was nearest to the forecast for t - 1. A second with nobody repeats the one before.
+
+    Attributes:
+        k: The number of neighbours to average.
+    """
 
     label = "KNN"
     reads = ("others",)
@@ -85,7 +95,7 @@ class NearestNeighbours(Model):
     k: PositiveInt = 5
 
     def __call__(self, window: Window) -> Moments:
-        """Walks forward from the target's last mean."""
+        """Forecast one second after another, starting from the target's last past second."""
         moments, valid = window.others.moments.swapaxes(0, 1), window.others.valid.T
 
         def step(previous: Array, t: Array) -> tuple[Array, Array]:
@@ -100,18 +110,18 @@ class NearestNeighbours(Model):
 
 
 class LastHeatmap(Model):
-    """The viewer keeps looking where they did in the last second."""
+    """Predicts that the viewer keeps looking where they did in the last second."""
 
     label = "Last heatmap"
     learned = False
 
     def __call__(self, window: Window) -> Heatmaps:
-        """That second's heatmap, repeated."""
+        """Return the last past second's heatmap for every future second."""
         return Heatmaps.from_values(window.past_heatmaps[-1:])
 
 
 class OthersHeatmap(Model):
-    """The viewer looks where the others do."""
+    """Predicts that the viewer's heatmap is the average of the other viewers' heatmaps."""
 
     label = "Others' heatmap"
     can_lack = ("history",)
@@ -120,7 +130,7 @@ class OthersHeatmap(Model):
     windows_at_once = 4
 
     def __call__(self, window: Window) -> Heatmaps:
-        """The others' average in each second or, where there is nobody, the last heatmap."""
+        """Return the others' average heatmaps. A second with nobody gets the target's last one."""
         others = window.others_heatmap[PAST:]
         anybody = others.any(axis=(1, 2), keepdims=True)
         return Heatmaps.from_values(jnp.where(anybody, others, window.past_heatmaps[-1:]))
@@ -129,14 +139,17 @@ class OthersHeatmap(Model):
 def _mean_or(
     fallback: Float[Array, " 6"], moments: Float[Array, "others 6"], valid: Bool[Array, " others"]
 ) -> Float[Array, " 6"]:
-    """The mean of the valid viewers. With nobody left to follow, the prediction stays put."""
+    """Return the mean of the valid viewers' moments, or `fallback` if no viewer is valid."""
     total = jnp.sum(moments, axis=0, where=valid[:, None])
     return jnp.where(valid.any(), total / jnp.maximum(valid.sum(), 1), fallback)
 
 
 def _extrapolate(window: Window, chosen: Bool[Array, "300 3"]) -> Moments:
-    """Fit a line to the chosen valid frames of each axis, clip it to [-1, 1] and summarise it."""
-    # Both time axes include their ends, as in the authors' code, whose MSE this reproduces.
+    """Fit a line to the chosen valid frames of each axis, and return its future moments.
+
+    The line is clipped to [-1, 1]. Both time axes include their end points, as in the code of the
+    paper's authors, whose MSE this reproduces.
+    """
     time = jnp.linspace(-PAST, 0, PAST * FPS)[:, None]
     ahead = jnp.linspace(0, FUTURE, FUTURE * FPS)[:, None]
     values = window.past.directions.reshape(-1, 3)

@@ -1,4 +1,8 @@
-"""The heatmap models of section IV: one ConvLSTM seq2seq, and what each row gives its last FCN."""
+"""Implements the paper's heatmap models (section IV).
+
+All are one ConvLSTM encoder and decoder, followed by a fully convolutional network (FCN). They
+differ in the extra features that the FCN receives.
+"""
 
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal
@@ -20,6 +24,8 @@ from fovjax.models.recurrence import LSTM, Memory, State
 
 Features = Float[Array, "seconds 18 36 channels"]
 
+_PRIOR_LOGIT = -1.6  # Training starts from this logit of 1/6, the share of the bins in view.
+
 
 def _odd(size: int) -> int:
     if size % 2 == 0:
@@ -28,14 +34,18 @@ def _odd(size: int) -> int:
 
 
 class ConvLSTM(Model):
-    """The lower branch of Figure 2. The other five rows add features for each future second.
+    """Forecasts heatmaps from the target's past heatmaps (the lower branch of Figure 2).
+
+    Its five subclasses add features for each future second, and have the same settings.
 
     Attributes:
-        channels: Of each ConvLSTM layer.
-        kernel: The size of every convolution.
-        fcn: The hidden channels of both FCNs, which have two layers.
-        dtype: Of the convolutions alone. Parameters, states and the optimiser stay in float32.
-        remat: Compute each step again in the backward pass, instead of storing its gates.
+        channels: The hidden channels of each ConvLSTM layer, from the lowest up.
+        kernel: The height and width of every convolution's kernel. It must be odd.
+        fcn: The hidden channels of the output FCN and of the saliency FCN. Each has two layers.
+        dtype: The type that convolutions are computed in. Parameters, states and the optimiser stay
+            in float32.
+        remat: Whether to save memory by computing each step again in the backward pass, instead of
+            storing its gates.
     """
 
     label = "ConvLSTM"
@@ -50,7 +60,10 @@ class ConvLSTM(Model):
 
     @nn.compact
     def __call__(self, window: Window) -> Heatmaps:
-        """y_t = FCN([h_t of all layers, features_t]), where h_t = ConvLSTM(h_t-1, y_t-1)."""
+        """Encode the past heatmaps, and decode one heatmap y_t for each future second.
+
+        y_t = FCN([h_t of all layers, features_t]), where h_t = ConvLSTM(h_t-1, y_t-1).
+        """
         past = window.past_heatmaps
         state, _ = self._run(self._convlstm("encoder"), past)
         known = self._features(window)
@@ -60,13 +73,17 @@ class ConvLSTM(Model):
         def step(carry: tuple[State, Array], known: list[Array]) -> tuple[Any, Array]:
             state = decoder.step(carry[0], carry[1][..., None])
             features = jnp.concatenate([_hidden(state), *known], axis=-1)
-            logits = fcn(features)[..., 0].astype(jnp.float32) + _PRIOR
+            logits = fcn(features)[..., 0].astype(jnp.float32) + _PRIOR_LOGIT
             return (state, nn.sigmoid(logits)), logits
 
         return Heatmaps(self._scan(step, (state, past[-1]), known, FUTURE)[1])
 
     def training_flops(self) -> int:
-        """Each weight meets each bin once a second: forward, and twice more backward."""
+        """Return the floating-point operations that training on one window takes.
+
+        Each weight does one multiplication and one addition for each bin and second, and twice as
+        many again in the backward pass.
+        """
         seconds = {"others": PAST + FUTURE, "encoder": PAST}
         return sum(
             6 * ROWS * COLUMNS * shape.size * seconds.get(name.split("_")[0][:-1], FUTURE)
@@ -75,12 +92,12 @@ class ConvLSTM(Model):
 
     @nn.nowrap
     def in_float32(self) -> Model:
-        """Return it with float32 convolutions."""
+        """Return the same model with float32 convolutions."""
         return self.clone(dtype="float32")
 
     @nn.nowrap
     def _features(self, window: Window) -> list[Array]:
-        """What is known of the future. None of it waits on the decoder's feedback."""
+        """Return the extra features of each future second. None depends on the decoder's output."""
         features = []
         if self.others_as == "states":  # IV-C 1, the upper branch of Figure 2.
             features.append(self._run(self._convlstm("others"), window.others_heatmap)[1][PAST:])
@@ -108,6 +125,8 @@ class ConvLSTM(Model):
 
     @nn.nowrap
     def _run(self, lstm: LSTM, maps: Float[Array, "seconds 18 36"]) -> tuple[State, Features]:
+        """Read heatmaps from an empty state. Return the last state and all hidden states."""
+
         def step(state: State, heatmap: Array) -> tuple[State, Array]:
             state = lstm.step(state, heatmap[..., None])
             return state, _hidden(state)
@@ -117,15 +136,18 @@ class ConvLSTM(Model):
 
     @nn.nowrap
     def _scan(self, step: Any, carry: Any, xs: Any, length: int) -> tuple[Any, Array]:
+        """Run `jax.lax.scan`, unrolled on an accelerator unless `remat` is set.
+
+        A loop copies all that the backward pass needs into buffers and out again. That is a quarter
+        of the memory traffic on an accelerator, and costs next to nothing on a CPU.
+        """
         step = jax.checkpoint(step, prevent_cse=False) if self.remat else step
-        # A loop copies all that the backward pass needs into buffers and out again. On an
-        # accelerator that is a quarter of the memory traffic, and on a CPU next to nothing.
         unroll = devices.platform() != "cpu" and not self.remat
         return jax.lax.scan(step, carry, xs, length, unroll=unroll)
 
 
 class ConvLSTMOthers(ConvLSTM):
-    """With a second ConvLSTM over the others' average heatmaps."""
+    """Extends `ConvLSTM` with a second ConvLSTM over the others' average heatmaps (IV-C)."""
 
     label = "ConvLSTM + others"
     reads = ("others_heatmap",)
@@ -133,7 +155,7 @@ class ConvLSTMOthers(ConvLSTM):
 
 
 class ConvLSTMMixing(ConvLSTM):
-    """With the others' average heatmap itself."""
+    """Extends `ConvLSTM` by giving the others' average heatmap straight to the FCN (IV-C)."""
 
     label = "ConvLSTM + mixing"
     reads = ("others_heatmap",)
@@ -141,14 +163,14 @@ class ConvLSTMMixing(ConvLSTM):
 
 
 class ConvLSTMSaliency(ConvLSTM):
-    """With an FCN over the saliency maps."""
+    """Extends `ConvLSTM` with an FCN over the saliency maps of each future second (IV-D)."""
 
     label = "ConvLSTM + saliency"
     reads = ("saliency",)
 
 
 class ConvLSTMOthersSaliency(ConvLSTM):
-    """With both the others' ConvLSTM and saliency."""
+    """Combines the extra features of `ConvLSTMOthers` and `ConvLSTMSaliency`."""
 
     label = "ConvLSTM + others + saliency"
     reads = ("others_heatmap", "saliency")
@@ -156,14 +178,11 @@ class ConvLSTMOthersSaliency(ConvLSTM):
 
 
 class ConvLSTMMixingSaliency(ConvLSTM):
-    """With both the others' heatmap and saliency."""
+    """Combines the extra features of `ConvLSTMMixing` and `ConvLSTMSaliency`."""
 
     label = "ConvLSTM + mixing + saliency"
     reads = ("others_heatmap", "saliency")
     others_as = "heatmap"
-
-
-_PRIOR = -1.6  # The logit of 1/6, the share of the bins in view, so that training starts there.
 
 
 def _hidden(state: State) -> Float[Array, "18 36 channels"]:

@@ -1,4 +1,4 @@
-"""Convolution on the equirectangular grid: around in longitude, zeros past the poles."""
+"""Convolves equirectangular images, wrapping in longitude and padding the poles with zeros."""
 
 from typing import Any, NamedTuple
 
@@ -13,13 +13,19 @@ Image = Float[Array, "rows columns inputs"]
 Kernel = Float[Array, "size size inputs outputs"]
 Output = Float[Array, "rows columns outputs"]
 
-_TENSOR_CORE = 8  # Tensor cores take bfloat16 channels in multiples of this.
+_CHANNEL_MULTIPLE = 8  # Tensor cores take bfloat16 channels in multiples of this.
 
 
 class Conv(NamedTuple):
-    """A layer in the manner of `layers.Linear`. It multiplies in `dtype`, and returns that type."""
+    """A convolutional layer that is a plain value, like `layers.Linear`.
 
-    kernel: Float[Array, "size size inputs outputs"]
+    Attributes:
+        kernel: The weights, in float32.
+        bias: The bias of each output channel, in float32.
+        dtype: The type that the layer multiplies in and returns.
+    """
+
+    kernel: Kernel
     bias: Float[Array, " outputs"]
     dtype: Any
 
@@ -27,7 +33,7 @@ class Conv(NamedTuple):
     def declare(
         cls, module: nn.Module, name: str, inputs: int, outputs: int, size: int, dtype: Any
     ) -> "Conv":
-        """Register `<name>_kernel` and `<name>_bias`, in float32."""
+        """Register the parameters `<name>_kernel` and `<name>_bias` on a module, as a layer."""
         shape = (size, size, inputs, outputs)
         return cls(
             module.param(f"{name}_kernel", nn.initializers.glorot_uniform(), shape),
@@ -36,7 +42,7 @@ class Conv(NamedTuple):
         )
 
     def __call__(self, *parts: Float[Array, "rows columns _"]) -> Output:
-        """Apply to one image, whose channels are those of the parts."""
+        """Convolve the image that the parts form when they are concatenated along channels."""
         x = jnp.concatenate([part.astype(self.dtype) for part in parts], axis=-1)
         kernel = self.kernel.astype(self.dtype)
         y = jax.lax.platform_dependent(x, kernel, cpu=convolve_on_cpu, default=convolve_padded)
@@ -44,10 +50,10 @@ class Conv(NamedTuple):
 
 
 def convolve(x: Image, kernel: Kernel) -> Output:
-    """One convolution, with a square kernel of odd size."""
+    """Convolve an image with a square kernel of odd size, keeping its height and width."""
     margin = len(kernel) // 2
     return jax.lax.conv_general_dilated(
-        _around(x, margin)[None],
+        _wrap_longitude(x, margin)[None],
         kernel,
         window_strides=(1, 1),
         padding=((margin, margin), (0, 0)),
@@ -56,15 +62,21 @@ def convolve(x: Image, kernel: Kernel) -> Output:
 
 
 def convolve_padded(x: Image, kernel: Kernel) -> Output:
-    """`convolve`, with channels of zeros added to suit tensor cores. Layer 0 has 129 inputs."""
-    more_in, more_out = ((0, -count % _TENSOR_CORE) for count in kernel.shape[2:])
+    """Compute `convolve`, with channels of zeros added so that tensor cores can run it.
+
+    The lowest ConvLSTM layer needs this, as it has 129 input channels by default.
+    """
+    more_in, more_out = ((0, -count % _CHANNEL_MULTIPLE) for count in kernel.shape[2:])
     padded = jnp.pad(kernel, ((0, 0), (0, 0), more_in, more_out))
     return convolve(jnp.pad(x, ((0, 0), (0, 0), more_in)), padded)[..., : kernel.shape[-1]]
 
 
 @jax.custom_vjp
 def convolve_on_cpu(x: Image, kernel: Kernel) -> Output:
-    """`convolve`, without the gradient convolutions that XLA runs very slowly inside a scan."""
+    """Compute `convolve`, with a backward pass that is fast on a CPU.
+
+    XLA runs the convolutions of the default gradient very slowly inside a scan.
+    """
     return convolve(x, kernel)
 
 
@@ -82,12 +94,12 @@ def _backward(saved: tuple[Image, Kernel], gradient: Output) -> tuple[Image, Ker
 convolve_on_cpu.defvjp(_forward, _backward)
 
 
-def _around(x: Image, margin: int) -> Float[Array, "rows wider inputs"]:
+def _wrap_longitude(x: Image, margin: int) -> Float[Array, "rows wider inputs"]:
     return jnp.pad(x, ((0, 0), (margin, margin), (0, 0)), mode="wrap")
 
 
 def _patches(x: Image, size: int) -> Float[Array, "rows columns patch"]:
     (rows, columns, _), margin = x.shape, size // 2
-    padded = jnp.pad(_around(x, margin), ((margin, margin), (0, 0), (0, 0)))
+    padded = jnp.pad(_wrap_longitude(x, margin), ((margin, margin), (0, 0), (0, 0)))
     shifts = [padded[i : i + rows, j : j + columns] for i in range(size) for j in range(size)]
     return jnp.concatenate(shifts, axis=-1)

@@ -1,4 +1,7 @@
-"""Our own model: in each second, the viewer goes their own way or joins one of the others."""
+"""Implements `crowd`, which predicts that a viewer goes their own way or joins another viewer.
+
+The model is not from the paper. docs/crowd.md describes its design.
+"""
 
 from typing import Annotated, ClassVar
 
@@ -16,22 +19,33 @@ from fovjax.models.base import Model
 from fovjax.models.crowd_features import Features, features_of
 from fovjax.models.hints import gradient_once
 
-_HEADS = 4
-_OUTPUTS = 6  # For each part and second: weight, two offsets, two STDs, and a pull in latitude.
-_ZERO, _SMALL = nn.initializers.zeros, nn.initializers.normal(0.02)
+_ATTENTION_HEADS = 4
+_OUTPUTS_PER_PART = 6  # In each second: a weight, two offsets, two STDs and a pull in latitude.
+_ZERO_INIT, _SMALL_INIT = nn.initializers.zeros, nn.initializers.normal(0.02)
+
+# The degrees by which an output of 1 moves a part. For own parts, this is at the last second.
+_OWN_LON_SCALE, _OTHERS_LON_SCALE, _LAT_SCALE = 60, 20.0, 15
+_LAT_STD_RANGE = 40  # A part's STD in latitude is at most this many degrees above `MIN_SPREAD`.
+_OWN_STD_LOGITS, _OTHERS_STD_LOGIT = (-3, 0.5), -1.5  # Own parts start from narrow to wide.
+_MOVEMENT_SHIFT, _PULL_SHIFT, _LAT_STD_SHIFT = 2.5, 1, 1  # Subtracted so that each starts small.
 
 
 class Crowd(Model):
-    """One token for the target and one for each other viewer, which meet through the target's.
+    """Forecasts a distribution on the sphere, from any history and an audience of any size.
 
-    No pair of others is ever compared, so the work grows in step with the audience.
+    The network has one token for the target and one for each other viewer. The others exchange
+    information only through the target's token, so the work grows linearly with the audience. The
+    forecast is a `Mixture` with `own_parts` parts that start from the target, and one part for each
+    other viewer.
 
     Attributes:
-        width: Of a token.
-        depth: Rounds in which the target attends to the others, and they hear back.
-        own_parts: Parts of the mixture that start from the target's own direction.
-        compass: Whether it is told where the picture's centre is, as most videos have their action
-            there. Without, turning a scene turns the forecast with it exactly.
+        width: The number of features in a token.
+        depth: The number of rounds in which the target attends to the others, and their tokens are
+            then updated from the target's.
+        own_parts: The number of parts of the mixture that start from the target's own direction.
+        compass: Whether the model is told where the picture's centre is, as most videos have their
+            action there. If False, turning a scene about the vertical axis turns the forecast by
+            exactly the same angle.
     """
 
     label = "Crowd"
@@ -53,7 +67,7 @@ class Crowd(Model):
 
     @nn.compact
     def __call__(self, window: Window) -> Mixture:
-        """All ten seconds at once."""
+        """Return the mixtures of all ten future seconds, which are computed in one pass."""
         seen = features_of(window)
         bearing = jnp.deg2rad(seen.lon) + jnp.array([0, -jnp.pi / 2])
         inputs = jnp.concatenate([seen.target, jnp.cos(bearing)]) if self.compass else seen.target
@@ -64,32 +78,36 @@ class Crowd(Model):
             others += self._feed_forward(others, 2)
             target += nn.Dense(self.width)(_attend(_normed(others), seen.others_valid.any(axis=0)))
             target += self._feed_forward(target, 4)
-            others += nn.Dense(self.width, kernel_init=_ZERO)(_normed(target))[None]
+            others += nn.Dense(self.width, kernel_init=_ZERO_INIT)(_normed(target))[None]
 
         target, others = _normed(target), nn.relu(nn.Dense(self.width)(_normed(others)))
-        own = nn.Dense(_OUTPUTS * FUTURE * self.own_parts, kernel_init=_SMALL)(target)
-        joined = nn.Dense(_OUTPUTS * FUTURE, kernel_init=_SMALL)(others)
-        movement = nn.softplus(nn.Dense(2 * FUTURE, kernel_init=_SMALL)(target) - 2.5)
+        own = nn.Dense(_OUTPUTS_PER_PART * FUTURE * self.own_parts, kernel_init=_SMALL_INIT)(target)
+        joined = nn.Dense(_OUTPUTS_PER_PART * FUTURE, kernel_init=_SMALL_INIT)(others)
+        movement = nn.Dense(2 * FUTURE, kernel_init=_SMALL_INIT)(target)
+        movement = nn.softplus(movement - _MOVEMENT_SHIFT)
         outputs = jnp.concatenate([own.reshape(-1, self.own_parts), joined.T], axis=-1)
         return self._mixture(seen, outputs, movement.reshape(FUTURE, 2))
 
     @nn.nowrap
     def _feed_forward(self, x: Float[Array, "*tokens width"], factor: int) -> Array:
         hidden = nn.relu(nn.Dense(factor * self.width)(_normed(x)))
-        return nn.Dense(self.width, kernel_init=_ZERO)(hidden)
+        return nn.Dense(self.width, kernel_init=_ZERO_INIT)(hidden)
 
     @nn.nowrap
     def _mixture(
         self, seen: Features, outputs: Float[Array, "outputs parts"], movement: Float[Array, "10 2"]
     ) -> Mixture:
-        """Zero outputs give a sensible forecast, which the network only has to correct."""
+        """Build the mixture from the network's outputs.
+
+        Outputs of zero give a sensible forecast, so the network only has to learn corrections.
+        """
 
         def parts(own: Array | float, others: Array | float) -> Float[Array, "10 parts"]:
             shapes = (FUTURE, self.own_parts), seen.others_valid.shape
             return jnp.concatenate(list(map(jnp.broadcast_to, (own, others), shapes)), axis=-1)
 
         logit, right, up, wide, tall, pull = gradient_once(
-            jnp.split(gradient_once(outputs), _OUTPUTS)
+            jnp.split(gradient_once(outputs), _OUTPUTS_PER_PART)
         )
         reach = jnp.sqrt(jnp.arange(1, FUTURE + 1) / FUTURE)[:, None]
         # The audience starts with half of the weight, whatever its size.
@@ -97,27 +115,30 @@ class Crowd(Model):
         logit += parts(
             -jnp.log(self.own_parts), jnp.where(seen.others_valid, -jnp.log(count), ABSENT)
         )
-        lon = seen.lon + parts(0.0, seen.others_lon) + right * parts(60 * reach, 20.0)
-        # Own parts are drawn to the horizon, and the others' to the target's height.
+        lon = seen.lon + parts(0.0, seen.others_lon)
+        lon += right * parts(_OWN_LON_SCALE * reach, _OTHERS_LON_SCALE)
+        # Own parts are pulled towards the equator, and the others' towards the target's latitude.
         toward = parts(-seen.lat, seen.lat - seen.others_lat)
-        lat = parts(seen.lat, seen.others_lat) + 15 * up + nn.sigmoid(pull - 1) * toward
-        size = parts(jnp.linspace(-3, 0.5, self.own_parts)[None] + 2 * jnp.log(reach), -1.5)
-        return Mixture(
-            logit,
-            Normal(lon, MIN_SPREAD + (MAX_SPREAD - MIN_SPREAD) * nn.sigmoid(wide + size)),
-            Normal(lat, MIN_SPREAD + 40 * nn.sigmoid(tall + (size - 1) / 2)),
-            movement,
-        )
+        lat = parts(seen.lat, seen.others_lat) + _LAT_SCALE * up
+        lat += nn.sigmoid(pull - _PULL_SHIFT) * toward
+        own_size = jnp.linspace(*_OWN_STD_LOGITS, self.own_parts)[None] + 2 * jnp.log(reach)
+        size = parts(own_size, _OTHERS_STD_LOGIT)
+        lon_std = MIN_SPREAD + (MAX_SPREAD - MIN_SPREAD) * nn.sigmoid(wide + size)
+        lat_std = MIN_SPREAD + _LAT_STD_RANGE * nn.sigmoid(tall + (size - _LAT_STD_SHIFT) / 2)
+        return Mixture(logit, Normal(lon, lon_std), Normal(lat, lat_std), movement)
 
 
 def _attend(others: Float[Array, "others width"], valid: Bool[Array, " others"]) -> Array:
-    """A weighted mean of the others for each head. An empty token takes what weight is left."""
-    scores = jnp.where(valid[None], nn.Dense(_HEADS)(others).T, ABSENT)
-    weights = nn.softmax(jnp.concatenate([scores, jnp.zeros((_HEADS, 1))], axis=-1))[:, :-1]
-    return (weights @ others).ravel()
+    """Return a weighted mean of the others' tokens for each attention head, concatenated.
+
+    An extra token of zeros takes part in the softmax, so that the audience may be empty.
+    """
+    scores = jnp.where(valid[None], nn.Dense(_ATTENTION_HEADS)(others).T, ABSENT)
+    weights = nn.softmax(jnp.concatenate([scores, jnp.zeros((_ATTENTION_HEADS, 1))], axis=-1))
+    return (weights[:, :-1] @ others).ravel()
 
 
 def _normed(x: Float[Array, "*tokens width"]) -> Float[Array, "*tokens width"]:
-    """RMS normalisation. The mean is a product, which a CPU does faster than a short sum."""
+    """Apply RMS normalisation. The mean is a product, which a CPU runs faster than a short sum."""
     width = x.shape[-1]
     return x * jax.lax.rsqrt((x * x) @ jnp.full((width, 1), 1 / width) + 1e-5)

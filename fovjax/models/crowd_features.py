@@ -1,4 +1,4 @@
-"""What `crowd` reads of a window, in a frame that is turned to where the target looks."""
+"""Computes the inputs of `crowd`, with the scene turned so that the target is at longitude 0."""
 
 from typing import NamedTuple
 
@@ -12,39 +12,53 @@ from fovjax.data.windows import Window
 from fovjax.geometry.frames import FPS, PAST, moments_of
 from fovjax.geometry.harmonics import EXACT
 
-SETTLED = 60.0  # Seconds into a video, from which on the time makes no difference.
-
-_LAGS = np.array([1, 2, 3, 5, 7, 10, 14, 20, 29, 44])  # Frames over which velocities are taken.
-_RECENT = PAST - 3  # Of the others' past, only the seconds from this one on are given whole.
-_NEAR_NOW = 0.5 ** np.abs(np.arange(2 * PAST, dtype=np.float32) - PAST)
+_MAX_TIME = 60.0  # Any later time in a video counts as this many seconds.
+_TIME_DECAYS = (2.0, 8, 30)  # The time is encoded as exp(-time / decay), for each of these seconds.
+_VELOCITY_LAGS = np.array([1, 2, 3, 5, 7, 10, 14, 20, 29, 44])  # Frames that each velocity spans.
+_VELOCITY_GAINS = 18 / _VELOCITY_LAGS**0.75
+_AUDIENCE_WEIGHTS = 0.5 ** np.abs(np.arange(2 * PAST, dtype=np.float32) - PAST)  # By second.
+_PATH_START, _MOTION_START = PAST - 3, 4  # The first seconds of the others' paths and motion.
+_AROUND_NOW = slice(PAST - 5, PAST + 4)  # The seconds compared with the target's last direction.
+_TOGETHER_SHARPNESS, _HERE_SHARPNESS = 5, 8  # The κ of each similarity exp(κ (cos angle - 1)).
+_COMPRESSION_KNEE = 0.1  # `_compressed` is nearly linear below this magnitude.
 
 
 class Features(NamedTuple):
-    """Nothing here but `lon` changes when the whole scene is turned about the vertical axis."""
+    """The inputs of `crowd`. Only `lon` changes if the scene is turned about the vertical axis.
 
-    lon: Float[Array, ""]  # Of the target or, with no history, of the audience.
+    Attributes:
+        lon: The target's last longitude in degrees or, if it has no history, the audience's.
+        lat: The target's last latitude in degrees, or 0 if it has no history.
+        target: The input of the target's token.
+        others: The input of each other viewer's token.
+        others_lon: Each other viewer's longitude in each future second, relative to `lon`.
+        others_lat: Each other viewer's latitude in each future second.
+        others_valid: Whether each other viewer has data for each future second.
+    """
+
+    lon: Float[Array, ""]
     lat: Float[Array, ""]
     target: Float[Array, " target_features"]
     others: Float[Array, "others other_features"]
-    others_lon: Float[Array, "10 others"]  # In each future second, from `lon`.
+    others_lon: Float[Array, "10 others"]
     others_lat: Float[Array, "10 others"]
     others_valid: Bool[Array, "10 others"]
 
 
 def features_of(window: Window) -> Features:
-    """Masked values play no part."""
+    """Compute a window's features. The values of masked viewers and seconds do not affect them."""
     moments, valid, _ = window.others.erased()
     frames, known = window.past.directions.reshape(-1, 3), window.past.valid.any()
-    # Early seconds weigh most, but any second will do to tell where the audience is.
-    audience = jnp.sum(moments.sum(axis=0)[:, :3] * _NEAR_NOW[:, None], axis=0)
+    # The seconds nearest to now weigh most, but any second can tell where the audience is.
+    audience = jnp.sum(moments.sum(axis=0)[:, :3] * _AUDIENCE_WEIGHTS[:, None], axis=0)
     lon, lat = sphere.to_lonlat(jnp.where(known, frames[-1], audience * jnp.array([1.0, 1, 0])))
 
     frames = sphere.turn(frames, -lon)
     last, seconds = frames[-1], moments_of(frames.reshape(PAST, FPS, 3))
-    velocity = (last[None] - frames[-1 - _LAGS]) * jnp.float32(18 / _LAGS**0.75)[:, None]
+    velocity = (last[None] - frames[-1 - _VELOCITY_LAGS]) * jnp.float32(_VELOCITY_GAINS)[:, None]
 
-    # Axis by axis, as [others, 20]: a last axis of 3 does not vectorise. One product turns the
-    # means and lays the axes apart, where slices would each stride through all six.
+    # Each coordinate gets its own [others, 20] array, as a last axis of 3 does not vectorise. One
+    # product turns the means and separates the six moments, where slices would stride through all.
     turning = jax.scipy.linalg.block_diag(sphere.turn(jnp.eye(3), -lon), jnp.eye(3))
     x, y, z, *stds = jnp.einsum("ba,osb->aos", turning, moments, precision=EXACT)
     mask = jnp.float32(valid)
@@ -62,25 +76,24 @@ def features_of(window: Window) -> Features:
         2 * jnp.sqrt(seconds[:, 3:] + 1e-4),
         window.past.valid.mean(axis=1),
         window.past.valid[-1, -FPS // 2 :].mean(),
-        jnp.exp(-jnp.minimum(window.time, SETTLED) / jnp.array([2.0, 8, 30])),
+        jnp.exp(-jnp.minimum(window.time, _MAX_TIME) / jnp.array(_TIME_DECAYS)),
         1 / jnp.sqrt(1 + count[PAST::3]),
-        *(v[:, _RECENT:] for v in (mean_x, mean_y, mean_z, mean_motion)),
+        *(v[:, _PATH_START:] for v in (mean_x, mean_y, mean_z, mean_motion)),
     ]
 
     own_x, own_y, own_z = seconds.T[:3, None]
     together = x[:, :PAST] * own_x + y[:, :PAST] * own_y + z[:, :PAST] * own_z
-    around_now = slice(PAST - 5, PAST + 4)
-    here = x[:, around_now] * last[0] + z[:, around_now] * last[2]
-    before, after = slice(_RECENT, PAST + 2), slice(_RECENT + 1, PAST + 3)
+    here = x[:, _AROUND_NOW] * last[0] + z[:, _AROUND_NOW] * last[2]
+    before, after = slice(_PATH_START, PAST + 2), slice(_PATH_START + 1, PAST + 3)
     others = [
-        *(v[:, _RECENT:] for v in (x, y, z)),
-        motion[:, 4:],
+        *(v[:, _PATH_START:] for v in (x, y, z)),
+        motion[:, _MOTION_START:],
         mask[:, ::3],
-        together,  # With the target, in each past second.
-        2 * jnp.exp(5 * (together - 1)) * mask[:, :PAST],
-        2 * jnp.exp(8 * (here - 1)),  # Where the target is now, a little earlier or later.
-        (mean_x * x + mean_y * y + mean_z * z)[:, PAST - 1 :],  # With the rest.
-        2 * _compressed(x[:, before] * y[:, after] - y[:, before] * x[:, after]),  # Turning.
+        together,  # Their similarity to the target in each past second.
+        2 * jnp.exp(_TOGETHER_SHARPNESS * (together - 1)) * mask[:, :PAST],
+        2 * jnp.exp(_HERE_SHARPNESS * (here - 1)),  # Their nearness to where the target is now.
+        (mean_x * x + mean_y * y + mean_z * z)[:, PAST - 1 :],  # Their similarity to the audience.
+        2 * _compressed(x[:, before] * y[:, after] - y[:, before] * x[:, after]),  # Their yaw rate.
     ]
     x, y, z = x[:, PAST:], y[:, PAST:], z[:, PAST:]
     return Features(
@@ -95,5 +108,5 @@ def features_of(window: Window) -> Features:
 
 
 def _compressed(value: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """Like a signed square root, so that slow movements register beside quick ones."""
-    return value / jnp.sqrt(jnp.abs(value) + 0.1)
+    """Return a smooth signed square root, so that slow movements register beside quick ones."""
+    return value / jnp.sqrt(jnp.abs(value) + _COMPRESSION_KNEE)

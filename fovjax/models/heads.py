@@ -1,8 +1,9 @@
-"""The heads, which turn a linear readout of the decoder's hidden state into one second's output.
+"""Defines the heads, which turn the decoder's state into one second's mean and STD, (μ, σ).
 
-A head has no weights: what it needs of them is worked into its two arguments beforehand. The first
-is the readout, which begins with the decoder's guess of (μ, σ). The second is what is known of that
-second.
+A head takes two arguments. The first is a linear readout of the decoder's hidden state, which
+begins with the decoder's guess of (μ, σ). The second holds what is known of that second in advance,
+such as the other viewers' moments. A head has no weights, because the model applies them to the two
+arguments beforehand.
 """
 
 from collections.abc import Callable
@@ -31,7 +32,12 @@ def affine(
 def by_location(
     readout: Float[Array, " 12"], known: tuple[Float[Array, "6 others"], Bool[Array, " others"]]
 ) -> Float[Array, " 6"]:
-    """Attend with the query that follows the guess. Each viewer's key is their own (μ, σ)."""
+    """Mix the guess with the other viewers by attention, with their moments as the keys.
+
+    Args:
+        readout: The guess, followed by the query.
+        known: The others' moments in this second, and which of them are valid.
+    """
     (guess, query), (moments, valid) = jnp.split(readout, 2), known
     return attend(guess, query @ moments - query @ guess, moments, valid)
 
@@ -42,7 +48,12 @@ def by_hidden_state(
         Float[Array, "others embedding"], Float[Array, "6 others"], Bool[Array, " others"]
     ],
 ) -> Float[Array, " 6"]:
-    """Attend with the query that follows the guess, and given keys. The guess's is the query."""
+    """Mix the guess with the other viewers by attention, with embedded LSTM states as the keys.
+
+    Args:
+        readout: The guess, followed by the query. The query is also the guess's own key.
+        known: The others' keys and moments in this second, and which of them are valid.
+    """
     (guess, query), (keys, moments, valid) = jnp.split(readout, [6]), known
     return attend(guess, keys @ query - query @ query, moments, valid)
 
@@ -53,11 +64,17 @@ def attend(
     moments: Float[Array, "6 others"],
     valid: Bool[Array, " others"],
 ) -> Float[Array, " 6"]:
-    """y = Σ α_i x_i with α = softmax(u_i · u_tar), over the guess and the valid others.
+    """Return y = Σ α_i x_i, with α = softmax(u_i · u_tar) over the guess and the valid others.
 
-    `lead` is each other's similarity less that of the guess itself.
+    The others are on the last axis and the sum is a matrix product, which is twice as fast on a
+    CPU.
+
+    Args:
+        guess: The decoder's own (μ, σ).
+        lead: Each other viewer's similarity u_i · u_tar, minus the guess's own similarity.
+        moments: Each other viewer's (μ, σ), which is x_i.
+        valid: Which of the others may be used.
     """
-    # Others on the last axis and a product, not a sum, for the mean: twice as fast on a CPU.
     lead = jnp.where(valid, lead, -jnp.inf)
     top = jax.lax.stop_gradient(jnp.max(lead, initial=0))
     own, weights = jnp.exp(-top), jnp.exp(lead - top)

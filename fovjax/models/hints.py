@@ -1,4 +1,4 @@
-"""Functions that change no value, and steer XLA to a faster program."""
+"""Provides identity functions that steer XLA to a faster program."""
 
 from typing import Any
 
@@ -10,9 +10,9 @@ from fovjax._runtime import devices
 
 @jax.custom_jvp
 def gradient_once(values: Any) -> Any:
-    """Have the values' gradients computed once and stored.
+    """Return the values unchanged, and make XLA compute their gradients once and store them.
 
-    Left alone, XLA computes the gradient of a split again for each of its users, and stores the
+    Without this, XLA computes the gradient of a split again for each of its users, and stores the
     larger terms that go into it.
     """
     return values
@@ -24,8 +24,8 @@ def _gradient_once_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
 
 
 def stored_transposed(kernel: Float[Array, "inputs outputs"]) -> Float[Array, "inputs outputs"]:
-    """Keep XLA from folding a transpose into the product that gives this kernel's gradient.
+    """Return the kernel unchanged, and keep XLA from folding a transpose into its gradient.
 
-    A CPU runs the folded product at half the speed. An accelerator does not mind it.
+    A CPU runs the folded product at half the speed. An accelerator is not slowed, and gets no hint.
     """
     return jax.lax.optimization_barrier(kernel.T).T if devices.platform() == "cpu" else kernel

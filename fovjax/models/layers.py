@@ -1,8 +1,8 @@
-"""Layers as plain values, so that a model can call them inside `jax.lax.scan`.
+"""Defines layers as plain values, so that a model can call them inside `jax.lax.scan`.
 
 `declare` registers a layer's parameters on a compact Flax module, and returns a pure function of
-them. Flax's own layers cannot be created under a JAX transformation, and `nn.scan` blocks export
-to ONNX.
+them. Flax's own layers cannot be created under a JAX transformation, and `nn.scan` blocks export to
+ONNX.
 """
 
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 
 
 class Linear(NamedTuple):
-    """y = x W + b. It multiplies in the kernel's type, and returns that type."""
+    """A dense layer, y = x W + b, which multiplies in the kernel's dtype and returns that dtype."""
 
     kernel: Float[Array, "inputs outputs"]
     bias: Float[Array, " outputs"]
@@ -28,7 +28,10 @@ class Linear(NamedTuple):
         outputs: int,
         init: jax.nn.initializers.Initializer | None = None,
     ) -> "Linear":
-        """Register `<name>_kernel` and `<name>_bias`."""
+        """Register the parameters `<name>_kernel` and `<name>_bias` on a module, as a layer.
+
+        The kernel is initialised by `init`, which is Glorot uniform by default.
+        """
         init = init or nn.initializers.glorot_uniform()
         return cls(
             module.param(f"{name}_kernel", init, (inputs, outputs)),
@@ -36,7 +39,7 @@ class Linear(NamedTuple):
         )
 
     def __call__(self, *parts: Float[Array, "*batch _"]) -> Float[Array, "*batch outputs"]:
-        """Apply along the last axis, to the parts joined."""
+        """Concatenate the parts along their last axis, and apply the layer to that axis."""
         x = jnp.concatenate(parts, axis=-1).astype(self.kernel.dtype)
         return add_bias(x @ self.kernel, self.bias)
 
@@ -44,5 +47,8 @@ class Linear(NamedTuple):
 def add_bias(
     y: Float[Array, "*batch outputs"], bias: Float[Array, " outputs"]
 ) -> Float[Array, "*batch outputs"]:
-    """Add in float32, so that the bias's gradient is summed in float32 too. Keep the type of y."""
+    """Return y + bias in the dtype of y.
+
+    The addition is in float32, so that the bias's gradient is summed in float32 too.
+    """
     return (y.astype(jnp.float32) + jnp.broadcast_to(bias, y.shape)).astype(y.dtype)

@@ -1,4 +1,4 @@
-"""Prediction with the help of other viewers (section III-B).
+"""Implements the models that also use other viewers' trajectories (section III-B).
 
 Each model corrects the seq2seq decoder's guess with where the others look in that second.
 """
@@ -20,14 +20,20 @@ from fovjax.models.base import Model
 from fovjax.models.layers import Linear
 from fovjax.models.seq2seq import Recurrent, decode
 
-_FARTHEST = 5.0  # Beyond any squared distance between two means.
+_FARTHEST = 5.0  # This exceeds any squared distance between two means.
 
 
 class MLPMixing(Recurrent):
-    """One dense layer over the guess and a fixed number of others (Figure 1).
+    """Mixes the decoder's guess with a fixed number of others in one dense layer (Figure 1).
 
-    The slots are filled by nearness to the target in the last past second, and viewers repeat when
-    there are too few. Where a slot's viewer has no data, the guess stands in.
+    The others fill the layer's slots in order of their distance from the target in the last past
+    second. Viewers repeat if there are too few. In a second for which a slot's viewer has no data,
+    the guess takes their place.
+
+    Attributes:
+        slots: The number of other viewers that the dense layer takes.
+        width: The size of each LSTM layer's state.
+        depth: The number of layers in each LSTM.
     """
 
     label = "MLP mixing"
@@ -38,12 +44,12 @@ class MLPMixing(Recurrent):
 
     @nn.compact
     def __call__(self, window: Window) -> Moments:
-        """y_t = W [guess, x_1, ..., x_slots] + b."""
+        """Return y_t = W [guess, x_1, ..., x_slots] + b, where x_i is a viewer's (μ, σ) at t."""
         moments, valid = window.others.moments, window.others.valid
         distance = jnp.sum((moments[:, PAST - 1, :3] - window.last_moments[None, :3]) ** 2, axis=-1)
         useful = valid[:, PAST:].any(axis=1)
         distance = jnp.where(valid[:, PAST - 1], distance, _FARTHEST)
-        # Ties, as among those who join only now, are settled by value and not by the order given.
+        # Ties, such as among viewers who join only now, are broken by value and not by slot order.
         tiebreak = jnp.sum(
             moments[:, PAST:], axis=(1, 2), where=window.others.recorded[:, PAST:, None]
         )
@@ -61,7 +67,13 @@ class MLPMixing(Recurrent):
 
 
 class AMELocation(Recurrent):
-    """An attentive mixture of experts, whose similarity is that of locations."""
+    """An attentive mixture of experts (AME) that weights viewers by where they look.
+
+    Attributes:
+        embedding: The size of the vectors whose dot product is a viewer's similarity to the target.
+        width: The size of each LSTM layer's state.
+        depth: The number of layers in each LSTM.
+    """
 
     label = "AME (location)"
     reads = ("others",)
@@ -71,20 +83,29 @@ class AMELocation(Recurrent):
 
     @nn.compact
     def __call__(self, window: Window) -> Moments:
-        """u_i = embed(x_i) and u_tar = embed(guess)."""
+        """Mix each guess with the others' (μ, σ), x_i, with weights softmax(u_i · u_tar).
+
+        Here u_i = embed(x_i) and u_tar = embed(guess). If W is the embedding's kernel, then (u_i -
+        u_tar) · u_tar = (x_i - guess) · W u_tar, so no other viewer needs to be embedded. The query
+        W u_tar is linear in the hidden state, as the guess is, so one layer reads out both.
+        """
         embed = Linear.declare(self, "embedding", 6, self.embedding)
         moments, valid = _by_future_second(window.others.moments, window.others.valid)
         decoder, state = self.encode(window)
-        # (u_i - u_tar) · u_tar = (x_i - guess) · W u_tar, so no other viewer needs embedding, and
-        # the query W u_tar is linear in the hidden state, as the guess is.
         guess, back = self.projection(), embed.kernel.T
         query = Linear(guess.kernel @ embed.kernel @ back, embed(guess.bias) @ back)
-        readout = _side_by_side(guess, query)
+        readout = _join_outputs(guess, query)
         return decode(decoder, state, window, readout, heads.by_location, (moments.mT, valid))
 
 
 class AMEHidden(Recurrent):
-    """An attentive mixture of experts, whose similarity is that of LSTM states."""
+    """An attentive mixture of experts (AME) that weights viewers by their LSTM states.
+
+    Attributes:
+        embedding: The size of the vectors whose dot product is a viewer's similarity to the target.
+        width: The size of each LSTM layer's state.
+        depth: The number of layers in each LSTM.
+    """
 
     label = "AME (hidden state)"
     kernels_cover = f"{Recurrent.kernels_cover}, and an embedding up to {kernels.MOST_EMBEDDING}"
@@ -95,37 +116,47 @@ class AMEHidden(Recurrent):
 
     @nn.nowrap
     def with_kernels(self) -> Model | None:
-        """Return the model on the fused kernels, if its keys also fit in a GPU's registers."""
+        """Return the model on the fused kernels, or None if they do not cover its size.
+
+        The embedding is limited too, because the keys must fit in a GPU's registers.
+        """
         return super().with_kernels() if self.embedding <= kernels.MOST_EMBEDDING else None
 
     @nn.compact
     def __call__(self, window: Window) -> Moments:
-        """u_i = embed(h_i), from one LSTM along each other's past and future; u_tar = embed(h)."""
+        """Mix each guess with the others' (μ, σ), with weights softmax(u_i · u_tar).
+
+        Here u_i = embed(h_i), where h_i is the state of one shared LSTM that reads viewer i's past
+        and future. u_tar = embed(h), where h is the decoder's state.
+        """
         others = window.others
         embed = Linear.declare(self, "embedding", self.width, self.embedding)
         read = functools.partial(self.lstm("others", 6).run, kept=FUTURE)
         _, states = jax.vmap(read)(jnp.where(others.recorded[..., None], others.moments, 0))
         moments, valid = _by_future_second(others.moments, others.valid)
         decoder, state = self.encode(window)
-        readout = _side_by_side(self.projection(), embed)
+        readout = _join_outputs(self.projection(), embed)
         known = embed(states).swapaxes(0, 1), moments.mT, valid
         return decode(decoder, state, window, readout, heads.by_hidden_state, known)
 
 
-def _side_by_side(*layers: Linear) -> Linear:
+def _join_outputs(*layers: Linear) -> Linear:
     """Join layers that have the same input into one."""
     return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=-1), *layers)
 
 
 def _by_future_second(*arrays: Array) -> tuple[Array, ...]:
-    """From [others, 20, ...] to [10, others, ...]."""
+    """Keep the future seconds of arrays of [others, 20, ...], as [10, others, ...]."""
     return tuple(x[:, PAST:].swapaxes(0, 1) for x in arrays)
 
 
 def _half_own_half_others(
     key: Any, shape: Any, dtype: Any = None, out_sharding: Any = None
 ) -> Array:
-    """A mixing kernel that starts as a plain average, and not as noise over 200 inputs."""
+    """Initialise the mixing kernel to the average of the guess and the others' mean.
+
+    A random kernel would start as noise over some 200 inputs.
+    """
     slots = shape[0] // 6 - 1
     weights = jnp.concatenate([jnp.ones(1), jnp.ones(slots) / slots]) / 2
     return jnp.kron(weights[:, None], jnp.eye(6))

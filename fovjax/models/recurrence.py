@@ -1,4 +1,4 @@
-"""The LSTM, with dense layers or convolutions, and a scan that is cheap to differentiate.
+"""Implements the LSTM, dense or convolutional, and a scan that is cheap to differentiate.
 
 Differentiating a plain scan stores every intermediate value of every step, and adds to each weight
 gradient once a step. Here a step keeps only its layers' inputs, its gates and its cells, and each
@@ -20,7 +20,7 @@ from fovjax.models.layers import Linear
 Layers = tuple[Any, ...]  # Each maps its inputs, joined along their last axis, to an array.
 Step = Callable[[Layers, Any, Any], tuple[Any, Any]]  # (layers, carry, x) -> (carry, y)
 
-_WIDE = 32  # An input of this width or more gets a product of its own in the backward pass.
+_WIDE_INPUT = 32  # An input of this width or more gets a product of its own in the backward pass.
 
 
 class Memory(NamedTuple):
@@ -35,7 +35,10 @@ State = tuple[Memory, ...]  # From the lowest layer up.
 
 @functools.partial(jax.checkpoint, prevent_cse=False)
 def lstm_update(gates: Float[Array, "*batch gates"], cell: Float[Array, "*batch width"]) -> Memory:
-    """c' = σ(f + 1) c + σ(i) tanh(g) and h' = σ(o) tanh(c'). The 1 starts it out remembering.
+    """Return one layer's next state from its gates (i, f, g, o) and its cell c.
+
+    c' = σ(f + 1) c + σ(i) tanh(g) and h' = σ(o) tanh(c'). The 1 biases the forget gate, so that an
+    untrained layer remembers.
 
     The state is float32, whatever the gates are. The backward pass computes the activations again,
     which is cheaper than storing them.
@@ -47,10 +50,12 @@ def lstm_update(gates: Float[Array, "*batch gates"], cell: Float[Array, "*batch 
 
 
 class LSTM(NamedTuple):
-    """Stacked LSTM layers, each with one map from its input and its state to all four gates.
+    """A stack of LSTM layers.
 
-    With convolutions for layers, it is a ConvLSTM. `fused` asks for the GPU kernels, which take a
-    single dense layer.
+    Attributes:
+        layers: For each layer, the map from its input and hidden state to all four gates. With
+            convolutions as the maps, this is a ConvLSTM.
+        fused: Whether to use the fused GPU kernels, which support a single dense layer.
     """
 
     layers: Layers
@@ -58,7 +63,7 @@ class LSTM(NamedTuple):
 
     @classmethod
     def declare(cls, module: nn.Module, name: str, inputs: int, width: int, depth: int) -> "LSTM":
-        """Register dense layers as `<name>0`, `<name>1` and so on."""
+        """Register dense layers on a module as `<name>0`, `<name>1` and so on, as an LSTM."""
         return cls(
             tuple(
                 Linear.declare(module, f"{name}{k}", (width if k else inputs) + width, 4 * width)
@@ -77,7 +82,7 @@ class LSTM(NamedTuple):
     def run(
         self, xs: Float[Array, "time inputs"], kept: int = 0
     ) -> tuple[State, Float[Array, "kept width"]]:
-        """Read a sequence from an empty state, with dense layers.
+        """Read a sequence, starting from an empty state. The layers must be dense.
 
         Returns:
             The last state, and the top layer's hidden state at each of the last `kept` steps.
@@ -88,11 +93,11 @@ class LSTM(NamedTuple):
             memory, hiddens = fused.read(self.layers[0], xs, kept)
             return (Memory(*memory),), hiddens
         empty = tuple(Memory(*[jnp.zeros(len(layer.bias) // 4)] * 2) for layer in self.layers)
-        state, hiddens = scan(_read, self.layers, empty, xs, len(xs))
+        state, hiddens = scan(_read_step, self.layers, empty, xs, len(xs))
         return state, hiddens[len(xs) - kept :]
 
 
-def _read(layers: Layers, state: State, x: Array) -> tuple[State, Array]:
+def _read_step(layers: Layers, state: State, x: Array) -> tuple[State, Array]:
     state = LSTM(layers).step(state, x)
     return state, state[-1].hidden
 
@@ -108,9 +113,9 @@ def scan(step: Step, layers: Layers, carry: Any, xs: Any, length: int) -> tuple[
 
 @scan.defjvp
 def _scan_jvp(step: Step, length: int, primals: Any, tangents: Any) -> tuple[Any, Any]:
-    """A change to a layer's weights acts as an offset to its output at each step.
+    """Differentiate `scan`, treating a change to a layer's weights as an offset to its outputs.
 
-    Those offsets are one product of the change with the layer's inputs at all steps. JAX transposes
+    The offsets of all steps are one product of the change with the layer's inputs. JAX transposes
     that product after `vmap` has added the batch to it, so the weight gradient is one product too.
     A `custom_vjp` would be batched after transposing, and would form a gradient for each window.
     """
@@ -146,7 +151,7 @@ def _with_fixed_weights(layer: Linear, parts: tuple[Array, ...], zero: Array) ->
 def _with_fixed_weights_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     (layer, parts, _), (_, changes, offset) = primals, tangents
     pairs = [(jnp.concatenate(changes), layer.kernel)]
-    if len(parts) > 1 and len(parts[0]) >= _WIDE:
+    if len(parts) > 1 and len(parts[0]) >= _WIDE_INPUT:
         # With a product of its own, XLA can drop the gradient of the data that an encoder reads.
         pairs = list(zip(changes, jnp.split(layer.kernel, [len(parts[0])]), strict=True))
     # The backward pass multiplies by the transposed kernel, which is made once, before the scan.

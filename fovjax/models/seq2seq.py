@@ -1,4 +1,7 @@
-"""Prediction from the viewer's own past (section III-A), and the decoder that III-B builds on."""
+"""Implements the models that use only the viewer's own past (section III-A).
+
+The models in `mixing` build on the same encoder and decoder.
+"""
 
 import dataclasses
 import functools
@@ -21,7 +24,16 @@ from fovjax.models.recurrence import LSTM, Layers, State
 
 
 class Recurrent(Model):
-    """What the five LSTM models share. Each decodes from its own output, never from the truth."""
+    """The base class of the five LSTM models.
+
+    Each feeds its decoder its own previous output and never the truth, in training too.
+
+    Attributes:
+        width: The size of each LSTM layer's state.
+        depth: The number of layers in each LSTM.
+        fused: Whether the model runs on the fused GPU kernels. `with_kernels` sets this, and it is
+            not saved as a setting.
+    """
 
     kernels_cover = "one layer of width 16, 32 or 64"
 
@@ -36,7 +48,7 @@ class Recurrent(Model):
 
     @nn.nowrap
     def in_bfloat16(self, params: Params) -> Params:
-        """Round the kernels of the LSTM layers, which do nearly all of the arithmetic."""
+        """Cast the LSTM layers' kernels, which do nearly all of the arithmetic, to bfloat16."""
         return {
             name: x.astype(jnp.bfloat16) if re.search(r"\d_kernel$", name) else x
             for name, x in params.items()
@@ -54,7 +66,11 @@ class Recurrent(Model):
 
     @nn.nowrap
     def encode(self, window: Window) -> tuple[LSTM, State]:
-        """Read each past second's 30 frames. Return a second LSTM, and the state it starts from."""
+        """Encode the target's past, reading the 30 frames of one second at each step.
+
+        Returns:
+            The decoder, which is a second LSTM, and the encoder's last state for it to start from.
+        """
         state, _ = self.lstm("encoder", FPS * 3).run(window.past.directions.reshape(PAST, -1))
         return self.lstm("decoder", 6), state
 
@@ -67,9 +83,17 @@ def decode(
     head: Head = heads.unmixed,
     known: Any = None,
 ) -> Moments:
-    """y_t = head(W h_t + b), where h_t = LSTM(h_t-1, y_t-1) and y_T is the last second's (μ, σ).
+    """Decode the 10 future seconds, feeding each output back as the next input.
 
-    `known` is a pytree whose leading axis is the 10 future seconds.
+    y_t = head(W h_t + b, known_t), where h_t = LSTM(h_t-1, y_t-1).
+
+    Args:
+        decoder: The LSTM.
+        state: The state that it starts from.
+        window: The window, whose last past second's (μ, σ) is the first input.
+        readout: The layer with the weights W and b.
+        head: A function from `heads`.
+        known: The head's second argument, as a pytree whose leading axis is the future seconds.
     """
     if decoder.fused:
         from fovjax.models.kernels import fused  # This imports Triton.
@@ -90,23 +114,33 @@ def _decoder_step(
 
 
 class SingleLSTM(Recurrent):
-    """One LSTM for past and future, so that both are read as (μ, σ)."""
+    """Reads the past and forecasts the future with one LSTM over each second's (μ, σ).
+
+    Attributes:
+        width: The size of each LSTM layer's state.
+        depth: The number of LSTM layers.
+    """
 
     label = "Single LSTM"
 
     @nn.compact
     def __call__(self, window: Window) -> Moments:
-        """Reads 9 seconds; the tenth is the first input of decoding."""
+        """Read the first 9 past seconds, and then decode with the tenth as the first input."""
         lstm = self.lstm("lstm", 6)
         return decode(lstm, lstm.run(window.past_moments[:-1])[0], window, self.projection())
 
 
 class Seq2Seq(Recurrent):
-    """The lower branch of Figure 1."""
+    """Encodes past frames with one LSTM and decodes with another (the lower branch of Figure 1).
+
+    Attributes:
+        width: The size of each LSTM layer's state.
+        depth: The number of layers in each LSTM.
+    """
 
     label = "Seq2seq"
 
     @nn.compact
     def __call__(self, window: Window) -> Moments:
-        """The decoder's guess is the output."""
+        """Return the decoder's guess of (μ, σ) for each future second."""
         return decode(*self.encode(window), window, self.projection())
