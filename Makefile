@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 # The extra that this machine's accelerator needs. `make run ACCELERATOR=` installs none.
 DRIVER = $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null \
@@ -10,7 +11,7 @@ TPU = $(shell $(BIN)/python -c 'from jax._src import hardware_utils as h; \
 	print("tpu" * bool(h.num_available_tpu_chips_and_device_id()[0]))')
 ACCELERATOR ?= $(or $(GPU),$(TPU))
 
-.PHONY: run lint test bench weights setup accelerator peer cross-compiler lock
+.PHONY: run lint docs test test-fast bench weights setup accelerator peer cross-compiler lock
 
 run: accelerator  ## Train, score, report and export on the simulated audience.
 	$(BIN)/python -m experiments.launch --config=quickstart --workdir=runs/quickstart
@@ -20,8 +21,14 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-test: lint  ## Lint, type-check and test. FOVJAX_RAW_DIR=DIR adds the tests on real traces.
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+docs: setup  ## Build the manual into site/. A broken link is an error.
+	$(BIN)/mkdocs build --strict
+
+test: lint docs  ## Check everything. FOVJAX_RAW_DIR=DIR adds the tests on real traces.
+	$(PYTEST)
+
+test-fast: setup  ## Run only the quick tests.
+	$(PYTEST) -m 'not slow'
 
 # ARGS="job h100 kernels" runs other parts. Those need no PyTorch.
 bench: $(if $(ARGS),$(if $(filter cpu sweep convlstm,$(ARGS))$(filter -%,$(firstword $(ARGS))),peer),peer) \

@@ -27,7 +27,14 @@ from fovjax.report.page import Context
 
 
 def add_predictions(config: Config, workdir: Workdir, test_set: str, path: Path, name: str) -> None:
-    """Score a file, in place of any earlier one of this name on this test set."""
+    """Score a file of predictions, and write the workdir's report again with its scores.
+
+    They replace any earlier scores of this name on this test set.
+
+    Raises:
+        InputError: If the name is taken or is no plain word, if the file does not match the
+            windows, or if the workdir was scored under other conditions.
+    """
     if not re.fullmatch(r"[^\W_][\w.-]{0,63}", name) or name in models.MODELS:
         raise InputError(
             f"--name={name} must be up to 64 letters, digits, '_', '-' and '.', begin with a "
@@ -63,7 +70,7 @@ def add_predictions(config: Config, workdir: Workdir, test_set: str, path: Path,
 
 
 def _index(workdir: Workdir, config: Config, conditions: stored.Conditions) -> Index:
-    """What the workdir's report has, if these scores may stand beside it."""
+    """Return what the workdir's report holds, after checking that new scores may join it."""
     index = workdir.index()
     if index is None and workdir.fingerprints():
         raise InputError(f"{workdir.path} has no stored scores. Run its launch command to the end.")

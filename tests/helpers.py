@@ -8,12 +8,16 @@ from fovjax import models, sphere
 from fovjax.data.corpus import in_corpus_order, pack
 from fovjax.data.viewing import Track, Viewing
 from fovjax.data.windows import Address, gather_truth, gather_window
+from fovjax.evaluation import scoring
+from fovjax.evaluation.batches import Tally
 from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.forecasting import Forecaster
-from fovjax.evaluation.results import ModelInfo, Result
+from fovjax.evaluation.results import ModelInfo, Result, TestSet
 from fovjax.forecasts.points import Moments
 from fovjax.geometry.frames import Frames
 from fovjax.models.base import param_shapes
+
+SET = TestSet("test")
 
 _gather = jax.jit(gather_window, static_argnames=("reads", "erase"))
 
@@ -64,10 +68,18 @@ def forecasts_of(model, params, windows, audience=None):
     return jax.tree.map(lambda *x: np.concatenate(x), *parts)
 
 
+def scores_of(model, members, windows, columns):
+    """Only some columns, with the whole audience, which is quicker than all that a report has."""
+    tally = Tally(windows.videos, columns)
+    for batch, truths, whole, _ in Forecaster([windows]).forecasts(model, members, windows):
+        tally.add(batch, scoring.measure(None, (whole, truths, batch.of_video), columns, 1))
+    return tally.scores()
+
+
 def parts_of(model, members, windows, spread, **options):
-    """All scores of a model whose best member is the first, on a test set named "test"."""
+    """All scores of a model whose best member is the first, on the test set `SET`."""
     result = Result("model", ModelInfo("model"))
-    return Evaluator({"test": windows}, **options).scored(result, model, members, spread).parts
+    return Evaluator({SET: windows}, **options).scored(result, model, members, spread).parts
 
 
 def looking(lon, lat=0.0):

@@ -14,7 +14,7 @@ from fovjax.evaluation.results import ScoreKey
 from fovjax.evaluation.scores import Column, columns_for
 from fovjax.report import paper
 from tests import docs
-from tests.helpers import parts_of
+from tests.helpers import SET, parts_of, scores_of
 from tfds_builders import RECORDED
 
 pytestmark = pytest.mark.usefixtures("optimised")
@@ -59,7 +59,7 @@ def test_sizes(builder, windows, name, videos, viewings, test_windows):
 
 @pytest.mark.parametrize(("name", "model"), REFERENCE)
 def test_baselines(windows, name, model):
-    scores = scoring.score(models.build(model), [{}], windows(name), COLUMNS)
+    scores = scores_of(models.build(model), [{}], windows(name), COLUMNS)
     measured = [scores.overall(column, 10)[0] for column in paper.TABLE_1_COLUMNS]
     assert_allclose(measured, REFERENCE[name, model], atol=0.002)
 
@@ -68,7 +68,7 @@ def test_baselines(windows, name, model):
     ("model", "expected"), [("last_heatmap", 0.606), ("others_heatmap", 0.656)]
 )
 def test_heatmap_baselines(windows, model, expected):
-    scores = scoring.score(models.build(model), [{}], windows("shanghai"), COLUMNS)
+    scores = scores_of(models.build(model), [{}], windows("shanghai"), COLUMNS)
     assert_allclose(scores.overall(Column("tile_overlap"), 10), expected, atol=0.002)
 
 
@@ -76,7 +76,7 @@ def test_the_papers_resampling_changes_nothing_on_full_rate_logs(builder, window
     tsinghua = builder("tsinghua")
     protocol = tsinghua.TEST_PROTOCOL._replace(frames_are_samples=False)
     papers, strict = (
-        scoring.score(models.build("persistence"), [{}], w, COLUMNS)
+        scores_of(models.build("persistence"), [{}], w, COLUMNS)
         for w in (windows("tsinghua"), window_set(tsinghua.viewings("test"), protocol))
     )
     mse = papers.columns.index(Column("mse"))
@@ -108,28 +108,27 @@ def test_persistence_from_the_written_windows_equals_the_built_in_row(
     exec(docs.blocks("docs/predictions.md")[0], {})
     outside = exchange.read_predictions(tmp_path / "p.npz", windows("shanghai"))
     scores = scoring.score_forecasts(outside, windows("shanghai"), COLUMNS)
-    built_in = scoring.score(models.build("persistence"), [{}], windows("shanghai"), COLUMNS)
+    built_in = scores_of(models.build("persistence"), [{}], windows("shanghai"), COLUMNS)
     for column in COLUMNS:
         assert_allclose(scores.by_second(column), built_in.by_second(column), atol=1e-6, rtol=0)
 
 
 @pytest.mark.parametrize("name", RECORDED)
-def test_the_shipped_model_has_seen_no_test_video(builder, name):
-    marks = provenance.marks(builder(name).viewings("test"))
-    assert provenance.check_unseen("crowd", exports.describe("crowd")["data"], name, marks, None)
+def test_the_shipped_model_has_seen_no_test_video(windows, name):
+    assert not provenance.seen_videos(exports.describe("crowd").data, name, windows(name).checksums)
 
 
 def test_the_shipped_model_keeps_its_promises_on_the_hardest_set(windows):
     export, some = exports.load("pretrained"), windows("nasrabadi")
-    ours = scoring.score(export.model, [export.params], some, COLUMNS)
+    ours = scores_of(export.model, [export.params], some, COLUMNS)
     for baseline in ("persistence", "knn", "average"):
-        theirs = scoring.score(models.build(baseline), [{}], some, COLUMNS)
+        theirs = scores_of(models.build(baseline), [{}], some, COLUMNS)
         gain = [ours.overall(c, 10)[0] - theirs.overall(c, 10)[0] for c in paper.TABLE_1_COLUMNS]
         assert np.sign(gain).tolist() == [1, 1, -1]
 
     parts = parts_of(export.model, [export.params], some, export.spread, audiences=(0,))
     held = fetching.HELD[fetching.PERCENTS.index(90)]
     for audience in (None, 0):
-        scores = parts[ScoreKey("test", audience, tiles=True)]
+        scores = parts[ScoreKey(SET, audience, tiles=True)]
         assert_allclose(scores.overall(held, 10), 0.905, atol=0.025)
         assert_allclose(scores.by_second(held)[0, [0, 4, 9]], 0.9, atol=0.05)

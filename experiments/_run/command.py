@@ -1,4 +1,4 @@
-"""What the commands that take a config share: flags, quiet logs, and how they end."""
+"""What the commands that take a config share: their flags, their logging, and how they end."""
 
 import argparse
 import logging
@@ -24,7 +24,7 @@ from fovjax.errors import InputError, OptionError
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
-    """With `--config`. What it does not know is taken for a `--config.KEY=VALUE`."""
+    """Return a parser with `--config`. An unknown flag is taken for a `--config.KEY=VALUE`."""
     flags = argparse_flags.ArgumentParser(
         description=description,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -35,20 +35,23 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 
 
 def add_workdir(flags: argparse.ArgumentParser) -> None:
-    """Declare `--workdir`."""
+    """Add the flag `--workdir` to a parser."""
     flags.add_argument(
         "--workdir", type=path_argument, help="where everything goes (runs/<config>)"
     )
 
 
 def workdir_of(arguments: argparse.Namespace) -> Workdir:
-    """The one given, or the config's own."""
+    """Return the workdir that was given, or else `runs/<config>`."""
     name = Path(arguments.config).name.replace(".py", "").replace(":", "_")
     return Workdir(arguments.workdir or Path("runs", name))
 
 
 def run(main: Callable[[Config, argparse.Namespace], Any], flags: argparse.ArgumentParser) -> None:
-    """Run a command. A fault that the user can mend, or a signal, ends it with one message."""
+    """Parse the command line, load its config, and call `main(config, arguments)`.
+
+    A fault that the user can mend, or a signal, ends the process with one message.
+    """
 
     def guarded(parsed: tuple[argparse.Namespace, list[str]]) -> None:
         arguments, overrides = parsed
@@ -74,7 +77,10 @@ def run(main: Callable[[Config, argparse.Namespace], Any], flags: argparse.Argum
 
 
 def stop_on_signals() -> None:
-    """SIGTERM does as Ctrl-C does. Schedulers repeat it, so only Ctrl-C cuts the saving short."""
+    """Make SIGTERM stop the command as Ctrl-C does, so that it saves its work.
+
+    Schedulers send SIGTERM repeatedly, so only a second Ctrl-C cuts the saving short.
+    """
 
     def stop(number: int, frame: Any) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -85,7 +91,7 @@ def stop_on_signals() -> None:
 
 
 def _leave(message: str, status: int) -> NoReturn:
-    """At once: Python's own exit would wait for a round under way, and for the other processes."""
+    """Exit at once. Python's own exit would wait for the round under way, and for the cluster."""
     print(message, file=sys.stderr, flush=True)
     sys.stdout.flush()
     os._exit(status)

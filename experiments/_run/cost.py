@@ -1,4 +1,4 @@
-"""Says at once how long a CPU would need for a heavy model, and refuses days of it."""
+"""Estimates how long a CPU would need to train a heavy model, and refuses days of it."""
 
 import logging
 import timeit
@@ -38,7 +38,7 @@ def check_cost(models: Sequence[tuple[Model, Recipe]], members: int, most_hours:
 
 
 def _matrix_rate() -> float:
-    """FLOP a second in a large matrix product, which no convolution beats."""
+    """Return the FLOP a second of a large matrix product, which no convolution beats."""
     size = 1024
     square, x = jax.jit(lambda x: x @ x), jnp.ones((size, size))
     return 2 * size**3 / min(timeit.repeat(lambda: square(x).block_until_ready(), number=1))

@@ -1,4 +1,4 @@
-"""The data sets that a config names: found at once, and read when a run is sure to start."""
+"""The data sets that a config names. They are found at once, and read once a run is admitted."""
 
 import contextlib
 import functools
@@ -26,7 +26,13 @@ from fovjax.training.run import Run, TrainingData
 
 
 class DataSet:
-    """One builder, split by video and windowed as a config says."""
+    """One data set, split by video and cut into windows as a config says.
+
+    Attributes:
+        name: Its name in configs and results.
+        builder: The TFDS builder that reads and caches it.
+        splits: The ids of its `train`, `validation` and `test` videos.
+    """
 
     def __init__(self, name: str, config: Config) -> None:
         self.name, self._data, self._protocol = name, config.data, config.protocol
@@ -39,7 +45,11 @@ class DataSet:
         self._viewings: dict[str, list[Viewing]] = {}
 
     def viewings(self, split: str) -> list[Viewing]:
-        """Those of a split, prepared and read on first use."""
+        """Return the viewings of a split, which are prepared and read on first use.
+
+        Raises:
+            InputError: If the split has no videos, or a raw file is broken.
+        """
         if not self.splits[split]:
             raise InputError(
                 f"{self.builder.LABEL} has no {split} videos. Beside its test videos it needs at "
@@ -54,13 +64,13 @@ class DataSet:
         return self._viewings[split]
 
     def rule(self, split: str) -> WindowRule:
-        """How a split's windows are taken."""
+        """Return the rule by which a split's windows are taken."""
         test = self.builder.TEST_PROTOCOL._replace(stride=self._protocol.stride)
         rules = {"train": protocol.TRAIN, "validation": protocol.VALIDATION, "test": test}
         return self._protocol.applied_to(rules[split])
 
     def windows(self, split: str) -> WindowSet:
-        """A split on the device, without saliency."""
+        """Return a split's windows on the device, without saliency maps."""
         rule, max_others = self.rule(split), self._data.max_others
         return protocol.window_set(self.viewings(split), rule, max_others)
 
@@ -70,16 +80,16 @@ class DataSet:
         return stored.conditions_of(*facts, alphas)
 
     def maps(self, split: str) -> dict[str, Maps]:
-        """Each video's saliency, on the frames of its traces."""
+        """Return the saliency maps of each video of a split, on the frames of its traces."""
         return saliency.for_videos(self._map_folder, self.viewings(split), self.builder.HAS_CLOCK)
 
     def maps_digest(self, *splits: str) -> str:
-        """Of the files of some splits' maps."""
+        """Return a digest of the files that hold the saliency maps of some splits."""
         videos = sorted(video for split in splits for video in self.splits[split])
         return files.digest(saliency.find(self._map_folder, video).read_bytes() for video in videos)
 
     def credit(self) -> dict[str, Any]:
-        """Its citation and terms."""
+        """Return the data set's `citation` and `terms`."""
         return {"citation": self.builder.info.citation, "terms": self.builder.TERMS}
 
     @functools.cached_property
@@ -91,10 +101,18 @@ class DataSet:
 
 
 class DataSets:
-    """Those that an experiment trains and tests on."""
+    """The data sets that an experiment trains and tests on.
+
+    Attributes:
+        every: All of them, by name.
+        sources: Those that are trained on.
+        tests: After `prepare`, the windows of each test set.
+        conditions: After `prepare`, what the scores of each test set depend on, by its name.
+        validation: After `prepare`, the validation windows of all sources together.
+    """
 
     def __init__(self, config: Config) -> None:
-        """Finds every data set, so that a missing one is reported before any work is done."""
+        """Find every data set, so that a missing one is reported before any work is done."""
         self._data, self._eval, self._has_maps = config.data, config.eval, config.has_maps
         self.every = {name: DataSet(name, config) for name in config.data_sets}
         self.sources = [self.every[name] for name in config.data.train_sets]
@@ -117,7 +135,10 @@ class DataSets:
             source.viewings("train")
 
     def training(self, run: Run) -> TrainingData:
-        """A model that learns to do without history gets windows from the start of each video."""
+        """Return what a run trains and validates on.
+
+        A model that learns to do without history also gets windows from the start of each video.
+        """
         train = self._train
         if "history" in run.recipe.augment:
             rule = self.sources[0].rule("train")._replace(history=0)
@@ -125,7 +146,7 @@ class DataSets:
         return TrainingData.of(train, self.validation, run)
 
     def fingerprint(self, reads_maps: bool) -> dict[str, Any]:
-        """All about the data that a model's parameters depend on."""
+        """Return all facts about the data that a model's parameters depend on."""
         data = self._data
         fields = data.model_dump(include={"train_set", "max_others"})
         if "simulated" in data.train_sets:
@@ -190,7 +211,7 @@ def _builder(name: str, raw: Path, data: Data) -> tfds_builders.TraceBuilder:
 
 
 def _simulation(data: Data) -> dict[str, Any]:
-    """What the simulated traces depend on."""
+    """Return the settings that the simulated traces depend on."""
     return data.simulated.model_dump(exclude={"saliency"})
 
 

@@ -1,4 +1,4 @@
-"""All that a model's parameters depend on, which decides whether a command may resume it."""
+"""Records all that a model's parameters depend on, to decide whether a command may resume it."""
 
 import json
 from pathlib import Path
@@ -14,7 +14,18 @@ FORMAT_VERSION = 2  # Of a fingerprint and the checkpoints beside it.
 
 
 class Fingerprint(Settings, frozen=True):
-    """What a model was, or is to be, trained from. A baseline has no recipe and no sweep."""
+    """What a model was, or is to be, trained from.
+
+    Attributes:
+        model: The model as a config lists it.
+        settings: The arguments of its Flax module.
+        recipe: How it is trained. A baseline has None.
+        sweep: Its seeds, learning rates and horizons. A baseline has None.
+        data: The settings and digests of its training data.
+        protocol: The span of its windows, and which videos were held out for testing.
+        init_from: The digest of the parameters that training began with, if it was fine-tuned.
+        code: For a model from another package, the digest of its module's code.
+    """
 
     model: str
     settings: dict[str, Any]
@@ -22,8 +33,8 @@ class Fingerprint(Settings, frozen=True):
     sweep: Sweep | None
     data: dict[str, Any]
     protocol: ProtocolSettings
-    init_from: str | None  # The digest of the parameters that training began with.
-    code: str | None  # See `catalogue.code_of`.
+    init_from: str | None
+    code: str | None
 
     @classmethod
     def read(cls, path: Path) -> "Fingerprint":
@@ -31,13 +42,13 @@ class Fingerprint(Settings, frozen=True):
         return files.read_record(path, cls, FORMAT_VERSION, {1: _from_version_1})
 
     def write(self, path: Path) -> None:
-        """To `fingerprint.json`."""
+        """Write this fingerprint as JSON, with the version of its format."""
         fields = {"format_version": FORMAT_VERSION, **self.model_dump()}
         files.write_text(path, json.dumps(fields, indent=1))
 
     @property
     def name(self) -> str:
-        """Of the model's folders and results."""
+        """The name of the model's folders and results."""
         return catalogue.name_of(self.model)
 
     @property

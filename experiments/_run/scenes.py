@@ -1,4 +1,4 @@
-"""Videos of the simulated scenes and their saliency maps, kept beside the traces in the cache."""
+"""Makes videos of the simulated scenes and their saliency maps, in the cache of the traces."""
 
 import concurrent.futures
 import os
@@ -16,7 +16,7 @@ _EVERY = 2  # Frames of a scene for each frame of its video.
 
 
 def saliency_dir(builder: Simulated) -> Path:
-    """Render what is missing, compute its maps from the video files, and return their folder."""
+    """Render the missing videos, compute their maps, and return the folder of the maps."""
     require_extra("saliency", "av", "cv2")
     from fovjax.saliency import extract, maps, render
 

@@ -1,4 +1,4 @@
-"""The workdir's layout, and what a command may resume or replace in it."""
+"""The layout of a workdir, and the rules for what a command may resume or replace in it."""
 
 import contextlib
 import json
@@ -24,7 +24,13 @@ FROM_FILE = "file"  # The origin of scores that `experiments.score` stored.
 
 
 class Index(pydantic.BaseModel):
-    """What the report was last made of: stored results, test sets' conditions, and the rest."""
+    """What the last report was made of, so that `experiments.score` can write it again.
+
+    Attributes:
+        names: The models in it, whose results are stored.
+        conditions: What the scores of each test set depend on, by its name.
+        context: What it says beside the scores.
+    """
 
     names: Sequence[str]
     conditions: stored.Conditions
@@ -38,15 +44,15 @@ class Workdir:
         self.path = files.local_path(path)
 
     def checkpoints(self, name: str) -> Path:
-        """A model's fingerprint and checkpoints."""
+        """Return the folder of a model's fingerprint and checkpoints."""
         return self.path / "checkpoints" / name
 
     def export(self, name: str) -> Path:
-        """A model's export."""
+        """Return the folder of a model's export."""
         return files.recovered(self.path / "export" / name)
 
     def scores(self, name: str) -> Path:
-        """A model's stored result."""
+        """Return the file of a model's stored result."""
         return self.path / "scores" / f"{name}.msgpack"
 
     def progress(self) -> int:
@@ -56,7 +62,11 @@ class Workdir:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Create the folder and keep other launchers out. One with other files in it is refused."""
+        """Create the folder, and keep other launchers out of it while the block runs.
+
+        Raises:
+            InputError: If another launcher has it, or files of the user's would be overwritten.
+        """
         ours = ("config.json", "results.csv", "report.html", "figures", "export", "checkpoints")
         taken = [name for name in ours if (self.path / name).exists()]
         signs = ("checkpoints/*/*fingerprint.json*", "scores/*.msgpack")
@@ -78,7 +88,7 @@ class Workdir:
             yield
 
     def fingerprints(self) -> list[Fingerprint]:
-        """Of the models that have a checkpoint or an export here, in the order of the tables."""
+        """Return the fingerprints of the models that have a checkpoint or an export here."""
         return in_table_order(
             [
                 Fingerprint.read(path)
@@ -90,9 +100,16 @@ class Workdir:
     def admit(
         self, wanted: Sequence[Fingerprint], on_this_data: Callable[[Fingerprint], Fingerprint]
     ) -> list[Fingerprint]:
-        """Check what is wanted against what is here, and return all the models to report on.
+        """Check the wanted models against those that are here, and return all to report on.
 
         Those are the wanted ones and any that were finished here before, so that no result is lost.
+
+        Args:
+            wanted: The models that the command asks for.
+            on_this_data: Gives a stored fingerprint the command's data and protocol.
+
+        Raises:
+            InputError: If a stored model was made in another way than the command would make it.
         """
         chosen = {fingerprint.name: fingerprint for fingerprint in wanted}
         for old in self.fingerprints():
@@ -110,16 +127,16 @@ class Workdir:
         return in_table_order(list(chosen.values()))
 
     def record(self, fingerprint: Fingerprint) -> None:
-        """Once this model has a checkpoint or an export, no other fingerprint is admitted."""
+        """Store a fingerprint. Once its model has a checkpoint, no other one is admitted."""
         fingerprint.write(self.checkpoints(fingerprint.name) / "fingerprint.json")
 
     def from_files(self) -> dict[str, stored.Stored]:
-        """The results that `experiments.score` added."""
+        """Return the results that `experiments.score` has added, by name."""
         every = map(stored.load, sorted(self.path.glob("scores/*.msgpack")))
         return {one.result.name: one for one in every if one.origin == FROM_FILE}
 
     def index(self) -> Index | None:
-        """What the last report was made of, if there was one."""
+        """Return what the last report was made of, or None if there has been none."""
         if not self._index.exists():
             return None
         return files.read_record(self._index, Index, INDEX_VERSION, {1: _index_from_version_1})
@@ -148,7 +165,7 @@ class Workdir:
 
 
 def in_table_order(fingerprints: Sequence[Fingerprint]) -> list[Fingerprint]:
-    """Models from elsewhere come last, by name."""
+    """Sort fingerprints as the tables list their models, with those from elsewhere last."""
     order = {name: place for place, name in enumerate(models.MODELS)}
     return sorted(fingerprints, key=lambda x: (order.get(x.model, len(order)), x.name))
 

@@ -1,4 +1,4 @@
-"""Pytrees of arrays on disk, through Orbax."""
+"""Saves and restores pytrees of arrays through Orbax, and checks that they come back whole."""
 
 import contextlib
 from collections.abc import Iterator
@@ -15,24 +15,31 @@ from fovjax.errors import InputError
 
 
 def digest(tree: Any) -> str:
-    """Of the values. Orbax itself would not notice a changed byte in an array."""
+    """Return a digest of a pytree's values. Orbax itself would not notice a changed byte."""
     return files.digest(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(tree))
 
 
 def save(path: Path, tree: Any) -> None:
-    """Write a new folder. Of many processes, only the one that calls this takes part."""
+    """Write a pytree to a new folder. In a cluster, only the calling process takes part."""
     with _checkpointer() as checkpointer:
         checkpointer.save(path.absolute(), args=ocp.args.StandardSave(jax.device_get(tree)))
-    for marker in path.glob(
-        "commit_success.txt"
-    ):  # It has this machine's path, and exports travel.
+    for marker in path.glob("commit_success.txt"):  # It has a local path, and exports travel.
         marker.write_bytes(b"Checkpoint commit was successful\n")
     if jax.process_count() > 1:  # See `_checkpointer`: a later Orbax must not lose them quietly.
         restore(path, tree, digest(tree))
 
 
 def restore(path: Path, like: Any, expected_digest: str | None) -> Any:
-    """Read NumPy arrays with the shapes of `like`. Damage of any kind is an `InputError`."""
+    """Read a pytree of NumPy arrays from a folder.
+
+    Args:
+        path: The folder that `save` wrote.
+        like: A pytree with the shapes and types to expect.
+        expected_digest: The arrays' `digest`, or None if it is not known.
+
+    Raises:
+        InputError: If the arrays cannot be read, or are not the ones expected.
+    """
     target = jax.tree.map(lambda x: np.broadcast_to(np.zeros((), x.dtype), x.shape), like)
     try:
         with _checkpointer() as checkpointer:
@@ -52,7 +59,7 @@ def restore(path: Path, like: Any, expected_digest: str | None) -> Any:
 
 @contextlib.contextmanager
 def _checkpointer() -> Iterator[ocp.Checkpointer]:
-    """Yield one that works alone, as process 0.
+    """Yield an Orbax checkpointer that works alone, as process 0.
 
     Whatever its options say, Orbax writes NumPy arrays only on process 0, and elsewhere leaves an
     empty checkpoint without a word. A cluster's leader can have any index.

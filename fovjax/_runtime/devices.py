@@ -1,4 +1,4 @@
-"""The devices at hand, and the ways that work is laid out on them."""
+"""Describes the devices at hand, and lays work out on them."""
 
 import contextlib
 import contextvars
@@ -58,7 +58,7 @@ def forecasts_at_once() -> int:
 
 
 def compute_capability() -> int:
-    """Return that of the NVIDIA GPU that programs are traced for, as 90 for 9.0, or else 0."""
+    """Return the compute capability of the NVIDIA GPU, as 90 for 9.0, or 0 for other devices."""
     version = getattr(_first_device(), "compute_capability", "")
     found = re.match(r"(\d+)\.(\d)", version)  # AMD's cards have a name here, such as gfx942.
     return int(found[1] + found[2]) if found else 0
@@ -70,7 +70,7 @@ def has_fast_bfloat16() -> bool:
 
 
 def describe() -> str:
-    """Say what kind of devices JAX runs on, and how many there are."""
+    """Return the number and kind of JAX's devices in words, such as "2 CPU devices"."""
     first, count, hosts = jax.devices()[0], jax.device_count(), jax.process_count()
     kind = "CPU" if first.platform == "cpu" else first.device_kind
     return f"{count} {kind} device{'s' * (count > 1)}" + f" in {hosts} processes" * (hosts > 1)

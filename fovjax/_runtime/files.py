@@ -1,4 +1,4 @@
-"""Stored files: a write completes or leaves what was there, and a read checks the version."""
+"""Writes files so that a failure leaves what was there, and reads them in any released format."""
 
 import contextlib
 import errno
@@ -77,7 +77,7 @@ def recovered(path: Path) -> Path:
 
 
 def write_text(path: Path, text: str) -> None:
-    """Replace a text file."""
+    """Write a text file in UTF-8, in place of any that is there."""
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8", newline="")
 
@@ -129,8 +129,8 @@ def _scratch_folders(path: Path) -> list[Path]:
 
 
 def _move(new: Path, path: Path, aside: Path) -> None:
-    """No rename replaces a folder, so the old one goes aside first. Another writer may step in."""
-    while True:
+    """Move a new file or folder into place. No rename replaces a folder, so that goes aside."""
+    while True:  # Another writer's folder may arrive between the two renames.
         if path.is_dir():
             shutil.rmtree(aside, ignore_errors=True)
             with contextlib.suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""How much a device can hold."""
+"""Tells how much memory a device has."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,7 @@ import psutil
 
 
 def of_device() -> int:
-    """The bytes that each local device has in all. CPU devices hold one copy of a corpus."""
+    """Return the bytes that a local device has in all. A CPU's devices share the host's."""
     stats = jax.local_devices()[0].memory_stats()
     return stats["bytes_limit"] if stats else psutil.virtual_memory().total
 
@@ -19,7 +19,7 @@ def is_exhausted(error: jax.errors.JaxRuntimeError) -> bool:
 
 
 def spare(devices: Sequence[Any]) -> int:
-    """Half of what each of these local devices has free."""
+    """Return half of the bytes that each of these local devices has free."""
     stats = devices[0].memory_stats()
     if stats is None:
         return psutil.virtual_memory().available // (2 * len(devices))

@@ -20,4 +20,4 @@ Set = Annotated[tuple[T, ...], AfterValidator(lambda values: tuple(sorted(set(va
 
 
 class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
-    """The base of all settings."""
+    """A frozen record of settings, which refuses unknown keys and numbers that are not finite."""

@@ -1,1 +1,1 @@
-"""Scoring, and all that is built from the scores: tables, figures and the report."""
+"""Scoring: metrics, the windows that they are taken on, results and their intervals."""

@@ -1,4 +1,4 @@
-"""A set of windows in batches for all local devices, and the sums by video that come back."""
+"""Splits a set of windows into batches for the local devices, and adds up their sums by video."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -65,7 +65,7 @@ def batches(
 
 
 class Sums(NamedTuple):
-    """What a device returns of a batch.
+    """What a device returns of a batch: each metric summed over the windows of each video.
 
     Each value is summed in two parts. The coarse parts add up exactly in float32, and the rest is
     small. So a score does not depend on how the windows fall into batches or onto devices.

@@ -1,10 +1,11 @@
-"""Everything that a report shows of a model, measured on some test sets."""
+"""Measures everything that a report shows of a model, on some test sets."""
 
 import concurrent.futures
 import contextlib
 import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +33,15 @@ AUDIENCES = (0, 1, 2, 5, 10)
 _SPARE_BATCHES = 128  # Forecasting so many for one member takes about as long as compiling does.
 
 
+class _Trained(NamedTuple):
+    """A model, its members' parameters, the best member's index, and that one's spread."""
+
+    model: Model
+    members: Sequence[Params]
+    best: int
+    spread: np.ndarray | None = None
+
+
 class Evaluator:
     """Scores any number of models on the same test sets, with programs that they share.
 
@@ -50,7 +60,7 @@ class Evaluator:
         """Put the windows on the devices.
 
         Args:
-            tests: The test sets, by name.
+            tests: The windows of each test set.
             alphas: The spanning factors.
             audiences: The sizes to cut the audience to.
             validation: The windows that `fit_spread` uses.
@@ -66,44 +76,50 @@ class Evaluator:
         self._forecaster = Forecaster(sets, audiences)
         self._kernels, self._chosen = kernels, dict[Model, Model]()
         self._warming: dict[Model, concurrent.futures.Future[None]] = {}
-        self._in_view: dict[
-            tuple[TestSet, bytes], jax.Array
-        ] = {}  # By test set and a batch's windows.
+        self._in_view: dict[tuple[TestSet, bytes], jax.Array] = {}
 
     def compile_in(self, pool: concurrent.futures.Executor, model: Model, members: int) -> None:
         """Start `warm_up` in the background. Scoring that model will wait for it."""
         self._warming[model] = pool.submit(self._warm_up_candidates, model, members)
 
     def warm_up(self, model: Model, members: int) -> None:
-        """Compile all that a model needs. Nothing runs, so a sweep keeps the devices."""
+        """Compile every program that scoring a model needs, without running any of them."""
         zeros = [jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), param_shapes(model))] * members
+        trained = _Trained(model, zeros, 0, spread.UNINFORMED)
         with devices.only_compiling():
             if self._validation:
-                forecasts, member = self._of_best(model, zeros, 0, self._validation)
+                forecasts, member = self._of_best(trained, self._validation)
                 scoring.angles(next(forecasts), member)
             for test_set in self.tests:
-                self._tallies(test_set, model, zeros, 0, spread.UNINFORMED, most=1)
+                self._tallies(test_set, trained, most=1)
 
     def fit_spread(
         self, model: Model, members: Sequence[Params], best: int
     ) -> Float[np.ndarray, "10 64"]:
-        """Fit the spread of the best member on the validation windows."""
+        """Return the spread of the member at index `best`, fitted on the validation windows."""
         assert self._validation is not None
-        model = self._ready(model, members)
-        return scoring.fit_spread(*self._of_best(model, members, best, self._validation))
+        trained = _Trained(self._ready(model, members), members, best)
+        return scoring.fit_spread(*self._of_best(trained, self._validation))
 
     def scored(
         self, result: Result, model: Model, members: Sequence[Params], fitted: np.ndarray | None
     ) -> Result:
-        """Return a result with its scores, given its members' parameters and the best's spread."""
-        model = self._ready(model, members)
-        best, parts = result.best(), dict[ScoreKey, Scores]()
+        """Return a result with a model's scores on every test set filled in.
+
+        Args:
+            result: The model's name, members and learning curves.
+            model: The model.
+            members: The parameters of each of the result's members.
+            fitted: The best member's spread. Without one, no tiles are scored.
+        """
+        trained = _Trained(self._ready(model, members), members, result.best(), fitted)
+        parts = dict[ScoreKey, Scores]()
         for test_set in self.tests:
             if test_set.swapped_maps and "saliency" not in model.reads:
                 parts[ScoreKey(test_set)] = parts[ScoreKey(test_set._replace(swapped_maps=False))]
             else:
-                parts |= self._parts(test_set, model, members, best, fitted)
-        return dataclasses.replace(result, parts=parts, example=self._example(model, members, best))
+                parts |= self._parts(test_set, trained)
+        return dataclasses.replace(result, parts=parts, example=self._example(trained))
 
     def scored_forecasts(self, result: Result, forecasts: Mapping[TestSet, Forecasts]) -> Result:
         """Return a result with the scores of forecasts that have a row for each window of a set."""
@@ -138,36 +154,21 @@ class Evaluator:
             self._chosen[model] = choice.choose(job, model, self._kernels, prepare)
         return self._chosen[model]
 
-    def _parts(
-        self,
-        test_set: TestSet,
-        model: Model,
-        members: Sequence[Params],
-        best: int,
-        fitted: np.ndarray | None,
-    ) -> dict[ScoreKey, Scores]:
-        """Score one test set. With swapped maps, it has only one part."""
-        whole, smaller, tiles = self._tallies(test_set, model, members, best, fitted)
+    def _parts(self, test_set: TestSet, trained: _Trained) -> dict[ScoreKey, Scores]:
+        """Score one test set. With swapped maps, only the whole audience's metrics are taken."""
+        whole, smaller, tiles = self._tallies(test_set, trained)
         parts = {ScoreKey(test_set): whole.scores()}
-        if sizes := self._sizes(test_set, model):
+        if sizes := self._sizes(test_set, trained.model):
             every = smaller.scores()
             by_size = zip(sizes, np.split(every.sums, len(sizes)), strict=True)
             parts |= {ScoreKey(test_set, size): every._replace(sums=sums) for size, sums in by_size}
-        return parts | {
-            ScoreKey(test_set, size, True): tally.scores() for size, tally in tiles.items()
-        }
+        return parts | {ScoreKey(test_set, size, True): x.scores() for size, x in tiles.items()}
 
     def _sizes(self, test_set: TestSet, model: Model) -> Sequence[int]:
         return self._audiences if model.reads_audience and not test_set.swapped_maps else ()
 
     def _tallies(
-        self,
-        test_set: TestSet,
-        model: Model,
-        members: Sequence[Params],
-        best: int,
-        fitted: np.ndarray | None,
-        most: int | None = None,
+        self, test_set: TestSet, trained: _Trained, most: int | None = None
     ) -> tuple[Tally, Tally, dict[int | None, Tally]]:
         """Run through a test set, or through its first `most` batches.
 
@@ -175,6 +176,7 @@ class Evaluator:
             The tallies of the whole audience, of all smaller ones, and of the best member's tiles
             by the size of the audience.
         """
+        model, members, best, fitted = trained
         windows, sizes = self.tests[test_set], self._sizes(test_set, model)
         weights = None if fitted is None else spread.weights(fitted)
         whole, smaller = (Tally(windows.videos, x) for x in (self._columns, self._few_columns))
@@ -204,9 +206,7 @@ class Evaluator:
                     add_tiles(made, size)
         return whole, smaller, tiles
 
-    def _truly_in_view(
-        self, test_set: TestSet, made: Forecasted
-    ) -> jax.Array | jax.ShapeDtypeStruct:
+    def _truly_in_view(self, test_set: TestSet, made: Forecasted) -> Any:
         """Return `fetching.in_view` of a batch, which is worked out once for all models."""
         key = test_set, made.batch.windows.tobytes()
         if (found := self._in_view.get(key)) is None:
@@ -215,26 +215,25 @@ class Evaluator:
             self._in_view[key] = found
         return found
 
-    def _of_best(
-        self, model: Model, members: Sequence[Params], best: int, windows: WindowSet
-    ) -> tuple[Iterator[Forecasted], int]:
+    def _of_best(self, trained: _Trained, windows: WindowSet) -> tuple[Iterator[Forecasted], int]:
         """Return forecasts that have the best member's among them, and its index there.
 
         Where that wastes little, they come from the program for all members, which exists already.
         """
+        model, members, best, _ = trained
         sizes = 1 + len(self._audiences) * model.reads_audience
         batches = -(-windows.size // self._forecaster.batch_size(model))
         if (len(members) * sizes - 1) * batches <= _SPARE_BATCHES:
             return self._forecaster.forecasts(model, members, windows), best
         return self._forecaster.forecasts(model, [members[best]], windows, smaller=False), 0
 
-    def _example(self, model: Model, members: Sequence[Params], best: int) -> Example | None:
+    def _example(self, trained: _Trained) -> Example | None:
         """Return the middle window of the first test set, if the model forecasts heatmaps."""
-        if not has(type(forecast_shapes(model)), "heatmaps"):
+        if not has(type(forecast_shapes(trained.model)), "heatmaps"):
             return None
         windows = next(iter(self.tests.values()))
         middle = windows.only(np.array([windows.size // 2]))
-        stream, member = self._of_best(model, members, best, middle)
+        stream, member = self._of_best(trained, middle)
         _, truths, forecasts, _ = jax.device_get(next(stream))
         own = jax.tree.map(lambda x: jnp.asarray(x[0, member]), forecasts)
         true = jax.jit(heatmaps.draw)(jax.tree.map(lambda x: x[0], truths))

@@ -1,4 +1,4 @@
-"""Windows out and predictions in, as NumPy files, for models that are not written in JAX."""
+"""Writes windows and reads predictions as NumPy files, for models that are not written in JAX."""
 
 import functools
 import zipfile
@@ -27,7 +27,14 @@ Key = tuple[str, str, int, int]  # With `start` as a frame.
 
 
 def write_windows(path: Path, windows: WindowSet, protocol: str, with_future: bool) -> None:
-    """All that a model may see of each window, and the keys that its prediction must repeat."""
+    """Write an `.npz` file with all that a model may see of each window, and the window's keys.
+
+    Args:
+        path: The file to write.
+        windows: The windows.
+        protocol: The name of their protocol, which is stored with them.
+        with_future: Whether to add each target's true future, to train on.
+    """
     video, viewer, viewing, frame = map(np.array, zip(*_keys(windows), strict=True))
     content: dict[str, Any] = {"video": video, "viewer": viewer, "viewing": viewing}
     content |= {"start": frame / FPS, "protocol": np.array(protocol)}
@@ -41,7 +48,12 @@ def write_windows(path: Path, windows: WindowSet, protocol: str, with_future: bo
 
 
 def read_predictions(path: Path, windows: WindowSet) -> Forecasts:
-    """Return a file's forecasts in the order of the windows. Its rows may be in any order."""
+    """Return the forecasts in an `.npz` file in the order of the windows, whatever their own.
+
+    Raises:
+        InputError: If a window is missing, repeated or unknown, or an array has a wrong shape or
+            a value that no forecast can have.
+    """
     content = _load(path)
     kinds = [kind for kind in ("mean", "heatmap") if kind in content]
     if missing := [key for key in KEYS if key not in content]:
@@ -132,7 +144,7 @@ def _keys_in(path: Path, content: dict[str, np.ndarray]) -> list[Key]:
 
 
 def _rows(path: Path, given: list[Key], wanted: list[Key]) -> list[int]:
-    """The row that has each wanted key."""
+    """Return the row of the file that holds each wanted key."""
     known, rows = set(wanted), dict[Key, int]()
     for row, key in enumerate(given):
         if key not in known:

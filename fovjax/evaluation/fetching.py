@@ -1,4 +1,4 @@
-"""What a player gets for the tiles it fetches: their share of the sphere, and of the true view."""
+"""Scores the tiles that a player would fetch: their share of the sphere, and of the true view."""
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +28,10 @@ _SPECTRA = 24  # A window's spectrum takes as much memory as the metrics of so m
 
 @devices.WindowProgram
 def distributions(shared: tuple[Array, Array], forecasts: Forecasts) -> Mixture:
-    """Pick one of each window's forecasts by its index, and give it the weights of a spread."""
+    """Return one forecast of each window as a distribution.
+
+    `shared` is that forecast's index, and the `spread.weights` to use if it has no distribution.
+    """
     index, weights = shared
     own = jax.tree.map(lambda x: x[:, index], forecasts)
     return jax.vmap(spread.distribution, in_axes=(0, None))(own, weights)
@@ -64,7 +67,15 @@ def held_and_fetched(
 ) -> Float[Array, " columns"]:
     """Score the tiles that `tiles.select` takes for each of `PERCENTS`, without sorting them.
 
-    Of tiles that tie for the last places, `select` takes any. Here each counts for an equal share.
+    With a the tiles' areas and s the choice (1 or 0), held = Σ s a true / Σ a true, and fetched =
+    Σ s a. Of tiles that tie for the last places, `select` takes any. Here they have equal shares.
+
+    Args:
+        expected: The share of each tile that the forecast expects in view.
+        true: The share that was in view.
+
+    Returns:
+        The values of `HELD`, and then those of `FETCHED`.
     """
     expected, true = expected.ravel(), true.ravel() * _AREA
     weights = expected * _AREA

@@ -1,4 +1,4 @@
-"""All members' forecasts for every size of audience, a batch of windows at a time.
+"""Makes every member's forecasts for every size of audience, a batch of windows at a time.
 
 Gathering and forecasting are separate programs. The first depends on the corpus and not on the
 model, and the second on the model and not on the corpus, so each is compiled as seldom as can be.
@@ -37,9 +37,13 @@ class Audiences(NamedTuple):
 
 
 class Forecasted(NamedTuple):
-    """A batch, its true futures, and its forecasts as [places, members].
+    """A batch with its forecasts.
 
-    `smaller` has those for the smaller audiences as [places, sizes * members], or is None.
+    Attributes:
+        batch: The windows.
+        truths: Their true futures.
+        whole: The forecasts with the whole audience, as [places, members].
+        smaller: Those with each smaller audience, as [places, sizes * members], or None.
     """
 
     batch: Batch
@@ -52,7 +56,12 @@ class Forecaster:
     """Runs models on some sets of windows, in batches whose shapes are the same for all sets."""
 
     def __init__(self, sets: Sequence[WindowSet], audiences: Sequence[int] = ()) -> None:
-        """`audiences` are the sizes to cut the audience to, beside leaving it whole."""
+        """Put the sets' corpora on the devices.
+
+        Args:
+            sets: Every set of windows that will be forecast.
+            audiences: The sizes to cut the audience to, beside leaving it whole.
+        """
         self._sizes = np.array([EVERYONE, *np.minimum(audiences, EVERYONE)], np.int32)
         self._slots = max(windows.corpus.rosters.shape[1] for windows in sets)
         self._windows = sum(windows.size for windows in sets)

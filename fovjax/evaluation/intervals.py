@@ -1,4 +1,7 @@
-"""How sure a difference between two models is. Windows of one video are far from independent."""
+"""Confidence intervals for the difference between two models.
+
+Windows of one video are far from independent, so it is the videos that are resampled.
+"""
 
 from typing import NamedTuple
 
@@ -23,7 +26,7 @@ class Difference(NamedTuple):
     def of(
         cls, a: Result, b: Result, test_set: TestSet, column: Column, seconds: int
     ) -> "Difference":
-        """`a` minus `b`, each as the mean of its seeds."""
+        """Return `a` minus `b` up to a lead time of `seconds`, each as the mean of its seeds."""
         first, second = (
             result.scores[test_set].by_video(column, seconds)[result.chosen()].mean(axis=0)
             for result in (a, b)
@@ -35,11 +38,11 @@ class Difference(NamedTuple):
 
     @property
     def mean(self) -> float:
-        """Over all windows."""
+        """The mean difference over all windows."""
         return float(self.sums.sum() / self.counts.sum())
 
     def interval(self) -> Float[np.ndarray, " 2"]:
-        """95%, by a paired bootstrap: both models are scored on the same redrawn videos."""
+        """Return the 95% interval of a paired bootstrap, which redraws the videos for both."""
         count = len(self.videos)
         times = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _DRAWS)
         return np.quantile(times @ self.sums / (times @ self.counts), [0.025, 0.975])

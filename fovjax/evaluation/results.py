@@ -1,4 +1,4 @@
-"""A model's outcome over a sweep, the choices made on its validation loss, and `results.csv`."""
+"""A model's scores over a sweep, the choices made on its validation loss, and `results.csv`."""
 
 import csv
 import dataclasses
@@ -42,17 +42,25 @@ class TestSet(NamedTuple):
 
 
 class ModelInfo(NamedTuple):
-    """What a report says of a model."""
+    """What a report says of a model.
+
+    Attributes:
+        label: Its name in figures.
+        kind: Its name in `models.MODELS`. It is empty for a model or predictions from elsewhere.
+        settings: Its settings, as text.
+        trained_on: The data sets that it was trained on, joined by +.
+        reads_audience: Whether its forecasts depend on the other viewers.
+    """
 
     label: str
-    kind: str = ""  # Its name in `models.MODELS`, unless it is from elsewhere.
+    kind: str = ""
     settings: str = ""
     trained_on: str = ""
     reads_audience: bool = True
 
     @classmethod
     def of(cls, model: Model, label: str = "", trained_on: Iterable[str] = ()) -> "ModelInfo":
-        """A label that is given takes the place of the model's own."""
+        """Describe a model. A `label` that is given takes the place of the model's own."""
         name = models.name_of(model)
         return cls(
             label or model.label or type(model).__name__,
@@ -64,28 +72,48 @@ class ModelInfo(NamedTuple):
 
 
 class ScoreKey(NamedTuple):
-    """One scoring of a model. Tiles are scored for its best member alone."""
+    """Which of a model's scores are meant.
+
+    Attributes:
+        test_set: The videos that they were taken on.
+        audience: How many other viewers the model was given, or None for all of them.
+        tiles: True for the scores of fetched tiles, which only the best member has.
+    """
 
     test_set: TestSet
-    audience: int | None = None  # None is everyone.
+    audience: int | None = None
     tiles: bool = False
 
 
 class Curves(NamedTuple):
-    """Losses at each validation."""
+    """A sweep's learning curves.
+
+    Attributes:
+        steps: The step of each validation.
+        train: Each member's mean training loss since the validation before.
+        validation: Each member's validation loss.
+        kept: The validation loss of the parameters that each member kept.
+    """
 
     steps: Int[np.ndarray, " rounds"]
     train: Float[np.ndarray, "members rounds"]
     validation: Float[np.ndarray, "members rounds"]
-    kept: Float[np.ndarray, " members"]  # The validation loss of the parameters that were kept.
+    kept: Float[np.ndarray, " members"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """One model's members and their scores. A baseline has the one member `BASELINE`.
+    """One model's members and their scores.
 
-    Members that diverged are listed in `diverged`, and are in nothing else. `seen` names the test
-    sets that have videos which the model was trained or validated on.
+    Attributes:
+        name: What tables and `results.csv` call the model.
+        info: What a report says of it.
+        parts: Its scores on each test set, for each size of audience, and for tiles.
+        members: The runs that were scored. A baseline has the one member `BASELINE`.
+        curves: Their learning curves, if they were trained here.
+        diverged: The runs that diverged. They appear in no other field.
+        example: One window's heatmaps, if the model forecasts heatmaps.
+        seen: The test sets that have a video which it was trained or validated on.
     """
 
     name: str
@@ -99,12 +127,12 @@ class Result:
 
     @property
     def scores(self) -> dict[TestSet, Scores]:
-        """By test set, with the whole audience."""
+        """The scores with the whole audience, by test set."""
         return {p.test_set: scores for p, scores in self.parts.items() if p == ScoreKey(p.test_set)}
 
     @property
     def horizons(self) -> list[int]:
-        """The horizons trained, rising. A baseline counts as 10."""
+        """The horizons that were trained, in rising order. A baseline counts as 10."""
         return sorted({member.horizon or FUTURE for member in self.members})
 
     @property
@@ -113,10 +141,10 @@ class Result:
         return np.zeros(1) if self.curves is None else self.curves.kept
 
     def chosen(self, horizon: int | None = None) -> list[int]:
-        """The members at a horizon, by default the longest, with its best learning rate.
+        """Return the indices of the members that have the best learning rate for a horizon.
 
-        That is the one with the lowest mean validation loss over seeds, among those that lost the
-        fewest seeds to divergence.
+        That rate has the lowest mean validation loss over seeds, among the rates that lost the
+        fewest seeds to divergence. By default the horizon is the longest.
         """
         by_rate: dict[float | None, list[int]] = {}
         for index, member in enumerate(self.members):
@@ -127,11 +155,14 @@ class Result:
         )
 
     def best(self) -> int:
-        """Of the chosen members, the one that validated best."""
+        """Return the index of the chosen member that validated best."""
         return min(self.chosen(), key=lambda index: self.validation_loss[index])
 
     def rows(self, index: int) -> Iterator[dict[str, Any]]:
-        """One member's rows of `results.csv`. An empty `second` is the mean up to its horizon."""
+        """Yield one member's rows of `results.csv`, without their `protocol`.
+
+        A row whose `second` is None holds the mean up to the member's horizon.
+        """
         member = self.members[index]
         horizon = member.horizon or FUTURE
         for part, scores in self.parts.items():
@@ -159,17 +190,17 @@ class Result:
 
 
 def on(results: Sequence[Result], test_set: TestSet) -> list[Result]:
-    """Those that were scored on a test set. Predictions from elsewhere may cover only some."""
+    """Return the results that were scored on a test set. Outside predictions may lack some."""
     return [result for result in results if test_set in result.scores]
 
 
 def test_sets_of(results: Sequence[Result]) -> list[TestSet]:
-    """Every test set that has a score."""
+    """Return every test set on which one of the results was scored."""
     return list(dict.fromkeys(name for result in results for name in result.scores))
 
 
 def common_seconds(results: Sequence[Result]) -> int:
-    """The lead times that every model was trained for and scored at, where they can be compared."""
+    """Return the longest lead time that every model was trained for and scored at."""
     reach = max(scores.reach for result in results for scores in result.scores.values())
     return min(reach, *(result.horizons[-1] for result in results))
 

@@ -1,4 +1,4 @@
-"""Scores as sums for each video, from which every mean and interval follows."""
+"""Scores are kept as sums for each video, from which every mean and interval follows."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -17,12 +17,20 @@ class Column(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """Sums and counts for each video, from which every mean and interval follows."""
+    """The scores of a model's members on one test set.
+
+    Attributes:
+        videos: The ids of the test videos.
+        columns: The metrics that were taken.
+        sums: Each metric summed over a video's windows, for each member and lead time.
+        counts: For each video and lead time, the windows in which that second is valid.
+        windows: How many windows were scored in all.
+    """
 
     videos: tuple[str, ...]
     columns: tuple[Column, ...]
     sums: Float[np.ndarray, "members videos columns 10"]
-    counts: Int[np.ndarray, "videos 10"]  # Windows in which that second is valid.
+    counts: Int[np.ndarray, "videos 10"]
     windows: int
 
     @property
@@ -31,24 +39,22 @@ class Scores(NamedTuple):
         return int(np.flatnonzero(self.counts.any(axis=0))[-1]) + 1
 
     def by_second(self, column: Column) -> Float[np.ndarray, "members 10"]:
-        """The mean at each lead time. NaN where no window reaches it."""
+        """Return each member's mean at each lead time, or NaN where no window reaches it."""
         counts = self.counts.sum(axis=0)
-        return self._totals(column) / np.where(counts, counts, np.nan)
+        totals = self.sums[:, :, self.columns.index(column)].sum(axis=1)
+        return totals / np.where(counts, counts, np.nan)
 
     def by_video(self, column: Column, seconds: int) -> Float[np.ndarray, "members videos"]:
-        """Each video's sum over the valid seconds up to a lead time."""
+        """Return each member's sum for each video, over the first `seconds` lead times."""
         return self.sums[:, :, self.columns.index(column), :seconds].sum(axis=-1)
 
     def overall(self, column: Column, seconds: int) -> Float[np.ndarray, " members"]:
-        """The mean over the valid seconds up to a lead time."""
+        """Return each member's mean over the valid seconds among the first `seconds`."""
         return self.by_video(column, seconds).sum(axis=1) / self.counts[:, :seconds].sum()
-
-    def _totals(self, column: Column) -> Float[np.ndarray, "members 10"]:
-        return self.sums[:, :, self.columns.index(column)].sum(axis=1)
 
 
 class Example(NamedTuple):
-    """One window's heatmaps, to look at."""
+    """The true and the predicted heatmaps of one window, for the report to draw."""
 
     true: Float[np.ndarray, "10 18 36"]
     predicted: Float[np.ndarray, "10 18 36"]
@@ -57,7 +63,7 @@ class Example(NamedTuple):
 def columns_for(
     alphas: Sequence[float], names: Collection[str] = metrics.METRICS
 ) -> tuple[Column, ...]:
-    """These metrics, or all, at each of the spanning factors for which they are defined."""
+    """Return a column for each named metric and each spanning factor at which it is defined."""
     return tuple(
         Column(name, alpha)
         for name, (_, below) in metrics.METRICS.items()

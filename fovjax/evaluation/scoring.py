@@ -1,4 +1,4 @@
-"""The metrics of forecasts on a set of windows, measured on the devices and summed by video."""
+"""Measures the metrics of forecasts on the devices, and sums them by video."""
 
 from collections.abc import Iterable
 from typing import Any

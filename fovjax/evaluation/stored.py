@@ -8,14 +8,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pydantic
 from flax import serialization
 
 from fovjax._runtime import files
 from fovjax.data.protocol import WindowRule
 from fovjax.errors import InputError
 from fovjax.evaluation import stored_version_1
-from fovjax.evaluation.results import Result, ScoreKey
+from fovjax.evaluation.results import Curves, ModelInfo, Result, ScoreKey, TestSet
+from fovjax.evaluation.scores import Column, Example, Scores
+from fovjax.training.recipe import Member
 
 FORMAT_VERSION = 2
 
@@ -72,8 +73,7 @@ def load(path: Path) -> Stored:
     try:
         content = serialization.msgpack_restore(path.read_bytes())
         content = files.migrated(path, content, FORMAT_VERSION, {1: stored_version_1.migrate})
-        parts = {_KEY.validate_python(x["key"]): x["scores"] for x in content["result"]["parts"]}
-        return _STORED.validate_python(content | {"result": content["result"] | {"parts": parts}})
+        return Stored(_result(**content["result"]), content["origin"], content["conditions"])
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -88,5 +88,20 @@ def _by_name(value: Any) -> Any:
     return [_by_name(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-_KEY = pydantic.TypeAdapter(ScoreKey)
-_STORED = pydantic.TypeAdapter(Stored, config={"arbitrary_types_allowed": True})
+def _result(name: str, **fields: Any) -> Result:
+    """Undo `_by_name` for a result."""
+    parts = {}
+    for key, scores in ((part["key"], part["scores"]) for part in fields["parts"]):
+        columns = tuple(Column(**column) for column in scores["columns"])
+        scores |= {"videos": tuple(scores["videos"]), "columns": columns}
+        parts[ScoreKey(**key | {"test_set": TestSet(**key["test_set"])})] = Scores(**scores)
+    return Result(
+        name,
+        ModelInfo(**fields["info"]),
+        parts,
+        members=[Member(**member) for member in fields["members"]],
+        curves=fields["curves"] and Curves(**fields["curves"]),
+        diverged=[Member(**member) for member in fields["diverged"]],
+        example=fields["example"] and Example(**fields["example"]),
+        seen=[TestSet(**test_set) for test_set in fields["seen"]],
+    )

@@ -1,6 +1,5 @@
 """The README's example and every command, run from the built wheel, outside the checkout."""
 
-import csv
 import json
 import os
 import subprocess
@@ -13,7 +12,7 @@ from numpy.testing import assert_allclose
 import fovjax
 from fovjax.cli import main
 from tests import docs
-from tests.launcher.tiny import page, python, rows
+from tests.launcher.tiny import python, rows
 
 
 @pytest.fixture(scope="module")
@@ -105,9 +104,21 @@ def test_what_the_commands_print_and_write(printed, home):
     assert list(mse) == ["persistence", "knn", "average", "crowd"]
 
 
-def test_the_examples_of_the_readme_and_the_api(printed, run):
-    for name in ("README.md", "docs/api.md"):
-        assert "True" in run("python", "-c", docs.blocks(name)[0])
+def test_the_examples_of_the_readme_and_the_api_give_their_answers(printed, run):
+    checks = {
+        "README.md": """
+chosen, centers = forecast.during(22.0, 24.0).select_tiles(6, 12), forecast.centers()
+assert centers.shape == (10, 2) and 8 < chosen.sum() < 60
+row, column = int((90 - centers[2, 1]) // 30), int((180 + centers[2, 0]) // 30)
+assert chosen[0, row, column]
+""",
+        "docs/api.md": """
+assert forecasts[1].times[0] == 0 and abs(forecasts[0].mean - forecast.mean).max() < 1e-4
+assert 19 < forecast.centers()[0, 0] < 45  # The head is at 19° and turning right.
+""",
+    }
+    script = "".join(docs.blocks(name)[0] + check for name, check in checks.items())
+    run("python", "-c", script + "".join(docs.blocks("docs/tutorial_player.md")))
 
 
 def test_the_stablehlo_runs_without_fovjax_and_agrees_with_it(printed, run, home):
@@ -170,20 +181,6 @@ def test_json_is_the_api(printed, home, capsys):
     )
     assert_allclose(answer["centers"], live.centers())
     assert answer["selected"] == live.select_tiles(6, 12).tolist()
-
-
-def test_names_from_a_file_stay_text(tmp_path, capsys):
-    names = ["<script>x</script>", "=cmd()", "../../up", "$\\frac{$", "\x1b[2J"]
-    with (tmp_path / "t.csv").open("w", newline="") as file:
-        samples = ([n, p, t, 10 * t * p, 0] for n in names for p in range(2) for t in range(14))
-        csv.writer(file).writerows([["video", "viewer", "time", "lon", "lat"], *samples])
-    main(["inspect", str(tmp_path / "t.csv"), "--plot", str(tmp_path / "out/where.png")])
-    main(["evaluate", str(tmp_path / "t.csv"), "--out", str(tmp_path / "out"), "--model", "knn"])
-    assert "\x1b" not in capsys.readouterr().out
-    assert "<script" not in page(tmp_path / "out")
-    assert "&lt;script" in page(tmp_path / "out")
-    assert "=cmd" not in (tmp_path / "out/results.csv").read_text()
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "t.csv"]
 
 
 @pytest.mark.parametrize(

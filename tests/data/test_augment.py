@@ -12,7 +12,7 @@ DRAWS = 400
 
 def draw(viewings, now, *changes):
     corpus, address = locate(viewings, now)
-    one = jax.vmap(lambda key: augmented(corpus, address, changes, key))
+    one = jax.vmap(lambda key: augmented(corpus, address, ["others"], changes, key))
     return jax.device_get(jax.jit(one)(jax.random.split(jax.random.key(0), DRAWS)))
 
 

@@ -1,17 +1,16 @@
 import numpy as np
-import pytest
 
-from fovjax import InputError, sphere
+from fovjax import sphere
 from fovjax.data import provenance
 from fovjax.data.viewing import Track
 from tests.helpers import direction, still, wandering
 
 TRAINED = [wandering(f"p{k}", k, video="a") for k in range(8)]
-SEEN = {"set": provenance.record(TRAINED, [still("p", 0)._replace(video="b")])}
+SEEN = {"set": provenance.DataRecord().including(TRAINED, [still("p", 0)._replace(video="b")])}
 
 
 def unseen(data_set, viewings):
-    return provenance.check_unseen("m", SEEN, data_set, provenance.marks(viewings), None)
+    return not provenance.seen_videos(SEEN, data_set, provenance.trace_checksums(viewings))
 
 
 def test_a_video_is_known_by_its_id_within_its_data_set_only():
@@ -31,7 +30,8 @@ def test_some_of_its_viewings_give_it_away_renamed_and_rounded():
 
 
 def test_fine_tuning_forgets_nothing():
-    both = provenance.merged(SEEN, {"set": provenance.record([wandering("q", 50, video="c")], [])})
-    for video in "abc":
-        with pytest.raises(InputError, match=f"'{video}'.*--flag"):
-            provenance.check_unseen("m", both, "set", {video: set()}, "--flag")
+    both = provenance.merged(
+        SEEN, {"set": provenance.DataRecord().including([wandering("q", 50, video="c")], [])}
+    )
+    assert provenance.seen_videos(both, "set", {video: set() for video in "abcd"}) == [*"abc"]
+    assert provenance.seen_videos(both, "another", provenance.trace_checksums(TRAINED)) == ["a"]

@@ -17,7 +17,17 @@ from fovjax.forecasts import spread
 from fovjax.forecasts.points import Moments
 from fovjax.geometry import tiles
 from fovjax.models.base import forecast
-from tests.helpers import direction, forecasts_of, parts_of, random_params, tiny, viewing, wandering
+from tests.helpers import (
+    SET,
+    direction,
+    forecasts_of,
+    parts_of,
+    random_params,
+    scores_of,
+    tiny,
+    viewing,
+    wandering,
+)
 
 PERSISTENCE = models.build("persistence")
 COLUMNS = columns_for((1.0, 1.5))
@@ -30,7 +40,7 @@ def turning(viewer, video, lon, seconds):
 
 def test_scores_are_sums_over_each_videos_valid_seconds():
     viewings = [turning("a", "v1", 60, 10), turning("b", "v1", 0, 4), turning("a", "v2", 180, 2)]
-    scores = scoring.score(PERSISTENCE, [{}], window_set(viewings, TEST), COLUMNS)
+    scores = scores_of(PERSISTENCE, [{}], window_set(viewings, TEST), COLUMNS)
     assert scores.windows == 3
     assert_array_equal(scores.counts, [[2] * 4 + [1] * 6, [1] * 2 + [0] * 8])
     assert_allclose(scores.by_second(Column("mse"))[0], [5 / 3] * 2 + [0.5] * 2 + [1] * 6, 1e-5)
@@ -42,7 +52,7 @@ def test_scores_are_sums_over_each_videos_valid_seconds():
 
 def test_no_window_is_lost_or_counted_twice_across_batches():
     windows = window_set([turning("a", "v", 0, 150)], TRAIN)
-    scores = scoring.score(PERSISTENCE, [{}], windows, COLUMNS)
+    scores = scores_of(PERSISTENCE, [{}], windows, COLUMNS)
     assert_array_equal(scores.counts[0], 150 - np.arange(10))
 
 
@@ -70,7 +80,7 @@ def test_a_smaller_audience_is_a_random_part_of_the_whole():
 def test_fetching_scores_the_tiles_that_a_user_would_be_given():
     windows = window_set([turning("a", "v1", 0, 10), turning("a", "v2", 180, 10)], TEST)
     parts = parts_of(PERSISTENCE, [{}], windows, np.ones((10, 64), np.float32))
-    scores = parts[ScoreKey("test", tiles=True)]
+    scores = parts[ScoreKey(SET, tiles=True)]
     index = fetching.PERCENTS.index(90)
     held, fetched = (
         scores.by_video(c[index], 10)[0] / 10 for c in (fetching.HELD, fetching.FETCHED)
@@ -97,7 +107,7 @@ def test_a_sweep_scores_as_each_member_does_window_by_window(ragged, name, monke
     members = [jax.tree.map(lambda x, k=k: x / k, random_params(model)) for k in (2, 3, 4)]
     monkeypatch.setattr(fetching, "MOST_WINDOWS", 60)  # The rest come in a second pass.
     parts = parts_of(model, members, ragged, spread.UNINFORMED, alphas=(1.25,), audiences=(0, 2))
-    assert (parts[ScoreKey("test")].windows, parts[ScoreKey("test", tiles=True)].windows) == (
+    assert (parts[ScoreKey(SET)].windows, parts[ScoreKey(SET, tiles=True)].windows) == (
         ragged.size,
         60,
     )
@@ -112,7 +122,7 @@ def test_a_sweep_scores_as_each_member_does_window_by_window(ragged, name, monke
 
     addresses = jax.device_get(ragged.addresses)
     for member, size in ((0, None), (2, None), (1, 0), (2, 2)):
-        expected, scores = np.zeros((3, 2, 10)), parts[ScoreKey("test", size)]
+        expected, scores = np.zeros((3, 2, 10)), parts[ScoreKey(SET, size)]
         for address in map(type(addresses), *addresses):
             expected[address.video] += alone(members[member], address, 99 if size is None else size)
         kept = [scores.columns.index(column) for column in columns]
@@ -143,7 +153,7 @@ def test_the_host_starts_no_more_programs_for_more_members_or_audiences(ragged, 
 def test_after_a_warm_up_scoring_compiles_nothing(ragged, caplog):
     model = tiny("ame_location").clone(width=5)
     members, result = [random_params(model)] * 2, Result("model", ModelInfo("model"))
-    evaluator = Evaluator({"test": ragged}, (1.25,), (0, 2), validation=ragged)
+    evaluator = Evaluator({SET: ragged}, (1.25,), (0, 2), validation=ragged)
     evaluator.warm_up(model, len(members))
     with jax.log_compiles():
         evaluator.scored(result, model, members, evaluator.fit_spread(model, members, 0))
@@ -177,7 +187,7 @@ def test_viewers_who_are_alone_are_not_padded_into_rows():
 
 def test_many_short_videos_keep_their_own_sums():
     viewings = [turning("a", f"v{k:02}", 4 * k, 1) for k in range(70)]
-    scores = scoring.score(PERSISTENCE, [{}], window_set(viewings, TEST), COLUMNS[:1])
+    scores = scores_of(PERSISTENCE, [{}], window_set(viewings, TEST), COLUMNS[:1])
     expected = 2 - 2 * np.cos(np.deg2rad(4 * np.arange(70)))
     assert_allclose(scores.by_video(Column("mse"), 10)[0], expected, atol=1e-5)
 

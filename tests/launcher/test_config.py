@@ -94,3 +94,10 @@ def test_a_config_file(tmp_path):
 def test_a_flag_is_not_taken_for_a_value():
     with pytest.raises(InputError, match="needs a value"):
         load_config("table1", ["--config.data.raw_dir", "--config.train.steps=3"])
+
+
+def test_a_name_that_is_close_to_none_gets_the_choices():
+    with pytest.raises(
+        InputError, match=r"'transformer'. The choices are 'ame_hidden', .*'table2'"
+    ):
+        load_config("table1", ["--config.models=transformer"])

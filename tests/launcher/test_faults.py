@@ -50,8 +50,8 @@ def test_killed_while_preparing_training_saving_and_exporting(first, flags, tmp_
     for function, nth, left_behind in [
         (("tfds_builders.base", "_example"), 20, "cache/*/*/incomplete.*"),
         (ADVANCE, 3, "out/checkpoints/seq2seq/2"),
-        (("fovjax._runtime.arrays", "save"), 2, "out/checkpoints/seq2seq/.4.partial"),
-        (("fovjax._runtime.arrays", "save"), 5, "out/export/.seq2seq.partial"),
+        (("fovjax._runtime.arrays", "save"), 2, "out/checkpoints/seq2seq/.4.partial*"),
+        (("fovjax._runtime.arrays", "save"), 5, "out/export/.seq2seq.partial*"),
     ]:
         done = signalled(function, nth, signal.SIGKILL, workdir, flags)
         assert done.returncode == -signal.SIGKILL, done.stderr
@@ -62,7 +62,7 @@ def test_killed_while_preparing_training_saving_and_exporting(first, flags, tmp_
         exports.load(x / "export/seq2seq").description["digest"] for x in (workdir, first[0])
     ]
     assert digests[0] == digests[1]
-    assert not [*tmp_path.rglob("*.partial"), *tmp_path.rglob("incomplete.*")]
+    assert not [*tmp_path.rglob("*.partial*"), *tmp_path.rglob("incomplete.*")]
 
 
 def test_sigterm_and_ctrl_c_save_and_another_device_count_resumes(first, flags, tmp_path, capsys):

@@ -11,11 +11,11 @@ from experiments._run.datasets import DataSet
 from experiments._run.workdir import Workdir
 from fovjax import exports
 from fovjax.errors import InputError
-from fovjax.evaluation import scoring
 from fovjax.evaluation.forecasting import Forecaster
 from fovjax.evaluation.scores import columns_for
 from fovjax.training.sweep import CompiledSweep
 from tests.builders import raw
+from tests.helpers import scores_of
 from tests.launcher.tiny import again, contents, launch, page, python, rows, values
 from tfds_builders import Shanghai
 
@@ -39,7 +39,7 @@ def test_what_a_person_sees(first):
 def test_an_export_describes_itself_and_reloads_to_its_scores(first, flags, name):
     export = exports.load(first[0] / "export" / name)
     windows = DataSet("simulated", load_config("quickstart", flags)).windows("test")
-    scores = scoring.score(export.model, [export.params], windows, columns_for((1.0, 1.25)))
+    scores = scores_of(export.model, [export.params], windows, columns_for((1.0, 1.25)))
     stored = [row["value"] for row in export.description["scores"]][: len(scores.columns)]
     assert_allclose([scores.overall(c, 10)[0] for c in scores.columns], stored, 1e-5)
     assert export.description["data"]["simulated"]["validation_videos"] == ["scene009"]
@@ -121,7 +121,10 @@ def test_a_folder_with_someones_own_files_is_refused(tmp_path, flags):
 
 
 def test_two_launchers_cannot_share_a_workdir(workdir, flags):
-    with Workdir(workdir).locked(), pytest.raises(InputError, match="Another launcher"):
+    with (
+        Workdir(workdir).locked(),
+        pytest.raises(InputError, match=r"Another launcher.*delete.*\.lock"),
+    ):
         again(workdir, flags)
 
 

@@ -1,5 +1,6 @@
 """Models, predictions and data sets from elsewhere, made by following the docs."""
 
+import argparse
 import runpy
 import shutil
 import sys
@@ -9,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fovjax
+from experiments import windows
 from experiments._config.flags import load_config
 from experiments._run.workdir import Workdir
 from experiments.score import add_predictions
@@ -156,3 +158,15 @@ def test_bad_predictions_are_refused_and_change_nothing(predicted, workdir, flag
 def test_a_name_is_plain_and_its_own(predicted, flags, tmp_path, name):
     with pytest.raises(InputError, match="--name"):
         score(predicted, tmp_path / "out", flags, name=name)
+
+
+def test_predictions_are_scored_on_the_validation_videos_if_the_config_says_so(flags, tmp_path):
+    flags = [*flags, "--config.eval.split=validation"]
+    arguments = argparse.Namespace(test_set="simulated", split=None, out=tmp_path / "w.npz")
+    windows.main(load_config("quickstart", flags), arguments)
+    given = np.load(tmp_path / "w.npz")
+    assert set(given["video"]) == {"scene009"}
+    keys = {key: given[key] for key in ("video", "viewer", "viewing", "start")}
+    score(keys | {"mean": given["future"].mean(axis=2)}, tmp_path / "new", flags)
+    assert {row["test_set"] for row in rows(tmp_path / "new")} == {"simulated_validation"}
+    assert_allclose(values(tmp_path / "new", model="mine", metric="mse"), 0, atol=1e-6)

@@ -33,7 +33,7 @@ def test_convolution_wraps_in_longitude_and_not_over_the_poles():
 @pytest.mark.parametrize("name", models.TABLE_2)
 def test_turning_the_input_by_whole_bins_turns_the_output(name):
     model, maps = tiny(name), np.random.default_rng(0).uniform(size=(10, 30, 18, 36))
-    predict = jax.jit(lambda window: forecast(model, random_params(model), window).values)
+    predict = jax.jit(lambda window: forecast(model, random_params(model), window).heatmaps)
 
     def turned(bins):
         viewings = [wandering(viewer, seed) for seed, viewer in enumerate("abc")]
@@ -86,6 +86,6 @@ def test_the_papers_size_costs_about_250_gflop_a_window():
 def test_the_heatmap_baselines():
     window = window_of([still("me", 1), still("a", 91, frames=450)])
     mine, theirs = (heatmaps.draw(looking(lon)) for lon in (1, 91))
-    last, others = (forecast(tiny(n), {}, window).values for n in list(models.TABLE_2)[:2])
+    last, others = (forecast(tiny(n), {}, window).heatmaps for n in list(models.TABLE_2)[:2])
     assert_allclose(last, mine, atol=1e-5)
     assert_allclose(others, np.concatenate([theirs[:5], mine[5:]]), atol=1e-5)

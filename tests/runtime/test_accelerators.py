@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fovjax._runtime import compilation, devices
-from fovjax.exports import Export
+from fovjax.exports import Description, Export
 from fovjax.forecasts.spread import UNINFORMED
 from fovjax.geometry.tiles import Grid
 from fovjax.models import convolution
@@ -78,7 +78,7 @@ def test_channels_that_are_added_for_tensor_cores_change_nothing():
 )
 def test_an_export_asks_for_float32_whatever_the_default_precision(name, settings, tmp_path):
     model = tiny(name).clone(**settings)
-    description = {"model": name, "horizon": 10, "history": 10, "data": {}}
+    description = Description.of(model)
     export = Export(description, model, random_params(model), UNINFORMED)
     with jax.default_matmul_precision("bfloat16"):
         stablehlo.write(export, tmp_path, Grid(2, 4), 1.25, "tpu")

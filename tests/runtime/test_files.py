@@ -1,3 +1,5 @@
+import concurrent.futures
+import shutil
 from pathlib import Path
 
 import pytest
@@ -5,8 +7,10 @@ import pytest
 import fovjax
 import tfds_builders
 from experiments._config.flags import load_config
+from fovjax import exports
 from fovjax._runtime import files
 from fovjax.cli import main
+from tests.launcher.tiny import python
 
 
 def test_a_failed_write_leaves_the_old_folder(tmp_path):
@@ -61,3 +65,48 @@ def test_a_colon_alone_makes_no_url(path):
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     assert files.local_path("~/maps") == tmp_path / "maps"
+
+
+def test_two_writers_at_once_leave_the_last_ones_folder_whole(tmp_path):
+    with files.replacing(tmp_path / "out") as first:
+        files.write_text(first / "a.txt", "first")
+        with files.replacing(tmp_path / "out") as second:
+            files.write_text(second / "b.txt", "second")
+        assert [path.name for path in (tmp_path / "out").iterdir()] == ["b.txt"]
+        files.write_text(first / "b.txt", "first")
+    assert [path.read_text() for path in (tmp_path / "out").iterdir()] == ["first"] * 2
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+def test_writers_that_race_always_leave_one_whole_folder(tmp_path):
+    def write(number):
+        with files.replacing(tmp_path / "out") as folder:
+            folder.mkdir()
+            for name in "ab":
+                (folder / name).write_text(str(number))
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, range(200)))
+    assert (tmp_path / "out/a").read_text() == (tmp_path / "out/b").read_text()
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+KILLED_BETWEEN_THE_RENAMES = """
+import os, pathlib, sys
+from fovjax._runtime import files
+with files.replacing(pathlib.Path(sys.argv[1])) as folder:
+    folder.mkdir()
+    pathlib.Path.replace = lambda *_: os._exit(9)
+"""
+
+
+@pytest.mark.parametrize("then", ["write", "read"])
+def test_the_only_copy_survives_a_kill_between_the_two_renames(then, tmp_path):
+    out = shutil.copytree(exports.SHIPPED / "knn", tmp_path / "out")
+    assert python("-c", KILLED_BETWEEN_THE_RENAMES, out).returncode == 9
+    assert not out.exists()
+    if then == "write":
+        with pytest.raises(ZeroDivisionError), files.replacing(out):
+            raise ZeroDivisionError
+        assert [path.name for path in tmp_path.iterdir()] == ["out"]
+    assert exports.describe(out).model == "knn"

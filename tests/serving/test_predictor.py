@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fovjax
 from fovjax import Audience, InputError, Predictor, Trace, models, sphere
 from fovjax.data import protocol, saliency
-from fovjax.exports import Export
+from fovjax.exports import Description, Export
 from fovjax.forecasts import spread
 from fovjax.geometry import tiles
 from fovjax.saliency import maps
@@ -29,8 +29,8 @@ def part(whole, kept, viewer=None):
 def made(name, **description):
     model = tiny(name)
     params = jax.tree.map(lambda x: x / 2, random_params(model))
-    fields = {"model": name, "horizon": 10, "history": 10, "config": {"data": {"max_others": 4}}}
-    return Predictor(Export(fields | description, model, params, SPREAD))
+    fields = {"config": {"data": {"max_others": 4}}} | description
+    return Predictor(Export(Description.of(model, **fields), model, params, SPREAD))
 
 
 @pytest.fixture(scope="module")

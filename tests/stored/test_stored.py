@@ -1,9 +1,11 @@
 """Files as earlier releases wrote them. They must keep opening, so never write them again.
 
 `v1` and `v2` are parts of workdirs of tiny models, trained on simulated traces. Beside each export
-is what it forecast for `scene` when it was written.
+is what it forecast for `scene` when it was written. `v2/workdir` is a whole workdir, with scores
+and with outside predictions, whose format there is version 1.
 """
 
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -13,8 +15,16 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fovjax
+from experiments._config.flags import load_config
+from experiments._run.workdir import Workdir
+from experiments.score import add_predictions
 from fovjax import exports
+from fovjax.data import protocol, simulation
+from fovjax.evaluation import stored
+from fovjax.evaluation.results import to_csv
 from fovjax.saliency import maps
+from fovjax.training import checkpoints
+from fovjax.training.run import RunState
 from fovjax.training.sweep import CompiledSweep
 from tests.launcher.tiny import again, rows, tiny_flags
 
@@ -76,6 +86,55 @@ def test_a_half_finished_sweep_of_version_2_ends_as_it_would_have(tmp_path, monk
 
 
 def test_saliency_maps_of_version_1():
-    time, stored = maps.read(HERE / "v1/maps.npz")
+    time, saliency = maps.read(HERE / "v1/maps.npz")
     assert time.tolist() == [0, 0.5]
-    assert stored.mean(axis=(1, 2)).tolist() == [0, 255]
+    assert saliency.mean(axis=(1, 2)).tolist() == [0, 255]
+
+
+def test_a_workdir_of_version_2_reruns_without_training_or_losing_a_row(tmp_path, monkeypatch):
+    workdir = shutil.copytree(HERE / "v2/workdir", tmp_path / "out")
+    monkeypatch.delattr(CompiledSweep, "advance")
+    monkeypatch.setattr("fovjax.report.page._save", lambda plots, folder: [])
+    changes = {"sweep.seeds": 0, "train.steps": 8, "per_model.seq2seq.width": 2}
+    flags, before = tiny_flags(tmp_path / "cache", **changes), rows(workdir)
+    assert rows(workdir, model="mine")
+
+    def assert_no_row_is_lost():
+        after = [row for row in rows(workdir) if row["model"] != "more"]
+        assert [row | {"value": ""} for row in after] == [row | {"value": ""} for row in before]
+        assert_allclose(*([float(row["value"]) for row in x] for x in (after, before)), atol=2e-3)
+
+    # More predictions join the old scores and the old index, and then the launcher runs again.
+    config, predictions = load_config("quickstart", flags), tmp_path / "p.npz"
+    keys = itertools.product(["scene010", "scene011"], simulation.simulate(0, 0, 3, 20))
+    video, viewer = zip(*((video, viewing.viewer) for video, viewing in keys), strict=True)
+    content = {"viewing": [0] * 6, "start": [10] * 6, "mean": np.ones((6, 10, 3))}
+    np.savez(predictions, video=video, viewer=viewer, **content)
+    add_predictions(config, Workdir(workdir), "simulated", predictions, "more")
+    assert_no_row_is_lost()
+    again(workdir, flags)
+    assert_no_row_is_lost()
+    assert rows(workdir, model="more")
+
+
+def test_scores_of_version_1_open_whole():
+    results = [
+        stored.load(HERE / f"v2/workdir/scores/{name}.msgpack").result
+        for name in ("persistence", "seq2seq", "mine")
+    ]
+    assert to_csv(results, "paper") == (HERE / "v2/workdir/results.csv").read_text()
+
+
+def test_version_1_of_scores_knows_its_conditions_and_no_others():
+    digest = stored.load(HERE / "v2/workdir/scores/mine.msgpack").conditions["simulated"]
+    facts = "2e9f4c00f1bb0526", ["scene010", "scene011"], protocol.TEST, 64
+    assert stored.agree(digest, stored.conditions_of(*facts, (1.0, 1.25)))
+    assert not stored.agree(digest, stored.conditions_of(*facts, (1.0,)))
+    assert not stored.agree(digest, None)
+
+
+def test_a_checkpoint_of_version_2_is_not_trusted_without_its_digest(tmp_path):
+    folder = shutil.copytree(HERE / "v2/checkpoints/ame_location/4", tmp_path / "4")
+    (folder / "digest").unlink()
+    with pytest.raises(fovjax.InputError, match="digest is missing"):
+        checkpoints.read(folder, RunState(*[np.zeros(1)] * len(RunState._fields)))

@@ -16,7 +16,7 @@ from fovjax.models.kernels import choice
 from fovjax.training import checkpoints, loop
 from fovjax.training.recipe import Member, Recipe
 from fovjax.training.run import Run, TrainingData
-from tests.helpers import random_params
+from tests.helpers import SET, random_params
 
 MODEL = models.build("ame_location", {"width": 16})
 RUN = Run(MODEL, Recipe(steps=20, batch=4, validations=4, validation_windows=4))
@@ -80,7 +80,7 @@ def test_scores_equal_xlas(launches, capsys):
     windows = protocol.window_set(VIEWINGS, protocol.TEST).thinned(4)
 
     def parts(kernels):
-        evaluator = Evaluator({"test": windows}, audiences=(1,), kernels=kernels)
+        evaluator = Evaluator({SET: windows}, audiences=(1,), kernels=kernels)
         with compilation.background() as pool:
             evaluator.compile_in(pool, MODEL, 1)
             result = Result("model", ModelInfo("model"))
