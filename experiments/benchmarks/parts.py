@@ -145,14 +145,14 @@ def convlstm(bench: Bench) -> Iterator[Row]:
     peer = Peer("channels-last, autocast, torch.compile", "convlstm", True, 1.2)
     (row,) = bench.compare(work, [peer], gpu=True, model="convlstm", members=1, steps=5)
     yield row
-    share = {"work": work, "device": row["device"]}
+    share = {"work": work, "device": row["device"], "unit": "FLOP/s"}
     share |= {"peer": "a large bfloat16 product", "target": 0.5}
     product = bench.call("training:matrix_rate") if "median" in row else row
     if "median" not in product:
         yield share | {"note": product["note"]}
         return
     ours, peak = row["median"] * row["flops"], product["median"]
-    yield share | {"unit": "FLOP/s", "median": ours, "peer_median": peak, "ratio": ours / peak}
+    yield share | {"median": ours, "peer_median": peak, "ratio": ours / peak}
 
 
 def cpu(bench: Bench) -> Iterator[Row]:

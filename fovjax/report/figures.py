@@ -11,6 +11,7 @@ from fovjax.evaluation import fetching
 from fovjax.evaluation.results import Result, ScoreKey, TestSet, common_seconds, on, test_sets_of
 from fovjax.evaluation.scores import Column, Scores
 from fovjax.geometry.frames import FUTURE
+from fovjax.geometry.views import ALPHA
 from fovjax.models import OURS
 from fovjax.report import tables
 from fovjax.report.drawing import Plot, Styles, band, panels, styles_of, with_legend
@@ -70,7 +71,7 @@ def _hit_rates(results: Sequence[Result]) -> list[Column]:
     """Return the hit rate columns that were scored, the nearest to the paper's α = 1.25 first."""
     columns = next(iter(results[0].scores.values())).columns
     hit_rates = (column for column in columns if column.metric == "hit_rate")
-    return sorted(hit_rates, key=lambda column: abs((column.alpha or 0) - 1.25))
+    return sorted(hit_rates, key=lambda column: abs((column.alpha or 0) - ALPHA))
 
 
 def against_lead_time(results: list[Result], columns: list[Column], styles: Styles) -> Figure:

@@ -50,6 +50,7 @@ class Trace:
         check_latitudes(lat, _STRAY_SHARE)
         if (np.diff(time) <= 0).any():
             time, lon, lat = _sort_and_average(time, lon, lat)
+        lat = np.where(np.abs(lat) > 180, sphere.wrap(lat), lat)
         over = np.abs(lat) > 90
         if over.any():  # The head has tipped over the pole and looks down the far side.
             lon, lat = lon + 180 * over, np.where(over, sphere.wrap(180 - lat), lat)

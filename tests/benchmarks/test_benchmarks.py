@@ -99,7 +99,6 @@ def test_the_census_multiplies_loops_out_and_counts_slices_and_no_scratch():
     ],
 )
 def test_it_compiles_for_an_h100(work, kind, monkeypatch):
-    monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
     bench = parts.Bench("cpu", "a CPU", deadline=time.monotonic() + 600)
     rows = h100_part.rows(bench, work, kind)
     assert [row.get("note") for row in rows] == [None] * 3
@@ -108,7 +107,6 @@ def test_it_compiles_for_an_h100(work, kind, monkeypatch):
 
 @pytest.mark.skipif(not h100_part.CROSS_COMPILER.exists(), reason=h100_part.MISSING)
 def test_a_fused_step_stays_within_its_launches_and_bytes(monkeypatch):
-    monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
     bench = parts.Bench("cpu", "a CPU", deadline=time.monotonic() + 600)
     work = next(work for work in h100_part.WORKS if work.fused)
     launches, moved, _ = h100_part.rows(bench, work, "training")

@@ -19,7 +19,7 @@ def flags(cache):
 @pytest.fixture(scope="session")
 def first(flags, tmp_path_factory):
     path = tmp_path_factory.mktemp("runs") / "my run"
-    done = launch("--config=quickstart", f"--workdir={path}", *flags, figures=True)
+    done = launch("--config=quickstart", f"--workdir={path}", *flags)
     assert done.returncode == 0, done.stderr
     return path, done
 

@@ -12,7 +12,15 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fovjax import InputError, exports
-from tests.launcher.tiny import again, contents, launch, python, rows, tiny_flags, values
+from tests.launcher.tiny import (
+    again,
+    contents,
+    launch_process,
+    python,
+    rows,
+    tiny_flags,
+    values,
+)
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -20,7 +28,9 @@ pytestmark = pytest.mark.usefixtures("no_figures")
 SIGNALLED = """
 import itertools, os, pkgutil, runpy, sys, time
 from fovjax.training import loop
+from fovjax.report import page
 
+page._save = lambda *_: []
 _, owner, name, nth, number, loop.CHECKPOINT_SECONDS = *sys.argv[:5], float(sys.argv[5])
 del sys.argv[1:6]
 owner, calls = pkgutil.resolve_name(owner), itertools.count(1)
@@ -56,7 +66,7 @@ def test_killed_while_preparing_training_saving_and_exporting(first, flags, tmp_
         done = signalled(function, nth, signal.SIGKILL, workdir, flags)
         assert done.returncode == -signal.SIGKILL, done.stderr
         assert list(tmp_path.glob(left_behind))
-    assert launch("--config=quickstart", f"--workdir={workdir}", *flags).returncode == 0
+    again(workdir, flags)
     assert rows(workdir) == rows(first[0])
     digests = [
         exports.load(x / "export/seq2seq").description["digest"] for x in (workdir, first[0])
@@ -86,7 +96,9 @@ def in_two_processes(flags, tmp_path):
             f"--workdir={tmp_path / str(index)}",
             f"--config.data.cache_dir={tmp_path / f'cache{index}'}",
         ]
-        return launch("--config=quickstart", *flags, *own, *cluster, f"--process_id={index}")
+        return launch_process(
+            "--config=quickstart", *flags, *own, *cluster, f"--process_id={index}"
+        )
 
     with concurrent.futures.ThreadPoolExecutor() as pool:
         done = list(pool.map(process, range(2)))

@@ -17,7 +17,7 @@ from experiments.score import add_predictions
 from fovjax import InputError
 from tests import docs
 from tests.builders import raw
-from tests.launcher.tiny import again, contents, launch, page, python, rows, values
+from tests.launcher.tiny import again, contents, launch, launch_process, page, python, rows, values
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -26,7 +26,9 @@ def test_the_model_of_the_docs_is_swept_reported_and_reloaded(flags, tmp_path, m
     model, loading = docs.blocks("docs/add_a_model.md")
     raw.write(tmp_path / "mylab/follow.py", model)
     (command,) = docs.commands("docs/add_a_model.md", "python -m experiments.launch")
+    monkeypatch.syspath_prepend(tmp_path)
     done = launch(*flags, *command, "--config.sweep.learning_rates=0.01", cwd=tmp_path)
+    del sys.modules["mylab"], sys.modules["mylab.follow"]
     assert done.returncode == 0, done.stderr
     workdir = tmp_path / "runs/follow"
     trained = rows(workdir, model="Follow")
@@ -34,7 +36,6 @@ def test_the_model_of_the_docs_is_swept_reported_and_reloaded(flags, tmp_path, m
     assert "width=32" in page(workdir)
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(InputError, match="model=Follow"):
         fovjax.load("runs/follow/export/Follow")
     again(workdir, flags, "--config.models=persistence")
@@ -60,7 +61,7 @@ def test_the_data_set_of_the_docs_is_trained_and_tested_on(cache, tmp_path):
         log = "".join(f"{t},{60 * (t > 10)},0\n" for t in range(22))
         raw.write(tmp_path / f"DIR/lakeside/logs/p{viewer}/clip{video:02}.txt", log)
     (command,) = docs.commands("docs/add_a_data_set.md", "python -m experiments.launch")
-    done = launch(
+    done = launch_process(
         *command, "--config.models=persistence", f"--config.data.cache_dir={cache}", cwd=tmp_path
     )
     assert done.returncode == 0, done.stderr
@@ -73,15 +74,8 @@ def test_the_data_set_of_the_docs_is_trained_and_tested_on(cache, tmp_path):
 def predicted(flags, tmp_path_factory):
     """The docs' persistence, in plain NumPy."""
     folder = tmp_path_factory.mktemp("exchange")
-    done = python(
-        "-m",
-        "experiments.windows",
-        "--config=quickstart",
-        "--test_set=simulated",
-        "--out=w.npz",
-        *flags,
-        cwd=folder,
-    )
+    names = ["--config=quickstart", "--test_set=simulated", "--out=w.npz"]
+    done = launch(*names, *flags, module="experiments.windows", cwd=folder)
     assert done.returncode == 0, done.stderr
     assert not [name for name in np.load(folder / "w.npz") if "future" in name]
     assert python("-c", docs.blocks("docs/predictions.md")[0], cwd=folder).returncode == 0

@@ -1,9 +1,17 @@
 """A very small experiment, and ways to run it and read its results."""
 
+import contextlib
 import csv
+import importlib.util
+import io
 import os
+import runpy
+import signal
 import subprocess
 import sys
+from unittest import mock
+
+import pytest
 
 from experiments._config.flags import load_config
 from experiments._run.pipeline import run_experiment
@@ -32,13 +40,29 @@ def python(*arguments, cwd=None, **env):
     return subprocess.run(command, cwd=cwd, env=os.environ | env, check=False, **options)
 
 
-def launch(*flags, module="experiments.launch", figures=False, **options):
-    """Drawing is most of the time of a run this small."""
+def launch_process(*flags, **options):
+    """Run the launcher in a process of its own. It draws no figures, which would take longest."""
     undrawn = (
         "import runpy; from fovjax.report import page; page._save = lambda *_: []; "
-        f"runpy.run_module({module!r}, run_name='__main__')"
+        "runpy.run_module('experiments.launch', run_name='__main__')"
     )
-    return python(*(["-m", module] if figures else ["-c", undrawn]), *flags, **options)
+    return python("-c", undrawn, *flags, **options)
+
+
+def launch(*flags, module="experiments.launch", cwd="."):
+    """Run a command in this process, and return its exit status and what it printed."""
+    out, err = io.StringIO(), io.StringIO()
+    with (
+        contextlib.chdir(cwd),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+        mock.patch.object(sys, "argv", [module, *flags]),
+        mock.patch.object(os, "_exit", sys.exit),
+        mock.patch.object(signal, "signal"),
+        pytest.raises(SystemExit) as ended,
+    ):
+        runpy.run_path(importlib.util.find_spec(module).origin, run_name="__main__")
+    return subprocess.CompletedProcess(flags, ended.value.code or 0, out.getvalue(), err.getvalue())
 
 
 def again(workdir, flags, *more, config="quickstart"):

@@ -100,3 +100,8 @@ def test_a_trace_is_tidied_and_keeps_no_hold_on_the_callers_buffers():
     trace = Trace(time, [350, 10, 20, 20], [0, 95, 5, 5])
     time[:] = 0
     assert_array_equal([trace.time, trace.lon, trace.lat], [[0, 1, 2], [-170, 20, -10], [85, 5, 0]])
+
+
+def test_a_latitude_of_any_size_is_folded_into_its_range():
+    trace = Trace([0], [10], [350])
+    assert_allclose([trace.lon[0], trace.lat[0]], [10, -10])
