@@ -53,10 +53,9 @@ def add_predictions(config: Config, workdir: Workdir, test_set: str, path: Path,
         conditions = {**index.conditions, **condition}
         results = {n: stored.load(workdir.scores(n)).under(n, conditions) for n in index.names}
         if not on([result for result in results.values() if result.name != name], scored):
-            free = {
-                b: models.build(b) for b in models.YARDSTICKS if b not in results or b in earlier
-            }
-            baselines = {b: Contender(Result(b, ModelInfo.of(x)), x) for b, x in free.items()}
+            free = [b for b in models.YARDSTICKS if b not in results or b in earlier]
+            built = zip(free, map(models.build, free), strict=True)
+            baselines = {b: Contender(Result(b, ModelInfo.of(x)), x) for b, x in built}
             contenders = baselines | contenders
         evaluator = Evaluator({scored: windows}, alphas, (), protocol=config.protocol.name)
         for result in evaluate(contenders, evaluator).results:

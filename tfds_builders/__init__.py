@@ -9,8 +9,4 @@ from tfds_builders.tsinghua import Tsinghua
 
 __all__ = ["RECORDED", "Custom", "Nasrabadi", "Shanghai", "Simulated", "TraceBuilder", "Tsinghua"]
 
-RECORDED: dict[str, type[RecordedBuilder]] = {
-    "shanghai": Shanghai,
-    "tsinghua": Tsinghua,
-    "nasrabadi": Nasrabadi,
-}
+RECORDED: dict[str, type[RecordedBuilder]] = {x.name: x for x in (Shanghai, Tsinghua, Nasrabadi)}

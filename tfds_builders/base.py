@@ -288,10 +288,8 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
 def _example(viewing: Viewing) -> dict[str, Any]:
     directions, valid, delay = viewing.track
     spare = -len(valid) % FPS
-    moments, enough = summarise(
-        np.pad(directions, ((0, spare), (0, 0))).reshape(-1, FPS, 3),
-        np.pad(valid, (0, spare)).reshape(-1, FPS),
-    )
+    padded = np.pad(directions, ((0, spare), (0, 0))).reshape(-1, FPS, 3)
+    moments, enough = summarise(padded, np.pad(valid, (0, spare)).reshape(-1, FPS))
     return {
         "video": viewing.video,
         "viewer": viewing.viewer,

@@ -92,10 +92,8 @@ class RawTable:
         """
         time = self.within(column, 0.0, MAX_SECONDS)
         fresh = time <= np.minimum.accumulate(time[::-1])[::-1]
-        self.require(
-            np.append(True, np.diff(time) >= 0) | (2 * fresh.sum() >= len(time)),
-            f"{column} runs backward, so far that most of the file would be dropped as stale",
-        )
+        fault = f"{column} runs backward, so far that most of the file would be dropped as stale"
+        self.require(np.append(True, np.diff(time) >= 0) | (2 * fresh.sum() >= len(time)), fault)
         times, first = np.unique(time[fresh], return_index=True)
         return times, values[fresh][first]
 

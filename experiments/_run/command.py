@@ -25,20 +25,15 @@ from fovjax.errors import InputError, OptionError
 
 def parser(description: str | None) -> argparse.ArgumentParser:
     """Return a parser with `--config`. An unknown flag is taken for a `--config.KEY=VALUE`."""
-    flags = argparse_flags.ArgumentParser(
-        description=description,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
+    style: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter}
+    flags = argparse_flags.ArgumentParser(description=description, allow_abbrev=False, **style)
     flags.add_argument("--config", help=f"one of {', '.join(SHIPPED)}, or a Python file")
     return flags
 
 
 def add_workdir(flags: argparse.ArgumentParser) -> None:
     """Add the flag `--workdir` to a parser."""
-    flags.add_argument(
-        "--workdir", type=path_argument, help="where everything goes (runs/<config>)"
-    )
+    flags.add_argument("--workdir", type=path_argument, help="the output folder (runs/<config>)")
 
 
 def workdir_of(arguments: argparse.Namespace) -> Workdir:

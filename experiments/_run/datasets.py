@@ -92,6 +92,11 @@ class DataSet:
         """Return the data set's `citation` and `terms`."""
         return {"citation": self.builder.info.citation, "terms": self.builder.TERMS}
 
+    def record(self) -> provenance.DataRecord:
+        """Return what an export keeps of this data set, if its model was trained on it."""
+        record = provenance.DataRecord(digest=self.builder.digest, **self.credit())
+        return record.including(self.viewings("train"), self.viewings("validation"))
+
     @functools.cached_property
     def _map_folder(self) -> Path:
         if given := self._data.saliency_dir:
@@ -164,23 +169,15 @@ class DataSets:
     @functools.cached_property
     def seen(self) -> provenance.Seen:
         """What a model that is trained here has seen, for its export."""
-        return {
-            x.name: provenance.DataRecord(digest=x.builder.digest, **x.credit()).including(
-                x.viewings("train"), x.viewings("validation")
-            )
-            for x in self.sources
-        }
+        return {source.name: source.record() for source in self.sources}
 
     @functools.cached_property
     def _train(self) -> WindowSet:
         return self._pooled_windows("train")
 
     def _pooled(self, split: str) -> list[Viewing]:
-        return in_corpus_order(
-            viewing._replace(video=f"{source.name}/{viewing.video}")
-            for source in self.sources
-            for viewing in source.viewings(split)
-        )
+        every = ((source.name, v) for source in self.sources for v in source.viewings(split))
+        return in_corpus_order(v._replace(video=f"{name}/{v.video}") for name, v in every)
 
     def _pooled_windows(self, split: str) -> WindowSet:
         rule, max_others = self.sources[0].rule(split), self._data.max_others

@@ -38,9 +38,8 @@ class Outcomes:
         protocol: str,
     ) -> None:
         self._workdir, self._sets, self._scoring = workdir, sets, scoring
-        self._evaluator = Evaluator(
-            sets.tests, scoring.alphas, scoring.audiences, sets.validation, kernels, protocol
-        )
+        sizes = scoring.alphas, scoring.audiences
+        self._evaluator = Evaluator(sets.tests, *sizes, sets.validation, kernels, protocol)
 
     def refuse_seen_videos(self, entries: Sequence[Entry]) -> None:
         """Raise an `InputError` if a model has seen a test video, unless that is allowed."""
@@ -56,9 +55,10 @@ class Outcomes:
     def result(self, entry: Entry, state: RunState | None) -> Result:
         """Return a model's stored scores if they still hold, or else new ones.
 
-        A model that is trained in this workdir is also exported.
+        `state` is the end of its training, or None to read that from its checkpoint. A model that
+        is trained in this workdir is also exported.
         """
-        origin = ""
+        origin, state = "", state or entry.finished_state()
         if entry.model is None or (entry.run is not None and state is None):
             result = self._stored(entry, None) or Result(entry.name, ModelInfo(entry.name))
         else:

@@ -33,11 +33,10 @@ def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
         for entry in (entry for entry in entries if entry.name in plan.names):
             workdir.record(entry.fingerprint)
             if (run := entry.run) is not None:
-                data, start = functools.partial(sets.training, run), plan.starts.get(entry.name)
+                data, export = functools.partial(sets.training, run), plan.starts.get(entry.name)
+                start = export.params if export else None
                 work = run, entry.fingerprint.members, data, workdir.checkpoints(entry.name)
-                trainings[entry.name] = Training(
-                    entry.name, *work, start.params if start else None, kernels
-                )
+                trainings[entry.name] = Training(entry.name, *work, start, kernels)
         settings = config.model_dump_json(indent=1)
         files.write_text(workdir.path / "config.json", settings)
 
@@ -49,9 +48,7 @@ def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
                     outcomes.compile_in(pool, entry)
             tensorboard = workdir.path / "tensorboard"
             states = {name: x.finish(tensorboard / name) for name, x in trainings.items()}
-            results = [
-                outcomes.result(x, states.get(x.name) or x.finished_state()) for x in entries
-            ]
+            results = [outcomes.result(entry, states.get(entry.name)) for entry in entries]
 
         added, own = workdir.from_files().items(), {entry.name for entry in entries}
         results += [x.under(name, sets.conditions) for name, x in added if name not in own]

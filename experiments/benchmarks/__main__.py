@@ -50,15 +50,9 @@ def main() -> None:
     )
     flags.add_argument("parts", nargs="*", metavar="PART", help=f"default: {' '.join(DEFAULT)}")
     flags.add_argument("--raw_dir", type=path_argument, help="the real traces, for table1 and job")
-    flags.add_argument(
-        "--against", type=path_argument, metavar="DIR", help="a checkout for job to time too"
-    )
-    flags.add_argument(
-        "--only", default="", metavar="REGEX", help="run only matching rows of job, h100, kernels"
-    )
-    flags.add_argument(
-        "--out", type=path_argument, default=Path("runs/bench.csv"), help="%(default)s"
-    )
+    flags.add_argument("--against", type=path_argument, help="a checkout for job to time too")
+    flags.add_argument("--only", default="", help="a regex for the rows of job, h100 and kernels")
+    flags.add_argument("--out", type=path_argument, default="runs/bench.csv", help="%(default)s")
     flags.add_argument("--minutes", type=float, help="the time limit: 120 on a CPU, or else 8")
     arguments, began = flags.parse_args(), time.monotonic()
     if wrong := [name for name in arguments.parts if name not in PARTS]:

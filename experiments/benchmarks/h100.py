@@ -56,9 +56,8 @@ def compile_step(run: Run, count: int) -> Any:
     state, group = sweep.state_shapes(run, members), count if side_by_side(run.model, "gpu") else 1
 
     def step(data: Any, members: Member, carry: Any, index: jax.Array) -> Any:
-        return devices.in_groups(
-            lambda x: run.step(data, x[0], x[1], index), (members, carry), group
-        )
+        each = functools.partial(run.step, data, index=index)
+        return devices.in_groups(lambda pair: each(*pair), (members, carry), group)
 
     data = workload.training_data(run, _VIEWERS, _VIDEOS)
     inputs = data, sweep.stack(members), (state.params, state.optimizer), np.int32(0)

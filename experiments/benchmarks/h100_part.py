@@ -57,12 +57,8 @@ WORKS = (
 
 def h100(bench: Bench) -> Iterator[Row]:
     """Count the kernels and bytes of each learned model on an H100. This needs no GPU."""
-    wanted = [
-        (work, kind)
-        for kind in ("training", "scoring")
-        for work in WORKS
-        if re.search(bench.only, _name(work, kind))
-    ]
+    every = ((work, kind) for kind in ("training", "scoring") for work in WORKS)
+    wanted = [pair for pair in every if re.search(bench.only, _name(*pair))]
     with concurrent.futures.ThreadPoolExecutor(COMPILERS) as pool:
         for found in pool.map(lambda pair: rows(bench, *pair), wanted):
             yield from found
@@ -91,11 +87,8 @@ def cross_compile(bench: Bench, function: str, **arguments: Any) -> Figures:
     """Call a function in a process that can compile for a GPU, as `Bench.call` does."""
     if not (CROSS_COMPILER / "installed").exists():
         return {"note": f"not measured: {MISSING}"}
-    env = {
-        "JAX_PLATFORMS": "cpu",
-        "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1",
-        "PYTHONPATH": os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(CROSS_COMPILER)])),
-    }
+    path = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(CROSS_COMPILER)]))
+    env = {"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1", "PYTHONPATH": path}
     return bench.call(function, env, **arguments)
 
 

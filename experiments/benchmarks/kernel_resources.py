@@ -82,9 +82,5 @@ def _compile(card: int, kernel: Any, dtypes: list[str], given: Figures) -> Figur
             compiled = triton.compile(source, GPUTarget("cuda", card, 32), options)
     usage = re.findall(r"(\d+) (registers|bytes spill stores)", log.getvalue())
     counts = {name: int(count) for count, name in usage}
-    return {
-        "registers": counts["registers"],
-        "spilled": counts["bytes spill stores"],
-        "shared": compiled.metadata.shared,
-        "version": f"triton {triton.__version__}",
-    }
+    used = {"registers": counts["registers"], "spilled": counts["bytes spill stores"]}
+    return used | {"shared": compiled.metadata.shared, "version": f"triton {triton.__version__}"}

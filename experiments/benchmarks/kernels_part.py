@@ -40,10 +40,9 @@ def kernels(bench: Bench) -> Iterator[Row]:
 
 def rows(bench: Bench, build: Build) -> list[Row]:
     """Return three rows for each kernel of a build. Too much shared memory is a failure."""
-    size = {"names": build.models, "settings": {"width": build.width}, "others": build.others}
-    found = cross_compile(
-        bench, "kernel_resources:resources", **size, dtype=build.dtype, card=build.card
-    )
+    size: Row = {"names": build.models, "settings": {"width": build.width}, "others": build.others}
+    size |= {"dtype": build.dtype, "card": build.card}
+    found = cross_compile(bench, "kernel_resources:resources", **size)
     device, limit = f"sm_{build.card}, compiled only", SHARED_MEMORY[build.card]
     if "note" in found:
         return [{"work": f"fused kernels, {build}", "device": device} | found]

@@ -36,9 +36,8 @@ def in_own_process(
     fresh = {"JAX_ENABLE_COMPILATION_CACHE": "false", "TORCHINDUCTOR_FORCE_DISABLE_CACHES": "1"}
     env = {**os.environ, **fresh, **(env or {})}
     try:
-        done = subprocess.run(
-            command, env=env, capture_output=True, timeout=max(limit, 0), text=True
-        )
+        left = max(limit, 0)
+        done = subprocess.run(command, env=env, capture_output=True, timeout=left, text=True)
     except subprocess.TimeoutExpired:
         raise NotMeasuredError("out of time") from None
     if done.returncode:

@@ -103,9 +103,8 @@ class Bench:
                     theirs = theirs or self._peer(peer, path, training["steps"], gpu)
                     row |= {f"peer_{key}": value for key, value in theirs.items()}
                     fault = row.get("note") or theirs.get("note") or disagreement(row, theirs, gpu)
-                    yield row | (
-                        {"note": fault} if fault else {"ratio": row["median"] / theirs["median"]}
-                    )
+                    row |= {"note": fault} if fault else {"ratio": row["median"] / theirs["median"]}
+                    yield row
 
     def _peer(self, peer: Peer, path: str, steps: int, gpu: bool) -> Figures:
         if importlib.util.find_spec("torch") is None:
@@ -162,9 +161,8 @@ def cpu(bench: Bench) -> Iterator[Row]:
         Peer("all members batched, eager", "batched", False, 2),
         Peer("all members batched, torch.compile", "batched", True, 2),
     ]
-    return bench.compare(
-        "ame_location, 8 members", peers, gpu=False, model="ame_location", members=8, steps=50
-    )
+    size: dict[str, Any] = {"model": "ame_location", "members": 8, "steps": 50}
+    return bench.compare("ame_location, 8 members", peers, gpu=False, **size)
 
 
 def table1(bench: Bench) -> Iterator[Row]:
@@ -208,9 +206,8 @@ def models(bench: Bench) -> Iterator[Row]:
         ("crowd", 15, {}, {"batch": 64}),
         ("convlstm_others", 2, narrow, {"batch": 4}),
     ):
-        figures = bench.call(
-            "training:train", model=model, members=2, steps=steps, settings=settings, recipe=recipe
-        )
+        size: dict[str, Any] = {"steps": steps, "settings": settings, "recipe": recipe}
+        figures = bench.call("training:train", model=model, members=2, **size)
         yield bench.row(f"{model}{', narrow' * (settings is narrow)}, 2 members", figures)
 
 

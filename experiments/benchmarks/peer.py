@@ -34,10 +34,8 @@ def train(path: str, model: str, steps: int, device: str, compiled: bool = False
     torch.set_float32_matmul_precision("high" if on_gpu else "highest")  # As JAX's default is.
     torch.backends.cudnn.benchmark = True
     with np.load(path) as file:
-        arrays = {
-            k: torch.from_numpy(x.astype(int) if x.dtype == np.int32 else x)
-            for k, x in file.items()
-        }
+        widened = {k: x.astype(int) if x.dtype == np.int32 else x for k, x in file.items()}
+        arrays = {k: torch.from_numpy(x) for k, x in widened.items()}
     params = {k.removeprefix("params/"): x for k, x in arrays.items() if k.startswith("params/")}
     network = _MODELS[model](arrays, params).to(device)
     if compiled:

@@ -139,9 +139,8 @@ class BatchedAME(nn.Module):
             guess = torch.baddbmm(p["projection_bias"], hidden, p["projection_kernel"])
             query = torch.baddbmm(p["embedding_bias"], guess, p["embedding_kernel"])
             back = query @ p["embedding_kernel"].mT
-            outputs.append(
-                _attend(guess, query, back, p["embedding_bias"], others[:, :, t], present[:, :, t])
-            )
+            known = others[:, :, t], present[:, :, t]
+            outputs.append(_attend(guess, query, back, p["embedding_bias"], *known))
         errors = (torch.stack(outputs[1:], 2) - own[:, :, 1:]).square().sum(-1)
         return _masked_mean(errors, valid[:, :, 10:])
 
@@ -176,10 +175,8 @@ class PeerConvLSTM(nn.Module):
     def __init__(self, arrays: Arrays, params: Arrays) -> None:
         super().__init__()
         self.windows, depth = Windows(arrays), sum(k.startswith("encoder") for k in params) // 2
-        self.encoder, self.decoder = (
-            nn.ModuleList(_Cell(params, f"{name}{k}") for k in range(depth))
-            for name in ("encoder", "decoder")
-        )
+        self.encoder = nn.ModuleList(_Cell(params, f"encoder{k}") for k in range(depth))
+        self.decoder = nn.ModuleList(_Cell(params, f"decoder{k}") for k in range(depth))
         self.output = nn.Sequential(_Conv(params, "output0"), nn.ReLU(), _Conv(params, "output1"))
         self.register_buffer("blur", arrays["blur"])
         self.register_buffer("lon", torch.arange(-175.0, 180, 10))
@@ -197,9 +194,8 @@ class PeerConvLSTM(nn.Module):
         frames, valid = self.windows.frames(now[0], viewing[0])
         maps = self._heatmaps(frames)
         sizes = [(len(maps), len(cell.conv.bias) // 4, 18, 36) for cell in self.encoder]
-        state = [
-            (maps.new_zeros(size).to(memory_format=torch.channels_last),) * 2 for size in sizes
-        ]
+        empty = (maps.new_zeros(size).to(memory_format=torch.channels_last) for size in sizes)
+        state = [(zeros, zeros) for zeros in empty]
         logits, x = [], maps[:, 9:10]
         with torch.autocast("cuda", torch.bfloat16, enabled=maps.is_cuda, cache_enabled=False):
             for t in range(10):
@@ -208,9 +204,8 @@ class PeerConvLSTM(nn.Module):
                 self._step(self.decoder, x, state)
                 logits.append(self.output(torch.cat([hidden for hidden, _ in state], 1)) - 1.6)
                 x = logits[-1].sigmoid()
-        losses = functional.binary_cross_entropy_with_logits(
-            torch.cat(logits, 1), maps[:, 10:], reduction="none"
-        )
+        predicted, true = torch.cat(logits, 1), maps[:, 10:]
+        losses = functional.binary_cross_entropy_with_logits(predicted, true, reduction="none")
         return _masked_mean(losses.mean((2, 3)), valid[:, 10:])[None]
 
     @staticmethod

@@ -25,9 +25,9 @@ def predict(seconds: int) -> Figures:
     from fovjax import sphere
 
     time = np.arange(30 * seconds) / 30
+    viewings = workload.viewings(0, OTHERS + 1, seconds)
     me, *others = (
-        fovjax.Trace(time, *sphere.to_lonlat(v.track.directions), v.viewer)
-        for v in workload.viewings(0, OTHERS + 1, seconds)
+        fovjax.Trace(time, *sphere.to_lonlat(v.track.directions), v.viewer) for v in viewings
     )
     predictor, audience = fovjax.load(), fovjax.Audience(others)
     moments = np.random.default_rng(0).uniform(10, seconds - 10, CALLS).tolist()

@@ -1,5 +1,6 @@
 """Times fovjax's own training: drawing batches, gathering windows, gradients and optimiser."""
 
+import functools
 import platform
 from typing import Any
 
@@ -66,9 +67,8 @@ def train(
     start = sweep.start(run, every, data)
     used = jax.devices()[: members if jax.default_backend() == "cpu" else 1]
     # These few rounds stand for a full-length run, so they get that run's program.
-    compiled, compile_seconds = timed(
-        lambda: sweep.CompiledSweep(run, every, data, used, thorough=True)
-    )
+    build = functools.partial(sweep.CompiledSweep, run, every, data, used, thorough=True)
+    compiled, compile_seconds = timed(build)
     state = compiled.place(start)
 
     def advance() -> None:

@@ -108,6 +108,5 @@ def awaited(future: concurrent.futures.Future[Any]) -> Any:
 
 def shapes_of(tree: Any) -> Any:
     """Return the shapes and types of arrays, to compile for them wherever they are now."""
-    return jax.tree.map(
-        lambda x: jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)), tree
-    )
+    canonical = jax.dtypes.canonicalize_dtype
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, canonical(x.dtype)), tree)

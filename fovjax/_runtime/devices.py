@@ -123,11 +123,8 @@ class WindowProgram:
         with compiling:  # Of two threads with the same shapes, the second finds them compiled.
             lowered = program.lower(shared, batch)
             rehearsal.compiled.append(compiled := lowered.compile())
-        return jax.tree.map(
-            lambda x, sharding: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
-            lowered.out_info,
-            compiled.output_shardings,
-        )
+        shapes, shardings = compilation.shapes_of(lowered.out_info), compiled.output_shardings
+        return jax.tree.map(lambda x, sharding: x.update(sharding=sharding), shapes, shardings)
 
     def _jit(self, mesh: Mesh, brief: bool, *static: Any) -> tuple[Any, Any]:
         def on_device(shared: Any, batch: Any) -> Any:
@@ -135,9 +132,8 @@ class WindowProgram:
 
         on_device.__name__ = self._function.__name__
         specs = PartitionSpec(), PartitionSpec("windows")
-        sharded = jax.shard_map(
-            on_device, mesh=mesh, in_specs=specs, out_specs=specs[1], check_vma=False
-        )
+        layout: dict[str, Any] = {"mesh": mesh, "in_specs": specs, "out_specs": specs[1]}
+        sharded = jax.shard_map(on_device, **layout, check_vma=False)
         options = compilation.options(platform(), brief)
         return jax.jit(sharded, compiler_options=options), threading.Lock()
 

@@ -19,9 +19,8 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     An error that the user can correct ends the process with one message and no traceback.
     """
-    parser = argparse.ArgumentParser(
-        prog="fovjax", description="Predict where a viewer of 360° video will look."
-    )
+    purpose = "Predict where a viewer of 360° video will look."
+    parser = argparse.ArgumentParser(prog="fovjax", description=purpose)
     parser.add_argument("--version", action="version", version=importlib.metadata.version("fovjax"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in (predict, evaluate, inspect, export, sample, saliency):

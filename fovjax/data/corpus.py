@@ -173,9 +173,8 @@ def _seconds_from_every_frame(
     directions: Float[Array, "frames 3"], valid: Bool[Array, " frames"]
 ) -> Seconds:
     def from_phase(phase: Int[Array, ""]) -> Seconds:
-        shifted = (
-            jax.lax.dynamic_slice_in_dim(x, phase, len(x) - FPS) for x in (directions, valid)
-        )
+        length = len(valid) - FPS
+        shifted = (jax.lax.dynamic_slice_in_dim(x, phase, length) for x in (directions, valid))
         return Frames(*(x.reshape(-1, FPS, *x.shape[1:]) for x in shifted)).seconds()
 
     return jax.lax.map(from_phase, jnp.arange(FPS))

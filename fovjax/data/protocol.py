@@ -121,11 +121,8 @@ def split_videos(videos: Iterable[str], test: Collection[str]) -> dict[str, list
     ordered = sorted(set(videos))
     rest = [video for video in ordered if video not in test]
     validation = rest[9::10] or rest[1:][-1:]
-    return {
-        "train": [video for video in rest if video not in validation],
-        "validation": validation,
-        "test": [video for video in ordered if video in test],
-    }
+    train = [video for video in rest if video not in validation]
+    return {"train": train, "validation": validation, "test": [v for v in ordered if v in test]}
 
 
 def window_set(

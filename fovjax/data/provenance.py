@@ -53,12 +53,9 @@ class DataRecord(pydantic.BaseModel, frozen=True):
     def joined(self, other: "DataRecord") -> "DataRecord":
         """Return the record with another one's videos and checksums added."""
         marks = {*(self.marks or "").split(), *(other.marks or "").split()}
-        both = {
-            "train_videos": sorted({*self.train_videos, *other.train_videos}),
-            "validation_videos": sorted({*self.validation_videos, *other.validation_videos}),
-            "marks": " ".join(sorted(marks)),
-        }
-        return self.model_copy(update=both)
+        splits = "train_videos", "validation_videos"
+        both = {key: sorted({*getattr(self, key), *getattr(other, key)}) for key in splits}
+        return self.model_copy(update={**both, "marks": " ".join(sorted(marks))})
 
 
 Seen = Mapping[str, DataRecord]  # What a model has seen, keyed by the name of the data set.
@@ -102,11 +99,9 @@ def seen_videos(seen: Seen, data_set: str, test: Checksums) -> list[str]:
         data_set: The name of the data set that the test videos are from.
         test: The `trace_checksums` of the test videos.
     """
-    by_id = [
-        x for k, x in seen.items() if k == data_set or (data_set, x.marks) == (USERS_OWN, None)
-    ]
+    own = data_set == USERS_OWN
+    by_id = [x for name, x in seen.items() if name == data_set or (own and x.marks is None)]
     ids = {video for x in by_id for video in (*x.train_videos, *x.validation_videos)}
     known = {mark for record in seen.values() for mark in (record.marks or "").split()}
-    return [
-        v for v, x in sorted(test.items()) if v in ids or len(x & known) >= max(min(len(x), 2), 1)
-    ]
+    matched = {v for v, x in test.items() if len(x & known) >= max(min(len(x), 2), 1)}
+    return sorted(matched | (ids & set(test)))

@@ -44,10 +44,8 @@ def for_videos(directory: Path, viewings: Iterable[Viewing], has_clock: bool) ->
     lengths = collections.defaultdict(list)
     for viewing in viewings:
         lengths[viewing.video].append(len(viewing.track.valid))
-    return {
-        video: for_traces(find(directory, video), int(np.median(own)), has_clock)
-        for video, own in sorted(lengths.items())
-    }
+    typical = {video: int(np.median(own)) for video, own in sorted(lengths.items())}
+    return {v: for_traces(find(directory, v), frames, has_clock) for v, frames in typical.items()}
 
 
 def for_traces(path: Path, frames: int | None, has_clock: bool) -> Maps:

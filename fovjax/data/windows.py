@@ -177,10 +177,8 @@ def gather_window(
 
     def others() -> Others:
         # Past and future are gathered apart, so that XLA drops the half that a model does not read.
-        halves = [
-            Others(*_gather_seconds(corpus, viewings, address.now, *span), present)
-            for span in ((-PAST, 0), (0, FUTURE))
-        ]
+        gather = functools.partial(_gather_seconds, corpus, viewings, address.now)
+        halves = Others(*gather(-PAST, 0), present), Others(*gather(0, FUTURE), present)
         moments, recorded, _ = zip(*(x.erased() if erase else x for x in halves), strict=True)
         return Others(jnp.concatenate(moments, 1), jnp.concatenate(recorded, 1), present)
 
@@ -243,10 +241,8 @@ def _gather_frames(
     """
     frame = address.now + jnp.arange(first * FPS, end * FPS)
     start = FPS * corpus.offset[address.viewing] + frame[0]
-    directions, valid, delay = (
-        dynamic_slice_in_dim(x, start, len(frame))
-        for x in (corpus.directions, corpus.valid, corpus.delay)
-    )
+    columns = corpus.directions, corpus.valid, corpus.delay
+    directions, valid, delay = (dynamic_slice_in_dim(x, start, len(frame)) for x in columns)
     valid &= (frame >= 0) & (frame < FPS * corpus.length[address.viewing])
     return jnp.where(valid[:, None], directions, 0), valid, frame + delay
 
@@ -262,10 +258,9 @@ def _gather_seconds(
         start, span = corpus.offset[viewing] + second[0], len(second)
         # Second -1 is the empty one before a viewing: from a late phase, it reaches into it.
         inside = (viewing >= 0) & (second >= -1) & (second < corpus.length[viewing])
-        return Seconds(
-            dynamic_slice(corpus.seconds.moments, (phase, start, 0), (1, span, 6))[0],
-            inside & dynamic_slice(corpus.seconds.valid, (phase, start), (1, span))[0],
-        )
+        moments = dynamic_slice(corpus.seconds.moments, (phase, start, 0), (1, span, 6))[0]
+        valid = dynamic_slice(corpus.seconds.valid, (phase, start), (1, span))[0]
+        return Seconds(moments, inside & valid)
 
     return jax.vmap(gather)(viewings)
 

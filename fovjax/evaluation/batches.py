@@ -47,19 +47,16 @@ def batches(
     count, addresses = devices.local_count(), jax.device_get(windows.addresses)
     index, real = in_batches(addresses, size, share)
     targets, spare = index.shape[-1], ((0, -len(index) % count), (0, 0))
-    index, real = (
-        np.pad(index.reshape(-1, size), spare, "edge"),
-        np.pad(real.reshape(-1, size), spare),
-    )
+    index = np.pad(index.reshape(-1, size), spare, "edge")
+    real = np.pad(real.reshape(-1, size), spare)
     video = addresses.video[index]
     place = np.cumsum(np.diff(video, prepend=video[:, :1]) != 0, axis=1)
     sums = max(_FEWEST_VIDEOS, 1 << int(place.max()).bit_length())
     videos = np.zeros((len(index), sums), int)
     np.put_along_axis(videos, place, video, axis=1)
     for start in range(0, len(index), count):
-        own, kept, places, named = (
-            x[start : start + count].ravel() for x in (index, real, place, videos)
-        )
+        rows = slice(start, start + count)
+        own, kept, places, named = (x[rows].ravel() for x in (index, real, place, videos))
         of_video = (places[:, None] == np.arange(sums)) & kept[:, None]
         yield Batch(own, kept, Address(*(x[own] for x in addresses)), targets, of_video, named)
 

@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -123,10 +124,8 @@ class Evaluator:
 
     def scored_forecasts(self, result: Result, forecasts: Mapping[TestSet, Forecasts]) -> Result:
         """Return a result with the scores of forecasts that have a row for each window of a set."""
-        parts = {
-            ScoreKey(test_set): scoring.score_forecasts(x, self.tests[test_set], self._columns)
-            for test_set, x in forecasts.items()
-        }
+        score = functools.partial(scoring.score_forecasts, columns=self._columns)
+        parts = {ScoreKey(key): score(x, self.tests[key]) for key, x in forecasts.items()}
         return dataclasses.replace(result, parts=parts)
 
     def _warm_up_candidates(self, model: Model, members: int) -> None:
@@ -143,9 +142,8 @@ class Evaluator:
 
         def prepare(candidate: Model) -> choice.Trial:
             windows = next(iter(self.tests.values()))
-            passes = (
-                self._forecaster.forecasts(candidate, members, windows) for _ in itertools.count()
-            )
+            run_through = functools.partial(self._forecaster.forecasts, candidate, members)
+            passes = map(run_through, itertools.repeat(windows))
             batches = itertools.chain.from_iterable(passes)
             return (choice.Outcome((x.whole, x.smaller)) for x in batches).__next__
 

@@ -112,10 +112,8 @@ def _arrays(corpus: Corpus, addresses: Address, with_future: bool) -> dict[str, 
 
 def _keys(windows: WindowSet) -> list[Key]:
     columns = (x.tolist() for x in jax.device_get(windows.addresses))
-    return [
-        (windows.videos[video], *windows.viewings[viewing], now)
-        for video, now, viewing in zip(*columns, strict=True)
-    ]
+    rows = zip(*columns, strict=True)
+    return [(windows.videos[video], *windows.viewings[own], now) for video, now, own in rows]
 
 
 def _load(path: Path) -> dict[str, np.ndarray]:

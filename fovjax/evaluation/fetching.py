@@ -82,8 +82,7 @@ def held_and_fetched(
 
     def at(coverage: Array) -> Float[Array, " 2"]:
         chosen = selection.highest(expected, weights, coverage * weights.sum())
-        return jnp.stack(
-            [jnp.sum(chosen * true) / jnp.maximum(true.sum(), 1e-9), jnp.sum(chosen * _AREA)]
-        )
+        held = jnp.sum(chosen * true) / jnp.maximum(true.sum(), 1e-9)
+        return jnp.stack([held, jnp.sum(chosen * _AREA)])
 
     return jax.vmap(at, out_axes=1)(jnp.array(PERCENTS) / 100).ravel()

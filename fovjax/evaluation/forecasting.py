@@ -130,9 +130,8 @@ def _forecast(
     sizes: int,
     targets: int,
 ) -> tuple[Forecasts, Forecasts | None]:
-    windows, audiences = jax.tree.map(
-        lambda x: x.reshape(len(x) // targets, targets, *x.shape[1:]), gathered
-    )
+    rows = len(gathered[0].time) // targets
+    windows, audiences = jax.tree.map(lambda x: x.reshape(rows, targets, *x.shape[1:]), gathered)
     audiences = jax.tree.map(lambda x: x[:, :, :sizes], audiences)
     of_rows = jax.tree.map(lambda x: x[:, 0], windows.others)
 
@@ -152,11 +151,9 @@ def _forecast(
     slots = max(audiences.present.shape[-1], MAX_OTHERS)
     group = max(_SLOTS_AT_ONCE // slots, 1) if side_by_side(model, devices.platform()) else 1
     every = devices.in_groups(lambda x: of_member(x[0]), (stacked, jnp.arange(members)), group)
-    places = len(windows.time) * targets
     # From [members, rows, targets, sizes] to [places, sizes * members].
-    every = jax.tree.map(
-        lambda x: jnp.moveaxis(x, 0, 3).reshape(places, sizes * members, *x.shape[4:]), every
-    )
+    shape = rows * targets, sizes * members
+    every = jax.tree.map(lambda x: jnp.moveaxis(x, 0, 3).reshape(*shape, *x.shape[4:]), every)
     whole = jax.tree.map(lambda x: x[:, :members], every)
     return whole, jax.tree.map(lambda x: x[:, members:], every) if sizes > 1 else None
 

@@ -27,10 +27,8 @@ class Difference(NamedTuple):
         cls, a: Result, b: Result, test_set: TestSet, column: Column, seconds: int
     ) -> "Difference":
         """Return `a` minus `b` up to a lead time of `seconds`, each as the mean of its seeds."""
-        first, second = (
-            result.scores[test_set].by_video(column, seconds)[result.chosen()].mean(axis=0)
-            for result in (a, b)
-        )
+        sums = (x.scores[test_set].by_video(column, seconds)[x.chosen()] for x in (a, b))
+        first, second = (of_seeds.mean(axis=0) for of_seeds in sums)
         scores = a.scores[test_set]
         counts = scores.counts[:, :seconds].sum(axis=1)
         kept = np.flatnonzero(counts)

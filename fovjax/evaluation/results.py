@@ -150,9 +150,8 @@ class Result:
         for index, member in enumerate(self.members):
             if (member.horizon or FUTURE) == (horizon or self.horizons[-1]):
                 by_rate.setdefault(member.learning_rate, []).append(index)
-        return min(
-            by_rate.values(), key=lambda kept: (-len(kept), self.validation_loss[kept].mean())
-        )
+        losses = self.validation_loss
+        return min(by_rate.values(), key=lambda kept: (-len(kept), losses[kept].mean()))
 
     def best(self) -> int:
         """Return the index of the chosen member that validated best."""
@@ -171,10 +170,8 @@ class Result:
             row, counts = 0 if part.tiles else index, scores.counts.sum(axis=0)
             for column in scores.columns:
                 means = scores.by_second(column)[row]
-                cells: list[tuple[int | None, float, int]] = [
-                    (None, scores.overall(column, horizon)[row], scores.windows),
-                    *((k + 1, means[k], counts[k]) for k in range(horizon) if counts[k]),
-                ]
+                cells: list[Any] = [(None, scores.overall(column, horizon)[row], scores.windows)]
+                cells += [(k + 1, means[k], counts[k]) for k in range(horizon) if counts[k]]
                 for second, value, windows in cells:
                     yield {
                         "model": self.name,

@@ -32,11 +32,8 @@ class Stored(NamedTuple):
 
     def under(self, name: str, conditions: Conditions) -> Result:
         """Return the result under a new name, with only the scores that hold under conditions."""
-        parts = {
-            key: scores
-            for key, scores in self.result.parts.items()
-            if agree(self.conditions[key.test_set.name], conditions.get(key.test_set.name))
-        }
+        held = {name for name, own in self.conditions.items() if agree(own, conditions.get(name))}
+        parts = {key: x for key, x in self.result.parts.items() if key.test_set.name in held}
         return dataclasses.replace(self.result, name=name, parts=parts)
 
 

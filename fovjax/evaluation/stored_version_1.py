@@ -25,10 +25,9 @@ def migrate(content: dict[str, Any]) -> dict[str, Any]:
 
     def part(key: list[Any], scores: list[Any]) -> dict[str, Any]:
         columns = [named("metric alpha", column) for column in scores[1]]
-        return {
-            "key": named("test_set audience tiles", key) | {"test_set": test_set(key[0])},
-            "scores": named("videos columns sums counts windows", scores) | {"columns": columns},
-        }
+        named_key = named("test_set audience tiles", key) | {"test_set": test_set(key[0])}
+        named_scores = named("videos columns sums counts windows", scores) | {"columns": columns}
+        return {"key": named_key, "scores": named_scores}
 
     old = content["result"]
     result = {

@@ -176,9 +176,8 @@ class Mixture(NamedTuple):
     @property
     def _parts(self) -> tuple[Float[Array, "seconds parts"], Normal, Normal]:
         """The parts' weights, longitudes and latitudes, with each STD clipped to its limits."""
-        lon, lat = (
-            x._replace(std=x.std.clip(MIN_SPREAD, MAX_SPREAD)) for x in (self.lon, self.lat)
-        )
+        angles = self.lon, self.lat
+        lon, lat = (Normal(x.mean, x.std.clip(MIN_SPREAD, MAX_SPREAD)) for x in angles)
         return jax.nn.softmax(self.logits), lon, lat
 
     def _density(

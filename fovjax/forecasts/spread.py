@@ -57,7 +57,6 @@ def distribution(forecast: Forecast, weight: Float[Array, "10 shapes"]) -> Mixtu
 def _histograms() -> Float[np.ndarray, "shapes bins"]:
     """Return, for each shape, the histogram of its angles from its centre."""
     lon, lat = np.meshgrid(*[[statistics.NormalDist().inv_cdf(q) for q in QUANTILES]] * 2)
-    angles = sphere.great_circle(
-        sphere.from_lonlat(np.outer(_LON_STDS, lon), np.outer(_LAT_STDS, lat)), np.eye(3)[:1, None]
-    )
+    points = sphere.from_lonlat(np.outer(_LON_STDS, lon), np.outer(_LAT_STDS, lat))
+    angles = sphere.great_circle(points, np.eye(3)[:1, None])
     return np.stack([np.histogram(x, _ANGLE_BINS)[0] / len(x) for x in angles])

@@ -97,9 +97,8 @@ def complete(directions: Float[Array, "frames 3"], known: Bool[Array, " frames"]
     source = jax.lax.cummax(jnp.where(known, frame, jnp.argmax(known)))
     last, before = source[-1], jnp.maximum(source[-1] - 1, 0)
     velocity = jnp.where(known[before], directions[last] - directions[before], 0)
-    coasting = unit(
-        directions[last][None] + jnp.arange(1, COAST_FRAMES + 1)[:, None] * velocity[None]
-    )
+    ahead = jnp.arange(1, COAST_FRAMES + 1)[:, None]
+    coasting = unit(directions[last][None] + ahead * velocity[None])
     coasted = len(known) - 1 + jnp.minimum(frame - last, COAST_FRAMES)
     filled = jnp.concatenate([directions, coasting])[jnp.where(frame > last, coasted, source)]
     valid = known | ((frame > last) & (frame <= last + COAST_FRAMES))

@@ -82,10 +82,8 @@ def shared_fraction(
     port_height = _dot(crossing, port_along)
     port_slope = -_dot(crossing, port_middle) / (1 + port.half**2)
 
-    tangents = [
-        *_tangents(own, height, slope, axis=1),
-        *_tangents(port, port_height, port_slope, axis=0),
-    ]
+    tangents = [*_tangents(own, height, slope, axis=1)]
+    tangents += [*_tangents(port, port_height, port_slope, axis=0)]
     # Multiplying complex numbers adds their angles, so one slow arctangent does the work of eight.
     real, imaginary = 1.0, tangents[0]
     for tangent in tangents[1:]:

@@ -39,10 +39,8 @@ class Normal(NamedTuple):
         Returns:
             Along a new last axis, E[cos nθ] for n from 0 to count - 1, and then E[sin nθ] likewise.
         """
-        lag, n = (
-            jnp.float32(x).reshape(*(1,) * self.mean.ndim, -1)
-            for x in np.divmod(np.arange(2 * count), count)
-        )
+        shape = (1,) * self.mean.ndim + (-1,)
+        lag, n = (jnp.float32(x).reshape(shape) for x in np.divmod(np.arange(2 * count), count))
         damping = jnp.exp(-0.5 * (n * jnp.deg2rad(self.std[..., None])) ** 2)
         return damping * _cosine(n * (self.mean[..., None] / 360) - lag / 4)
 

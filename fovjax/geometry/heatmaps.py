@@ -25,9 +25,8 @@ def _blur_matrices() -> Float[np.ndarray, "18 36 36"]:
 
 
 _BLUR = _blur_matrices()
-_AREA_VECTORS = np.float32(
-    sphere.from_lonlat(*np.meshgrid(LON, LAT)) * np.cos(np.deg2rad(LAT))[:, None, None]
-)
+_AREAS = np.cos(np.deg2rad(LAT))[:, None, None]
+_AREA_VECTORS = np.float32(sphere.from_lonlat(*np.meshgrid(LON, LAT)) * _AREAS)
 
 
 def draw(frames: Frames) -> Float[Array, "*batch 18 36"]:
@@ -47,9 +46,8 @@ def draw_average(viewers: Frames) -> Float[Array, "seconds 18 36"]:
     count = viewers.valid.sum(axis=-1, keepdims=True)
     valid = count >= MIN_VALID_FRAMES
     weight = viewers.valid * valid / jnp.maximum(count * valid.sum(axis=0, keepdims=True), 1)
-    directions, weight = (
-        x.swapaxes(0, 1).reshape(x.shape[1], -1, *x.shape[3:]) for x in (viewers.directions, weight)
-    )
+    by_second = (x.swapaxes(0, 1) for x in (viewers.directions, weight))
+    directions, weight = (x.reshape(len(x), -1, *x.shape[3:]) for x in by_second)
     return blur(_sum_of_boxes(directions, weight))
 
 
@@ -103,6 +101,5 @@ def _sum_of_boxes(
         return (offset > -1) & (offset <= 1)
 
     rows, columns = map(inside, _offsets(directions))
-    return jnp.einsum(
-        "...fr,...fc->...rc", rows * weight[..., None], jnp.float32(columns), precision=EXACT
-    )
+    weighted = rows * weight[..., None]
+    return jnp.einsum("...fr,...fc->...rc", weighted, jnp.float32(columns), precision=EXACT)

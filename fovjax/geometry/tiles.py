@@ -123,10 +123,8 @@ def _view(grid: Grid) -> Float[np.ndarray, "lon_waves lat_waves rows"]:
         point, tilt, turn = map(np.float32, (lat[:, None, None], head[:, None], offset))
         x, right, z = np.cos(point) * np.cos(turn), np.cos(point) * np.sin(turn), np.sin(point)
         ahead, above = np.cos(tilt) * x + np.sin(tilt) * z, np.cos(tilt) * z - np.sin(tilt) * x
-        inside = np.minimum(
-            np.sin(across) * ahead - np.cos(across) * right,
-            np.sin(up) * ahead - np.cos(up) * np.abs(above),
-        )
+        from_side = np.sin(across) * ahead - np.cos(across) * right
+        inside = np.minimum(from_side, np.sin(up) * ahead - np.cos(up) * np.abs(above))
         # The edge is blurred over one sample, or its position would be rounded to the samples.
         return np.average(np.clip(0.5 + inside / step, 0, 1), axis=0, weights=np.cos(lat))
 

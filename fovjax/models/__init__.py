@@ -61,18 +61,14 @@ def arguments(model: str | type[Model]) -> list[dataclasses.Field[Any]]:
 
     Flax's own fields are left out, and so are those that only choose how the model is run.
     """
-    return [
-        field
-        for field in dataclasses.fields(model_class(model))
-        if field.name not in ("parent", "name") and field.metadata.get("setting", True)
-    ]
+    own = (x for x in dataclasses.fields(model_class(model)) if x.name not in ("parent", "name"))
+    return [field for field in own if field.metadata.get("setting", True)]
 
 
 def settings_of(model: Model) -> dict[str, Any]:
     """Return the settings from which `build` makes the same model, as JSON values."""
-    return pydantic_core.to_jsonable_python(
-        {field.name: getattr(model, field.name) for field in arguments(type(model))}
-    )
+    values = {field.name: getattr(model, field.name) for field in arguments(type(model))}
+    return pydantic_core.to_jsonable_python(values)
 
 
 def build(model: str | type[Model], settings: Mapping[str, Any] | None = None) -> Model:
@@ -86,8 +82,6 @@ def build(model: str | type[Model], settings: Mapping[str, Any] | None = None) -
         InputError: If no model has that name.
     """
     # JSON turns tuples into lists, but a model is a static argument of `jit` and must hash.
-    hashable: dict[str, Any] = {
-        key: tuple(value) if isinstance(value, list) else value
-        for key, value in (settings or {}).items()
-    }
+    given = (settings or {}).items()
+    hashable: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in given}
     return model_class(model)(**hashable)

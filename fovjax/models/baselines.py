@@ -48,10 +48,8 @@ class TruncatedLinear(Model):
         """Return the mean and STD of the extrapolated line in each future second."""
         change = jnp.diff(window.past.directions.reshape(-1, 3), axis=0)
         frame = jnp.arange(PAST * FPS)[:, None]
-        last_rise, last_fall = (
-            jnp.max(jnp.where(moved, frame[1:], 0), axis=0, keepdims=True)
-            for moved in (change > 0, change < 0)
-        )
+        moves = (jnp.where(moved, frame[1:], 0) for moved in (change > 0, change < 0))
+        last_rise, last_fall = (jnp.max(x, axis=0, keepdims=True) for x in moves)
         # The run begins at the frame where the last move in the opposite direction ended.
         return _extrapolate(window, frame >= jnp.minimum(last_rise, last_fall))
 

@@ -35,11 +35,8 @@ class Conv(NamedTuple):
     ) -> "Conv":
         """Register the parameters `<name>_kernel` and `<name>_bias` on a module, as a layer."""
         shape = (size, size, inputs, outputs)
-        return cls(
-            module.param(f"{name}_kernel", nn.initializers.glorot_uniform(), shape),
-            module.param(f"{name}_bias", nn.initializers.zeros, (outputs,)),
-            dtype,
-        )
+        kernel = module.param(f"{name}_kernel", nn.initializers.glorot_uniform(), shape)
+        return cls(kernel, module.param(f"{name}_bias", nn.initializers.zeros, (outputs,)), dtype)
 
     def __call__(self, *parts: Float[Array, "rows columns _"]) -> Output:
         """Convolve the image that the parts form when they are concatenated along channels."""

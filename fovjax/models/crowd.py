@@ -106,15 +106,13 @@ class Crowd(Model):
             shapes = (FUTURE, self.own_parts), seen.others_valid.shape
             return jnp.concatenate(list(map(jnp.broadcast_to, (own, others), shapes)), axis=-1)
 
-        logit, right, up, wide, tall, pull = gradient_once(
-            jnp.split(gradient_once(outputs), _OUTPUTS_PER_PART)
-        )
+        split = jnp.split(gradient_once(outputs), _OUTPUTS_PER_PART)
+        logit, right, up, wide, tall, pull = gradient_once(split)
         reach = jnp.sqrt(jnp.arange(1, FUTURE + 1) / FUTURE)[:, None]
         # The audience starts with half of the weight, whatever its size.
         count = jnp.maximum(seen.others_valid.sum(axis=-1, keepdims=True), 1)
-        logit += parts(
-            -jnp.log(self.own_parts), jnp.where(seen.others_valid, -jnp.log(count), ABSENT)
-        )
+        of_others = jnp.where(seen.others_valid, -jnp.log(count), ABSENT)
+        logit += parts(-jnp.log(self.own_parts), of_others)
         lon = seen.lon + parts(0.0, seen.others_lon)
         lon += right * parts(_OWN_LON_SCALE * reach, _OTHERS_LON_SCALE)
         # Own parts are pulled towards the equator, and the others' towards the target's latitude.

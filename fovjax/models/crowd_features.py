@@ -65,9 +65,8 @@ def features_of(window: Window) -> Features:
     # The STDs of x and y cannot be turned, but their sum of squares need not be.
     motion = 2 * jnp.sqrt(jnp.sqrt(sum(std**2 for std in stds)))
     count = mask.sum(axis=0)
-    mean_x, mean_y, mean_z, mean_motion = (
-        v.sum(axis=0, keepdims=True) / jnp.maximum(count, 1)[None] for v in (x, y, z, motion)
-    )
+    sums = (v.sum(axis=0, keepdims=True) for v in (x, y, z, motion))
+    mean_x, mean_y, mean_z, mean_motion = (total / jnp.maximum(count, 1)[None] for total in sums)
     target = [
         last,
         _compressed(velocity),

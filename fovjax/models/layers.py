@@ -33,10 +33,8 @@ class Linear(NamedTuple):
         The kernel is initialised by `init`, which is Glorot uniform by default.
         """
         init = init or nn.initializers.glorot_uniform()
-        return cls(
-            module.param(f"{name}_kernel", init, (inputs, outputs)),
-            module.param(f"{name}_bias", nn.initializers.zeros, (outputs,)),
-        )
+        kernel = module.param(f"{name}_kernel", init, (inputs, outputs))
+        return cls(kernel, module.param(f"{name}_bias", nn.initializers.zeros, (outputs,)))
 
     def __call__(self, *parts: Float[Array, "*batch _"]) -> Float[Array, "*batch outputs"]:
         """Concatenate the parts along their last axis, and apply the layer to that axis."""

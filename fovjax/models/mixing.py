@@ -50,9 +50,8 @@ class MLPMixing(Recurrent):
         useful = valid[:, PAST:].any(axis=1)
         distance = jnp.where(valid[:, PAST - 1], distance, _FARTHEST)
         # Ties, such as among viewers who join only now, are broken by value and not by slot order.
-        tiebreak = jnp.sum(
-            moments[:, PAST:], axis=(1, 2), where=window.others.recorded[:, PAST:, None]
-        )
+        recorded = window.others.recorded[:, PAST:, None]
+        tiebreak = jnp.sum(moments[:, PAST:], axis=(1, 2), where=recorded)
         order = jnp.lexsort([tiebreak, jnp.where(useful, distance, jnp.inf)])
         chosen = order[jnp.arange(self.slots) % jnp.maximum(useful.sum(), 1)]
         layer = Linear.declare(self, "mixing", 6 * (1 + self.slots), 6, _half_own_half_others)

@@ -64,12 +64,8 @@ class LSTM(NamedTuple):
     @classmethod
     def declare(cls, module: nn.Module, name: str, inputs: int, width: int, depth: int) -> "LSTM":
         """Register dense layers on a module as `<name>0`, `<name>1` and so on, as an LSTM."""
-        return cls(
-            tuple(
-                Linear.declare(module, f"{name}{k}", (width if k else inputs) + width, 4 * width)
-                for k in range(depth)
-            )
-        )
+        sizes = {f"{name}{k}": (width if k else inputs) + width for k in range(depth)}
+        return cls(tuple(Linear.declare(module, *layer, 4 * width) for layer in sizes.items()))
 
     def step(self, state: State, x: Float[Array, "*grid inputs"]) -> State:
         """Return the state after one more input."""

@@ -49,10 +49,8 @@ class Recurrent(Model):
     @nn.nowrap
     def in_bfloat16(self, params: Params) -> Params:
         """Cast the LSTM layers' kernels, which do nearly all of the arithmetic, to bfloat16."""
-        return {
-            name: x.astype(jnp.bfloat16) if re.search(r"\d_kernel$", name) else x
-            for name, x in params.items()
-        }
+        rounded = [name for name in params if re.search(r"\d_kernel$", name)]
+        return {**params, **{name: params[name].astype(jnp.bfloat16) for name in rounded}}
 
     @nn.nowrap
     def lstm(self, name: str, inputs: int) -> LSTM:

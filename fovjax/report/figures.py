@@ -117,10 +117,8 @@ def against_horizon(learned: Sequence[Result], column: Column, styles: Styles) -
                 seeds = [means[result.chosen(horizon)] for horizon in trained]
                 mean, low, high = np.array([(x.mean(), x.min(), x.max()) for x in seeds]).T
                 label = f"{styles[result.name]['label']}, {lead} s ahead"
-                style: dict[str, Any] = styles[result.name] | {
-                    "color": f"C{colour}",
-                    "label": label,
-                }
+                style: dict[str, Any] = {**styles[result.name], "color": f"C{colour}"}
+                style["label"] = label
                 axes.errorbar(trained, mean, np.abs([mean - low, high - mean]), **style)
         axes.set(title=tables.set_title(test_set), ylabel=tables.title(column))
         axes.set(xlabel="Trained horizon (s)", xticks=horizons)
@@ -206,10 +204,8 @@ def cost_of_coverage(results: Sequence[Result], test_set: TestSet, styles: Style
     """
     figure, grid = panels(common_seconds(results), width=2.5, height=2.9, per_row=5)
     for name, scores in _tile_scores(results, test_set):
-        held, fetched = (
-            np.concatenate([scores.by_second(column) for column in columns]).T
-            for columns in (fetching.HELD, fetching.FETCHED)
-        )
+        held = np.concatenate([scores.by_second(column) for column in fetching.HELD]).T
+        fetched = np.concatenate([scores.by_second(column) for column in fetching.FETCHED]).T
         for axes, x, y in zip(grid, held, fetched, strict=False):
             axes.plot(x, y, **styles[name])
     for index, axes in enumerate(grid):

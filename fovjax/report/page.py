@@ -56,10 +56,9 @@ def write_report(directory: Path, results: Sequence[Result], context: Context) -
     trained = f"Trained on: {'; '.join(map(tables.data_title, sets))}. " if sets else ""
     summary = f"{trained}Protocol: {context.protocol}. Mean ± STD over seeds."
     main, notices = _main_tables(by_set, context), [*tables.divergences(results), *context.notices]
+    loader = jinja2.PackageLoader("fovjax.report", ".")
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("fovjax.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
     )
     differences = [t for name, rows in by_set.items() for t in tables.difference_tables(rows, name)]
     fetching = [tables.fetching_table(rows, name) for name, rows in by_set.items()]

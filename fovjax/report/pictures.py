@@ -32,9 +32,8 @@ def attention(
     total = np.zeros((rows, columns))
     for trace in traces:
         held = np.minimum(np.diff(trace.time, append=trace.time[-1] + 1e-3), 1)
-        total += np.histogram2d(
-            -trace.lat, trace.lon, total.shape, [_EXTENT[2:], _EXTENT[:2]], weights=held
-        )[0]
+        ranges = [_EXTENT[2:], _EXTENT[:2]]
+        total += np.histogram2d(-trace.lat, trace.lon, total.shape, ranges, weights=held)[0]
     return total / total.sum()
 
 

@@ -148,9 +148,8 @@ def difference_tables(results: Sequence[Result], test_set: TestSet) -> list[Tabl
     list holds that one table, or is empty if there is only one model.
     """
     seconds = common_seconds(results)
-    best = min(
-        results, key=lambda r: r.scores[test_set].overall(Column("mse"), seconds)[r.chosen()].mean()
-    )
+    errors = [r.scores[test_set].overall(Column("mse"), seconds)[r.chosen()] for r in results]
+    best = min(zip(results, errors, strict=True), key=lambda pair: pair[1].mean())[0]
     rest, columns = [r for r in results if r is not best], headline(best, test_set, paper.COLUMNS)
     if not rest:
         return []

@@ -75,9 +75,8 @@ class Audience:
                 f"An audience is the traces of one video, as in Audience(traces[video]), "
                 f"but this holds a {type(wrong[0]).__name__}."
             )
-        self._viewers = sorted(
-            (v for v in viewers if len(v.trace)), key=lambda v: (v.sampling_key, v.key or "")
-        )
+        sampled = (viewer for viewer in viewers if len(viewer.trace))
+        self._viewers = sorted(sampled, key=lambda v: (v.sampling_key, v.key or ""))
         people = Counter(v.person for v in self._viewers if v.person is not None)
         self._spare = max(people.values(), default=1)  # Roster slots that the target may occupy.
 
@@ -118,11 +117,8 @@ class Audience:
         mine = [me is not None and _is_same(me, recent, viewer.trace) for viewer in viewers]
         ids = {v.person for v, same in zip(viewers, mine, strict=True) if same}
         ids = {*ids, me.viewer if me is not None else None} - {None}
-        kept = [
-            index
-            for index, viewer, same in zip(chosen, viewers, mine, strict=True)
-            if not (same or viewer.person in ids or viewer.key in ids)
-        ]
+        named = [viewer.person in ids or viewer.key in ids for viewer in viewers]
+        kept = [index for place, index in enumerate(chosen) if not (mine[place] or named[place])]
         return list(map(self._track, kept[:most]))
 
     def maps(self, frame: int) -> Maps:

@@ -128,9 +128,8 @@ class Prediction:
         mean = share @ self.mean
         std = np.sqrt(share @ (self.std**2 + (self.mean - mean) ** 2))
         share = np.pad(share, (0, len(self._spread) - len(share)))
-        return Prediction(
-            np.array([start], float), mean[None], std[None], self._forecast, self._spread, share
-        )
+        times = np.array([start], float)
+        return Prediction(times, mean[None], std[None], self._forecast, self._spread, share)
 
 
 @jax.jit

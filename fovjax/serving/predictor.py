@@ -162,11 +162,8 @@ class Predictor:
             answers.append(self._many(self._params, requests))
             if len(answers) > 1:  # The host fills one batch while the device works on another.
                 answers[-2] = jax.device_get(answers[-2])
-        rows = (
-            jax.tree.map(operator.itemgetter(row), answer)
-            for answer in jax.device_get(answers)
-            for row in range(BATCH)
-        )
+        fetched = jax.device_get(answers)
+        rows = (jax.tree.map(operator.itemgetter(k), x) for x in fetched for k in range(BATCH))
         return [self._prediction(row, time) for time, row in zip(times, rows, strict=False)]
 
     def _slots(self, audiences: Sequence[Any]) -> int:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -74,10 +75,8 @@ def write(export: Export, directory: Path, grid: Grid, alpha: float, platform: s
         return tuple(x[: export.description.horizon] for x in answers)
 
     scope, batched = jax.export.SymbolicScope(), jax.jit(jax.vmap(one))
-    shapes = [
-        jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape, scope=scope), kind)
-        for shape, kind in inputs.values()
-    ]
+    symbolic = functools.partial(jax.export.symbolic_shape, scope=scope)
+    shapes = [jax.ShapeDtypeStruct(symbolic(shape), kind) for shape, kind in inputs.values()]
     # Traceback locations would put this machine's source paths into the file. At the default
     # precision, an accelerator would round matrix products, both in the check and in use.
     with (

@@ -39,9 +39,8 @@ def check(viewings: Times, options: TableOptions) -> None:
         steps = np.concatenate([np.diff(np.unique(time)) for time in times])
         step, start = np.median(steps) if len(steps) else 0.1, min(time.min() for time in times)
         long = step >= 1 and np.median(list(map(np.ptp, times))) > _LONG_SECONDS
-        wrong_unit = options.time_unit != "s" and bool(
-            long or not _FASTEST_STEP < step <= _SLOWEST_STEP
-        )
+        implausible = bool(long or not _FASTEST_STEP < step <= _SLOWEST_STEP)
+        wrong_unit = options.time_unit != "s" and implausible
         unit = min(TICKS, key=lambda name: abs(np.log(FPS * step * options.ticks / TICKS[name])))
         unit = "ms" if unit == "s" and options.time_unit is None else unit
         latest_start = MAX_SECONDS * (TICKS[unit] / options.ticks if wrong_unit else 1)

@@ -18,11 +18,8 @@ _PRESETS = {"unity": _UNITY, "openxr": _XR, "webxr": _XR}
 
 _LONLAT = {"unit": "degrees", "positive_yaw": "right", "positive_pitch": "up", "center": 0.0}
 _FRACTIONS = {"unit": "fractions", "positive_yaw": "right", "center": 0.5, "horizon": 0.5}
-_DEGREES_PER_UNIT = {
-    "degrees": (1, 1),
-    "radians": (180 / np.pi, 180 / np.pi),
-    "fractions": (360, 180),
-}
+_RADIAN = 180 / np.pi
+_DEGREES_PER_UNIT = {"degrees": (1, 1), "radians": (_RADIAN, _RADIAN), "fractions": (360, 180)}
 _EXAMPLES = {
     "unit": "unit=degrees or radians",
     "positive_yaw": "positive_yaw=right or left",

@@ -61,12 +61,9 @@ def find_sources(path: Path) -> list[Source]:
 
 def _visible_files(root: Path, pattern: str) -> list[Path]:
     """List matching files, except the hidden and lock files of archivers and spreadsheets."""
-    return sorted(
-        file
-        for file in root.glob(pattern)
-        if file.is_file()
-        and not any(p.startswith((".", "~$", "__MACOSX")) for p in file.relative_to(root).parts)
-    )
+    files = {file: file.relative_to(root).parts for file in root.glob(pattern) if file.is_file()}
+    hidden = (".", "~$", "__MACOSX")
+    return sorted(x for x, parts in files.items() if not any(p.startswith(hidden) for p in parts))
 
 
 def _is_no_log(file: Path) -> bool:

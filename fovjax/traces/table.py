@@ -72,9 +72,8 @@ def read_trace_table(path: Path, options: TableOptions) -> TraceTable:
             the file, which is left to the caller.
     """
     text = _read_text(path, options.encoding)
-    layout = _find_layout(
-        list(itertools.islice(io.StringIO(text, newline=None), _HEADER_LINES)), options
-    )
+    first_lines = list(itertools.islice(io.StringIO(text, newline=None), _HEADER_LINES))
+    layout = _find_layout(first_lines, options)
     form = _choose_form(layout, options)
     roles = [*(role for role in IDS if role in layout.names), "time", *FORMS[form]]
     if twice := [role for role in roles if layout.names.count(role) > 1]:
@@ -161,9 +160,8 @@ def _is_data(cells: list[str], names: list[str]) -> bool:
 
     At least one of them must be filled.
     """
-    numbers = [
-        c for c, name in zip(cells, names, strict=False) if name in ROLES and name not in IDS
-    ]
+    named = zip(cells, names, strict=False)
+    numbers = [cell for cell, name in named if name in ROLES and name not in IDS]
     filled = [cell for cell in numbers if cell not in _EMPTY]
     numeric = all(_NUMBER.fullmatch(cell) or _DATE.match(cell) for cell in filled)
     return len(cells) >= len(names) and bool(filled) and numeric
@@ -241,11 +239,8 @@ def _parse_cells(text: str, layout: _Layout) -> pd.DataFrame:
 
 def _to_numbers(rows: pd.DataFrame, roles: list[str]) -> None:
     """Convert the columns of `roles` to floats in place, parsing what pandas left as text."""
-    texts = {
-        role: rows[role].dropna().astype(str).str.strip().str.replace("−", "-")
-        for role in roles
-        if rows[role].dtype.kind not in "fiu"
-    }
+    typed = [role for role in roles if rows[role].dtype.kind not in "fiu"]
+    texts = {x: rows[x].dropna().astype(str).str.strip().str.replace("−", "-") for x in typed}
     points = any((rows[role].dropna() % 1).any() for role in roles if role not in texts)
     points = points or any(text.str.contains(".", regex=False).any() for text in texts.values())
     for role, text in texts.items():

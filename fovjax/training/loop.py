@@ -75,9 +75,8 @@ class Training:
             _summary_writer()  # Importing is far slower once other threads are tracing.
             room = memory.spare(jax.local_devices())  # Measured before any sweep holds memory.
             likeliest, work = self._candidates[0], (self._members, self._data)
-            self._sweeps[likeliest] = pool.submit(
-                sweep.CompiledSweep, self._run_of(likeliest), *work, room=room
-            )
+            build = functools.partial(sweep.CompiledSweep, room=room)
+            self._sweeps[likeliest] = pool.submit(build, self._run_of(likeliest), *work)
             for model in self._candidates if len(self._candidates) > 1 else ():
                 self._trials[model] = pool.submit(compile_trial, self._run_of(model), *work)
 

@@ -33,9 +33,8 @@ def start(
     and the first round draws the weights.
     """
     if params is None:
-        blank = jax.tree.map(
-            lambda x: np.broadcast_to(np.zeros((), x.dtype), x.shape), state_shapes(run, members)
-        )
+        shapes = state_shapes(run, members)
+        blank = jax.tree.map(lambda x: np.broadcast_to(np.zeros((), x.dtype), x.shape), shapes)
         return blank._replace(round=blank.round + UNBORN)
 
     def in_turn(params: Params, data: TrainingData) -> RunState:
@@ -147,10 +146,8 @@ class CompiledSweep:
     def _put(self, tree: Any, spec: PartitionSpec) -> Any:
         """Shard a tree. Each process has every array whole, and gives its devices their parts."""
         sharding = NamedSharding(self._mesh, spec)
-        return jax.tree.map(
-            lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__),
-            jax.device_get(tree),
-        )
+        tree, spread_out = jax.device_get(tree), jax.make_array_from_callback
+        return jax.tree.map(lambda x: spread_out(x.shape, sharding, x.__getitem__), tree)
 
     def _compile(self) -> Any:
         def on_device(data: TrainingData, members: Member, state: RunState) -> RunState:
@@ -166,11 +163,10 @@ class CompiledSweep:
         )
         windows = self._run.recipe.steps * self._run.recipe.batch * self._padded // self._mesh.size
         brief = windows < _BRIEF_WINDOWS and not (self._thorough or convolves(self._run.model))
+        shardings = tuple(NamedSharding(self._mesh, spec) for spec in specs)
+        options = compilation.options(self._mesh.devices[0].platform, brief)
         program = jax.jit(
-            sharded,
-            in_shardings=tuple(NamedSharding(self._mesh, spec) for spec in specs),
-            donate_argnums=2,
-            compiler_options=compilation.options(self._mesh.devices[0].platform, brief),
+            sharded, in_shardings=shardings, donate_argnums=2, compiler_options=options
         )
         padded = [self._members[0]] * self._padded
         inputs = self._data, stack(padded), state_shapes(self._run, padded)

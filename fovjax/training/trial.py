@@ -28,18 +28,15 @@ def compile_trial(run: Run, members: Sequence[Member], data: TrainingData) -> Tr
     """
     count = min(-(-len(members) // jax.device_count()), max(_MOST_WINDOWS // run.recipe.batch, 1))
     rng = np.random.default_rng(0)
-    params = jax.tree.map(
-        lambda x: rng.normal(0, _WEIGHT_SCALE, (count, *x.shape)).astype(x.dtype),
-        param_shapes(run.model),
-    )
+    zeros = jax.tree.map(lambda x: np.zeros((count, *x.shape)), param_shapes(run.model))
+    params = jax.tree.map(lambda x: rng.normal(x, _WEIGHT_SCALE).astype(np.float32), zeros)
 
     def of_member(data: TrainingData, member: Member, params: Params) -> Outcome:
         key = run.key_of(member, jnp.int32(0))
         loss, gradient = jax.value_and_grad(run.loss)(params, data, member, key)
-        first_batch = data._replace(
-            validation_addresses=jax.tree.map(lambda x: x[:1], data.validation_addresses),
-            validation_real=data.validation_real[:1],
-        )
+        batches = data.validation_addresses, data.validation_real
+        addresses, real = jax.tree.map(lambda x: x[:1], batches)
+        first_batch = data._replace(validation_addresses=addresses, validation_real=real)
         return Outcome((loss, run.validate(first_batch, member, params)), gradient)
 
     inputs = jax.device_put((data, stack(members[:count]), params))

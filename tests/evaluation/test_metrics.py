@@ -56,12 +56,12 @@ def inside(points, centre, degrees):
     return np.maximum(abs(right), abs(up)) <= np.tan(np.deg2rad(degrees / 2)) * forward
 
 
-@pytest.fixture(params=["tests", "default", "cheap"])
+@pytest.fixture(params=["unoptimised", "default", "cheap"])
 def shared_fraction(request):
     """Each way of compiling fuses and rounds differently, which the clipping must not mind."""
-    if request.param != "tests":
-        request.getfixturevalue("optimised")
     options = compilation.options("cpu", brief=request.param == "cheap")
+    if request.param == "unoptimised":
+        options = {"xla_backend_optimization_level": 0}
     return jax.jit(lambda *arguments: frustum.shared_fraction(*arguments), compiler_options=options)
 
 

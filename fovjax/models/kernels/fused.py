@@ -80,13 +80,8 @@ def decode(
     """
     (width, readouts), low = readout.kernel.shape, layer.kernel.dtype
     keys, values, others = (0 if x is None else x.size // FUTURE for x in KNOWN[head](known))
-    sizes: dict[str, Any] = {
-        "HEAD": head.__name__,
-        "WIDTH": width,
-        "QUERY": readouts - 6,
-        "STEPS": FUTURE,
-    }
-    sizes |= {"KEYS": keys or values, "VALUES": values, "OTHERS": others}
+    sizes: dict[str, Any] = {"HEAD": head.__name__, "WIDTH": width, "QUERY": readouts - 6}
+    sizes |= {"KEYS": keys or values, "VALUES": values, "OTHERS": others, "STEPS": FUTURE}
     gates, outputs = Shape((FUTURE, 4 * width), low), _float32(FUTURE, 6)
     tapes = [Shape((FUTURE, tape.row(inputs)), low) for inputs in (width + 6, width)]
     tapes += [gates, Shape((FUTURE, width), low), _float32(FUTURE, readouts)]
