@@ -29,7 +29,7 @@ def compile_trial(run: Run, members: Sequence[Member], data: TrainingData) -> Tr
     count = min(-(-len(members) // jax.device_count()), max(_MOST_WINDOWS // run.recipe.batch, 1))
     rng = np.random.default_rng(0)
     zeros = jax.tree.map(lambda x: np.zeros((count, *x.shape)), param_shapes(run.model))
-    params = jax.tree.map(lambda x: rng.normal(x, _WEIGHT_SCALE).astype(np.float32), zeros)
+    params = jax.tree.map(lambda x: np.float32(rng.normal(x, _WEIGHT_SCALE)), zeros)
 
     def of_member(data: TrainingData, member: Member, params: Params) -> Outcome:
         key = run.key_of(member, jnp.int32(0))
