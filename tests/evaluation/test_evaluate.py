@@ -12,7 +12,11 @@ from numpy.testing import assert_allclose
 import fovjax
 from fovjax import exports, models
 from fovjax.cli import main
+from fovjax.data import protocol
 from fovjax.data.provenance import DataRecord
+from fovjax.evaluation import results
+from fovjax.evaluation.evaluate import contaminated
+from fovjax.traces import reader
 from tests.helpers import random_params, tiny
 from tests.launcher.tiny import page, rows, values
 
@@ -92,3 +96,10 @@ def test_the_command_scores_a_users_own_baseline_and_keeps_names_as_text(tmp_pat
     assert "<script" not in page(out)
     assert "&lt;script" in page(out)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["export", "out", "t.csv"]
+
+
+def test_rows_with_swapped_maps_are_marked_as_seen_too():
+    windows = protocol.window_set(reader.as_viewings(TRACES), protocol.TEST)
+    tests = {results.TestSet("set", swapped_maps=swapped): windows for swapped in (False, True)}
+    seen = {"set": DataRecord(train_videos=["a"])}
+    assert contaminated("m", seen, tests, allowed=True) == list(tests)

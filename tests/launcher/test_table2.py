@@ -8,7 +8,6 @@ from experiments._run.workdir import Workdir
 from fovjax import exports
 from fovjax.errors import InputError
 from fovjax.evaluation.scores import Column
-from tests.launcher.tiny import rows
 
 
 def test_a_table_waits_for_maps_but_a_model_asked_for_by_name_does_not():
@@ -37,7 +36,6 @@ def test_from_rendered_videos_to_the_report(tmp_path):
         "per_model.convlstm_saliency.fcn": 2,
         "sweep.seeds": 0,
         "train.steps": 2,
-        "eval.split": "validation",
     }
     flags = [f"--config.{key}={value}" for key, value in settings.items()]
     workdir = Workdir(tmp_path / "out")
@@ -46,8 +44,6 @@ def test_from_rendered_videos_to_the_report(tmp_path):
     assert len(list(tmp_path.glob("cache/simulated/*/videos/*.mp4"))) == 12
     own, swapped = (scores.overall(Column("mse"), 10) for scores in learned.scores.values())
     assert own != swapped
-    marked = {(x["test_set"], x["contaminated"]) for x in rows(workdir.path, model=learned.name)}
-    assert marked == {("simulated_validation", "yes"), ("simulated_validation_swapped_maps", "yes")}
     page = (workdir.path / "report.html").read_text(encoding="utf-8")
     assert all(words in page for words in ("Table II", "Figure 5", "Figure 6", "another video"))
     assert exports.load(workdir.export("convlstm_saliency")).model.channels == (2, 2)

@@ -104,4 +104,4 @@ def test_a_trace_is_tidied_and_keeps_no_hold_on_the_callers_buffers():
 
 def test_a_latitude_of_any_size_is_folded_into_its_range():
     trace = Trace([0], [10], [350])
-    assert_allclose([trace.lon[0], trace.lat[0]], [10, -10])
+    assert [trace.lon[0], trace.lat[0]] == [10, -10]
