@@ -17,6 +17,8 @@ from tests import docs
 from tests.helpers import SET, parts_of, scores_of
 from tfds_builders import RECORDED
 
+pytestmark = pytest.mark.slow
+
 COLUMNS = columns_for((1.0, 1.25), ("mse", "hit_rate", "tile_overlap"))
 
 # Hit rate at α = 1.25 and α = 1, and MSE.

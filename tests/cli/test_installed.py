@@ -14,6 +14,8 @@ from fovjax.cli import main
 from tests import docs
 from tests.launcher.tiny import python, rows
 
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("compiled_briefly")]
+
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
@@ -59,7 +61,11 @@ def run(home):
 def printed(run):
     fewer = {"evaluate": ["--stride=50"]}
     commands = docs.commands("docs/commands.md", "fovjax")
-    return {x[0]: run("fovjax", *x, *fewer.get(x[0], [])) for x in commands}
+    first, *rest = ([*x, *fewer.get(x[0], [])] for x in commands)
+    # One process for all but the first spares most of the imports.
+    script = f"from fovjax.cli import main\nfor x in {rest}: main(x); print(end='\\0')"
+    outputs = run("fovjax", *first), *run("python", "-c", script).split("\0")[:-1]
+    return dict(zip((x[0] for x in commands), outputs, strict=True))
 
 
 def test_help_has_an_example_and_does_not_import_jax(run):

@@ -7,6 +7,8 @@ from fovjax import sphere
 from fovjax.data.augment import augmented
 from tests.helpers import direction, locate, still, viewing
 
+pytestmark = pytest.mark.usefixtures("compiled_briefly")
+
 DRAWS = 400
 
 

@@ -74,6 +74,7 @@ def test_what_cannot_be_scored_is_refused(name, fields, options, message):
         fovjax.evaluate({"m": predictor(model, random_params(model), **fields)}, TRACES, **options)
 
 
+@pytest.mark.slow
 def test_the_command_scores_a_users_own_baseline_and_keeps_names_as_text(tmp_path, capsys):
     names = ["<script>x</script>", "../../up", "$\\frac{$", "\x1b[2J"]
     with (tmp_path / "t.csv").open("w", newline="") as file:

@@ -66,6 +66,7 @@ def shared_fraction(request):
 
 
 @pytest.mark.parametrize("degrees", [60.0, 120.0, 150.0, 178.0])
+@pytest.mark.slow
 def test_coverage_agrees_with_counting_points(degrees, shared_fraction):
     rng = np.random.default_rng(0)
     k = np.arange(200_000) + 0.5

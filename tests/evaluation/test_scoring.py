@@ -29,6 +29,8 @@ from tests.helpers import (
     wandering,
 )
 
+pytestmark = pytest.mark.slow
+
 PERSISTENCE = models.build("persistence")
 COLUMNS = columns_for((1.0, 1.5))
 

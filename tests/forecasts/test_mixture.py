@@ -93,6 +93,7 @@ def test_the_density_integrates_to_one():
 
 
 @pytest.mark.parametrize("alpha", [1.0, 1.25, 2.0])
+@pytest.mark.slow
 def test_no_viewport_is_expected_to_do_better_than_the_centre(alpha):
     lon, lat = sphere.to_lonlat(samples(CASES["split"], 4000))
 

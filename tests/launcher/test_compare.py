@@ -11,7 +11,7 @@ from fovjax import InputError, exports
 from fovjax.evaluation.forecasting import Forecaster
 from tests.launcher.tiny import again, contents, page, rows, values
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = [pytest.mark.usefixtures("no_figures"), pytest.mark.slow]
 
 
 def test_another_workdirs_models_join_the_report_untouched(workdir, flags, tmp_path, monkeypatch):

@@ -22,7 +22,7 @@ from tests.launcher.tiny import (
     values,
 )
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = [pytest.mark.usefixtures("no_figures"), pytest.mark.slow]
 
 # Runs the launcher, and sends it a signal when a function has returned for the nth time.
 SIGNALLED = """

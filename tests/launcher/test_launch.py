@@ -19,7 +19,7 @@ from tests.helpers import scores_of
 from tests.launcher.tiny import again, contents, launch, page, python, rows, values
 from tfds_builders import Shanghai
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = [pytest.mark.usefixtures("no_figures"), pytest.mark.slow]
 
 
 def test_what_a_person_sees(first):

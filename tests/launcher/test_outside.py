@@ -19,7 +19,7 @@ from tests import docs
 from tests.builders import raw
 from tests.launcher.tiny import again, contents, launch, launch_process, page, python, rows, values
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = [pytest.mark.usefixtures("no_figures"), pytest.mark.slow]
 
 
 def test_the_model_of_the_docs_is_swept_reported_and_reloaded(flags, tmp_path, monkeypatch):

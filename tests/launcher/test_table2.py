@@ -9,6 +9,8 @@ from fovjax import exports
 from fovjax.errors import InputError
 from fovjax.evaluation.scores import Column
 
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("compiled_briefly")]
+
 
 def test_a_table_waits_for_maps_but_a_model_asked_for_by_name_does_not():
     names, waiting = load_config("table2:small").model_names()
@@ -25,7 +27,8 @@ def test_the_full_size_is_refused_on_a_cpu_before_any_data_is_needed(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_from_rendered_videos_to_the_report(tmp_path):
+def test_from_rendered_videos_to_the_report(tmp_path, monkeypatch):
+    monkeypatch.setattr("experiments._run.scenes._EVERY", 10)  # Optical flow is most of the time.
     settings = {
         "models": "last_heatmap,convlstm_saliency",
         "data.cache_dir": tmp_path / "cache",

@@ -13,6 +13,8 @@ from fovjax.models import convolution
 from fovjax.models.base import forecast, param_shapes
 from tests.helpers import looking, random_params, still, tiny, wandering, window_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("size", [1, 3, 5])
 def test_the_cpu_gradient_is_the_convolutions_own(size):

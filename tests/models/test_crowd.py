@@ -11,6 +11,8 @@ from fovjax.data.viewing import Track
 from fovjax.models.base import forecast
 from tests.helpers import random_params, truth_of, wandering, window_of
 
+pytestmark = pytest.mark.slow
+
 VIEWINGS = [wandering(f"p{k}", k, frames=400 if k == 1 else 600) for k in range(5)]
 
 

@@ -13,7 +13,10 @@ from fovjax.forecasts.mixture import Mixture
 from fovjax.models.base import forecast
 from tests.helpers import random_params, tiny, wandering, window_of
 
-pytestmark = pytest.mark.parametrize("name", models.MODELS)
+pytestmark = [
+    pytest.mark.parametrize("name", models.MODELS),
+    pytest.mark.usefixtures("compiled_briefly"),
+]
 
 
 def answers(result):

@@ -12,6 +12,8 @@ from fovjax.models import recurrence
 from fovjax.models.base import forecast
 from tests.helpers import looking, random_params, tiny, wandering, window_of
 
+pytestmark = pytest.mark.slow
+
 MODELS = ("single_lstm", "seq2seq", "mlp_mixing", "ame_location", "ame_hidden")
 
 

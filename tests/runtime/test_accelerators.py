@@ -20,11 +20,14 @@ from fovjax.serving import stablehlo
 from tests.docs import ROOT
 from tests.helpers import random_params, tiny
 
+pytestmark = pytest.mark.usefixtures("compiled_briefly")
+
 
 @pytest.mark.parametrize(
     ("driver", "extras"), [("580.65.06", ["cuda"]), ("535.104", ["cuda12"]), ("It failed.", [])]
 )
 @pytest.mark.parametrize("target", ["run", "bench"])
+@pytest.mark.slow
 def test_make_installs_the_build_that_the_driver_needs(target, driver, extras, tmp_path):
     (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{driver}'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
@@ -76,6 +79,7 @@ def test_channels_that_are_added_for_tensor_cores_change_nothing():
 @pytest.mark.parametrize(
     ("name", "settings"), [("seq2seq", {}), ("convlstm", {"dtype": "bfloat16"})]
 )
+@pytest.mark.slow
 def test_an_export_asks_for_float32_whatever_the_default_precision(name, settings, tmp_path):
     model = tiny(name).clone(**settings)
     description = Description.of(model)

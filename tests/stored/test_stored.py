@@ -52,6 +52,7 @@ def test_an_export_predicts_as_it_did(export):
     assert_allclose(forecast.mean, json.loads((HERE / f"{export}.json").read_text()), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_workdir_of_version_1_resumes_without_training(tmp_path, monkeypatch):
     workdir = shutil.copytree(
         HERE / "v1", tmp_path / "v1", ignore=shutil.ignore_patterns("convlstm*")
@@ -70,6 +71,7 @@ def test_a_workdir_of_version_1_resumes_without_training(tmp_path, monkeypatch):
     assert_allclose(after, [row["value"] for row in before], rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_half_finished_sweep_of_version_2_ends_as_it_would_have(tmp_path, monkeypatch, capsys):
     shutil.copytree(HERE / "v2/checkpoints", tmp_path / "out/checkpoints")
     monkeypatch.setattr("fovjax.report.page._save", lambda plots, folder: [])
@@ -91,6 +93,7 @@ def test_saliency_maps_of_version_1():
     assert saliency.mean(axis=(1, 2)).tolist() == [0, 255]
 
 
+@pytest.mark.slow
 def test_a_workdir_of_version_2_reruns_without_training_or_losing_a_row(tmp_path, monkeypatch):
     workdir = shutil.copytree(HERE / "v2/workdir", tmp_path / "out")
     monkeypatch.delattr(CompiledSweep, "advance")

@@ -16,6 +16,8 @@ from fovjax.training.run import UNBORN, Run, TrainingData
 from fovjax.training.sweep import CompiledSweep
 from tests.helpers import tiny
 
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("compiled_briefly")]
+
 RECIPE = Recipe(steps=20, batch=8, targets_per_moment=2, validations=2)
 RUN = Run(tiny("ame_location"), RECIPE)
 MEMBERS = [Member(0, 0.01, 10), Member(1, 0.01, 10), Member(0, 0.003, 10)]

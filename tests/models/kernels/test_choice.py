@@ -120,6 +120,7 @@ def test_the_launcher_refuses_fused_where_it_cannot_run(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_triton_is_not_imported_on_a_cpu():
     code = """
 import sys

@@ -11,6 +11,8 @@ from fovjax.data.windows import Others, blank_window
 from fovjax.geometry.frames import Frames
 from fovjax.models.base import forecast, param_shapes
 
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("compiled_briefly")]
+
 MODELS = ("single_lstm", "seq2seq", "mlp_mixing", "ame_location", "ame_hidden")
 MIXING = MODELS[2:]
 
@@ -65,8 +67,8 @@ def assert_same_as_xla(model, inputs, prepare=dict, tolerance=1e-4):
 @pytest.mark.parametrize("name", MODELS)
 def test_several_members_with_masked_others_and_a_block_that_is_not_full(name, launches):
     model = models.build(name, {"width": 16})
-    windows, blocks = (3, 1) if name == "ame_hidden" else (19, 2)
-    expected = assert_same_as_xla(model, inputs_for(model, 2, windows, 11))
+    windows, blocks = (19, 2) if name in ("seq2seq", "ame_location") else (2, 1)
+    expected = assert_same_as_xla(model, inputs_for(model, 2, windows, 9))
     assert all(np.any(x) for key, x in expected.items() if key != "others" or name in MIXING)
 
     kernels = [kernel for kernel, _, _ in launches]

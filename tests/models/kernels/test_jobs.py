@@ -18,6 +18,8 @@ from fovjax.training.recipe import Member, Recipe
 from fovjax.training.run import Run, TrainingData
 from tests.helpers import SET, random_params
 
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("compiled_briefly")]
+
 MODEL = models.build("ame_location", {"width": 16})
 RUN = Run(MODEL, Recipe(steps=20, batch=4, validations=4, validation_windows=4))
 MEMBERS = [Member(0, 0.01, 10)]
