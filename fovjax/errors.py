@@ -29,6 +29,8 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """Return the error for a name that does not exist.
 
     It suggests a close match if there is one, and otherwise lists the choices.
+
+    `kind` says what the name is of, such as "model", and `known` lists the names that exist.
     """
     choices = sorted(known)
     if close := difflib.get_close_matches(name, choices, n=1):

@@ -81,7 +81,7 @@ def options(platform: str, brief: bool) -> dict[str, Any]:
 
 @functools.cache
 def _xla_knows(name: str, value: Any) -> bool:
-    """XLA's options come and go between the versions of JAX that fovjax runs on."""
+    """Return whether XLA accepts a compiler option, as options come and go between versions."""
     try:
         jax.jit(lambda: None, compiler_options={name: value}).lower().compile()
     except jax.errors.JaxRuntimeError:

@@ -37,6 +37,8 @@ def split_cpu(members: int = 1) -> None:
 
     There are enough devices to score on every core, and to train so many members in the least time.
     A count that the user has set is left alone, and so is that of a JAX which is already in use.
+
+    `members` is the number of runs in the sweep that will be trained.
     """
     if jax.config.values["jax_num_cpu_devices"] > 0 or "device_count" in os.getenv("XLA_FLAGS", ""):
         return
@@ -115,7 +117,11 @@ class WindowProgram:
         self._jitted, self._lock = functools.cache(self._jit), threading.Lock()
 
     def __call__(self, shared: Any, batch: Any, *static: Any, brief: bool = True) -> Any:
-        """Start the program, and compile it first if need be. See `compilation.options`."""
+        """Start the program, and compile it first if need be.
+
+        `shared` goes whole to every device, and `batch` is split among them. Each new value of
+        `static` is compiled anew. `brief` asks for quick compiling rather than the fastest program.
+        """
         with self._lock:
             program, compiling = self._jitted(_local_mesh(), brief, *static)
         if (rehearsal := _rehearsal.get()) is None:

@@ -91,7 +91,10 @@ def digest(parts: Iterable[bytes]) -> str:
 
 
 def read_record(path: Path, kind: type[Record], newest: int, migrations: Migrations) -> Record:
-    """Read a JSON file that has a `format_version` into a typed record. See `migrated`.
+    """Read a JSON file that has a `format_version` into an instance of `kind`.
+
+    `newest` is the version that this release writes. `migrations` has, for each older version, the
+    function that brings its fields to the next.
 
     Raises:
         InputError: If the file is damaged, or from a later release.

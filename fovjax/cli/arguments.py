@@ -52,7 +52,9 @@ def add_traces(parser: argparse.ArgumentParser) -> None:
 
 
 def reading_of(arguments: argparse.Namespace, aloud: bool = True) -> "Reading":
-    """Read the tables that TRACES names. If `aloud`, print what was dropped to standard error.
+    """Read the tables that TRACES names, and return their traces and the notes on them.
+
+    The notes say what was dropped or looks odd. If `aloud`, they are printed to standard error.
 
     Raises:
         InputError: If an option is invalid, or the tables cannot be read.

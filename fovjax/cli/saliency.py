@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    """Write the maps of each file. A bad file is reported and skipped, and the exit status is 1.
+    """Write each file's maps. Bad files are reported and skipped, and then the exit status is 1.
 
     Raises:
         InputError: If a file is missing, two files share a name, `--fps` is missing or needless,

@@ -120,7 +120,9 @@ def _retimed_seconds(
     now: Int[Array, ""],
     rate: Float[Array, ""],
 ) -> Seconds:
-    """Gather, for each second at the speed `rate`, the real second with the same middle.
+    """Return the others' mean and STD in each second of a window that plays at the speed `rate`.
+
+    Each of its seconds takes the values of the recorded second that has the same middle.
 
     Seconds that are not `wanted`, or lie outside their viewing, are empty.
     """
@@ -136,6 +138,9 @@ def _history_mask(kind: Array, begun: Array, ended: Array) -> Bool[Array, " 300"
     """Return the past frames that the server has, given three uniform random numbers.
 
     Usually it has them all. Otherwise it has none, lacks the newest ones, or lacks the oldest.
+
+    The numbers are from 0 to 1. `kind` picks the case, `begun` sets how far back a short history
+    reaches, and `ended` sets how many of the newest frames are missing.
     """
     age = jnp.arange(PAST * FPS, 0, -1)
     kinds = [kind < _NO_PAST, kind < _STALE, kind < _LAGGING]
@@ -144,7 +149,11 @@ def _history_mask(kind: Array, begun: Array, ended: Array) -> Bool[Array, " 300"
 
 
 def _audience_size(kind: Array, size: Array) -> Int[Array, ""]:
-    """Return how many others to keep: usually all, and otherwise none or from 1 to 24."""
+    """Return how many others to keep: usually all, and otherwise none or from 1 to 24.
+
+    `kind` and `size` are uniform random numbers from 0 to 1. The first picks the case, and the
+    second the number.
+    """
     return jnp.int32(jnp.select([kind < _NOBODY, kind < _FEW], [0.0, _FEW_LIMIT**size], 2.0**30))
 
 

@@ -83,7 +83,7 @@ class Corpus(NamedTuple):
 
 
 def in_corpus_order(viewings: Iterable[Viewing]) -> list[Viewing]:
-    """Sort viewings by video, then by their viewer's `sampling_key`, then by pass."""
+    """Sort viewings by video id, then by a hash of the viewer's id, then by number of the pass."""
     return sorted(viewings, key=lambda v: (v.video, roster.sampling_key(v.viewer), v.viewing))
 
 

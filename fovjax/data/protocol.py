@@ -70,7 +70,11 @@ _SHARING_TARGETS = 8  # The most targets in one row of a batch.
 
 
 def name_of(history: int, ahead: int, stride: int) -> str:
-    """Return a protocol's name in results: "paper", or one like "5s_to_5s_stride_1"."""
+    """Return a protocol's name in results: "paper", or one like "5s_to_5s_stride_1".
+
+    The arguments are the seconds of past shown, of future scored, and between two windows. The name
+    is "paper" if all three are 10.
+    """
     papers = (history, ahead, stride) == (TEST.history, TEST.ahead, TEST.stride)
     return PAPER if papers else f"{history}s_to_{ahead}s_stride_{stride}"
 
@@ -149,7 +153,9 @@ def window_set(
 
 
 def addresses_of(ordered: Sequence[Viewing], protocol: WindowRule) -> Address:
-    """Return the windows that a rule takes from viewings sorted by `in_corpus_order`.
+    """Return the video, frame and target of each window that a rule takes from some viewings.
+
+    The viewings must be sorted by `in_corpus_order`.
 
     A rule with no history takes windows from the very start of each video.
 
@@ -178,7 +184,10 @@ def evenly(count: int, most: int) -> Int[np.ndarray, " kept"]:
 
 
 def by_moment(addresses: Address) -> tuple[Int[np.ndarray, " moments"], np.ndarray]:
-    """Return the first window of each moment of a video, and how many windows that moment has."""
+    """Return the index of the first window at each moment of a video, and the count at each.
+
+    The addresses must be sorted by video and then by moment.
+    """
     video, now, _ = jax.device_get(addresses)
     first = np.flatnonzero(np.diff(video, prepend=-1) | np.diff(now, prepend=-1))
     return first, np.diff(first, append=len(now))

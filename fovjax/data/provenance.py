@@ -80,7 +80,10 @@ def trace_checksums(viewings: Iterable[Viewing]) -> Checksums:
 
 
 def merged(earlier: Seen, later: Seen) -> dict[str, DataRecord]:
-    """Return what a fine-tuned model has seen: `earlier` before fine-tuning, and `later` in it."""
+    """Return what a fine-tuned model has seen: `earlier` before fine-tuning, and `later` in it.
+
+    Both, and the result, map a data set's name to the record of its videos that were seen.
+    """
     both = {name: x.joined(earlier[name]) if name in earlier else x for name, x in later.items()}
     return {**earlier, **both}
 

@@ -24,7 +24,7 @@ def sampling_key(viewer: str) -> bytes:
 
 
 def watched(valid: np.ndarray, first: int = 0) -> Int[np.ndarray, " stretches"]:
-    """Return the indices of the stretches in which a track has a valid frame.
+    """Return the indices of the video's 10-second stretches in which a track has a valid frame.
 
     Args:
         valid: The track's mask.
@@ -34,7 +34,7 @@ def watched(valid: np.ndarray, first: int = 0) -> Int[np.ndarray, " stretches"]:
 
 
 def rosters(stretches: Sequence[np.ndarray], slots: int) -> Int[np.ndarray, "stretches slots"]:
-    """Return the roster of each stretch of one video.
+    """Return the viewings that make up the audience in each 10-second stretch of one video.
 
     Args:
         stretches: What `watched` returns for each viewing, in the order of `sampling_key`.

@@ -35,7 +35,10 @@ def find(directory: Path, video: str) -> Path:
 
 
 def for_videos(directory: Path, viewings: Iterable[Viewing], has_clock: bool) -> dict[str, Maps]:
-    """Read the maps of each video that has a viewing, keyed by its id. See `for_traces`.
+    """Read the saliency maps of each video that has a viewing, keyed by the video's id.
+
+    Each value is a uint8 array of [frames, 18, 36]. `has_clock` is False if the traces have one row
+    for each video frame in place of times, so that map i goes with row i.
 
     Raises:
         InputError: If a video's maps are missing or damaged, or do not fit the median length of its

@@ -69,7 +69,10 @@ def simulate(seed: int, video: int, viewers: int, seconds: int) -> list[Viewing]
 def simulate_many(
     seed: int, videos: Sequence[int], viewers: int, seconds: int
 ) -> list[list[Viewing]]:
-    """Return `simulate` for each of some videos, several times faster than one by one."""
+    """Return the simulated viewings of each scene that `videos` numbers, as one list for each.
+
+    The result is that of calling `simulate` for each scene, but comes several times faster.
+    """
     intents = (_draw_intents(seed, video, viewers, seconds) for video in videos)
     lonlat = _move_heads(_Intents(*(np.concatenate(x, axis=1) for x in zip(*intents, strict=True))))
     tracks = map(Track.from_frames, sphere.from_lonlat(*np.ascontiguousarray(lonlat.T)))

@@ -98,12 +98,12 @@ class Window(NamedTuple):
 
     @property
     def past_moments(self) -> Float[Array, "10 6"]:
-        """The target's mean and STD in each past second."""
+        """The mean (x, y, z) and STD (x, y, z) of the target's direction in each past second."""
         return moments_of(self.past.directions)
 
     @property
     def last_moments(self) -> Float[Array, " 6"]:
-        """The target's mean and STD in the last past second."""
+        """The mean (x, y, z) and the STD (x, y, z) of the target's direction in the last second."""
         return moments_of(self.past.directions[-1])
 
     @property
@@ -223,7 +223,10 @@ def blank_window() -> Window:
 
 
 def _masked_fields(slots: int, heatmap: int, saliency: int) -> dict[str, Any]:
-    """Return each optional field with nothing in it, and with the given length of first axis."""
+    """Return a window's `others`, `others_heatmap` and `saliency` by name, filled with zeros.
+
+    The three arguments are the lengths of their first axes.
+    """
     span, grid = (slots, PAST + FUTURE), (heatmaps.ROWS, heatmaps.COLUMNS)
     return {
         "others": Others(jnp.zeros((*span, 6)), jnp.zeros(span, bool), jnp.zeros(slots, bool)),

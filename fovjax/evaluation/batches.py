@@ -43,7 +43,11 @@ class Batch(NamedTuple):
 def batches(
     windows: WindowSet, size: int = WINDOWS_AT_ONCE, share: bool = False
 ) -> Iterator[Batch]:
-    """Yield batches of `size` windows for each local device. `share` is as in `in_batches`."""
+    """Yield batches that have `size` windows for each local device.
+
+    With `share`, windows of the same moment are put in rows where that needs little padding, so
+    that they can share the work on their audience.
+    """
     count, addresses = devices.local_count(), jax.device_get(windows.addresses)
     index, real = in_batches(addresses, size, share)
     targets, spare = index.shape[-1], ((0, -len(index) % count), (0, 0))
@@ -79,7 +83,11 @@ class Sums(NamedTuple):
         truths: Frames,
         of_video: Bool[Array, "places sums"],
     ) -> "Sums":
-        """Add up the values of each video's valid seconds."""
+        """Add up the values of each video's valid seconds.
+
+        `values` has the metrics of each window's forecasts, and `truths` says which seconds are
+        valid. `of_video` is True where a window counts toward a video's sum.
+        """
         valid = truths.valid_seconds
         values = jnp.where(valid[:, None, None], values, 0)
 
@@ -104,14 +112,14 @@ class Tally:
         self._counts = np.zeros((len(videos), FUTURE))
 
     def add(self, batch: Batch, sums: Sums) -> None:
-        """Take in a batch. Only the one before it is waited for, so the devices stay busy."""
+        """Add a batch's sums. Only the batch before it is waited for, so the devices stay busy."""
         if isinstance(sums.counts, jax.Array):  # And not a shape, in a warm-up.
             self._collect()
         self._pending.append((batch.videos, sums))
         self._windows += int(batch.real.sum())
 
     def scores(self) -> Scores:
-        """Return the scores so far, with a member for each of a window's forecasts."""
+        """Return the sums so far as `Scores`, in which each forecast of a window is one member."""
         self._collect()
         values, counts = self._values.swapaxes(0, 1), self._counts.astype(int)
         return Scores(self._videos, self.columns, values, counts, self._windows)

@@ -80,11 +80,17 @@ class Evaluator:
         self._in_view: dict[tuple[TestSet, bytes], jax.Array] = {}
 
     def compile_in(self, pool: concurrent.futures.Executor, model: Model, members: int) -> None:
-        """Start `warm_up` in the background. Scoring that model will wait for it."""
+        """Start compiling, in `pool`, the programs that score a model with `members` members.
+
+        Scoring that model will wait for them.
+        """
         self._warming[model] = pool.submit(self._warm_up_candidates, model, members)
 
     def warm_up(self, model: Model, members: int) -> None:
-        """Compile every program that scoring a model needs, without running any of them."""
+        """Compile every program that scoring a model needs, without running any of them.
+
+        `members` is the number of members that will be scored together.
+        """
         zeros = [jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), param_shapes(model))] * members
         trained = _Trained(model, zeros, 0, spread.UNINFORMED)
         with devices.only_compiling():
@@ -97,7 +103,11 @@ class Evaluator:
     def fit_spread(
         self, model: Model, members: Sequence[Params], best: int
     ) -> Float[np.ndarray, "10 64"]:
-        """Return the spread of the member at index `best`, fitted on the validation windows."""
+        """Return the spread of the member at index `best`, fitted on the validation windows.
+
+        `members` holds each member's parameters. For each lead time, the result has 64 quantiles of
+        the angle between forecast and truth, in degrees.
+        """
         assert self._validation is not None
         trained = _Trained(self._ready(model, members), members, best)
         return scoring.fit_spread(*self._of_best(trained, self._validation))
@@ -136,7 +146,7 @@ class Evaluator:
                 self.warm_up(candidate, members)
 
     def _ready(self, model: Model, members: Sequence[Params]) -> Model:
-        """Wait for a model's programs, and return it on the path that it is scored on."""
+        """Wait for a model's programs, and return it set to run on the fused kernels or on XLA."""
         if warming := self._warming.pop(model, None):
             awaited(warming)
 
@@ -205,7 +215,7 @@ class Evaluator:
         return whole, smaller, tiles
 
     def _truly_in_view(self, test_set: TestSet, made: Forecasted) -> Any:
-        """Return `fetching.in_view` of a batch, which is worked out once for all models."""
+        """Return the share of each tile that was in view in a batch, cached for all models."""
         key = test_set, made.batch.windows.tobytes()
         if (found := self._in_view.get(key)) is None:
             found = fetching.in_view(None, made.truths)
@@ -226,7 +236,10 @@ class Evaluator:
         return self._forecaster.forecasts(model, [members[best]], windows, smaller=False), 0
 
     def _example(self, trained: _Trained) -> Example | None:
-        """Return the middle window of the first test set, if the model forecasts heatmaps."""
+        """Return the true and predicted heatmaps of the first test set's middle window.
+
+        The result is None if the model forecasts no heatmaps.
+        """
         if not has(type(forecast_shapes(trained.model)), "heatmaps"):
             return None
         windows = next(iter(self.tests.values()))

@@ -48,7 +48,10 @@ def write_windows(path: Path, windows: WindowSet, protocol: str, with_future: bo
 
 
 def read_predictions(path: Path, windows: WindowSet) -> Forecasts:
-    """Return the forecasts in an `.npz` file in the order of the windows, whatever their own.
+    """Read the forecasts in an `.npz` file, and return them in the order of `windows`.
+
+    The file's rows may be in any order. The result is `Moments` or `Heatmaps`, with one forecast
+    for each window along the first axis.
 
     Raises:
         InputError: If a window is missing, repeated or unknown, or an array has a wrong shape or

@@ -39,7 +39,11 @@ def distributions(shared: tuple[Array, Array], forecasts: Forecasts) -> Mixture:
 
 @devices.WindowProgram
 def measure(_: None, batch: tuple[Mixture, Array, Frames, Array]) -> Sums:
-    """Sum `HELD` and `FETCHED` over a batch of mixtures, `in_view`, truths and `of_video`."""
+    """Sum, by video, the shares of the view held and of the sphere fetched by the chosen tiles.
+
+    Tiles are chosen for each coverage in `PERCENTS`. `batch` has each window's distribution, the
+    share of each tile that was truly in view, the true frames, and `Batch.of_video`.
+    """
     mixtures, true, truths, of_video = batch
 
     def one(pair: tuple[Mixture, Array]) -> Float[Array, "columns 10"]:

@@ -30,7 +30,11 @@ _SLOTS_AT_ONCE = 512  # Members side by side, times the slots of a window. It bo
 
 
 class Audiences(NamedTuple):
-    """The parts of a window that depend on the size of its audience."""
+    """The parts of a window that depend on the size of its audience.
+
+    For each size, `present` says which slots of other viewers are kept, and `heatmap` is the
+    average heatmap of those viewers.
+    """
 
     present: Bool[Array, "*batch sizes slots"]
     heatmap: Float[Array, "*batch sizes seconds 18 36"]

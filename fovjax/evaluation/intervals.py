@@ -26,7 +26,10 @@ class Difference(NamedTuple):
     def of(
         cls, a: Result, b: Result, test_set: TestSet, column: Column, seconds: int
     ) -> "Difference":
-        """Return `a` minus `b` up to a lead time of `seconds`, each as the mean of its seeds."""
+        """Return `a` minus `b` in the metric `column`, over lead times 1 to `seconds`.
+
+        Each model's score is the mean over the seeds of its best learning rate.
+        """
         sums = (x.scores[test_set].by_video(column, seconds)[x.chosen()] for x in (a, b))
         first, second = (of_seeds.mean(axis=0) for of_seeds in sums)
         scores = a.scores[test_set]
@@ -40,7 +43,10 @@ class Difference(NamedTuple):
         return float(self.sums.sum() / self.counts.sum())
 
     def interval(self) -> Float[np.ndarray, " 2"]:
-        """Return the 95% interval of a paired bootstrap, which redraws the videos for both."""
+        """Return the low and the high end of the mean difference's 95% confidence interval.
+
+        It comes from a paired bootstrap, which draws the same random videos for both models.
+        """
         count = len(self.videos)
         times = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _DRAWS)
         return np.quantile(times @ self.sums / (times @ self.counts), [0.025, 0.975])

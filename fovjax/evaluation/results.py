@@ -36,7 +36,7 @@ class TestSet(NamedTuple):
 
     @property
     def name(self) -> str:
-        """What `results.csv` and the names of files call it."""
+        """The set's name in `results.csv` and in file names, such as "shanghai_validation"."""
         split = "" if self.split == "test" else f"_{self.split}"
         return self.data_set + split + "_swapped_maps" * self.swapped_maps
 
@@ -137,7 +137,7 @@ class Result:
 
     @property
     def validation_loss(self) -> Float[np.ndarray, " members"]:
-        """The loss of the parameters that each member kept."""
+        """Each member's lowest validation loss, or a single 0 if there are no learning curves."""
         return np.zeros(1) if self.curves is None else self.curves.kept
 
     def chosen(self, horizon: int | None = None) -> list[int]:
@@ -154,11 +154,14 @@ class Result:
         return min(by_rate.values(), key=lambda kept: (-len(kept), losses[kept].mean()))
 
     def best(self) -> int:
-        """Return the index of the chosen member that validated best."""
+        """Return the index of the member with the lowest validation loss among those `chosen`.
+
+        Those are the seeds of the best learning rate at the longest horizon.
+        """
         return min(self.chosen(), key=lambda index: self.validation_loss[index])
 
     def rows(self, index: int) -> Iterator[dict[str, Any]]:
-        """Yield one member's rows of `results.csv`, without their `protocol`.
+        """Yield the `results.csv` rows of the member at `index`, as dicts that lack `protocol`.
 
         A row whose `second` is None holds the mean up to the member's horizon.
         """
@@ -203,13 +206,19 @@ def common_seconds(results: Sequence[Result]) -> int:
 
 
 def all_rows(results: Sequence[Result], protocol: str) -> list[dict[str, Any]]:
-    """Return the rows of `results.csv` for every member of some results."""
+    """Return the rows of `results.csv` for every member of some results.
+
+    Each row is a dict whose keys are `COLUMNS`. `protocol` is the name to put in that column.
+    """
     members = ((result, index) for result in results for index in range(len(result.members)))
     return [row | {"protocol": protocol} for result, index in members for row in result.rows(index)]
 
 
 def to_csv(results: Sequence[Result], protocol: str) -> str:
-    """Return the text of `results.csv`."""
+    """Return the text of `results.csv`: a header, and then one line for each member's score.
+
+    `protocol` is the name to put in the column of that name.
+    """
     text = io.StringIO()
     writer = csv.DictWriter(text, COLUMNS, lineterminator="\n")
     writer.writeheader()

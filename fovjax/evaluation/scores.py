@@ -35,7 +35,7 @@ class Scores(NamedTuple):
 
     @property
     def reach(self) -> int:
-        """The longest lead time that was scored."""
+        """The longest lead time that was scored, in seconds."""
         return int(np.flatnonzero(self.counts.any(axis=0))[-1]) + 1
 
     def by_second(self, column: Column) -> Float[np.ndarray, "members 10"]:
@@ -49,7 +49,10 @@ class Scores(NamedTuple):
         return self.sums[:, :, self.columns.index(column), :seconds].sum(axis=-1)
 
     def overall(self, column: Column, seconds: int) -> Float[np.ndarray, " members"]:
-        """Return each member's mean over the valid seconds among the first `seconds`."""
+        """Return each member's mean of a metric over all windows, at lead times 1 to `seconds`.
+
+        Only valid seconds count.
+        """
         return self.by_video(column, seconds).sum(axis=1) / self.counts[:, :seconds].sum()
 
 

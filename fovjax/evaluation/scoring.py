@@ -38,7 +38,9 @@ def score_forecasts(
 def measure(
     _: None, batch: tuple[Forecasts, Frames, Array], columns: tuple[Column, ...], most: int
 ) -> Sums:
-    """Sum the metrics of a batch: its forecasts as [places, forecasts], truths and `of_video`.
+    """Return the metrics in `columns` for a batch of windows, summed by video.
+
+    `batch` has the forecasts as [windows, forecasts], the true frames, and `Batch.of_video`.
 
     `most` is the most forecasts that a window has in any call. It decides how many windows are
     measured side by side, so that equal forecasts get equal scores to the last bit.

@@ -31,7 +31,11 @@ class Stored(NamedTuple):
     conditions: Conditions
 
     def under(self, name: str, conditions: Conditions) -> Result:
-        """Return the result under a new name, with only the scores that hold under conditions."""
+        """Return the result renamed to `name`, with only the scores that are still comparable.
+
+        `conditions` maps the name of each test set to its `conditions_of`. A set's scores are kept
+        if they were taken under the same conditions.
+        """
         held = {name for name, own in self.conditions.items() if agree(own, conditions.get(name))}
         parts = {key: x for key, x in self.result.parts.items() if key.test_set.name in held}
         return dataclasses.replace(self.result, name=name, parts=parts)
@@ -40,7 +44,12 @@ class Stored(NamedTuple):
 def conditions_of(
     digest: str, videos: Sequence[str], rule: WindowRule, max_others: int, alphas: Sequence[float]
 ) -> dict[str, Any]:
-    """Return all that two scores on a test set must have in common to be comparable, as JSON."""
+    """Return all that two scores on a test set must have in common to be comparable, as JSON.
+
+    `digest` is that of the data set, `videos` are the test videos' ids, and `alphas` are the
+    spanning factors. The dict has these under `data`, `videos` and `alphas`, beside `max_others`
+    and each field of `rule`.
+    """
     data = {"data": digest, "videos": list(videos), "max_others": max_others}
     span = {"history": rule.history, "ahead": rule.ahead, "stride": rule.stride}
     grid = {"cut": rule.cut.value, "frames_are_samples": rule.frames_are_samples}
@@ -86,7 +95,7 @@ def _by_name(value: Any) -> Any:
 
 
 def _result(name: str, **fields: Any) -> Result:
-    """Undo `_by_name` for a result."""
+    """Rebuild a `Result` from the dictionaries and lists in which it was stored."""
     parts = {}
     for key, scores in ((part["key"], part["scores"]) for part in fields["parts"]):
         columns = tuple(Column(**column) for column in scores["columns"])

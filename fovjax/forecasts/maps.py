@@ -42,7 +42,10 @@ class Heatmaps(NamedTuple):
 
     @property
     def mean(self) -> Float[Array, "10 3"]:
-        """Each heatmap's centre: the area-weighted mean of the bins' directions, at length 1."""
+        """Each heatmap's centre, as a unit vector (x, y, z).
+
+        It is the mean of the bins' directions, each weighted by its value and its area.
+        """
         return heatmaps.center(self.heatmaps)
 
     @property
@@ -51,11 +54,15 @@ class Heatmaps(NamedTuple):
         return jnp.zeros_like(self.mean)
 
     def center(self, alpha: Float[Array, ""]) -> Float[Array, "10 3"]:
-        """Return each heatmap's centre, which is `mean`, whatever the spanning factor is."""
+        """Return where to point a viewport in each second, as a unit vector (x, y, z).
+
+        It is the mean of the bins' directions, each weighted by its value and its area. The
+        spanning factor `alpha` has no effect.
+        """
         return self.mean
 
     def tile_ranking(self) -> Float[Array, "10 18 36"]:
-        """Rank the bins by their value in the heatmap."""
+        """Return each bin's logit, which is higher where the bin is more likely in view."""
         return self.logits
 
     def loss(self, truth: Frames) -> Float[Array, " 10"]:

@@ -105,7 +105,11 @@ class Mixture(NamedTuple):
         return jax.vmap(peak)(rate)
 
     def tile_ranking(self) -> Float[Array, "seconds 18 36"]:
-        """Rank bins by the probability that they lie in the view's box, up to a constant factor."""
+        """Return a value for each heatmap bin that is higher where it is more likely in view.
+
+        It is proportional to the probability, slightly smoothed, that the bin lies in a box of 120°
+        x 90° around the head's direction.
+        """
         across, up = (harmonics.box(size, _COARSE_HARMONICS) for size in HEATMAP_FOV)
         return self._density(across, up, jnp.float32(heatmaps.LON), jnp.float32(heatmaps.LAT))
 
@@ -190,6 +194,8 @@ class Mixture(NamedTuple):
         """Return the density on a grid, convolved with one kernel for each angle.
 
         `across` and `up` are the harmonics of the kernels in longitude and in latitude.
+
+        `lon` and `lat` are the grid's columns and rows, in degrees.
         """
         smooth = jnp.exp(-0.5 * jnp.deg2rad(_SMOOTHING_STD * jnp.arange(_COARSE_HARMONICS)) ** 2)
         rows, columns = harmonics.series(smooth * up, lat), harmonics.series(smooth * across, lon)

@@ -21,20 +21,26 @@ class Moments(NamedTuple):
 
     @property
     def mean(self) -> Float[Array, "10 3"]:
-        """The forecast mean μ of each second, which need not have unit length."""
+        """The forecast mean direction (x, y, z) of each second, which need not have unit length."""
         return self.moments[..., :3]
 
     @property
     def std(self) -> Float[Array, "10 3"]:
-        """The forecast STD σ of each second, clipped at 0 because a linear layer can undershoot."""
+        """The forecast STD of x, y and z in each second, with any negative value raised to 0."""
         return jnp.maximum(self.moments[..., 3:], 0)
 
     def center(self, alpha: Float[Array, ""]) -> Float[Array, "10 3"]:
-        """Return μ scaled to unit length, whatever the spanning factor is."""
+        """Return where to point a viewport in each second: the mean direction, as a unit vector.
+
+        The spanning factor `alpha` has no effect.
+        """
         return sphere.unit(self.mean)
 
     def tile_ranking(self) -> Float[Array, "10 18 36"]:
-        """Rank bins by the size of the view-shaped box around the mean that first reaches them."""
+        """Return a value for each bin that is higher the nearer it is to the mean direction.
+
+        Nearness is measured by how far a box of the view's shape must grow to reach the bin.
+        """
         return heatmaps.nearness(self.mean)
 
     def loss(self, truth: Frames) -> Float[Array, " 10"]:

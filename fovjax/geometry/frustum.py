@@ -57,6 +57,8 @@ def shared_fraction(
 
     Neither frustum has any roll, and each must span less than 180°.
 
+    Directions are vectors (x, y, z), and widths and heights are in degrees.
+
     Args:
         view: The direction of the frustum whose share is measured.
         view_degrees: Its width and height.

@@ -58,7 +58,10 @@ def share_in_view(frames: Frames) -> Float[Array, "*batch 18 36"]:
 
 
 def blur(heatmap: Float[Array, "*batch 18 36"]) -> Float[Array, "*batch 18 36"]:
-    """Blur each row around its circle."""
+    """Blur each row of a heatmap in longitude, wrapping around at the picture's edges.
+
+    The blur is a Gaussian whose STD is 10° / cos(latitude).
+    """
     return jnp.einsum("...ri,rij->...rj", heatmap, _BLUR, precision=EXACT)
 
 
@@ -71,7 +74,10 @@ def center(heatmap: Float[Array, "*batch 18 36"]) -> Float[Array, "*batch 3"]:
 
 
 def nearness(direction: Float[Array, "*batch 3"]) -> Float[Array, "*batch 18 36"]:
-    """Rank bins by the size of the view-shaped box around a direction that first reaches them.
+    """Return a value for each heatmap bin that is higher the nearer it is to a direction.
+
+    The value is minus the factor by which a box of 120° x 90° around the direction must be scaled
+    to reach the bin's centre. So it is 0 at the direction, and -1 at the edge of the view.
 
     Nearer bins get higher values.
     """
@@ -91,7 +97,7 @@ def _offsets(
 def _sum_of_boxes(
     directions: Float[Array, "*batch frames 3"], weight: Float[Array, "*batch frames"]
 ) -> Float[Array, "*batch 18 36"]:
-    """Return the weighted sum of the frames' view boxes.
+    """Return, for each bin, the total weight of the frames that have it in their view's box.
 
     A box is the outer product of its rows and its columns, so the sum is a matrix product. The box
     is half open, so that it still has 12 x 9 bins when its edges fall on bins' centres.

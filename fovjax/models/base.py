@@ -108,6 +108,8 @@ def side_by_side(model: Model, platform: str) -> bool:
     They run in turn on a CPU, whose cache holds one member but not several. They also run in turn
     if the model has a convolution, because `vmap` over members makes it a grouped convolution,
     whose backward pass is slow on any device.
+
+    `platform` is the kind of device: "cpu", "gpu" or "tpu".
     """
     return platform != "cpu" and not convolves(model)
 

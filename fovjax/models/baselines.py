@@ -93,7 +93,10 @@ class NearestNeighbours(Model):
     k: PositiveInt = 5
 
     def __call__(self, window: Window) -> Moments:
-        """Forecast one second after another, starting from the target's last past second."""
+        """Return each future second's mean and STD, averaged over the `k` nearest other viewers.
+
+        The first neighbours are those nearest to the target's mean in the last past second.
+        """
         moments, valid = window.others.moments.swapaxes(0, 1), window.others.valid.T
 
         def step(previous: Array, t: Array) -> tuple[Array, Array]:

@@ -33,7 +33,11 @@ class Conv(NamedTuple):
     def declare(
         cls, module: nn.Module, name: str, inputs: int, outputs: int, size: int, dtype: Any
     ) -> "Conv":
-        """Register the parameters `<name>_kernel` and `<name>_bias` on a module, as a layer."""
+        """Register the parameters `<name>_kernel` and `<name>_bias` on a module, as a layer.
+
+        `inputs` and `outputs` are numbers of channels, `size` is the kernel's height and width, and
+        `dtype` is the type to multiply in.
+        """
         shape = (size, size, inputs, outputs)
         kernel = module.param(f"{name}_kernel", nn.initializers.glorot_uniform(), shape)
         return cls(kernel, module.param(f"{name}_bias", nn.initializers.zeros, (outputs,)), dtype)

@@ -46,7 +46,10 @@ class Features(NamedTuple):
 
 
 def features_of(window: Window) -> Features:
-    """Compute a window's features. The values of masked viewers and seconds do not affect them."""
+    """Return the inputs of `crowd` for one window, with the target turned to longitude 0.
+
+    The values of masked viewers and seconds do not affect them.
+    """
     moments, valid, _ = window.others.erased()
     frames, known = window.past.directions.reshape(-1, 3), window.past.valid.any()
     # The seconds nearest to now weigh most, but any second can tell where the audience is.

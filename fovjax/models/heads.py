@@ -17,14 +17,17 @@ Head = Callable[[Float[Array, " readout"], Any], Float[Array, " 6"]]
 
 
 def unmixed(guess: Float[Array, " 6"], known: None) -> Float[Array, " 6"]:
-    """Return the guess as it is."""
+    """Return the decoder's guess of a second's mean and STD unchanged, using no other viewer."""
     return guess
 
 
 def affine(
     guess: Float[Array, " 6"], known: tuple[Float[Array, " 36"], Float[Array, " 6"]]
 ) -> Float[Array, " 6"]:
-    """Return guess · slope + offset, where the slope is a flattened 6 x 6 matrix."""
+    """Return guess · slope + offset, where the slope is a flattened 6 x 6 matrix.
+
+    `guess` is the decoder's mean and STD for one second, and `known` is the pair (slope, offset).
+    """
     slope, offset = known
     return sum((x * row for x, row in zip(guess, slope.reshape(6, 6), strict=True)), offset)
 

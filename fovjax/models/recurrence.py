@@ -63,7 +63,11 @@ class LSTM(NamedTuple):
 
     @classmethod
     def declare(cls, module: nn.Module, name: str, inputs: int, width: int, depth: int) -> "LSTM":
-        """Register dense layers on a module as `<name>0`, `<name>1` and so on, as an LSTM."""
+        """Register dense layers on a module as `<name>0`, `<name>1` and so on, as an LSTM.
+
+        `inputs` is the size of one step's input, `width` is the size of each layer's state, and
+        `depth` is the number of layers.
+        """
         sizes = {f"{name}{k}": (width if k else inputs) + width for k in range(depth)}
         return cls(tuple(Linear.declare(module, *layer, 4 * width) for layer in sizes.items()))
 
@@ -103,6 +107,8 @@ def scan(step: Step, layers: Layers, carry: Any, xs: Any, length: int) -> tuple[
     """Run `jax.lax.scan` over `step(layers, carry, x)`, where the layers are `Linear`.
 
     `step` must call each layer exactly once, and must close over no array that is traced.
+
+    It takes `length` steps, and returns the last carry and the stacked outputs of all steps.
     """
     return jax.lax.scan(functools.partial(step, layers), carry, xs, length)
 

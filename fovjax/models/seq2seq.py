@@ -54,12 +54,15 @@ class Recurrent(Model):
 
     @nn.nowrap
     def lstm(self, name: str, inputs: int) -> LSTM:
-        """Declare an LSTM of this model's size."""
+        """Register an LSTM of this model's width and depth, which reads `inputs` numbers a step.
+
+        The names of its parameters begin with `name`.
+        """
         return LSTM.declare(self, name, inputs, self.width, self.depth)._replace(fused=self.fused)
 
     @nn.nowrap
     def projection(self) -> Linear:
-        """Declare the layer that makes a guess of (μ, σ) from the decoder's hidden state."""
+        """Register and return the layer from the decoder's state to a second's mean and STD."""
         return Linear.declare(self, "projection", self.width, 6)
 
     @nn.nowrap
@@ -140,5 +143,5 @@ class Seq2Seq(Recurrent):
 
     @nn.compact
     def __call__(self, window: Window) -> Moments:
-        """Return the decoder's guess of (μ, σ) for each future second."""
+        """Return the mean and STD of each future second, from the target's past alone."""
         return decode(*self.encode(window), window, self.projection())

@@ -35,6 +35,8 @@ def styles_of(results: Sequence[Result]) -> Styles:
 
     Each of fovjax's models looks the same in every report. Any other model gets a style that none
     of those uses. Baselines are dashed.
+
+    A style is a dict of keyword arguments for Matplotlib's `plot`.
     """
     outside = [result.name for result in results if result.name not in MODELS]
     styles = {}

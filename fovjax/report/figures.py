@@ -90,7 +90,10 @@ def against_lead_time(results: list[Result], columns: list[Column], styles: Styl
 
 
 def against_alpha(results: Sequence[Result], columns: Sequence[Column], styles: Styles) -> Figure:
-    """Draw hit rate against α, averaged over the lead times that all models share."""
+    """Draw hit rate against the spanning factor, averaged over the lead times all models share.
+
+    `columns` has the hit rate at each spanning factor. There is one panel for each test set.
+    """
     seconds, alphas = common_seconds(results), np.array([column.alpha for column in columns])
     figure, grid = panels(len(test_sets_of(results)))
     for axes, test_set in zip(grid, test_sets_of(results), strict=True):

@@ -28,6 +28,8 @@ def attention(
 
     Each sample is weighted by the time until the next one, up to 1 s, so that the rate of a log
     does not matter.
+
+    The grid covers the equirectangular picture from its top left, and the shares sum to 1.
     """
     total = np.zeros((rows, columns))
     for trace in traces:
@@ -38,7 +40,10 @@ def attention(
 
 
 def draw_attention(traces: Mapping[str, Mapping[str, Trace]]) -> Figure:
-    """Draw where people look, in all videos together and then in each of the first few."""
+    """Draw where people look, in all videos together and then in each of the first few.
+
+    `traces` is keyed by video and then by viewer. The figure has at most 12 panels.
+    """
     groups = [(video, list(viewers.values())) for video, viewers in traces.items()]
     if len(groups) > 1:
         groups = [("All videos", [t for _, own in groups for t in own]), *groups[: MOST_VIDEOS - 1]]

@@ -49,30 +49,41 @@ class Table(NamedTuple):
 
 
 def title(column: Column) -> str:
-    """Return a column's title, such as "Hit rate α=1.25"."""
+    """Return the heading of a metric in tables and figures, such as "Hit rate α=1.25"."""
     return _TITLES[column.metric] + ("" if column.alpha is None else f" α={column.alpha:g}")
 
 
 def data_title(data_sets: str) -> str:
-    """Return the title of data sets that are joined by +. Simulated data always says that it is."""
+    """Turn names of data sets that are joined by + into a title, such as "Shanghai + Tsinghua".
+
+    The data set `simulated` is called "Simulated audience".
+    """
     names = data_sets.split("+")
     return " + ".join("Simulated audience" if n == "simulated" else n.capitalize() for n in names)
 
 
 def set_title(test_set: TestSet) -> str:
-    """Return the title of a test set."""
+    """Return what captions call a test set, such as "Shanghai, validation videos".
+
+    It is the data set's title, with a note if the videos are those for validation, and another if
+    each was given another video's saliency maps.
+    """
     split = ", validation videos" * (test_set.split == "validation")
     return data_title(test_set.data_set) + split + ", another video's maps" * test_set.swapped_maps
 
 
 def row_title(result: Result, test_set: TestSet) -> str:
-    """Return a model's name, marked if it is fovjax's own or has seen the test videos."""
+    """Return the first cell of a model's row in a table, such as "crowd (ours)".
+
+    "(ours)" marks a model that fovjax adds to the paper's. "[saw these videos]" marks one that was
+    trained or validated on a video of the test set.
+    """
     ours = " (ours)" if result.info.kind in models.OURS else ""
     return result.name + ours + (" [saw these videos]" if test_set in result.seen else "")
 
 
 def headline(result: Result, test_set: TestSet, wanted: Sequence[Column]) -> list[Column]:
-    """Return those of the wanted columns that were scored.
+    """Return the metrics for a main table: those in `wanted` that a result has on a test set.
 
     If none of the wanted hit rates was scored, the hit rates at other spanning factors stand in.
     """
@@ -115,7 +126,10 @@ def paper_table(
     wanted: Sequence[Column],
     waiting: Sequence[str] = (),
 ) -> Table:
-    """Return a `score_table` with the paper's published value beside each comparable score.
+    """Return a table of the models' scores, with the paper's value beside each comparable one.
+
+    `wanted` lists the metrics to show, and `waiting` names the models that could not run for lack
+    of saliency maps.
 
     Scores are comparable if they reach 10 s ahead, on a test set that the paper used. If a model is
     in neither of the paper's tables, a last row gives the paper's best values.

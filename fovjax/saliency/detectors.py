@@ -31,7 +31,9 @@ def detect(detector: Detector, flow: Flow) -> Map:
 
 
 def spectral_residual(flow: Flow) -> Map:
-    """Return what is left of the flow once the smooth trend of its log spectrum is removed.
+    """Return a 32 x 64 saliency map, of no fixed scale, that is high where motion stands out.
+
+    The map is what is left of the flow once the smooth trend of its log spectrum is removed.
 
     This is Hou and Zhang, "Saliency Detection: A Spectral Residual Approach", CVPR 2007, applied to
     the complex image u + iv. The Fourier transform wraps around, as longitude does.
@@ -88,7 +90,7 @@ class Network:
         self._size = (width, height) if fixed else (WIDTH + 2 * SEAM, HEIGHT)
 
     def __call__(self, flow: Flow) -> Map:
-        """Return the network's first output, resized to the flow's size.
+        """Return the network's saliency map for one frame's optical flow, at the flow's size.
 
         Raises:
             InputError: If the network fails, or its output is not one map of finite values.

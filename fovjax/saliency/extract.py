@@ -12,6 +12,8 @@ def extract(
 ) -> Iterator[TimedMap]:
     """Yield the time in seconds and the saliency map of each frame of a video.
 
+    `detector` turns one frame's optical flow into a map, which is then scaled to lie from 0 to 1.
+
     Raises:
         InputError: If the file is damaged or is not a video, or if the detector fails.
     """

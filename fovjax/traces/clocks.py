@@ -63,7 +63,7 @@ def check(viewings: Times, options: TableOptions) -> None:
 
 
 def video_time(time: np.ndarray, line: np.ndarray, options: TableOptions) -> np.ndarray:
-    """Return one viewing's times, counted from the start of its video.
+    """Return one viewing's times in seconds, counted from the start of its video.
 
     Args:
         time: The time of each row, in seconds.

@@ -63,7 +63,7 @@ def to_lonlat(
 
 
 def check_angles(lat: Column) -> None:
-    """Check for placeholders such as -999, which loggers write where tracking was lost.
+    """Check latitudes in degrees for values such as -999, which loggers write for lost tracking.
 
     Raises:
         InputError: If a latitude is beyond a full turn.

@@ -22,7 +22,7 @@ _ZIGZAG_SECONDS = 0.5  # A slower back and forth may be real, as when a viewer d
 def second_pass(
     time: Float[np.ndarray, " samples"], directions: Float[np.ndarray, "samples 3"]
 ) -> float | None:
-    """Return a time at which the samples hold two passes, or None if they hold only one.
+    """Return a time in seconds that the samples pass through twice, or None if there is none.
 
     The samples must be in the order in which they were logged, because that order is evidence.
     """
@@ -36,7 +36,10 @@ def second_pass(
 
 
 def _runs_that_disagree(time: np.ndarray, directions: np.ndarray) -> float | None:
-    """Find a pass logged after another: time steps back, and the head is then elsewhere."""
+    """Return a time that two passes, logged one after the other, both cover, or else None.
+
+    The sign of them is that time steps back, and the head is then elsewhere.
+    """
     edges = np.concatenate([[0], np.flatnonzero(np.diff(time) < 0) + 1, [len(time)]])
     if len(edges) - 1 > len(time) / _RUN:  # The rows are shuffled, so runs mean nothing.
         return None

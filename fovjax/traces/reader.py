@@ -81,7 +81,9 @@ def read_traces(path: str | os.PathLike[str], **options: Any) -> Traces:
 
 
 def read(path: Path, options: TableOptions) -> Reading:
-    """Read tables as `read_traces` does, but return the notes instead of warning of them.
+    """Read trace tables, and return their traces and notes on what was dropped or looks odd.
+
+    It is `read_traces` without the warnings. `path` is a table, a folder or a pattern.
 
     Raises:
         InputError: If no file is found, or a table is malformed or ambiguous.

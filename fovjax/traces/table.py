@@ -177,7 +177,7 @@ def _complete_forms(names: Collection[str]) -> list[str]:
 
 
 def _nearest_roles(names: Collection[str]) -> tuple[str, ...]:
-    """Return the roles of the form that has the most columns among `names`."""
+    """Return the direction's columns, such as ("yaw", "pitch"), that `names` has the most of."""
     return max(FORMS.values(), key=lambda roles: len(set(roles) & set(names)))
 
 

@@ -152,7 +152,7 @@ class Trace:
 
 
 def check_latitudes(lat: Float[np.ndarray, " samples"], share: float) -> None:
-    """Check that few latitudes lie past the poles.
+    """Check that few of some latitudes, in degrees, lie past the poles.
 
     A head may tip over a pole now and then, but many such values mean that the log was misread.
 
@@ -169,6 +169,8 @@ def check_latitudes(lat: Float[np.ndarray, " samples"], share: float) -> None:
 
 def check_one_pass(time: np.ndarray, lon: np.ndarray, lat: np.ndarray) -> None:
     """Check that samples, in the order they were logged, come from a single pass.
+
+    Times are in seconds, and angles in degrees.
 
     Raises:
         InputError: If sorting them by time would interleave two passes over one stretch of video.

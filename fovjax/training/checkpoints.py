@@ -24,7 +24,10 @@ def newest_first(directory: Path) -> list[Path]:
 
 
 def save(directory: Path, state: RunState) -> None:
-    """Save a state that is on the host, and only then delete all but the `KEPT` newest ones."""
+    """Write a sweep's state to `directory/<round>`, and then delete all but the two newest.
+
+    The state must be on the host.
+    """
     with files.replacing(directory / str(state.round[0])) as folder:
         files.write_text(folder / "digest", arrays.digest(state))
         arrays.save(folder / "default", state)

@@ -59,7 +59,9 @@ def join(coordinator: str | None, processes: int | None, index: int | None) -> N
 
 
 def slurm_gpus(environment: Mapping[str, str]) -> list[int] | None:
-    """Return this task's share of its node's GPUs, or None to leave the choice to JAX.
+    """Return the indices of the node's GPUs that this Slurm task uses, or None to let JAX choose.
+
+    `environment` holds the process's environment variables.
 
     JAX gives each task one GPU, which leaves the rest idle where a node has fewer tasks than GPUs.
 

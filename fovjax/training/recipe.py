@@ -96,6 +96,9 @@ class Sweep(Settings, frozen=True):
 
     @property
     def members(self) -> list[Member]:
-        """Every combination, in the order of all arrays that have a member axis."""
+        """Every combination of seed, learning rate and horizon, with the horizon changing fastest.
+
+        All arrays that have a member axis are in this order.
+        """
         combinations = itertools.product(self.seeds, self.learning_rates, self.horizons)
         return [Member(*values) for values in combinations]

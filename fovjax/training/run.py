@@ -101,13 +101,13 @@ class Run:
 
     @property
     def schedule(self) -> optax.Schedule:
-        """The learning rate at each step, for a peak of 1."""
+        """The function from a step's number to its learning rate, as a share of the peak rate."""
         warmup = int(self.recipe.warmup * self.recipe.steps)
         return optax.warmup_cosine_decay_schedule(1 / (warmup + 1), 1, warmup, self.recipe.steps)
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
-        """The optimiser for a peak learning rate of 1. Each member scales updates by its own."""
+        """The optimiser for a peak learning rate of 1. A member's rate then scales its updates."""
         schedule, decay = self.schedule, self.recipe.weight_decay
         if self.recipe.optimizer == "muon":
             # At this size of update, Adam's usual learning rates suit Muon too.
@@ -134,7 +134,11 @@ class Run:
     def step(
         self, data: TrainingData, member: Member, carry: Carry, index: Int[Array, ""]
     ) -> tuple[Carry, Float[Array, ""]]:
-        """Take step number `index`, and return the new carry and the loss before the update."""
+        """Update the parameters once, on the batch of step number `index`.
+
+        `carry` is the pair (parameters, optimiser state). The result is the new pair, and the
+        batch's loss before the update.
+        """
         params, optimizer = carry
         key = self.key_of(member, index)
         loss, gradient = jax.value_and_grad(self.loss)(params, data, member, key)
@@ -166,7 +170,9 @@ class Run:
         return jax.random.fold_in(_keys(member)[1], index)
 
     def sample(self, data: TrainingData, key: PRNGKeyArray) -> Address:
-        """Draw a batch of moments, each with `targets_per_moment` target viewings.
+        """Draw the addresses of one training batch: moments with `targets_per_moment` targets each.
+
+        `video` and `now` have the shape [moments], and `viewing` has the shape [moments, targets].
 
         Every window is equally likely, unless the recipe sets `even_videos`. A moment's other
         targets are the windows that follow the drawn one, wrapping round within that moment.
@@ -187,7 +193,10 @@ class Run:
         return Address(video[drawn], now[drawn], viewing[neighbours])
 
     def validate(self, data: TrainingData, member: Member, params: Params) -> Float[Array, ""]:
-        """Return the mean that `loss` defines, over all validation windows and unaugmented."""
+        """Return the mean loss of `params` on the validation windows, which are not augmented.
+
+        The mean is over the valid future seconds within the member's horizon.
+        """
 
         def batch_sums(batch: tuple[Address, Array]) -> Float[Array, " 2"]:
             addresses, real = batch

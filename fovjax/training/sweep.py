@@ -31,6 +31,8 @@ def start(
 
     With `params`, each begins from those. Without, nothing is compiled here: the state is blank,
     and the first round draws the weights.
+
+    `params` are parameters to fine-tune, and `data` is used to take their validation loss.
     """
     if params is None:
         shapes = state_shapes(run, members)
@@ -125,16 +127,23 @@ class CompiledSweep:
             self._explain(error)
 
     def place(self, tree: Any) -> Any:
-        """Pad the member axis of each array in a tree, and spread it over the devices."""
+        """Spread the members' arrays over the devices, repeating members to fill them evenly.
+
+        The first axis of each array in `tree` is that of the members.
+        """
         index = np.arange(self._padded) % len(self._members)
         return self._put(jax.tree.map(lambda x: x[index], tree), _MEMBERS)
 
     def advance(self, state: RunState) -> RunState:
-        """Train for one round. `state` must be placed, and is donated, so cannot be used again."""
+        """Train every member for one round, and return the new state, still on the devices.
+
+        `state` must come from `place` or from this method. Its memory is reused, so it cannot be
+        used again.
+        """
         return self._advance(*self._constants, state)
 
     def fetch(self, state: RunState) -> RunState:
-        """Copy a placed state to the host, without the padding."""
+        """Copy a state from the devices to the host, without the members that `place` repeated."""
         if jax.process_count() > 1:
             state = jax.jit(_identity, out_shardings=NamedSharding(self._mesh, _SHARED))(state)
         return jax.tree.map(lambda x: np.array(x)[: len(self._members)], state)

@@ -15,14 +15,18 @@ Gates: TypeAlias = tl.tuple  # One tile each for the gates i, f, g and o.
 def load_weights(
     kernel: Pointer, FIRST: tl.constexpr, COUNT: tl.constexpr, WIDTH: tl.constexpr
 ) -> Gates:
-    """Read the weights from `COUNT` of a layer's inputs to each gate, from input `FIRST` on."""
+    """Read the weights from `COUNT` of a layer's inputs to each gate, from input `FIRST` on.
+
+    `kernel` points at the layer's matrix, and `WIDTH` is the size of its state. The result has one
+    matrix for each of the four gates.
+    """
     corner = kernel + FIRST * 4 * WIDTH
     return [tiles.load_matrix(corner + k * WIDTH, COUNT, WIDTH, 4 * WIDTH) for k in (0, 1, 2, 3)]
 
 
 @triton.jit
 def load_biases(bias: Pointer, WIDTH: tl.constexpr) -> Gates:
-    """Read the bias of each gate."""
+    """Read a layer's bias as four tiles, one for each gate, with a copy for every window."""
     return [tiles.load_bias(bias + k * WIDTH, WIDTH) for k in (0, 1, 2, 3)]
 
 
@@ -51,7 +55,10 @@ def update(gates: Gates, cell: Tile) -> tuple[Tile, Tile]:
 
 @triton.jit
 def update_backward(gates: Gates, cell: Tile, d_hidden: Tile, d_cell: Tile) -> tuple[Gates, Tile]:
-    """Return the gradients of the arguments of `update`, given those of its results."""
+    """Return the gradients of one LSTM step's gates and of the cell that it began with.
+
+    `d_hidden` and `d_cell` are the gradients of the hidden state and the cell that it produced.
+    """
     i, f, g, o = _activated(gates)
     squashed = _tanh(f * cell + i * g)
     d_cell += d_hidden * o * (1 - squashed * squashed)
@@ -66,7 +73,7 @@ def update_backward(gates: Gates, cell: Tile, d_hidden: Tile, d_cell: Tile) -> t
 
 @triton.jit
 def load_gates(rows: Rows, WIDTH: tl.constexpr) -> Gates:
-    """Read the four gates of each window."""
+    """Read each window's `4 * WIDTH` gate values from its address in `rows`, as four tiles."""
     return [tiles.load(rows + k * WIDTH, WIDTH) for k in (0, 1, 2, 3)]
 
 

@@ -35,7 +35,10 @@ Trial = Callable[[], Outcome]
 
 
 def candidates(model: Model, setting: Setting) -> list[Model]:
-    """Return the paths that `choose` may take, the likelier first, so they can compile ahead."""
+    """Return the model on each path that `choose` may take: the fused kernels, XLA or both.
+
+    The likelier comes first, so that it can be compiled first.
+    """
     fused = None if setting == "xla" or kernels.obstacle() else model.with_kernels()
     if fused is None:
         return [model]
@@ -43,7 +46,9 @@ def candidates(model: Model, setting: Setting) -> list[Model]:
 
 
 def choose(job: str, model: Model, setting: Setting, prepare: Callable[[Model], Trial]) -> Model:
-    """Return the model on the path to take. On a GPU, say in one line which it is and why.
+    """Return the model set to run on the fused kernels or on XLA, which are the two paths.
+
+    On a GPU, a model that has kernels logs one line that says which path it takes and why.
 
     Args:
         job: What the line begins with, such as "seq2seq: training".
@@ -110,7 +115,10 @@ def _least_seconds(trials: list[Trial]) -> list[float]:
 
 
 def _check_device(cause: str) -> None:
-    """Some faults of a kernel, such as an illegal address, spoil a GPU until the process ends."""
+    """Raise an `InputError` that quotes `cause` if a failed kernel has left the GPU unusable.
+
+    Some faults, such as an illegal address, spoil a GPU until the process ends.
+    """
     try:
         jnp.ones(2).sum().block_until_ready()
     except jax.errors.JaxRuntimeError as error:

@@ -40,7 +40,11 @@ class _Recurrence(NamedTuple):
 def read(
     layer: Linear, xs: Float[Array, "time inputs"], kept: int
 ) -> tuple[Memory, Float[Array, "kept width"]]:
-    """Do what `LSTM.run` does, for one layer."""
+    """Run one LSTM layer over the sequence `xs` from an empty state, in one kernel launch.
+
+    The result is the last (hidden state, cell), and the hidden states of the last `kept` steps, as
+    from `LSTM.run`.
+    """
     (steps, inputs), width, low = xs.shape, len(layer.bias) // 4, layer.kernel.dtype
     sizes = {"WIDTH": width, "INPUTS": inputs, "STEPS": steps, "KEPT": kept}
     state, gates = _float32(width), Shape((steps, 4 * width), low)
@@ -74,7 +78,11 @@ def decode(
     known: Any,
     start: tuple[Float[Array, " width"], Float[Array, " width"], Float[Array, " 6"]],
 ) -> Float[Array, "10 6"]:
-    """Do what `seq2seq.decode` does, for one layer and one of the heads in `KNOWN`.
+    """Return the mean and STD of the 10 future seconds, decoded in one kernel launch.
+
+    This is `seq2seq.decode` for one LSTM layer. `readout` maps its hidden state to the first
+    argument of `head`, which must be in `KNOWN`. `known` has the head's second argument for each
+    second.
 
     `start` is the first hidden state, the first cell and the first input.
     """
@@ -161,7 +169,10 @@ def _through_weights(
 
 
 def _all_weights_fit(layer: Linear) -> bool:
-    """Only width 64 in float32 needs more than the 99 KiB of shared memory of the smallest card."""
+    """Return whether a kernel can keep all of a layer's weights in the GPU's shared memory.
+
+    Only width 64 in float32 needs more than the 99 KiB of the smallest card.
+    """
     return len(layer.bias) // 4 * layer.kernel.dtype.itemsize < 64 * 4
 
 

@@ -33,7 +33,12 @@ def forward(
     QUERY: tl.constexpr,
     OTHERS: tl.constexpr,
 ) -> Tile:
-    """Return the output of the head that is named `HEAD`."""
+    """Return one second's mean and STD for each window, from the head that is named `HEAD`.
+
+    `guess` is the decoder's own mean and STD. `query`, of `QUERY` features, is what attention
+    compares the `OTHERS` other viewers with. `known` has the addresses of the second's keys, values
+    and mask.
+    """
     if HEAD == "unmixed":
         output = guess
     elif HEAD == "affine":
@@ -175,7 +180,7 @@ def _vectors(tile: Tile, COUNT: tl.constexpr) -> Vectors:
 
 @triton.jit
 def _tile(vectors: Vectors) -> Tile:
-    """Undo `_vectors`."""
+    """Turn a head's values of [windows, features, 1] back into a tile of [features, windows]."""
     by_window = tl.sum(vectors, 2)
     if by_window.shape[1] == 8:
         halves = tl.where(tl.arange(0, 2)[None, :, None] == 0, by_window[:, None, :], 0.0)

@@ -93,12 +93,18 @@ def _launch_batch(
 
 
 def _warps(constants: dict[str, Any]) -> int:
-    """A warp multiplies 16 features. Attention needs 4 warps: a thread for each window and lane."""
+    """Return how many warps, which are groups of 32 GPU threads, to launch a kernel with.
+
+    A warp multiplies 16 features. Attention needs 4 warps: a thread for each window and lane.
+    """
     return 4 if constants.get("QUERY") else constants["WIDTH"] // 16
 
 
 def _rows(operand: Array | None, batch: tuple[int, ...]) -> tuple[Array, Sharing]:
-    """Return an operand as the kernel reads it. Only an axis between two of its own is copied."""
+    """Return an operand as the kernel reads it, and how the batch's windows share its rows.
+
+    It is repeated along a batch axis only if that lies between two along which it varies.
+    """
     if operand is None:
         return jnp.zeros(0), Sharing(1, 1)
     varies = [axis for axis in range(len(batch)) if operand.shape[axis] > 1]

@@ -16,19 +16,28 @@ from fovjax.models.kernels.tiles import Pointer, Rows, Tile
 
 @triton.constexpr_function
 def row(inputs: int) -> int:
-    """Return the length of a taped row, for a layer with so many inputs."""
+    """Return how many values the tape keeps of one step's input to a layer of `inputs` inputs.
+
+    They are the inputs and a 1 for the bias, padded to a multiple of 8.
+    """
     return (inputs // 8 + 1) * 8
 
 
 @triton.jit
 def inputs_of(taped: Pointer, moment: tl.tensor, INPUTS: tl.constexpr) -> Rows:
-    """Return the rows for a layer's inputs. `moment` counts all steps of all windows."""
+    """Return the address on the tape at which each window keeps one step's input to a layer.
+
+    `moment` is the row's index, which is window * steps + step.
+    """
     return tiles.own(taped, moment, row(INPUTS))
 
 
 @triton.jit
 def store_inputs(rows: Rows, part: Tile, START: tl.constexpr, INPUTS: tl.constexpr) -> None:
-    """Write the part of a layer's input that begins at column `START`. The last ends the row."""
+    """Write to the tape the part of a layer's `INPUTS` inputs that begins at column `START`.
+
+    The last part is followed by a 1 for the bias, and by zeros to the end of the row.
+    """
     WIDTH: tl.constexpr = part.shape[0]
     if START + WIDTH > INPUTS:
         part = tl.where(START + tl.arange(0, WIDTH)[:, None] == INPUTS, 1.0, part)
@@ -47,7 +56,10 @@ def store_step(
     memory: Tile,
     WIDTH: tl.constexpr,
 ) -> None:
-    """Write the arguments of one step's `cell.update`."""
+    """Keep one step's gates, and the cell `memory` that it began with, for the backward pass.
+
+    `moment` is the row's index on the tape, which is window * steps + step.
+    """
     cell.store_gates(tiles.own(taped_gates, moment, 4 * WIDTH), gates, WIDTH)
     tiles.store(tiles.own(taped_cells, moment, WIDTH), memory, WIDTH)
 
@@ -56,6 +68,6 @@ def store_step(
 def load_step(
     taped_gates: Rows, taped_cells: Rows, step: tl.tensor, WIDTH: tl.constexpr
 ) -> tuple[Gates, Tile]:
-    """Read the arguments of one step's `cell.update`."""
+    """Return one step's gates and the cell that it began with, as `store_step` kept them."""
     gates = cell.load_gates(taped_gates + step * 4 * WIDTH, WIDTH)
     return gates, tiles.load(taped_cells + step * WIDTH, WIDTH)

@@ -19,7 +19,10 @@ BLOCK = tl.constexpr(16)  # Windows in a block.
 
 @triton.constexpr_function
 def padded(count: int) -> int:
-    """Return the height of a tile that holds so many features."""
+    """Return the height of a tile that holds so many features.
+
+    It is the least power of two that is at least `count`, and at least 16.
+    """
     return max(16, 1 << (count - 1).bit_length())
 
 
@@ -41,7 +44,9 @@ def block_of_windows(sharing: Pointer) -> tuple[tl.tensor, tl.tensor]:
 def find(
     array: Pointer, sharing: Pointer, POSITION: tl.constexpr, windows: tl.tensor, SIZE: tl.constexpr
 ) -> Rows:
-    """Return where windows have their `SIZE` values in the kernel's input at `POSITION`.
+    """Return the address of each window's `SIZE` values in `array`, an input of the kernel.
+
+    `POSITION` is the array's index among the kernel's arrays that follow `sharing`.
 
     Several windows may share them. `launch.Sharing` explains the two numbers that say which.
     """
@@ -51,7 +56,7 @@ def find(
 
 @triton.jit
 def own(array: Pointer, windows: tl.tensor, SIZE: tl.constexpr) -> Rows:
-    """Return where windows have their `SIZE` values in an array that has a row for each."""
+    """Return the address of each window's row, in an array with `SIZE` values for each window."""
     return array + windows.to(tl.int64) * SIZE
 
 
