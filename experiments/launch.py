@@ -1,4 +1,4 @@
-"""Train, score, report and export. The same command and workdir resume.
+"""Train, score, report and export. Run the same command again to resume.
 
     python -m experiments.launch --config=quickstart
     python -m experiments.launch --config=table1 --workdir=runs/t1 --config.data.raw_dir=DIR \\
@@ -22,7 +22,10 @@ from fovjax.training import cluster
 
 
 def main(config: Config, arguments: argparse.Namespace) -> None:
-    """Lead the experiment or, as another process of a cluster, lend it this host's devices."""
+    """Run the experiment that the config describes.
+
+    In a cluster, one process runs it, and the others only lend it their devices for training.
+    """
     by_hand = arguments.coordinator, arguments.num_processes, arguments.process_id
     if None in by_hand and by_hand != (None, None, None):
         raise InputError("Give all of --coordinator, --num_processes and --process_id, or none.")

@@ -29,11 +29,11 @@ from fovjax.report.page import Context
 def add_predictions(config: Config, workdir: Workdir, test_set: str, path: Path, name: str) -> None:
     """Score a file of predictions, and write the workdir's report again with its scores.
 
-    They replace any earlier scores of this name on this test set.
+    The scores appear under `name`, and replace any earlier ones of that name on this test set.
 
     Raises:
-        InputError: If the name is taken or is no plain word, if the file does not match the
-            windows, or if the workdir was scored under other conditions.
+        InputError: If the name is taken or malformed, if the file does not match the windows, or if
+            the workdir was scored with other data, another protocol or other spanning factors.
     """
     if not re.fullmatch(r"[^\W_][\w.-]{0,63}", name) or name in models.MODELS:
         raise InputError(
@@ -91,7 +91,7 @@ def _index(workdir: Workdir, config: Config, conditions: stored.Conditions) -> I
 
 
 def main(config: Config, arguments: argparse.Namespace) -> None:
-    """Score the file that the flags name."""
+    """Score the file `--predictions` on `--test_set`, and add it to the report as `--name`."""
     workdir = command.workdir_of(arguments)
     add_predictions(config, workdir, arguments.test_set, arguments.predictions, arguments.name)
 

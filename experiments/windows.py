@@ -16,7 +16,7 @@ from fovjax.evaluation import exchange
 
 
 def main(config: Config, arguments: argparse.Namespace) -> None:
-    """Write the windows that the flags name. Test windows come without their future."""
+    """Write the windows of `--test_set` to `--out`. Test windows omit the target's future."""
     split = arguments.split or config.eval.split
     windows = DataSet(arguments.test_set, config).windows(split)
     exchange.write_windows(arguments.out, windows, config.protocol.name, split != "test")

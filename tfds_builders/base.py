@@ -30,10 +30,11 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
     """Builds a data set of whole viewings in fovjax's coordinates, split by video.
 
     A subclass sets `test_videos` and implements `videos` and `read`. This class's `__init__` uses
-    the first two, so they must be ready before it is called.
+    `test_videos` and `videos`, so they must be ready before it is called.
 
-    TFDS would serve changed raw files from its old cache, so the config's name is a digest of all
-    that the examples depend on. Raise `VERSION` when a change to the code changes the examples.
+    TensorFlow Datasets (TFDS) does not notice changed raw files, so the cache's folder is named by
+    a digest of all that the examples depend on. Increase `VERSION` when a change to the code
+    changes the examples.
 
     Args:
         source: Text that changes whenever the raw data or the settings do.
@@ -43,9 +44,10 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         LABEL: The data set's name in messages and reports.
         HOMEPAGE: The address from which it is downloaded.
         CITATION: The BibTeX entry by which its makers ask to be cited.
-        TERMS: Their terms of use.
+        TERMS: The makers' terms of use.
         TEST_PROTOCOL: The rule by which windows are taken from the test videos.
-        HAS_CLOCK: False if a track's frame k is the video's frame k, whatever the video's rate.
+        HAS_CLOCK: Whether the raw files record times. If False, frame k of a viewing is taken to
+            be frame k of the video, whatever the video's frame rate.
         READERS: The number of threads that call `read`. More than one helps only if `read` releases
             Python's global lock.
         test_videos: The ids of the videos in the test split.
@@ -233,7 +235,7 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
 
     @abc.abstractmethod
     def read_track(self, path: Path) -> Track:
-        """Read one file, and convert it from the makers' conventions to fovjax's.
+        """Read one viewing's file, and convert it from the makers' axes and timing to fovjax's.
 
         This is called from several threads at once, unless `READERS` is 1.
 

@@ -18,7 +18,8 @@ FEWEST_VIDEOS = 3
 class Custom(TraceBuilder):
     """A user's own trace tables, read as by `fovjax.read_traces`.
 
-    Every fifth video in id order is for testing. With fewer than five videos, the last one is.
+    Every fifth video in id order is a test video. With fewer than five videos, the last one is the
+    only test video.
     """
 
     LABEL = "Custom"
@@ -65,6 +66,6 @@ class Custom(TraceBuilder):
         """Return a video's traces as viewings, resampled to 30 frames a second.
 
         Raises:
-            InputError: If they would not fit in the device's memory.
+            InputError: If the viewings would not fit in the device's memory.
         """
         return reader.as_viewings({video: self._traces[video]})

@@ -16,7 +16,8 @@ _COLUMNS = ("t", "qx", "qy", "qz", "qw", *_VECTOR)
 class Nasrabadi(RecordedBuilder):
     """Head directions of 30 people in each of 28 videos, from Nasrabadi et al. 2019, at 30 Hz.
 
-    Videos 10, 17, 27 and 28 were shown rotated. Directions are as the viewers saw them.
+    Videos 10, 17, 27 and 28 were shown rotated. The builder does not undo that, so their directions
+    are relative to the rotated picture, and not to the original video files.
     """
 
     LABEL = "Nasrabadi"
@@ -41,7 +42,7 @@ class Nasrabadi(RecordedBuilder):
     def read_track(self, path: Path) -> Track:
         """Read a file's view vectors and resample them to 30 frames a second.
 
-        The quaternion beside each vector has the opposite sign of y, and is not used.
+        Each row also has a quaternion. It is not used, because its y has the opposite sign.
 
         Raises:
             InputError: If the file is malformed.

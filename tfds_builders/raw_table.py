@@ -38,7 +38,7 @@ class RawTable:
 
         Args:
             holds: Whether it holds in each row.
-            fault: What to tell the user if it does not.
+            fault: What to tell the user if the condition fails.
 
         Raises:
             InputError: If it fails in any row. The message names the first such line.
@@ -77,14 +77,14 @@ class RawTable:
     def playback(
         self, column: str, values: Float[np.ndarray, "rows size"]
     ) -> tuple[Float[np.ndarray, " kept"], Float[np.ndarray, "kept size"]]:
-        """Return the strictly increasing video times in a column, and the values at them.
+        """Return the video times in a column, made strictly increasing, and the values at them.
 
         A player that resets its clock leaves stale rows behind, and these are dropped. A row is
-        stale if a later row has an earlier time. Of the remaining rows with one time, the first is
-        kept.
+        stale if a later row has an earlier time. Where several of the remaining rows have the same
+        time, the first is kept.
 
         Args:
-            column: The name of the column that holds seconds of video.
+            column: The name of the column that holds the time in the video, in seconds.
             values: One row of values for each row of the table.
 
         Raises:

@@ -40,8 +40,8 @@ class Shanghai(RecordedBuilder):
     def read_track(self, path: Path) -> Track:
         """Read a file's head directions, one frame for each row.
 
-        The head is in the `forward` fields, as fractions of the picture. The gaze, in the `eye`
-        fields, is not used.
+        The two fields after the word `forward` give where the head points, as fractions of the
+        equirectangular picture's width and height. The gaze, after the word `eye`, is not used.
 
         Raises:
             InputError: If the file is malformed.

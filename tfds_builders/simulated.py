@@ -10,7 +10,7 @@ _SECONDS_AT_ONCE = 16_000  # Simulating this many seconds of viewing takes about
 
 
 class Simulated(TraceBuilder):
-    """Simulated viewers of seeded scenes. No person was recorded, and nothing is downloaded."""
+    """Simulated viewers of scenes that are drawn from a random seed. Nothing is downloaded."""
 
     LABEL = "Simulated"
     CITATION = "@misc{fovjax, title={fovjax: simulated audience}}"
@@ -31,7 +31,7 @@ class Simulated(TraceBuilder):
             seed: The seed of the scenes and the viewers.
             videos: The number of videos.
             viewers: The number of viewers of each video.
-            seconds: The length of each video.
+            seconds: The length of each video, in seconds.
             data_dir: The TFDS cache. The default is `$TFDS_DATA_DIR`, or else TFDS's own.
 
         Raises:

@@ -37,13 +37,18 @@ class Tsinghua(RecordedBuilder):
     )
 
     def video_id(self, match: re.Match[str]) -> str:
-        """Return an id that includes the experiment, since both number their videos from 0."""
+        """Return an id such as `Experiment_1/video_0`.
+
+        The data set has two parts, which its makers call experiments, and each numbers its videos
+        from 0.
+        """
         return f"{match['experiment']}/{match['video']}"
 
     def read_track(self, path: Path) -> Track:
         """Read a file's quaternions and resample their view directions to 30 frames a second.
 
-        They are in Unity's frame, and the makers' player has the picture's centre at -x.
+        The quaternions use the axes of the Unity game engine, and the makers' player has the
+        picture's centre at -x. The result is turned so that this centre is at longitude 0.
 
         Raises:
             InputError: If the file is malformed.

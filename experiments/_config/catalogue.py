@@ -1,7 +1,8 @@
 """Finds the models that a config names, and builds the type of each one's settings.
 
-An entry of `models` is one of fovjax's models, one of the paper's tables, or a class from another
-package as `package.module:Name`. Only what the user lists in this way is ever imported.
+An entry is one string of the config's `models`. It names one of fovjax's models, all models of one
+of the paper's tables (`table1` or `table2`), or a class from another package as
+`package.module:Name`. Only what the user lists in this way is ever imported.
 """
 
 import ast
@@ -26,7 +27,7 @@ _TABLES = {"table1": models.TABLE_1, "table2": models.TABLE_2}
 
 
 def listed(entries: Any) -> tuple[str, ...]:
-    """Return a config's unvalidated `models` as a tuple.
+    """Check that the value given for a config's `models` holds strings, and return it as a tuple.
 
     Raises:
         InputError: If it is not a list or a tuple of strings.
@@ -77,7 +78,7 @@ def class_of(entry: str) -> type[Model]:
 
 
 def code_of(entry: str) -> str | None:
-    """Return a digest of the module that defines a model, or None for one of fovjax's own.
+    """Return a digest of the source of a model's module, or None if the model is fovjax's own.
 
     Comments and formatting do not affect the digest.
     """
@@ -88,7 +89,9 @@ def code_of(entry: str) -> str | None:
 
 
 def per_model(entries: Iterable[str]) -> type[Settings]:
-    """Return the type of `config.per_model`, with fields for fovjax's models and `entries`.
+    """Return the type of `config.per_model`, which holds each model's settings under its name.
+
+    It covers all of fovjax's models, and those that `entries` name.
 
     Raises:
         InputError: If an entry cannot be resolved, or if a model's argument has no default, has a

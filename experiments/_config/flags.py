@@ -27,8 +27,8 @@ def load_config(source: str, overrides: Sequence[str] = ()) -> Config:
     """Load a config, apply the command line's changes, and validate the result.
 
     Args:
-        source: The name of a shipped config or the path of a file, optionally followed by
-            `:variant`.
+        source: The name of a config in `experiments/configs`, or the path of a Python file. A
+            suffix, as in `table2:small`, is passed to its `get_config` to choose a variant.
         overrides: Command-line words, as `--config.KEY=VALUE` or `--config.KEY VALUE`.
 
     Raises:

@@ -47,7 +47,7 @@ class Simulation(Settings, frozen=True):
         seed: The seed of the scenes and the viewers.
         videos: The number of videos. Twelve are the fewest that fill every split.
         viewers: The number of viewers of each video.
-        seconds: The length of each video.
+        seconds: The length of each video, in seconds.
         saliency: Whether to render the scenes as videos and compute their saliency maps.
     """
 
@@ -68,7 +68,7 @@ class Data(Settings, frozen=True):
         saliency_dir: The folder of the videos' saliency maps, if there are any.
         max_others: The most other viewers in a window. A larger audience is cut to a fixed sample.
         simulated: The settings of the data set `simulated`.
-        tables: How the tables of the data set `custom` are read.
+        tables: How the user's own trace tables, which form the data set `custom`, are read.
     """
 
     train_set: Annotated[str, AfterValidator(_data_sets)] = "simulated"
@@ -90,12 +90,14 @@ TestVideos = pydantic.create_model("TestVideos", __base__=Settings, **_VIDEOS)
 
 
 class ProtocolSettings(Settings, frozen=True):
-    """Says which windows are scored. The defaults are the paper's.
+    """Says how videos are cut into windows, and which videos are held out for testing.
+
+    The defaults are the paper's.
 
     Attributes:
         history: The seconds of the viewer's past that a model sees.
-        ahead: The seconds that are forecast.
-        stride: The seconds between two test windows.
+        ahead: How many seconds of the future are trained on and scored.
+        stride: The seconds between two consecutive test windows of a viewing.
         test_videos: The ids of each data set's test videos. If none are given, the data set's own
             split is used.
     """
@@ -107,7 +109,10 @@ class ProtocolSettings(Settings, frozen=True):
 
     @property
     def name(self) -> str:
-        """The protocol's name, made from its settings so that no two protocols share one."""
+        """The protocol's name in results, such as `paper` or `1s_to_5s_stride_1`.
+
+        It is made from the settings, so that no two protocols share one.
+        """
         videos = self.model_dump(exclude_defaults=True).get("test_videos")
         suffix = f"_videos_{files.digest([repr(videos).encode()])[:6]}" if videos else ""
         return protocol.name_of(self.history, self.ahead, self.stride) + suffix
@@ -122,7 +127,8 @@ class Train(Settings, frozen=True):
 
     Attributes:
         steps: If given, the number of steps for every model, in place of each one's own.
-        cpu_hours: A run that is sure to take more hours than this on a CPU is refused.
+        cpu_hours: An experiment is refused if its training is sure to take more hours than this
+            on a CPU.
         products: The precision of the LSTM layers' matrix products in training. "auto" is bfloat16
             on devices where that is fast.
         kernels: Whether the LSTM models use fused GPU kernels, in both training and scoring.
@@ -140,16 +146,19 @@ class Train(Settings, frozen=True):
 
 
 class Eval(Settings, frozen=True):
-    """Says what is scored. Changing these settings never causes a model to be trained again.
+    """Says on which data sets, spanning factors and audience sizes the trained models are scored.
+
+    Changing these settings never causes a model to be trained again.
 
     Attributes:
         test_sets: The data sets to score on.
         split: Whether to score their test videos or their validation videos.
         alphas: The viewport's spanning factors at which to score.
-        audiences: The numbers of other viewers to score with, besides the whole audience.
+        audiences: The numbers of other viewers to score with, besides the whole audience. With 5,
+            for example, the models are also scored when they see at most 5 other viewers.
         swap_saliency: Whether to also score with another video's saliency maps, as a control.
         allow_seen: Whether to score a model on videos that it was trained on. Such scores are
-            marked.
+            marked as contaminated.
     """
 
     test_sets: Distinct[Annotated[str, AfterValidator(_data_set)]] = ("simulated",)
@@ -164,14 +173,18 @@ class Config(Settings, frozen=True):
     """Holds all settings of an experiment.
 
     Attributes:
-        models: The models to run, each as a name, a table of the paper, or `package.module:Name`.
+        models: The models to run. Each is a name such as `seq2seq`, a class from another package
+            as `package.module:Name`, or `table1` or `table2` for all models of the paper's Table I
+            or II.
         init_from: The shipped model or the export to fine-tune, if any.
         compare: Other workdirs whose finished models join the report.
         data: Where the traces are, and which to train on.
-        protocol: Which windows are scored.
+        protocol: How videos are cut into windows (history, lead time and stride), and which videos
+            are held out for testing. All of this but the stride affects training too.
         sweep: The seeds, learning rates and horizons to train.
         train: The training settings that apply to all models.
-        eval: What is scored.
+        eval: The data sets, spanning factors and audience sizes on which the trained models are
+            scored. None of this affects training.
         per_model: Each model's label, arguments and recipe, by its name. These keys depend on
             `models`, so `with_models` adds them.
     """
@@ -188,7 +201,10 @@ class Config(Settings, frozen=True):
 
     @classmethod
     def defaults(cls, listed: tuple[str, ...] = ()) -> dict[str, Any]:
-        """Return every key at its default, for fovjax's own models and those that are listed."""
+        """Return the default settings as nested dictionaries.
+
+        Their `per_model` covers all of fovjax's models and those in `listed`, a config's `models`.
+        """
         return with_models(listed)().model_dump()
 
     @classmethod
@@ -211,7 +227,9 @@ class Config(Settings, frozen=True):
         raise InputError(f"Config key {key}{value}: {reason}.")
 
     def model_names(self) -> tuple[list[str], list[str]]:
-        """Return the models to run, and those of a listed table that lack their saliency maps.
+        """Return the names of the models to run, and of those skipped for lack of saliency maps.
+
+        A model is skipped only if `models` includes it through `table1` or `table2`.
 
         Raises:
             InputError: If a model that is listed by its own name needs maps, and there are none.
@@ -224,7 +242,7 @@ class Config(Settings, frozen=True):
         return [name for name in names if name not in waiting], waiting
 
     def source_of(self, name: str) -> str:
-        """Return a model's entry, which is `package.module:Name` if it is from another package."""
+        """Return `package.module:Name` for a model from another package, and otherwise `name`."""
         return catalogue.expanded(self.models).get(name, name)
 
     def class_of(self, name: str) -> type[Model]:
@@ -239,13 +257,19 @@ class Config(Settings, frozen=True):
 
     @property
     def trained_protocol(self) -> ProtocolSettings:
-        """The protocol, without the parts that only scoring depends on."""
+        """The protocol as far as it affects training.
+
+        The stride, and the test videos of data sets that are not trained on, are at their defaults.
+        """
         fields = self.protocol.model_dump(exclude={"stride"})
         videos = {name: fields["test_videos"][name] for name in self.data.train_sets}
         return ProtocolSettings.model_validate(fields | {"test_videos": videos})
 
     def raw_path(self, name: str) -> Path:
-        """Return where a data set's files are. A user's tables alone need no subfolder."""
+        """Return where a data set's raw files are, which is usually `data.raw_dir/<name>`.
+
+        For `custom` it is `data.raw_dir` itself, unless the config also uses a public data set.
+        """
         alone = name == "custom" and not set(self.data_sets) & set(tfds_builders.RECORDED)
         return self.data.raw_dir if alone else self.data.raw_dir / name
 

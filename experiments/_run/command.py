@@ -24,7 +24,10 @@ from fovjax.errors import InputError, OptionError
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
-    """Return a parser with `--config`. An unknown flag is taken for a `--config.KEY=VALUE`."""
+    """Return an argument parser that has the flag `--config`.
+
+    `run` treats every flag that this parser does not know as a `--config.KEY=VALUE`.
+    """
     style: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter}
     flags = argparse_flags.ArgumentParser(description=description, allow_abbrev=False, **style)
     flags.add_argument("--config", help=f"one of {', '.join(SHIPPED)}, or a Python file")
@@ -32,7 +35,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 
 
 def add_workdir(flags: argparse.ArgumentParser) -> None:
-    """Add the flag `--workdir` to a parser."""
+    """Add `--workdir`, which names the experiment's output folder, to a parser."""
     flags.add_argument("--workdir", type=path_argument, help="the output folder (runs/<config>)")
 
 

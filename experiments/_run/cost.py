@@ -1,4 +1,4 @@
-"""Estimates how long a CPU would need to train a heavy model, and refuses days of it."""
+"""Estimates how long training would take on a CPU, and refuses it if that is too long."""
 
 import logging
 import timeit
@@ -17,8 +17,15 @@ _WORTH_SAYING_HOURS = 0.25
 def check_cost(models: Sequence[tuple[Model, Recipe]], members: int, most_hours: float) -> None:
     """Work out the least time that a CPU needs to train some models, and log it if it is long.
 
+    Nothing is checked on a GPU or TPU.
+
+    Args:
+        models: Each model to train, with its recipe.
+        members: The number of members in each model's sweep.
+        most_hours: The longest training time to accept, in hours.
+
     Raises:
-        InputError: If it is more than `most_hours`.
+        InputError: If the time is more than `most_hours`.
     """
     flops = members * sum(model.training_flops() * x.steps * x.batch for model, x in models)
     if not flops or jax.default_backend() != "cpu":

@@ -1,4 +1,4 @@
-"""The data sets that a config names. They are found at once, and read once a run is admitted."""
+"""Finds the data sets that a config names, and reads them into windows when they are needed."""
 
 import contextlib
 import functools
@@ -64,7 +64,7 @@ class DataSet:
         return self._viewings[split]
 
     def rule(self, split: str) -> WindowRule:
-        """Return the rule by which a split's windows are taken."""
+        """Return the stride, history and lead time by which a split is cut into windows."""
         test = self.builder.TEST_PROTOCOL._replace(stride=self._protocol.stride)
         rules = {"train": protocol.TRAIN, "validation": protocol.VALIDATION, "test": test}
         return self._protocol.applied_to(rules[split])
@@ -75,12 +75,16 @@ class DataSet:
         return protocol.window_set(self.viewings(split), rule, max_others)
 
     def conditions(self, split: str, alphas: Sequence[float]) -> dict[str, Any]:
-        """Return all that decides which scores on a split are comparable."""
+        """Return the facts that two scores on a split must share to be comparable.
+
+        They are the data's digest, the split's videos, its rule for taking windows, `max_others`,
+        and `alphas`, the spanning factors.
+        """
         facts = self.builder.digest, self.splits[split], self.rule(split), self._data.max_others
         return stored.conditions_of(*facts, alphas)
 
     def maps(self, split: str) -> dict[str, Maps]:
-        """Return the saliency maps of each video of a split, on the frames of its traces."""
+        """Return the saliency maps of a split by video id, aligned in time with the traces."""
         return saliency.for_videos(self._map_folder, self.viewings(split), self.builder.HAS_CLOCK)
 
     def maps_digest(self, *splits: str) -> str:
@@ -89,11 +93,14 @@ class DataSet:
         return files.digest(saliency.find(self._map_folder, video).read_bytes() for video in videos)
 
     def credit(self) -> dict[str, Any]:
-        """Return the data set's `citation` and `terms`."""
+        """Return the data set's BibTeX entry as `citation`, and its terms of use as `terms`."""
         return {"citation": self.builder.info.citation, "terms": self.builder.TERMS}
 
     def record(self) -> provenance.DataRecord:
-        """Return what an export keeps of this data set, if its model was trained on it."""
+        """Return the record of this data set that goes into the export of a model trained on it.
+
+        It holds the digest, citation and terms, and identifies the training and validation videos.
+        """
         record = provenance.DataRecord(digest=self.builder.digest, **self.credit())
         return record.including(self.viewings("train"), self.viewings("validation"))
 
@@ -112,7 +119,7 @@ class DataSets:
         every: All of them, by name.
         sources: Those that are trained on.
         tests: After `prepare`, the windows of each test set.
-        conditions: After `prepare`, what the scores of each test set depend on, by its name.
+        conditions: After `prepare`, the `DataSet.conditions` of each test set, by its name.
         validation: After `prepare`, the validation windows of all sources together.
     """
 
@@ -125,7 +132,11 @@ class DataSets:
         self.conditions: dict[str, Any] = {}
 
     def prepare(self, with_maps: bool = False) -> None:
-        """Read everything, so that a broken file is reported before training."""
+        """Read all data, and fill in `tests`, `conditions` and `validation`.
+
+        A broken file is thus reported before training. `with_maps` adds saliency maps to the
+        windows.
+        """
         split, self._with_maps = self._eval.split, with_maps
         for name in self._eval.test_sets:
             data_set, own = self.every[name], TestSet(name, split)
@@ -140,9 +151,10 @@ class DataSets:
             source.viewings("train")
 
     def training(self, run: Run) -> TrainingData:
-        """Return what a run trains and validates on.
+        """Return the training and validation windows for `run`, which is a model with its recipe.
 
-        A model that learns to do without history also gets windows from the start of each video.
+        If the recipe's `augment` includes "history", the training windows also cover the first
+        seconds of each video, where the target has less than a full history.
         """
         train = self._train
         if "history" in run.recipe.augment:
@@ -151,7 +163,10 @@ class DataSets:
         return TrainingData.of(train, self.validation, run)
 
     def fingerprint(self, reads_maps: bool) -> dict[str, Any]:
-        """Return all facts about the data that a model's parameters depend on."""
+        """Return the settings and digests of the training data, for `Fingerprint.data`.
+
+        If `reads_maps` is set, they include a digest of the saliency maps.
+        """
         data = self._data
         fields = data.model_dump(include={"train_set", "max_others"})
         if "simulated" in data.train_sets:
@@ -168,7 +183,7 @@ class DataSets:
 
     @functools.cached_property
     def seen(self) -> provenance.Seen:
-        """What a model that is trained here has seen, for its export."""
+        """The `DataSet.record` of each data set that is trained on, by its name."""
         return {source.name: source.record() for source in self.sources}
 
     @functools.cached_property

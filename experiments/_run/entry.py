@@ -24,14 +24,15 @@ class Entry:
 
     Attributes:
         name: What this report calls it.
-        home: The workdir where it is trained. That is another one for a model from `compare`.
+        home: The workdir where it is trained. For a model that the config's `compare` brings in,
+            this is not the experiment's own workdir.
         fingerprint: All that its parameters depend on.
         model: The Flax module. It is None for a model from another package that the config does
             not list, or whose code has changed, because nothing is imported by a name found in a
             file. Only the stored scores of such a model can be shown.
         label: Its name in figures.
         seen: The data that it is trained and validated on.
-        bfloat16: Whether its products are rounded in training.
+        bfloat16: Whether its LSTM layers multiply matrices in bfloat16 during training.
     """
 
     name: str
@@ -44,12 +45,15 @@ class Entry:
 
     @property
     def run(self) -> Run | None:
-        """How it is trained. A baseline has None."""
+        """The model with its recipe and precision, or None for a baseline or if `model` is None."""
         recipe = self.fingerprint.recipe
         return Run(self.model, recipe, self.bfloat16) if recipe and self.model else None
 
     def finished_state(self) -> RunState | None:
-        """Return the last checkpoint of its training, or None if that is gone or damaged."""
+        """Return the state of all members at the end of training, read from the last checkpoint.
+
+        It is None if `run` is None, or if that checkpoint is missing or damaged.
+        """
         if self.run is None:
             return None
         folder = self.home.checkpoints(self.fingerprint.name) / str(self.run.recipe.rounds)
@@ -61,7 +65,11 @@ class Entry:
             return None
 
     def unscored(self, state: RunState | None, info: ModelInfo) -> tuple[Result, list[Params]]:
-        """Return a result with no scores yet, and the parameters of each member that it keeps."""
+        """Return a result without scores, and the parameters of each member that did not diverge.
+
+        `state` is the state at the end of training, and each member's parameters are those with its
+        best validation loss. A baseline has no state, and gets one empty set of parameters.
+        """
         recipe, members = self.fingerprint.recipe, self.fingerprint.members
         if state is None or recipe is None:
             return Result(self.name, info), [{}]

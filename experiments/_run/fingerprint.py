@@ -14,7 +14,10 @@ FORMAT_VERSION = 2  # Of a fingerprint and the checkpoints beside it.
 
 
 class Fingerprint(Settings, frozen=True):
-    """What a model was, or is to be, trained from.
+    """Everything that a model's trained parameters depend on.
+
+    It is stored beside the checkpoints, and a command may resume them only if its own fingerprint
+    of the model is the same.
 
     Attributes:
         model: The model as a config lists it.
@@ -22,7 +25,7 @@ class Fingerprint(Settings, frozen=True):
         recipe: How it is trained. A baseline has None.
         sweep: Its seeds, learning rates and horizons. A baseline has None.
         data: The settings and digests of its training data.
-        protocol: The span of its windows, and which videos were held out for testing.
+        protocol: The history and lead time of its windows, and the videos held out for testing.
         init_from: The digest of the parameters that training began with, if it was fine-tuned.
         code: For a model from another package, the digest of its module's code.
     """
@@ -62,7 +65,10 @@ class Fingerprint(Settings, frozen=True):
         return "saliency_digest" in self.data
 
     def change_to(self, wanted: "Fingerprint") -> str | None:
-        """Return words that follow "it was made" and say how what is wanted differs, or None."""
+        """Describe the first difference between this fingerprint and `wanted`, or return None.
+
+        The words complete the phrase "it was made", as in "with protocol.history = 10, not 1".
+        """
         old, new = self._by_config_key(), wanted._by_config_key()
         for key in (key for key in old if old[key] != new.get(key)):
             also = " (or train.steps)" if key.endswith(".steps") else ""

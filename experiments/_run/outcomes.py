@@ -42,7 +42,10 @@ class Outcomes:
         self._evaluator = Evaluator(sets.tests, *sizes, sets.validation, kernels, protocol)
 
     def refuse_seen_videos(self, entries: Sequence[Entry]) -> None:
-        """Raise an `InputError` if a model has seen a test video, unless that is allowed."""
+        """Raise an `InputError` if a model is trained or validated on a video that it is scored on.
+
+        The setting `eval.allow_seen` turns this check off.
+        """
         for entry in entries:
             self._seen_sets(entry)
 
@@ -53,10 +56,10 @@ class Outcomes:
             self._evaluator.compile_in(pool, entry.model, len(entry.fingerprint.members))
 
     def result(self, entry: Entry, state: RunState | None) -> Result:
-        """Return a model's stored scores if they still hold, or else new ones.
+        """Return a model's scores, which are computed only if the stored ones are out of date.
 
-        `state` is the end of its training, or None to read that from its checkpoint. A model that
-        is trained in this workdir is also exported.
+        `state` is the model's state at the end of training, or None to read that from its
+        checkpoint. A model that is trained in this workdir is also exported.
         """
         origin, state = "", state or entry.finished_state()
         if entry.model is None or (entry.run is not None and state is None):
@@ -98,7 +101,11 @@ class Outcomes:
         return result
 
     def _stored(self, entry: Entry, origin: str | None) -> Result | None:
-        """With no origin to check, only the scores at the model's home can be trusted."""
+        """Return a model's stored result if it was saved with the digest `origin`, or else None.
+
+        If `origin` is None, no digest is checked, and only the workdir that trained the model is
+        searched.
+        """
         paths = [self._workdir.scores(entry.name)] if origin else []
         for path in (*paths, entry.home.scores(entry.fingerprint.name)):
             if path.exists() and origin in ((kept := stored.load(path)).origin, None):
@@ -106,7 +113,7 @@ class Outcomes:
         return None
 
     def _origin(self, entry: Entry, members: list[Params]) -> str:
-        """Return a digest of all that a model's scores depend on, beside their conditions."""
+        """Return a digest of what a model's scores depend on, apart from `DataSet.conditions`."""
         facts = {"version": exports.VERSION, "audiences": self._scoring.audiences}
         maps = self._sets.test_maps_digests() if entry.fingerprint.reads_maps else []
         text = json.dumps([facts, entry.fingerprint.model_dump(), maps], sort_keys=True)

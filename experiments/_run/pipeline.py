@@ -17,11 +17,11 @@ from fovjax.training.loop import Training
 
 
 def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
-    """Run or resume an experiment, print its tables, and return its results.
+    """Run or resume an experiment, print its tables, and return the scores of each model.
 
     Raises:
-        InputError: If the plan is refused, in which case nothing has changed, or if every run of a
-            model has diverged.
+        InputError: If the config does not fit the data, the devices or the workdir, or if every
+            member of a model's sweep has diverged.
     """
     plan, sets, kernels = Plan(config, workdir), DataSets(config), config.train.kernels
     with workdir.locked():

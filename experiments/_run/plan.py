@@ -1,6 +1,7 @@
-"""The first stage: what a config wants, what its workdir has stored, and what must be refused.
+"""The first stage of an experiment, which checks its config against what its workdir holds.
 
-Only this stage reads the whole config. The later ones get entries and a few values.
+Only this stage reads the whole config. The later ones get an `Entry` for each model, and a few
+values.
 """
 
 import re
@@ -25,7 +26,7 @@ class Plan:
 
     Attributes:
         names: The models to train, or to resume.
-        waiting: The models of a table that cannot run without saliency maps.
+        waiting: The models of `table1` or `table2` that are skipped for lack of saliency maps.
         starts: The export that a model is fine-tuned from, by the model's name.
     """
 
@@ -48,10 +49,14 @@ class Plan:
         self.starts = {} if config.init_from is None else self._start(config.init_from)
 
     def entries(self, sets: DataSets) -> list[Entry]:
-        """Return every model of the report. The data is read once the workdir has agreed to them.
+        """Return every model of the report, and read the data of `sets`.
+
+        These are the config's models, those finished earlier in the workdir, and those from
+        `compare`. The data is read only after they have been checked against what is stored.
 
         Raises:
-            InputError: If a stored model was made in another way, or `compare` does not fit.
+            InputError: If a stored model was made with other settings or data, or a workdir in
+                `compare` has no finished model or another history or lead time.
         """
 
         def on_this_data(old: Fingerprint) -> Fingerprint:

@@ -28,8 +28,8 @@ class Index(pydantic.BaseModel):
 
     Attributes:
         names: The models in it, whose results are stored.
-        conditions: What the scores of each test set depend on, by its name.
-        context: What it says beside the scores.
+        conditions: The `DataSet.conditions` of each test set, by its name.
+        context: The rest of the report, such as the protocol's name and the data sets' credits.
     """
 
     names: Sequence[str]
@@ -38,13 +38,13 @@ class Index(pydantic.BaseModel):
 
 
 class Workdir:
-    """The folder of one experiment."""
+    """Finds, locks and writes the files in the folder that holds an experiment's outputs."""
 
     def __init__(self, path: Path) -> None:
         self.path = files.local_path(path)
 
     def checkpoints(self, name: str) -> Path:
-        """Return the folder of a model's fingerprint and checkpoints."""
+        """Return the folder of a model's checkpoints, which also holds its `Fingerprint`."""
         return self.path / "checkpoints" / name
 
     def export(self, name: str) -> Path:
@@ -56,7 +56,7 @@ class Workdir:
         return self.path / "scores" / f"{name}.msgpack"
 
     def progress(self) -> int:
-        """Count the rounds that have been trained here, over all models."""
+        """Count the training rounds that have been checkpointed here, summed over all models."""
         newest = (checkpoints.newest_first(x)[:1] for x in self.path.glob("checkpoints/*/"))
         return sum(int(folder.name) for found in newest for folder in found)
 
@@ -100,13 +100,15 @@ class Workdir:
     def admit(
         self, wanted: Sequence[Fingerprint], on_this_data: Callable[[Fingerprint], Fingerprint]
     ) -> list[Fingerprint]:
-        """Check the wanted models against those that are here, and return all to report on.
+        """Check that a command may resume this workdir, and return the models to report on.
 
-        Those are the wanted ones and any that were finished here before, so that no result is lost.
+        These are the wanted models and any that were finished here before, so that no result is
+        lost.
 
         Args:
             wanted: The models that the command asks for.
-            on_this_data: Gives a stored fingerprint the command's data and protocol.
+            on_this_data: Returns a copy of a stored fingerprint with the command's data and
+                protocol. It is used to check the stored models that are not wanted.
 
         Raises:
             InputError: If a stored model was made in another way than the command would make it.
@@ -127,11 +129,11 @@ class Workdir:
         return in_table_order(list(chosen.values()))
 
     def record(self, fingerprint: Fingerprint) -> None:
-        """Store a fingerprint. Once its model has a checkpoint, no other one is admitted."""
+        """Write a model's `fingerprint.json`, against which `admit` checks later commands."""
         fingerprint.write(self.checkpoints(fingerprint.name) / "fingerprint.json")
 
     def from_files(self) -> dict[str, stored.Stored]:
-        """Return the results that `experiments.score` has added, by name."""
+        """Return the results that `experiments.score` has stored here, by the model's name."""
         every = map(stored.load, sorted(self.path.glob("scores/*.msgpack")))
         return {one.result.name: one for one in every if one.origin == FROM_FILE}
 
@@ -165,7 +167,7 @@ class Workdir:
 
 
 def in_table_order(fingerprints: Sequence[Fingerprint]) -> list[Fingerprint]:
-    """Sort fingerprints as the tables list their models, with those from elsewhere last."""
+    """Sort fingerprints as `fovjax.models.MODELS` is ordered, with other packages' models last."""
     order = {name: place for place, name in enumerate(models.MODELS)}
     return sorted(fingerprints, key=lambda x: (order.get(x.model, len(order)), x.name))
 

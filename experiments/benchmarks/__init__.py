@@ -1,1 +1,1 @@
-"""Measures speed and memory. `python -m experiments.benchmarks --help` lists the parts."""
+"""Measures speed and memory. `python -m experiments.benchmarks --help` lists the benchmarks."""

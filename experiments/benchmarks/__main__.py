@@ -43,7 +43,10 @@ COLUMNS = (
 
 
 def main() -> None:
-    """Run the parts. The exit status is 1 if a measurement failed."""
+    """Run the parts of the benchmark that the command line names, and print and store their rows.
+
+    The exit status is 1 if a measurement failed.
+    """
     listed = "\n".join(f"  {name:10} {part.__doc__}" for name, part in PARTS.items())
     flags = argparse.ArgumentParser(
         description=f"{__doc__}\nparts:\n{listed}", formatter_class=argparse.RawTextHelpFormatter

@@ -22,7 +22,7 @@ class Kernel(NamedTuple):
     """One instruction of a program that launches a kernel.
 
     Attributes:
-        name: The instruction's name in the HLO.
+        name: The instruction's name in the HLO, which is XLA's text form of the program.
         launches: How often it runs, counting every iteration of the loops around it.
         bytes_each: The bytes that one launch reads and writes.
     """
@@ -43,7 +43,7 @@ _Computation = dict[str, _Instruction]  # Instructions by name. The last is the 
 
 
 def kernels(hlo: str) -> list[Kernel]:
-    """List the kernels of a program, given its optimised HLO as text.
+    """List the GPU kernels that a program launches, given the text (HLO) that XLA compiled it to.
 
     Raises:
         ValueError: If a loop's length or a branch depends on the data, so that no count exists.

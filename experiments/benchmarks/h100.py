@@ -45,13 +45,13 @@ _VIEWERS, _VIDEOS = 34, 6
 
 @functools.cache
 def card() -> Any:
-    """Return a device that can be compiled for, and that runs nothing."""
+    """Return a stand-in for an H100, which JAX can compile for but cannot run anything on."""
     topology = topologies.get_topology_desc("h100", "cuda", target_config=_H100, topology="1x1x1")
     return topology.devices[0]
 
 
 def compile_step(run: Run, count: int) -> Any:
-    """Compile one training step of `count` members, as a sweep on a GPU would run it."""
+    """Return one training step of a sweep of `count` members, compiled for an H100."""
     members = [Member(seed, 1e-3, 10) for seed in range(count)]
     state, group = sweep.state_shapes(run, members), count if side_by_side(run.model, "gpu") else 1
 
@@ -71,6 +71,11 @@ def training(model: str, members: int, settings: Figures, recipe: Figures, fused
     """Count the kernel launches and bytes of one training step.
 
     The step draws a batch, gathers its windows, computes the gradient and applies the optimiser.
+    The arguments are as in `h100_part.Work`.
+
+    Returns:
+        The kernel `launches`, the `bytes` that they read and write, the bytes of `temporary`
+        memory, and JAX's `version`.
     """
     module = workload.model(model, settings, fused)
     run = Run(module, Recipe(**{**module.recipe, **recipe}), bfloat16=True)
@@ -80,7 +85,8 @@ def training(model: str, members: int, settings: Figures, recipe: Figures, fused
 def scoring(model: str, members: int, settings: Figures, fused: bool) -> Figures:
     """Count the kernel launches and bytes of scoring one batch.
 
-    That gathers the windows, forecasts for every size of audience, and computes metrics and tiles.
+    Scoring gathers the windows, forecasts for every size of audience, and computes metrics and
+    tiles. The arguments and the returned keys are as in `training`.
     """
     module = workload.model(model, settings, fused)
     viewings = [v for video in range(_VIDEOS) for v in workload.viewings(video, _VIEWERS, 35)]

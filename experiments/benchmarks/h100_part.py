@@ -1,4 +1,4 @@
-"""Yields the rows of the part `h100`, whose counts come from the module `h100`."""
+"""Defines the benchmark `h100`, which turns the counts of `h100.py` into rows of `bench.csv`."""
 
 import concurrent.futures
 import os
@@ -18,14 +18,14 @@ COMPILERS = 2  # How many processes run at once. A busy machine changes timings,
 
 
 class Work(NamedTuple):
-    """One configuration to compile.
+    """One model and sweep size to compile for an H100.
 
     Attributes:
         model: The model's name.
         members: The number of members in its sweep.
         recipe: The training settings that differ from the model's own.
         settings: The model's settings that differ from its defaults.
-        targets: Pairs of a unit and the count in that unit to stay under.
+        targets: The counts to stay under, each after its unit, as in `("launches/step", 100)`.
         fused: Whether to use the fused kernels.
     """
 
@@ -84,7 +84,10 @@ def rows(bench: Bench, work: Work, kind: str) -> list[Row]:
 
 
 def cross_compile(bench: Bench, function: str, **arguments: Any) -> Figures:
-    """Call a function in a process that can compile for a GPU, as `Bench.call` does."""
+    """Return `bench.call(function, **arguments)`, run in a process that can compile for a GPU.
+
+    If `make cross-compiler` has not been run, the result holds only a `note` that says so.
+    """
     if not (CROSS_COMPILER / "installed").exists():
         return {"note": f"not measured: {MISSING}"}
     path = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(CROSS_COMPILER)]))

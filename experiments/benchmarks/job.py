@@ -38,7 +38,7 @@ class Job(NamedTuple):
     """A command to time.
 
     Attributes:
-        name: The name of its rows.
+        name: Its name in the benchmark's results.
         arguments: Its arguments to Python. `OUT` is replaced by a path that does not exist yet.
         needs_traces: Whether it reads the public data sets.
     """
@@ -49,7 +49,12 @@ class Job(NamedTuple):
 
 
 def jobs(inputs: Path, raw_dir: Path | None) -> Iterator[Job]:
-    """Yield every job. `inputs` is the folder that `job_inputs.write` fills before they run."""
+    """Yield every command to time.
+
+    Args:
+        inputs: The folder that `job_inputs.write` fills before the commands run.
+        raw_dir: The folder with the public data sets, if there is one.
+    """
     launch = ("-m", "experiments.launch", "--workdir", "OUT")
     table1 = (*launch, "--config=table1", f"--config.data.raw_dir={raw_dir}")
     seeds = f"--config.sweep.seeds={','.join(map(str, range(16)))}"
@@ -74,7 +79,10 @@ def jobs(inputs: Path, raw_dir: Path | None) -> Iterator[Job]:
 def seconds_by_stage(
     job: Job, checkout: Path, caches: Path, out: Path, limit: float
 ) -> dict[str, float]:
-    """Run a job on a checkout's code, and return the seconds of each stage and in total.
+    """Run a command on a checkout's code, and return how many seconds each of its stages took.
+
+    A stage, such as "preparing data" or "training", begins when the command prints a line that
+    announces it.
 
     Args:
         job: The command.
@@ -82,6 +90,10 @@ def seconds_by_stage(
         caches: The folder for prepared data and compiled programs.
         out: The path that replaces `OUT` in the command.
         limit: The seconds after which the command is killed.
+
+    Returns:
+        The seconds in all under `TOTAL`, and of each stage under its name if there are several.
+        For a command that trains, `BESIDE_TRAINING` holds the total less `training_seconds`.
 
     Raises:
         NotMeasuredError: If the command fails, or takes over `limit` seconds.
@@ -116,11 +128,18 @@ def seconds_by_stage(
 
 
 def training_seconds(workdir: Path, printed: str) -> float:
-    """Return the seconds that a launch's training takes at each model's median rate.
+    """Estimate the seconds that a finished launcher command spent on training and validation.
 
-    The rates come from the progress bars in `printed`, and include validation. Training is slower
-    while the next model compiles on the same cores. At the median rate, most of that delay counts
-    as compiling and not as training.
+    Each model's number of training windows is divided by the median of the windows a second that
+    its progress bar showed. The median leaves out most of the slowdown while the next model
+    compiles on the same cores.
+
+    Args:
+        workdir: The command's workdir, which records each model's steps, batch size and sweep.
+        printed: All that the command wrote to standard error, including its progress bars.
+
+    Returns:
+        The sum over all models, or 0 if the command trained none.
     """
     total = 0.0
     for path in workdir.glob("checkpoints/*/fingerprint.json"):

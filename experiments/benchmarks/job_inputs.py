@@ -14,7 +14,10 @@ _VIDEOS = {"small": (640, 320, 3), "large": (1920, 960, 15)}  # Width, height an
 
 
 def write(folder: str) -> None:
-    """Write `small.csv`, `large.csv`, `small.mp4` and `large.mp4`."""
+    """Write two simulated trace tables and two videos into `folder`.
+
+    They are `small.csv`, `large.csv`, `small.mp4` and `large.mp4`.
+    """
     for name, (videos, viewers, seconds) in _TABLES.items():
         every = (v for video in range(videos) for v in workload.viewings(video, viewers, seconds))
         time, rows = np.arange(seconds * FPS) / FPS, []

@@ -1,4 +1,4 @@
-"""Yields the rows of the part `job`, whose timings come from the module `job`."""
+"""Defines the benchmark `job`, which turns the timings of `job.py` into rows of `bench.csv`."""
 
 import re
 import sys

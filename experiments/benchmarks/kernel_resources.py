@@ -26,17 +26,20 @@ _POINTERS = {"float32": "*fp32", "bfloat16": "*bf16", "int32": "*i32", "bool": "
 def resources(
     names: list[str], settings: Figures, others: int, dtype: str, card: int
 ) -> dict[str, Figures]:
-    """Compile each kernel that some models launch.
+    """Compile each fused kernel that some models launch, and return the GPU resources that it uses.
 
     Args:
         names: The models' names.
         settings: The settings that differ from the defaults, for all of the models.
-        others: The number of slots for other viewers.
-        dtype: The type of the products in training. Validation and scoring are always float32.
-        card: A compute capability, such as 90.
+        others: The number of other viewers that a window has room for.
+        dtype: The precision of the matrix products in training, "bfloat16" or "float32".
+            Validation and scoring are always float32.
+        card: The GPU's compute capability, such as 90 for an H100.
 
     Returns:
-        The registers, spilled bytes and shared memory of each kernel, keyed by its description.
+        A dictionary for each kernel, keyed by the kernel's description. It has the `registers` of
+        one thread, the bytes `spilled` from them to memory, the bytes of `shared` memory, and
+        Triton's `version`.
     """
     launches: dict[str, Any] = {}
     for name in names:

@@ -1,4 +1,4 @@
-"""Yields the rows of the part `kernels`, whose figures come from `kernel_resources`."""
+"""Defines the benchmark `kernels`, which reports the GPU resources that the fused kernels use."""
 
 import concurrent.futures
 import itertools
@@ -15,7 +15,15 @@ SHARED_MEMORY = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024}
 
 
 class Build(NamedTuple):
-    """One size of the kernels to compile for one card. See `kernel_resources.resources`."""
+    """One size of the fused kernels to compile for one kind of GPU.
+
+    Attributes:
+        width: The number of units in each LSTM layer.
+        others: The number of other viewers that a window has room for.
+        dtype: The precision of the matrix products in training, "bfloat16" or "float32".
+        card: The GPU's compute capability, such as 90 for an H100.
+        models: The names of the models whose kernels are compiled.
+    """
 
     width: int
     others: int
@@ -39,7 +47,10 @@ def kernels(bench: Bench) -> Iterator[Row]:
 
 
 def rows(bench: Bench, build: Build) -> list[Row]:
-    """Return three rows for each kernel of a build. Too much shared memory is a failure."""
+    """Compile a build, and return rows for each kernel's registers, spills and shared memory.
+
+    The last is marked as failed if the kernel needs more shared memory than the GPU allows.
+    """
     size: Row = {"names": build.models, "settings": {"width": build.width}, "others": build.others}
     size |= {"dtype": build.dtype, "card": build.card}
     found = cross_compile(bench, "kernel_resources:resources", **size)

@@ -52,16 +52,17 @@ def timed(work: Callable[[], Any]) -> tuple[Any, float]:
 
 
 def rates(work: Callable[[], Any], count: int, repeats: int = 7) -> Figures:
-    """Time repeated calls, and return their median, lowest and highest rate in items a second.
+    """Time repeated calls of `work`, and return their rates in items a second.
 
-    `work` must already be warmed up, process `count` items, and wait until the device is done.
+    The keys are `median`, `low` for the slowest call and `high` for the fastest. `work` must
+    already be warmed up, process `count` items, and wait until the device is done.
     """
     each = [count / timed(work)[1] for _ in range(repeats)]
     return {"median": statistics.median(each), "low": min(each), "high": max(each)}
 
 
 def peak_host_bytes() -> int:
-    """Return the most memory that this process has held."""
+    """Return the most main memory that this process has held at once, in bytes."""
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 

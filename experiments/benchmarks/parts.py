@@ -19,14 +19,14 @@ Row = dict[str, Any]
 
 
 class Peer(NamedTuple):
-    """One way to run the PyTorch model.
+    """One way to run the PyTorch implementation of a model, against which fovjax is timed.
 
     Attributes:
         name: Its description in the table.
         model: Which implementation to run, as `peer.train` names it.
         compiled: Whether to use `torch.compile`.
-        target: How many times as fast as the peer fovjax should be.
-        fused_target: The same for the fused kernels, or None to leave them out.
+        target: The least ratio of fovjax's speed to PyTorch's that is aimed for.
+        fused_target: The same ratio for fovjax's fused kernels, or None not to time them.
     """
 
     name: str
@@ -45,7 +45,7 @@ class Bench:
         device: The device's name in the table.
         deadline: The `time.monotonic()` by which all parts must end.
         raw_dir: The folder with the public data sets, if there is one.
-        against: Another checkout, for `job` to time beside this one.
+        against: Another checkout of fovjax, for the part `job` to time beside this one.
         only: A regular expression that selects rows of `job`, `h100` and `kernels` by name.
     """
 
@@ -57,28 +57,31 @@ class Bench:
     only: str = ""
 
     def call(self, function: str, env: dict[str, str] | None = None, **arguments: Any) -> Figures:
-        """Call `in_own_process`, and return the figures or else a `note` on why there are none."""
+        """Call `module:function` of this package in a new process, and return its measurements.
+
+        If it fails or passes the deadline, the result holds only a `note` that says why.
+        """
         try:
             return in_own_process(function, self.deadline - time.monotonic(), env, **arguments)
         except NotMeasuredError as error:
             return {"note": f"not measured: {error}"}
 
     def row(self, work: str, figures: Figures, unit: str = "windows/s") -> Row:
-        """Return a row with fovjax's own figures on this device."""
+        """Return a row of `bench.csv` that is named `work` and holds the measurements `figures`."""
         return {"work": work, "device": self.device, "unit": unit} | figures
 
     def compare(self, work: str, peers: list[Peer], gpu: bool, **training: Any) -> Iterator[Row]:
-        """Time fovjax's training, and then each peer's from the same weights and batches.
+        """Time training in fovjax and then in PyTorch, from the same weights and batches.
 
         Args:
             work: The name of the rows.
-            peers: The peers to compare with.
+            peers: The ways to run the PyTorch implementation.
             gpu: Whether the comparison needs a GPU. If False, it needs a CPU.
             **training: The arguments of `training.train`.
 
         Yields:
             A row for each peer, and another for the fused kernels if it has a `fused_target`. A row
-            has a ratio only if the two losses agree.
+            has the `ratio` of fovjax's speed to the peer's only if their losses agree.
         """
         wrong_device = self.platform != ("gpu" if gpu else "cpu")
         skipped = {"note": f"not measured: needs {'a GPU' if gpu else 'JAX_PLATFORMS=cpu'}"}
@@ -114,10 +117,11 @@ class Bench:
 
 
 def disagreement(ours: Figures, theirs: Figures, rounded: bool) -> str | None:
-    """Return a note if fovjax's losses differ from a peer's, or None if they agree.
+    """Return a note if fovjax's training losses differ from PyTorch's, or None if they agree.
 
-    The first loss checks the model, and the first round's mean loss checks the optimiser too. The
-    tolerances are wider if products are `rounded`, as they are on a GPU.
+    `ours` is the result of `training.train`, and `theirs` that of `peer.train`. The first step's
+    loss checks the model, and the first round's mean loss checks the optimiser too. The tolerances
+    are wider if matrix products are `rounded` to a lower precision, as they are on a GPU.
     """
     tolerances = (2e-2, 5e-2) if rounded else (1e-4, 1e-3)
     for key, tolerance in zip(("first_loss", "round_loss"), tolerances, strict=True):
@@ -128,7 +132,7 @@ def disagreement(ours: Figures, theirs: Figures, rounded: bool) -> str | None:
 
 
 def sweep(bench: Bench) -> Iterator[Row]:
-    """Time `ame_location` on a GPU with 256 members and with one, through XLA and fused."""
+    """Time `ame_location` on a GPU with 256 members and one, with and without fused kernels."""
     one = Peer("one run at a time, cuDNN LSTM under CUDA graphs", "one", False, 30, 100)
     batched = Peer("all members batched, torch.compile under CUDA graphs", "batched", True, 1.5, 4)
     eager = Peer("all members batched, under CUDA graphs", "batched", False, 1.5, 4)
@@ -187,7 +191,7 @@ def predictor(bench: Bench) -> Iterator[Row]:
 
 
 def growth(bench: Bench) -> Iterator[Row]:
-    """Time `ame_location` through XLA as its members, audience and horizon change."""
+    """Time `ame_location` without fused kernels as its members, audience and horizon change."""
     members = (1, 32, 256) if bench.platform != "cpu" else (1, 2, 32)
     for key, values in {"members": members, "viewers": (6, 65), "horizon": (1,)}.items():
         for value in values:
@@ -197,7 +201,7 @@ def growth(bench: Bench) -> Iterator[Row]:
 
 
 def models(bench: Bench) -> Iterator[Row]:
-    """Time the other learned models through XLA, with two members at their configs' sizes."""
+    """Time the training of five other models, each with two members and no fused kernels."""
     narrow = {"channels": (16, 8, 8), "kernel": 3, "fcn": 16, "dtype": "float32"}
     for model, steps, settings, recipe in (
         ("seq2seq", 25, {}, {"batch": 128}),

@@ -1,4 +1,4 @@
-"""Times the PyTorch peer's training step, on the weights and batches that fovjax was given."""
+"""Times the peer, a PyTorch implementation of a model, on fovjax's own weights and batches."""
 
 import itertools
 from collections.abc import Callable
@@ -19,16 +19,23 @@ _MODELS: dict[str, Any] = {
 
 
 def train(path: str, model: str, steps: int, device: str, compiled: bool = False) -> Figures:
-    """Time a peer's training, and return the same figures as `training.train` does.
+    """Time the training of a model's PyTorch implementation, for comparison with fovjax's.
 
     On a GPU, the whole step is replayed as one CUDA graph.
 
     Args:
-        path: The file that `training.train` wrote for the peer.
-        model: The implementation to run: "one", "batched" or "convlstm".
-        steps: The number of steps in each timed round.
+        path: The file of data, initial weights and batches that `training.train` wrote.
+        model: "one" trains a single member of `ame_location`, "batched" trains all of its members
+            at once, and "convlstm" trains a single member of `convlstm`.
+        steps: The number of training steps in each timing. Nothing is validated between them.
         device: "cpu" or "cuda".
         compiled: Whether to use `torch.compile`.
+
+    Returns:
+        The `median`, `low` and `high` rates in windows a second over all trained members, the
+        seconds of compiling and warming up (`compile_s`), the peak memory (`peak_bytes`), and
+        PyTorch's `version`. `first_loss` lists each member's loss at the first step, and
+        `round_loss` its mean loss over the first `steps` steps.
     """
     on_gpu = device == "cuda"
     torch.set_float32_matmul_precision("high" if on_gpu else "highest")  # As JAX's default is.
@@ -87,7 +94,10 @@ def _clip_each_member(gradients: list[Tensor]) -> None:
 def _prepared(
     step: Callable[[], Tensor], weights: list[Tensor], optimizer: torch.optim.Adam, on_gpu: bool
 ) -> Callable[[], Tensor]:
-    """Return the step warmed up and, on a GPU, captured. The updates that this made are undone."""
+    """Return the step, warmed up and, on a GPU, captured as a CUDA graph.
+
+    The weights and the optimiser are reset afterwards, so that warming up trains nothing.
+    """
     first = [x.detach().clone() for x in weights]
     ready = _captured(step) if on_gpu else step
     ready()

@@ -1,7 +1,7 @@
 """Implements `ame_location` and `convlstm` in PyTorch, starting from fovjax's weights.
 
-The models gather their own windows, as fovjax's training step does. The workload has no gaps, so
-they skip the filling of gaps that fovjax always does.
+The models gather their own windows, as fovjax's training step does. The benchmark's traces have no
+gaps, so they skip the filling of gaps that fovjax always does.
 """
 
 from collections.abc import Mapping
@@ -14,7 +14,11 @@ Arrays = Mapping[str, Tensor]
 
 
 class Windows(nn.Module):
-    """Holds a corpus on the device, and gathers windows from it at addresses of any shape."""
+    """Holds a corpus on the device, and gathers windows from it.
+
+    A window is given by the index of its `video`, the first frame of its future (`now`), and the
+    index of the target's `viewing`. These tensors may have any shape, written as `...` below.
+    """
 
     def __init__(self, arrays: Arrays) -> None:
         super().__init__()
@@ -23,18 +27,25 @@ class Windows(nn.Module):
         self.register_buffer("seconds", torch.arange(-10, 10))
 
     def frames(self, now: Tensor, viewing: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the target's 20 seconds as [..., 20, 30, 3], and which seconds are valid."""
+        """Return the target's directions in 10 s of past and 10 s of future, and a mask.
+
+        The directions are [..., 20, 30, 3]. The mask is [..., 20], and true for valid seconds.
+        """
         second = (now // 30)[..., None] + self.seconds
         index = self.offset[viewing][..., None] + second
         inside = second < self.length[viewing][..., None]
         return self.directions.view(-1, 30, 3)[index], inside & self.recorded[index]
 
     def own_moments(self, now: Tensor, viewing: Tensor) -> Tensor:
-        """Return the moments of the target's last past second and future, as [..., 11, 6]."""
+        """Return the target's mean and STD from its last past second onward, as [..., 11, 6]."""
         return self.moments[(self.offset[viewing] + now // 30)[..., None] + self.seconds[9:]]
 
     def others(self, video: Tensor, now: Tensor, viewing: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the moments of the others' future as [..., 10, others, 6], and their mask."""
+        """Return the other viewers' mean and STD in each future second, and a mask.
+
+        The values are [..., 10, others, 6]. The mask is [..., 10, others], and true where a viewing
+        is not the target's and has a valid second.
+        """
         audience = self.audience[video][..., None, :]
         second = ((now // 30)[..., None] + self.seconds[10:])[..., None]
         index = self.offset[audience] + second
@@ -51,9 +62,10 @@ def _update(gates: Tensor, cell: Tensor, dim: int = -1) -> tuple[Tensor, Tensor]
 def _attend(
     guess: Tensor, query: Tensor, back: Tensor, bias: Tensor, others: Tensor, valid: Tensor
 ) -> Tensor:
-    """Mix the guess with the others by attention, as `fovjax.models.heads.by_location` does.
+    """Mix the decoder's guess with the other viewers, as `fovjax.models.heads.by_location` does.
 
-    `back` is the query times the transposed embedding, so that no other viewer is embedded.
+    `query` is the embedded guess, and `bias` is the embedding's bias. `back` is the query times the
+    transposed embedding matrix, which saves embedding each other viewer.
     """
     similarity = (others @ back[..., None])[..., 0] + (query * bias).sum(-1, keepdim=True)
     own = (query * query).sum(-1, keepdim=True)
@@ -66,10 +78,10 @@ def _masked_mean(losses: Tensor, valid: Tensor) -> Tensor:
 
 
 class OneAME(nn.Module):
-    """Trains one member of `ame_location`.
+    """Computes the training loss of one member of `ame_location`.
 
-    The encoder is `nn.LSTM`, which is cuDNN on a GPU. The decoder feeds its outputs back, so it is
-    the fused `nn.LSTMCell`.
+    The encoder is `nn.LSTM`, which is cuDNN on a GPU. The decoder feeds its outputs back, so it
+    runs `nn.LSTMCell` one second at a time.
     """
 
     def __init__(self, arrays: Arrays, params: Arrays) -> None:
@@ -109,7 +121,7 @@ class OneAME(nn.Module):
 
 
 class BatchedAME(nn.Module):
-    """Trains all members of `ame_location` at once, with batched matrix products.
+    """Computes the training losses of all members of `ame_location` with batched matrix products.
 
     The encoder's inputs are projected for all seconds before its loop.
     """
@@ -170,7 +182,7 @@ class _Cell(nn.Module):
 
 
 class PeerConvLSTM(nn.Module):
-    """Trains one member of `convlstm`."""
+    """Computes the training loss of one member of `convlstm`."""
 
     def __init__(self, arrays: Arrays, params: Arrays) -> None:
         super().__init__()
@@ -184,7 +196,7 @@ class PeerConvLSTM(nn.Module):
         self.to(memory_format=torch.channels_last)
 
     def compile(self) -> None:
-        """Compile each cell and the FCN separately, as the whole unrolled model takes minutes."""
+        """Compile each cell and the output layers separately, as the whole model takes minutes."""
         torch._dynamo.config.recompile_limit = 64
         for part in (*self.encoder, *self.decoder, self.output):
             part.compile(dynamic=False)

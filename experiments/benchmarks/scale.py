@@ -34,9 +34,13 @@ class _Workload(tfds_builders.Simulated, skip_registration=True):  # type: ignor
 
 
 def stages(videos: int, viewers: int, seconds: int) -> Figures:
-    """Return the seconds to prepare data, train `ame_location` for 500 steps, and score it.
+    """Time preparing simulated data, training `ame_location` on it for 500 steps, and scoring.
 
-    Compilation is not counted. If there is only one video, it serves as every split.
+    The data has `videos` videos that are `seconds` long, each with `viewers` viewers. If there is
+    only one video, it serves as every split. Compiling the training and scoring is not counted.
+
+    Returns:
+        The seconds under `prepare`, `train` and `evaluate`, and the peak memory under `peak_bytes`.
     """
     with tempfile.TemporaryDirectory() as cache, contextlib.redirect_stdout(io.StringIO()):
         builder = _Workload(videos=videos, viewers=viewers, seconds=seconds, data_dir=cache)
@@ -63,7 +67,16 @@ def stages(videos: int, viewers: int, seconds: int) -> Figures:
 
 
 def table1(seeds: int, raw_dir: str) -> Figures:
-    """Time the `table1` experiment from prepared data to the report, including compilation."""
+    """Time the `table1` experiment from prepared data to the report, including compilation.
+
+    Args:
+        seeds: The number of seeds to train each model with.
+        raw_dir: The folder with the public data sets.
+
+    Returns:
+        The seconds of this one run under `median`, the peak main memory under `peak_bytes`, and
+        JAX's `version`.
+    """
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         flags = {"data.raw_dir": raw_dir, "sweep.seeds": list(range(seeds))}
         config = load_config("table1", [f"--config.{key}={value}" for key, value in flags.items()])

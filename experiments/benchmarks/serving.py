@@ -13,8 +13,10 @@ def predict(seconds: int) -> Figures:
     """Time forecasts on one core, at random moments of a video that is `seconds` long.
 
     Returns:
-        Under `latency`, the median and the 5th and 95th percentiles of the milliseconds that
-        `predict` and `tiles(6, 12)` take together. Under `batched`, the rate of `predict_batch`.
+        Under `latency`, the milliseconds that `predict` and `tiles(6, 12)` take together, as the
+        `median` and the 5th (`low`) and 95th (`high`) percentiles, with the seconds of the first
+        call as `compile_s`. Under `batched`, the `median`, `low` and `high` forecasts a second of
+        `predict_batch` for 256 viewers. Also the peak memory (`peak_bytes`) and JAX's `version`.
     """
     if hasattr(os, "sched_setaffinity"):  # This must happen before JAX counts the cores.
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])

@@ -21,7 +21,7 @@ LEARNING_RATE = 1e-3
 
 
 def device() -> Figures:
-    """Return the platform and the name of the device that the benchmark runs on."""
+    """Return the device's `platform`, such as "cpu" or "gpu", and its `name` for the results."""
     first = jax.devices()[0]
     cores = f"{devices.cores()} cores of {platform.processor() or platform.machine()}"
     name = cores if first.platform == "cpu" else first.device_kind
@@ -51,11 +51,15 @@ def train(
         viewers: The number of simulated viewers of each video.
         videos: The number of simulated videos.
         horizon: How many future seconds the loss covers.
-        for_peer: A file to write the corpus, weights and batches to, for `peer.train`.
+        for_peer: A file to write the corpus, weights and batches to, so that `peer.train` can
+            repeat the training in PyTorch.
         fused: Whether to use the fused kernels.
 
     Returns:
-        The rates, the compile time, the peak memory, and the losses to check a peer against.
+        The `median`, `low` and `high` rates in windows a second, the seconds of compiling
+        (`compile_s`), the peak memory (`peak_bytes`), the model's `training_flops` for one window
+        (`flops`), and JAX's `version`. `first_loss` lists each member's loss at the first step, and
+        `round_loss` its mean loss over the first round.
     """
     devices.split_cpu(members)
     module = workload.model(model, settings, fused)
@@ -93,7 +97,7 @@ def train(
 
 
 def matrix_rate(size: int = 8192) -> Figures:
-    """Time a large bfloat16 product of random matrices, in FLOP a second."""
+    """Time a large bfloat16 matrix product, and return its `median`, `low` and `high` FLOP/s."""
     x = jax.random.normal(jax.random.key(0), (size, size), jnp.bfloat16)
     square = jax.jit(lambda x: x @ x)
     square(x).block_until_ready()

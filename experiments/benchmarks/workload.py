@@ -16,10 +16,10 @@ _SECONDS = 35  # About as long as a video of Shanghai.
 
 
 def model(name: str, settings: dict[str, Any] | None, fused: bool) -> Model:
-    """Build a model that runs through XLA, or on the fused kernels if `fused` is set.
+    """Build a model that runs on the fused GPU kernels if `fused` is set, and otherwise without.
 
     Raises:
-        ValueError: If the kernels do not cover the model. A benchmark never falls back to XLA.
+        ValueError: If `fused` is set, and there are no fused kernels for this model at this size.
     """
     plain = models.build(name, settings)
     if (chosen := plain.with_kernels() if fused else plain) is None:
@@ -28,9 +28,10 @@ def model(name: str, settings: dict[str, Any] | None, fused: bool) -> Model:
 
 
 def viewings(video: int, viewers: int, seconds: int) -> list[Viewing]:
-    """Return viewings of one video, all made from the same simulated scene.
+    """Return a viewing for each of `viewers` viewers of the video with the number `video`.
 
-    Each is turned by a small random angle, and played forwards and backwards for as long as needed.
+    Each is a simulated viewing of one fixed scene, turned by a small random angle, and played
+    forwards and backwards until it is `seconds` long.
     """
     scene, turns = _scene(), np.random.default_rng(video).normal(0, 20, viewers)
     frames = np.pad(np.arange(scene.shape[1]), (0, seconds * FPS), "reflect")[: seconds * FPS]

@@ -9,7 +9,7 @@ from experiments.configs import defaults
 
 
 def get_config() -> ConfigDict:
-    """Return a config that trains two seeds of narrow models."""
+    """Return a config that trains each learned model with two seeds, at a width of 32 units."""
     config = defaults()
     config.sweep.seeds = (0, 1)
     config.sweep.learning_rates = (1e-2,)

@@ -9,7 +9,10 @@ from experiments.configs import defaults
 
 
 def get_config() -> ConfigDict:
-    """Return a config of three seeds. Sizes, steps and learning rate were chosen on validation."""
+    """Return a config that trains the models of Table I on Shanghai, with three seeds each.
+
+    The models' sizes, steps and learning rate were chosen on the validation videos.
+    """
     config = defaults()
     config.data.train_set = "shanghai"
     config.eval.test_sets = ("shanghai", "tsinghua")

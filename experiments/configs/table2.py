@@ -4,7 +4,8 @@ python -m experiments.launch --config=table2 --config.data.raw_dir=DIR        # 
 python -m experiments.launch --config=table2:small --config.data.raw_dir=DIR  # For a CPU.
 python -m experiments.launch --config=table2:simulated  # With saliency, and nothing to download.
 
-On real traces, the three saliency rows run only if --config.data.saliency_dir is given.
+On real traces, the three models that read saliency maps run only if
+--config.data.saliency_dir is given.
 """
 
 from ml_collections import ConfigDict
@@ -22,11 +23,11 @@ _NETWORKS = {
 
 
 def get_config(variant: str = "full") -> ConfigDict:
-    """Return the config of a variant.
+    """Return a config that trains and scores the heatmap models of Table II.
 
     Args:
-        variant: "full" has networks of the paper's size, and "small" has narrow ones. "simulated"
-            trains narrow ones on simulated viewers.
+        variant: "full" has networks of the paper's size, and "small" has fewer channels.
+            "simulated" trains the small networks on simulated viewers.
 
     Raises:
         InputError: If the variant is unknown.
