@@ -79,6 +79,9 @@ class Description(pydantic.BaseModel, frozen=True):
     def __getitem__(self, key: str) -> Any:
         return self.model_dump(include={key})[key]
 
+    def __contains__(self, key: str) -> bool:
+        return key in type(self).model_fields
+
 
 @dataclasses.dataclass(frozen=True)
 class Export:

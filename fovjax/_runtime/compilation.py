@@ -56,15 +56,17 @@ def _mend_cache(
     function, so all entries of that function go. So does any entry without its time of last use,
     which would keep JAX from storing anything at all.
     """
-    found = re.match(r"Error \w+ persistent compilation cache entry for '(\w+)'", str(message))
-    settings = jax.config.values
-    if found:
+    found = re.match(r"Error (\w+) persistent compilation cache entry for '(\w+)'", str(message))
+    settings, mended = jax.config.values, False
+    if found and "Timeout" not in str(message):  # That is only another process with the lock.
         for entry in Path(settings["jax_compilation_cache_dir"]).glob("*-cache"):
             timed = Path(str(entry).removesuffix("cache") + "atime").exists()
             needs_time = settings["jax_compilation_cache_max_size"] > 0
-            if entry.name.startswith(f"{found[1]}-") or (needs_time and not timed):
-                entry.unlink(missing_ok=True)
-    if not (found and "reading" in found[0]):
+            if entry.name.startswith(f"{found[2]}-") or (needs_time and not timed):
+                with contextlib.suppress(OSError):  # The cache may be read-only.
+                    entry.unlink()
+                    mended = found[1] == "reading"
+    if not mended:
         show(message, *rest, **named)
 
 

@@ -48,7 +48,7 @@ def replacing(path: Path) -> Iterator[Path]:
     a scratch folder of its own, and of several at once the last to finish wins.
 
     Raises:
-        InputError: If `path` is a device or a pipe.
+        InputError: If `path` is a device or a pipe, or a file would take the place of a folder.
     """
     name, path = path.name, recovered(path.resolve())  # Write through a link, and not over it.
     if path.exists() and not (path.is_file() or path.is_dir()):
@@ -62,6 +62,8 @@ def replacing(path: Path) -> Iterator[Path]:
     scratch = Path(tempfile.mkdtemp(prefix=prefix, dir=path.parent))
     try:
         yield scratch / path.name
+        if path.is_dir() and not (scratch / path.name).is_dir():
+            raise InputError(f"{path} is a folder. Name a file.")
         _move(scratch / path.name, path, aside=scratch / f"old.{path.name}")
     finally:
         recovered(path)
@@ -72,6 +74,7 @@ def recovered(path: Path) -> Path:
     """Return a path, after putting back a folder that a killed writer had moved aside from it."""
     for scratch in () if path.exists() else _scratch_folders(path):
         with contextlib.suppress(OSError):
+            (scratch / path.name).stat()  # Once the new one has moved in, the old one is stale.
             (scratch / f"old.{path.name}").rename(path)
     return path
 

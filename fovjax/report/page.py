@@ -1,6 +1,7 @@
 """Writes the report of a run: `results.csv`, `figures/` and a self-contained `report.html`."""
 
 import base64
+import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -17,10 +18,10 @@ from fovjax.report import figures, paper, tables
 from fovjax.report.drawing import Plot
 from fovjax.report.tables import Table
 
-# The files in `figures/` that a report may have drawn. Any other file there is the user's own.
+# A figure is deleted only if it has one of these names and the previous report showed it.
 _FIGURE = re.compile(
     r"(hit_rate_by_(second|alpha|horizon)|heatmap_models_by_second|heatmaps|learning_curves"
-    r"|accuracy_by_audience|calibration|fetching_\w+)\.(png|pdf)"
+    r"|accuracy_by_audience|calibration|fetching_\w+)"
 )
 
 
@@ -115,7 +116,10 @@ def _save(plots: Iterable[Plot], folder: Path) -> list[tuple[str, str]]:
     Returns:
         Each figure's caption, and its PNG in base 64.
     """
-    images, stale = [], {path for path in folder.glob("*") if _FIGURE.fullmatch(path.name)}
+    page = folder.with_name("report.html")
+    before = page.read_bytes() if page.exists() else b""
+    ours = (png for png in folder.glob("*.png") if _FIGURE.fullmatch(png.stem))
+    images, stale = [], {png.stem for png in ours if base64.b64encode(png.read_bytes()) in before}
     for name, caption, figure in plots:
         # With a layout engine, even a spent one, every `savefig` would draw the figure twice.
         if engine := figure.get_layout_engine():
@@ -124,8 +128,8 @@ def _save(plots: Iterable[Plot], folder: Path) -> list[tuple[str, str]]:
         for ending in ("png", "pdf"):
             with files.replacing(folder / f"{name}.{ending}") as partial:
                 figure.savefig(partial, dpi=130)
-            stale.discard(folder / f"{name}.{ending}")
+        stale.discard(name)
         images.append((caption, base64.b64encode((folder / f"{name}.png").read_bytes()).decode()))
-    for path in stale:
-        path.unlink(missing_ok=True)
+    for name, ending in itertools.product(stale, ("png", "pdf")):
+        (folder / f"{name}.{ending}").unlink(missing_ok=True)
     return images

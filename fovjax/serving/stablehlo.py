@@ -81,6 +81,7 @@ def write(export: Export, directory: Path, grid: Grid, alpha: float, platform: s
     # precision, an accelerator would round matrix products, both in the check and in use.
     with (
         _jax_setting("jax_traceback_in_locations_limit", 0),
+        _jax_setting("jax_include_full_tracebacks_in_locations", True),  # Or the limit is ignored.
         jax.default_matmul_precision("highest"),
     ):
         wanted = jax.export.export(batched, platforms=[platform])(*shapes)

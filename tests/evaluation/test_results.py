@@ -1,3 +1,4 @@
+import base64
 import csv
 
 import numpy as np
@@ -89,8 +90,10 @@ def test_a_row_without_maps_says_so_and_shows_only_the_papers_figure():
 
 def test_the_report_stands_alone_and_keeps_text_as_text(tmp_path):
     (tmp_path / "figures").mkdir()
-    for name in ("calibration.png", "fetching_tsinghua.pdf", "mine.png"):
+    for name in ("calibration.png", "calibration.pdf", "my_copy.png"):
         (tmp_path / "figures" / name).write_text("from before")
+    (tmp_path / "figures/fetching_mine.png").write_text("mine")
+    (tmp_path / "report.html").write_bytes(base64.b64encode(b"from before"))
     lost = Result("ame_hidden", about("ame_hidden"), members=[], diverged=[Member(4, 9.0, 10)])
     text = write_report(
         tmp_path, [swept(), lost], Context("paper", {}, "<script>alert(1)</script>")
@@ -98,8 +101,8 @@ def test_the_report_stands_alone_and_keeps_text_as_text(tmp_path):
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "<script" not in page
     assert page.count("src=") == page.count('src="data:image/png') == 4
-    assert len(list(tmp_path.glob("figures/*"))) == 8 + 1  # The two that are stale are gone.
-    assert (tmp_path / "figures/mine.png").read_text() == "from before"
+    assert len(list(tmp_path.glob("figures/*"))) == 8 + 2  # The two that are stale are gone.
+    assert (tmp_path / "figures/fetching_mine.png").read_text() == "mine"
     for output in (text, page):
         assert "ame_hidden diverged with seed 4" in output
 

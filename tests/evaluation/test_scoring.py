@@ -29,7 +29,7 @@ from tests.helpers import (
     wandering,
 )
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("compiled_briefly")]
 
 PERSISTENCE = models.build("persistence")
 COLUMNS = columns_for((1.0, 1.5))

@@ -110,3 +110,15 @@ def test_the_only_copy_survives_a_kill_between_the_two_renames(then, tmp_path):
             raise ZeroDivisionError
         assert [path.name for path in tmp_path.iterdir()] == ["out"]
     assert exports.describe(out).model == "knn"
+
+
+def test_a_folder_that_was_replaced_and_then_deleted_stays_deleted(tmp_path):
+    (tmp_path / ".out.partial/old.out").mkdir(parents=True)  # Its writer died before tidying up.
+    assert not files.recovered(tmp_path / "out").exists()
+
+
+def test_a_file_never_takes_the_place_of_a_folder(tmp_path):
+    files.write_text(tmp_path / "data/mine.txt", "mine")
+    with pytest.raises(fovjax.InputError, match="is a folder"):
+        files.write_text(tmp_path / "data", "windows")
+    assert (tmp_path / "data/mine.txt").read_text() == "mine"
