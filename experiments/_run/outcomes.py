@@ -38,6 +38,7 @@ class Outcomes:
         protocol: str,
     ) -> None:
         self._workdir, self._sets, self._scoring = workdir, sets, scoring
+        self._seen_sets: dict[str, list[TestSet]] = {}  # By model, from `refuse_seen_videos`.
         sizes = scoring.alphas, scoring.audiences
         self._evaluator = Evaluator(sets.tests, *sizes, sets.validation, kernels, protocol)
 
@@ -46,8 +47,10 @@ class Outcomes:
 
         The setting `eval.allow_seen` turns this check off.
         """
+        tests, allowed = self._sets.tests, self._scoring.allow_seen
         for entry in entries:
-            self._seen_sets(entry)
+            seen = entry.seen if entry.fingerprint.recipe else {}
+            self._seen_sets[entry.name] = contaminated(entry.name, seen, tests, allowed)
 
     def compile_in(self, pool: concurrent.futures.Executor, entry: Entry) -> None:
         """Start compiling a model's scoring in the background, unless it has stored scores."""
@@ -70,15 +73,11 @@ class Outcomes:
             origin = self._origin(entry, members)
             if result.members:
                 result = self._scored(entry, entry.model, result, members, origin)
-        result = dataclasses.replace(result, seen=self._seen_sets(entry))
+        result = dataclasses.replace(result, seen=self._seen_sets[entry.name])
         if origin or entry.home is not self._workdir:
             kept = stored.Stored(result, origin, self._sets.conditions)
             stored.save(self._workdir.scores(entry.name), kept)
         return result
-
-    def _seen_sets(self, entry: Entry) -> list[TestSet]:
-        seen = entry.seen if entry.fingerprint.recipe else {}
-        return contaminated(entry.name, seen, self._sets.tests, self._scoring.allow_seen)
 
     def _scored(
         self, entry: Entry, model: Model, result: Result, members: list[Params], origin: str
@@ -133,7 +132,7 @@ class Outcomes:
             data=dict(entry.seen),
             validation_loss=result.curves and float(result.validation_loss[best]),
             protocol=self._evaluator.protocol,
-            contaminated=[test_set.name for test_set in self._seen_sets(entry)],
+            contaminated=[test_set.name for test_set in self._seen_sets[entry.name]],
             scores=[{key: row[key] for key in _SCORE_KEYS} for row in overall],
         )
 

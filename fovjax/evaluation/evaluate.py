@@ -93,13 +93,12 @@ def evaluate(
         test = _evaluator_for(predictors, test, rule, saliency)
     seen = [contaminated(x.result.name, x.seen or {}, test.tests, allow_seen) for x in contenders]
 
-    results = []
+    results, size = [], sum(windows.size for windows in test.tests.values())
     with compilation.background() as pool:
         for later in contenders[:0:-1]:  # Baselines tend to come first, and compile quickest.
             if later.model is not None:
                 test.compile_in(pool, later.model, len(later.params))
         for (result, model, params, spread, _, made), marked in zip(contenders, seen, strict=True):
-            size = sum(windows.size for windows in test.tests.values())
             _log.info(f"{result.name}: scoring {size:,} windows")
             result = dataclasses.replace(result, seen=marked)
             if model is None:
