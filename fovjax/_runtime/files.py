@@ -9,6 +9,7 @@ import os
 import re
 import shutil
 import socket
+import stat
 import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -51,8 +52,9 @@ def replacing(path: Path) -> Iterator[Path]:
         InputError: If `path` is a device or a pipe, or a file would take the place of a folder.
     """
     name, path = path.name, recovered(path.resolve())  # Write through a link, and not over it.
-    if path.exists() and not (path.is_file() or path.is_dir()):
-        raise InputError(f"{name} is a device or a pipe. Name a file.")
+    with contextlib.suppress(FileNotFoundError):  # Look once: another writer may be moving it.
+        if stat.S_IFMT(path.stat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
+            raise InputError(f"{name} is a device or a pipe. Name a file.")
     for scratch in _scratch_folders(path):  # Those of this host's killed writers are removed.
         owner = re.search(rf"\.partial-{_HOST}-(\d+)-\w+$", scratch.name)
         if owner and not psutil.pid_exists(int(owner[1])):

@@ -1,4 +1,5 @@
 import concurrent.futures
+import itertools
 import shutil
 from pathlib import Path
 
@@ -89,6 +90,24 @@ def test_writers_that_race_always_leave_one_whole_folder(tmp_path):
         list(pool.map(write, range(200)))
     assert (tmp_path / "out/a").read_text() == (tmp_path / "out/b").read_text()
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+@pytest.mark.parametrize("look", range(8))
+def test_another_writer_may_move_the_folder_aside_after_any_look_at_it(look, tmp_path, monkeypatch):
+    out, looks, stat = tmp_path.resolve() / "out", itertools.count(), Path.stat
+    files.write_text(out / "a", "old")
+
+    def stat_and_move(path, **options):
+        found = stat(path, **options)
+        if path == out and next(looks) == look:
+            out.rename(tmp_path / "aside")
+        return found
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "stat", stat_and_move)
+        with files.replacing(out) as folder:
+            files.write_text(folder / "a", "new")
+    assert "new" in [path.read_text() for path in tmp_path.glob("*/a")]
 
 
 KILLED_BETWEEN_THE_RENAMES = """
