@@ -34,6 +34,8 @@ class Context(NamedTuple):
         config: The run's settings, as text to show.
         waiting: The models that could not run for lack of saliency maps.
         notices: Warnings to show with the main tables.
+        reference: The name of the model that the others are compared with. By default it is the
+            one with the lowest MSE on each test set.
     """
 
     protocol: str
@@ -41,6 +43,7 @@ class Context(NamedTuple):
     config: str
     waiting: Sequence[str] = ()
     notices: Sequence[str] = ()
+    reference: str | None = None
 
 
 def write_report(directory: Path, results: Sequence[Result], context: Context) -> str:
@@ -61,7 +64,11 @@ def write_report(directory: Path, results: Sequence[Result], context: Context) -
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
     )
-    differences = [t for name, rows in by_set.items() for t in tables.difference_tables(rows, name)]
+    differences = [
+        table
+        for name, rows in by_set.items()
+        for table in tables.difference_tables(rows, name, context.reference)
+    ]
     fetching = [tables.fetching_table(rows, name) for name, rows in by_set.items()]
     page = environment.get_template("page.html.jinja").render(
         context=context,

@@ -155,8 +155,12 @@ def paper_table(
     return table
 
 
-def difference_tables(results: Sequence[Result], test_set: TestSet) -> list[Table]:
-    """Return a table of each model's scores minus those of the model with the lowest MSE.
+def difference_tables(
+    results: Sequence[Result], test_set: TestSet, reference: str | None = None
+) -> list[Table]:
+    """Return a table of each model's scores minus those of the model named `reference`.
+
+    If none of the results has that name, the model with the lowest MSE takes its place.
 
     The table has 95% intervals over videos, or lists each video if there are too few for that. The
     list holds that one table, or is empty if there is only one model.
@@ -164,6 +168,7 @@ def difference_tables(results: Sequence[Result], test_set: TestSet) -> list[Tabl
     seconds = common_seconds(results)
     errors = [r.scores[test_set].overall(Column("mse"), seconds)[r.chosen()] for r in results]
     best = min(zip(results, errors, strict=True), key=lambda pair: pair[1].mean())[0]
+    best = next((result for result in results if result.name == reference), best)
     rest, columns = [r for r in results if r is not best], headline(best, test_set, paper.COLUMNS)
     if not rest:
         return []
