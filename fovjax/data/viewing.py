@@ -77,7 +77,13 @@ class Viewing(NamedTuple):
 
 
 def frame_at(time: float) -> int:
-    """Return the first frame at or after a time in seconds."""
+    """Return the first frame at or after a time in seconds.
+
+    A frame's time that was rounded to float32, as 41.7 is to 41.70000076, still means that frame.
+    """
+    nearest = round(time * FPS)
+    if float(np.float32(nearest / FPS)) == time:
+        return nearest
     return math.ceil(time * FPS - _TOLERANCE)
 
 

@@ -15,6 +15,7 @@ from fovjax.data.corpus import Maps
 from fovjax.data.viewing import Track, frame_at
 from fovjax.errors import InputError
 from fovjax.geometry.frames import FPS, FUTURE
+from fovjax.serving import clock
 from fovjax.traces.trace import Trace
 
 _ROUNDING = 5e-4  # Seconds or degrees by which a copy in float32 may differ.
@@ -152,12 +153,14 @@ def _is_same(me: Trace, recent: slice, other: Trace) -> bool:
         return other is me
     recent = recent if recent.stop > recent.start else slice(0, min(len(me), 64))
     last = recent.stop - 1
-    end = other.time.searchsorted(me.time[last] + _ROUNDING, side="right")
+    late = max(_ROUNDING, clock.slack(float(me.time[last])) / 2)  # Late times round more.
+    end = other.time.searchsorted(me.time[last] + late, side="right")
     start = end - (recent.stop - recent.start)
     if start < 0 or abs(other.lon[end - 1] - me.lon[last]) > _ROUNDING:
         return False
     pairs = (me.time, other.time), (me.lon, other.lon), (me.lat, other.lat)
-    if any(np.abs(own[recent] - its[start:end]).max() > _ROUNDING for own, its in pairs):
+    gaps = [np.abs(own[recent] - its[start:end]).max() for own, its in pairs]
+    if gaps[0] > late or max(gaps[1:]) > _ROUNDING:
         return False
     # Two people may hold still in the same place. Then only the same samples throughout will do.
     moved = max(np.ptp(me.lon[recent]), np.ptp(me.lat[recent])) > _ROUNDING

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, SupportsFloat
 
 import jax
 import numpy as np
@@ -15,8 +15,9 @@ from fovjax.forecasts import spread
 from fovjax.forecasts.base import Forecast, optional
 from fovjax.geometry.tiles import Grid, select
 from fovjax.geometry.views import ALPHA, HEADSET_FOV, check_alpha
+from fovjax.serving import clock
 
-_SLACK = 1e-6  # Seconds of tolerance, because now + 10 - now is not always 10 in floating point.
+_SHORTEST_SPAN = 1e-6  # Seconds. A shorter overlap with the rows is rounding, and counts as empty.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -100,12 +101,12 @@ class Prediction:
         """
         return select(self.tiles(rows, cols, fov), float(coverage))
 
-    def during(self, start: float, end: float) -> "Prediction":
+    def during(self, start: SupportsFloat, end: SupportsFloat) -> "Prediction":
         """Pool the rows into one forecast for a span of time, such as a media segment.
 
         Args:
             start: The video time at which the span begins, in seconds.
-            end: The video time at which it ends.
+            end: The video time at which it ends. Either time may have been rounded to float32.
 
         Returns:
             A prediction with one row, in which each second is weighted by its overlap with the
@@ -117,13 +118,15 @@ class Prediction:
         """
         if self._share is not None:
             raise InputError("Call `during` on the forecast that `predict` returned.")
-        first, last = self.times[0], self.times[-1] + 1
-        if not first - _SLACK <= start < end <= last + _SLACK or end - start < 2 * _SLACK:
-            raise InputError(
-                f"This forecast covers {first:g} to {last:g} s, and cannot answer for "
-                f"{start:g} to {end:g} s."
-            )
+        start, end = clock.seconds("start", start), clock.seconds("end", end)
+        first, last = float(self.times[0]), float(self.times[-1]) + 1
+        slack = max(clock.slack(last), _SHORTEST_SPAN)
         overlap = np.maximum(np.minimum(end, self.times + 1) - np.maximum(start, self.times), 0)
+        if not first - slack <= start < end <= last + slack or overlap.sum() < _SHORTEST_SPAN:
+            raise InputError(
+                f"This forecast covers {first:.8g} to {last:.8g} s, and cannot answer for "
+                f"{start:.8g} to {end:.8g} s."
+            )
         share = (overlap / overlap.sum()).astype(np.float32)
         mean = share @ self.mean
         std = np.sqrt(share @ (self.std**2 + (self.mean - mean) ** 2))

@@ -5,7 +5,7 @@ import operator
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsFloat
 
 import jax
 import numpy as np
@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, UInt8
 
 from fovjax import exports, sphere
 from fovjax.data.roster import MAX_OTHERS
-from fovjax.data.viewing import MAX_SECONDS, frame_at
+from fovjax.data.viewing import frame_at
 from fovjax.data.windows import Others, Saliency, assemble
 from fovjax.errors import InputError
 from fovjax.forecasts import spread
@@ -21,6 +21,7 @@ from fovjax.forecasts.base import Forecast
 from fovjax.geometry import heatmaps
 from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames
 from fovjax.models.base import Model, Params, forecast
+from fovjax.serving import clock
 from fovjax.serving.audience import Audience
 from fovjax.serving.prediction import Prediction
 from fovjax.traces.trace import Trace
@@ -100,7 +101,10 @@ class Predictor:
         self._one, self._many = jax.jit(one), jax.jit(jax.vmap(one, in_axes=(None, 0)))
 
     def predict(
-        self, me: Trace | None = None, audience: Audience | None = None, now: float | None = None
+        self,
+        me: Trace | None = None,
+        audience: Audience | None = None,
+        now: SupportsFloat | None = None,
     ) -> Prediction:
         """Forecast where a viewer will look in each second from `now`.
 
@@ -109,7 +113,8 @@ class Predictor:
             audience: Others who have watched the video. If the viewer is among them, they are left
                 out.
             now: The video time at which the forecast begins, in seconds. The default is the time of
-                the viewer's last sample, or 0 if there is none.
+                the viewer's last sample, or 0 if there is none. Either it or the trace's times may
+                have been rounded to float32.
 
         Returns:
             A prediction with one row for each second that the model was trained to forecast.
@@ -119,7 +124,7 @@ class Predictor:
                 hours. Also if the model needs a recent sample of the viewer, other viewers or
                 saliency maps, and there are none at `now`.
         """
-        now = _checked_now(me, now)
+        now = clock.checked_now(me, now)
         request = self._blank_request(self._slots([audience]))
         self._fill(request, me, audience, now)
         return self._prediction(jax.device_get(self._one(self._params, request)), now)
@@ -128,7 +133,7 @@ class Predictor:
         self,
         viewers: Iterable[Trace | None],
         audience: Audience | Sequence[Audience | None] | None = None,
-        now: float | Iterable[float | None] | None = None,
+        now: SupportsFloat | Iterable[SupportsFloat | None] | None = None,
     ) -> list[Prediction]:
         """Forecast for many viewers at once, as `predict` does for one.
 
@@ -147,12 +152,14 @@ class Predictor:
         """
         viewers = list(viewers)
         audiences = audience if isinstance(audience, Sequence) else [audience] * len(viewers)
-        nows = list(now) if isinstance(now, Iterable) else [now] * len(viewers)
+        # An array with no axes claims to be iterable, but is one time.
+        several = isinstance(now, Iterable) and getattr(now, "ndim", 1) > 0
+        nows: list[Any] = list(now) if several else [now] * len(viewers)  # type: ignore[arg-type]
         if not len(viewers) == len(audiences) == len(nows):
             raise InputError(
                 f"{len(viewers)} viewers have {len(audiences)} audiences and {len(nows)} times."
             )
-        times, slots = list(map(_checked_now, viewers, nows)), self._slots(audiences)
+        times, slots = list(map(clock.checked_now, viewers, nows)), self._slots(audiences)
         answers = []
         for start in range(0, len(viewers), BATCH):
             requests = self._blank_request(slots, BATCH)
@@ -198,8 +205,7 @@ class Predictor:
         audience = _NOBODY if audience is None else audience
         recent = slice(0, 0)
         if me is not None:
-            bounds = me.time.searchsorted([now - history, now + 1e-9], side="right")
-            recent = slice(*bounds.tolist())
+            recent = slice(*(clock.samples_until(me.time, x) for x in (now - history, now)))
         if me is not None and recent.stop > recent.start:
             _fill_past(request, me, recent, frame, history)
         elif "history" not in model.can_lack:
@@ -227,16 +233,6 @@ class Predictor:
         """Wrap the model's answer, keeping only the seconds that it was trained for."""
         (whole, mean, std), rows = answer, self.export.description.horizon
         return Prediction(now + np.arange(rows), mean[:rows], std[:rows], whole, self._spread)
-
-
-def _checked_now(me: Trace | None, now: float | None) -> float:
-    if not isinstance(me, Trace | None):
-        raise InputError(f"The viewer must be a fovjax.Trace or None, not a {type(me).__name__}.")
-    if now is None:
-        return max(float(me.time[-1]), 0.0) if me else 0.0
-    if not 0 <= now <= MAX_SECONDS:
-        raise InputError(f"`now` is seconds of video, from 0 to {MAX_SECONDS}: not {now}.")
-    return float(now)
 
 
 def _fill_past(request: Any, me: Trace, recent: slice, frame: int, history: int) -> None:
