@@ -3,6 +3,7 @@
 import abc
 import collections
 import hashlib
+import logging
 import os
 import re
 import shutil
@@ -13,17 +14,21 @@ from typing import Any, ClassVar
 
 import filelock
 import numpy as np
-import pyarrow
 import tensorflow_datasets as tfds
 
 from fovjax._runtime.devices import cores
 from fovjax._runtime.files import digest, local_path
 from fovjax.data.protocol import TEST, WindowRule, split_videos
 from fovjax.data.viewing import Track, Viewing
-from fovjax.errors import InputError
+from fovjax.errors import InputError, unknown
 from fovjax.geometry.frames import FPS, summarise
+from fovjax.traces.trace import Trace
+from tfds_builders import prepared, storage
+from tfds_builders.prepared import Preparation, StrPath
+from tfds_builders.traces import as_traces
 
-StrPath = str | os.PathLike[str]
+Config = str | tfds.core.BuilderConfig
+Version = str | tfds.core.Version
 
 
 class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -37,8 +42,14 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
     changes the examples.
 
     Args:
-        source: Text that changes whenever the raw data or the settings do.
+        source: Text that changes whenever the raw data or the settings do. If it is None, there is
+            no raw data, and the builder opens the copy that was prepared in the cache.
         data_dir: The TFDS cache. The default is `$TFDS_DATA_DIR`, or else TFDS's own.
+        config: The name of a prepared copy's folder, which chooses among several when there is no
+            raw data. With raw data, it must be the name that this data is prepared under.
+        version: The version that the caller expects, such as "1.0.0" or "1.*.*".
+        file_format: "array_record" or "parquet". The default is the format of the prepared copy.
+            For a new copy it is "array_record" if that package is installed.
 
     Attributes:
         LABEL: The data set's name in messages and reports.
@@ -54,7 +65,8 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         digest: A digest of `VERSION` and `source`, which identifies the data.
 
     Raises:
-        InputError: If `data_dir` is a URL.
+        InputError: If `data_dir` is a URL, `config` or `file_format` does not fit the data, or
+            there is no raw data and the cache does not have exactly one copy to open.
     """
 
     VERSION = tfds.core.Version("1.0.0")
@@ -69,12 +81,55 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
 
     test_videos: Collection[str]
 
-    def __init__(self, *, source: str, data_dir: StrPath | None) -> None:
-        self.digest = digest([f"{self.VERSION} {source}".encode()])
-        self._splits = split_videos(self.videos(), self.test_videos)
-        config = tfds.core.BuilderConfig(name=digest([f"{self.digest} {self._splits}".encode()]))
-        data_dir = data_dir or os.getenv("TFDS_DATA_DIR") or tfds.core.constants.DATA_DIR
-        super().__init__(data_dir=local_path(data_dir), config=config, file_format="parquet")
+    def __init__(
+        self,
+        *,
+        source: str | None,
+        data_dir: StrPath | None,
+        config: Config | None = None,
+        version: Version | None = None,
+        file_format: storage.Format | None = None,
+    ) -> None:
+        root, self._has_source = prepared.cache_root(data_dir), source is not None
+        name = config.name if isinstance(config, tfds.core.BuilderConfig) else config
+        if source is None:
+            self._preparation = self._find_prepared(root, name)
+            self.test_videos = tuple(self._preparation.splits["test"])
+        else:
+            splits = split_videos(self.videos(), self.test_videos)
+            self._preparation = Preparation(digest([f"{self.VERSION} {source}".encode()]), splits)
+        self.digest, self._splits = self._preparation
+        own = self._preparation.config
+        if name not in (None, own):
+            raise InputError(
+                f"These raw files and settings are prepared under the config {own!r}, and not "
+                f"{name!r}. Leave out `config`, or open that copy with "
+                f"tfds.builder('{self.name}/{name}')."
+            )
+        folder = root / self.name / own / str(self.VERSION)
+        super().__init__(
+            data_dir=root,
+            config=tfds.core.BuilderConfig(name=own),
+            version=version,
+            file_format=storage.choose_format(file_format, folder),
+        )
+        # TFDS pickles these arguments, and a subclass adds its own.
+        self._original_state = {"data_dir": root, "config": own, "file_format": file_format}
+
+    @classmethod
+    def prepared_copies(cls, data_dir: StrPath | None = None) -> dict[Path, Preparation]:
+        """Return the copies in a cache that this builder can open without raw files, by folder.
+
+        A copy is left out if it was prepared by another `VERSION` or with other test videos.
+
+        Raises:
+            InputError: If `data_dir` is a URL, or a copy is damaged.
+        """
+        copies = prepared.find(prepared.cache_root(data_dir) / cls.name, str(cls.VERSION))
+        if not hasattr(cls, "test_videos"):  # Then the data decides them.
+            return copies
+        tested = sorted(cls.test_videos)
+        return {folder: copy for folder, copy in copies.items() if copy.splits["test"] == tested}
 
     @abc.abstractmethod
     def videos(self) -> Iterable[str]:
@@ -84,28 +139,40 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
     def read(self, video: str) -> Iterable[Viewing]:
         """Read the viewings of one video from the raw data, without the cache."""
 
-    def download_and_prepare(self, **kwargs: Any) -> None:
+    def download_and_prepare(
+        self,
+        *,
+        download_config: tfds.download.DownloadConfig | None = None,
+        file_format: storage.Format | None = None,
+        **kwargs: Any,
+    ) -> None:
         """Build the cache, unless it exists. Nothing is downloaded.
 
         If two processes call this at once, the second waits and then uses the first one's cache.
 
         Args:
-            **kwargs: Arguments for TFDS's method of the same name.
+            download_config: TFDS's settings. Its `download_mode` can ask to build the cache anew.
+            file_format: "array_record" or "parquet", in place of the builder's.
+            **kwargs: Other arguments for TFDS's method of the same name.
 
         Raises:
-            InputError: If a raw file is malformed.
+            InputError: If a raw file is malformed, the cache must be built and there are no raw
+                files, or the cache is in another format.
         """
         cache = Path(self.data_dir)
-        if not cache.exists():
+        file_format = storage.choose_format(file_format or self.info.file_format, cache)
+        settings = storage.download_config(download_config, file_format)
+        if not cache.exists() or settings.download_mode.overwrite_dataset:
+            self._require_source()
             cache.parent.mkdir(parents=True, exist_ok=True)
             with filelock.FileLock(cache.parent / "build.lock"):
+                storage.choose_format(file_format, cache)  # Another process may have been first.
                 for killed in cache.parent.glob("incomplete.*"):
                     shutil.rmtree(killed)
-                # TFDS 4.9.10 skips examples between the batches that it writes to a parquet file,
-                # without a word. Make each file one batch.
-                adapter = tfds.core.file_adapters.ParquetFileAdapter
-                with tfds.core.utils.temporary_assignment(adapter, "_BATCH_SIZE", 2**30):
-                    super().download_and_prepare(**kwargs)
+                self.info.set_file_format(file_format, override=True, override_if_initialized=True)
+                super().download_and_prepare(download_config=settings, **kwargs)
+            superseded = cache.parents[1] / self._preparation.superseded_config / cache.name
+            shutil.rmtree(superseded, ignore_errors=True)
         self.info.read_from_directory(cache)
 
     def viewings(self, split: str) -> list[Viewing]:
@@ -118,17 +185,12 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
             The viewings in no particular order, or an empty list if the split has no videos.
 
         Raises:
-            InputError: If a raw file is malformed or the cache is damaged.
+            InputError: If the split is unknown, a raw file is malformed or the cache is damaged.
         """
+        videos = self._videos_in(split)
         self.download_and_prepare()
-        if split not in self.info.splits:
+        if not videos:
             return []
-        try:
-            examples = self.as_data_source(split)
-        except (OSError, pyarrow.ArrowException):
-            examples = ()
-        if len(examples) != self.info.splits[split].num_examples:
-            raise InputError(f"The cache {self.data_dir} is damaged. Delete it to rebuild it.")
         return [
             Viewing(
                 example["video"].decode(),
@@ -136,8 +198,26 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
                 int(example["viewing"]),
                 Track(*(example["frames"][key] for key in ("direction", "valid", "delay"))),
             )
-            for example in examples
+            for example in storage.read_split(self, split, ("video", "viewer", "viewing", "frames"))
         ]
+
+    def traces(self, split: str) -> dict[str, dict[str, Trace]]:
+        """Read one split as `fovjax.read_traces` would, for `fovjax.fit` and `fovjax.evaluate`.
+
+        Resampling the traces gives back the split's viewings, with their gaps and delays. A trace's
+        samples are frames of its viewing, and not the rows of the raw file.
+
+        Args:
+            split: "train", "validation" or "test".
+
+        Returns:
+            The traces, as `{video: {viewer: Trace}}`. A person's later viewings of a video are
+                under the keys `viewer#1`, `viewer#2` and so on.
+
+        Raises:
+            InputError: If the split is unknown, a raw file is malformed or the cache is damaged.
+        """
+        return as_traces(self.viewings(split))
 
     def viewings_of(self, videos: Collection[str]) -> list[Viewing]:
         """Read the viewings of some videos, whichever splits they are stored in.
@@ -154,6 +234,41 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         wanted = set(videos)
         splits = [split for split, own in self._splits.items() if wanted.intersection(own)]
         return [v for split in splits for v in self.viewings(split) if v.video in wanted]
+
+    def _videos_in(self, split: str) -> list[str]:
+        if split not in self._splits:
+            raise unknown("split", str(split), self._splits)
+        return self._splits[split]
+
+    def _find_prepared(self, root: Path, config: str | None) -> Preparation:
+        """Return the one copy in the cache `root`, or the one with the name `config`."""
+        every = self.prepared_copies(root)
+        copies = {path: copy for path, copy in every.items() if config in (None, copy.config)}
+        if len(copies) == 1:
+            return next(iter(copies.values()))
+        if copies:
+            raise InputError(
+                f"The {self.LABEL} data set has no raw files, and {len(copies)} different copies "
+                "of it are prepared. Give the raw files, delete all but one of these folders, or "
+                f"pass one's name to the builder as `config`:{prepared.listing(copies)}"
+            )
+        if every:
+            raise unknown(f"config of {self.name}", str(config), (x.config for x in every.values()))
+        raise InputError(
+            f"{self._how_to_get()} The cache {root} has no prepared copy that this release can "
+            "open without the raw files."
+        )
+
+    def _how_to_get(self) -> str:
+        """Return sentences that tell a user who has no raw files how to provide them."""
+        return f"The {self.LABEL} data set is missing. Give its files as `raw_dir`."
+
+    def _require_source(self) -> None:
+        if not self._has_source:
+            raise InputError(f"This needs the raw files. {self._how_to_get()}")
+
+    def _example_writer(self) -> storage.ExampleWriter:
+        return storage.ExampleWriter(self.info.file_format)
 
     def _info(self) -> tfds.core.DatasetInfo:
         def series(dtype: type, *shape: int) -> tfds.features.Tensor:
@@ -174,6 +289,7 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
             homepage=self.HOMEPAGE,
             citation=self.CITATION,
             license=self.TERMS,
+            metadata=tfds.core.MetadataDict(self._preparation._asdict()),
         )
 
     def _split_generators(self, dl_manager: Any) -> dict[str, Iterator[tuple[str, Any]]]:
@@ -210,28 +326,35 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
     PATTERN: ClassVar[str]
     READERS = min(cores(), 8)
 
-    def __init__(self, *, raw_dir: StrPath, data_dir: StrPath | None = None) -> None:
-        """Find the raw files and compute their digest.
+    def __init__(
+        self, *, raw_dir: StrPath | None = None, data_dir: StrPath | None = None, **kwargs: Any
+    ) -> None:
+        """Find the raw files and compute their digest, or else find the data in the cache.
 
         Args:
-            raw_dir: The folder into which this data set was unpacked.
+            raw_dir: The folder into which this data set was unpacked. If it is not given or has
+                no traces, the copy that was prepared in the cache is opened.
             data_dir: The TFDS cache. The default is `$TFDS_DATA_DIR`, or else TFDS's own.
+            **kwargs: TFDS's `config`, `version` and `file_format`, as `TraceBuilder` takes them.
 
         Raises:
-            InputError: If a path is a URL, a test video has no file, or a viewing has two copies.
+            InputError: If a path is a URL, a test video has no file, a viewing has two copies, or
+                there are no raw files and the cache does not have exactly one copy to open.
         """
-        self._files = self._find_files(local_path(raw_dir))
-        if missing := sorted(set(self.test_videos) - set(self._files)):
-            found = "no traces" if not self._files else f"no traces of video {missing[0]}"
-            raise InputError(
-                f"The {self.LABEL} data set is {'incomplete' if self._files else 'missing'}: "
-                f"{raw_dir} has {found}. Download it from {self.HOMEPAGE} and unpack it there, so "
-                f"that it has files like {Path(raw_dir, self.LAYOUT)}."
+        self._raw_dir, source = raw_dir, None
+        self._files = {} if raw_dir is None else self._find_files(local_path(raw_dir))
+        if self._files:
+            if set(self.test_videos) - set(self._files):
+                raise InputError(self._how_to_get())
+            with ThreadPoolExecutor(cores()) as pool:
+                checksums = pool.map(self._checksums, sorted(self._files))
+                source = repr([x for own in checksums for x in own])
+        super().__init__(source=source, data_dir=data_dir, **kwargs)
+        self._original_state["raw_dir"] = raw_dir if self._files else None
+        if raw_dir is not None and not self._files:
+            logging.getLogger(__name__).warning(
+                f"{raw_dir} has no traces, so {self.LABEL} is read from {self.data_dir}."
             )
-        with ThreadPoolExecutor(cores()) as pool:
-            checksums = [x for own in pool.map(self._checksums, sorted(self._files)) for x in own]
-        super().__init__(source=repr(checksums), data_dir=data_dir)
-        self._original_state = {"raw_dir": raw_dir, "data_dir": data_dir}  # What TFDS pickles.
 
     @abc.abstractmethod
     def read_track(self, path: Path) -> Track:
@@ -254,17 +377,34 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
         return match["video"]
 
     def videos(self) -> Iterable[str]:
-        """Return the ids of the videos that have at least one file."""
-        return self._files
+        """Return the ids of the videos that have at least one viewing."""
+        return self._files or self._preparation.videos
 
     def read(self, video: str) -> Iterator[Viewing]:
         """Yield a video's viewings. Each person's are numbered in the order of their file names.
 
         Raises:
-            InputError: If a file is malformed.
+            InputError: If a file is malformed, or the builder has no raw files.
         """
+        self._require_source()
         for viewer, viewing, path in self._files[video]:
             yield Viewing(video, viewer, viewing, self.read_track(path))
+
+    def _how_to_get(self) -> str:
+        if self._raw_dir is None:
+            return (
+                f"The {self.LABEL} data set is missing. Download it from {self.HOMEPAGE}, and give "
+                f"the folder that has files like {self.LAYOUT} as `raw_dir`."
+            )
+        state, found = "missing", "no traces"
+        if self._files:
+            absent = min(set(self.test_videos) - set(self._files))
+            state, found = "incomplete", f"no traces of video {absent}"
+        return (
+            f"The {self.LABEL} data set is {state}: {self._raw_dir} has {found}. Download it from "
+            f"{self.HOMEPAGE} and unpack it there, so that it has files like "
+            f"{Path(self._raw_dir, self.LAYOUT)}."
+        )
 
     def _checksums(self, video: str) -> list[tuple[str, str, str]]:
         return [

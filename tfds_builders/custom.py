@@ -10,7 +10,9 @@ from fovjax.data.viewing import Viewing
 from fovjax.errors import InputError
 from fovjax.traces import reader
 from fovjax.traces.options import TableOptions, checked
-from tfds_builders.base import StrPath, TraceBuilder
+from fovjax.traces.trace import Trace
+from tfds_builders.base import Config, StrPath, TraceBuilder, Version
+from tfds_builders.storage import Format
 
 FEWEST_VIDEOS = 3
 
@@ -27,19 +29,44 @@ class Custom(TraceBuilder):
     TERMS = "The user's own."
 
     def __init__(
-        self, *, raw_dir: StrPath, data_dir: StrPath | None = None, **options: Any
+        self,
+        *,
+        raw_dir: StrPath | None = None,
+        data_dir: StrPath | None = None,
+        config: Config | None = None,
+        version: Version | None = None,
+        file_format: Format | None = None,
+        **options: Any,
     ) -> None:
         """Read the tables, and log a warning about anything that was dropped or looks odd.
 
         Args:
-            raw_dir: A table, a folder of tables or a pattern, as `fovjax.read_traces` takes.
+            raw_dir: A table, a folder of tables or a pattern, as `fovjax.read_traces` takes. If
+                it is not given, the copy that was prepared in the cache is opened.
             data_dir: The TFDS cache. The default is `$TFDS_DATA_DIR`, or else TFDS's own.
+            config: The name of a prepared copy, as `TraceBuilder` takes it.
+            version: The version that the caller expects.
+            file_format: "array_record" or "parquet".
             **options: Fields of `TableOptions`, for tables with other columns, units or axes.
 
         Raises:
             InputError: If `fovjax.read_traces` would refuse the tables, or they have fewer than
-                three videos.
+                three videos. Without `raw_dir`, if the cache does not have exactly one copy.
         """
+        if raw_dir is None and options:
+            raise InputError(f"`{min(options)}` says how to read tables, so it needs `raw_dir`.")
+        source = None if raw_dir is None else self._read_tables(raw_dir, options)
+        super().__init__(
+            source=source,
+            data_dir=data_dir,
+            config=config,
+            version=version,
+            file_format=file_format,
+        )
+        self._original_state |= {"raw_dir": raw_dir, **options}
+
+    def _read_tables(self, raw_dir: StrPath, options: dict[str, Any]) -> str:
+        """Read the traces, choose the test videos, and return a digest of the traces."""
         self._traces, notes = reader.read(Path(raw_dir), checked(TableOptions, options))
         for sentence in notes:
             logging.getLogger(__name__).warning(sentence)
@@ -55,17 +82,30 @@ class Custom(TraceBuilder):
             for key, trace in self._traces[video].items():
                 contents.update(repr((video, key, trace.viewer, len(trace))).encode())
                 contents.update(b"".join(x.tobytes() for x in (trace.time, trace.lon, trace.lat)))
-        super().__init__(source=contents.hexdigest(), data_dir=data_dir)
-        self._original_state = {"raw_dir": raw_dir, "data_dir": data_dir, **options}
+        return contents.hexdigest()
 
     def videos(self) -> Iterable[str]:
         """Return the ids of the videos in the tables."""
-        return self._traces
+        return self._traces if self._has_source else self._preparation.videos
+
+    def traces(self, split: str) -> dict[str, dict[str, Trace]]:
+        """Return the traces of one split, as they were read from the tables.
+
+        Without the tables, they are made from the prepared viewings, as for any other builder.
+
+        Raises:
+            InputError: If the split is not "train", "validation" or "test".
+        """
+        if not self._has_source:
+            return super().traces(split)
+        return {video: dict(self._traces[video]) for video in self._videos_in(split)}
 
     def read(self, video: str) -> list[Viewing]:
         """Return a video's traces as viewings, resampled to 30 frames a second.
 
         Raises:
-            InputError: If the viewings would not fit in the device's memory.
+            InputError: If the viewings would not fit in the device's memory, or the builder
+                has no tables.
         """
+        self._require_source()
         return reader.as_viewings({video: self._traces[video]})

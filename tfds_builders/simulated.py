@@ -1,6 +1,7 @@
 """The builder for the simulated audience, which is the default because it needs no download."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from fovjax.data import simulation
 from fovjax.data.viewing import Viewing
@@ -24,6 +25,7 @@ class Simulated(TraceBuilder):
         viewers: int = 20,
         seconds: int = 40,
         data_dir: StrPath | None = None,
+        **kwargs: Any,
     ) -> None:
         """Define the data set. The last fifth of its videos is for testing.
 
@@ -33,17 +35,18 @@ class Simulated(TraceBuilder):
             viewers: The number of viewers of each video.
             seconds: The length of each video, in seconds.
             data_dir: The TFDS cache. The default is `$TFDS_DATA_DIR`, or else TFDS's own.
+            **kwargs: TFDS's `config`, `version` and `file_format`, as `TraceBuilder` takes them.
 
         Raises:
-            InputError: If `data_dir` is a URL.
+            InputError: If `data_dir` is a URL, or `config` or `file_format` does not fit the data.
         """
         self.seed, self.viewers, self.seconds = seed, viewers, seconds
         self._ahead: dict[str, list[Viewing]] = {}
         self.numbers = {simulation.video_name(video): video for video in range(videos)}
         self.test_videos = tuple(self.numbers)[videos - videos // 5 :]
         settings = {"seed": seed, "videos": videos, "viewers": viewers, "seconds": seconds}
-        super().__init__(source=repr(settings), data_dir=data_dir)
-        self._original_state = {**settings, "data_dir": data_dir}  # What TFDS pickles.
+        super().__init__(source=repr(settings), data_dir=data_dir, **kwargs)
+        self._original_state |= settings
 
     def videos(self) -> Iterable[str]:
         """Return the id of each simulated scene."""

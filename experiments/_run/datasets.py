@@ -204,10 +204,21 @@ class DataSets:
 
 
 def count_at_hand(config: Config) -> int:
-    """Count the data sets of a config whose files this host has, without reading any."""
-    paths = [config.raw_path(name) for name in config.data_sets if name != "simulated"]
+    """Rate how much of a config's data this host has, without reading any.
+
+    The host that can read the most data sets rates highest. Among those, raw files count for more
+    than a prepared copy in the cache, which may be of older files.
+    """
+    names = [name for name in config.data_sets if name != "simulated"]
     # Tables may be given as a pattern, of which only the part before a wildcard is a path.
-    return sum(Path(re.sub(r"[^/]*[{*].*", "", path.as_posix())).exists() for path in paths)
+    paths = {name: re.sub(r"[^/]*[{*].*", "", config.raw_path(name).as_posix()) for name in names}
+    raw = {name for name in names if Path(paths[name]).exists()}
+    cached = set()
+    for name in (set(names) - raw) & set(tfds_builders.RECORDED):
+        with contextlib.suppress(InputError):  # A damaged cache must not stop a follower.
+            if len(tfds_builders.RECORDED[name].prepared_copies(config.data.cache_dir)) == 1:
+                cached.add(name)
+    return (len(names) + 1) * len(raw | cached) + len(raw)
 
 
 def _builder(name: str, raw: Path, data: Data) -> tfds_builders.TraceBuilder:

@@ -141,7 +141,7 @@ def test_a_fall_back_to_the_cpu_is_not_silenced(tmp_path):
         "runpy.run_module('experiments.launch', run_name='__main__')"
     )
     flags = "--config=table1", f"--config.data.raw_dir={tmp_path}", f"--workdir={tmp_path}"
-    done = python("-c", with_a_gpu, *flags, JAX_PLATFORMS="")
+    done = python("-c", with_a_gpu, *flags, JAX_PLATFORMS="", TFDS_DATA_DIR=str(tmp_path))
     assert done.stderr.count("Falling back to cpu") == 1
 
 
@@ -154,7 +154,8 @@ def test_a_bucket_is_not_taken_for_a_local_workdir(tmp_path):
 
 def test_missing_data_is_one_message(tmp_path):
     out = tmp_path / "out"
-    done = launch("--config=table1", f"--config.data.raw_dir={tmp_path}", f"--workdir={out}")
+    nowhere = f"--config.data.raw_dir={tmp_path}", f"--config.data.cache_dir={tmp_path}"
+    done = launch("--config=table1", *nowhere, f"--workdir={out}")
     assert_one_message(done, "github.com/xuyanyu-shh", str(tmp_path / "shanghai"))
     assert not out.exists()
 

@@ -1,0 +1,50 @@
+"""Turns a builder's viewings into traces, for the functions that take `read_traces`'s result."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from fovjax import sphere
+from fovjax.data.viewing import Track, Viewing
+from fovjax.geometry.frames import FPS
+from fovjax.traces.trace import Trace
+
+_JUST_AFTER = 1e-5  # In frames. It is a little more than what `resample` takes for rounding.
+
+
+class ResampledTrace(Trace):
+    """A trace that was made from a track, and that gives that very track back when resampled.
+
+    The log's own samples are not stored, so frames stand in for them. A frame with a delay was
+    interpolated towards a later sample, and would reveal that sample early. So only the last frame
+    before each of the log's samples is used, and it is dated just after its own time if it has a
+    delay. Any part of the trace then resamples with the delays of the log.
+
+    Args:
+        track: The frames of a viewing.
+        viewer: The person's id.
+    """
+
+    def __init__(self, track: Track, viewer: str) -> None:
+        begins = track.valid & ~np.append(False, track.valid[:-1])  # At the start, or after a gap.
+        frames = np.flatnonzero(begins | (track.valid & (track.delay <= 1)))
+        late = (track.delay[frames] > 0) & ~begins[frames]
+        lon, lat = sphere.to_lonlat(track.directions[frames].astype(np.float64))
+        super().__init__((frames + _JUST_AFTER * late) / FPS, lon, lat, viewer)
+        self._whole = track
+
+    def track(self, *part: Any, **named: Any) -> Track:
+        """Return the original track, or resample the part that `Trace.track`'s arguments select."""
+        return super().track(*part, **named) if part or named else self._whole
+
+
+def as_traces(viewings: Iterable[Viewing]) -> dict[str, dict[str, Trace]]:
+    """Return viewings as `{video: {viewer: Trace}}`, with later ones under `viewer#viewing`."""
+    traces: dict[str, dict[str, Trace]] = {}
+    for video, viewer, viewing, track in sorted(viewings, key=lambda x: x[:3]):
+        own, key = traces.setdefault(video, {}), f"{viewer}#{viewing}" if viewing else viewer
+        while key in own:  # One person's id may look like the key of another's second viewing.
+            key += "#"
+        own[key] = ResampledTrace(track, viewer)
+    return traces
