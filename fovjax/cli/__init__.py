@@ -11,7 +11,8 @@ from collections.abc import Sequence
 
 from fovjax._runtime import logs
 from fovjax.cli import evaluate, export, inspect, predict, saliency, sample
-from fovjax.errors import InputError, OptionError
+from fovjax.cli.arguments import error_line
+from fovjax.errors import InputError
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -38,10 +39,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     logs.show()
     try:
         arguments.run(arguments)
-    except OptionError as error:
-        cause, option, value = error.args
-        sys.exit(f"Error: {cause} --{option.replace('_', '-')}{f' {value}' * (value is not True)}.")
     except (InputError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(error_line(error))
     except KeyboardInterrupt:
         sys.exit("Stopped.")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fovjax._runtime.files import local_path
-from fovjax.errors import InputError
+from fovjax.errors import InputError, OptionError
 from fovjax.geometry.views import ALPHA, HEADSET_FOV, VIEWPORT_FOV
 from fovjax.traces.options import TableOptions, checked
 
@@ -77,6 +77,14 @@ def add_viewport(parser: argparse.ArgumentParser, tiles: str | None) -> None:
     add("--tiles", type=_pair(int), default=tiles, metavar="ROWSxCOLS", help="a grid, such as 6x12")
     view = "the headset's field of view in degrees (%(default)s)"
     add("--fov", type=_pair(float), default=headset, metavar="WxH", help=view)
+
+
+def error_line(error: Exception) -> str:
+    """Return the line that a command prints for an error, with any option spelled as a flag."""
+    if not isinstance(error, OptionError):
+        return f"Error: {error}"
+    cause, option, value = error.args
+    return f"Error: {cause} --{option.replace('_', '-')}{f' {value}' * (value is not True)}."
 
 
 def printable(name: str) -> str:

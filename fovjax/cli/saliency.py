@@ -6,8 +6,9 @@ import math
 import sys
 import time
 
-from fovjax.cli.arguments import add_path
+from fovjax.cli.arguments import add_path, error_line
 from fovjax.errors import InputError, require_extra
+from fovjax.saliency.options import LEFT_EYE, VideoOptions
 
 HELP = "make saliency maps from equirectangular videos"
 DESCRIPTION = """Write DIR/<name>.npz for each video: one saliency map for each frame, from its
@@ -21,6 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_path(parser, "--out", "DIR", required=True, help="the folder for the maps")
     add_path(parser, "--model", "FILE.onnx", help="a network to replace spectral residual")
     parser.add_argument("--fps", type=float, metavar="RATE", help="maps a second in the .npy files")
+    add = parser.add_argument_group("for videos whose tags are missing or wrong").add_argument
+    add("--stereo", choices=LEFT_EYE, help="the layout of the eyes, with the left eye named first")
+    whole = "each eye is a whole equirectangular picture, whatever the tags and the shape suggest"
+    add("--equirectangular", action="store_true", help=whole)
+    add("--ignore-pose", action="store_true", help="leave out the tagged yaw, pitch and roll")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -28,7 +34,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     Raises:
         InputError: If a file is missing, two files share a name, `--fps` is missing or needless,
-            `--model` cannot be loaded, or the `saliency` extra is not installed.
+            a video's option is given for `.npy` maps, `--model` cannot be loaded, or the `saliency`
+            extra is not installed.
     """
     _check_arguments(arguments)
     require_extra("saliency", "av", "cv2")
@@ -42,16 +49,22 @@ def run(arguments: argparse.Namespace) -> None:
         require_extra("saliency", "onnxruntime")
         detector = detectors.Network(arguments.model)
 
+    options = VideoOptions(arguments.stereo, arguments.equirectangular, arguments.ignore_pose)
     failed = 0
     for path in arguments.videos:
         out, began = arguments.out / f"{path.stem}.npz", time.monotonic()
         try:
-            bare = path.suffix == ".npy"
-            stream = maps.read_bare(path, arguments.fps) if bare else extract(path, detector)
+            if path.suffix == ".npy":
+                stream = maps.read_bare(path, arguments.fps)
+            else:
+                stream = extract(path, detector, options)
             with tqdm(stream, desc=path.name, unit="frame", leave=False, disable=None) as progress:
                 count, seconds = maps.write(out, iter(progress))
         except InputError as error:
-            print(f"Error: {error}", file=sys.stderr)
+            print(error_line(error), file=sys.stderr)
+            if out.exists():
+                doubt = "Training would read it, so delete it unless you know that it is right."
+                print(f"{out} is left from an earlier run. {doubt}", file=sys.stderr)
             failed += 1
         else:
             took = time.monotonic() - began
@@ -73,3 +86,6 @@ def _check_arguments(arguments: argparse.Namespace) -> None:
         raise InputError(f"{bare[0]} has no times. Give its rate, as in --fps 25.")
     if arguments.fps and not bare:
         raise InputError("--fps is for .npy files. A video's frames keep their own times.")
+    if bare and (arguments.stereo or arguments.equirectangular or arguments.ignore_pose):
+        flags = "--stereo, --equirectangular and --ignore-pose"
+        raise InputError(f"{flags} are for videos. Convert {bare[0]} in a command of its own.")

@@ -45,6 +45,7 @@ def test_maps_from_elsewhere_get_their_rate(tmp_path):
     [
         (["a.npy"], "Give its rate"),
         (["a.mp4", "--fps=25"], "is for .npy"),
+        (["a.npy", "--fps=25", "--stereo=top-bottom"], "are for videos"),
         (["a.mp4", "a.npy"], "2 files are named a"),
         (["b.mp4"], "is not a file"),
     ],
