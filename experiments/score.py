@@ -20,8 +20,9 @@ from fovjax import models
 from fovjax.cli.arguments import path_argument
 from fovjax.errors import InputError
 from fovjax.evaluation import exchange, stored
-from fovjax.evaluation.evaluate import Contender, evaluate
+from fovjax.evaluation.evaluate import Contender, score
 from fovjax.evaluation.evaluator import Evaluator
+from fovjax.evaluation.intervals import check_reference
 from fovjax.evaluation.results import ModelInfo, Result, TestSet, on
 from fovjax.report.page import Context
 
@@ -33,7 +34,8 @@ def add_predictions(config: Config, workdir: Workdir, test_set: str, path: Path,
 
     Raises:
         InputError: If the name is taken or malformed, if the file does not match the windows, or if
-            the workdir was scored with other data, another protocol or other spanning factors.
+            the workdir was scored with other data, another protocol, other spanning factors or a
+            metric that the config lacks.
     """
     if not re.fullmatch(r"[^\W_][\w.-]{0,63}", name) or name in models.MODELS:
         raise InputError(
@@ -44,28 +46,34 @@ def add_predictions(config: Config, workdir: Workdir, test_set: str, path: Path,
     windows, alphas = data_set.windows(scored.split), config.eval.alphas
     condition = {scored.name: data_set.conditions(scored.split, alphas)}
     forecasts = {scored: exchange.read_predictions(path, windows)}
-    contenders = {name: Contender(Result(name, ModelInfo(name)), forecasts=forecasts)}
+    extras = config.eval.extras()
 
     with workdir.locked():
         index, earlier = _index(workdir, config, condition), workdir.from_files()
         if name not in earlier and (name in index.names or workdir.checkpoints(name).exists()):
             raise InputError(f"{workdir.path} has a model named {name}. Choose another --name.")
         conditions = {**index.conditions, **condition}
-        results = {n: stored.load(workdir.scores(n)).under(n, conditions) for n in index.names}
-        if not on([result for result in results.values() if result.name != name], scored):
-            free = [b for b in models.YARDSTICKS if b not in results or b in earlier]
-            built = zip(free, map(models.build, free), strict=True)
-            baselines = {b: Contender(Result(b, ModelInfo.of(x)), x) for b, x in built}
-            contenders = baselines | contenders
-        evaluator = Evaluator({scored: windows}, alphas, (), protocol=config.protocol.name)
-        for result in evaluate(contenders, evaluator).results:
+        loaded = (stored.load(workdir.scores(n)).under(n, conditions) for n in index.names)
+        results = {result.name: extras.current(result) for result in loaded}
+        free = [b for b in models.YARDSTICKS if b not in results or b in earlier]
+        if others := on([result for result in results.values() if result.name != name], scored):
+            free = [x.name for x in others if x.name in free and extras.missing(x)]
+        check_reference(config.eval.reference, list({*results, *free, name}))
+        built = zip(free, map(models.build, free), strict=True)
+        contenders = [Contender(Result(b, ModelInfo.of(x)), x) for b, x in built]
+        contenders.append(Contender(Result(name, ModelInfo(name)), forecasts=forecasts))
+        protocol = config.protocol.name
+        evaluator = Evaluator({scored: windows}, alphas, (), protocol=protocol, extras=extras)
+        for result in score(contenders, evaluator):
             before = earlier.get(result.name, stored.Stored(result, FROM_FILE, {}))
             result = dataclasses.replace(result, parts={**before.result.parts, **result.parts})
             kept = stored.Stored(result, FROM_FILE, {**before.conditions, **condition})
             stored.save(workdir.scores(result.name), kept)
-            results[result.name] = kept.under(result.name, conditions)
+            results[result.name] = extras.current(kept.under(result.name, conditions))
         credits = {**index.context.credits, test_set: data_set.credit()}
-        workdir.report(list(results.values()), conditions, index.context._replace(credits=credits))
+        reference = config.eval.reference or index.context.reference
+        context = index.context._replace(credits=credits, reference=reference)
+        workdir.report(list(results.values()), conditions, context, extras)
 
 
 def _index(workdir: Workdir, config: Config, conditions: stored.Conditions) -> Index:
@@ -80,11 +88,20 @@ def _index(workdir: Workdir, config: Config, conditions: stored.Conditions) -> I
             f"{workdir.path} has the protocol {index.context.protocol}, and this config has "
             f"{config.protocol.name}. A report never mixes protocols: choose another --workdir."
         )
-    alphas = json.loads(index.context.config)["eval"]["alphas"]
+    before = json.loads(index.context.config)["eval"]
     same = all(stored.agree(index.conditions.get(name, x), x) for name, x in conditions.items())
-    if not same or tuple(alphas) != config.eval.alphas:
+    if not same or tuple(before["alphas"]) != config.eval.alphas:
         raise InputError(
             f"{workdir.path} was scored with other data, data.max_others or eval.alphas. "
+            "Give the flags that it was made with, or choose another --workdir."
+        )
+    # The report is written again in full, so it would lose whatever this config does not ask for.
+    lost = [f"eval.metrics={x}" for x in before.get("metrics", ()) if x not in config.eval.metrics]
+    if before.get("per_window") and not config.eval.per_window:
+        lost.append("eval.per_window=True")
+    if lost:
+        raise InputError(
+            f"{workdir.path} was scored with {lost[0]}, which this config lacks. "
             "Give the flags that it was made with, or choose another --workdir."
         )
     return index

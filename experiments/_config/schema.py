@@ -18,6 +18,8 @@ from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.saliency import HOW_TO_MAKE
 from fovjax.errors import InputError, unknown
 from fovjax.evaluation.evaluator import ALPHAS, AUDIENCES
+from fovjax.evaluation.extras import Extras
+from fovjax.evaluation.own_metrics import OwnMetrics, imported
 from fovjax.geometry.frames import FUTURE, PAST
 from fovjax.geometry.views import MAX_ALPHA
 from fovjax.models.base import Model
@@ -159,6 +161,10 @@ class Eval(Settings, frozen=True):
         swap_saliency: Whether to also score with another video's saliency maps, as a control.
         allow_seen: Whether to score a model on videos that it was trained on. Such scores are
             marked as contaminated.
+        metrics: The user's own metrics, each as `package.module:function`.
+        per_window: Whether to write a table with the scores of every window.
+        reference: The model from which the report's differences are taken. By default, it is the
+            one with the lowest MSE.
     """
 
     test_sets: Distinct[Annotated[str, AfterValidator(_data_set)]] = ("simulated",)
@@ -167,6 +173,17 @@ class Eval(Settings, frozen=True):
     audiences: Set[NonNegativeInt] = AUDIENCES
     swap_saliency: bool = False
     allow_seen: bool = False
+    metrics: tuple[str, ...] = ()
+    per_window: bool = False
+    reference: str | None = None
+
+    def extras(self) -> Extras:
+        """Import the user's metrics, and return them together with `per_window`.
+
+        Raises:
+            InputError: If a metric cannot be imported, or its name is taken.
+        """
+        return Extras(OwnMetrics(imported(self.metrics)), self.per_window)
 
 
 class Config(Settings, frozen=True):

@@ -16,8 +16,9 @@ from fovjax import exports
 from fovjax._runtime import arrays
 from fovjax.errors import InputError
 from fovjax.evaluation import stored
-from fovjax.evaluation.evaluate import Contender, contaminated, evaluate
+from fovjax.evaluation.evaluate import Contender, contaminated, score
 from fovjax.evaluation.evaluator import Evaluator
+from fovjax.evaluation.extras import Extras
 from fovjax.evaluation.results import ModelInfo, Result, TestSet
 from fovjax.models.base import Model, Params
 from fovjax.models.kernels import choice
@@ -36,11 +37,12 @@ class Outcomes:
         scoring: Eval,
         kernels: choice.Setting,
         protocol: str,
+        extras: Extras,
     ) -> None:
-        self._workdir, self._sets, self._scoring = workdir, sets, scoring
+        self._workdir, self._sets, self._scoring, self._extras = workdir, sets, scoring, extras
         self._seen_sets: dict[str, list[TestSet]] = {}  # By model, from `refuse_seen_videos`.
         sizes = scoring.alphas, scoring.audiences
-        self._evaluator = Evaluator(sets.tests, *sizes, sets.validation, kernels, protocol)
+        self._evaluator = Evaluator(sets.tests, *sizes, sets.validation, kernels, protocol, extras)
 
     def refuse_seen_videos(self, entries: Sequence[Entry]) -> None:
         """Raise an `InputError` if a model is trained or validated on a video that it is scored on.
@@ -51,6 +53,12 @@ class Outcomes:
         for entry in entries:
             seen = entry.seen if entry.fingerprint.recipe else {}
             self._seen_sets[entry.name] = contaminated(entry.name, seen, tests, allowed)
+
+    def refuse_broken_metrics(self, entries: Sequence[Entry]) -> None:
+        """Raise an `InputError` if one of the user's metrics cannot be compiled for a model."""
+        for entry in entries:
+            if entry.model is not None:
+                self._extras.check(entry.model)
 
     def compile_in(self, pool: concurrent.futures.Executor, entry: Entry) -> None:
         """Start compiling a model's scoring in the background, unless it has stored scores."""
@@ -85,13 +93,17 @@ class Outcomes:
         folder, ours = entry.home.export(entry.fingerprint.name), entry.home is self._workdir
         old = _opened(folder, model) if ours else exports.load(folder, model)
         kept, best = self._stored(entry, origin), result.best()
-        if old and kept and set(kept.scores) == set(self._sets.tests):
+        if (
+            old
+            and kept
+            and set(kept.scores) == set(self._sets.tests)
+            and not self._extras.missing(kept)
+        ):
             spread, result = old.spread, dataclasses.replace(kept, info=result.info)
         else:
             fit = self._evaluator.fit_spread
             spread = old.spread if old and not ours else fit(model, members, best)
-            contender = Contender(result, model, members, spread)
-            (result,) = evaluate({entry.name: contender}, self._evaluator).results
+            (result,) = score([Contender(result, model, members, spread)], self._evaluator)
         if ours:
             description = self._description(entry, model, result)
             export = exports.Export(description, model, members[best], spread)
@@ -108,7 +120,8 @@ class Outcomes:
         paths = [self._workdir.scores(entry.name)] if origin else []
         for path in (*paths, entry.home.scores(entry.fingerprint.name)):
             if path.exists() and origin in ((kept := stored.load(path)).origin, None):
-                return kept.under(entry.name, self._sets.conditions)
+                result = kept.under(entry.name, self._sets.conditions)
+                return self._extras.current(result, entry.model)
         return None
 
     def _origin(self, entry: Entry, members: list[Params]) -> str:
@@ -122,6 +135,8 @@ class Outcomes:
         fingerprint, best = entry.fingerprint, result.best()
         member = result.members[best]
         overall = (r for r in result.rows(best) if r["second"] is None and r["audience"] == "all")
+        # An export travels without the user's metrics, so their names would mean nothing in it.
+        own = {column.metric for column in self._extras.metrics.columns}
         return exports.Description.of(
             model,
             model=fingerprint.model,
@@ -133,7 +148,11 @@ class Outcomes:
             validation_loss=result.curves and float(result.validation_loss[best]),
             protocol=self._evaluator.protocol,
             contaminated=[test_set.name for test_set in self._seen_sets[entry.name]],
-            scores=[{key: row[key] for key in _SCORE_KEYS} for row in overall],
+            scores=[
+                {key: row[key] for key in _SCORE_KEYS}
+                for row in overall
+                if row["metric"] not in own
+            ],
         )
 
 

@@ -11,6 +11,7 @@ from experiments._run.plan import Plan
 from experiments._run.workdir import Workdir
 from fovjax._runtime import compilation, files
 from fovjax.errors import InputError
+from fovjax.evaluation.intervals import check_reference
 from fovjax.evaluation.results import Result
 from fovjax.report.page import Context
 from fovjax.training.loop import Training
@@ -24,10 +25,15 @@ def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
             member of a model's sweep has diverged.
     """
     plan, sets, kernels = Plan(config, workdir), DataSets(config), config.train.kernels
+    extras, reference = config.eval.extras(), config.eval.reference
     with workdir.locked():
         entries = plan.entries(sets)
-        outcomes = Outcomes(workdir, sets, config.eval, kernels, config.protocol.name)
+        outcomes = Outcomes(workdir, sets, config.eval, kernels, config.protocol.name, extras)
+        own = [entry.name for entry in entries]
+        added = {name: x for name, x in workdir.from_files().items() if name not in own}
+        check_reference(reference, [*own, *added])
         outcomes.refuse_seen_videos(entries)
+        outcomes.refuse_broken_metrics(entries)
 
         trainings = {}
         for entry in (entry for entry in entries if entry.name in plan.names):
@@ -50,11 +56,12 @@ def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
             states = {name: x.finish(tensorboard / name) for name, x in trainings.items()}
             results = [outcomes.result(entry, states.get(entry.name)) for entry in entries]
 
-        added, own = workdir.from_files().items(), {entry.name for entry in entries}
-        results += [x.under(name, sets.conditions) for name, x in added if name not in own]
+        results += [extras.current(x.under(name, sets.conditions)) for name, x in added.items()]
         credits = {name: data_set.credit() for name, data_set in sets.every.items()}
-        context = Context(config.protocol.name, credits, settings, plan.waiting)
-        workdir.report(results, sets.conditions, context)
+        context = Context(
+            config.protocol.name, credits, settings, plan.waiting, reference=reference
+        )
+        workdir.report(results, sets.conditions, context, extras)
     if failed := [result.name for result in results if not result.members]:
         raise InputError(
             f"Every run of {', '.join(failed)} diverged. "

@@ -14,12 +14,13 @@ from experiments._run.fingerprint import Fingerprint
 from fovjax import models
 from fovjax._runtime import files
 from fovjax.errors import InputError
-from fovjax.evaluation import stored
+from fovjax.evaluation import breakdown, stored
+from fovjax.evaluation.extras import Extras
 from fovjax.evaluation.results import Result
 from fovjax.report.page import Context, write_report
 from fovjax.training import checkpoints
 
-INDEX_VERSION = 2
+INDEX_VERSION = 3
 FROM_FILE = "file"  # The origin of scores that `experiments.score` stored.
 
 
@@ -68,7 +69,7 @@ class Workdir:
             InputError: If another launcher has it, or files of the user's would be overwritten.
         """
         ours = ("config.json", "results.csv", "report.html", "figures", "export", "checkpoints")
-        taken = [name for name in ours if (self.path / name).exists()]
+        taken = [name for name in (*ours, *breakdown.FILES) if (self.path / name).exists()]
         signs = ("checkpoints/*/*fingerprint.json*", "scores/*.msgpack")
         if taken and not any(path for sign in signs for path in self.path.glob(sign)):
             raise InputError(
@@ -141,12 +142,20 @@ class Workdir:
         """Return what the last report was made of, or None if there has been none."""
         if not self._index.exists():
             return None
-        return files.read_record(self._index, Index, INDEX_VERSION, {1: _index_from_version_1})
+        migrations = {1: _index_from_version_1, 2: _index_from_version_2}
+        return files.read_record(self._index, Index, INDEX_VERSION, migrations)
 
     def report(
-        self, results: Sequence[Result], conditions: stored.Conditions, context: Context
+        self,
+        results: Sequence[Result],
+        conditions: stored.Conditions,
+        context: Context,
+        extras: Extras,
     ) -> None:
-        """Write the report and print its tables. The results must have been stored."""
+        """Write the report and the tables of scores, and print the report's main tables.
+
+        The results must have been stored. Those that lack one of the `extras` get a notice.
+        """
         index = {"names": [result.name for result in results], "conditions": conditions}
         fields = {"format_version": INDEX_VERSION, **index, "context": context._asdict()}
         files.write_text(self._index, json.dumps(fields))
@@ -156,8 +165,15 @@ class Workdir:
             for result in results
             if result.members and not result.parts
         ]
+        notices += [
+            f"{result.name} has no scores for {' or '.join(missing)}, because this command cannot "
+            "score it again. Run the command that scored it, with these eval settings."
+            for result in results
+            if (missing := extras.missing(result))
+        ]
         shown = [result for result in results if result.parts or not result.members]
         logging.getLogger(__name__).info("Writing the report")
+        breakdown.write(self.path, shown, context.protocol)
         print(write_report(self.path, shown, context._replace(notices=notices)))
         print(f"\nReport: {self.path / 'report.html'}")
 
@@ -176,3 +192,8 @@ def _index_from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
     """Version 1 stored the context by position."""
     names = ("protocol", "credits", "config", "waiting", "notices")
     return fields | {"context": dict(zip(names, fields["context"], strict=True))}
+
+
+def _index_from_version_2(fields: dict[str, Any]) -> dict[str, Any]:
+    """Version 2 had no reference model."""
+    return fields | {"context": fields["context"] | {"reference": None}}

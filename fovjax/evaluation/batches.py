@@ -1,6 +1,6 @@
 """Splits a set of windows into batches for the local devices, and adds up their sums by video."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,8 +11,8 @@ from jaxtyping import Array, Bool, Float, Int
 from fovjax._runtime import devices
 from fovjax.data.protocol import WindowSet, in_batches
 from fovjax.data.windows import Address
-from fovjax.evaluation.scores import Column, Scores
-from fovjax.geometry.frames import FUTURE, Frames
+from fovjax.evaluation.scores import Column, Scores, WindowScores
+from fovjax.geometry.frames import FPS, FUTURE, Frames
 from fovjax.geometry.harmonics import EXACT
 
 WINDOWS_AT_ONCE = 128
@@ -70,11 +70,39 @@ class Sums(NamedTuple):
 
     Each value is summed in two parts. The coarse parts add up exactly in float32, and the rest is
     small. So a score does not depend on how the windows fall into batches or onto devices.
+
+    On request, `by_window` has each window's own values, and the mask of its valid seconds.
     """
 
     coarse: Float[Array, "sums forecasts columns 10"]
     rest: Float[Array, "sums forecasts columns 10"]
     counts: Float[Array, "sums 10"]
+    by_window: tuple[Float[Array, "places forecasts columns 10"], Bool[Array, "places 10"]] | None
+
+    @classmethod
+    def measured(
+        cls,
+        metrics: Callable[[Any, Frames], Float[Array, "columns 10"]],
+        batch: tuple[Any, Frames, Array],
+        most: int,
+        per_window: bool,
+    ) -> "Sums":
+        """Measure every forecast of a batch, and add up the values.
+
+        Args:
+            metrics: Returns the values of one forecast.
+            batch: The forecasts as [windows, forecasts], the true frames, and `Batch.of_video`.
+            most: The most forecasts that a window has in any call. It decides how many windows are
+                measured side by side, so that equal forecasts get equal scores to the last bit.
+            per_window: Whether to fill in `by_window`.
+        """
+        # With the members innermost, what depends on the truth alone is worked out once for all.
+        forecasts, truths, of_video = batch
+        over_members = jax.vmap(metrics, (0, None))
+        at_once = max(devices.forecasts_at_once() // most, 1)
+        values = devices.in_groups(lambda pair: over_members(*pair), (forecasts, truths), at_once)
+        sums = cls.of(values, truths, of_video)
+        return sums._replace(by_window=(values, truths.valid_seconds)) if per_window else sums
 
     @classmethod
     def of(
@@ -99,35 +127,66 @@ class Sums(NamedTuple):
         values = jnp.where(broken, 0, values)
         coarse = jnp.round(values * _COARSE) / _COARSE
         rest = jnp.where(by_video(broken) > 0, jnp.nan, by_video(values - coarse))
-        return cls(by_video(coarse), rest, by_video(valid))
+        return cls(by_video(coarse), rest, by_video(valid), None)
 
 
 class Tally:
-    """Adds up the `Sums` of a set's batches on the host, in float64."""
+    """Adds up the `Sums` of a set's batches on the host, in float64.
 
-    def __init__(self, videos: tuple[str, ...], columns: tuple[Column, ...]) -> None:
-        self._videos, self.columns, self._windows = videos, columns, 0
-        self._pending: list[tuple[np.ndarray, Sums]] = []
+    Args:
+        videos: The ids of the set's videos.
+        columns: The metrics that are added up.
+        viewings: The set's `WindowSet.viewings`. They are needed if the sums have `by_window`.
+    """
+
+    def __init__(
+        self,
+        videos: tuple[str, ...],
+        columns: tuple[Column, ...],
+        viewings: Sequence[tuple[str, int]] = (),
+    ) -> None:
+        self._videos, self.columns, self._viewings, self._windows = videos, columns, viewings, 0
+        self._pending: list[tuple[Batch, tuple[Sums, ...]]] = []
+        self._by_window: list[list[np.ndarray]] = []
         self._values: Any = None
         self._counts = np.zeros((len(videos), FUTURE))
 
-    def add(self, batch: Batch, sums: Sums) -> None:
-        """Add a batch's sums. Only the batch before it is waited for, so the devices stay busy."""
-        if isinstance(sums.counts, jax.Array):  # And not a shape, in a warm-up.
+    def add(self, batch: Batch, *sums: Sums) -> None:
+        """Add a batch's sums, which may come from several programs that each take some columns.
+
+        Only the batch before it is waited for, so the devices stay busy.
+        """
+        if isinstance(sums[0].counts, jax.Array):  # And not a shape, in a warm-up.
             self._collect()
-        self._pending.append((batch.videos, sums))
+        self._pending.append((batch, sums))
         self._windows += int(batch.real.sum())
 
     def scores(self) -> Scores:
         """Return the sums so far as `Scores`, in which each forecast of a window is one member."""
         self._collect()
         values, counts = self._values.swapaxes(0, 1), self._counts.astype(int)
-        return Scores(self._videos, self.columns, values, counts, self._windows)
+        return Scores(self._videos, self.columns, values, counts, self._windows, None, self._kept())
 
     def _collect(self) -> None:
         while self._pending:
-            videos, (coarse, rest, counts) = jax.device_get(self._pending.pop())
+            batch, on_device = self._pending.pop()
+            parts = jax.device_get(on_device)
+            sums = np.concatenate([x.coarse.astype(float) + x.rest for x in parts], axis=2)
             if self._values is None:
-                self._values = np.zeros((len(self._videos), *coarse.shape[1:]))
-            np.add.at(self._values, videos, coarse.astype(float) + rest)
-            np.add.at(self._counts, videos, counts)
+                self._values = np.zeros((len(self._videos), *sums.shape[1:]))
+            np.add.at(self._values, batch.videos, sums)
+            np.add.at(self._counts, batch.videos, parts[0].counts)
+            if parts[0].by_window is not None:
+                values, valid = zip(*(x.by_window for x in parts), strict=True)
+                arrays = *batch.addresses, np.concatenate(values, axis=2), valid[0]
+                self._by_window.append([np.asarray(x)[batch.real] for x in arrays])
+
+    def _kept(self) -> WindowScores | None:
+        """Return the values of single windows in the set's order, or None if there are none."""
+        if not self._by_window:
+            return None
+        video, now, own, values, valid = map(np.concatenate, zip(*self._by_window, strict=True))
+        order = np.lexsort((own, now, video))
+        viewer, viewing = zip(*(self._viewings[index] for index in own[order]), strict=True)
+        keys = video[order], viewer, np.array(viewing), now[order] / FPS
+        return WindowScores(*keys, values[order].swapaxes(0, 1), valid[order])

@@ -3,19 +3,21 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from fovjax._runtime import compilation, files
+from fovjax._runtime import compilation, files, progress
 from fovjax.data import protocol, provenance
 from fovjax.data import saliency as saliency_maps
 from fovjax.errors import InputError, OptionError
 from fovjax.evaluation.evaluator import Evaluator
+from fovjax.evaluation.extras import Extras
 from fovjax.evaluation.forecasting import Forecasts
-from fovjax.evaluation.results import COLUMNS, ModelInfo, Result, TestSet, all_rows
+from fovjax.evaluation.own_metrics import Function, OwnMetrics
+from fovjax.evaluation.results import ModelInfo, Result, TestSet
+from fovjax.evaluation.table import ResultTable
 from fovjax.geometry.frames import FUTURE, PAST
 from fovjax.models.base import Model, Params
 from fovjax.serving.predictor import Predictor
@@ -48,17 +50,12 @@ class Contender(NamedTuple):
     forecasts: Mapping[TestSet, Forecasts] | None = None
 
 
-class ResultTable(pd.DataFrame):
-    """The rows of `results.csv`. Its attribute `results` has the sums that a report is made of."""
-
-    _metadata = ["results"]  # noqa: RUF012
-    results: list[Result]
-
-
 def evaluate(
-    models: Mapping[str, Predictor | Contender],
-    test: Traces | Evaluator,
+    models: Mapping[str, Predictor],
+    test: Traces,
     *,
+    metrics: Mapping[str, Function] | Iterable[Function] | None = None,
+    per_window: bool = False,
     history: int = PAST,
     ahead: int = FUTURE,
     stride: int = protocol.TEST.stride,
@@ -69,8 +66,11 @@ def evaluate(
 
     Args:
         models: Under the name that its rows are to have, what `fovjax.load` returned for each.
-        test: Traces by video and viewer, as `fovjax.read_traces` returns them. The launcher gives
-            an `Evaluator` instead, which has its windows already and ignores the next four options.
+        test: Traces by video and viewer, as `fovjax.read_traces` returns them.
+        metrics: Your own metrics by name, or a list of them, which go by their `__name__`. Each is
+            a JAX function `metric(forecast, truth)` of one window's `Forecast` and `Truth`, and
+            returns one value for each of the 10 future seconds.
+        per_window: Keep the values of single windows, for the result's `by_window`.
         history: How many seconds of the target's past a window shows.
         ahead: How many seconds of the target's future are scored.
         stride: The seconds between two windows of one viewing.
@@ -78,20 +78,35 @@ def evaluate(
         allow_seen: Score a model even on videos that it was trained on, and mark those rows.
 
     Returns:
-        A pandas `DataFrame` with the rows and columns of `results.csv`.
+        A pandas `DataFrame` with the rows and columns of `results.csv`. Its methods `by_video`,
+        `by_window` and `differences` give further tables.
 
     Raises:
         InputError: If no trace is long enough for a window, if a model has seen one of the videos,
-            or if it needs maps or was trained on less history.
+            if it needs maps or was trained on less history, or if a metric cannot be compiled.
     """
-    if wrong := [name for name, x in models.items() if not isinstance(x, Predictor | Contender)]:
+    if wrong := [name for name, x in models.items() if not isinstance(x, Predictor)]:
         raise InputError(f"The model {wrong[0]!r} must be what fovjax.load returns.")
+    extras = Extras(OwnMetrics(() if metrics is None else metrics), per_window)
+    rule = protocol.WindowRule(stride, history=history, ahead=ahead)
+    evaluator = _evaluator_for(models, test, rule, saliency, extras)
     contenders = [_contender(name, x) for name, x in models.items()]
-    if not isinstance(test, Evaluator):
-        predictors = {name: x for name, x in models.items() if isinstance(x, Predictor)}
-        rule = protocol.WindowRule(stride, history=history, ahead=ahead)
-        test = _evaluator_for(predictors, test, rule, saliency)
+    return ResultTable.of(score(contenders, evaluator, allow_seen), evaluator.protocol)
+
+
+def score(
+    contenders: Sequence[Contender], test: Evaluator, allow_seen: bool = False
+) -> list[Result]:
+    """Score contenders on an evaluator's windows. This is `evaluate` without its table.
+
+    Raises:
+        InputError: If a model has seen one of the videos and `allow_seen` is not set, or if one of
+            the user's metrics cannot be compiled.
+    """
     seen = [contaminated(x.result.name, x.seen or {}, test.tests, allow_seen) for x in contenders]
+    for contender in contenders:
+        if contender.model is not None:
+            test.extras.check(contender.model)
 
     results, size = [], sum(windows.size for windows in test.tests.values())
     with compilation.background() as pool:
@@ -102,12 +117,16 @@ def evaluate(
             _log.info(f"{result.name}: scoring {size:,} windows")
             result = dataclasses.replace(result, seen=marked)
             if model is None:
-                results.append(test.scored_forecasts(result, made or {}))
+                result = test.scored_forecasts(result, made or {})
             else:
-                results.append(test.scored(result, model, params, spread))
-    table = ResultTable(all_rows(results, test.protocol), columns=COLUMNS)
-    table.results = results
-    return table
+                with progress.bar(result.name, size, "window", leave=False) as bar:
+                    result = test.scored(result, model, params, spread, bar.update)
+            for name in test.extras.not_finite(result):
+                _log.warning(
+                    f"{result.name}: the metric {name} is NaN or infinite in a valid second."
+                )
+            results.append(result)
+    return results
 
 
 def contaminated(
@@ -132,9 +151,7 @@ def contaminated(
     return found
 
 
-def _contender(name: str, given: Predictor | Contender) -> Contender:
-    if isinstance(given, Contender):
-        return given
+def _contender(name: str, given: Predictor) -> Contender:
     export, said = given.export, given.export.description
     learned = export.model.learned  # A baseline has only had its spread fitted to some videos.
     member = Member(said.seed, said.learning_rate, said.horizon) if learned else BASELINE
@@ -148,6 +165,7 @@ def _evaluator_for(
     traces: Traces,
     rule: protocol.WindowRule,
     saliency: str | os.PathLike[str] | None,
+    extras: Extras,
 ) -> Evaluator:
     spans = rule.history in range(1, PAST + 1) and rule.ahead in range(1, FUTURE + 1)
     if not (predictors and spans and rule.stride in range(1, 2**31)):
@@ -166,4 +184,4 @@ def _evaluator_for(
         maps = saliency_maps.for_videos(files.local_path(saliency), viewings, has_clock=True)
         windows = windows.with_maps(maps)
     name = protocol.name_of(rule.history, rule.ahead, rule.stride)
-    return Evaluator({TestSet(provenance.USERS_OWN): windows}, protocol=name)
+    return Evaluator({TestSet(provenance.USERS_OWN): windows}, protocol=name, extras=extras)

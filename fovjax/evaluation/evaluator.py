@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +18,7 @@ from fovjax._runtime.compilation import awaited
 from fovjax.data.protocol import PAPER, WindowSet, evenly
 from fovjax.evaluation import fetching, scoring
 from fovjax.evaluation.batches import Tally
+from fovjax.evaluation.extras import NO_EXTRAS, Extras
 from fovjax.evaluation.forecasting import Forecasted, Forecaster, Forecasts
 from fovjax.evaluation.results import Result, ScoreKey, TestSet
 from fovjax.evaluation.scores import Example, Scores, columns_for
@@ -32,6 +33,9 @@ ALPHAS = (1.0, ALPHA)
 AUDIENCES = (0, 1, 2, 5, 10)
 
 _SPARE_BATCHES = 128  # Forecasting so many for one member takes about as long as compiling does.
+
+
+Progress = Callable[[int], Any]  # It is told how many more windows have been scored.
 
 
 class _Trained(NamedTuple):
@@ -57,6 +61,7 @@ class Evaluator:
         validation: WindowSet | None = None,
         kernels: choice.Setting = "xla",
         protocol: str = PAPER,
+        extras: Extras = NO_EXTRAS,
     ) -> None:
         """Put the windows on the devices.
 
@@ -68,7 +73,9 @@ class Evaluator:
             kernels: Whether to use the fused GPU kernels. Building them takes longer than they can
                 save on a single member, so that is not the default.
             protocol: What results call the way that the windows were taken.
+            extras: The user's own metrics, and whether to keep the values of single windows.
         """
+        self.extras = extras
         self.tests, self.protocol, self._audiences = tests, protocol, audiences
         self._validation = validation and validation.thinned(scoring.SPREAD_WINDOWS)
         self._columns = columns_for(alphas)
@@ -113,7 +120,12 @@ class Evaluator:
         return scoring.fit_spread(*self._of_best(trained, self._validation))
 
     def scored(
-        self, result: Result, model: Model, members: Sequence[Params], fitted: np.ndarray | None
+        self,
+        result: Result,
+        model: Model,
+        members: Sequence[Params],
+        fitted: np.ndarray | None,
+        progress: Progress | None = None,
     ) -> Result:
         """Return a result with a model's scores on every test set filled in.
 
@@ -122,20 +134,27 @@ class Evaluator:
             model: The model.
             members: The parameters of each of the result's members.
             fitted: The best member's spread. Without one, no tiles are scored.
+            progress: It is called with the number of windows in each batch that is done.
         """
         trained = _Trained(self._ready(model, members), members, result.best(), fitted)
         parts = dict[ScoreKey, Scores]()
         for test_set in self.tests:
             if test_set.swapped_maps and "saliency" not in model.reads:
                 parts[ScoreKey(test_set)] = parts[ScoreKey(test_set._replace(swapped_maps=False))]
+                if progress:
+                    progress(self.tests[test_set].size)
             else:
-                parts |= self._parts(test_set, trained)
-        return dataclasses.replace(result, parts=parts, example=self._example(trained))
+                parts |= self._parts(test_set, trained, progress)
+        result = dataclasses.replace(result, parts=parts, example=self._example(trained))
+        return self.extras.stamped(result, model)
 
     def scored_forecasts(self, result: Result, forecasts: Mapping[TestSet, Forecasts]) -> Result:
         """Return a result with the scores of forecasts that have a row for each window of a set."""
-        score = functools.partial(scoring.score_forecasts, columns=self._columns)
-        parts = {ScoreKey(key): score(x, self.tests[key]) for key, x in forecasts.items()}
+        parts = {}
+        for test_set, made in forecasts.items():
+            codes = self.extras.metrics.codes(jax.tree.map(lambda x: x[0], made))
+            scores = scoring.score_forecasts(made, self.tests[test_set], self._columns, self.extras)
+            parts[ScoreKey(test_set)] = scores._replace(codes=codes)
         return dataclasses.replace(result, parts=parts)
 
     def _warm_up_candidates(self, model: Model, members: int) -> None:
@@ -162,9 +181,11 @@ class Evaluator:
             self._chosen[model] = choice.choose(job, model, self._kernels, prepare)
         return self._chosen[model]
 
-    def _parts(self, test_set: TestSet, trained: _Trained) -> dict[ScoreKey, Scores]:
+    def _parts(
+        self, test_set: TestSet, trained: _Trained, progress: Progress | None
+    ) -> dict[ScoreKey, Scores]:
         """Score one test set. With swapped maps, only the whole audience's metrics are taken."""
-        whole, smaller, tiles = self._tallies(test_set, trained)
+        whole, smaller, tiles = self._tallies(test_set, trained, progress=progress)
         parts = {ScoreKey(test_set): whole.scores()}
         if sizes := self._sizes(test_set, trained.model):
             every = smaller.scores()
@@ -176,7 +197,11 @@ class Evaluator:
         return self._audiences if model.reads_audience and not test_set.swapped_maps else ()
 
     def _tallies(
-        self, test_set: TestSet, trained: _Trained, most: int | None = None
+        self,
+        test_set: TestSet,
+        trained: _Trained,
+        most: int | None = None,
+        progress: Progress | None = None,
     ) -> tuple[Tally, Tally, dict[int | None, Tally]]:
         """Run through a test set, or through its first `most` batches.
 
@@ -187,8 +212,9 @@ class Evaluator:
         model, members, best, fitted = trained
         windows, sizes = self.tests[test_set], self._sizes(test_set, model)
         weights = None if fitted is None else spread.weights(fitted)
-        whole, smaller = (Tally(windows.videos, x) for x in (self._columns, self._few_columns))
-        per_window = len(members) * max(len(self._audiences), 1)
+        whole = Tally(windows.videos, self._columns + self.extras.metrics.columns, windows.viewings)
+        smaller = Tally(windows.videos, self._few_columns)
+        at_most = len(members) * max(len(self._audiences), 1)
         tiled: list[int | None] = [] if fitted is None or test_set.swapped_maps else [None]
         tiled += [0] if tiled and 0 in sizes and "audience" in model.can_lack else []
         tiles = {size: Tally(windows.videos, fetching.HELD + fetching.FETCHED) for size in tiled}
@@ -205,13 +231,17 @@ class Evaluator:
         for index in filter(len, (first, np.setdiff1d(np.arange(windows.size), first))):
             stream = self._forecaster.forecasts(model, members, windows.only(index), bool(sizes))
             for made in itertools.islice(stream, most):
-                for tally, forecasts in ((whole, made.whole), (smaller, made.smaller)):
+                for tally, forecasts, columns, extras in (
+                    (whole, made.whole, self._columns, self.extras),
+                    (smaller, made.smaller, self._few_columns, NO_EXTRAS),
+                ):
                     if forecasts is not None:
                         batch = forecasts, made.truths, made.batch.of_video
-                        sums = scoring.measure(None, batch, tally.columns, per_window)
-                        tally.add(made.batch, sums)
+                        tally.add(made.batch, *scoring.measure_all(batch, columns, at_most, extras))
                 for size in tiles if index is first else ():
                     add_tiles(made, size)
+                if progress:
+                    progress(int(made.batch.real.sum()))
         return whole, smaller, tiles
 
     def _truly_in_view(self, test_set: TestSet, made: Forecasted) -> Any:

@@ -3,15 +3,21 @@
 Windows of one video are far from independent, so it is the videos that are resampled.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from fovjax.evaluation.results import Result, TestSet
+from fovjax.errors import unknown
+from fovjax.evaluation.results import Result, TestSet, common_seconds, on
 from fovjax.evaluation.scores import Column
 
 FEWEST_VIDEOS = 10  # With fewer, a bootstrap's interval is too narrow.
+COLUMNS = (
+    *("model", "reference", "test_set", "metric", "alpha", "difference", "low", "high"),
+    *("videos", "seconds", "contaminated"),
+)
 _DRAWS = 4000
 
 
@@ -50,3 +56,39 @@ class Difference(NamedTuple):
         count = len(self.videos)
         times = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _DRAWS)
         return np.quantile(times @ self.sums / (times @ self.counts), [0.025, 0.975])
+
+
+def check_reference(reference: str | None, names: Sequence[str]) -> None:
+    """Raise an `InputError` if a reference model is given, and is none of the models in `names`."""
+    if reference is not None and reference not in names:
+        raise unknown("reference model", str(reference), names)
+
+
+def against(results: Sequence[Result], reference: str) -> Iterator[dict[str, Any]]:
+    """Yield each other model's difference from the model `reference`, in each metric and test set.
+
+    Each row is a dict whose keys are `COLUMNS`. With too few videos, the interval's ends are NaN.
+
+    Raises:
+        InputError: If no result has that name.
+    """
+    check_reference(str(reference), [result.name for result in results])
+    base = next(result for result in results if result.name == reference)
+    for test_set, scores in base.scores.items():
+        seconds = common_seconds(scored := on(results, test_set))
+        for result, column in ((r, c) for r in scored if r is not base for c in scores.columns):
+            difference = Difference.of(result, base, test_set, column, seconds)
+            enough = len(difference.videos) >= FEWEST_VIDEOS
+            low, high = difference.interval() if enough else (np.nan, np.nan)
+            yield {
+                "model": result.name,
+                "reference": reference,
+                "test_set": test_set.name,
+                **column._asdict(),
+                "difference": difference.mean,
+                "low": low,
+                "high": high,
+                "videos": len(difference.videos),
+                "seconds": seconds,
+                "contaminated": "yes" * (test_set in (*result.seen, *base.seen)),
+            }

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from fovjax import sphere
+from fovjax.evaluation.truth import Truth
 from fovjax.forecasts.base import Forecast
 from fovjax.geometry import frustum, heatmaps, selection
 from fovjax.geometry.frames import Frames
@@ -126,7 +127,7 @@ def tile_overlap(forecast: Forecast, truth: Frames) -> Float[Array, " seconds"]:
 
 
 def _frame_mean(values: Float[Array, "seconds 30"], truth: Frames) -> Float[Array, " seconds"]:
-    return jnp.sum(values, axis=-1, where=truth.valid) / jnp.maximum(truth.valid.sum(axis=-1), 1)
+    return Truth(*truth).average(values)
 
 
 class Metric(NamedTuple):

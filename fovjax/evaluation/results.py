@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from fovjax import models
+from fovjax.evaluation import spreadsheet
 from fovjax.evaluation.scores import Example, Scores
 from fovjax.geometry.frames import FUTURE
 from fovjax.models.base import Model
@@ -167,13 +168,14 @@ class Result:
         """
         member = self.members[index]
         horizon = member.horizon or FUTURE
-        for part, scores in self.parts.items():
+        for part, every in self.parts.items():
             if part.tiles and index != self.best():
                 continue
-            row, counts = 0 if part.tiles else index, scores.counts.sum(axis=0)
+            scores = every if part.tiles else every._replace(sums=every.sums[index, None])
+            counts = scores.counts.sum(axis=0)
             for column in scores.columns:
-                means = scores.by_second(column)[row]
-                cells: list[Any] = [(None, scores.overall(column, horizon)[row], scores.windows)]
+                means = scores.by_second(column)[0]
+                cells: list[Any] = [(None, scores.overall(column, horizon)[0], scores.windows)]
                 cells += [(k + 1, means[k], counts[k]) for k in range(horizon) if counts[k]]
                 for second, value, windows in cells:
                     yield {
@@ -217,8 +219,10 @@ def all_rows(results: Sequence[Result], protocol: str) -> list[dict[str, Any]]:
 def to_csv(results: Sequence[Result], protocol: str) -> str:
     """Return the text of `results.csv`: a header, and then one line for each member's score.
 
-    `protocol` is the name to put in the column of that name.
+    `protocol` is the name to put in the column of that name. A model's name that a spreadsheet
+    would take for a formula gets an apostrophe before it.
     """
+    results = [dataclasses.replace(x, name=spreadsheet.as_text(x.name)) for x in results]
     text = io.StringIO()
     writer = csv.DictWriter(text, COLUMNS, lineterminator="\n")
     writer.writeheader()

@@ -1,10 +1,10 @@
 """Scores are kept as sums for each video, from which every mean and interval follows."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from fovjax.evaluation import metrics
 
@@ -16,6 +16,40 @@ class Column(NamedTuple):
     alpha: float | None = None
 
 
+class MetricCode(NamedTuple):
+    """Identifies what a user's metric computed, so that a stored score is known to be current.
+
+    Attributes:
+        forecast: The name of the type of forecast that it was traced on. It is never imported.
+        shapes: The shapes of that forecast's arrays.
+        digest: A digest of the traced program.
+    """
+
+    forecast: str
+    shapes: Sequence[Sequence[int]]
+    digest: str
+
+
+class WindowScores(NamedTuple):
+    """The values of single windows, which are sorted by video and then by time.
+
+    Attributes:
+        video: The index of each window's video in `Scores.videos`.
+        viewer: The id of its target.
+        viewing: The number of the target's pass through the video.
+        time: The second of video at which its future begins.
+        values: Each member's value of each of `Scores.columns`, at each lead time.
+        valid: The seconds that count.
+    """
+
+    video: Int[np.ndarray, " windows"]
+    viewer: Sequence[str]
+    viewing: Int[np.ndarray, " windows"]
+    time: Float[np.ndarray, " windows"]
+    values: Float[np.ndarray, "members windows columns 10"]
+    valid: Bool[np.ndarray, "windows 10"]
+
+
 class Scores(NamedTuple):
     """The scores of a model's members on one test set.
 
@@ -25,6 +59,8 @@ class Scores(NamedTuple):
         sums: Each metric summed over a video's windows, for each member and lead time.
         counts: For each video and lead time, the windows in which that second is valid.
         windows: How many windows were scored in all.
+        codes: What each of the user's own metrics computed, by its name.
+        by_window: The values of single windows, if they were asked for.
     """
 
     videos: tuple[str, ...]
@@ -32,6 +68,8 @@ class Scores(NamedTuple):
     sums: Float[np.ndarray, "members videos columns 10"]
     counts: Int[np.ndarray, "videos 10"]
     windows: int
+    codes: Mapping[str, MetricCode] | None = None
+    by_window: WindowScores | None = None
 
     @property
     def reach(self) -> int:
@@ -54,6 +92,14 @@ class Scores(NamedTuple):
         Only valid seconds count.
         """
         return self.by_video(column, seconds).sum(axis=1) / self.counts[:, :seconds].sum()
+
+    def with_columns(self, columns: Sequence[Column]) -> "Scores":
+        """Return the scores with only these of their columns, in this order."""
+        if tuple(columns) == self.columns:
+            return self
+        index, kept = [self.columns.index(column) for column in columns], self.by_window
+        kept = kept and kept._replace(values=kept.values[:, :, index])
+        return self._replace(columns=tuple(columns), sums=self.sums[:, :, index], by_window=kept)
 
 
 class Example(NamedTuple):

@@ -13,6 +13,7 @@ from fovjax.data.protocol import WindowSet
 from fovjax.data.windows import gather_truth
 from fovjax.evaluation import metrics
 from fovjax.evaluation.batches import Sums, Tally, batches
+from fovjax.evaluation.extras import NO_EXTRAS, Extras
 from fovjax.evaluation.forecasting import Forecasted, Forecasts
 from fovjax.evaluation.scores import Column, Scores
 from fovjax.forecasts import spread
@@ -23,27 +24,45 @@ SPREAD_WINDOWS = 2048
 
 
 def score_forecasts(
-    forecasts: Forecasts, windows: WindowSet, columns: tuple[Column, ...]
+    forecasts: Forecasts,
+    windows: WindowSet,
+    columns: tuple[Column, ...],
+    extras: Extras = NO_EXTRAS,
 ) -> Scores:
     """Score forecasts that are on the host, with one for each window along their first axis."""
-    tally, corpus = Tally(windows.videos, columns), devices.on_every_device(windows.corpus)
+    tally = Tally(windows.videos, columns + extras.metrics.columns, windows.viewings)
+    corpus = devices.on_every_device(windows.corpus)
     for batch in batches(windows):
         own = jax.tree.map(lambda x, index=batch.windows: np.asarray(x)[index, None], forecasts)
         truths = _truths(corpus, batch.addresses)
-        tally.add(batch, measure(None, (own, truths, batch.of_video), columns, 1))
+        tally.add(batch, *measure_all((own, truths, batch.of_video), columns, 1, extras))
     return tally.scores()
+
+
+def measure_all(
+    batch: tuple[Forecasts, Frames, Any], columns: tuple[Column, ...], most: int, extras: Extras
+) -> list[Sums]:
+    """Return the sums of fovjax's metrics in `columns`, and then those of the user's, if any.
+
+    The user's metrics are a small program apart, so that editing one never compiles fovjax's again.
+    """
+    sums = [measure(None, batch, columns, most, extras.per_window)]
+    if extras.metrics.columns:
+        sums.append(extras.metrics.measure(None, batch, most, extras.per_window))
+    return sums
 
 
 @devices.WindowProgram
 def measure(
-    _: None, batch: tuple[Forecasts, Frames, Array], columns: tuple[Column, ...], most: int
+    _: None,
+    batch: tuple[Forecasts, Frames, Array],
+    columns: tuple[Column, ...],
+    most: int,
+    per_window: bool = False,
 ) -> Sums:
     """Return the metrics in `columns` for a batch of windows, summed by video.
 
-    `batch` has the forecasts as [windows, forecasts], the true frames, and `Batch.of_video`.
-
-    `most` is the most forecasts that a window has in any call. It decides how many windows are
-    measured side by side, so that equal forecasts get equal scores to the last bit.
+    `Sums.measured` describes the other arguments.
     """
 
     def one(forecast: Forecast, truth: Frames) -> Float[Array, "columns 10"]:
@@ -57,12 +76,7 @@ def measure(
                 rows.append(jax.vmap(metric, in_axes=(None, None, 0))(forecast, truth, alphas))
         return jnp.concatenate(rows)
 
-    # With the members innermost, what depends on the truth alone is worked out once for all.
-    forecasts, truths, of_video = batch
-    over_members = jax.vmap(one, (0, None))
-    at_once = max(devices.forecasts_at_once() // most, 1)
-    values = devices.in_groups(lambda pair: over_members(*pair), (forecasts, truths), at_once)
-    return Sums.of(values, truths, of_video)
+    return Sums.measured(one, batch, most, per_window)
 
 
 def fit_spread(forecasts: Iterable[Forecasted], member: int = 0) -> Float[np.ndarray, "10 64"]:

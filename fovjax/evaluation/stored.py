@@ -15,10 +15,10 @@ from fovjax.data.protocol import WindowRule
 from fovjax.errors import InputError
 from fovjax.evaluation import stored_version_1
 from fovjax.evaluation.results import Curves, ModelInfo, Result, ScoreKey, TestSet
-from fovjax.evaluation.scores import Column, Example, Scores
+from fovjax.evaluation.scores import Column, Example, MetricCode, Scores, WindowScores
 from fovjax.training.recipe import Member
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Conditions = Mapping[str, Any]  # By the name of a test set, what `conditions_of` gave for it.
 
@@ -78,12 +78,20 @@ def load(path: Path) -> Stored:
     """
     try:
         content = serialization.msgpack_restore(path.read_bytes())
-        content = files.migrated(path, content, FORMAT_VERSION, {1: stored_version_1.migrate})
+        migrations = {1: stored_version_1.migrate, 2: _from_version_2}
+        content = files.migrated(path, content, FORMAT_VERSION, migrations)
         return Stored(_result(**content["result"]), content["origin"], content["conditions"])
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is damaged. Delete it, and score that model again.") from error
+
+
+def _from_version_2(content: dict[str, Any]) -> dict[str, Any]:
+    """Version 2 knew neither a user's own metrics nor the values of single windows."""
+    for part in content["result"]["parts"]:
+        part["scores"] |= {"codes": None, "by_window": None}
+    return content
 
 
 def _by_name(value: Any) -> Any:
@@ -100,6 +108,8 @@ def _result(name: str, **fields: Any) -> Result:
     for key, scores in ((part["key"], part["scores"]) for part in fields["parts"]):
         columns = tuple(Column(**column) for column in scores["columns"])
         scores |= {"videos": tuple(scores["videos"]), "columns": columns}
+        scores["codes"] = {n: MetricCode(**code) for n, code in (scores["codes"] or {}).items()}
+        scores["by_window"] = scores["by_window"] and WindowScores(**scores["by_window"])
         parts[ScoreKey(**key | {"test_set": TestSet(**key["test_set"])})] = Scores(**scores)
     return Result(
         name,

@@ -1,0 +1,186 @@
+"""Names, checks and compiles the metrics that a user writes, and tells when their code changed."""
+
+import contextlib
+import functools
+import pkgutil
+import re
+import uuid
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from fovjax._runtime import devices, files
+from fovjax.errors import InputError
+from fovjax.evaluation import fetching
+from fovjax.evaluation.batches import Sums
+from fovjax.evaluation.metrics import METRICS
+from fovjax.evaluation.scores import Column, MetricCode
+from fovjax.evaluation.truth import Truth
+from fovjax.forecasts.maps import Heatmaps
+from fovjax.forecasts.mixture import Mixture
+from fovjax.forecasts.points import Moments
+from fovjax.geometry.frames import FPS, FUTURE, Frames
+from fovjax.geometry.harmonics import Normal
+
+Function = Callable[..., Any]  # It takes a forecast and a `Truth`.
+
+_NAME = re.compile(r"\w[\w .@%°-]{0,63}")
+_TAKEN = {*METRICS, *(column.metric for column in fetching.HELD + fetching.FETCHED)}
+_NEEDS_VALUES = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.NonConcreteBooleanIndexError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+)
+_LEAF: Any = 0
+# The forecasts that can be rebuilt from stored shapes, without importing anything by its name.
+_KNOWN_FORECASTS = (
+    Moments(_LEAF),
+    Heatmaps(_LEAF),
+    Mixture(_LEAF, Normal(_LEAF, _LEAF), Normal(_LEAF, _LEAF), _LEAF),
+)
+
+
+class OwnMetrics:
+    """A user's metrics, and the program that measures them.
+
+    Each instance compiles a program of its own. So a function that was redefined, or that reads a
+    global which has changed, never meets a program that was compiled from its earlier form.
+
+    Attributes:
+        columns: One column for each metric.
+        measure: The program. It is called as `scoring.measure` is, but without the columns.
+    """
+
+    def __init__(self, given: Mapping[str, Function] | Iterable[Function] = ()) -> None:
+        """Take functions by name, or a list of functions that go by their `__name__`.
+
+        Raises:
+            InputError: If one is not a function, or if a name is malformed or taken.
+        """
+        if isinstance(given, str) or not isinstance(given, Iterable):
+            raise InputError("`metrics` must be a list of functions, or map names to functions.")
+        pairs = given.items() if isinstance(given, Mapping) else map(_with_its_name, given)
+        self._functions = _by_name(pairs)
+        self.columns = tuple(map(Column, self._functions))
+        self.measure = devices.WindowProgram(self._measure_own)
+        self._codes: dict[Any, MetricCode] = {}
+
+    def codes(self, forecast: Any) -> dict[str, MetricCode]:
+        """Trace each metric on one window's forecast, or its shapes, and return what it computes.
+
+        Raises:
+            InputError: If a metric fails on this kind of forecast, or returns the wrong shape.
+        """
+        return {name: self._code(name, forecast) for name in self._functions}
+
+    def is_current(self, name: str, stored: MetricCode, forecast: Any = None) -> bool:
+        """Return whether the metric `name` still computes what it did when it was stored.
+
+        `forecast` has the shapes of the model's forecast. If the model is not at hand, they are
+        rebuilt from what is stored. That is possible only for fovjax's own kinds of forecast, and
+        for any other the answer is False.
+        """
+        known = {_kind(x): jax.tree.structure(x) for x in _KNOWN_FORECASTS}
+        if forecast is None and stored.forecast in known:
+            leaves = [np.zeros(shape, np.float32) for shape in stored.shapes]
+            forecast = jax.tree.unflatten(known[stored.forecast], leaves)
+        with contextlib.suppress(InputError):  # It has changed so that it fails on this forecast.
+            if name in self._functions and forecast is not None:
+                return self._code(name, forecast).digest == stored.digest
+        return False
+
+    def _measure_own(self, _: None, batch: Any, most: int, per_window: bool) -> Sums:
+        def one(forecast: Any, truth: Frames) -> Float[Array, "columns 10"]:
+            return jnp.stack([self._values(name, forecast, truth) for name in self._functions])
+
+        return Sums.measured(one, batch, most, per_window)
+
+    def _values(self, name: str, forecast: Any, truth: Frames) -> Float[Array, " 10"]:
+        """Call a metric on one window, and explain what is wrong if it cannot be compiled."""
+        try:
+            values = self._functions[name](forecast, Truth(*truth))
+        except _NEEDS_VALUES as error:
+            raise InputError(
+                f"The metric {name!r} is compiled by JAX, so it cannot look at the values of its "
+                "arrays. Use jax.numpy in place of numpy, math and float(), and jnp.where in place "
+                f"of `if` and of indexing by a mask. JAX raised {type(error).__name__}."
+            ) from error
+        except Exception as error:  # The user's own code may raise anything.
+            raise InputError(
+                f"The metric {name!r} failed on a forecast of the type {type(forecast).__name__}: "
+                f"{error!r}. It is called as {name}(forecast, truth), for every model."
+            ) from error
+        is_array = isinstance(values, jax.Array | np.ndarray)
+        if not is_array or values.shape != (FUTURE,) or jnp.iscomplexobj(values):
+            found = f"{values.dtype} of shape {values.shape}" if is_array else type(values).__name__
+            raise InputError(
+                f"The metric {name!r} must return an array of shape ({FUTURE},), with one real "
+                f"number for each future second, but it returned {found}. truth.average(values) "
+                "turns a value for each frame into one for each second."
+            )
+        return jnp.asarray(values, jnp.float32)
+
+    def _code(self, name: str, forecast: Any) -> MetricCode:
+        """Digest a metric's traced program, which covers its helpers and constants as well."""
+        shapes = [list(x.shape) for x in jax.tree.leaves(forecast)]
+        key = name, _kind(forecast), str(shapes)
+        if key not in self._codes:
+            truth = Frames(jnp.zeros((FUTURE, FPS, 3)), jnp.zeros((FUTURE, FPS), bool))
+            traced = jax.jit(functools.partial(self._values, name)).trace(forecast, truth)
+            text = traced.lower().as_text()
+            if re.search(r"custom_call @\w*callback", text):
+                text += uuid.uuid4().hex  # The program does not show what Python code it calls.
+            self._codes[key] = MetricCode(_kind(forecast), shapes, files.digest([text.encode()]))
+        return self._codes[key]
+
+
+def imported(entries: Iterable[str]) -> dict[str, Function]:
+    """Import each `package.module:function`, and return it under the name that follows the colon.
+
+    Raises:
+        InputError: If an entry has another form, cannot be imported, or has a taken name.
+    """
+    return _by_name((entry.rpartition(":")[2], _import(entry)) for entry in entries)
+
+
+def _kind(forecast: Any) -> str:
+    return f"{type(forecast).__module__}.{type(forecast).__qualname__}"
+
+
+def _with_its_name(function: Any) -> tuple[str, Any]:
+    name = getattr(function, "__name__", "<lambda>")
+    if callable(function) and name == "<lambda>":
+        raise InputError("A metric in a list needs a `__name__`. Give metrics={'name': function}.")
+    return name if callable(function) else str(function), function
+
+
+def _by_name(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Function]:
+    functions: dict[str, Function] = {}
+    for name, function in pairs:
+        if not callable(function):
+            raise InputError(f"The metric {name!r} must be a function of a forecast and the truth.")
+        if not isinstance(name, str) or not _NAME.fullmatch(name):
+            raise InputError(
+                f"The metric's name {name!r} must be up to 64 letters, digits, spaces and any of "
+                "_ . @ % ° -, and begin with a letter, a digit or _."
+            )
+        if name in _TAKEN or name in functions:
+            other = "one of fovjax's metrics" if name in _TAKEN else "another of your metrics"
+            raise InputError(f"The metric {name!r} has the name of {other}. Rename it.")
+        functions[name] = function
+    return functions
+
+
+def _import(entry: str) -> Any:
+    if ":" not in entry:
+        always = " fovjax's own metrics are always scored." * (entry in _TAKEN)
+        raise InputError(f"Name the metric {entry!r} as package.module:function.{always}")
+    try:
+        return pkgutil.resolve_name(entry)
+    except Exception as error:  # The user's own code may raise anything.
+        raise InputError(f"The metric {entry} cannot be imported: {error!r}.") from error

@@ -1,0 +1,12 @@
+"""Keeps a spreadsheet from running a name or an id in a CSV file as a formula."""
+
+import re
+from typing import Any
+
+# An apostrophe is among these, so that taking one off the front always gives the text back.
+_RISKY = re.compile(r"['\t\r\n]|\s*[=+\-@＝＋－＠]")
+
+
+def as_text(cell: Any) -> Any:
+    """Put an apostrophe before text that begins as a formula does. Any other value is returned."""
+    return f"'{cell}" if isinstance(cell, str) and _RISKY.match(cell) else cell

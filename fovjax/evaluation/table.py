@@ -1,0 +1,73 @@
+"""Defines the table that `fovjax.evaluate` returns."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from fovjax.evaluation import breakdown, intervals
+from fovjax.evaluation.results import COLUMNS, Result, all_rows
+
+
+class ResultTable(pd.DataFrame):
+    """A pandas `DataFrame` with the rows of `results.csv`, which can also give finer tables.
+
+    The finer tables are for the whole audience. A selection of rows is a plain `DataFrame`, so call
+    these methods first and select from what they return.
+
+    Attributes:
+        results: The sums for each video, of which the tables and a report are made.
+    """
+
+    _metadata = ["results", "_protocol"]  # noqa: RUF012
+    results: list[Result]
+    _protocol: str
+
+    @classmethod
+    def of(cls, results: Sequence[Result], protocol: str) -> "ResultTable":
+        """Return the table of some results that were scored under the protocol of this name."""
+        table = cls(all_rows(results, protocol), columns=COLUMNS)
+        table.results, table._protocol = list(results), protocol
+        return table
+
+    def by_video(self, by_second: bool = False) -> pd.DataFrame:
+        """Return each model's mean of each metric on each video.
+
+        Args:
+            by_second: Give a row for each lead time, in place of the mean over all of them.
+
+        Returns:
+            A table with the columns `video`, `metric`, `alpha`, `value` and `weight`, beside those
+            that name the model. `weight` is the number of valid seconds that `value` is the mean
+            of, so the weighted mean over videos is the overall score.
+        """
+        return breakdown.by_video(self.results, self._protocol, by_second)
+
+    def by_window(self) -> pd.DataFrame:
+        """Return each model's value of each metric, in each valid second of each window.
+
+        Returns:
+            A table with the columns `video`, `viewer`, `viewing`, `time`, `second`, `metric`,
+            `alpha` and `value`, beside those that name the model. `time` is the second of video at
+            which the window's future begins. The plain mean of the values is the overall score.
+
+        Raises:
+            InputError: If `fovjax.evaluate` was not given `per_window=True`.
+        """
+        return breakdown.by_window(self.results, self._protocol)
+
+    def differences(self, reference: str) -> pd.DataFrame:
+        """Return each model's scores minus those of one model, with 95% confidence intervals.
+
+        Args:
+            reference: The name of the model to subtract.
+
+        Returns:
+            A table with a row for each other model and metric. `low` and `high` bound the
+            `difference`, by a paired bootstrap over `videos` videos. They are NaN if there are
+            fewer than 10. All models are compared over lead times 1 to `seconds`.
+
+        Raises:
+            InputError: If no model has that name.
+        """
+        rows = intervals.against(self.results, reference)
+        return pd.DataFrame(rows, columns=intervals.COLUMNS)
