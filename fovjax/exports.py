@@ -22,7 +22,7 @@ from fovjax.forecasts.spread import UNINFORMED
 from fovjax.geometry.frames import FUTURE, PAST
 from fovjax.models.base import Model, Params, forecast, param_shapes
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 VERSION = importlib.metadata.version("fovjax")
 SHIPPED = Path(__file__).with_name("pretrained")
 PRETRAINED = "pretrained"  # Stands for the shipped `crowd`.
@@ -140,7 +140,8 @@ def describe(source: str | Path) -> Description:
     if not path.is_file():
         names = ", ".join(sorted(folder.name for folder in SHIPPED.glob("*/")))
         raise InputError(f"{source} is not an export: it has no export.json. Shipped are {names}.")
-    description = files.read_record(path, Description, FORMAT_VERSION, {1: _from_version_1})
+    migrations = {1: _from_version_1, 2: _from_version_2}
+    description = files.read_record(path, Description, FORMAT_VERSION, migrations)
     if missing := {"horizon", "history", "data", "digest"} - description.model_fields_set:
         raise InputError(f"{path} is damaged: it has no {min(missing)!r}.")
     return description
@@ -178,6 +179,11 @@ def load(source: str | Path, model: Model | type[Model] | None = None) -> Export
 def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
     """Every model of version 1 read the whole past, and its arrays had no digest."""
     return fields | {"history": PAST, "digest": None}
+
+
+def _from_version_2(fields: dict[str, Any]) -> dict[str, Any]:
+    """A record of version 2 has no signatures, and so has the mark of every viewing, as 3 would."""
+    return fields
 
 
 def _as_json(export: Export) -> str:

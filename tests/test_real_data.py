@@ -14,6 +14,7 @@ from fovjax.evaluation.results import ScoreKey
 from fovjax.evaluation.scores import Column, columns_for
 from fovjax.report import paper
 from tests import docs
+from tests.data.copies import EVERY_CHANGE, copied
 from tests.helpers import SET, parts_of, scores_of
 from tfds_builders import RECORDED
 
@@ -116,6 +117,18 @@ def test_persistence_from_the_written_windows_equals_the_built_in_row(
 @pytest.mark.parametrize("name", RECORDED)
 def test_the_shipped_model_has_seen_no_test_video(windows, name):
     assert not provenance.seen_videos(exports.describe("crowd").data, name, windows(name).checksums)
+
+
+@pytest.mark.parametrize("name", RECORDED)
+def test_changed_copies_of_the_shipped_models_videos_count_as_seen(builder, name):
+    seen = exports.describe("crowd").data
+    copies = [
+        copied(one, **EVERY_CHANGE)._replace(video=one.video)
+        for split in ("train", "validation")
+        for one in builder(name).viewings(split)
+    ]
+    found = provenance.seen_videos(seen, "another", provenance.trace_checksums(copies))
+    assert found == sorted(seen[name].train_videos + seen[name].validation_videos)
 
 
 def test_the_shipped_model_keeps_its_promises_on_the_hardest_set(windows):

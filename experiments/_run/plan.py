@@ -124,7 +124,7 @@ class Plan:
         if name not in self.names:
             seen = exports.describe(home.export(stored.name)).data
         elif stored.recipe is None:  # A baseline need not know its videos again.
-            seen = {key: x.model_copy(update={"marks": ""}) for key, x in seen.items()}
+            seen = {key: x.without_checksums() for key, x in seen.items()}
         elif name in self.starts:
             seen = provenance.merged(self.starts[name].description.data, seen)
         config, model, label = self._config, None, ""

@@ -88,6 +88,7 @@ class WindowSet(NamedTuple):
         videos: The id of each video that `addresses.video` indexes.
         viewings: The viewer and the pass of each viewing that `addresses.viewing` indexes.
         checksums: Each video's `trace_checksums`, to recognise videos that a model was trained on.
+            They are computed only if the set is checked, which a training set never is.
     """
 
     corpus: Corpus

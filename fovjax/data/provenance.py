@@ -1,27 +1,72 @@
 """Records the videos that a model has seen, and finds them again in a test set.
 
-Within a data set, a video is known by its id. Elsewhere it is known by the checksums of its traces,
-which survive renaming, rounding and another file format.
+Within a data set, a video is known by its id. Elsewhere it is known by its traces: by their
+`signatures`, which survive rotating, mirroring and resampling, or else by their marks, which
+survive only renaming and rounding.
 """
 
 import collections
+import dataclasses
+import functools
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from typing import Annotated
 
 import numpy as np
 import pydantic
 
 from fovjax import sphere
-from fovjax.data.viewing import Viewing
+from fovjax.data import signatures
+from fovjax.data.viewing import Track, Viewing
 from fovjax.geometry.frames import FPS
-
-Checksums = dict[str, set[str]]  # The checksums of each video's traces.
 
 USERS_OWN = "custom"  # The name of a data set that is a user's own trace tables.
 
-_FRAMES = FPS * np.arange(2, 12, 2)  # The frames of a trace that its checksum is made from.
+_FRAMES = FPS * np.arange(2, 12, 2)  # The frames of a trace that its mark is made from.
 _CELL_DEGREES = 3  # Angles are rounded down to cells of this size.
 _CELL_OFFSET = 0.377  # An odd offset keeps round angles off the edges of the cells.
+
+# Among thousands of viewings one may match by chance. A data set may also file one trace under two
+# videos, as Nasrabadi's does. So this many viewings of a video must match, if it has so many.
+_MATCHES_NEEDED = 2
+
+_Signatures = Annotated[
+    str, pydantic.Field(pattern=f"^{signatures.PATTERN}( {signatures.PATTERN})*$")
+]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TraceChecksums:
+    """What one viewing is recognised by. Each part is computed when it is first needed."""
+
+    track: Track
+
+    @functools.cached_property
+    def signature(self) -> str | None:
+        """The viewing's `signatures.signature`."""
+        return signatures.signature(self.track)
+
+    @functools.cached_property
+    def candidates(self) -> signatures.Candidates:
+        """The viewing's `signatures.candidates`."""
+        return signatures.candidates(self.track)
+
+    @functools.cached_property
+    def mark(self) -> str | None:
+        """A checksum of roughly where the viewer looks at five instants, two seconds apart.
+
+        A viewing that is too short, or that hardly moves, has none.
+        """
+        frames = signatures.first_second(self.track) + _FRAMES
+        if frames[-1] >= len(self.track.valid):
+            return None
+        angles = np.stack(sphere.to_lonlat(self.track.directions[frames]))
+        cells = np.floor(angles / _CELL_DEGREES + _CELL_OFFSET)
+        moves = len(set(cells[0])) > 2
+        return f"{zlib.crc32(cells.astype('<i2').tobytes()):08x}" if moves else None
+
+
+Checksums = Mapping[str, Collection[TraceChecksums]]  # Those of each video's viewings.
 
 
 class DataRecord(pydantic.BaseModel, frozen=True):
@@ -33,7 +78,9 @@ class DataRecord(pydantic.BaseModel, frozen=True):
         terms: Their terms of use.
         train_videos: The ids of the videos that were trained on.
         validation_videos: The ids of those that were validated on.
-        marks: The `trace_checksums` of all those videos, joined by spaces, or None if unknown.
+        marks: The marks of those videos' viewings that have no signature here, joined by spaces, or
+            None if unknown.
+        signatures: For each of those videos, the signatures of its viewings, joined by spaces.
     """
 
     digest: str = ""
@@ -42,40 +89,50 @@ class DataRecord(pydantic.BaseModel, frozen=True):
     train_videos: list[str] = []
     validation_videos: list[str] = []
     marks: str | None = None
+    signatures: dict[str, _Signatures] = {}
 
     def including(self, train: Iterable[Viewing], validation: Iterable[Viewing]) -> "DataRecord":
         """Return the record with the videos and checksums of these viewings added."""
         splits = trace_checksums(train), trace_checksums(validation)
-        marks = " ".join(mark for split in splits for own in split.values() for mark in own)
-        videos = {"train_videos": list(splits[0]), "validation_videos": list(splits[1])}
-        return self.joined(DataRecord.model_validate({**videos, "marks": marks}))
+        signed, marks = collections.defaultdict(list), []
+        for video, viewings in (item for split in splits for item in split.items()):
+            for viewing in viewings:
+                if viewing.signature:
+                    signed[video].append(viewing.signature)
+                elif viewing.mark:
+                    marks.append(viewing.mark)
+        added = DataRecord(
+            train_videos=list(splits[0]),
+            validation_videos=list(splits[1]),
+            marks=" ".join(marks),
+            signatures={video: " ".join(own) for video, own in signed.items()},
+        )
+        return self.joined(added)
 
     def joined(self, other: "DataRecord") -> "DataRecord":
         """Return the record with another one's videos and checksums added."""
-        marks = {*(self.marks or "").split(), *(other.marks or "").split()}
         splits = "train_videos", "validation_videos"
         both = {key: sorted({*getattr(self, key), *getattr(other, key)}) for key in splits}
-        return self.model_copy(update={**both, "marks": " ".join(sorted(marks))})
+        signed = {
+            video: _union(self.signatures.get(video), other.signatures.get(video))
+            for video in sorted({*self.signatures, *other.signatures})
+        }
+        marks = _union(self.marks, other.marks)
+        return self.model_copy(update={**both, "marks": marks, "signatures": signed})
+
+    def without_checksums(self) -> "DataRecord":
+        """Return the record without its marks and signatures, which are most of its size."""
+        return self.model_copy(update={"marks": "", "signatures": {}})
 
 
 Seen = Mapping[str, DataRecord]  # What a model has seen, keyed by the name of the data set.
 
 
 def trace_checksums(viewings: Iterable[Viewing]) -> Checksums:
-    """Return, for each video, the checksums of its viewings.
-
-    A checksum covers roughly where the viewer looks at five instants, two seconds apart. A viewing
-    that is too short, or that hardly moves, has none.
-    """
-    found: Checksums = collections.defaultdict(set)
-    for video, _, _, track in viewings:
-        own, first = found[video], track.valid.argmax() if track.valid.any() else 0
-        frames = first // FPS * FPS + _FRAMES
-        if frames[-1] < len(track.valid):
-            angles = np.stack(sphere.to_lonlat(track.directions[frames]))
-            cells = np.floor(angles / _CELL_DEGREES + _CELL_OFFSET)
-            if len(set(cells[0])) > 2:
-                own.add(f"{zlib.crc32(cells.astype('<i2').tobytes()):08x}")
+    """Return, for each video, what its viewings are recognised by."""
+    found = collections.defaultdict(list)
+    for viewing in viewings:
+        found[viewing.video].append(TraceChecksums(viewing.track))
     return dict(found)
 
 
@@ -94,8 +151,10 @@ def seen_videos(seen: Seen, data_set: str, test: Checksums) -> list[str]:
     A video matches by id within a data set of the same name. A user's own tables also match by id
     against any record without checksums, since its ids are all there is to go by.
 
-    A video also matches by its checksums. Among thousands of viewings one may match by chance, so
-    two must match if the video has two.
+    A video also matches if two of its viewings closely match the signatures of one video that was
+    seen, or two match any marks. One is enough if the video has no second viewing with a signature,
+    or with a mark. Rough matches happen by chance in a large audience, so they count only if at
+    least half of the video's viewings with a signature, and at least two, match the same video.
 
     Args:
         seen: What the model has seen.
@@ -105,6 +164,48 @@ def seen_videos(seen: Seen, data_set: str, test: Checksums) -> list[str]:
     own = data_set == USERS_OWN
     by_id = [x for name, x in seen.items() if name == data_set or (own and x.marks is None)]
     ids = {video for x in by_id for video in (*x.train_videos, *x.validation_videos)}
+    return sorted((ids & set(test)) | _by_signatures(seen, test) | _by_marks(seen, test))
+
+
+def _by_signatures(seen: Seen, test: Checksums) -> set[str]:
+    known = [
+        ((name, video), signature)
+        for name, record in seen.items()
+        for video, own in record.signatures.items()
+        for signature in own.split()
+    ]
+    if not known:
+        return set()
+    tested = [(video, viewing) for video, viewings in test.items() for viewing in viewings]
+    pairs = collections.defaultdict(list)
+    for match in signatures.matches([x for _, x in known], [x.candidates for _, x in tested]):
+        pairs[known[match.signature][0], tested[match.viewing][0]].append(match)
+    signed = {video: len({x.signature for x in own} - {None}) for video, own in test.items()}
+    return {
+        video
+        for (_, video), matches in pairs.items()
+        if _enough(_count([match for match in matches if match.close]), signed[video])
+        or _count(matches) >= max(signed[video] / 2, _MATCHES_NEEDED)
+    }
+
+
+def _count(matches: Collection[signatures.Match]) -> int:
+    """Count matches, taking those that share a signature or a viewing as one."""
+    return min(len({x.signature for x in matches}), len({x.viewing for x in matches}))
+
+
+def _by_marks(seen: Seen, test: Checksums) -> set[str]:
     known = {mark for record in seen.values() for mark in (record.marks or "").split()}
-    matched = {v for v, x in test.items() if len(x & known) >= max(min(len(x), 2), 1)}
-    return sorted(matched | (ids & set(test)))
+    if not known:
+        return set()
+    marks = {video: {x.mark for x in own if x.mark} for video, own in test.items()}
+    return {video for video, own in marks.items() if _enough(len(own & known), len(own))}
+
+
+def _enough(matched: int, possible: int) -> bool:
+    return matched >= max(min(possible, _MATCHES_NEEDED), 1)
+
+
+def _union(*texts: str | None) -> str:
+    """Return the distinct words of some texts, sorted and joined by spaces."""
+    return " ".join(sorted({word for text in texts for word in (text or "").split()}))

@@ -1,16 +1,29 @@
-import numpy as np
+import json
 
-from fovjax import sphere
-from fovjax.data import provenance
-from fovjax.data.viewing import Track
-from tests.helpers import direction, still, wandering
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from fovjax import exports
+from fovjax.data import protocol, provenance, signatures, simulation
+from fovjax.data.viewing import Track, resample
+from fovjax.errors import InputError
+from tests.data.copies import EVERY_CHANGE, ROTATION, copied
+from tests.helpers import direction, still, viewing, wandering
 
 TRAINED = [wandering(f"p{k}", k, video="a") for k in range(8)]
 SEEN = {"set": provenance.DataRecord().including(TRAINED, [still("p", 0)._replace(video="b")])}
 
+# Each viewer of these has a signature, and moves as smoothly as a head.
+HEADS = [
+    [one for one in video if signatures.signature(one.track)]
+    for video in simulation.simulate_many(0, range(12), 8, 20)
+]
+SEEN_HEADS = {"set": provenance.DataRecord().including(HEADS[0] + HEADS[1], HEADS[2])}
 
-def unseen(data_set, viewings):
-    return not provenance.seen_videos(SEEN, data_set, provenance.trace_checksums(viewings))
+
+def unseen(data_set, viewings, seen=SEEN):
+    return not provenance.seen_videos(seen, data_set, provenance.trace_checksums(viewings))
 
 
 def test_a_video_is_known_by_its_id_within_its_data_set_only():
@@ -19,19 +32,101 @@ def test_a_video_is_known_by_its_id_within_its_data_set_only():
 
 
 def test_some_of_its_viewings_give_it_away_renamed_and_rounded():
-    def copied(viewing):
-        track = Track.from_frames(
-            direction(*np.round(sphere.to_lonlat(viewing.track.directions), 2))
-        )
-        return viewing._replace(video="x", viewer="y" + viewing.viewer, track=track)
-
     assert not unseen("another", map(copied, TRAINED[:3]))
     assert unseen("another", [still(f"p{k}", 0)._replace(video="x") for k in range(5)])
 
 
+CHANGES = {
+    "turned": {"matrix": Rotation.from_euler("z", 90, degrees=True).as_matrix()},
+    "mirrored": {"matrix": np.diag([1, -1, 1])},
+    "upside down": {"matrix": np.diag([1, 1, -1])},
+    "rotated": {"matrix": ROTATION},
+    **{f"5 Hz from frame {k}": {"samples": slice(k, None, 6)} for k in range(7)},
+    **{f"shifted by {x} s": {"shift": x} for x in (-0.3, 0.05, 0.2)},
+    **{f"at {fps} frames a second": {"fps": fps} for fps in (24, 25, 60)},
+    "cut after ten seconds": {"samples": slice(300)},
+    "everything": EVERY_CHANGE,
+}
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_one_changed_viewing_gives_its_video_away_and_no_other(change):
+    for index, video in enumerate(HEADS):
+        assert unseen("another", [copied(video[0], **change)], SEEN_HEADS) == (index > 2)
+
+
+def test_jerky_viewings_are_recognised_together_at_5_hz():
+    copies = [copied(one, **EVERY_CHANGE) for one in TRAINED]
+    rough = [one for one in copies if unseen("another", [one])]
+    assert len(rough) >= 3
+    assert not unseen("another", rough)
+    assert unseen("another", rough + [wandering("q", k, video="x") for k in range(50, 70)])
+
+
+def test_a_large_audience_of_strangers_raises_no_alarm_but_two_copies_among_them_do():
+    strangers = [one._replace(video="x") for one in simulation.simulate(1, 0, 100, 12)]
+    first, second, *_ = map(copied, HEADS[0])
+    assert unseen("another", [*strangers, first, first, copied(HEADS[1][0])], SEEN_HEADS)
+    assert not unseen("another", [*strangers, first, second], SEEN_HEADS)
+
+
+def test_heads_that_turn_evenly_are_not_taken_for_each_other():
+    def turning(video, start):
+        lon = start + np.arange(600) / 3
+        return [viewing(f"p{k}", direction(lon + 20 * k), video) for k in range(3)]
+
+    seen = {"set": provenance.DataRecord().including(turning("a", 0), [])}
+    assert unseen("another", turning("b", 90), seen)
+    assert not unseen("another", turning("b", 0), seen)  # They still have their marks.
+
+
+def test_a_late_start_and_a_short_gap_leave_a_viewing_recognisable():
+    frames = HEADS[0][0].track.directions
+    kept = np.r_[100:200, 204 : len(frames)]
+    late = HEADS[0][0]._replace(track=resample(kept / 30, frames[kept].astype(float)))
+    assert not late.track.valid[:100].any()
+    seen = {"set": provenance.DataRecord().including([late], [])}
+    turned = late.track._replace(directions=late.track.directions @ ROTATION.T)
+    assert not unseen("another", [late._replace(track=turned)], seen)
+
+
+@pytest.mark.parametrize("valid", [[], [False] * 600, [True] * 60, [True] * 99 + [False] * 501])
+def test_a_viewing_with_too_few_frames_has_no_signature_and_matches_none(valid):
+    valid = np.array(valid, bool)
+    frames = HEADS[0][0].track.directions[: len(valid)] * valid[:, None]
+    track = Track(frames, valid, np.zeros(len(valid), int))
+    assert signatures.signature(track) is None
+    assert unseen("another", [HEADS[0][0]._replace(track=track)], SEEN_HEADS)
+
+
+def test_a_signature_does_not_tell_which_way_the_viewer_turned():
+    steps = np.random.default_rng(0).uniform(0, 60, 20)
+    paths = np.cumsum(steps), np.cumsum(steps * (-1) ** np.arange(20))
+    onward, to_and_fro = (Track.from_frames(direction(np.repeat(x, 18)[6:])) for x in paths)
+    assert signatures.signature(onward) == signatures.signature(to_and_fro) is not None
+
+
 def test_fine_tuning_forgets_nothing():
-    both = provenance.merged(
-        SEEN, {"set": provenance.DataRecord().including([wandering("q", 50, video="c")], [])}
-    )
+    added = [wandering("q", 50, video="c"), wandering("q", 51, video="a")]
+    both = provenance.merged(SEEN, {"set": provenance.DataRecord().including(added, [])})
     assert provenance.seen_videos(both, "set", {video: set() for video in "abcd"}) == [*"abc"]
     assert provenance.seen_videos(both, "another", provenance.trace_checksums(TRAINED)) == ["a"]
+    assert provenance.seen_videos(both, "another", provenance.trace_checksums(added)) == ["a", "c"]
+
+
+def test_windows_that_are_never_checked_cost_no_checksums(monkeypatch):
+    monkeypatch.delattr(signatures, "first_second")  # Every kind of checksum starts from it.
+    assert list(protocol.window_set(TRAINED, protocol.TRAIN).checksums) == ["a"]
+
+
+def test_a_damaged_signature_is_refused(tmp_path):
+    fields = json.loads((exports.SHIPPED / "knn/export.json").read_text())
+    fields["data"]["tsinghua"]["signatures"] = {"a": "short"}
+    (tmp_path / "export.json").write_text(json.dumps(fields))
+    with pytest.raises(InputError, match="is damaged"):
+        exports.describe(tmp_path)
+
+
+def test_the_shipped_model_has_signatures_of_every_video_that_it_has_seen():
+    for record in exports.describe("pretrained").data.values():
+        assert set(record.signatures) == {*record.train_videos, *record.validation_videos}

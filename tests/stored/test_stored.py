@@ -2,7 +2,8 @@
 
 `v1` and `v2` are parts of workdirs of tiny models, trained on simulated traces. Beside each export
 is what it forecast for `scene` when it was written. `v2/workdir` is a whole workdir, with scores
-and with outside predictions, whose format there is version 1.
+and with outside predictions, whose format there is version 1. `v3` is its `seq2seq` as an
+export of version 3.
 """
 
 import itertools
@@ -19,7 +20,7 @@ from experiments._config.flags import load_config
 from experiments._run.workdir import Workdir
 from experiments.score import add_predictions
 from fovjax import exports
-from fovjax.data import protocol, simulation
+from fovjax.data import protocol, provenance, simulation
 from fovjax.evaluation import stored
 from fovjax.evaluation.results import to_csv
 from fovjax.saliency import maps
@@ -85,6 +86,25 @@ def test_a_half_finished_sweep_of_version_2_ends_as_it_would_have(tmp_path, monk
         assert_allclose(now.params[name], expected, atol=1e-5)
     scores = ([row["value"] for row in x.description["scores"]] for x in (now, unbroken))
     assert_allclose(*scores, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("folder", "knows_renamed", "knows_mirrored"),
+    [("v1", 0, 0), ("v2/workdir", 1, 0), ("v3", 1, 1)],
+)
+def test_an_export_recognises_the_videos_that_it_did(folder, knows_renamed, knows_mirrored):
+    seen = exports.load(HERE / folder / "export/seq2seq").description.data
+
+    def count(video, signs):
+        copies = [
+            x._replace(video=video, track=x.track._replace(directions=x.track.directions * signs))
+            for x in simulation.simulate(0, 0, 3, 20)
+        ]
+        return len(provenance.seen_videos(seen, "custom", provenance.trace_checksums(copies)))
+
+    assert count("scene000", [1, 1, 1]) == 1
+    assert count("renamed", [1, 1, 1]) == knows_renamed
+    assert count("renamed", [1, -1, 1]) == knows_mirrored
 
 
 def test_saliency_maps_of_version_1():
