@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import filelock
 import numpy as np
@@ -27,8 +27,8 @@ from tfds_builders import prepared, storage
 from tfds_builders.prepared import Preparation, StrPath
 from tfds_builders.traces import as_traces
 
-Config = str | tfds.core.BuilderConfig
-Version = str | tfds.core.Version
+Config: TypeAlias = str | tfds.core.BuilderConfig
+Version: TypeAlias = str | tfds.core.Version
 
 
 class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]

@@ -12,7 +12,7 @@ import importlib.util
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow
 import tensorflow_datasets as tfds
@@ -26,7 +26,7 @@ from tfds_builders import prepared
 
 ARRAY_RECORD, PARQUET = "array_record", "parquet"
 
-Format = str | tfds.core.FileFormat
+Format: TypeAlias = str | tfds.core.FileFormat
 
 
 def has_array_record() -> bool:
