@@ -1,6 +1,8 @@
+from . import report as report
 from .data.windows import Window as Window
 from .errors import InputError as InputError
 from .evaluation.evaluate import evaluate as evaluate
+from .evaluation.truth import Truth as Truth
 from .forecasts.base import Forecast as Forecast
 from .forecasts.maps import Heatmaps as Heatmaps
 from .forecasts.mixture import Mixture as Mixture
@@ -8,7 +10,9 @@ from .forecasts.points import Moments as Moments
 from .geometry.frames import Frames as Frames
 from .geometry.harmonics import Normal as Normal
 from .models.base import Model as Model
+from .report.attention import draw_attention as draw_attention
 from .serving.audience import Audience as Audience
+from .serving.prediction import MixtureParts as MixtureParts
 from .serving.prediction import Prediction as Prediction
 from .serving.predictor import Predictor as Predictor
 from .serving.predictor import load as load

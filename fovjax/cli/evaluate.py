@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from fovjax.cli.arguments import MODEL_HELP, add_path, add_traces, reading_of
-from fovjax.errors import InputError
 
-_MARKER = ".fovjax-evaluate"  # Marks a folder whose files this command may replace.
-_OPTIONS = ("history", "ahead", "stride", "saliency", "allow_seen")  # Go to `fovjax.evaluate`.
+# These flags go to `fovjax.evaluate` as they are.
+_OPTIONS = ("history", "ahead", "stride", "saliency", "allow_seen", "per_window")
 
 HELP = "score models on your traces"
 DESCRIPTION = """Score models beside the baselines on every video of TRACES, with each viewing as
-the target in turn. Writes results.csv, report.html and figures/."""
+the target in turn. Writes results.csv, results_by_video.csv, report.html, figures/ and tables/."""
 EXAMPLE = "fovjax evaluate traces.csv --out scores --model crowd runs/a/export/crowd"
 
 
@@ -30,38 +29,47 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--stride", type=int, default=10, metavar="S", help="seconds between two windows (10)")
     add_path(parser, "--saliency", "DIR", help="maps by video, if a model reads them")
     add("--allow-seen", action="store_true", help="score a model on videos that it was trained on")
+    own = "your own metrics, each as package.module:function"
+    add("--metric", nargs="+", action="extend", help=own)
+    add("--per-window", action="store_true", help="also write results_by_window.csv")
+    add("--reference", metavar="NAME", help="the model to compare with (that of the lowest MSE)")
 
 
 def run(arguments: argparse.Namespace) -> None:
     """Score the models, write the report and print its main table.
 
     Raises:
-        InputError: If `--out` holds results that this command did not write, or if the models or
-            the traces cannot be read or scored.
+        InputError: If `--out` holds results that this command did not write, if the reference
+            is unknown, or if the models, the metrics or the traces cannot be read or scored.
     """
     import fovjax
-    from fovjax._runtime import compilation, devices, files
-    from fovjax.report.page import Context, write_report
+    from fovjax._runtime import compilation, devices
+    from fovjax.evaluation import intervals, own_metrics
+    from fovjax.report import api
 
     compilation.tune_process()
     devices.split_cpu()
     print(f"Running on {devices.describe()}.", file=sys.stderr)
     out = arguments.out
-    taken = [name for name in ("results.csv", "report.html", "figures") if (out / name).exists()]
-    if out.is_file() or (taken and not (out / _MARKER).exists()):
-        raise InputError(f"{Path(out, *taken[:1])} would be overwritten. Choose another --out.")
-    predictors, (traces, notes) = _load_models(arguments.model or ["crowd"]), reading_of(arguments)
+    api.check_folder(out, "--out")
+    predictors = _load_models(arguments.model or ["crowd"])
+    intervals.check_reference(arguments.reference, list(predictors))
+    if arguments.metric:  # Unlike `python -m`, an installed command does not look in this folder.
+        sys.path.append(str(Path.cwd()))
+    metrics = own_metrics.imported(arguments.metric or ())
+    traces, notes = reading_of(arguments)
     options = {name: getattr(arguments, name) for name in _OPTIONS}
-    table = fovjax.evaluate(predictors, traces, **options)
+    table = fovjax.evaluate(predictors, traces, metrics=metrics, **options)
 
     seen = (x.export.description["data"] for x in predictors.values())
     credits = {name: record for records in seen for name, record in records.items()}
     given = {key: value for key, value in vars(arguments).items() if value and key != "run"}
     settings = json.dumps(given, indent=1, default=str)
     print("Writing the report", file=sys.stderr)
-    files.write_text(out / _MARKER, "")
-    context = Context(table["protocol"][0], credits, settings, notices=notes)
-    print(f"{write_report(out, table.results, context)}\n\nReport: {out / 'report.html'}")
+    text = api.write_scores(
+        table, out, reference=arguments.reference, credits=credits, config=settings, notices=notes
+    )
+    print(f"{text}\n\nReport: {out / 'report.html'}")
 
 
 def _load_models(sources: list[str]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Writes the report of a run: `results.csv`, `figures/` and a self-contained `report.html`."""
+"""Writes the report of a run: `results.csv`, `figures/`, `tables/` and `report.html`."""
 
 import base64
 import itertools
@@ -9,17 +9,16 @@ from typing import NamedTuple
 
 import jinja2
 
-from fovjax import models
 from fovjax._runtime import files
-from fovjax.data.protocol import PAPER
-from fovjax.data.provenance import USERS_OWN
-from fovjax.evaluation.results import Result, TestSet, on, test_sets_of, to_csv
-from fovjax.report import figures, paper, tables
+from fovjax.evaluation.results import Result, on, test_sets_of, to_csv
+from fovjax.report import drawing, figures, names, tables, tex
+from fovjax.report.comparison import compare
 from fovjax.report.drawing import Plot
-from fovjax.report.tables import Table
 
-# A figure is deleted only if it has one of these names and the previous report showed it.
-_FIGURE = re.compile(
+_DPI = 220
+_FORMATS = ("png", "pdf")
+# The figures of releases whose page did not give the names of their files.
+_UNNAMED_FIGURE = re.compile(
     r"(hit_rate_by_(second|alpha|horizon)|heatmap_models_by_second|heatmaps|learning_curves"
     r"|accuracy_by_audience|calibration|fetching_\w+)"
 )
@@ -46,97 +45,82 @@ class Context(NamedTuple):
     reference: str | None = None
 
 
+class _Image(NamedTuple):
+    """A saved `Plot`, with its size in inches and its PNG in base 64."""
+
+    name: str
+    section: str
+    caption: str
+    width: float
+    height: float
+    png: str
+
+
 def write_report(directory: Path, results: Sequence[Result], context: Context) -> str:
-    """Write `results.csv`, `figures/` and `report.html` into a directory.
+    """Write `results.csv`, `figures/`, `tables/` and `report.html` into a directory.
 
     Returns:
         The main tables and the notices, as text for a terminal.
     """
     scored = [result for result in results if result.members]
-    by_set = {name: on(scored, name) for name in test_sets_of(scored)}
     files.write_text(directory / "results.csv", to_csv(scored, context.protocol))
 
+    by_set = [(on(scored, test_set), test_set) for test_set in test_sets_of(scored)]
+    comparisons = [compare(rows, name, context.reference) for rows, name in by_set if len(rows) > 1]
+    every = {
+        "overview": tables.main_tables(scored, context.protocol, context.waiting),
+        "differences": [comparison.table() for comparison in comparisons],
+        "tiles": [tables.fetching_table(*pair) for pair in by_set],
+        "training": [tables.choices_table(scored)],
+        "complete": [tables.complete_table(*pair) for pair in by_set],
+    }
+    by_section = {section: [x for x in group if x.rows] for section, group in every.items()}
+
     sets = dict.fromkeys(r.info.trained_on for r in results if r.info.trained_on)
-    trained = f"Trained on: {'; '.join(map(tables.data_title, sets))}. " if sets else ""
+    trained = f"Trained on: {'; '.join(map(names.data_title, sets))}. " if sets else ""
     summary = f"{trained}Protocol: {context.protocol}. Mean ± STD over seeds."
-    main, notices = _main_tables(by_set, context), [*tables.divergences(results), *context.notices]
+    notes = (comparison.note for comparison in comparisons if comparison.note)
+    notices = [*tables.divergences(results), *context.notices, *notes]
     loader = jinja2.PackageLoader("fovjax.report", ".")
     environment = jinja2.Environment(
-        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
-    differences = [
-        table
-        for name, rows in by_set.items()
-        for table in tables.difference_tables(rows, name, context.reference)
-    ]
-    fetching = [tables.fetching_table(rows, name) for name, rows in by_set.items()]
     page = environment.get_template("page.html.jinja").render(
         context=context,
         summary=summary,
+        simulated="simulated" in [*context.credits, *"+".join(sets).split("+")],
         notices=notices,
-        main=main,
-        differences=differences,
-        fetching=[table for table in fetching if table.rows],
-        images=_save(figures.plots(scored) if scored else (), directory / "figures"),
-        complete=[
-            tables.score_table(rows, name, rows[0].scores[name].columns)
-            for name, rows in by_set.items()
-        ],
-        choices=tables.choices_table(scored),
+        tables=by_section,
+        latex=tex.save(itertools.chain(*by_section.values()), directory / "tables"),
+        images=_save(figures.plots(scored, comparisons) if scored else (), directory / "figures"),
     )
     files.write_text(directory / "report.html", page)
-
-    shown = [f"{heading}. {table}" for heading, group in main.items() for table in group]
-    return "\n\n".join([summary, *shown, *notices])
+    return "\n\n".join([summary, *map(str, by_section["overview"]), *notices])
 
 
-def _main_tables(
-    by_set: Mapping[TestSet, list[Result]], context: Context
-) -> dict[str, list[Table]]:
-    """Return the tables at the top of the report, by heading.
-
-    Under the paper's protocol these are its Tables I and II, and a model that belongs to neither
-    appears in both. Under another protocol, or on the user's own traces, they are plain scores.
-    """
-    main: dict[str, list[Table]] = {}
-    if context.protocol != PAPER or list(by_set) == [TestSet(USERS_OWN)]:
-        main["Scores"] = []
-        for name, rows in by_set.items():
-            headline = tables.headline(rows[0], name, paper.COLUMNS)
-            main["Scores"].append(tables.score_table(rows, name, headline, context.waiting))
-        return main
-    for heading, own, other, columns in (
-        ("Table I", models.TABLE_1, models.TABLE_2, paper.TABLE_1_COLUMNS),
-        ("Table II", models.TABLE_2, models.TABLE_1, paper.TABLE_2_COLUMNS),
-    ):
-        waiting = [name for name in context.waiting if name in own]
-        for name, results in by_set.items():
-            if rows := [result for result in results if result.info.kind not in other]:
-                table = tables.paper_table(rows, name, columns, waiting)
-                main.setdefault(heading, []).append(table)
-    return main
-
-
-def _save(plots: Iterable[Plot], folder: Path) -> list[tuple[str, str]]:
-    """Write each figure as PDF and PNG, and delete those that only an earlier report drew.
-
-    Returns:
-        Each figure's caption, and its PNG in base 64.
-    """
-    page = folder.with_name("report.html")
-    before = page.read_bytes() if page.exists() else b""
-    ours = (png for png in folder.glob("*.png") if _FIGURE.fullmatch(png.stem))
-    images, stale = [], {png.stem for png in ours if base64.b64encode(png.read_bytes()) in before}
-    for name, caption, figure in plots:
-        # With a layout engine, even a spent one, every `savefig` would draw the figure twice.
-        if engine := figure.get_layout_engine():
-            engine.execute(figure)
-        figure.set_layout_engine(None)
-        for ending in ("png", "pdf"):
-            with files.replacing(folder / f"{name}.{ending}") as partial:
-                figure.savefig(partial, dpi=130)
-        stale.discard(name)
-        images.append((caption, base64.b64encode((folder / f"{name}.png").read_bytes()).decode()))
-    for name, ending in itertools.product(stale, ("png", "pdf")):
+def _save(plots: Iterable[Plot], folder: Path) -> list[_Image]:
+    """Write each figure as PDF and PNG, and delete those that only an earlier report drew."""
+    images, before = [], _drawn_before(folder)
+    for name, section, caption, figure in plots:
+        with drawing.house_style():
+            for ending in _FORMATS:
+                drawing.save(figure, folder / f"{name}.{ending}", _DPI)
+        width, height = figure.get_size_inches()
+        png = base64.b64encode((folder / f"{name}.png").read_bytes()).decode()
+        images.append(_Image(name, section, caption, width, height, png))
+    for name, ending in itertools.product(before - {image.name for image in images}, _FORMATS):
         (folder / f"{name}.{ending}").unlink(missing_ok=True)
     return images
+
+
+def _drawn_before(folder: Path) -> set[str]:
+    """Return the names of the figures that the previous page showed, as they are in a folder."""
+    path = folder.with_name("report.html")
+    page = path.read_bytes() if path.exists() else b""
+    named = {name.decode() for name in re.findall(rb'<figure id="figure-([\w-]+)"', page)}
+    return {
+        png.stem
+        for png in folder.glob("*.png")
+        if (png.stem in named if named else _UNNAMED_FIGURE.fullmatch(png.stem))
+        and base64.b64encode(png.read_bytes()) in page
+    }

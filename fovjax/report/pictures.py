@@ -9,10 +9,10 @@ from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fovjax._runtime import files
 from fovjax.errors import InputError
 from fovjax.geometry.frames import FUTURE, PAST
 from fovjax.geometry.views import VIEWPORT_FOV
+from fovjax.report import drawing
 from fovjax.serving.prediction import Prediction
 from fovjax.traces.trace import Trace
 
@@ -93,7 +93,7 @@ def draw_forecast(
     return figure
 
 
-def save(figure: Figure, path: Path) -> None:
+def save(figure: Figure, path: Path, dpi: int = 110) -> None:
     """Write a figure in the format that the path's extension names.
 
     Raises:
@@ -101,8 +101,7 @@ def save(figure: Figure, path: Path) -> None:
     """
     if path.suffix.lower() not in (".png", ".pdf", ".svg") or path.is_dir():
         raise InputError(f"{path} must be a file that ends in .png, .pdf or .svg.")
-    with files.replacing(path) as partial:
-        figure.savefig(partial, dpi=110)
+    drawing.save(figure, path, dpi)
 
 
 def _label_plane(axes: Axes, title: str) -> Axes:
@@ -120,5 +119,10 @@ def _draw_trace(axes: Axes, trace: Trace, start: float, end: float, **style: Any
 
 def _draw_path(axes: Axes, lon: np.ndarray, lat: np.ndarray, **style: Any) -> None:
     """Draw a line that is broken where it crosses longitude ±180°."""
+    axes.plot(*broken_at_seam(lon, lat), **style)
+
+
+def broken_at_seam(lon: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a line's two coordinates, with NaN inserted where it crosses longitude ±180°."""
     seams = np.flatnonzero(np.abs(np.diff(lon)) > 180) + 1
-    axes.plot(np.insert(lon, seams, np.nan), np.insert(lat, seams, np.nan), **style)
+    return np.insert(lon, seams, np.nan), np.insert(other, seams, np.nan)

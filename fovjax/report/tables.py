@@ -1,6 +1,7 @@
-"""Formats results as tables of text, for both the terminal and the HTML page."""
+"""Formats results as tables of text, for the terminal, the HTML page and LaTeX."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,90 +9,127 @@ import tabulate
 from jaxtyping import Float
 
 from fovjax import models
+from fovjax.data.protocol import PAPER
+from fovjax.data.provenance import USERS_OWN
 from fovjax.evaluation import fetching
-from fovjax.evaluation.intervals import FEWEST_VIDEOS, Difference
-from fovjax.evaluation.results import Result, ScoreKey, TestSet, common_seconds
+from fovjax.evaluation.results import Result, ScoreKey, TestSet, common_seconds, on, test_sets_of
 from fovjax.evaluation.scores import Column
 from fovjax.geometry.frames import FUTURE
-from fovjax.report import paper
+from fovjax.report import names, paper
 
-_TITLES = {
-    "mse": "MSE",
-    "hit_rate": "Hit rate",
-    "tile_overlap": "Tile overlap",
-    "angle_error": "Angle error (°)",
-    "coverage": "Coverage",
-    "std_error": "STD error",
-}
+NOT_SCORED = "–"
 
 
 class Table(NamedTuple):
     """A table of text, which `str` lays out for a terminal.
 
     Attributes:
+        name: The name of its LaTeX file, without an extension.
         caption: The line above the table.
         header: The title of each column.
         rows: The cells. The first cell of a row names that row.
+        best: The row and the column of each cell that has the best score in its column.
+        published: The columns that hold values from the paper.
+        words: The columns that hold words. The others hold numbers.
+        heading: Which of the main tables it is, such as "Table I", if it is one.
     """
 
+    name: str
     caption: str
     header: list[str]
     rows: list[list[str]]
+    best: Collection[tuple[int, int]] = ()
+    published: Collection[int] = ()
+    words: Collection[int] = (0,)
+    heading: str = ""
 
     @property
-    def has_paper(self) -> bool:
-        """Whether any column holds values that were published in the paper."""
-        return "paper" in self.header
+    def title(self) -> str:
+        """The caption, after the heading if there is one."""
+        return f"{self.heading}. {self.caption}" if self.heading else self.caption
 
     def __str__(self) -> str:
         body = tabulate.tabulate(self.rows, self.header, disable_numparse=True)
-        return f"{self.caption}\n{body}"
+        return f"{self.title}\n{body}"
 
 
-def title(column: Column) -> str:
-    """Return the heading of a metric in tables and figures, such as "Hit rate α=1.25"."""
-    return _TITLES[column.metric] + ("" if column.alpha is None else f" α={column.alpha:g}")
+def scored_columns(results: Sequence[Result], test_set: TestSet) -> list[Column]:
+    """Return every metric that one of the results has on a test set, with the user's own last."""
+    every = dict.fromkeys(c for result in results for c in result.scores[test_set].columns)
+    return sorted(every, key=names.is_users)
 
 
-def data_title(data_sets: str) -> str:
-    """Turn names of data sets that are joined by + into a title, such as "Shanghai + Tsinghua".
-
-    The data set `simulated` is called "Simulated audience".
-    """
-    names = data_sets.split("+")
-    return " + ".join("Simulated audience" if n == "simulated" else n.capitalize() for n in names)
-
-
-def set_title(test_set: TestSet) -> str:
-    """Return what captions call a test set, such as "Shanghai, validation videos".
-
-    It is the data set's title, with a note if the videos are those for validation, and another if
-    each was given another video's saliency maps.
-    """
-    split = ", validation videos" * (test_set.split == "validation")
-    return data_title(test_set.data_set) + split + ", another video's maps" * test_set.swapped_maps
-
-
-def row_title(result: Result, test_set: TestSet) -> str:
-    """Return the first cell of a model's row in a table, such as "crowd (ours)".
-
-    "(ours)" marks a model that fovjax adds to the paper's. "[saw these videos]" marks one that was
-    trained or validated on a video of the test set.
-    """
-    ours = " (ours)" if result.info.kind in models.OURS else ""
-    return result.name + ours + (" [saw these videos]" if test_set in result.seen else "")
-
-
-def headline(result: Result, test_set: TestSet, wanted: Sequence[Column]) -> list[Column]:
-    """Return the metrics for a main table: those in `wanted` that a result has on a test set.
+def headline(
+    results: Sequence[Result], test_set: TestSet, wanted: Sequence[Column] = paper.COLUMNS
+) -> list[Column]:
+    """Return the metrics for a main table: those in `wanted` that were scored, and the user's own.
 
     If none of the wanted hit rates was scored, the hit rates at other spanning factors stand in.
     """
-    scored = result.scores[test_set].columns
+    scored = scored_columns(results, test_set)
     columns = [column for column in wanted if column in scored]
     if not any(column.metric == "hit_rate" for column in columns):
         columns[-1:-1] = [column for column in scored if column.metric == "hit_rate"]
-    return columns
+    return columns + [column for column in scored if names.is_users(column)]
+
+
+def of_seeds(
+    result: Result, test_set: TestSet, column: Column, seconds: int
+) -> Float[np.ndarray, " seeds"]:
+    """Return each chosen seed's score up to a lead time. It is empty if that was not scored."""
+    scores = result.scores[test_set]
+    if column not in scores.columns:
+        return np.empty(0)
+    return scores.overall(column, seconds)[result.chosen()]
+
+
+def decimals(column: Column, values: Sequence[float]) -> int:
+    """Return how many decimals to show of a metric. For a user's own, its `values` decide."""
+    if not names.is_users(column):
+        return 2 if column.metric == "angle_error" else 4
+    largest = max((abs(x) for x in values if x and math.isfinite(x)), default=1)
+    return int(np.clip(3 - math.floor(math.log10(largest)), 0, 12))  # Four significant digits.
+
+
+def main_tables(
+    results: Sequence[Result], protocol: str, waiting: Sequence[str] = ()
+) -> list[Table]:
+    """Return the tables of the chief scores. The first is the report's main table.
+
+    Under the paper's protocol these are its Tables I and II on each test set, and a model that
+    belongs to neither appears in both. The one with more models comes first. Under another
+    protocol, or on the user's own traces, they are plain scores.
+
+    `waiting` names the models that could not run for lack of saliency maps.
+    """
+    by_set = {test_set: on(results, test_set) for test_set in test_sets_of(results)}
+    if protocol != PAPER or list(by_set) == [TestSet(USERS_OWN)]:
+        return [
+            score_table(rows, test_set, headline(rows, test_set), waiting)._replace(
+                heading="Scores"
+            )
+            for test_set, rows in by_set.items()
+        ]
+    papers = [
+        ("Table I", "table_1", models.TABLE_1, models.TABLE_2, paper.TABLE_1_COLUMNS),
+        ("Table II", "table_2", models.TABLE_2, models.TABLE_1, paper.TABLE_2_COLUMNS),
+    ]
+    if mostly_heatmaps(results):
+        papers.reverse()
+    main = []
+    for heading, kind, own, other, columns in papers:
+        for test_set, every in by_set.items():
+            if rows := [result for result in every if result.info.kind not in other]:
+                table = paper_table(rows, test_set, columns, [x for x in waiting if x in own])
+                name = names.file_name(kind, test_set.name)
+                main.append(table._replace(name=name, heading=heading))
+    return main
+
+
+def mostly_heatmaps(results: Sequence[Result]) -> bool:
+    """Return whether more of the models are from the paper's Table II than from its Table I."""
+    kinds = [result.info.kind for result in results]
+    return sum(x in models.TABLE_2 for x in kinds) > sum(x in models.TABLE_1 for x in kinds)
 
 
 def score_table(
@@ -110,14 +148,28 @@ def score_table(
             so.
     """
     seconds, scores = common_seconds(results), results[0].scores[test_set]
-    rows = [[row_title(result, test_set)] for result in results]
-    for row, result in zip(rows, results, strict=True):
-        for column in columns:
-            values = result.scores[test_set].overall(column, seconds)[result.chosen()]
-            row.append(_mean_and_std(values, 2 if column.metric == "angle_error" else 4))
+    rows = [[names.row_title(result, test_set)] for result in results]
+    flattered = [test_set.split == "test" and test_set in result.seen for result in results]
+    best = []
+    for place, column in enumerate(columns, start=1):
+        values = [of_seeds(result, test_set, column, seconds) for result in results]
+        means = {row: float(seeds.mean()) for row, seeds in enumerate(values) if len(seeds)}
+        digits = decimals(column, list(means.values()))
+        for cells, seeds in zip(rows, values, strict=True):
+            cells.append(_mean_and_std(seeds, digits))
+        rivals = {row: round(mean, digits) for row, mean in means.items() if not flattered[row]}
+        best += [(row, place) for row in _best(rivals, names.better(column))]
     rows += [[name, "needs the videos", *[""] * (len(columns) - 1)] for name in waiting]
-    caption = f"{set_title(test_set)}: {scores.windows:,} test windows, {_ahead(seconds)}"
-    return Table(caption, ["Model", *map(title, columns)], rows)
+    windows = f"{scores.windows:,} test windows"
+    caption = f"{names.set_title(test_set)}: {windows}, {names.ahead(seconds)}"
+    header = ["Model", *map(names.title, columns)]
+    return Table(names.file_name("scores", test_set.name), caption, header, rows, best)
+
+
+def complete_table(results: Sequence[Result], test_set: TestSet) -> Table:
+    """Return a table of every metric that was scored on a test set."""
+    table = score_table(results, test_set, scored_columns(results, test_set))
+    return table._replace(name=names.file_name("all_metrics", test_set.name))
 
 
 def paper_table(
@@ -134,7 +186,7 @@ def paper_table(
     Scores are comparable if they reach 10 s ahead, on a test set that the paper used. If a model is
     in neither of the paper's tables, a last row gives the paper's best values.
     """
-    columns = headline(results[0], test_set, wanted)
+    columns = headline(results, test_set, wanted)
     table = score_table(results, test_set, columns, waiting)
     windows = results[0].scores[test_set].windows
     if windows != paper.WINDOWS.get(test_set.name, windows):
@@ -146,49 +198,16 @@ def paper_table(
     if not set(kinds) <= {*models.TABLE_1, *models.TABLE_2}:
         kinds.append(paper.BEST)
         table.rows.append([paper.BEST, *[""] * len(columns)])
-    for index, column in reversed(list(enumerate(columns))):
+    best, added = table.best, list[int]()
+    for index, column in enumerate(columns):
         published = [paper.FIGURES.get((kind, test_set.name, column)) for kind in kinds]
         if any(published):
-            table.header.insert(index + 2, "paper")
+            added.append(place := index + 2 + len(added))
+            best = [(row, k + (k >= place)) for row, k in best]
+            table.header.insert(place, "paper")
             for row, value in zip(table.rows, published, strict=True):
-                row.insert(index + 2, "" if value is None else f"{value:.4f}")
-    return table
-
-
-def difference_tables(
-    results: Sequence[Result], test_set: TestSet, reference: str | None = None
-) -> list[Table]:
-    """Return a table of each model's scores minus those of the model named `reference`.
-
-    If none of the results has that name, the model with the lowest MSE takes its place.
-
-    The table has 95% intervals over videos, or lists each video if there are too few for that. The
-    list holds that one table, or is empty if there is only one model.
-    """
-    seconds = common_seconds(results)
-    errors = [r.scores[test_set].overall(Column("mse"), seconds)[r.chosen()] for r in results]
-    best = min(zip(results, errors, strict=True), key=lambda pair: pair[1].mean())[0]
-    best = next((result for result in results if result.name == reference), best)
-    rest, columns = [r for r in results if r is not best], headline(best, test_set, paper.COLUMNS)
-    if not rest:
-        return []
-    names = [row_title(result, test_set) for result in rest]
-    grid = [[Difference.of(r, best, test_set, c, seconds) for c in columns] for r in rest]
-    videos, caption = grid[0][0].videos, f"{set_title(test_set)}: each model minus {best.name}"
-    if len(videos) >= FEWEST_VIDEOS:
-        rows = [
-            [name, *("{:+.4f} [{:+.4f}, {:+.4f}]".format(d.mean, *d.interval()) for d in row)]
-            for name, row in zip(names, grid, strict=True)
-        ]
-        caption += f", with 95% intervals over {len(videos)} videos"
-        return [Table(caption, ["Model", *map(title, columns)], rows)]
-    rows = [
-        [name, title(column), *(f"{x:+.4f}" for x in (d.mean, *(d.sums / d.counts)))]
-        for name, row in zip(names, grid, strict=True)
-        for column, d in zip(columns, row, strict=True)
-    ]
-    caption += ", on each video, as they are too few for an interval"
-    return [Table(caption, ["Model", "Metric", "All", *(f"Video {v}" for v in videos)], rows)]
+                row.insert(place, "" if value is None else f"{value:.4f}")
+    return table._replace(best=best, published=added)
 
 
 def fetching_table(results: Sequence[Result], test_set: TestSet) -> Table:
@@ -199,6 +218,7 @@ def fetching_table(results: Sequence[Result], test_set: TestSet) -> Table:
     seconds, index = common_seconds(results), fetching.PERCENTS.index(90)
     columns = fetching.HELD[index], fetching.FETCHED[index]
     leads = np.unique([1, -(-seconds // 2), seconds])
+    leads = leads if seconds > 1 else leads[:0]  # A single lead time would repeat the mean.
     rows = []
     for result in results:
         for audience, suffix in ((None, ""), (0, ", no others")):
@@ -208,9 +228,13 @@ def fetching_table(results: Sequence[Result], test_set: TestSet) -> Table:
                     for c in columns
                 )
                 cells = [f"{a:.1%} for {b:.1%}" for a, b in zip(held, fetched, strict=True)]
-                rows.append([row_title(result, test_set) + suffix, *cells])
-    caption = f"{set_title(test_set)}: share of the view held, for the share of the sphere fetched"
-    return Table(caption, ["Model", _ahead(seconds), *(f"At {lead} s" for lead in leads)], rows)
+                rows.append([names.row_title(result, test_set) + suffix, *cells])
+    caption = (
+        f"{names.set_title(test_set)}: share of the view held, for the share of the sphere "
+        "fetched, by tiles chosen for 90% coverage"
+    )
+    header = ["Model", names.ahead(seconds), *(f"At {lead} s" for lead in leads)]
+    return Table(names.file_name("fetching", test_set.name), caption, header, rows)
 
 
 def choices_table(results: Sequence[Result]) -> Table:
@@ -220,7 +244,7 @@ def choices_table(results: Sequence[Result]) -> Table:
         if result.curves is None:
             continue
         size = f"steps={result.curves.steps[-1]} {result.info.settings}"
-        data = data_title(result.info.trained_on)
+        data = names.data_title(result.info.trained_on)
         for horizon in result.horizons:
             chosen = result.chosen(horizon)
             rate = f"{result.members[chosen[0]].learning_rate:g}"
@@ -235,7 +259,8 @@ def choices_table(results: Sequence[Result]) -> Table:
         "Validation loss",
         "Settings",
     ]
-    return Table("Learning rates are chosen on validation videos", header, rows)
+    caption = "Settings, and the learning rates that were chosen on validation videos"
+    return Table("training", caption, header, rows, words=(0, 1, len(header) - 1))
 
 
 def divergences(results: Sequence[Result]) -> list[str]:
@@ -248,10 +273,16 @@ def divergences(results: Sequence[Result]) -> list[str]:
     ]
 
 
-def _ahead(seconds: int) -> str:
-    return f"1 to {seconds} s ahead" if seconds > 1 else "1 s ahead"
+def _best(means: Mapping[int, float], better: int) -> list[int]:
+    """Return the rows that tie for the best mean. There is none if no row is worse than another."""
+    signed = {row: mean * better for row, mean in means.items() if math.isfinite(mean)}
+    if len(set(signed.values())) < 2:
+        return []
+    return [row for row, mean in signed.items() if mean == max(signed.values())]
 
 
 def _mean_and_std(values: Float[np.ndarray, " seeds"], digits: int) -> str:
+    if np.isnan(values).all():
+        return NOT_SCORED
     spread = f" ± {values.std(ddof=1):.{digits}f}" if len(values) > 1 else ""
     return f"{values.mean():.{digits}f}{spread}"

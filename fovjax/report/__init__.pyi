@@ -1,0 +1,2 @@
+from .api import latex as latex
+from .api import write as write

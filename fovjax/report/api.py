@@ -1,0 +1,102 @@
+"""Turns what `fovjax.evaluate` returns into a LaTeX table or a whole report."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from fovjax._runtime import files
+from fovjax.errors import InputError
+from fovjax.evaluation import breakdown, intervals
+from fovjax.evaluation.results import Result
+from fovjax.report import tables, tex
+from fovjax.report.page import Context, write_report
+
+_MARKER = ".fovjax-evaluate"  # Marks a folder whose files a later report may replace.
+
+
+def latex(scores: pd.DataFrame) -> str:
+    r"""Return the report's main table as LaTeX, with the best score of each metric in bold.
+
+    It has a row for each model, and a column for each chief metric and each of your own.
+
+    Args:
+        scores: What `fovjax.evaluate` returned.
+
+    Returns:
+        A `tabular` to put in a `table` of your paper, which needs `\usepackage{booktabs}`.
+
+    Raises:
+        InputError: If `scores` is another table, such as a selection of its rows.
+    """
+    return tex.tabular(tables.main_tables(*_results_and_protocol(scores))[0])
+
+
+def write(
+    scores: pd.DataFrame, directory: str | os.PathLike[str], *, reference: str | None = None
+) -> Path:
+    """Write `report.html`, `figures/`, `tables/` and the CSV files of scores into a folder.
+
+    Args:
+        scores: What `fovjax.evaluate` returned.
+        directory: The folder, which is created if need be. A report that this function or the
+            command `fovjax evaluate` wrote there before is replaced.
+        reference: The name of the model that the others are compared with. By default it is the
+            one with the lowest MSE.
+
+    Returns:
+        The path of `report.html`.
+
+    Raises:
+        InputError: If other results in the folder would be overwritten, if no model has the name
+            `reference`, or if `scores` is another table, such as a selection of its rows.
+    """
+    folder = files.local_path(directory)
+    write_scores(scores, folder, reference=reference)
+    return folder / "report.html"
+
+
+def write_scores(
+    scores: pd.DataFrame,
+    folder: Path,
+    *,
+    reference: str | None = None,
+    credits: Mapping[str, Mapping[str, str]] | None = None,
+    config: str = "",
+    notices: Sequence[str] = (),
+) -> str:
+    """Do what `write` does, and return the main table as text for a terminal.
+
+    The keyword arguments are the fields of `Context` that have those names.
+    """
+    results, protocol = _results_and_protocol(scores)
+    intervals.check_reference(reference, [result.name for result in results])
+    check_folder(folder)
+    files.write_text(folder / _MARKER, "")
+    breakdown.write(folder, results, protocol)
+    context = Context(protocol, credits or {}, config, notices=notices, reference=reference)
+    return write_report(folder, results, context)
+
+
+def check_folder(folder: Path, option: str = "directory") -> None:
+    """Check that a report may be written into a folder, which the user names with `option`.
+
+    Raises:
+        InputError: If it is a file, or holds results that `write` did not put there.
+    """
+    ours = "results.csv", *breakdown.FILES, "report.html", "figures"
+    taken = [name for name in ours if (folder / name).exists()]
+    if folder.is_file() or (taken and not (folder / _MARKER).exists()):
+        path = Path(folder, *taken[:1])
+        raise InputError(f"{path} would be overwritten. Choose another {option}.")
+
+
+def _results_and_protocol(scores: pd.DataFrame) -> tuple[list[Result], str]:
+    if not isinstance(results := getattr(scores, "results", None), list):
+        raise InputError(
+            "A report needs the very table that fovjax.evaluate returned, because a copy or a "
+            "selection of its rows lacks the scores of each video. To leave a model out, call "
+            "fovjax.evaluate without it."
+        )
+    return results, scores["protocol"].iloc[0]

@@ -1,0 +1,70 @@
+"""Draws how well the tiles that a player would fetch cover the view, and what they cost."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from fovjax.evaluation import fetching
+from fovjax.evaluation.results import Result, ScoreKey, TestSet, common_seconds
+from fovjax.evaluation.scores import Scores
+from fovjax.report import names
+from fovjax.report.drawing import Plot, Sheet
+from fovjax.report.styles import Styles
+
+
+def calibration(results: Sequence[Result], styles: Styles) -> Iterator[Plot]:
+    """Yield the share of the view that the chosen tiles held, against the coverage asked for.
+
+    Shares are averaged over the lead times that all models have in common.
+    """
+    if not (by_set := _tile_scores(results)):
+        return
+    seconds, asked = common_seconds(results), np.array(fetching.PERCENTS) / 100
+    sheet = Sheet(len(by_set))
+    for axes, (test_set, by_name) in zip(sheet.panels, by_set.items(), strict=True):
+        axes.plot([asked[0], 1], [asked[0], 1], color="0.78", linewidth=3)
+        for name, scores in by_name.items():
+            held = np.stack([scores.overall(c, seconds) for c in fetching.HELD], axis=1)
+            sheet.line(axes, asked, held, styles[name])
+        axes.set_title(sheet.fitted(names.set_title(test_set)))
+    sheet.label_edges("Coverage asked for", "View held")
+    caption = (
+        "Calibration: the share of the view that 18x36 tiles held, against the coverage that they "
+        "were chosen for. On the grey line, a model keeps its promise."
+    )
+    yield Plot("calibration", "tiles", caption, sheet.finish())
+
+
+def cost_of_coverage(results: Sequence[Result], styles: Styles) -> Iterator[Plot]:
+    """Yield, for each test set, the share of the sphere fetched against that of the view covered.
+
+    There is one panel for each lead time. Each point of a line is one coverage that was asked for.
+    """
+    seconds = common_seconds(results)
+    for test_set, by_name in _tile_scores(results).items():
+        title = names.set_title(test_set)
+        sheet = Sheet(seconds, per_row=5, height=1.7 if seconds > 3 else 2.2, title=title)
+        for name, scores in by_name.items():
+            held = np.concatenate([scores.by_second(column) for column in fetching.HELD]).T
+            fetched = np.concatenate([scores.by_second(column) for column in fetching.FETCHED]).T
+            for axes, x, y in zip(sheet.panels, held, fetched, strict=False):
+                sheet.line(axes, x, y[None], styles[name] | {"markersize": 2.6})
+        for index, axes in enumerate(sheet.panels):
+            axes.set(title=f"{index + 1} s ahead", xlim=(0.6, 1), ylim=(0, 1))
+            axes.set(xticks=(0.6, 0.8, 1), yticks=(0, 0.25, 0.5, 0.75, 1))
+        sheet.label_edges("View covered", "Sphere fetched", same_scales=True)
+        caption = (
+            f"{title}: the share of the sphere to fetch against the share of the view that it "
+            "covers, for each lead time. Lower is better."
+        )
+        yield Plot(names.file_name("fetching", test_set.name), "tiles", caption, sheet.finish())
+
+
+def _tile_scores(results: Sequence[Result]) -> dict[TestSet, dict[str, Scores]]:
+    """Return the scores of tiles with the whole audience, by test set and then by model."""
+    found: dict[TestSet, dict[str, Scores]] = {}
+    for result in results:
+        for part, scores in result.parts.items():
+            if part == ScoreKey(part.test_set, tiles=True):
+                found.setdefault(part.test_set, {})[result.name] = scores
+    return found

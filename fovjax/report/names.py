@@ -1,0 +1,85 @@
+"""Says what tables, figures and files call the metrics, the test sets and the models."""
+
+import re
+
+from fovjax import models
+from fovjax._runtime import files
+from fovjax.evaluation.results import Result, TestSet
+from fovjax.evaluation.scores import Column
+
+LOWER, UNKNOWN, HIGHER = -1, 0, 1  # Which values of a metric are better.
+
+_METRICS = {
+    "mse": ("MSE", LOWER),
+    "hit_rate": ("Hit rate", HIGHER),
+    "tile_overlap": ("Tile overlap", HIGHER),
+    "angle_error": ("Angle error (°)", LOWER),
+    "coverage": ("Coverage", HIGHER),
+    "std_error": ("STD error", LOWER),
+}
+_LONGEST_FILE_NAME = 80
+
+
+def title(column: Column) -> str:
+    """Return the heading of a metric, such as "Hit rate α=1.25". A user's own keeps its name."""
+    name = column.metric if is_users(column) else _METRICS[column.metric][0]
+    return name + ("" if column.alpha is None else f" α={column.alpha:g}")
+
+
+def is_users(column: Column) -> bool:
+    """Return whether a metric is a user's own, and not one of fovjax's."""
+    return column.metric not in _METRICS
+
+
+def better(column: Column) -> int:
+    """Return `HIGHER` or `LOWER` for the better values of a metric, or `UNKNOWN` for a user's."""
+    return UNKNOWN if is_users(column) else _METRICS[column.metric][1]
+
+
+def data_title(data_sets: str) -> str:
+    """Turn names of data sets that are joined by + into a title, such as "Shanghai + Tsinghua".
+
+    The data set `simulated` is called "Simulated audience".
+    """
+    names = data_sets.split("+")
+    return " + ".join("Simulated audience" if n == "simulated" else n.capitalize() for n in names)
+
+
+def set_title(test_set: TestSet) -> str:
+    """Return what captions call a test set, such as "Shanghai, validation videos".
+
+    It is the data set's title, with a note if the videos are those for validation, and another if
+    each was given another video's saliency maps.
+    """
+    split = ", validation videos" * (test_set.split == "validation")
+    return data_title(test_set.data_set) + split + ", another video's maps" * test_set.swapped_maps
+
+
+def row_title(result: Result, test_set: TestSet) -> str:
+    """Return the first cell of a model's row in a table, such as "crowd (ours)".
+
+    "(ours)" marks a model that fovjax adds to the paper's. "[saw these videos]" marks one that was
+    trained or validated on a video of the test set.
+    """
+    ours = " (ours)" if result.info.kind in models.OURS else ""
+    return result.name + ours + (" [saw these videos]" if test_set in result.seen else "")
+
+
+def ahead(seconds: int) -> str:
+    """Return the words for all lead times up to `seconds`, such as "1 to 10 s ahead"."""
+    return f"1 to {seconds} s ahead" if seconds > 1 else "1 s ahead"
+
+
+def file_name(kind: str, subject: str) -> str:
+    """Return a name such as "fetching_shanghai", which any file system and LaTeX accept.
+
+    `subject` may be any text. If it has to be changed, a digest keeps the name apart from others.
+    """
+    name = f"{kind}_{subject}"
+    safe = re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:_LONGEST_FILE_NAME]
+    return name if safe == name else f"{safe}_{files.digest([ascii(name).encode()])[:8]}"
+
+
+def code_point(character: str) -> str:
+    """Return what stands in for a character that a font cannot show, such as "[U+4E2D]"."""
+    return f"[U+{ord(character):04X}]"

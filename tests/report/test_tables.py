@@ -1,0 +1,92 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+from fovjax.evaluation.results import Result
+from fovjax.evaluation.scores import Column
+from fovjax.report import tables
+from fovjax.report.comparison import compare
+from tests.made_up import COLUMNS, SET, SHANGHAI, about, by_video, full, scores, swept
+
+
+def test_a_table_has_mean_spread_and_the_papers_figure():
+    table = tables.paper_table([swept()], SHANGHAI, [Column("hit_rate", 1.0), Column("mse")])
+    assert table.header == ["Model", "Hit rate α=1", "paper", "MSE", "paper"]
+    assert table.rows == [["seq2seq", "27.5000 ± 15.5563", "0.6049", "27.5000 ± 15.5563", "0.5881"]]
+    assert "the complete download gives 2,593" in table.caption
+
+
+def test_a_short_horizon_cuts_the_baselines_too_and_drops_the_paper():
+    every = [Result("knn", about("knn"), scores(np.ones(1))), swept((1, 3))]
+    table = tables.paper_table(every, SHANGHAI, [Column("hit_rate", 1.0)])
+    assert table.rows[0] == ["knn", "2.0000"]
+    assert "1 to 3 s ahead" in table.caption
+
+
+def test_a_row_without_maps_says_so_and_shows_only_the_papers_figure():
+    every = [Result("last_heatmap", about("last_heatmap"), scores(np.ones(1)))]
+    table = tables.paper_table(every, SHANGHAI, COLUMNS[2:], waiting=["convlstm_saliency"])
+    assert table.rows[1] == ["convlstm_saliency", "needs the videos", "0.7079"]
+
+
+@pytest.mark.parametrize("videos", [9, 10])
+def test_few_videos_are_shown_one_by_one(videos):
+    every = [by_video("knn", 1.0 + np.arange(videos)), by_video("average", np.ones(videos))]
+    table = compare(every, SET).table()
+    assert "minus average" in table.caption
+    assert ("[" in str(table)) == (videos == 10)
+    if videos == 9:
+        assert table.rows[0][2:] == ["+4.0000", *(f"+{k}.0000" for k in range(9))]
+
+
+def constant(name, value):
+    return Result(name, about(name), scores(np.array([value])))
+
+
+def marked(table):
+    return {(table.rows[row][0], table.header[column]) for row, column in table.best}
+
+
+def test_the_best_cells_follow_each_metrics_direction_past_the_papers_columns():
+    every = [constant("knn", 1.0), constant("average", 3.0), constant("linear", 3.000001)]
+    table = tables.paper_table(every, SHANGHAI, COLUMNS[::-1])
+    assert [table.header[k] for k in table.published] == ["paper"] * 3
+    tied = {(name, f"Hit rate α={x}") for name in ("average", "linear") for x in (1, 1.25)}
+    assert marked(table) == tied | {("knn", "MSE")}
+
+
+def test_neither_a_lone_model_nor_one_that_saw_the_videos_nor_nan_is_best():
+    seen = dataclasses.replace(constant("seq2seq", 0.1), seen=[SHANGHAI])
+    every = [constant("linear", np.nan), seen, constant("knn", 1.0), constant("average", 2.0)]
+    assert marked(tables.score_table(every, SHANGHAI, COLUMNS[:1])) == {("knn", "MSE")}
+    assert not tables.score_table(every[-1:], SHANGHAI, COLUMNS).best
+
+
+def test_a_users_metric_comes_last_in_every_table_and_has_no_best():
+    every = [full("knn"), full("a", own=["paper"]), full("b", own=["paper"])]
+    (main,) = tables.main_tables(every, "mine")
+    for table in main, tables.complete_table(every, SET), compare(every, SET, "a").table():
+        assert (table.header[-1], table.rows[0][-1]) == ("paper", tables.NOT_SCORED)
+        assert "." in table.rows[-1][-1]
+        assert not table.published
+    assert {title for _, title in marked(main)} == set(main.header[1:-1])
+
+
+def test_a_users_metric_shows_four_significant_digits():
+    assert [tables.decimals(Column("own"), [0.0, -x]) for x in (3e-6, 0.5, 2e4)] == [9, 4, 0]
+
+
+def test_the_main_table_is_the_papers_table_that_has_more_of_the_models():
+    every = [full(name) for name in ("knn", "convlstm", "last_heatmap", "crowd")]
+    assert [x.heading for x in tables.main_tables(every, "paper")] == ["Table II", "Table I"]
+    assert [x.heading for x in tables.main_tables(every[:2], "paper")] == ["Table I", "Table II"]
+
+
+def test_the_reference_is_the_users_choice_and_a_stand_in_is_announced():
+    every = [by_video("knn", np.full(10, 3.0)), by_video("average", np.ones(10))]
+    chosen, missing = compare(every, SET, "knn"), compare(every, SET, "mine")
+    assert chosen.table().rows == [["average", *["-2.0000 [-2.0000, -2.0000]"] * 3]]
+    assert not chosen.note
+    assert missing.reference.name == "average"
+    assert "mine has no scores" in missing.note
