@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.metric:  # Unlike `python -m`, an installed command does not look in this folder.
         sys.path.append(str(Path.cwd()))
     metrics = own_metrics.imported(arguments.metric or ())
-    traces, notes = reading_of(arguments)
+    traces, notes, _ = reading_of(arguments)
     options = {name: getattr(arguments, name) for name in _OPTIONS}
     table = fovjax.evaluate(predictors, traces, metrics=metrics, **options)
 
