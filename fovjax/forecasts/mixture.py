@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from fovjax import sphere
 from fovjax.geometry import harmonics, heatmaps
@@ -24,6 +24,20 @@ _TIE_BREAK_WEIGHT = 0.03  # The weight of the hit rate at α = 1 when a centre i
 _MEAN_ERROR_WEIGHT = 6.0  # The weight of the mean's squared error in the loss.
 _MAX_LOG_DENSITY = -math.log(2 * math.pi * math.radians(MIN_SPREAD) ** 2)
 _LIKELIHOOD_FRAMES = (7, 22)  # Frames near to these would tell the likelihood little that is new.
+
+
+class Parts(NamedTuple):
+    """The parts of a `Mixture`, as its mean, its tiles and its samples use them.
+
+    Attributes:
+        weights: Each part's probability. Those of one second sum to 1.
+        lon: The distribution of each part's longitude, with its STD clipped to the limits.
+        lat: The same for each part's latitude.
+    """
+
+    weights: Float[Array, "seconds parts"]
+    lon: Normal
+    lat: Normal
 
 
 class Mixture(NamedTuple):
@@ -53,9 +67,16 @@ class Mixture(NamedTuple):
         return self
 
     @property
+    def parts(self) -> Parts:
+        """The parts' weights, longitudes and latitudes, with each STD clipped to its limits."""
+        angles = self.lon, self.lat
+        lon, lat = (Normal(x.mean, x.std.clip(MIN_SPREAD, MAX_SPREAD)) for x in angles)
+        return Parts(jax.nn.softmax(self.logits), lon, lat)
+
+    @property
     def mean(self) -> Float[Array, "seconds 3"]:
         """The expected direction (x, y, z) in each second, which minimises the expected `mse`."""
-        weight, lon, lat = self._parts
+        weight, lon, lat = self.parts
         across, up = jnp.deg2rad(lon.mean), jnp.deg2rad(lat.mean)
         level = weight * lat.damping * lon.damping * jnp.cos(up)
         axes = level * jnp.cos(across), level * jnp.sin(across), weight * lat.damping * jnp.sin(up)
@@ -67,7 +88,7 @@ class Mixture(NamedTuple):
 
         The horizontal `movement` is divided between x and y according to where the head may point.
         """
-        weight, lon, _ = self._parts
+        weight, lon, _ = self.parts
         # |sin θ| and |cos θ| are close to 2/π (1 ∓ 2/3 cos 2θ).
         tilt = 2 / 3 * jnp.sum(weight * lon.damping**4 * jnp.cos(jnp.deg2rad(2 * lon.mean)), -1)
         level, vertical = self.movement[:, 0] * 2 / jnp.pi, self.movement[:, 1]
@@ -139,12 +160,13 @@ class Mixture(NamedTuple):
         """Return the log of each second's density at one direction.
 
         The density is per square radian of the longitude-latitude plane. It wraps in longitude, and
-        leaves out the probability that lies past a pole.
+        leaves out the probability that lies past a pole. That makes it cheap enough for the loss.
+        `exact_log_density` leaves nothing out.
 
         Args:
             direction: One direction for each second.
         """
-        _, lon, lat = self._parts
+        _, lon, lat = self.parts
         true_lon, true_lat = sphere.to_lonlat(direction)
         across = jnp.abs(sphere.wrap(true_lon[:, None] - lon.mean))
         up = true_lat[:, None] - lat.mean
@@ -155,13 +177,55 @@ class Mixture(NamedTuple):
         total = jnp.sum(jnp.exp(near - top) + jnp.exp(far - top), axis=-1)
         return top[:, 0] + jnp.log(total * (180 / jnp.pi) ** 2 / (2 * jnp.pi))
 
+    def exact_log_density(self, direction: Float[Array, "seconds 3"]) -> Float[Array, " seconds"]:
+        """Return the log of the density of `sample` at one direction, for each second.
+
+        p(lon, lat) = Σ w [N(lon) N(lat) + N(lon + 180°) N(180° - lat)]
+
+        The sum is over the parts, and each N is one of a part's normals, wrapped around the circle.
+        The second term is the probability that has come over a pole. The density is per square
+        radian of the longitude-latitude plane. Subtract log cos(lat) to have it per steradian.
+
+        Args:
+            direction: One direction for each second.
+        """
+        _, lon, lat = self.parts
+        at_lon, at_lat = (angle[:, None] for angle in sphere.to_lonlat(direction))
+        direct = _log_wrapped(lon, at_lon) + _log_wrapped(lat, at_lat)
+        over_pole = _log_wrapped(lon, at_lon + 180) + _log_wrapped(lat, 180 - at_lat)
+        by_part = jax.nn.log_softmax(self.logits) + jnp.logaddexp(direct, over_pole)
+        return jax.nn.logsumexp(by_part, axis=-1)
+
+    def sample(self, key: PRNGKeyArray, count: int) -> Float[Array, "seconds {count} 3"]:
+        """Draw directions at random from each second's distribution.
+
+        All draws are independent, so the draws at one index do not form a path. Gradients reach the
+        parts' means and STDs, but not their weights.
+
+        Args:
+            key: The random key, as `jax.random.key` makes it.
+            count: The number of draws for each second. Under `jax.jit` it must be static.
+
+        Returns:
+            Unit vectors (x, y, z). `sphere.to_lonlat` converts them to degrees.
+        """
+        weights, lon, lat = self.parts
+        part_key, angle_key = jax.random.split(key)
+        # Unlike `jax.random.categorical`, a search of the running sum needs no count x parts array.
+        edges = jnp.cumsum(weights, axis=-1)
+        levels = edges[:, -1:] * (1 - jax.random.uniform(part_key, (len(weights), count)))
+        chosen = jax.vmap(jnp.searchsorted)(edges, levels)
+        lon, lat = jax.tree.map(lambda x: jnp.take_along_axis(x, chosen, axis=-1), (lon, lat))
+        across, up = jax.random.normal(angle_key, (2, *chosen.shape))
+        return sphere.from_lonlat(lon.mean + lon.std * across, lat.mean + lat.std * up)
+
     def tiles(self, grid: Grid) -> Float[Array, "seconds rows columns"]:
         """Return the expected share of each tile's area that is in view, from 0 to 1.
 
         Args:
             grid: The tiles, and the field of view of the headset.
         """
-        return grid.in_view(harmonics.spectrum(*self._parts, HARMONICS))
+        return grid.in_view(harmonics.spectrum(*self.parts, HARMONICS))
 
     def pooled(self, share: Float[Array, " seconds"]) -> "Mixture":
         """Merge the seconds into one distribution, for a moment that may fall in any of them.
@@ -176,13 +240,6 @@ class Mixture(NamedTuple):
         logits, lon, lat = jax.tree.map(lambda x: x.reshape(1, -1), (logits, self.lon, self.lat))
         movement = jnp.sum(share[:, None] * self.movement, axis=0, keepdims=True)
         return Mixture(logits, lon, lat, movement)
-
-    @property
-    def _parts(self) -> tuple[Float[Array, "seconds parts"], Normal, Normal]:
-        """The parts' weights, longitudes and latitudes, with each STD clipped to its limits."""
-        angles = self.lon, self.lat
-        lon, lat = (Normal(x.mean, x.std.clip(MIN_SPREAD, MAX_SPREAD)) for x in angles)
-        return jax.nn.softmax(self.logits), lon, lat
 
     def _density(
         self,
@@ -199,9 +256,19 @@ class Mixture(NamedTuple):
         """
         smooth = jnp.exp(-0.5 * jnp.deg2rad(_SMOOTHING_STD * jnp.arange(_COARSE_HARMONICS)) ** 2)
         rows, columns = harmonics.series(smooth * up, lat), harmonics.series(smooth * across, lon)
-        spectrum = harmonics.spectrum(*self._parts, _COARSE_HARMONICS)
+        spectrum = harmonics.spectrum(*self.parts, _COARSE_HARMONICS)
         by_row = jnp.einsum("sba,ar->srb", spectrum, rows, precision=harmonics.EXACT)
         return jnp.matmul(by_row, columns, precision=harmonics.EXACT)
+
+
+def _log_wrapped(normal: Normal, angle: Float[Array, "seconds 1"]) -> Float[Array, "seconds parts"]:
+    """Return the log density per radian of wrapped normals, at an angle in degrees.
+
+    Three turns are summed. The next lies 4.5 STDs away, even for the widest part.
+    """
+    offsets = sphere.wrap(angle - normal.mean)[None] + jnp.array([-360.0, 0, 360])[:, None, None]
+    turns = jax.nn.logsumexp(-0.5 * (offsets / normal.std[None]) ** 2, axis=0)
+    return turns - jnp.log(math.sqrt(2 * math.pi) * jnp.deg2rad(normal.std))
 
 
 def _parabola_peak(values: Float[Array, " 3"]) -> Float[Array, ""]:

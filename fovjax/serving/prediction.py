@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Sequence
-from typing import Any, SupportsFloat
+from typing import Any, NamedTuple, SupportsFloat, SupportsIndex
 
 import jax
 import numpy as np
@@ -13,11 +14,48 @@ from fovjax import sphere
 from fovjax.errors import InputError
 from fovjax.forecasts import spread
 from fovjax.forecasts.base import Forecast, optional
+from fovjax.forecasts.mixture import Mixture, Parts
 from fovjax.geometry.tiles import Grid, select
 from fovjax.geometry.views import ALPHA, HEADSET_FOV, check_alpha
 from fovjax.serving import clock
 
 _SHORTEST_SPAN = 1e-6  # Seconds. A shorter overlap with the rows is rounding, and counts as empty.
+_DRAWS_AT_ONCE = 1024  # Samples are drawn in blocks of this size, so that no count recompiles.
+
+
+class MixtureParts(NamedTuple):
+    """The distribution of each row of a `Prediction`, as a weighted sum of parts, in NumPy.
+
+    A part's longitude and latitude are independent and normal. Longitude wraps around, and a
+    latitude past a pole comes down on the far side. The number of parts depends on the model, and
+    those that are not in use have a weight of 0.
+
+    Attributes:
+        weights: Each part's probability. Those of one row sum to 1.
+        lon: The longitude of each part's centre, in degrees from -180 to 180.
+        lat: The latitude of each part's centre, in degrees from -90 to 90.
+        lon_std: The standard deviation of each part's longitude, from 2° to 120°.
+        lat_std: The standard deviation of each part's latitude, from 2° to 120°.
+    """
+
+    weights: Float[np.ndarray, "rows parts"]
+    lon: Float[np.ndarray, "rows parts"]
+    lat: Float[np.ndarray, "rows parts"]
+    lon_std: Float[np.ndarray, "rows parts"]
+    lat_std: Float[np.ndarray, "rows parts"]
+
+    @property
+    def directions(self) -> Float[np.ndarray, "rows parts 3"]:
+        """The centre of each part, as a unit vector (x, y, z)."""
+        return sphere.from_lonlat(self.lon, self.lat)
+
+    @property
+    def concentrations(self) -> Float[np.ndarray, "rows parts 2"]:
+        """Each part's 1/σ² in longitude and in latitude, with the STD σ in radians.
+
+        For a narrow part, that is the κ of the von Mises distribution that resembles it.
+        """
+        return np.deg2rad(np.stack([self.lon_std, self.lat_std], axis=-1)) ** -2.0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,6 +79,48 @@ class Prediction:
     _forecast: Any = dataclasses.field(repr=False)  # The model's `Forecast`, on the host.
     _spread: np.ndarray = dataclasses.field(repr=False)  # The result of `spread.weights`.
     _share: np.ndarray | None = dataclasses.field(default=None, repr=False)  # Set by `during`.
+
+    @property
+    def mixture(self) -> MixtureParts:
+        """The distribution of the view direction in each row, which `tiles` and `sample` use.
+
+        A model that predicts a point or a heatmap has no distribution of its own. It gets one
+        around its centre, which is as wide as its errors on validation videos were.
+        """
+        _, parts = _distribution(self._forecast, self._spread, self._share)
+        weights, lon, lat = jax.tree.map(lambda x: np.array(x, float)[: len(self.times)], parts)
+        # Going through a vector folds a centre that lies past a pole.
+        centres = sphere.to_lonlat(sphere.from_lonlat(lon.mean, lat.mean))
+        return MixtureParts(weights / weights.sum(axis=-1)[:, None], *centres, lon.std, lat.std)
+
+    def sample(
+        self, count: SupportsIndex, seed: SupportsIndex = 0
+    ) -> Float[np.ndarray, "rows count 2"]:
+        """Draw view directions at random from each row's `mixture`.
+
+        All draws are independent, so the draws at one index do not form a path.
+
+        Args:
+            count: The number of draws for each row.
+            seed: A whole number below 2³². The same seed gives the same draws, and a larger `count`
+                only adds to them.
+
+        Returns:
+            The longitude and latitude of each draw, in degrees.
+
+        Raises:
+            InputError: If `count` is below 1, or `seed` is out of range.
+        """
+        count, seed = operator.index(count), operator.index(seed)
+        if count < 1:
+            raise InputError(f"`count` is the number of draws for each row, from 1: not {count}.")
+        if not 0 <= seed < 2**32:
+            raise InputError(f"`seed` is a whole number from 0 to {2**32 - 1}: not {seed}.")
+        mixture, _ = _distribution(self._forecast, self._spread, self._share)
+        draw = functools.partial(_draws, mixture, np.uint32(seed))
+        blocks = [draw(np.uint32(block)) for block in range(-(-count // _DRAWS_AT_ONCE))]
+        directions = np.concatenate(blocks, axis=1, dtype=float)[: len(self.times), :count]
+        return np.stack(sphere.to_lonlat(directions), axis=-1)
 
     def centers(self, alpha: float = ALPHA) -> Float[np.ndarray, "rows 2"]:
         """Return the centre of the viewport to send for each row.
@@ -147,3 +227,15 @@ def _centers(forecast: Forecast, share: Array | None, alpha: Array) -> Float[Arr
 @functools.partial(jax.jit, static_argnums=2)
 def _tiles(forecast: Forecast, weights: Array, grid: Grid) -> Float[Array, "10 rows columns"]:
     return spread.distribution(forecast, weights).tiles(grid)
+
+
+@jax.jit
+def _distribution(forecast: Forecast, weights: Array, share: Array | None) -> tuple[Mixture, Parts]:
+    mixture = spread.distribution(forecast, weights)
+    mixture = mixture if share is None else mixture.pooled(share)
+    return mixture, mixture.parts
+
+
+@jax.jit
+def _draws(mixture: Mixture, seed: Array, block: Array) -> Float[Array, "rows draws 3"]:
+    return mixture.sample(jax.random.fold_in(jax.random.key(seed), block), _DRAWS_AT_ONCE)

@@ -13,6 +13,7 @@ from fovjax.forecasts.maps import Heatmaps
 from fovjax.forecasts.mixture import MIN_SPREAD, Mixture
 from fovjax.geometry import tiles
 from fovjax.geometry.harmonics import Normal
+from tests.forecasts.views import tiles_seen
 from tests.helpers import direction, looking, pointing
 
 
@@ -83,6 +84,54 @@ def test_a_batch_of_one_has_the_same_tiles():
 @pytest.mark.parametrize("case", CASES)
 def test_the_mean_is_that_of_the_samples(case):
     assert_allclose(CASES[case].mean[0], samples(CASES[case], 200_000).mean(axis=0), atol=0.005)
+
+
+# Three parts in each, so that all are one mixture of many seconds, which is compiled once.
+EXTREMES = {
+    "sharper than the limit": [(1, 179.5, 0, 0, 0), (0, 0, 0, 9, 9), (0, 90, 0, 9, 9)],
+    "nearly uniform": [(0.5, 0, 0, 500, 500), (0.5, 100, 60, 120, 90), (0, 0, 0, 9, 9)],
+    "over both poles": [(0.5, -70, 88, 5, 4), (0.3, 20, -90, 2, 2), (0.2, 400, 110, 20, 10)],
+    "split": [(0.6, -100, 10, 8, 5), (0.3, 60, -20, 30, 12), (0.1, 0, 0, 120, 25)],
+}
+
+
+@pytest.fixture(scope="module")
+def extremes():
+    """A mixture with one second for each case, and 100,000 of its own draws for each."""
+    seconds = [mixture(*parts) for parts in EXTREMES.values()]
+    forecast = jax.tree.map(lambda *x: jnp.asarray(np.concatenate(x)), *seconds)
+    draw = jax.jit(Mixture.sample, static_argnums=2)
+    return forecast, np.float64(draw(forecast, jax.random.key(0), 100_000))
+
+
+def test_draws_are_unit_vectors_with_the_mixtures_mean(extremes):
+    forecast, draws = extremes
+    assert_allclose(np.linalg.norm(draws, axis=-1), 1, atol=1e-6)
+    assert_allclose(draws.mean(axis=1), jax.jit(lambda x: x.mean)(forecast), atol=0.008)
+    assert_allclose(sphere.to_lonlat(draws[0])[1].std(), MIN_SPREAD, rtol=0.01)
+    assert abs(np.corrcoef(draws[1:, :, 2])[0, 1:]).max() < 0.015  # Seconds share no randomness.
+
+
+def test_draws_see_the_tiles_that_are_expected(extremes):
+    forecast, draws = extremes
+    expected = jax.jit(Mixture.tiles, static_argnums=1)(forecast, tiles.Grid(3, 4))
+    assert_allclose([tiles_seen(x[:40_000], 3, 4) for x in draws], expected, atol=0.01)
+
+
+def test_draws_follow_the_exact_density(extremes):
+    forecast, draws = extremes
+    points = direction(*np.meshgrid(*sphere.bin_centres(180, 360))).reshape(-1, 1, 3)
+    both = jax.jit(jax.vmap(lambda x: (forecast.exact_log_density(x), forecast.log_density(x))))
+    exact, cheap = np.exp(both(jnp.float32(points.repeat(4, axis=1)))) * np.deg2rad(1) ** 2
+    assert_allclose(exact.sum(axis=0), 1, atol=1e-3)
+    for mass, (lon, lat) in zip(exact.T, map(sphere.to_lonlat, draws), strict=True):
+        expected = mass.reshape(18, 10, 36, 10).sum(axis=(1, 3)) * len(lon)
+        found = np.histogram2d(-lat, lon, (18, 36), [(-90, 90), (-180, 180)])[0]
+        # Five STDs of a count, and 2% for summing a sharp density over cells of 1°.
+        assert (abs(found - expected) < 5 * np.sqrt(expected + 1) + 0.02 * expected).all()
+    # The loss's density is the same, apart from what lies past a pole.
+    assert abs(cheap - exact)[:, [0, 3]].sum(axis=0).max() < 1e-3
+    assert cheap[:, 2].sum() < 0.6
 
 
 def test_the_density_integrates_to_one():

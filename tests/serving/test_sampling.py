@@ -1,0 +1,81 @@
+"""A prediction's mixture and its samples describe the distribution that its tiles come from."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fovjax
+from fovjax import Heatmaps, InputError, Moments, Prediction, sphere
+from fovjax.forecasts import spread
+from tests.forecasts.views import tiles_seen
+from tests.serving.test_predictor import AUDIENCE, ME, SPREAD
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("compiled_briefly")]
+
+
+@pytest.fixture(scope="module", autouse=True)  # It precedes `compiled_briefly`, to share a program.
+def crowd():
+    return fovjax.load().predict(ME, AUDIENCE, 12.0)
+
+
+def mean_of(mixture):
+    """The expected direction, worked out from the documented fields alone."""
+    across, up = np.moveaxis(np.exp(-0.5 / mixture.concentrations), -1, 0)
+    shrunk = mixture.directions * np.stack([across * up, across * up, up], axis=-1)
+    return np.einsum("rp,rpx->rx", mixture.weights, shrunk)
+
+
+def assert_consistent(forecast):
+    mixture, draws = forecast.mixture, forecast.sample(30_000, seed=1)
+    assert draws.shape == (len(forecast.times), 30_000, 2)
+    assert_allclose(mixture.weights.sum(axis=1), 1)
+    heads = sphere.from_lonlat(draws[..., 0], draws[..., 1])
+    assert_allclose(heads.mean(axis=1), mean_of(mixture), atol=0.015)
+    assert_allclose(tiles_seen(heads[-1], 3, 4), forecast.tiles(3, 4)[-1], atol=0.015)
+
+
+def test_a_mixture_model_and_its_segments(crowd):
+    for forecast in (crowd, crowd.during(12.5, 15.0)):
+        assert_consistent(forecast)
+        assert_allclose(mean_of(forecast.mixture), forecast.mean, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [Moments, Heatmaps])
+def test_a_point_or_a_heatmap_is_sampled_around_its_centre(kind):
+    values = np.tile([-0.2, 0.01, 0.9, 0, 0, 0], (10, 1))  # Near the seam and the pole.
+    values = values if kind is Moments else np.tile(20 * np.eye(18, 36) - 10, (10, 1, 1))
+    whole = kind(np.float32(values))
+    times, mean = np.arange(10.0), np.array(jax.jit(lambda x: x.mean)(whole))
+    forecast = Prediction(times, mean, 0 * mean, whole, spread.weights(SPREAD))
+    assert_consistent(forecast)
+    assert sphere.great_circle(forecast.mixture.directions, forecast.mean[:, None]).max() < 0.01
+
+
+def test_a_shorter_horizon_has_fewer_rows(crowd):
+    cut = {name: getattr(crowd, name)[:3] for name in ("times", "mean", "std")}
+    short = dataclasses.replace(crowd, **cut)
+    assert_array_equal(short.sample(5), crowd.sample(5)[:3])
+    assert_array_equal(short.mixture.lon, crowd.mixture.lon[:3])
+
+
+def test_a_centre_past_a_pole_is_folded(crowd):
+    whole = crowd._forecast
+    tipped = whole._replace(lat=whole.lat._replace(mean=np.full_like(whole.lat.mean, 100)))
+    mixture = dataclasses.replace(crowd, _forecast=tipped).mixture
+    assert_allclose(mixture.lat, 80)
+    assert_allclose(abs(sphere.wrap(mixture.lon - crowd.mixture.lon)), 180)
+
+
+def test_the_seed_decides_the_draws_and_no_count_compiles(crowd, caplog):
+    draws = crowd.sample(3000, seed=7)
+    with jax.log_compiles():
+        assert_array_equal(crowd.sample(np.int64(5), seed=np.uint32(7)), draws[:, :5])
+        assert not np.isin(crowd.sample(5, seed=8), draws).any()
+    assert "Compiling" not in caplog.text
+    assert len(np.unique(draws[0], axis=0)) == 3000
+    for count, seed, message in [(0, 0, "count"), (1, -1, "seed"), (1, 2**32, "seed")]:
+        with pytest.raises(InputError, match=message):
+            crowd.sample(count, seed)
