@@ -35,14 +35,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--coverage", type=float, default=0.9, help="the share of the view for tiles to hold (0.9)")
     add("--json", action="store_true", help="print JSON in place of a table")
     add_path(parser, "--plot", "FILE.png", help="draw history, audience and forecast")
+    add_path(parser, "--attention", "FILE.png", help="draw which other viewers the model follows")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    """Print the forecast as a table or as JSON, and draw it if `--plot` is given.
+    """Print the forecast as a table or as JSON, and draw the pictures that are asked for.
 
     Raises:
         InputError: If the traces or the model cannot be read, the video or the viewer is unknown,
-            `--video` is needed and missing, or the model cannot serve the request.
+            `--video` is needed and missing, the model cannot serve the request, or it has no
+            attention to draw.
     """
     import fovjax
     from fovjax._runtime.compilation import tune_process
@@ -59,7 +61,8 @@ def run(arguments: argparse.Namespace) -> None:
     me = traces[video].get(arguments.viewer)
     others = {k: trace for k, trace in traces[video].items() if not me or trace.viewer != me.viewer}
     audience = fovjax.Audience(traces[video], saliency=arguments.saliency)
-    forecast = fovjax.load(arguments.model).predict(me, audience, arguments.now)
+    predictor = fovjax.load(arguments.model)
+    forecast = predictor.predict(me, audience, arguments.now)
 
     answer = {"times": forecast.times, "mean": forecast.mean, "std": forecast.std}
     answer["centers"] = forecast.centers(arguments.alpha)
@@ -69,6 +72,12 @@ def run(arguments: argparse.Namespace) -> None:
         answer["selected"] = forecast.select_tiles(rows, columns, arguments.coverage, arguments.fov)
     who = "A new viewer" if me is None else f"Viewer {arguments.viewer}"
     title = printable(f"{who} of {video} from {forecast.times[0]:g} s, with {len(others)} others")
+    if arguments.attention:
+        from fovjax.report import pictures
+
+        attention = predictor.attention(me, audience, arguments.now)
+        figure = fovjax.draw_attention(attention, others, me, title)
+        pictures.save(figure, arguments.attention, dpi=200)
     if arguments.plot:
         from fovjax.report import pictures
 

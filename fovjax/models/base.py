@@ -125,3 +125,9 @@ def forecast(model: Model, params: Params, window: Window) -> Forecast:
     """Return a model's forecast for one window, with the given parameters."""
     result: Any = model.apply({"params": params}, window)
     return result
+
+
+def intermediates(model: Model, params: Params, window: Window) -> dict[str, Any]:
+    """Return what a model sows into Flax's collection "intermediates" while it forecasts."""
+    _, variables = model.apply({"params": params}, window, mutable="intermediates")
+    return dict(variables.get("intermediates", {}))

@@ -15,6 +15,7 @@ from fovjax.data.windows import Window
 from fovjax.forecasts.mixture import ABSENT, MAX_SPREAD, MIN_SPREAD, Mixture
 from fovjax.geometry.frames import FUTURE
 from fovjax.geometry.harmonics import Normal
+from fovjax.models.attention import BY_HEAD, BY_SECOND
 from fovjax.models.base import Model
 from fovjax.models.crowd_features import Features, features_of
 from fovjax.models.hints import gradient_once
@@ -76,7 +77,8 @@ class Crowd(Model):
 
         for _ in range(self.depth):
             others += self._feed_forward(others, 2)
-            target += nn.Dense(self.width)(_attend(_normed(others), seen.others_valid.any(axis=0)))
+            normed, watching = _normed(others), seen.others_valid.any(axis=0)
+            target += nn.Dense(self.width)(self._attend(normed, watching))
             target += self._feed_forward(target, 4)
             others += nn.Dense(self.width, kernel_init=_ZERO_INIT)(_normed(target))[None]
 
@@ -86,7 +88,22 @@ class Crowd(Model):
         movement = nn.Dense(2 * FUTURE, kernel_init=_SMALL_INIT)(target)
         movement = nn.softplus(movement - _MOVEMENT_SHIFT)
         outputs = jnp.concatenate([own.reshape(-1, self.own_parts), joined.T], axis=-1)
-        return self._mixture(seen, outputs, movement.reshape(FUTURE, 2))
+        mixture = self._mixture(seen, outputs, movement.reshape(FUTURE, 2))
+        if self.is_mutable_collection("intermediates"):
+            own, followed = jnp.split(mixture.parts.weights, [self.own_parts], axis=-1)
+            self.sow("intermediates", BY_SECOND, jnp.column_stack([followed, own.sum(axis=-1)]))
+        return mixture
+
+    @nn.nowrap
+    def _attend(self, others: Float[Array, "others width"], valid: Bool[Array, " others"]) -> Array:
+        """Return a weighted mean of the others' tokens for each attention head, concatenated.
+
+        An extra token of zeros takes part in the softmax, so that the audience may be empty.
+        """
+        scores = jnp.where(valid[None], nn.Dense(_ATTENTION_HEADS)(others).T, ABSENT)
+        weights = nn.softmax(jnp.concatenate([scores, jnp.zeros((_ATTENTION_HEADS, 1))], axis=-1))
+        self.sow("intermediates", BY_HEAD, weights)
+        return (weights[:, :-1] @ others).ravel()
 
     @nn.nowrap
     def _feed_forward(self, x: Float[Array, "*tokens width"], factor: int) -> Array:
@@ -124,16 +141,6 @@ class Crowd(Model):
         lon_std = MIN_SPREAD + (MAX_SPREAD - MIN_SPREAD) * nn.sigmoid(wide + size)
         lat_std = MIN_SPREAD + _LAT_STD_RANGE * nn.sigmoid(tall + (size - _LAT_STD_SHIFT) / 2)
         return Mixture(logit, Normal(lon, lon_std), Normal(lat, lat_std), movement)
-
-
-def _attend(others: Float[Array, "others width"], valid: Bool[Array, " others"]) -> Array:
-    """Return a weighted mean of the others' tokens for each attention head, concatenated.
-
-    An extra token of zeros takes part in the softmax, so that the audience may be empty.
-    """
-    scores = jnp.where(valid[None], nn.Dense(_ATTENTION_HEADS)(others).T, ABSENT)
-    weights = nn.softmax(jnp.concatenate([scores, jnp.zeros((_ATTENTION_HEADS, 1))], axis=-1))
-    return (weights[:, :-1] @ others).ravel()
 
 
 def _normed(x: Float[Array, "*tokens width"]) -> Float[Array, "*tokens width"]:

@@ -4,37 +4,53 @@ A head takes two arguments. The first is a linear readout of the decoder's hidde
 begins with the decoder's guess of (μ, σ). The second holds what is known of that second in advance,
 such as the other viewers' moments. A head has no weights, because the model applies them to the two
 arguments beforehand.
+
+A head returns its output and its attention. XLA drops the attention unless a caller asks for it.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-Head = Callable[[Float[Array, " readout"], Any], Float[Array, " 6"]]
+
+class Mixed(NamedTuple):
+    """What a head returns for one second.
+
+    Attributes:
+        output: The second's (μ, σ).
+        attention: The weight of each other viewer in the output, and last that of the guess. It is
+            None if the head does not attend.
+    """
+
+    output: Float[Array, " 6"]
+    attention: Float[Array, " experts"] | None = None
 
 
-def unmixed(guess: Float[Array, " 6"], known: None) -> Float[Array, " 6"]:
+Head = Callable[[Float[Array, " readout"], Any], Mixed]
+
+
+def unmixed(guess: Float[Array, " 6"], known: None) -> Mixed:
     """Return the decoder's guess of a second's mean and STD unchanged, using no other viewer."""
-    return guess
+    return Mixed(guess)
 
 
 def affine(
     guess: Float[Array, " 6"], known: tuple[Float[Array, " 36"], Float[Array, " 6"]]
-) -> Float[Array, " 6"]:
+) -> Mixed:
     """Return guess · slope + offset, where the slope is a flattened 6 x 6 matrix.
 
     `guess` is the decoder's mean and STD for one second, and `known` is the pair (slope, offset).
     """
     slope, offset = known
-    return sum((x * row for x, row in zip(guess, slope.reshape(6, 6), strict=True)), offset)
+    return Mixed(sum((x * row for x, row in zip(guess, slope.reshape(6, 6), strict=True)), offset))
 
 
 def by_location(
     readout: Float[Array, " 12"], known: tuple[Float[Array, "6 others"], Bool[Array, " others"]]
-) -> Float[Array, " 6"]:
+) -> Mixed:
     """Mix the guess with the other viewers by attention, with their moments as the keys.
 
     Args:
@@ -50,7 +66,7 @@ def by_hidden_state(
     known: tuple[
         Float[Array, "others embedding"], Float[Array, "6 others"], Bool[Array, " others"]
     ],
-) -> Float[Array, " 6"]:
+) -> Mixed:
     """Mix the guess with the other viewers by attention, with embedded LSTM states as the keys.
 
     Args:
@@ -66,8 +82,8 @@ def attend(
     lead: Float[Array, " others"],
     moments: Float[Array, "6 others"],
     valid: Bool[Array, " others"],
-) -> Float[Array, " 6"]:
-    """Return y = Σ α_i x_i, with α = softmax(u_i · u_tar) over the guess and the valid others.
+) -> Mixed:
+    """Return y = Σ α_i x_i and α, the softmax of u_i · u_tar over the valid others and the guess.
 
     The others are on the last axis and the sum is a matrix product, which is twice as fast on a
     CPU.
@@ -81,4 +97,5 @@ def attend(
     lead = jnp.where(valid, lead, -jnp.inf)
     top = jax.lax.stop_gradient(jnp.max(lead, initial=0))
     own, weights = jnp.exp(-top), jnp.exp(lead - top)
-    return (own * guess + moments @ weights) / (own + weights.sum())
+    weighted, total = own * guess + moments @ weights, own + weights.sum()
+    return Mixed(weighted / total, jnp.append(weights, own) / total)

@@ -94,7 +94,7 @@ class AMELocation(Recurrent):
         guess, back = self.projection(), embed.kernel.T
         query = Linear(guess.kernel @ embed.kernel @ back, embed(guess.bias) @ back)
         readout = _join_outputs(guess, query)
-        return decode(decoder, state, window, readout, heads.by_location, (moments.mT, valid))
+        return decode(decoder, state, window, readout, heads.by_location, (moments.mT, valid), self)
 
 
 class AMEHidden(Recurrent):
@@ -136,7 +136,7 @@ class AMEHidden(Recurrent):
         decoder, state = self.encode(window)
         readout = _join_outputs(self.projection(), embed)
         known = embed(states).swapaxes(0, 1), moments.mT, valid
-        return decode(decoder, state, window, readout, heads.by_hidden_state, known)
+        return decode(decoder, state, window, readout, heads.by_hidden_state, known, self)
 
 
 def _join_outputs(*layers: Linear) -> Linear:

@@ -17,8 +17,9 @@ from fovjax.data.windows import Window
 from fovjax.forecasts.points import Moments
 from fovjax.geometry.frames import FPS, FUTURE, PAST
 from fovjax.models import heads, kernels, recurrence
+from fovjax.models.attention import BY_SECOND
 from fovjax.models.base import Model, Params
-from fovjax.models.heads import Head
+from fovjax.models.heads import Head, Mixed
 from fovjax.models.layers import Linear
 from fovjax.models.recurrence import LSTM, Layers, State
 
@@ -83,6 +84,7 @@ def decode(
     readout: Linear,
     head: Head = heads.unmixed,
     known: Any = None,
+    module: nn.Module | None = None,
 ) -> Moments:
     """Decode the 10 future seconds, feeding each output back as the next input.
 
@@ -95,23 +97,29 @@ def decode(
         readout: The layer with the weights W and b.
         head: A function from `heads`.
         known: The head's second argument, as a pytree whose leading axis is the future seconds.
+        module: The model that sows the head's attention, if that is asked for. The fused kernels do
+            not return attention, so they are not used then.
     """
-    if decoder.fused:
+    sowing = module is not None and module.is_mutable_collection("intermediates")
+    if decoder.fused and not sowing:
         from fovjax.models.kernels import fused  # This imports Triton.
 
         if head in fused.KNOWN:
             start = *state[0], window.last_moments
             return Moments(fused.decode(decoder.layers[0], readout, head, known, start))
-    step, layers = functools.partial(_decoder_step, head), (*decoder.layers, readout)
-    return Moments(recurrence.scan(step, layers, (state, window.last_moments), known, FUTURE)[1])
+    step, layers = functools.partial(_decoder_step, head, sowing), (*decoder.layers, readout)
+    _, mixed = recurrence.scan(step, layers, (state, window.last_moments), known, FUTURE)
+    if module is not None and sowing:
+        module.sow("intermediates", BY_SECOND, mixed.attention)
+    return Moments(mixed.output)
 
 
 def _decoder_step(
-    head: Head, layers: Layers, carry: tuple[State, Array], known: Any
-) -> tuple[tuple[State, Array], Array]:
+    head: Head, sowing: bool, layers: Layers, carry: tuple[State, Array], known: Any
+) -> tuple[tuple[State, Array], Mixed]:
     state = LSTM(layers[:-1]).step(*carry)
-    output = head(layers[-1](state[-1].hidden), known)
-    return (state, output), output
+    output, attention = head(layers[-1](state[-1].hidden), known)
+    return (state, output), Mixed(output, attention if sowing else None)
 
 
 class SingleLSTM(Recurrent):

@@ -22,10 +22,11 @@ _ROUNDING = 5e-4  # Seconds or degrees by which a copy in float32 may differ.
 
 
 class _Viewer(NamedTuple):
-    """A trace in an audience, with its key if the traces were given as a mapping."""
+    """A trace in an audience, with its key if the traces were a mapping, and its place in them."""
 
     key: str | None
     trace: Trace
+    position: int
 
     @property
     def person(self) -> str | None:
@@ -42,6 +43,21 @@ class _Viewer(NamedTuple):
         samples = self.trace.time[:64], self.trace.lon[:64], self.trace.lat[:64]
         name = np.stack(samples).tobytes().hex() if self.person is None else self.person
         return roster.sampling_key(name)
+
+
+class Other(NamedTuple):
+    """One of the other viewers of a forecast.
+
+    Attributes:
+        name: Their key in the audience's mapping or, in a list, their id. If that is missing or is
+            shared with another trace, the position in the list follows in brackets, as in "[3]".
+        track: Where they looked.
+        first_frame: The video frame at which the track begins.
+    """
+
+    name: str
+    track: Track
+    first_frame: int
 
 
 class Audience:
@@ -68,9 +84,9 @@ class Audience:
         saliency: str | os.PathLike[str] | None = None,
     ) -> None:
         if isinstance(traces, Mapping):
-            viewers = [_Viewer(str(key), trace) for key, trace in traces.items()]
+            viewers = [_Viewer(str(key), trace, k) for k, (key, trace) in enumerate(traces.items())]
         else:
-            viewers = [_Viewer(None, trace) for trace in traces]
+            viewers = [_Viewer(None, trace, k) for k, trace in enumerate(traces)]
         if wrong := [v.trace for v in viewers if not isinstance(v.trace, Trace)]:
             raise InputError(
                 f"An audience is the traces of one video, as in Audience(traces[video]), "
@@ -80,14 +96,15 @@ class Audience:
         self._viewers = sorted(sampled, key=lambda v: (v.sampling_key, v.key or ""))
         people = Counter(v.person for v in self._viewers if v.person is not None)
         self._spare = max(people.values(), default=1)  # Roster slots that the target may occupy.
+        self._names = _names(self._viewers)
 
-        self._tracks: dict[int, tuple[Track, int]] = {}
+        self._tracks: dict[int, Other] = {}
         self._watched = []
         for index, viewer in enumerate(self._viewers):
             track = viewer.trace.track(viewer.first_frame)
             self._watched.append(roster.watched(track.valid, viewer.first_frame))
             if index < roster.MAX_OTHERS + self._spare:  # Most others are never on a roster.
-                self._tracks[index] = track, viewer.first_frame
+                self._tracks[index] = Other(self._names[index], track, viewer.first_frame)
         self._rosters = functools.cache(functools.partial(roster.rosters, self._watched))
         self._maps = None if saliency is None else _read_maps(local_path(saliency))
 
@@ -95,9 +112,7 @@ class Audience:
         """Return the number of traces that are not empty."""
         return len(self._viewers)
 
-    def others(
-        self, me: Trace | None, recent: slice, frame: int, most: int
-    ) -> list[tuple[Track, int]]:
+    def others(self, me: Trace | None, recent: slice, frame: int, most: int) -> list[Other]:
         """Choose the other viewers for one forecast. `Predictor` calls this.
 
         The target viewer is left out. A trace counts as theirs if it has their id, is the same
@@ -110,7 +125,7 @@ class Audience:
             most: The largest number of viewers to return.
 
         Returns:
-            Each chosen viewer's track, with the video frame at which that track begins.
+            Each chosen viewer's name and track.
         """
         table = self._rosters(min(len(self), most + self._spare))
         chosen = table[min(frame // roster.STRETCH, len(table) - 1)].tolist()
@@ -140,11 +155,21 @@ class Audience:
             raise InputError(f"The saliency maps end at {len(self._maps) / FPS:g} s, before `now`.")
         return self._maps[frame : frame + FUTURE * FPS]
 
-    def _track(self, index: int) -> tuple[Track, int]:
+    def _track(self, index: int) -> Other:
         if index not in self._tracks:
-            viewer = self._viewers[index]
-            self._tracks[index] = viewer.trace.track(viewer.first_frame), viewer.first_frame
+            viewer, first = self._viewers[index], self._viewers[index].first_frame
+            self._tracks[index] = Other(self._names[index], viewer.trace.track(first), first)
         return self._tracks[index]
+
+
+def _names(viewers: list[_Viewer]) -> list[str]:
+    """Return a name for each viewer, as `Other.name` describes it."""
+    ids = [viewer.trace.viewer if viewer.key is None else viewer.key for viewer in viewers]
+    counts = Counter(ids)
+    return [
+        name if name is not None and counts[name] == 1 else f"{name or ''}[{viewer.position}]"
+        for name, viewer in zip(ids, viewers, strict=True)
+    ]
 
 
 def _is_same(me: Trace, recent: slice, other: Trace) -> bool:

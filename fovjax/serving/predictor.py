@@ -5,7 +5,7 @@ import operator
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, SupportsFloat
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsFloat
 
 import jax
 import numpy as np
@@ -14,17 +14,21 @@ from jaxtyping import Array, Bool, Float, UInt8
 from fovjax import exports, sphere
 from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.viewing import frame_at
-from fovjax.data.windows import Others, Saliency, assemble
-from fovjax.errors import InputError
+from fovjax.data.windows import Others, Saliency, Window, assemble
+from fovjax.errors import InputError, unknown
 from fovjax.forecasts import spread
 from fovjax.forecasts.base import Forecast
 from fovjax.geometry import heatmaps
 from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames
+from fovjax.models.attention import NAMES, By, attention_of
 from fovjax.models.base import Model, Params, forecast
 from fovjax.serving import clock
 from fovjax.serving.audience import Audience
 from fovjax.serving.prediction import Prediction
 from fovjax.traces.trace import Trace
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 BATCH = 8  # The number of viewers that `predict_batch` sends to the device at a time.
 
@@ -99,6 +103,8 @@ class Predictor:
         self._max_others = export.description.max_others
         one = functools.partial(_forecast_request, export.model, export.description.history)
         self._one, self._many = jax.jit(one), jax.jit(jax.vmap(one, in_axes=(None, 0)))
+        attend = functools.partial(_attention_request, export.model, export.description.history)
+        self._attend = jax.jit(attend)
 
     def predict(
         self,
@@ -173,6 +179,53 @@ class Predictor:
         rows = (jax.tree.map(operator.itemgetter(k), x) for x in fetched for k in range(BATCH))
         return [self._prediction(row, time) for time, row in zip(times, rows, strict=False)]
 
+    def attention(
+        self,
+        me: Trace | None = None,
+        audience: Audience | None = None,
+        now: SupportsFloat | None = None,
+        by: str = "second",
+    ) -> "DataFrame":
+        """Return the weights that the model gives to the other viewers in one forecast.
+
+        For `ame_location` and `ame_hidden`, these are the weights with which each second's forecast
+        averages the viewers and the model's own guess. For `crowd`, they are the weights of the
+        mixture's parts. Your own model shows its weights with Flax's `sow`.
+
+        Args:
+            me: The viewer's trace, as for `predict`.
+            audience: Others who have watched the video.
+            now: The video time at which the forecast begins, in seconds.
+            by: "second" gives a row for each future second, indexed by the video time at which it
+                begins. "head" gives a row for each head of an attention layer that serves all
+                seconds at once, as that of `crowd` does.
+
+        Returns:
+            A pandas `DataFrame`. Its first column, "(own)", is the share that goes to no other
+            viewer, if the model has one. Each other viewer that the model was given has a column
+            under their id, in sorted order. With fovjax's models, each row sums to 1.
+
+        Raises:
+            InputError: If the model has no such attention, or `predict` would refuse the request.
+        """
+        from fovjax.serving.attention import table  # This imports pandas.
+
+        if by not in NAMES:
+            raise unknown("value of `by`", by, NAMES)
+        now, slots = clock.checked_now(me, now), self._slots([audience])
+        request = self._blank_request(slots)
+        names = self._fill(request, me, audience, now)
+        weights = self._attend(self._params, request).get(by)
+        if weights is None:
+            built_in = "`crowd`, `ame_location` and `ame_hidden`" if by == "second" else "`crowd`"
+            raise InputError(
+                f"{self._name} has no attention over the other viewers by {by}, unlike {built_in}. "
+                "A model of your own can show its weights with "
+                f'self.sow("intermediates", "{NAMES[by]}", weights).'
+            )
+        rows = self.export.description.horizon if by == "second" else None
+        return table(np.array(weights, float)[:rows], names, slots, by, now)
+
     def _slots(self, audiences: Sequence[Any]) -> int:
         """Return the number of other viewers that a request has room for.
 
@@ -199,8 +252,14 @@ class Predictor:
         ]
         return _Request(*(np.zeros((*batch, *shape), kind) for shape, kind in shapes))  # type: ignore[arg-type]
 
-    def _fill(self, request: Any, me: Trace | None, audience: Audience | None, now: float) -> None:
-        """Write the inputs that the model reads into a blank request, in place."""
+    def _fill(
+        self, request: Any, me: Trace | None, audience: Audience | None, now: float
+    ) -> list[str]:
+        """Write the inputs that the model reads into a blank request, in place.
+
+        Returns:
+            The name of the other viewer in each slot that was filled.
+        """
         model, frame, history = self.export.model, frame_at(now), self.export.description.history
         audience = _NOBODY if audience is None else audience
         recent = slice(0, 0)
@@ -213,9 +272,10 @@ class Predictor:
                 f"{self._name} needs the viewer's history, and there is no sample in the "
                 f"{history} s up to {now:g} s. `crowd` forecasts without."
             )
+        others = []
         if model.reads_audience:
             others = audience.others(me, recent, frame, len(request.present))
-            for slot, (track, first) in enumerate(others):
+            for slot, (_, track, first) in enumerate(others):
                 start = frame - PAST * FPS - first
                 track.copy_to(start, request.others[slot], request.recorded[slot])
             request.present[: len(others)] = True
@@ -228,6 +288,7 @@ class Predictor:
             maps = audience.maps(frame)
             request.maps[: len(maps)], request.mapped[: len(maps)] = maps, True
         request.time[...] = frame / FPS
+        return [other.name for other in others]
 
     def _prediction(self, answer: tuple[Any, ...], now: float) -> Prediction:
         """Wrap the model's answer, keeping only the seconds that it was trained for."""
@@ -237,7 +298,8 @@ class Predictor:
 
 def _fill_past(request: Any, me: Trace, recent: slice, frame: int, history: int) -> None:
     first = frame - PAST * FPS
-    track = me.track(max(first, 0), slice(max(recent.start - _EARLIER, 0), recent.stop))
+    start = max(recent.start - _EARLIER, me.since_break(recent.stop - 1))
+    track = me.track(max(first, 0), slice(start, recent.stop))
     track.copy_to(min(first, 0), request.past, request.known)
     if not request.known[-history * FPS :].any():  # The only sample falls on no past frame.
         last = slice(recent.stop - 1, recent.stop)
@@ -247,15 +309,24 @@ def _fill_past(request: Any, me: Trace, recent: slice, frame: int, history: int)
 def _forecast_request(
     model: Model, history: int, params: Params, request: _Request
 ) -> tuple[Forecast, Float[Array, "10 3"], Float[Array, "10 3"]]:
+    result = forecast(model, params, _window(model, history, request))
+    return result, result.mean, result.std
+
+
+def _attention_request(
+    model: Model, history: int, params: Params, request: _Request
+) -> dict[By, Array]:
+    return attention_of(model, params, _window(model, history, request))
+
+
+def _window(model: Model, history: int, request: _Request) -> Window:
     seconds, grid = (len(request.present), PAST + FUTURE, FPS), request.maps.shape[1:]
     frames = Frames(request.others.reshape(*seconds, 3), request.recorded.reshape(seconds))
     maps = request.maps.reshape(-1, FPS, *grid) / 255, request.mapped.reshape(-1, FPS)
-    window = assemble(
+    return assemble(
         model.reads,
         *(request.past, request.known, history, request.time),
         others=lambda: Others(*frames.seconds(), request.present),
         others_heatmap=lambda: heatmaps.draw_average(frames),
         saliency=lambda: Saliency(*maps),
     )
-    result = forecast(model, params, window)
-    return result, result.mean, result.std

@@ -30,7 +30,7 @@ def test_attention_is_a_softmax_over_the_guess_and_the_valid_others():
     experts = jnp.float32(np.random.default_rng(0).normal(size=(4, 6)))
     similarity = jnp.array([200.0, 201.0, 199.0, 900.0])
     valid = jnp.array([True, True, False])
-    mixed = attend(experts[0], similarity[1:] - similarity[0], experts[1:].T, valid)
+    mixed = attend(experts[0], similarity[1:] - similarity[0], experts[1:].T, valid).output
     assert_allclose(mixed, nn.softmax(similarity[:3]) @ experts[:3], atol=1e-6)
 
 

@@ -112,7 +112,7 @@ def decode(
     def ports(given: Any, taped: Any) -> list[Array]:
         (layer, readout, known, start), (inputs, hiddens, _, _, read_out) = given, taped
         linear = _through_weights(layer, inputs, width), _through_weights(readout, hiddens, width)
-        return [*linear, jax.vmap(head)(read_out, known), *start]
+        return [*linear, jax.vmap(head)(read_out, known).output, *start]
 
     def backward(given: Any, taped: Any, d_outputs: Array) -> list[Array]:
         layer, readout, known, _ = given
