@@ -172,7 +172,8 @@ def test_the_figure_leads_with_the_most_followed_and_loses_no_weight():
 
 
 def test_the_command_draws_the_attention(tmp_path, monkeypatch):
-    monkeypatch.setattr(fovjax, "load", lambda name: predictor_of("crowd"))
+    compiled = predictor_of("crowd")
+    monkeypatch.setattr(fovjax, "load", lambda name: compiled)
     rows = [f"v,{k},{t},{30 * k + t},0" for k in range(3) for t in range(20)]
     (tmp_path / "t.csv").write_text("\n".join(["video,viewer,time,lon,lat", *rows]))
     parser, picture = argparse.ArgumentParser(), tmp_path / "attention.png"
