@@ -3,7 +3,7 @@
 `v1` and `v2` are parts of workdirs of tiny models, trained on simulated traces. Beside each export
 is what it forecast for `scene` when it was written. `v2/workdir` is a whole workdir, with scores
 and with outside predictions, whose format there is version 1. `v3` is its `seq2seq` as an
-export of version 3.
+export of version 3. `v2/scores` and `v3/scores` have scores of those versions.
 """
 
 import itertools
@@ -146,6 +146,22 @@ def test_scores_of_version_1_open_whole():
         for name in ("persistence", "seq2seq", "mine")
     ]
     assert to_csv(results, "paper") == (HERE / "v2/workdir/results.csv").read_text()
+
+
+def test_scores_of_version_3_open_with_a_users_metric_and_each_window():
+    workdir = Workdir(HERE / "v3")
+    (scores,) = stored.load(workdir.scores("persistence")).result.scores.values()
+    column = [x.metric for x in scores.columns].index("within_30")
+    assert_allclose(scores.overall(scores.columns[column], 10), 0.4889, atol=1e-4)
+    assert_allclose(scores.by_window.values[0, :, column].mean(), 0.4889, atol=1e-4)
+    assert scores.codes["within_30"].shapes == [[10, 6]]
+    assert workdir.index().context.reference == "persistence"
+
+
+def test_scores_of_version_2_open_whole():
+    (scores,) = stored.load(HERE / "v2/scores/persistence.msgpack").result.scores.values()
+    assert_allclose(scores.overall(scores.columns[0], 10), 0.9461, atol=1e-4)
+    assert (scores.codes, scores.by_window) == ({}, None)
 
 
 def test_version_1_of_scores_knows_its_conditions_and_no_others():
