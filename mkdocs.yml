@@ -48,6 +48,7 @@ nav:
       - docs/commands.md
       - docs/api.md
       - docs/traces.md
+      - docs/playback.md
       - docs/stablehlo.md
       - docs/model_card.md
   - Experiments:

@@ -67,7 +67,7 @@ class Custom(TraceBuilder):
 
     def _read_tables(self, raw_dir: StrPath, options: dict[str, Any]) -> str:
         """Read the traces, choose the test videos, and return a digest of the traces."""
-        self._traces, notes = reader.read(Path(raw_dir), checked(TableOptions, options))
+        self._traces, _, notes = reader.read(Path(raw_dir), checked(TableOptions, options))
         for sentence in notes:
             logging.getLogger(__name__).warning(sentence)
         videos = sorted(self._traces)

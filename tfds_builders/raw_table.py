@@ -1,6 +1,7 @@
 """Reads public data sets' comma-separated logs, naming the file and line of whatever is wrong."""
 
 import dataclasses
+import logging
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -11,12 +12,17 @@ import pyarrow.compute
 import pyarrow.csv
 from jaxtyping import Bool, Float
 
+from fovjax.data.viewing import with_breaks
 from fovjax.errors import InputError
+from fovjax.traces import playback
 
 MAX_SECONDS = 3600.0  # The longest video in these data sets lasts 655 s.
 _SLACK = 0.05  # How far rounding may take the length of a unit vector from 1.
 
 _BLANK = ", \t"  # A line with nothing else is skipped.
+
+_log = logging.getLogger(__name__)
+_LEVELS = {playback.Cause.STALE: logging.DEBUG}  # Most of Tsinghua's files begin with such rows.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,25 +83,39 @@ class RawTable:
     def playback(
         self, column: str, values: Float[np.ndarray, "rows size"]
     ) -> tuple[Float[np.ndarray, " kept"], Float[np.ndarray, "kept size"]]:
-        """Return the video times in a column, made strictly increasing, and the values at them.
+        """Return the video times in a column and the directions at them, ready for `resample`.
 
-        A player that resets its clock leaves stale rows behind, and these are dropped. A row is
-        stale if a later row has an earlier time. Where several of the remaining rows have the same
-        time, the first is kept.
+        Stale rows, pauses, seeks and lost tracking are handled as in trace tables, and a row of NaN
+        marks each break. Where a clock ticks slower than the samples, the first row of each time is
+        kept, as the published test sets assume. What is dropped is logged.
 
         Args:
             column: The name of the column that holds the time in the video, in seconds.
-            values: One row of values for each row of the table.
+            values: The unit vector or quaternion of each row of the table.
 
         Raises:
-            InputError: If a time is outside 0 to `MAX_SECONDS`, or most of the rows are stale.
+            InputError: If a time is outside 0 to `MAX_SECONDS`, or several movements are mixed.
         """
-        time = self.within(column, 0.0, MAX_SECONDS)
-        fresh = time <= np.minimum.accumulate(time[::-1])[::-1]
-        fault = f"{column} runs backward, so far that most of the file would be dropped as stale"
-        self.require(np.append(True, np.diff(time) >= 0) | (2 * fresh.sum() >= len(time)), fault)
-        times, first = np.unique(time[fresh], return_index=True)
-        return times, values[fresh][first]
+
+        def angle(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+            cosine = np.einsum("ij,ij->i", unit.take(a, axis=0), unit.take(b, axis=0))
+            if values.shape[1] == 4:  # Rotations differ by twice the angle between quaternions.
+                cosine = 2 * cosine**2 - 1
+            return np.rad2deg(np.arccos(cosine.clip(-1, 1), dtype=np.float32))
+
+        time, length = self.within(column, 0.0, MAX_SECONDS), np.einsum("ij,ij->i", values, values)
+        unit = values / np.sqrt(length.clip(min=1e-20))[:, None]
+        along_an_axis = np.einsum("ij->i", np.abs(unit)) < 1 + 1e-9  # Placeholders point that way.
+        try:
+            played = playback.follow(time, angle, along_an_axis, first_only=True)
+        except InputError as error:
+            raise InputError(f"{self.path}: {error}") from None
+        for cause, rows in played.dropped.items():
+            _log.log(
+                _LEVELS.get(cause, logging.WARNING),
+                f"{self.path}: Dropped {len(rows):,} of {len(time):,} rows {cause}.",
+            )
+        return with_breaks(time[played.rows], values[played.rows], played.breaks)
 
 
 def read_table(

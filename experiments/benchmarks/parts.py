@@ -6,6 +6,7 @@ A part's docstring is its line in `--help`. A peer is the same model written in 
 import dataclasses
 import functools
 import importlib.util
+import itertools
 import math
 import tempfile
 import time
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from experiments.benchmarks.measure import Figures, NotMeasuredError, in_own_process
+from experiments.benchmarks.reading import SHAPES
 
 Row = dict[str, Any]
 
@@ -188,6 +190,19 @@ def predictor(bench: Bench) -> Iterator[Row]:
         yield bench.row(f"predict + tiles(6, 12), video of {length}", latency, "ms")
         batched = shared | figures.get("batched", {})
         yield bench.row(f"predict_batch, video of {length}", batched, "forecasts/s")
+
+
+def reading(bench: Bench) -> Iterator[Row]:
+    """Time `read_traces` on tables of 20 MB and 200 MB, and measure its memory."""
+    for shape, megabytes in itertools.product(SHAPES, (20, 200)):
+        with tempfile.TemporaryDirectory() as folder:
+            path, work = Path(folder, "traces.csv"), f"read_traces, {megabytes} MB, {shape}"
+            figures = bench.call("reading:write", path=str(path), megabytes=megabytes, shape=shape)
+            figures = figures or bench.call("reading:read", path=str(path))
+            yield bench.row(work, figures | {"device": "CPU"}, "s")
+            if "peak_bytes" in figures:
+                memory = {"median": figures["peak_bytes"] / path.stat().st_size, "target": 3}
+                yield bench.row(work, memory | {"device": "CPU"}, "bytes/byte")
 
 
 def growth(bench: Bench) -> Iterator[Row]:

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from fovjax.traces.reader import Reading
 
 MODEL_HELP = "an export's folder, or a shipped model: crowd, persistence, knn, average, ..."
-_TRACES_HELP = """a table with the columns video, viewer, time, lon, lat; a folder of them; or a
-pattern such as 'logs/video{video}/user{viewer}.csv'"""
+_TRACES_HELP = """a table with the columns video, viewer, time, lon, lat; a folder or a zip archive
+of them; or a pattern such as 'logs/video{video}/user{viewer}.csv'"""
 
 
 def path_argument(text: str) -> Path:
@@ -64,7 +64,7 @@ def reading_of(arguments: argparse.Namespace, aloud: bool = True) -> "Reading":
     given = {k: v for k, v in vars(arguments).items() if k in TableOptions.model_fields}
     options = checked(TableOptions, {k: v for k, v in given.items() if v is not None})
     reading = reader.read(arguments.traces, options)
-    for sentence in reading.notes if aloud else ():
+    for sentence in reading.summary if aloud else ():
         print(sentence, file=sys.stderr)
     return reading
 

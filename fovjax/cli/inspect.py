@@ -12,9 +12,9 @@ if TYPE_CHECKING:
 _SHADES = " .:-=+*#%@"
 
 HELP = "show what is read from trace tables"
-DESCRIPTION = """List videos, viewers, sampling rates, gaps and dropped rows, and show where people
-look. Most look along the horizon, and near the picture's centre."""
-EXAMPLE = "fovjax inspect logs --preset unity --plot where.png"
+DESCRIPTION = """List videos, viewers, sampling rates, breaks and dropped rows, and show where
+people look. Most look along the horizon, and near the picture's centre."""
+EXAMPLE = "fovjax inspect logs --preset unity-skybox --plot where.png"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,11 +34,11 @@ def run(arguments: argparse.Namespace) -> None:
 
     from fovjax.report import pictures
 
-    traces, notes = reading_of(arguments, aloud=False)
+    traces, notes, _ = reading_of(arguments, aloud=False)
     every = [trace for viewers in traces.values() for trace in viewers.values()]
     rows = [_row(printable(video), viewers.values()) for video, viewers in traces.items()]
     print(tabulate.tabulate([*rows, _row("All", every)], "keys", disable_numparse=True))
-    print("", *(notes or ["No rows were dropped."]), sep="\n")
+    print("", *map(printable, notes or ["No rows were dropped."]), sep="\n")
 
     share = pictures.attention(every, 12, 72)
     shade = np.ceil(np.sqrt(share / share.max()) * (len(_SHADES) - 1)).astype(int)
@@ -64,6 +64,7 @@ def _row(name: str, traces: Collection["Trace"]) -> dict[str, str]:
         "Samples": f"{sum(map(len, traces)):,}",
         "Time (s)": f"{start:.1f} to {end:.1f}",
         "Rate (Hz)": " to ".join(dict.fromkeys(f"{rate:.3g}" for rate in (min(rates), max(rates)))),
+        "Breaks": f"{sum(len(trace.breaks) for trace in traces):,}",
         "Gaps": f"{len(gaps):,}",
         "Masked (s)": f"{gaps.sum():,.1f}",
     }

@@ -110,7 +110,8 @@ def _retimed_frames(
     directions = (1 - share) * corpus.directions[index] + share * corpus.directions[index + 1]
     newest = jnp.int32(share[:, 0] > 0)
     known = valid & (corpus.delay[index + newest] <= 1 + jnp.abs(frame + newest - (now - 1)))
-    return jnp.where(valid[:, None], directions, 0), valid, known[: PAST * FPS]
+    known = windows.since_break(known[: PAST * FPS], valid[: PAST * FPS])
+    return jnp.where(valid[:, None], directions, 0), valid, known
 
 
 def _retimed_seconds(

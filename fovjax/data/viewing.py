@@ -24,7 +24,8 @@ class Track(NamedTuple):
 
     Attributes:
         directions: A unit vector for each frame, or zero where the frame is not valid.
-        valid: Whether each frame is covered by the log.
+        valid: Whether each frame is covered by the log. A viewer's history never reaches back
+            across a frame that is not.
         delay: The number of frames until each frame becomes known. A frame between two samples
             depends on the later one, and the delay lets a window's past leave it out until that
             sample has been taken.
@@ -87,13 +88,32 @@ def frame_at(time: float) -> int:
     return math.ceil(time * FPS - _TOLERANCE)
 
 
+def usual_step(time: Float[np.ndarray, " samples"]) -> float:
+    """Return the median of the seconds by which a log's time advances, or 0 if it never does."""
+    steps = np.diff(time)
+    steps = steps[steps > 0]
+    return float(np.median(steps, overwrite_input=True)) if len(steps) else 0.0
+
+
 def longest_step(time: Float[np.ndarray, " samples"]) -> float:
     """Return the longest gap between samples, in seconds, that `resample` bridges in a log.
 
-    It is `MAX_GAP_SECONDS` or `MAX_GAP_STEPS` times the median step, whichever is longer.
+    It is `MAX_GAP_SECONDS` or `MAX_GAP_STEPS` times the usual step, whichever is longer.
     """
-    usual = float(np.median(np.diff(time))) if len(time) > 1 else 0
-    return max(MAX_GAP_SECONDS, MAX_GAP_STEPS * usual) + _TOLERANCE
+    steps = np.diff(time)
+    if 2 * np.count_nonzero(steps > MAX_GAP_SECONDS / MAX_GAP_STEPS) < np.count_nonzero(steps > 0):
+        return MAX_GAP_SECONDS + _TOLERANCE  # Most logs are this fast, and need no median.
+    return max(MAX_GAP_SECONDS, MAX_GAP_STEPS * usual_step(time)) + _TOLERANCE
+
+
+def with_breaks(
+    time: Float[np.ndarray, " samples"],
+    values: Float[np.ndarray, "samples size"],
+    breaks: Int[np.ndarray, " breaks"],
+) -> tuple[Float[np.ndarray, " rows"], Float[np.ndarray, "rows size"]]:
+    """Mark breaks for `resample`, with a row of NaN before each of the samples at `breaks`."""
+    between = (time[breaks - 1] + time[breaks]) / 2
+    return np.insert(time, breaks, between), np.insert(values, breaks, np.nan, axis=0)
 
 
 def resample(
@@ -105,20 +125,28 @@ def resample(
 
     Args:
         time: The increasing times of one or more samples, in seconds of video.
-        directions: The unit vector of each sample.
+        directions: The unit vector of each sample. A row of NaN between two samples marks a break,
+            such as a pause or a seek.
         first: The frame of the video with which the track begins.
 
     Returns:
         The frames from `first` up to the last sample. Frames before the first sample are not valid.
-            Nor are those inside a gap that exceeds both 1 s and three times the median step.
+            Nor are those inside a break, or inside a gap that exceeds both 1 s and three times the
+            median step. A break always takes at least the frame before the sample that follows it.
     """
+    marked = np.isnan(directions[:, 0])
+    after_break = np.append(False, marked[:-1])[~marked]
+    time, directions = time[~marked], directions[~marked]
+
     position = time * FPS
     frame = np.arange(first, np.floor(position[-1] + _TOLERANCE) + 1)
     after = np.minimum(np.searchsorted(position, frame - _TOLERANCE), len(time) - 1)
     delay = np.ceil(position[after] - frame - _TOLERANCE).astype(np.int32)
 
-    bridged = np.concatenate([[False], np.diff(time) <= longest_step(time)])
+    bridged = np.concatenate([[False], np.diff(time) <= longest_step(time)]) & ~after_break
     valid = (delay == 0) | bridged[after]
+    taken = np.ceil(position[after_break] - _TOLERANCE).astype(int) - 1 - first
+    valid[taken[taken >= 0]] = False
 
     mixed = np.stack([np.interp(frame, position, axis) for axis in directions.T], axis=-1)
     resampled = np.where(valid[:, None], sphere.unit(mixed), 0).astype(np.float32)

@@ -153,6 +153,18 @@ def assemble(
     return Window(past=complete(past, shown), time=time, **fields)
 
 
+def since_break(known: Bool[Array, " 300"], valid: Bool[Array, " 300"]) -> Bool[Array, " 300"]:
+    """Return the known frames that follow the last pause, seek or gap before the newest of them.
+
+    Args:
+        known: Which past frames were recorded and have reached the server.
+        valid: Which were recorded. A break leaves at least one frame that was not.
+    """
+    frame = jnp.arange(len(known))
+    newest = jnp.max(jnp.where(known, frame, -1))
+    return known & (frame > jnp.max(jnp.where(~valid & (frame < newest), frame, -1)))
+
+
 def gather_window(
     corpus: Corpus,
     address: Address,
@@ -185,7 +197,8 @@ def gather_window(
     def heatmap() -> Float[Array, "20 18 36"]:
         return heatmaps.draw_average(_gather_audience(corpus, address, viewings, present))
 
-    past = directions, valid & (known_at <= address.now), corpus.history, address.now / FPS
+    known = since_break(valid & (known_at <= address.now), valid)
+    past = directions, known, corpus.history, address.now / FPS
     maps = functools.partial(_gather_saliency, corpus, address)
     return assemble(reads, *past, others=others, others_heatmap=heatmap, saliency=maps)
 

@@ -1,20 +1,29 @@
 """Converts a log's own angles, vectors or quaternions to fovjax's longitude and latitude."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from fovjax import sphere
 from fovjax.errors import InputError
+from fovjax.traces import tracking
 from fovjax.traces.options import Convention
 
 Column = Float[np.ndarray, " samples"]
 
 # Unity is left-handed, and its Euler angles are degrees. OpenXR and WebXR are right-handed.
+# `turn` is the degrees by which the picture's centre lies to the right of forward. Unity's players
+# disagree on that, so the plain preset leaves it open.
 _UNITY = {"axes": "+z,+x,+y", "positive_yaw": "right", "positive_pitch": "down", "unit": "degrees"}
 _XR = {"axes": "-z,+x,+y", "positive_yaw": "left", "positive_pitch": "up"}
-_PRESETS = {"unity": _UNITY, "openxr": _XR, "webxr": _XR}
+_PRESETS: dict[str, dict[str, Any]] = {
+    "unity": _UNITY,
+    "unity-skybox": _UNITY | {"center": 0.0, "turn": 90.0},
+    "threejs": _XR | {"unit": "radians", "center": 0.0, "turn": -90.0},
+    "openxr": _XR | {"center": 0.0},
+    "webxr": _XR | {"center": 0.0},
+}
 
 _LONLAT = {"unit": "degrees", "positive_yaw": "right", "positive_pitch": "up", "center": 0.0}
 _FRACTIONS = {"unit": "fractions", "positive_yaw": "right", "center": 0.5, "horizon": 0.5}
@@ -29,83 +38,127 @@ _EXAMPLES = {
 }
 
 
-def to_lonlat(
+class Directions(NamedTuple):
+    """A log's samples in fovjax's coordinates.
+
+    Attributes:
+        lon: Degrees right of the picture's centre, or NaN if the sample is no direction at all.
+        lat: Degrees above the horizon. A latitude may lie past a pole.
+        doubtful: Which samples may be placeholders for lost tracking.
+    """
+
+    lon: Column
+    lat: Column
+    doubtful: Bool[np.ndarray, " samples"]
+
+
+def directions(
     form: str, values: Float[np.ndarray, "samples numbers"], convention: Convention
-) -> tuple[Column, Column]:
+) -> Directions:
     """Convert samples to longitudes and latitudes in degrees.
 
     Args:
         form: The key in `FORMS` that says what the numbers are.
-        values: One row for each sample, with the columns that `FORMS[form]` lists.
+        values: One row for each sample, with the columns that `FORMS[form]` lists. Yaw and pitch
+            may be followed by roll.
         convention: The log's units, signs and axes.
 
-    Returns:
-        The longitudes and the latitudes. A latitude may lie past a pole.
-
     Raises:
-        InputError: If the convention lacks an option that the form needs, a latitude is beyond a
-            full turn, or a vector or quaternion is zero.
+        InputError: If the convention lacks an option that the form needs.
     """
+    known = _resolve(form, convention)
+    invalid, doubtful = tracking.judge(form, values, known.get("unit"))
+    values = np.where(invalid[:, None], np.nan, values)
     if form in ("vector", "quaternion"):
-        return _from_axes(form, values, convention)
-    if form == "fractions" or convention.unit == "fractions":
-        defaults: dict[str, Any] = _FRACTIONS
+        axes = _axes(known["axes"])
+        vectors = sphere.rotated(axes[0], values) if form == "quaternion" else values
+        lon, lat = sphere.to_lonlat(vectors @ axes.T)
+        lon = lon - known["center"]
+    elif convention.euler:
+        lon, lat = _from_euler(values, known, convention)
     else:
-        defaults = _LONLAT if form == "lonlat" else {}
-    known = _resolve(form, convention, defaults, "unit", "positive_yaw", "positive_pitch", "center")
-    across, up = _DEGREES_PER_UNIT[known["unit"]]
-    lon = (values[:, 0] - known["center"]) * across
-    lat = (values[:, 1] - known.get("horizon", 0)) * up
-    check_angles(lat)
-    lon = lon if known["positive_yaw"] == "right" else -lon
-    lat = lat if known["positive_pitch"] == "up" else -lat
-    return sphere.wrap(lon), sphere.wrap(lat)  # Unity writes a pitch of -10° as 350°.
+        across, up = _DEGREES_PER_UNIT[known["unit"]]
+        lon = (values[:, 0] - known["center"]) * across
+        lat = (values[:, 1] - known.get("horizon", 0)) * up
+        lon = lon if known["positive_yaw"] == "right" else -lon
+        # Unity writes a pitch of -10° as 350°.
+        lat = sphere.wrap(lat if known["positive_pitch"] == "up" else -lat)
+    turn = known.get("turn", 0.0) if convention.center is None else 0.0
+    return Directions(sphere.wrap(lon - turn), lat, doubtful)
 
 
-def check_angles(lat: Column) -> None:
-    """Check latitudes in degrees for values such as -999, which loggers write for lost tracking.
+def _from_euler(
+    values: np.ndarray, known: dict[str, Any], convention: Convention
+) -> tuple[Column, Column]:
+    """Turn the forward axis by yaw about the up axis, pitch about the right, and roll about itself.
 
-    Raises:
-        InputError: If a latitude is beyond a full turn.
+    Each angle follows the sign that the axes give it, unless the user has named another.
     """
-    if (wild := lat[np.abs(lat) > 360.5]).size:
-        raise InputError(
-            f"{wild.size:,} latitudes, such as {wild[0]:g}°, are beyond a full turn. If they stand "
-            "for lost tracking, leave those samples out, or empty their cells."
-        )
+    axes, order = _axes(known["axes"]), str(convention.euler)
+    (forward, right, up), radians = axes, np.deg2rad(_DEGREES_PER_UNIT[known["unit"]][0])
+    rightward = np.cross(np.abs(up), forward) @ right
+    upward = np.cross(np.abs(right), forward) @ up
+    yaw_sign = {"right": rightward, "left": -rightward, None: 1}[convention.positive_yaw]
+    pitch_sign = {"up": upward, "down": -upward, None: 1}[convention.positive_pitch]
+    pitch = values[:, 1] - known.get("horizon", 0)
+    roll, across, vertical = np.abs(axes).argmax(axis=1)
+    angles = {vertical: yaw_sign * values[:, 0], across: pitch_sign * pitch}
 
-
-def _from_axes(form: str, values: np.ndarray, convention: Convention) -> tuple[Column, Column]:
-    known = _resolve(form, convention, {"center": 0.0}, "axes")
-    axes = np.array([_axis_vector(name) for name in known["axes"].split(",")])
-    if not np.linalg.norm(values, axis=-1).all():
-        raise InputError(f"A {form} of zeros has no direction. Leave such samples out.")
-    vectors = sphere.rotated(axes[0], values) if form == "quaternion" else values
+    # Intrinsic rotations act on a vector from the last to the first.
+    steps = ["xyz".index(x) for x in (order.lower()[::-1] if order.isupper() else order)]
+    if values.shape[1] == 3:
+        angles[roll] = values[:, 2]
+    elif steps[0] != roll:  # Only if roll comes first does it leave the view direction alone.
+        raise InputError(f"With euler={order}, the direction depends on roll. Give that as well.")
+    vectors = np.tile(forward, (len(values), 1))
+    for axis in (step for step in steps if step in angles):
+        cos, sin = np.cos(radians * angles[axis]), np.sin(radians * angles[axis])
+        a, b = vectors[:, (axis + 1) % 3], vectors[:, (axis + 2) % 3]
+        a[:], b[:] = cos * a - sin * b, sin * a + cos * b
     lon, lat = sphere.to_lonlat(vectors @ axes.T)
-    return sphere.wrap(lon - known["center"]), lat
+    return lon - rightward * yaw_sign * np.rad2deg(radians * known["center"]), lat
 
 
-def _axis_vector(name: str) -> np.ndarray:
-    return np.eye(3)["xyz".index(name[-1])] * (-1 if name[0] == "-" else 1)
+def _axes(names: str) -> Float[np.ndarray, "3 3"]:
+    """Return the log's unit vectors that point forward, right and up, given as in "+z,+x,+y"."""
+    signs = np.array([-1 if name[0] == "-" else 1 for name in names.split(",")])
+    return np.eye(3)[["xyz".index(name[-1]) for name in names.split(",")]] * signs[:, None]
 
 
-def _resolve(
-    form: str, convention: Convention, defaults: dict[str, Any], *needed: str
-) -> dict[str, Any]:
+def _resolve(form: str, convention: Convention) -> dict[str, Any]:
     """Merge the form's defaults, the preset and the user's options. The later ones win.
 
     Raises:
-        InputError: If one of the `needed` options is still unknown.
+        InputError: If an option that the form needs is still unknown, or does not fit the form.
     """
-    preset = _PRESETS[convention.preset] | {"center": 0.0} if convention.preset else {}
-    if defaults is _FRACTIONS:  # A place in the picture does not depend on the engine.
-        preset = {}
-    known = defaults | preset | convention.model_dump(exclude_none=True)
+    given, preset = convention.model_dump(exclude_none=True), _PRESETS.get(convention.preset or "")
+    spatial = form in ("vector", "quaternion")
+    in_picture = not spatial and (form == "fractions" or convention.unit == "fractions")
+    if convention.euler and (form != "angles" or in_picture):
+        raise InputError("`euler` orders three angles, so name their columns yaw, pitch and roll.")
+    needed = ["axes"] if spatial else ["unit", "positive_yaw", "positive_pitch", "center"]
+    defaults: dict[str, Any] = _LONLAT if form == "lonlat" else {}
+    if in_picture:  # A place in the picture does not depend on the engine.
+        defaults, preset = _FRACTIONS, {}
+    elif spatial or convention.euler:
+        defaults, needed = {"center": 0.0}, ["axes"] + ["unit"] * (not spatial)
+    if preset is _UNITY and convention.center is None:
+        raise InputError(
+            "Unity's players disagree on where the picture's centre lies, and a wrong guess would "
+            "turn every direction. Give preset=unity-skybox for the stock skybox, or add `center`: "
+            "0 if the centre is straight ahead (+Z), 90 if it is at +X, and -90 if it is at -X."
+        )
+    if convention.preset == "threejs" and form == "angles" and preset and not convention.euler:
+        raise InputError(
+            "three.js's angles are a longitude and a latitude only in the order YXZ, so name their "
+            "order: euler=XYZ for `camera.rotation` as it comes, or else its `rotation.order`."
+        )
+    known = defaults | (preset or {}) | given
     if missing := [_EXAMPLES[name] for name in needed if name not in known]:
-        or_preset = ", or preset=unity, openxr or webxr"
         what = "yaw and pitch" if form == "angles" else f"{form.removesuffix('s')}s"
+        presets = f", or one of the presets, as in preset={' or '.join(_PRESETS)}"
         raise InputError(
             f"Logs disagree on the meaning of {what}, so name the convention: {'; '.join(missing)}"
-            f"{'' if preset or defaults is _FRACTIONS else or_preset}."
+            f"{presets if preset is None else ''}."
         )
     return known

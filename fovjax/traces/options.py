@@ -17,7 +17,8 @@ FORMS = {
     "vector": ("x", "y", "z"),
 }
 IDS = ("video", "viewer", "viewing")
-ROLES = (*IDS, "time", *(role for roles in FORMS.values() for role in roles))
+ROLES = (*IDS, "time", "frame", "roll", *(role for roles in FORMS.values() for role in roles))
+IGNORED = "_"  # The role of a column that is not to be read.
 TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 T = TypeVar("T", bound=pydantic.BaseModel)
@@ -30,11 +31,17 @@ def _check_axes(text: str) -> str:
     return text
 
 
+def _check_euler(text: str) -> str:
+    if sorted(text) not in (list("XYZ"), list("xyz")):
+        raise ValueError("must order the three axes: XYZ if intrinsic, or xyz if extrinsic")
+    return text
+
+
 def _check_columns(entries: tuple[str, ...]) -> tuple[str, ...]:
     if len({"=" in entry for entry in entries}) > 1:
         raise ValueError("must be all ROLE=HEADER, or all names in the file's order")
     for role in (entry.partition("=")[0].strip().lower() for entry in entries if "=" in entry):
-        if role not in ROLES:
+        if role not in (*ROLES, IGNORED):
             raise unknown("role of a column", role, ROLES)
     return entries
 
@@ -56,8 +63,8 @@ class Convention(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=
     field's description says what it means.
     """
 
-    preset: Literal["unity", "openxr", "webxr"] | None = _option(
-        "an engine's axes and signs, with the picture's centre straight ahead"
+    preset: Literal["unity", "unity-skybox", "threejs", "openxr", "webxr"] | None = _option(
+        "an engine's axes and signs, and where it has the picture's centre; unity needs center"
     )
     unit: Literal["degrees", "radians", "fractions"] | None = _option("the unit of angles")
     positive_yaw: Literal["right", "left"] | None = _option("the way that yaw grows")
@@ -69,12 +76,26 @@ class Convention(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=
     axes: Annotated[str, AfterValidator(_check_axes)] | None = _option(
         "the axes that point forward, right and up, as in +z,+x,+y"
     )
+    euler: Annotated[str, AfterValidator(_check_euler)] | None = _option(
+        "the order in which yaw, pitch and roll turn about the axes: XYZ and the like if "
+        "intrinsic, xyz if extrinsic"
+    )
     time_unit: Literal["s", "ms", "us", "ns"] | None = _option("the unit of time, if not seconds")
+    fps: Annotated[float, Field(gt=0, le=5000)] | None = _option(
+        "frames a second, if times are frame numbers or if a table has a row a frame and no clock"
+    )
+
+    @pydantic.field_validator("fps")
+    @classmethod
+    def _check_one_unit(cls, fps: float | None, known: Any) -> float | None:
+        if fps and known.data.get("time_unit"):
+            raise ValueError("says that times are frame numbers, so leave out time_unit")
+        return fps
 
     @property
     def ticks(self) -> float:
         """The number of the log's time units in one second."""
-        return TICKS[self.time_unit or "s"]
+        return self.fps or TICKS[self.time_unit or "s"]
 
 
 class TableOptions(Convention, frozen=True):

@@ -6,31 +6,25 @@ A table that looks misread is refused, and the message names the option that wou
 import collections
 import contextlib
 import itertools
-import os
 import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
-
-import numpy as np
-import pandas as pd
 
 from fovjax.data.corpus import check_size
 from fovjax.data.viewing import Viewing
 from fovjax.errors import InputError
 from fovjax.geometry.frames import FPS
-from fovjax.traces import clocks, conventions
-from fovjax.traces.options import FORMS, IDS, TableOptions, checked
-from fovjax.traces.sources import Source, find_sources
-from fovjax.traces.table import read_trace_table
-from fovjax.traces.trace import Trace, check_latitudes, check_one_pass
+from fovjax.traces import clocks, passes, playback
+from fovjax.traces.collection import Collection, Log, errors_naming
+from fovjax.traces.options import TableOptions, checked
+from fovjax.traces.sources import Origin, find_sources
+from fovjax.traces.table import Ids, check_degrees
+from fovjax.traces.trace import Trace, angle_within
 
 Traces = dict[str, dict[str, Trace]]
 
-_RADIANS = 6.3  # Angles that stay within this bound, about 2π, are probably not degrees.
-_STRAY_SHARE = 0.05  # A file with a larger share of latitudes past the poles has been misread.
-_LENGTH_TOLERANCE = 0.02  # How far from 1 the typical length of a vector or quaternion may be.
+_MOST_WARNINGS = 10  # With more notes than this, a summary stands for them.
 
 
 class Reading(NamedTuple):
@@ -38,32 +32,27 @@ class Reading(NamedTuple):
 
     Attributes:
         traces: The traces, as `{video: {viewer: Trace}}`.
-        notes: Sentences for the user about what was dropped or looks odd.
+        notes: Sentences for the user about what was dropped, split or looks odd.
+        summary: The same in a few sentences, with the counts added up over all tables.
     """
 
     traces: Traces
     notes: list[str]
+    summary: list[str]
 
 
-class _Pass(NamedTuple):
-    """Holds the rows of one viewing, in the order of their files and lines."""
+def read_traces(path: Origin | Iterable[Origin], **options: Any) -> Traces:
+    """Read logs of head directions from tables.
 
-    path: Path
-    line: np.ndarray
-    time: np.ndarray
-    lon: np.ndarray
-    lat: np.ndarray
-
-
-def read_traces(path: str | os.PathLike[str], **options: Any) -> Traces:
-    """Read logs of head directions from delimited text files.
-
-    By default a table has the columns `video, viewer, time, lon, lat`, in seconds and degrees. Rows
-    with an empty cell are dropped. A warning tells of dropped rows and of ids that look alike.
+    By default a table has the columns `video, viewer, time, lon, lat`, in seconds and degrees. It
+    may be delimited text, Parquet, Excel or JSON Lines, and may be compressed. Pauses, seeks and
+    lost tracking are handled as by `Trace`, and rows with an empty cell are dropped. A warning
+    tells of whatever was dropped or split, and of ids that look alike.
 
     Args:
-        path: One table, a folder of tables, or a pattern that takes ids from the paths, such as
-            `logs/{video}/user{viewer}.csv`.
+        path: A file, a folder, a zip archive, or a pattern that takes ids from the paths, such as
+            `logs/{video}/user{viewer}.csv`. It may also be an open file, a pandas `DataFrame`, or a
+            list of any of these.
         **options: Fields of `TableOptions`, for tables with other columns, units or axes.
 
     Returns:
@@ -71,59 +60,52 @@ def read_traces(path: str | os.PathLike[str], **options: Any) -> Traces:
             the key `viewer#viewing`.
 
     Raises:
-        InputError: If no file is found, an option is wrong, or a table is malformed or ambiguous.
-            The message names the file and, where there is one, the option that would settle it.
+        InputError: If no table is found, an option is wrong, a table is malformed or ambiguous, or
+            the traces will not fit in memory. The message names the file and, where there is one,
+            the option that would settle it.
     """
-    traces, notes = read(Path(path), checked(TableOptions, options))
-    for sentence in notes:
+    reading = read(path, checked(TableOptions, options))
+    for sentence in reading.summary:
         warnings.warn(sentence, stacklevel=2)
-    return traces
+    return reading.traces
 
 
-def read(path: Path, options: TableOptions) -> Reading:
-    """Read trace tables, and return their traces and notes on what was dropped or looks odd.
-
-    It is `read_traces` without the warnings. `path` is a table, a folder or a pattern.
+def read(origin: Origin | Iterable[Origin], options: TableOptions) -> Reading:
+    """Read trace tables as `read_traces` does, and return its warnings beside the traces.
 
     Raises:
-        InputError: If no file is found, or a table is malformed or ambiguous.
+        InputError: If no table is found, or a table is malformed or ambiguous.
     """
-    pieces, notes, widest = collections.defaultdict(list), [], 0.0
-    sources = find_sources(path)
-    for source in sources:
-        if len(sources) > 1 and not source.path.stat().st_size:
-            notes.append(f"{source.path}: Skipped, as it is empty.")
-            continue
-        with _errors_naming(source.path):
-            rows, lost, extent = _read_directions(source, options)
-        widest = max(widest, extent)
-        notes += [f"{source.path}: {sentence}" for sentence in lost]
-        columns = [rows.index.to_numpy(), *(rows[name].to_numpy() for name in _Pass._fields[2:])]
-        for ids, index in rows.groupby(list(IDS)).indices.items():
-            pieces[ids].append(_Pass(source.path, *(column[index] for column in columns)))
-    if not pieces:
-        raise InputError(" ".join([f"{path} has no complete row.", *notes[:1]]))
-    viewings = {}
-    for ids in sorted(pieces, key=_natural_order):
-        paths, *columns = zip(*pieces[ids], strict=True)
-        viewings[ids] = _Pass(paths[0], *map(np.concatenate, columns))
-    with _errors_naming(sources[0].path):
-        _check_degrees(widest)
-    clocks.check({ids: (one.path, one.time) for ids, one in viewings.items()}, options)
+    with contextlib.ExitStack() as files:
+        sources = find_sources(origin, files)
+        found = Collection(sources, options)
+    if found.logs:
+        with errors_naming(found.tables[0].source.name):
+            check_degrees(max(table.extent for table in found.tables))
+        clocks.check(found.logs, options)
 
     traces: Traces = collections.defaultdict(dict)
-    for (video, viewer, viewing), (file, line, time, lon, lat) in viewings.items():
-        key = f"{viewer}#{viewing}" if viewer in traces[video] else viewer
-        with _errors_naming(file, f"Viewer {viewer!r} of video {video!r}: "):
-            earlier = traces[video].get(viewer)
-            if key in traces[video] or (earlier is not None and earlier.viewer != viewer):
-                raise InputError(f"{key!r} also names another person's viewing. Rename one.")
-            time = clocks.video_time(time, line, options)
-            check_one_pass(time, lon, lat)
-            traces[video][key] = Trace(time, lon, lat, viewer)
-    notes += _lookalike_notes("videos", traces)
-    notes += _lookalike_notes("viewers", {viewer for _, viewer, _ in viewings})
-    return Reading(dict(traces), notes)
+    splits, viewers = [], {viewer for _, viewer, _ in found.logs}
+    for ids in sorted(found.logs, key=_natural_order):
+        log, (video, viewer, _) = (
+            found.logs.pop(ids),
+            ids,
+        )  # Each log is freed as its trace is made.
+        name, who = log.tables[0].source.name, f"Viewer {viewer!r} of video {video!r}"
+        with errors_naming(name, f"{who}: "):
+            keys = [_add(traces, ids, k, x) for k, x in enumerate(_traces_of(log, viewer, options))]
+        if len(keys) > 1:
+            apart = f"{len(keys)} viewings, which are split into {', '.join(map(repr, keys))}"
+            splits.append(f"{name}: {who} has {apart}.")
+
+    counts = [sentence for table in found.tables for sentence in table.notes()]
+    if not traces:
+        reasons = [*counts, *found.skipped][:1]
+        raise InputError(" ".join([f"{sources[0].name} has no complete row.", *reasons]))
+    odd = _lookalike_notes("videos", traces) + _lookalike_notes("viewers", viewers)
+    notes = [*found.skipped, *counts, *splits, *odd]
+    summary = notes if len(notes) <= _MOST_WARNINGS else _totals(found, splits) + odd
+    return Reading(dict(traces), notes, summary)
 
 
 def as_viewings(traces: Mapping[str, Mapping[str, Trace]]) -> list[Viewing]:
@@ -145,79 +127,52 @@ def as_viewings(traces: Mapping[str, Mapping[str, Trace]]) -> list[Viewing]:
     return [Viewing(v, who, next(passes[v, who]), trace.track()) for v, who, trace in flat]
 
 
-@contextlib.contextmanager
-def _errors_naming(path: Path, place: str = "") -> Iterator[None]:
-    """Prefix the message of any `InputError` in the block with a file and a place in it."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path}: {place}{error}") from None
+def _traces_of(log: Log, viewer: str, options: TableOptions) -> Iterator[Trace]:
+    """Yield a trace for each time that the video was watched in one log."""
+    whole, session = log.samples, options.clock == "session"
+    parts: list[Any] = passes.viewings(whole.time, angle_within(whole.directions))
+    for rows in parts or [None]:  # A log that needs no splitting is not copied.
+        samples = whole if rows is None else whole.only(rows)
+        time, angle = samples.time, angle_within(samples.directions)
+        played = playback.follow(time, angle, samples.doubtful, session=session)
+        for cause, dropped in played.dropped.items():
+            log.drop(cause, dropped if rows is None else rows[dropped])
+        if len(played.rows):
+            if session:
+                start = float(time[played.rows[0]])
+                time, played = time - start, played._replace(now=played.now - start)
+            clocks.check_limit(time, samples.line, played.rows)
+            yield Trace.of(time, samples.directions, played, viewer)
 
 
-def _read_directions(
-    source: Source, options: TableOptions
-) -> tuple[pd.DataFrame, list[str], float]:
-    """Read one file and convert its directions to longitude and latitude.
+def _add(traces: Traces, ids: Ids, repeat: int, trace: Trace) -> str:
+    """Put a trace among its video's, given how many its log had before it, and return its key."""
+    (video, viewer, viewing), own = ids, traces[ids[0]]
+    label = ".".join(filter(None, [viewing, str(repeat + 1)])) if repeat else viewing
+    key = f"{viewer}#{label}" if viewer in own else viewer
+    if key in own or own.get(viewer, trace).viewer != viewer:
+        raise InputError(f"{key!r} also names another viewing of {video!r}. Rename one.")
+    own[key] = trace
+    return key
 
-    Returns:
-        The complete rows, notes on the dropped ones, and the largest absolute angle. That angle is
-            infinite if its unit is not in doubt.
-    """
-    rows, form, video_like = read_trace_table(source.path, options)
-    if "video" not in (*rows, *source.ids) and video_like:
-        raise InputError(
-            f"It has no column video, but one named {video_like}. Give "
-            f"'columns=video={video_like}', or put the id in the path, as in 'logs/{{video}}.csv'."
-        )
-    defaults = {"viewing": ""} | ({"video": source.sole_video} if source.sole_video else {})
-    rows = rows.assign(**{k: v for k, v in (defaults | source.ids).items() if k not in rows})
-    for role in ("viewer", "video"):
-        if role not in rows:
-            raise InputError(
-                f"It has no column {role}. Say which it is, as in columns={role}=HEADER, or put "
-                "the ids in the path, as in 'logs/video{video}/user{viewer}.csv'."
-            )
-    rows["viewing"] = rows["viewing"].fillna("")
-    values = rows[list(FORMS[form])].to_numpy()
-    length = np.linalg.norm(values, axis=-1)
-    empty = rows.isna().any(axis=1).to_numpy()
-    faults = {f"an empty cell in {' or '.join(rows.columns[rows.isna().any()])}": empty}
-    if form in ("vector", "quaternion"):
-        faults[f"a {form} of zeros"] = (length == 0) & ~empty
-    lost = [
-        f"Dropped {bad.sum():,} of {len(bad):,} rows for {fault}, from line {rows.index[bad][0]}."
-        for fault, bad in faults.items()
-        if bad.any()
+
+def _totals(found: Collection, splits: list[str]) -> list[str]:
+    """Return one sentence for each kind of note, with the counts of all tables added up."""
+    rows = sum(table.rows for table in found.tables)
+    by_cause = collections.defaultdict(list)
+    for table in found.tables:
+        for cause, dropped in table.dropped.items():
+            by_cause[cause].append(dropped.rows)
+    sentences = [
+        f"Dropped {sum(counts):,} of {rows:,} rows {cause}, in {len(counts):,} of "
+        f"{len(found.tables):,} tables."
+        for cause, counts in by_cause.items()
     ]
-    kept = ~np.any(list(faults.values()), axis=0)
-    rows, values, length = rows[kept], values[kept], length[kept]
-    if not len(rows):
-        return rows.assign(lon=0.0, lat=0.0), lost, 0.0
-
-    if form in ("vector", "quaternion") and np.median(np.abs(length - 1)) > _LENGTH_TOLERANCE:
-        raise InputError(
-            f"Its {form}s have a length of {np.median(length):.3g}, not 1. If these are positions, "
-            "name the direction's columns with `columns`."
-        )
-    if (form == "fractions" or options.unit == "fractions") and np.median(np.abs(values)) > 1:
-        raise InputError("Its picture fractions are above 1. If they are angles, give their unit.")
-    if options.unit == "radians" and form in ("lonlat", "angles") and np.abs(values).max() > 90:
-        raise InputError(f"An angle of {np.abs(values).max():g} is not radians. Try unit=degrees.")
-    lon, lat = conventions.to_lonlat(form, values, options)
-    check_latitudes(lat, _STRAY_SHARE)
-    unsure = form in ("lonlat", "angles") and options.unit is None
-    extent = float(np.abs(values).max()) if unsure else np.inf
-    if len(rows.groupby(list(IDS))) > 2:  # One viewer may sit still, but three will not.
-        _check_degrees(extent)
-    return rows.assign(lon=lon, lat=lat), lost, extent
-
-
-def _check_degrees(extent: float) -> None:
-    if extent <= _RADIANS:
-        raise InputError(
-            f"Its angles never leave ±{_RADIANS}, so they may not be degrees. Give unit=radians, "
-            "unit=fractions or unit=degrees."
-        )
+    if splits:
+        sentences.append(f"Split {len(splits):,} logs in which a video was watched again.")
+    if found.skipped:
+        sentences.append(f"Skipped {len(found.skipped):,} tables. The first: {found.skipped[0]}")
+    return [f"{sentence} `fovjax inspect` lists them." for sentence in sentences]
 
 
 def _lookalike_notes(kind: str, ids: Iterable[str]) -> list[str]:
@@ -235,6 +190,6 @@ def _lookalike_notes(kind: str, ids: Iterable[str]) -> list[str]:
     ]
 
 
-def _natural_order(ids: tuple[str, str, str]) -> tuple[str, str, int, str]:
+def _natural_order(ids: Ids) -> tuple[str | int, ...]:
     """Return a sort key for (video, viewer, viewing) that puts viewing 2 before viewing 10."""
     return *ids[:2], len(ids[2]), ids[2]

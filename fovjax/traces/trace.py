@@ -1,25 +1,33 @@
 """The `Trace`, which holds one viewer's head directions as they were logged, at any rate."""
 
+import warnings
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from fovjax import sphere
-from fovjax.data.viewing import MAX_SECONDS, Track, resample
+from fovjax.data.viewing import MAX_SECONDS, Track, resample, with_breaks
 from fovjax.errors import InputError
-from fovjax.traces import conventions, passes
+from fovjax.traces import conventions, playback
+from fovjax.traces.conventions import Directions
 from fovjax.traces.options import Convention, checked
+from fovjax.traces.passes import Angle
+from fovjax.traces.playback import Cause, Playback
 
 _STRAY_SHARE = 0.25  # A trace with a larger share of latitudes past the poles has been misread.
+_POLE = 90.5  # A latitude beyond this lies past a pole by more than rounding.
+_LONLAT = Convention()
 
 
 class Trace:
-    """Records where one viewer looked during one pass through one video.
+    """Records where one viewer looked during one viewing of one video.
 
-    Samples may come in any order and at any rate. Samples with the same time are averaged. A
-    latitude past a pole is folded over to the far side.
+    Give the samples in the order they were logged, at any rate. Time may stand still in a pause and
+    jump in a seek. The newest direction of a pause counts, a stretch that was watched twice keeps
+    its later pass, and stale samples and lost tracking are dropped with a warning. Samples of plain
+    playback may come in any order, and those with the same time are averaged. A latitude past a
+    pole is folded over to the far side.
 
     Args:
         time: The time of each sample, in seconds since the video began.
@@ -32,42 +40,53 @@ class Trace:
         lon: The longitudes in degrees, in [-180, 180).
         lat: The latitudes in degrees.
         viewer: The person's id or None. The id keeps a person out of their own audience.
+        now: The video time that playback has reached. It is the last of `time`, unless the viewer
+            has sought back.
+        breaks: The indices of the samples that follow a pause, a seek or a gap. The viewer's
+            history starts anew at each.
+        dropped: The number of samples that were dropped, by cause.
 
     Raises:
-        InputError: If the arrays differ in length or hold anything but finite numbers, a time is
-            beyond 24 hours, the latitudes are implausible, or the samples hold two passes over one
-            stretch of video.
+        InputError: If the arrays differ in length or hold anything but numbers, a time is not
+            finite or is beyond 24 hours, the latitudes are implausible, or the samples mix several
+            movements.
     """
 
     def __init__(self, time: ArrayLike, lon: ArrayLike, lat: ArrayLike, viewer: Any = None) -> None:
-        time, lon, lat = _columns(time=time, lon=lon, lat=lat)
-        if len(time) and np.abs(time).max() > MAX_SECONDS:
-            raise InputError(
-                f"A time of {np.abs(time).max():g} is past the limit of {MAX_SECONDS} s. "
-                "Times are seconds since the video began."
-            )
-        conventions.check_angles(lat)
-        check_latitudes(lat, _STRAY_SHARE)
-        if (np.diff(time) <= 0).any():
-            time, lon, lat = _sort_and_average(time, lon, lat)
-        lat = np.where(np.abs(lat) > 180, sphere.wrap(lat), lat)
-        over = np.abs(lat) > 90
-        if over.any():  # The head has tipped over the pole and looks down the far side.
-            lon, lat = lon + 180 * over, np.where(over, sphere.wrap(180 - lat), lat)
-        self.time, self.lon, self.lat = time, sphere.wrap(lon), lat
-        self.viewer = None if viewer is None else str(viewer)
+        time, *angles = _columns(time=time, lon=lon, lat=lat)
+        directions = conventions.directions("lonlat", np.stack(angles, axis=-1), _LONLAT)
+        self._follow(time, directions, viewer)
+
+    @classmethod
+    def of(cls, time: np.ndarray, directions: Directions, played: Playback, viewer: Any) -> "Trace":
+        """Make a trace of the rows of a log that `playback.follow` has let stand.
+
+        Raises:
+            InputError: If the latitudes are implausible.
+        """
+        trace = cls.__new__(cls)
+        trace._keep(time, directions, played, viewer)
+        return trace
 
     @classmethod
     def from_angles(
-        cls, time: ArrayLike, yaw: ArrayLike, pitch: ArrayLike, viewer: Any = None, **options: Any
+        cls,
+        time: ArrayLike,
+        yaw: ArrayLike,
+        pitch: ArrayLike,
+        viewer: Any = None,
+        *,
+        roll: ArrayLike | None = None,
+        **options: Any,
     ) -> "Trace":
         """Make a trace from yaw and pitch, or from fractions of the picture's width and height.
 
         Args:
-            time: The time of each sample, in seconds unless `time_unit` is given.
+            time: The time of each sample, in seconds unless `time_unit` or `fps` is given.
             yaw: The horizontal angle of each sample.
             pitch: The vertical angle of each sample.
             viewer: The person's id.
+            roll: The third Euler angle of each sample. It needs the option `euler`.
             **options: Fields of `Convention`. They must settle `unit`, `positive_yaw`,
                 `positive_pitch` and `center`, either directly or through a `preset`.
 
@@ -77,8 +96,10 @@ class Trace:
         Raises:
             InputError: If an option is missing or wrong, or `Trace` refuses the samples.
         """
-        angles = np.stack(_columns(yaw=yaw, pitch=pitch), axis=-1)
-        return cls._converted("angles", time, angles, viewer, options)
+        if roll is not None and not options.get("euler"):
+            raise InputError("Name the order of the three angles, as in euler='YXZ' for Unity's.")
+        angles = _columns(yaw=yaw, pitch=pitch, **({} if roll is None else {"roll": roll}))
+        return cls._converted("angles", time, np.stack(angles, axis=-1), viewer, options)
 
     @classmethod
     def from_quaternions(
@@ -87,7 +108,7 @@ class Trace:
         """Make a trace from the head's rotations.
 
         Args:
-            time: The time of each sample, in seconds unless `time_unit` is given.
+            time: The time of each sample, in seconds unless `time_unit` or `fps` is given.
             quaternions: One row of x, y, z, w for each sample.
             viewer: The person's id.
             **options: Fields of `Convention`, which must include `preset` or `axes`.
@@ -96,8 +117,8 @@ class Trace:
             The trace, in fovjax's coordinates.
 
         Raises:
-            InputError: If an option is missing or wrong, a row is zero or not four numbers, or
-                `Trace` refuses the samples.
+            InputError: If an option is missing or wrong, a row is not four numbers, or `Trace`
+                refuses the samples.
         """
         return cls._converted("quaternion", time, _rows(quaternions, 4), viewer, options)
 
@@ -108,7 +129,7 @@ class Trace:
         """Make a trace from view directions.
 
         Args:
-            time: The time of each sample, in seconds unless `time_unit` is given.
+            time: The time of each sample, in seconds unless `time_unit` or `fps` is given.
             vectors: One row of x, y, z for each sample. It need not have unit length.
             viewer: The person's id.
             **options: Fields of `Convention`, which must include `preset` or `axes`.
@@ -117,8 +138,8 @@ class Trace:
             The trace, in fovjax's coordinates.
 
         Raises:
-            InputError: If an option is missing or wrong, a row is zero or not three numbers, or
-                `Trace` refuses the samples.
+            InputError: If an option is missing or wrong, a row is not three numbers, or `Trace`
+                refuses the samples.
         """
         return cls._converted("vector", time, _rows(vectors, 3), viewer, options)
 
@@ -126,22 +147,69 @@ class Trace:
     def _converted(
         cls, form: str, time: ArrayLike, values: np.ndarray, viewer: Any, options: dict[str, Any]
     ) -> "Trace":
-        convention = checked(Convention, options)
-        seconds = _numbers("time", time) / convention.ticks
-        return cls(seconds, *conventions.to_lonlat(form, values, convention), viewer)
+        convention, trace = checked(Convention, options), cls.__new__(cls)
+        time, _ = _columns(time=time, directions=values[:, 0])
+        directions = conventions.directions(form, values, convention)
+        trace._follow(time / convention.ticks, directions, viewer, stacklevel=4)
+        return trace
+
+    def _follow(
+        self, time: np.ndarray, directions: Directions, viewer: Any, stacklevel: int = 3
+    ) -> None:
+        if not (finite := np.isfinite(time)).all():
+            raise InputError(f"Sample {finite.argmin()} of time is not a finite number.")
+        if len(time) and np.abs(time).max() > MAX_SECONDS:
+            raise InputError(
+                f"A time of {np.abs(time).max():g} is past the limit of {MAX_SECONDS} s. "
+                "Times are seconds since the video began."
+            )
+        valid = ~np.isnan(directions.lon)
+        time, directions = time[valid], Directions(*(x[valid] for x in directions))
+        played = playback.follow(time, angle_within(directions), directions.doubtful)
+        self._keep(time, directions, played, viewer)
+        if not valid.all():
+            self.dropped[Cause.LOST] = self.dropped.get(Cause.LOST, 0) + int(np.sum(~valid))
+        # The text has no counts, so that Python shows it once however often a player gets here.
+        for cause in {Cause.LOST, Cause.STALE} & set(self.dropped):
+            warnings.warn(f"Dropped samples {cause}. See `Trace.dropped`.", stacklevel=stacklevel)
+
+    def _keep(
+        self, time: np.ndarray, directions: Directions, played: Playback, viewer: Any
+    ) -> None:
+        rows, (lon, lat, _) = played.rows, directions
+        if len(rows) < len(time) or (rows[1:] < rows[:-1]).any():
+            time, lon, lat = time[rows], lon[rows], lat[rows]
+        check_latitudes(past_poles(lat), len(lat), _STRAY_SHARE)
+        resumed = time[played.breaks]
+        if (time[1:] == time[:-1]).any():
+            time, lon, lat = _averaged(time, lon, lat)
+        if (
+            over := np.abs(lat) > 90
+        ).any():  # The head has tipped over and looks down the far side.
+            lon, lat = sphere.wrap(lon + 180 * over), np.where(over, sphere.wrap(180 - lat), lat)
+        self.time, self.lon, self.lat = time, lon, lat
+        self.viewer = None if viewer is None else str(viewer)
+        self.now, self.breaks = played.now, time.searchsorted(resumed)
+        self.dropped = {cause: len(rows) for cause, rows in played.dropped.items()}
+
+    def since_break(self, sample: int) -> int:
+        """Return the index of the sample at which the history that leads to a sample begins."""
+        return int(self.breaks[self.breaks <= sample].max(initial=0))
 
     def track(self, first: int = 0, samples: slice = slice(None)) -> Track:
         """Resample the trace to 30 frames a second.
 
         Args:
             first: The frame of the video with which the track begins.
-            samples: The samples to use, of which there must be at least one.
+            samples: The consecutive samples to use, of which there must be at least one.
 
         Returns:
             The frames from `first` up to the last of those samples.
         """
+        start, stop, _ = samples.indices(len(self))
+        breaks = self.breaks[(self.breaks > start) & (self.breaks < stop)] - start
         directions = sphere.from_lonlat(self.lon[samples], self.lat[samples])
-        return resample(self.time[samples], directions, first)
+        return resample(*with_breaks(self.time[samples], directions, breaks), first)
 
     def __len__(self) -> int:
         return len(self.time)
@@ -151,40 +219,43 @@ class Trace:
         return f"<Trace of viewer {self.viewer!r}: {len(self)} samples{span}>"
 
 
-def check_latitudes(lat: Float[np.ndarray, " samples"], share: float) -> None:
-    """Check that few of some latitudes, in degrees, lie past the poles.
+def angle_within(directions: Directions) -> Angle:
+    """Return the function that gives the degrees between two samples, by their index."""
+
+    def angle(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        # The haversine formula. Float32 is exact enough here, and its sine is ten times faster.
+        lon, lat = directions.lon, directions.lat
+        angles = lon[b] - lon[a], lat[b] - lat[a], lat[a], lat[b]
+        across, up, lat_a, lat_b = np.deg2rad(angles, dtype=np.float32)
+        square = np.sin(up / 2) ** 2 + np.cos(lat_a) * np.cos(lat_b) * np.sin(across / 2) ** 2
+        return np.rad2deg(2 * np.arcsin(np.sqrt(square.clip(0, 1))))
+
+    return angle
+
+
+def past_poles(lat: np.ndarray) -> int:
+    """Return how many of some latitudes, in degrees, lie past the poles."""
+    return int(np.count_nonzero((lat > _POLE) | (lat < -_POLE)))
+
+
+def check_latitudes(past: int, count: int, share: float) -> None:
+    """Check that few latitudes lie past the poles: `past` of `count`.
 
     A head may tip over a pole now and then, but many such values mean that the log was misread.
 
     Raises:
         InputError: If more than two latitudes, and more than `share` of them, lie past a pole.
     """
-    count = np.count_nonzero(np.abs(lat) > 90.5)
-    if count > max(share * len(lat), 2):
+    if past > max(share * count, 2):
         raise InputError(
-            f"{count:,} of {len(lat):,} latitudes lie past the poles. Are the two angles swapped? "
-            "If they count down from the top, give horizon=90 and positive_pitch=down."
+            f"{past:,} of {count:,} latitudes lie past the poles. Are the two angles swapped? "
+            "If they count down from the top, give horizon=90 and positive_pitch=down. If they "
+            "are two of three Euler angles, give `euler`."
         )
 
 
-def check_one_pass(time: np.ndarray, lon: np.ndarray, lat: np.ndarray) -> None:
-    """Check that samples, in the order they were logged, come from a single pass.
-
-    Times are in seconds, and angles in degrees.
-
-    Raises:
-        InputError: If sorting them by time would interleave two passes over one stretch of video.
-    """
-    when = passes.second_pass(time, sphere.from_lonlat(lon, lat))
-    if when is not None:
-        raise InputError(
-            f"There are two passes over the stretch at {when:g} s. Keep them apart: as two traces "
-            "or, in a table, with a `viewing` column."
-        )
-
-
-def _sort_and_average(time: np.ndarray, lon: np.ndarray, lat: np.ndarray) -> tuple[np.ndarray, ...]:
-    check_one_pass(time, lon, lat)
+def _averaged(time: np.ndarray, lon: np.ndarray, lat: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Average the directions of samples that have the same time."""
     order = np.lexsort([lat, lon, time])  # The result must not depend on the samples' order.
     time, lon, lat = time[order], lon[order], lat[order]
     first = np.flatnonzero(np.diff(time, prepend=-np.inf))
@@ -212,10 +283,6 @@ def _rows(values: ArrayLike, width: int) -> np.ndarray:
 
 def _numbers(name: str, values: ArrayLike) -> np.ndarray:
     try:
-        array = np.array(values, np.float64)  # Copy, because a player reuses its buffers.
+        return np.asarray(values, np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be numbers: {error}.") from None
-    if not np.isfinite(array).all():
-        index = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0][0]
-        raise InputError(f"Sample {index} of {name} is not a finite number. Leave it out.")
-    return array

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fovjax import sphere
+from fovjax import Trace, sphere
 from fovjax.errors import InputError
 from tests.builders import raw
 from tests.helpers import direction
@@ -62,9 +62,19 @@ def test_tsinghua_drops_stale_rows_and_repeats_and_bridges_gaps(read):
     assert_allclose(sphere.to_lonlat(track.directions)[0], np.arange(37) / 3, atol=0.02)
 
 
-def test_a_late_reset_does_not_silently_drop_the_viewing(read):
-    with pytest.raises(InputError, match="line 102: PlaybackTime runs backward"):
-        read(Tsinghua, raw.tsinghua_rows([*np.arange(100) / 10, 0]))
+def test_a_late_reset_does_not_drop_the_viewing(read):
+    track = read(Tsinghua, raw.tsinghua_rows([*np.arange(100) / 10, 0]))
+    assert track.valid[3:].sum() == 295
+
+
+def test_a_builder_follows_a_pause_and_a_seek_as_a_trace_does(read, caplog):
+    time = np.r_[0:20, [20] * 10, 21:50, 40:60] / 10
+    lon = np.r_[[0] * 20, np.linspace(0, 90, 10), [90] * 29, [120] * 20]
+    track, expected = read(Tsinghua, raw.tsinghua_rows(time, lon - 90)), Trace(time, lon, 0 * lon)
+    assert_array_equal(track.valid, expected.track().valid)
+    assert np.flatnonzero(~track.valid).tolist() == [58, 59, 118, 119]
+    assert_allclose(track.directions, expected.track().directions, atol=1e-3)
+    assert "Dropped 9 of 79 rows of a pause" in caplog.text
 
 
 def test_tsinghua_skips_the_tables_that_are_not_traces(tmp_path):

@@ -69,13 +69,17 @@ def test_resampling_carries_no_later_sample_into_the_past(offset):
     assert_allclose(sphere.to_lonlat(whole.directions[-1, -1])[0], 10 * 299 / 30, atol=0.02)
 
 
-def test_a_gap_holds_the_frame_before_it():
-    me = wandering("me", 0)
-    me.track.valid[:40] = me.track.valid[100:200] = False
-    past = window_of([me]).past
-    source = np.r_[[40] * 40, 40:100, [99] * 100, 200:300]
-    assert_array_equal(past.directions.reshape(-1, 3), me.track.directions[source])
-    assert_array_equal(past.valid.ravel(), me.track.valid[:300])
+def test_a_history_starts_anew_after_a_gap_and_not_within_it():
+    for gap, source in [
+        (slice(100, 200), np.r_[[200] * 200, 200:300]),
+        (slice(100, 300), np.r_[[40] * 40, 40:100]),
+    ]:
+        me = wandering("me", 0)
+        me.track.valid[:40] = me.track.valid[gap] = False
+        past = window_of([me]).past
+        frames = past.directions.reshape(-1, 3)[: len(source)]
+        assert_array_equal(frames, me.track.directions[source])
+        assert_array_equal(past.valid.ravel()[: len(source)], source == np.arange(len(source)))
 
 
 def test_a_large_audience_is_cut_to_the_same_viewers_in_any_order():

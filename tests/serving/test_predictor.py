@@ -28,6 +28,12 @@ def part(whole, kept, viewer=None):
     return Trace(whole.time[kept], whole.lon[kept], whole.lat[kept], viewer)
 
 
+def paused(whole, at):
+    rows = np.c_[whole.time, whole.lon, whole.lat]
+    rows = np.insert(rows, at, rows[at] + np.array([[0, 90, 0]] * 9), axis=0)
+    return Trace(*rows.T, whole.viewer)
+
+
 def made(name, **description):
     model = tiny(name)
     params = jax.tree.map(lambda x: x / 2, random_params(model))
@@ -50,14 +56,14 @@ AUDIENCE = Audience(OTHERS)
     [("crowd", 10), ("linear", 1), ("mlp_mixing", 10), ("convlstm_mixing_saliency", 10)],
 )
 def test_what_is_returned_is_what_is_scored(name, history, tmp_path):
-    """With slow logs, a gap, a second viewing, early leavers, and more others than are taken."""
+    """With slow logs, a gap, a pause, a second viewing, early leavers, and too many others."""
     rng = np.random.default_rng(0)
     maps.write(
         tmp_path / "v.npz",
         ((k / 10, rng.uniform(size=(18, 36)).astype(np.float32)) for k in range(300)),
     )
     traces = {
-        "me": part(ME, (ME.time < 13) | (ME.time > 15), "me"),
+        "me": paused(part(ME, (ME.time < 13) | (ME.time > 15), "me"), 95),
         "me#2": trace("me", 9),
     } | OTHERS
     viewings = reader.as_viewings({"v": traces})

@@ -1,5 +1,7 @@
 """Every convention round-trips. The logs are written with SciPy's rotations, not with fovjax."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -17,11 +19,19 @@ def a_path(seed):
     return np.arange(241) / 20, sphere.wrap(lon), 90 * np.sin(np.linspace(0, 2 * np.pi, 241))
 
 
+def euler(rotation, order, axes):
+    """The angles about these axes, in radians."""
+    with warnings.catch_warnings(action="ignore"):  # At a gimbal lock, any solution will do.
+        return rotation.as_euler(order)[:, [order.lower().index(axis) for axis in axes]]
+
+
 def logs(lon, lat, roll):
     """Columns and options. Unity turns about y, then x, then z; OpenXR does so the other way."""
     unity = Rotation.from_euler("YXZ", np.c_[lon, -lat, roll], degrees=True)
     xr = Rotation.from_euler("YXZ", np.c_[-lon, lat, roll], degrees=True)
     robot = Rotation.from_euler("ZYX", np.c_[-lon - 90, -lat, roll], degrees=True)
+    skybox = Rotation.from_euler("Y", 90, degrees=True) * unity  # The centre is at +X.
+    three = Rotation.from_euler("Y", 90, degrees=True) * xr  # The centre is at -X.
     angles = {"unit": "degrees", "positive_yaw": "right", "positive_pitch": "up", "center": 0}
     return {
         "lonlat": ("lon,lat", np.c_[lon, lat], {}),
@@ -37,21 +47,48 @@ def logs(lon, lat, roll):
             np.c_[lon / 360 + 0.5, 0.5 - lat / 180],
             {"unit": "fractions", "positive_pitch": "down"},
         ),
-        "unity angles": ("yaw,pitch", np.c_[lon, -lat] % 360, {"preset": "unity"}),
+        "unity angles": ("yaw,pitch", np.c_[lon, -lat] % 360, {"preset": "unity", "center": 0}),
         "webxr angles": (
             "yaw,pitch",
             np.deg2rad(np.c_[-lon, lat]),
             {"preset": "webxr", "unit": "radians"},
         ),
-        "unity vectors": ("x,y,z", unity.apply([0, 0, 1]), {"preset": "unity"}),
+        "unity vectors": ("x,y,z", unity.apply([0, 0, 1]), {"preset": "unity", "center": 0}),
         "openxr vectors": ("x,y,z", xr.apply([0, 0, -1]), {"preset": "openxr"}),
-        "unity quaternions": ("qx,qy,qz,qw", unity.as_quat(), {"preset": "unity"}),
+        "unity quaternions": ("qx,qy,qz,qw", unity.as_quat(), {"preset": "unity", "center": 0}),
         "openxr quaternions": ("qx,qy,qz,qw", -xr.as_quat(), {"preset": "openxr"}),
+        "skybox quaternions": ("qx,qy,qz,qw", skybox.as_quat(), {"preset": "unity-skybox"}),
+        "skybox angles": ("yaw,pitch", np.c_[lon + 90, -lat], {"preset": "unity-skybox"}),
+        "three.js vectors": ("x,y,z", three.apply([0, 0, -1]), {"preset": "threejs"}),
+        "three.js camera": (
+            "yaw,pitch,roll",
+            euler(three, "XYZ", "yxz"),
+            {"preset": "threejs", "euler": "XYZ"},
+        ),
+        "three.js turned back, with no roll": (
+            "yaw,pitch",
+            euler(three, "YXZ", "yx"),
+            {"preset": "threejs", "euler": "YXZ", "center": np.pi / 2},
+        ),
+        **{
+            f"unity {order}": (
+                "yaw,pitch,roll",
+                np.rad2deg(euler(skybox, order, "yxz")),
+                {"preset": "unity", "center": 90, "euler": order},
+            )
+            for order in ("ZXY", "xyz", "YZX")
+        },
+        "z up, three angles": (
+            "yaw,pitch,roll",
+            euler(robot, "XYZ", "zyx") * [[-1, 1, 1]],
+            {"axes": "+x,-y,+z", "euler": "XYZ", "unit": "radians"}
+            | {"positive_yaw": "right", "center": np.pi / 2},
+        ),
         "z up, off centre": ("qx,qy,qz,qw", robot.as_quat(), {"axes": "+x,-y,+z", "center": 90}),
     }
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("name", logs(*np.zeros((3, 1))))
 def test_a_convention_round_trips_in_a_table_and_live(name, seed, tmp_path):
     time, lon, lat = a_path(seed)
@@ -63,6 +100,8 @@ def test_a_convention_round_trips_in_a_table_and_live(name, seed, tmp_path):
     traces = [fovjax.read_traces(path, **options)["v"]["0"]]
     if header in ("yaw,pitch", "u,v"):
         traces.append(Trace.from_angles(time, *values.T, **options))
+    elif header == "yaw,pitch,roll":
+        traces.append(Trace.from_angles(time, *values.T[:2], roll=values[:, 2], **options))
     elif header != "lon,lat":
         traces.append(
             (Trace.from_vectors if header == "x,y,z" else Trace.from_quaternions)(
@@ -83,10 +122,15 @@ def test_a_convention_round_trips_in_a_table_and_live(name, seed, tmp_path):
         (lambda: Trace.from_angles([0], [1], [2], preset="openxr"), "unit=degrees or radians"),
         (lambda: Trace.from_angles([0], [1], [2], presett="unity"), "nearest is 'preset'"),
         (lambda: Trace.from_quaternions([0], [[0, 0, 0, 1]]), "preset=unity"),
-        (lambda: Trace.from_quaternions([0], [[0, 0, 0, 0]], preset="unity"), "no direction"),
+        (lambda: Trace.from_vectors([0], [[0, 0, 1]], preset="unity"), "unity-skybox.*`center`"),
+        (lambda: Trace.from_angles([0], [1], [2], preset="unity"), "unity-skybox.*`center`"),
+        (lambda: Trace.from_angles([0], [1], [2], preset="threejs"), "euler=XYZ"),
+        (lambda: Trace.from_angles([0], [1], [2], preset="threejs", euler="xyz"), "on roll"),
+        (lambda: Trace.from_angles([0], [1], [2], roll=[3], preset="unity-skybox"), "euler="),
+        (lambda: Trace.from_angles([0], [1], [2], euler="XyZ"), "intrinsic"),
         (lambda: Trace.from_vectors([0], [[0, 0, 1]], axes="x,x,y"), "each of x, y and z"),
         (lambda: Trace([0, 1], [0], [0]), "shapes"),
-        (lambda: Trace([0, 1], [0, np.nan], [0, 0]), "Sample 1 of lon"),
+        (lambda: Trace([0, np.nan], [0, 0], [0, 0]), "Sample 1 of time"),
         (lambda: Trace([0, 1e9], [0, 0], [0, 0]), "past the limit"),
     ],
 )

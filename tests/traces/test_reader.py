@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 
 import fovjax
 from fovjax import InputError
-from fovjax.traces import reader, table
+from fovjax.cli import main
+from fovjax.traces import collection, formats, reader
 
 HEADER = ["video", "viewer", "time", "lon", "lat"]
 ROWS = [
@@ -103,12 +104,37 @@ SAME = {
         text(changed(2, lambda t: f"{1.7e12 + float(t) * 1000:.0f}")),
         {"time_unit": "ms", "clock": "session"},
     ),
+    "minutes": (text(changed(2, lambda t: f"0:0{t}")), {}),
+    "hours": (text(changed(2, lambda t: f"00:00:0{t}00")), {}),
+    "hours, no header": (text(changed(2, lambda t: f"0:00:0{t}"), None), {"columns": HEADER}),
+    "time of day": (text(changed(2, lambda t: f"14:59:0{t}")), {"clock": "session"}),
+    "frames": (text(changed(2, lambda t: f"{float(t) * 30:.0f}")), {"fps": 30}),
+    "frames beside a wall clock": (
+        text(
+            [[*r[:2], "7.5", *r[3:], f"{float(r[2]) * 10:.0f}"] for r in ROWS], [*HEADER, "Frame"]
+        ),
+        {"fps": 10},
+    ),
+    "no clock": (text([r[:2] + r[3:] for r in ROWS], HEADER[:2] + HEADER[3:]), {"fps": 10}),
+    "tuples": (text([[*r[:3], f"({r[3]}", f" {r[4]})"] for r in ROWS]), {"columns": HEADER}),
+    "quoted tuples": (text([[*r[:3], f'"({r[3]}, {r[4]})"'] for r in ROWS]), {"columns": HEADER}),
+    "tuples between semicolons": (
+        text([[*r[:3], f"({r[3]}, {r[4]})"] for r in ROWS], [*HEADER[:3], "at"], ";"),
+        {"columns": HEADER},
+    ),
+    "spaces in headers and notes": (
+        text([[*r, "sat down and was told to look about"] for r in ROWS], [*HEADER, "a b c d e f"]),
+        {},
+    ),
     "dates": (text(changed(2, lambda t: f"2024-05-01 10:00:0{t}")), {"clock": "session"}),
 }
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("chunk", [formats.CHUNK, 101])
 @pytest.mark.parametrize("name", SAME)
-def test_reads_like_the_clean_file(read, name):
+def test_reads_like_the_clean_file(read, name, chunk, monkeypatch):
+    monkeypatch.setattr(formats, "CHUNK", chunk)
     assert_clean(read(SAME[name][0], **SAME[name][1]))
 
 
@@ -143,7 +169,6 @@ REFUSED = {
         ),
         "clock=session",
     ),
-    "lost tracking": (with_cell(9, 4, "-999"), "lost tracking"),
     "another name for the video": (
         text(header=["video_id", *HEADER[1:]]),
         "columns=video=video_id",
@@ -168,7 +193,7 @@ REFUSED = {
     "missing column": (text(header=["video", "viewer", "t", "lon", "lat"]), "columns=time=HEADER"),
     "missing viewer": (
         text(header=["video", "user", "time", "lon", "lat"]),
-        "columns=viewer=HEADER",
+        "columns=viewer=user",
     ),
     "no header": (text(header=None), "columns=time,lon,lat"),
     "column twice": (
@@ -181,11 +206,15 @@ REFUSED = {
     "thousands": (with_cell(9, 2, '"1,200"'), "both points and commas"),
     "unquoted decimal commas": (commas(","), "separate cells by ';'"),
     "a long row": (with_cell(9, 4, "1,2,3"), "line 9 has more than 5 cells"),
-    "stray time": (with_cell(9, 2, "1e9"), "Line 9 takes its times to 1e+09 s"),
-    "two passes": (text(twice()), "`viewing` column"),
-    "two passes off the grid": (text(twice(0.03)), "`viewing` column"),
+    "stray time": (with_cell(61, 2, "1e9"), "Line 61 takes its times to 1e+09 s"),
     "two passes sorted": (text(sorted(twice(0.03), key=lambda r: float(r[2]))), "`viewing` column"),
-    "a seek back": (text(ROWS + twice()[-20:-10]), "`viewing` column"),
+    "many viewers as one": (woven(*[10] * 30), "`viewing` column"),
+    "decimal commas and no header": (commas(",").partition("\n")[2], "decimal commas between"),
+    "a tuple under one header": (
+        text([[*r[:3], f"({r[3]}", f" {r[4]}", " 0)"] for r in ROWS]),
+        "list all the columns",
+    ),
+    "timecodes": (text(changed(2, lambda t: "00:00:01:15")), "hh:mm:ss"),
     "windows": (SAME["windows"][0], "encoding=cp1252"),
     "empty": ("", "empty"),
     "header alone": (text([]), "no complete row"),
@@ -195,10 +224,10 @@ REFUSED = {
 @pytest.mark.parametrize("name", REFUSED)
 def test_a_message_names_the_file_and_the_way_out(read, name):
     with pytest.raises(InputError, match=rf"traces\.csv.*{re.escape(REFUSED[name][1])}"):
-        read(REFUSED[name][0])
+        read(REFUSED[name][0], **({"columns": HEADER} if name.endswith("and no header") else {}))
 
 
-@pytest.mark.parametrize("cell", ["", " ", "NaN"])
+@pytest.mark.parametrize("cell", ["", " ", "NaN", "-nan", "-nan(ind)", "undefined"])
 def test_dropped_rows_are_counted_aloud(read, cell):
     with pytest.warns(
         UserWarning, match="Dropped 1 of 360 rows for an empty cell in lat, from line 9"
@@ -270,6 +299,127 @@ def test_a_long_gap_is_masked_and_a_slow_log_is_not(read):
 
 
 def test_a_file_past_the_limit_is_not_read(read, monkeypatch):
-    monkeypatch.setattr(table, "MAX_BYTES", 100)
+    monkeypatch.setattr(collection, "MAX_BYTES", 100)
     with pytest.raises(InputError, match="over the limit"):
         read(text())
+
+
+@pytest.mark.parametrize("shift", [0, 0.03])
+def test_a_whole_second_pass_becomes_another_viewing(read, shift):
+    with pytest.warns(UserWarning, match="2 viewings, which are split into '007', '007#2'"):
+        traces = read(text(twice(shift)))["01"]
+    assert_allclose(traces["007#2"].lon - traces["007"].lon, 30)
+    assert traces["007#2"].viewer == "007"
+
+
+def test_one_viewers_rewind_leaves_the_others_alone(read):
+    with pytest.warns(UserWarning, match="Dropped 10 of 370 rows of a stretch .* from line 42"):
+        traces = read(text(ROWS + twice()[-20:-10]))
+    turned = traces["01"]["007"].lon - traces["Zoë's"]["007"].lon
+    assert_allclose(turned, [0] * 40 + [30] * 10 + [0] * 10, atol=1e-9)
+    assert_clean({"Zoë's": traces["Zoë's"]}, ["Zoë's"])
+
+
+def test_frame_numbers_need_fps(read):
+    rows = [["v", "a", str(k), f"{20 + k / 5}", "5"] for k in range(900)]
+    for header, options in [("FrameNo", {"columns": "time=FrameNo"}), ("time", {})]:
+        content = text(rows, ["video", "viewer", header, "lon", "lat"])
+        with pytest.raises(InputError, match="fps=30"):
+            read(content, **options)
+        assert read(content, fps=30, **options)["v"]["a"].now == pytest.approx(899 / 30)
+        assert read(content, time_unit="s", **options)["v"]["a"].now == 899
+    with pytest.raises(InputError, match="must count frames"):
+        read(text(), fps=30)
+    with pytest.raises(InputError, match="leave out time_unit"):
+        read(text(), fps=30, time_unit="ms")
+
+
+def test_without_a_clock_a_lost_row_is_still_a_frame(read):
+    with pytest.warns(UserWarning, match="Dropped 2 of 4 rows"):
+        trace = read("lon,lat\n20,5\nnan,nan\n\n,\n23,5\n", fps=10)["traces"]["traces"]
+    assert_allclose(trace.time, [0, 0.3])
+
+
+def two_videos(header, viewers=("a", "b", "a", "b"), names=("beach", "city"), last=False):
+    rows = [
+        [names[k // 2], viewer, row[2], f"{float(row[3]) + 40 * k}", row[4]]
+        for k, viewer in enumerate(viewers)
+        for row in ROWS[:60]
+    ]
+    table = [[*row[1:], row[0]] if last else row for row in [[header, *HEADER[1:]], *rows]]
+    return text(table, None)
+
+
+@pytest.mark.parametrize("chunk", [formats.CHUNK, 60])
+@pytest.mark.parametrize("viewers", ["abab", "abcd"])
+@pytest.mark.parametrize(
+    ("header", "names", "last"),
+    [("Content", "12", True), ("show", ("dive", "ski"), True), ("k", "12", False)],
+)
+def test_videos_under_an_unknown_header_are_not_merged(
+    read, header, names, last, viewers, chunk, monkeypatch
+):
+    monkeypatch.setattr(formats, "CHUNK", chunk)
+    content = two_videos(header, viewers, names, last)
+    with pytest.raises(InputError, match=f"{header!r}.*columns=video={header}"):
+        read(content)
+    assert list(read(content, columns=f"video={header}")) == list(names)
+
+
+def test_columns_about_viewers_or_the_moment_leave_one_video(read):
+    assert len(read(two_videos("gender", "abcd", "fm"))["traces"]) == 4
+    assert len(read(two_videos("show", "abcd"), columns="_=show")["traces"]) == 4
+    rows = [[*row[1:], "hd" if k % 50 < 9 else "sd"] for k, row in enumerate(ROWS[:180])]
+    assert len(read(text(rows, [*HEADER[1:], "level"]))["traces"]) == 3
+
+
+def test_a_log_with_no_viewer_is_one_person_unless_a_column_says_otherwise(read):
+    rows = [[str(k), *row[2:]] for k, row in enumerate(ROWS[:60])]
+    assert len(read(text(rows, ["ID", *HEADER[2:]]))["traces"]["traces"]) == 60
+    with pytest.raises(InputError, match="columns=viewer=who"):
+        read(text(header=["video", "who", *HEADER[2:]]))
+
+
+def test_a_pattern_that_splits_a_name_in_two_ways_is_refused(tmp_path):
+    for name in ("dive_a", "roller_coaster_a", "roller_skate_b"):
+        (tmp_path / f"{name}.csv").write_text(text([r[2:] for r in ROWS[:60]], HEADER[2:]))
+    for pattern in ("{video}_{viewer}.csv", "{video}_*.csv"):
+        with pytest.raises(InputError, match=r"ambiguous.*'roller' or 'roller_coaster'"):
+            fovjax.read_traces(tmp_path / pattern)
+    for pattern in ("{video:longest}_{viewer}.csv", "{video}_{viewer:shortest}.csv"):
+        traces = fovjax.read_traces(tmp_path / pattern)
+        assert list(traces) == ["dive", "roller_coaster", "roller_skate"]
+    assert list(fovjax.read_traces(tmp_path / "{video:shortest}_{viewer}.csv")["roller"]) == [
+        "coaster_a",
+        "skate_b",
+    ]
+
+
+def test_a_sessions_clock_may_begin_with_a_stray_time_or_freeze(read):
+    times = {"stray": [493, *np.arange(501, 520)], "late": [*range(500, 510), *[510] * 10]}
+    times["never ran"] = [500] * 20
+    rows = [["v", who, str(t), str(20 + k), "5"] for who in times for k, t in enumerate(times[who])]
+    with pytest.warns(UserWarning, match="Dropped (1|29) of 60 rows") as caught:
+        traces = read(text(rows), clock="session")["v"]
+    assert len(caught) == 2
+    assert {who: (x.time[0], x.now, x.lon[0], x.lon[-1]) for who, x in traces.items()} == {
+        "late": (0, 10, 20, 30),
+        "stray": (0, 18, 21, 39),
+    }
+
+
+def test_dates_count_on_across_the_files_of_one_viewing(tmp_path):
+    for k, rows in enumerate([changed(2, lambda t: f"2024-05-01 10:00:0{t}")[:60]] * 2):
+        (tmp_path / f"{k}.csv").write_text(text(rows[30 * k :][:30]))
+    trace = fovjax.read_traces(tmp_path, clock="session")["01"]["007"]
+    assert_allclose(trace.time, np.arange(60) / 10, atol=1e-9)
+
+
+def test_many_notes_are_added_up_and_inspect_lists_each(tmp_path, capsys):
+    for k in range(12):
+        rows = [["v", str(k), *row[2:]] for row in ROWS[:60]]
+        (tmp_path / f"{k}.csv").write_text(text([["v", str(k), "180", "9", "9"], *rows]))
+    with pytest.warns(UserWarning, match="Dropped 12 of 732 rows that are stale.* 12 of 12 tables"):
+        fovjax.read_traces(tmp_path)
+    main(["inspect", str(tmp_path)])
+    assert capsys.readouterr().out.count("Dropped 1 of 61 rows that are stale") == 12

@@ -1,0 +1,61 @@
+"""Finds where video time stood still while a log went on, as in a pause or a stall.
+
+Rows also share a time when the player's clock merely ticks slower than the head is sampled. Then
+every tick has about as many rows. A pause has many more than that.
+"""
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from fovjax.data.viewing import longest_step
+from fovjax.traces.passes import JITTER, Angle, Times
+
+TURNED = 30.0  # The mean of two directions that are more degrees apart is like neither of them.
+_CREEP = 0.002  # Seconds by which a stopped clock may still change between two rows.
+_NEAR = 5  # The ticks on each side that show how many rows a tick usually has.
+_SHORTEST = 0.099  # The rows of a shorter stall, in seconds, are as well averaged.
+
+
+def find(
+    time: Times, angle: Angle, rows: Int[np.ndarray, " rows"], brief: bool
+) -> tuple[Int[np.ndarray, " ticks"], Bool[np.ndarray, " ticks"]]:
+    """Group some rows of a log by the tick of the clock at which they were taken.
+
+    Args:
+        time: The sorted times of one or more rows, in seconds.
+        angle: Gives the angle between the directions of two rows of the log.
+        rows: The index of each of the rows in the log.
+        brief: Whether a stall counts that is no longer than a clock's jitter.
+
+    Returns:
+        The position of each tick's first row, and whether playback was paused at that tick.
+    """
+    longest, steps = longest_step(time), np.diff(time)
+    ticks = steps > _CREEP
+    if ticks.all():
+        return np.arange(len(time), dtype=np.int32), np.zeros(len(time), bool)
+    if steps[~ticks].any() and time[-1] - time[0] > _CREEP:
+        # Weighted by the time that it takes up, the median step is not that of a creeping clock.
+        played = np.sort(steps[steps <= longest])
+        ticks = steps > min(_CREEP, played[np.cumsum(played).searchsorted(played.sum() / 2)] / 10)
+    first = np.append(0, np.flatnonzero(ticks) + 1)
+    count, lasts = np.diff(first, append=len(time)), np.diff(time[first], append=np.inf)
+    ticked = lasts <= longest  # The last tick, and one before a gap, have no known length.
+
+    # Each tick is compared with those before it and those after it, as a log's rate may change.
+    usual = np.quantile(count[ticked], 0.5, method="lower") if ticked.any() else 1
+    paused, crowded = np.zeros(len(first), bool), np.flatnonzero(count >= 2 * usual)
+    near = crowded[:, None, None] + np.array([-1, 1])[:, None] * np.arange(1, _NEAR + 1)
+    near, known = near.clip(0, len(first) - 1), (near >= 0) & (near < len(first))
+    known &= ticked[near]
+    typical = np.median(np.where(known, count[near], usual), axis=-1).max(axis=-1, initial=usual)
+    interval = np.median(lasts[ticked]) / usual if ticked.any() else _SHORTEST
+    nearby = np.where(known, lasts[near] / count[near], interval).reshape(-1, 2 * _NEAR)
+    interval = np.minimum(interval, np.median(nearby, axis=-1))
+    # A clock that misses some ticks and then catches up has not been paused.
+    expected = np.maximum(np.round(np.where(ticked, lasts, 0)[crowded] / interval), typical)
+    begins, count = first[crowded], count[crowded]
+    stood = (count - expected) * interval >= (_SHORTEST if brief else JITTER)
+    turned = brief & (angle(rows[begins], rows[begins + count - 1]) > TURNED)
+    paused[crowded] = (stood & (count > 2 * expected)) | (turned & (count >= 2 * expected))
+    return first, paused

@@ -1,0 +1,217 @@
+"""The one account of playback, which says what a log's pauses, seeks and lost tracking mean.
+
+`Trace`, the trace tables and the data sets' builders all follow it.
+
+- Stale rows, which a player logged before it reset its clock, are dropped.
+- Where a stretch of video was watched twice, the later pass stands.
+- Placeholders for lost tracking are dropped.
+- Of the rows that were logged during a pause or a stall, the newest stands.
+- After a pause, a seek or a gap there is a break: the viewer's history starts anew.
+"""
+
+import enum
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from fovjax.data.viewing import longest_step, usual_step
+from fovjax.errors import InputError
+from fovjax.traces import interleaving, passes, pauses, tracking
+from fovjax.traces.passes import Angle, Times
+
+_LEAP, _LEAP_SPEED = 10.0, 360.0  # No head moves by more degrees plus degrees a second than these.
+
+
+class Cause(enum.StrEnum):
+    """Why rows were dropped, in words that follow "Dropped 3 of 100 rows"."""
+
+    STALE = "that are stale: the player's clock was reset after them"
+    REWATCHED = "of a stretch that was watched again after a seek"
+    LOST = "for lost tracking"
+    PAUSED = "of a pause or a stall, whose newest direction counts"
+    FROZEN = "at which the session's clock stood still"
+
+
+class Playback(NamedTuple):
+    """What stands of a log.
+
+    Attributes:
+        rows: The indices of the rows that stand, sorted by time. Several may share a time.
+        breaks: The positions in `rows` at which the viewer's history starts anew, apart from 0.
+        now: The video time that playback has reached. After a seek back, other rows are later.
+        dropped: The indices of the rows that were dropped, by cause.
+    """
+
+    rows: Int[np.ndarray, " kept"]
+    breaks: Int[np.ndarray, " breaks"]
+    now: float
+    dropped: dict[Cause, np.ndarray]
+
+
+def follow(
+    time: Times,
+    angle: Angle,
+    doubtful: Bool[np.ndarray, " rows"],
+    *,
+    session: bool = False,
+    first_only: bool = False,
+) -> Playback:
+    """Work out what was played from one viewing's rows, given in the order they were logged.
+
+    Args:
+        time: The time of each row, in seconds.
+        angle: Gives the angle between the directions of two rows.
+        doubtful: Which rows may be placeholders for lost tracking. See `tracking.judge`.
+        session: Whether the times are from a wall clock. That never pauses, so rows at which it
+            stands still have no known time.
+        first_only: How to thin the rows of a clock that jitters or ticks slowly. If True, rows that
+            a later row undercuts are dropped, the first row of each time stands, and a stall as
+            short as the jitter is no pause. The published test sets are defined that way. If False,
+            all those rows stand.
+
+    Raises:
+        InputError: If several movements are mixed, or the rows of a pause are shuffled.
+    """
+    account = _Account(time, angle)
+    if len(time) > 1:
+        if not (time[1:] >= time[:-1]).all():
+            account.sort_passes(doubtful, first_only)
+        account.drop_before_start(session)
+        account.drop_lost(doubtful)
+        account.check()
+        account.drop_paused(session, brief=not first_only)
+    if first_only:
+        account.keep(np.diff(account.times, prepend=-np.inf) > 0)
+    return account.playback()
+
+
+class _Account:
+    """Holds the rows of a log that still stand, while one rule after another is applied.
+
+    Attributes:
+        rows: The indices of those rows.
+        times: The time of each of them.
+        passes: The pass to which each of them belongs. See `fovjax.traces.passes`.
+        order: 1 if the log has its oldest row first, -1 if its newest, and 0 if it is shuffled.
+        resumed: The indices of the rows before which playback was paused.
+    """
+
+    def __init__(self, time: Times, angle: Angle) -> None:
+        self.angle = angle
+        self.rows, self.times = np.arange(len(time), dtype=np.int32), time
+        self.passes = np.broadcast_to(np.int32(0), len(time))
+        self.order = 1
+        self.resumed = np.zeros(0, int)
+        self.dropped: dict[Cause, np.ndarray] = {}
+
+    def keep(self, kept: np.ndarray, cause: Cause | None = None) -> None:
+        """Keep the rows that a mask or a permutation selects, and count the rest under a cause."""
+        if cause and not kept.all():
+            earlier = self.dropped.get(cause, self.rows[:0])
+            self.dropped[cause] = np.append(earlier, self.rows[~kept])
+        if kept.dtype != bool or not kept.all():
+            self.rows, self.times, self.passes = (
+                x[kept] for x in (self.rows, self.times, self.passes)
+            )
+
+    def sort_passes(self, doubtful: Bool[np.ndarray, " rows"], first_only: bool) -> None:
+        """Drop stale rows and those that were watched again, and sort the rest by time."""
+        self.keep(passes.oldest_first(self.times))
+        self.order = -1 if self.rows[0] else 1
+        while True:  # Dropping stale rows may leave more of them at the start of the log.
+            time = self.times
+            self.passes, stale, shuffled = passes.find(time, self.angle, self.rows)
+            undercut = time > np.minimum.accumulate(time[::-1])[::-1]
+            stale = stale & undercut if first_only and (stale & undercut).any() else stale
+            last = self.passes == self.passes[-1]
+            if self.passes[-1] and doubtful[self.rows[last]].all() and not time[last].any():
+                self.keep(~last, Cause.LOST)  # The logger wrote zeros for the time as well.
+            elif stale.any():
+                self.keep(~stale, Cause.STALE)
+            else:
+                break
+        if shuffled:
+            self.order = 0
+        elif first_only:
+            same = np.flatnonzero(np.diff(self.passes)) + 1
+            lowest = [np.minimum.accumulate(x[::-1])[::-1] for x in np.split(time, same)]
+            self.keep(time <= np.concatenate(lowest))
+        self._drop_rewatched()
+
+    def _drop_rewatched(self) -> None:
+        time = self.times
+        begins = np.diff(self.passes, prepend=-1) > 0
+        first = np.flatnonzero(begins | (np.abs(np.diff(time, prepend=0)) > longest_step(time)))
+        lows, highs = np.minimum.reduceat(time, first), np.maximum.reduceat(time, first)
+        numbers, order = self.passes[first], np.argsort(time, kind="stable")
+        self.keep(order)
+        time, latest = time[order], np.zeros_like(self.passes)
+        for number, low, high in zip(
+            *(x[numbers > 0] for x in (numbers, lows, highs)), strict=True
+        ):
+            latest[time.searchsorted(low) : time.searchsorted(high, "right")] = number
+        self.keep(self.passes >= latest, Cause.REWATCHED)
+
+    def drop_before_start(self, session: bool) -> None:
+        """Drop rows whose time, such as -1, says that playback had not begun.
+
+        On a session's clock, a first time that lies far before the rest is such a row too.
+        """
+        time = self.times
+        count = time.searchsorted(time[0], "right")
+        if count < len(time) - 1 and (session or time[0] <= -1):
+            rest = time[count:]
+            gap = longest_step(rest) if session else 2 * usual_step(rest)
+            if rest[0] - time[0] > gap and (session or rest[0] >= 0):
+                self.keep(time > time[0], Cause.STALE)
+
+    def drop_lost(self, doubtful: Bool[np.ndarray, " rows"]) -> None:
+        """Drop the placeholders for lost tracking."""
+        if (doubtful := doubtful[self.rows]).any():
+            time, follows = self.times, np.diff(self.passes) == 0
+            self.keep(~tracking.lost(time, self.angle, self.rows, doubtful, follows), Cause.LOST)
+
+    def check(self) -> None:
+        """Check that the rows show one movement, and that a pause's newest row can be told."""
+        time = self.times
+        if not self.order:
+            first, paused = pauses.find(time, self.angle, self.rows, brief=True)
+            count = np.diff(first, append=len(time))
+            turned = self.angle(np.repeat(self.rows[first], count), self.rows) > pauses.TURNED
+            if (unknown := turned & np.repeat(paused, count)).any():
+                raise InputError(
+                    f"The head turns while time stands at {time[unknown][0]:g} s, and the rows are "
+                    "shuffled, so its newest direction is unknown. Keep the order of logging."
+                )
+        interleaving.check(time, self.angle, self.rows)
+
+    def drop_paused(self, session: bool, brief: bool) -> None:
+        """Keep only the newest row of each pause, or the oldest if a session's clock froze."""
+        time = self.times
+        first, paused = pauses.find(time, self.angle, self.rows, brief)
+        if not (paused.any() and self.order):
+            return
+        count = np.diff(first, append=len(time))
+        order = -self.order if session else self.order
+        standing = order * np.maximum.reduceat(order * self.rows, first)
+        if session and len(first) == 1:
+            standing[:] = -1  # This clock never ran, so not even the first row's time is known.
+        kept = ~np.repeat(paused, count) | (self.rows == np.repeat(standing, count))
+        self.keep(kept, Cause.FROZEN if session else Cause.PAUSED)
+        self.resumed = self.resumed if session else standing[paused]
+
+    def playback(self) -> Playback:
+        """Return the rows that stand, with the breaks between them."""
+        rows, time = self.rows, self.times
+        longest, steps = longest_step(time), np.diff(time)
+        broken = (self.passes[1:] != self.passes[:-1]) | (steps > longest)
+        if len(self.resumed):
+            paused = np.flatnonzero(np.isin(rows, self.resumed))
+            broken[paused[paused > 0] - 1] = True
+            # The head may have moved on between the last row of a pause and the next one.
+            on = paused[paused < len(steps)]
+            broken[on] |= self.angle(rows[on], rows[on + 1]) > _LEAP + _LEAP_SPEED * steps[on]
+        broken &= steps > 0
+        now = float(time[self.passes == self.passes.max()][-1]) if len(rows) else 0.0
+        return Playback(rows, np.flatnonzero(broken) + 1, now, self.dropped)

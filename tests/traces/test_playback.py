@@ -1,0 +1,265 @@
+"""Pauses, seeks, stale rows and lost tracking, put into clean traces."""
+
+import functools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fovjax
+from fovjax import InputError, Trace, sphere
+from fovjax.traces.playback import Cause
+from tests.helpers import direction
+
+pytestmark = pytest.mark.filterwarnings("ignore:Dropped samples")
+
+predictor = functools.cache(fovjax.load)
+
+
+def clean(seed=0, rate=10, seconds=30):
+    """Rows of time, lon and lat for a head that wanders at least 50° from the picture's centre."""
+    rng, time = np.random.default_rng(seed), np.arange(seconds * rate) / rate
+    waves = np.sin(time[:, None] * rng.uniform(0.2, 1.5, 4) + rng.uniform(0, 6, 4))
+    return np.c_[time, 110 + 25 * waves[:, :2].sum(axis=1), 10 * waves[:, 2:].sum(axis=1)]
+
+
+def rows_of(trace):
+    return np.c_[trace.time, trace.lon, trace.lat]
+
+
+def pause(row, count, turn=-120):
+    """Rows at one time, during which the head turns away from where `row` has it."""
+    return row + np.linspace(0, 1, count)[:, None] * [0, turn, 0]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_faults_leave_the_directions_outside_them_unchanged(seed):
+    rng = np.random.default_rng(seed)
+    rate = rng.choice([5, 10, 30, 90])
+    truth = clean(seed, rate, 60)
+    log, expected, breaks = [truth[: 5 * rate]], [truth[: 5 * rate]], []
+    for start in range(5, 55, 10):
+        part, at = truth[start * rate :][: 10 * rate], rng.integers(3 * rate, 5 * rate)
+        size = rng.integers(rate + 1, 2 * rate)
+        before, after = part[:at], part[at + size :]
+        fault = rng.choice(["pause", "back", "forward", "lost"])
+        if fault == "pause":  # The head comes back to where it goes on from.
+            log += [before, pause(part[at], size)[::-1], part[at + 1 :]]
+        elif fault == "back":
+            log += [before, part[at : at + size] + np.array([0, rng.uniform(0, 90), 0]), part[at:]]
+        elif fault == "forward":
+            log += [before, after]
+        else:
+            code = rng.choice([0, -1, -999, np.nan])
+            log += [before, np.c_[part[at : at + size, 0], np.full((size, 2), code)], after]
+        expected += [part] if fault in ("pause", "back") else [before, after]
+        breaks.append((part[at] if fault in ("pause", "back") else after[0])[0])
+    lead_in = np.tile([rng.uniform(1, 300), 170, 0], (rng.integers(30), 1))
+    log = np.concatenate([lead_in, *log, truth[55 * rate :]])
+    trace = Trace(*log.T)
+    assert_allclose(rows_of(trace), np.concatenate([*expected, truth[55 * rate :]]), atol=1e-9)
+    assert_array_equal(trace.time[trace.breaks], breaks)
+    assert len(trace) + sum(trace.dropped.values()) == len(log)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["crowd", "persistence", "linear", "truncated_linear"])
+def test_a_forecast_during_a_pause_is_near_the_newest_direction(model):
+    predict = predictor(model).predict
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        rate = rng.choice([5, 10, 30, 90])
+        played = clean(seed, rate)[: rng.integers(1, 30 * rate)]
+        paused = pause(played[-1], rng.integers(rate, 5 * rate), rng.uniform(-170, 170))
+        forecast = predict(Trace(*np.r_[played, paused].T))
+        assert forecast.times[0] == paused[-1, 0]
+        newest = direction(*paused[-1:, 1:].T)
+        assert sphere.great_circle(direction(*forecast.centers()[:1].T), newest) < 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("to", [0, 8.03, 17, 19.5, 25])
+@pytest.mark.parametrize("turn", [0, 70])
+@pytest.mark.parametrize("count", [1, 3, 15])
+def test_after_a_seek_the_history_starts_anew(to, turn, count):
+    before, predict = clean()[:201], predictor("crowd").predict
+    after = np.c_[to + np.arange(count) / 10, before[-1, 1] + turn + np.arange(count), [5] * count]
+    both, alone = predict(Trace(*np.r_[before, after].T)), predict(Trace(*after.T))
+    assert both.times[0] == after[-1, 0]
+    assert_array_equal(both.mean, alone.mean)
+
+
+def test_a_still_head_may_seek_back_too():
+    time = np.r_[0:200, 120:123] / 10
+    trace = Trace(time, np.full(203, 40), np.full(203, 5))
+    assert (trace.now, trace.time[-1], trace.breaks.tolist()) == (12.2, 19.9, [120, 123])
+
+
+@pytest.mark.parametrize(("rate", "ticks"), [(90, 47), (90, 4), (30, 24), (10, 4), (60, 1)])
+def test_a_slow_clock_is_no_pause_but_can_pause(rate, ticks):
+    rows = clean(rate=rate)
+    rows[:, 0] = np.floor(rows[:, 0] * ticks + 1e-9) / ticks
+    trace = Trace(*rows.T)
+    assert (len(trace), len(trace.breaks), trace.dropped) == (30 * ticks, 0, {})
+    assert trace.lon[5] == pytest.approx(rows[rows[:, 0] == trace.time[5], 1].mean(), abs=0.05)
+    paused = pause(rows[-1], 3 * rate)
+    assert_allclose(rows_of(Trace(*np.r_[rows, paused].T))[-1], paused[-1])
+
+
+def test_a_clock_that_catches_up_or_a_rate_that_changes_is_no_pause():
+    rows = clean(rate=30)
+    rows[100:115, 0] = rows[100, 0]
+    faster = np.repeat(rows[:90], 4, axis=0)
+    assert not Trace(*np.r_[faster, rows[90:]].T).dropped
+
+
+@pytest.mark.parametrize("creep", [0, 1e-6, 1e-3])
+@pytest.mark.parametrize("played", [0, 1, 200])
+def test_a_pause_may_creep_and_may_be_most_of_the_log(creep, played):
+    paused = pause(clean()[200], 500)
+    paused[:, 0] += creep * (np.arange(500) % 2)
+    trace = Trace(*np.r_[clean()[200 - played : 200], paused].T)
+    assert_allclose(rows_of(trace)[played:], paused[-1:])
+
+
+def test_the_order_of_a_pause_is_read_backward_too_but_not_guessed():
+    rows = np.r_[clean()[:200], pause(clean()[200], 30)]
+    assert_array_equal(rows_of(Trace(*rows[::-1].T)), rows_of(Trace(*rows.T)))
+    with pytest.raises(InputError, match="shuffled"):
+        Trace(*np.random.default_rng(0).permutation(rows).T)
+
+
+def test_no_frame_lies_between_the_two_sides_of_a_break():
+    for rate in (5, 30, 90):
+        rows = np.c_[np.arange(4 * rate) / rate, np.repeat([20, 140], 2 * rate), [5] * 4 * rate]
+        track = Trace(
+            *np.insert(rows, 2 * rate, pause(rows[2 * rate], rate)[::-1], axis=0).T
+        ).track()
+        lon = sphere.to_lonlat(track.directions[track.valid])[0]
+        assert set(lon.round()) == {20, 140}
+        assert not track.valid[59]
+
+
+LEAD_INS = {
+    "frozen within the video": [12.05] * 30,
+    "frozen at the end of the previous video": [180] * 30,
+    "one row": [1.247],
+    "running on from the previous video": np.arange(1700, 1800) / 10,
+    "running on just past this video's end": np.arange(300, 306) / 10,
+    "running while the video loads": np.arange(35) / 10,
+    "three rows": [0, 0.1, 0.2],
+    "two resets": [180, 180, 0, 0.1, 0.2, 0.3, 0.4],
+    "not begun": [-1] * 5,
+}
+
+
+@pytest.mark.parametrize("name", LEAD_INS)
+def test_rows_from_before_playback_are_dropped(name):
+    stale = [[time, -60, 20] for time in LEAD_INS[name]]
+    with pytest.warns(UserWarning, match="stale"):
+        trace = Trace(*np.r_[stale, clean()].T)
+    assert_allclose(rows_of(trace), clean())
+    assert (trace.now, len(trace.breaks), trace.dropped) == (29.9, 0, {Cause.STALE: len(stale)})
+
+
+@pytest.mark.parametrize(("at", "row"), [(99, [500, 9, 9]), (99, [0, 0, 0]), (300, [0, 0, 0])])
+def test_a_glitch_of_the_clock_is_no_seek(at, row):
+    trace = Trace(*np.insert(clean(), at, [row] * 3, axis=0).T)
+    assert_allclose(rows_of(trace), clean())
+    assert (trace.now, len(trace.breaks)) == (29.9, 0)
+
+
+def late(rows, at, count, by):
+    return np.r_[rows[:at], rows[at + count :][:by], rows[at:][:count], rows[at + count + by :]]
+
+
+DISORDERS = {
+    "a ring buffer": lambda rows: np.roll(rows, 17, axis=0),
+    "a late row": lambda rows: late(rows, 50, 1, 8),
+    "a late packet": lambda rows: late(rows, 50, 20, 30),
+    "the last packet is late": lambda rows: late(rows, 270, 10, 20),
+    "packets in any order": lambda rows: rows.reshape(10, 30, 3)[[3, 0, 9, 1, 2, 7, 8, 4, 6, 5]],
+    "packets that overlap": lambda rows: np.r_[rows[:120], rows[100:220], rows[200:]],
+    "swapped pairs": lambda rows: rows.reshape(-1, 2, 3)[:, ::-1],
+}
+
+
+@pytest.mark.parametrize("name", DISORDERS)
+def test_rows_that_are_merely_out_of_order_are_no_seek(name):
+    for seed in range(5):
+        trace = Trace(*DISORDERS[name](clean(seed)).reshape(-1, 3).T)
+        assert_allclose(rows_of(trace), clean(seed))
+        assert (trace.now, len(trace.breaks), trace.dropped) == (29.9, 0, {})
+
+
+def test_a_few_samples_may_come_in_any_order():
+    for seed in range(200):
+        rows = clean(seed, rate=[1, 2, 10][seed % 3])[: 2 + seed % 12]
+        trace = Trace(*np.random.default_rng(seed).permutation(rows).T)
+        assert_allclose(rows_of(trace), rows)
+        assert (trace.now, len(trace.breaks)) == (rows[-1, 0], 0)
+
+
+def logged(form, lon, lat):
+    """Returns the values that a log of this form has, and the call that reads them."""
+    if form == "lonlat":
+        return np.c_[lon, lat], lambda t, x: Trace(t, *x.T)
+    if form == "fractions":
+        options = {"unit": "fractions", "positive_pitch": "up"}
+        values = np.c_[lon / 360, lat / 180] + 0.5
+        return values, lambda t, x: Trace.from_angles(t, *x.T, **options)
+    if form == "vector":
+        return direction(lon, lat), lambda t, x: Trace.from_vectors(t, x, axes="x,y,z")
+    (sy, sp), (cy, cp) = (f(np.deg2rad([lon, -lat]) / 2) for f in (np.sin, np.cos))
+    values = np.c_[cy * sp, sy * cp, -sy * sp, cy * cp]
+    return values, lambda t, x: Trace.from_quaternions(t, x, preset="unity", center=0)
+
+
+PLACEHOLDERS = [
+    *(("lonlat", x) for x in ([0, 0], [-1, -1], [-999, 5], [5, 999.9], [-1000, 0], [3e38, 3e38])),
+    *(("fractions", x) for x in ([0, 0], [-1, -1], [0.5, 0.5], [-999, -999])),
+    *(("vector", x) for x in ([0, 0, 0], [1, 0, 0], [-1, -1, -1], [np.nan] * 3)),
+    *(("quaternion", x) for x in ([0, 0, 0, 1], [0, 0, 0, 0], [0, 0, 0, -1], [-1] * 4)),
+]
+
+
+@pytest.mark.parametrize(("form", "placeholder"), PLACEHOLDERS, ids=str)
+@pytest.mark.parametrize("rate", [1, 10, 90])
+def test_lost_tracking_is_dropped_wherever_it_is(form, placeholder, rate):
+    time, lon, lat = clean(rate=rate, seconds=60 if rate == 1 else 10).T
+    lon, lat = (150 + lon / 10, lat / 10) if rate == 1 or placeholder[0] == -1000 else (lon, lat)
+    for lost in (np.s_[:8], np.s_[20:21], np.s_[20:45], np.s_[-3:], np.s_[-1:], np.s_[20:50:2]):
+        values, read = logged(form, lon, lat)
+        values[lost] = placeholder
+        with pytest.warns(UserWarning, match="lost tracking"):
+            trace = read(time, values)
+        assert_allclose(rows_of(trace), np.delete(np.c_[time, lon, lat], lost, axis=0), atol=1e-6)
+        assert trace.dropped == {Cause.LOST: len(time[lost])}
+
+
+def test_a_tracker_that_freezes_at_zero_is_noticed_close_to_the_centre():
+    time, lon, lat = clean().T
+    lon, lat = lon / 10, lat / 10
+    lon[100:110] = lat[100:110] = 0
+    assert Trace(time, lon, lat).dropped == {Cause.LOST: 10}
+
+
+REAL = {
+    "a mouse that never moves": [0] * 50,
+    "a mouse that rests and is dragged": [0] * 50 + [30, 60, 90] + [90] * 20,
+    "a mouse that rests and is flicked": [0] * 50 + [90] * 20,
+    "a mouse that is brought back": [90] * 20 + [60, 30] + [0] * 30 + [12, 24],
+    "a view that is reset": [120] * 20 + [0] * 30 + [2, 4, 6],
+    "a quick turn through the centre": [-81.5, -80, -40, 0, 40, 80, 81.5],
+    "a quick turn that ends there": [121, 120, 80, 40, 0, 0, 0],
+    "a quick turn elsewhere": [20] * 20 + [170] * 20,
+    "a longitude that counts on": list(range(0, 1500, 20)),
+}
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_real_movements_are_kept(name):
+    lon = np.array(REAL[name], float)
+    trace = Trace(np.arange(len(lon)) / 10, lon, 0 * lon)
+    assert_allclose(trace.lon, sphere.wrap(lon))
+    assert not len(trace.breaks)
