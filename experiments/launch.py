@@ -8,17 +8,50 @@ Any key of the config can be set with --config.KEY=VALUE; docs/configs.md lists 
 """
 
 import argparse
+import os
 import socket
 import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 import jax
+from ml_collections import ConfigDict
 
+from experiments._config.flags import load_config
 from experiments._config.schema import Config
 from experiments._run import command, datasets
 from experiments._run.pipeline import run_experiment
+from experiments._run.workdir import Workdir
 from fovjax._runtime import devices
 from fovjax.errors import DeviceMemoryError, InputError
+from fovjax.evaluation.table import ResultTable
 from fovjax.training import cluster
+
+
+def launch(
+    config: str | ConfigDict,
+    workdir: str | os.PathLike[str],
+    overrides: Mapping[str, Any] | None = None,
+) -> ResultTable:
+    """Run or resume an experiment from Python, as the command does on one host.
+
+    Args:
+        config: The name of a shipped config, the path of a config file, or what a config's
+            `get_config` returns.
+        workdir: The output folder.
+        overrides: Values by their dotted key, as in `{"sweep.grid.width": (32, 64)}`.
+
+    Returns:
+        The rows of `results.csv`, as `fovjax.evaluate` returns them.
+
+    Raises:
+        InputError: If the command would have ended with a message.
+    """
+    flags = [f"--config.{key}={value}" for key, value in (overrides or {}).items()]
+    checked = load_config(config, flags)
+    results = run_experiment(checked, Workdir(Path(workdir)))
+    return ResultTable.of([x for x in results if x.parts], checked.protocol.name)
 
 
 def main(config: Config, arguments: argparse.Namespace) -> None:
@@ -29,7 +62,8 @@ def main(config: Config, arguments: argparse.Namespace) -> None:
     by_hand = arguments.coordinator, arguments.num_processes, arguments.process_id
     if None in by_hand and by_hand != (None, None, None):
         raise InputError("Give all of --coordinator, --num_processes and --process_id, or none.")
-    devices.split_cpu(-(-len(config.trained_sweep.members) // (arguments.num_processes or 1)))
+    members = len(config.trained_sweep.model_copy(update={"grid": {}}).members)
+    devices.split_cpu(-(-members // (arguments.num_processes or 1)))
     if arguments.distributed or arguments.coordinator:
         # A process that found a program in its cache would not join the others in tuning it.
         jax.config.update("jax_enable_compilation_cache", False)

@@ -20,7 +20,8 @@ from fovjax import models
 from fovjax.cli.arguments import path_argument
 from fovjax.errors import InputError
 from fovjax.evaluation import exchange, stored
-from fovjax.evaluation.evaluate import Contender, score
+from fovjax.evaluation.contender import Contender
+from fovjax.evaluation.evaluate import score
 from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.intervals import check_reference
 from fovjax.evaluation.results import ModelInfo, Result, TestSet, on

@@ -3,6 +3,8 @@ from .data.windows import Window as Window
 from .errors import InputError as InputError
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.truth import Truth as Truth
+from .fitting import Fit as Fit
+from .fitting import fit as fit
 from .forecasts.base import Forecast as Forecast
 from .forecasts.maps import Heatmaps as Heatmaps
 from .forecasts.mixture import Mixture as Mixture

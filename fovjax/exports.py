@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.metadata
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +91,7 @@ class Export:
     Attributes:
         description: What the model is, and how it was trained.
         model: The Flax module.
-        params: The parameters that validated best.
+        params: The parameters that validated best, with any statistics under `_statistics`.
         spread: For each lead time, quantiles of the angle to the truth on validation videos.
     """
 
@@ -109,7 +110,15 @@ class Export:
 
 
 def save(export: Export, directory: Path) -> None:
-    """Write an export to a folder, in place of any that is there."""
+    """Write an export to a folder, in place of any export that is there.
+
+    Raises:
+        InputError: If the path is a file, or a folder with other files, which would be lost.
+    """
+    directory = files.recovered(directory)
+    found = [path.name for path in directory.iterdir()] if directory.is_dir() else []
+    if directory.is_file() or {x for x in found if x[0] != "."} - {"export.json", "arrays"}:
+        raise InputError(f"{directory} holds more than an export, and would be overwritten.")
     with files.replacing(directory) as folder:
         files.write_text(folder / "export.json", _as_json(export))
         arrays.save(folder / "arrays", {"params": export.params, "spread": export.spread})
@@ -152,7 +161,8 @@ def load(source: str | Path, model: Model | type[Model] | None = None) -> Export
 
     Args:
         source: The name of a shipped model, or the path of an export.
-        model: The class of a model from another package. fovjax's own are found by name.
+        model: The class of a model from another package, or an instance if it has settings that
+            are code. fovjax's own models are found by name.
 
     Raises:
         InputError: If the export is missing or damaged, or holds another model than `model`.
@@ -165,15 +175,28 @@ def load(source: str | Path, model: Model | type[Model] | None = None) -> Export
             f"Import {name} yourself, and pass it: fovjax.load(path, model={class_name})."
         )
     try:
-        kind = type(model) if isinstance(model, Model) else model or name
-        built = models.build(kind, description.settings)
+        built = _with_settings(model or name, description.settings)
         like = {"params": param_shapes(built), "spread": np.float32(UNINFORMED)}
     except TypeError as error:
         cause = "is damaged" if model is None else f"holds {name}, and not this model"
         raise InputError(f"{folder / 'export.json'} {cause}: {error!r}.") from error
     if type(built).__name__ != (class_name or models.model_class(name).__name__):
         raise InputError(f"{source} holds {name}, and not {type(built).__name__}.")
+    for key, value in models.settings_of(built).items():
+        if value != (stored := description.settings.get(key, value)):
+            raise InputError(
+                f"{source} was trained with {key} = {stored}, which is code and is not stored. "
+                f"Pass a model that has it: fovjax.load(path, model={class_name}({key}=...))."
+            )
     return Export(description, built, **arrays.restore(folder / "arrays", like, description.digest))
+
+
+def _with_settings(model: Model | type[Model] | str, settings: dict[str, Any]) -> Model:
+    """Return a model with an export's settings. Those that are code stay as `model` has them."""
+    plain = {key: x for key, x in settings.items() if not re.search(r'"<.*>"', json.dumps(x))}
+    if isinstance(model, Model):
+        return model.clone(**{key: models.hashable(value) for key, value in plain.items()})
+    return models.build(model, plain)
 
 
 def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from fovjax import models
 from fovjax._runtime import files
 from fovjax._runtime.settings import Settings
 from fovjax.errors import InputError, unknown
-from fovjax.models.base import Model
+from fovjax.models.base import Model, code_digest
 from fovjax.training.recipe import Recipe
 
 _TABLES = {"table1": models.TABLE_1, "table2": models.TABLE_2}
@@ -80,10 +80,13 @@ def class_of(entry: str) -> type[Model]:
 def code_of(entry: str) -> str | None:
     """Return a digest of the source of a model's module, or None if the model is fovjax's own.
 
-    Comments and formatting do not affect the digest.
+    Comments and formatting do not affect the digest. A model that is defined in a notebook has no
+    source file, so the digest is then of what it computes at its default settings.
     """
     if ":" not in entry:
         return None
+    if class_of(entry).__module__ == "__main__":
+        return code_digest(class_of(entry)())
     source = ast.unparse(ast.parse(inspect.getsource(sys.modules[class_of(entry).__module__])))
     return files.digest([source.encode()])
 

@@ -5,11 +5,14 @@ tuples unchecked, and answers a mistyped key with a traceback. Here values stay 
 gives them their types.
 """
 
+import copy
 import inspect
 import pkgutil
+import re
 import runpy
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -23,19 +26,24 @@ from fovjax.errors import InputError, unknown
 SHIPPED = tuple(module.name for module in pkgutil.iter_modules(configs.__path__))
 
 
-def load_config(source: str, overrides: Sequence[str] = ()) -> Config:
+_GRID = "sweep.grid."
+
+
+def load_config(source: str | ConfigDict, overrides: Sequence[str] = ()) -> Config:
     """Load a config, apply the command line's changes, and validate the result.
 
     Args:
         source: The name of a config in `experiments/configs`, or the path of a Python file. A
-            suffix, as in `table2:small`, is passed to its `get_config` to choose a variant.
+            suffix, as in `table2:small`, is passed to its `get_config` to choose a variant. From
+            Python, it may also be what a `get_config` returns.
         overrides: Command-line words, as `--config.KEY=VALUE` or `--config.KEY VALUE`.
 
     Raises:
         InputError: If the config cannot be found or run, a flag or key is unknown, a value is
             invalid, or `init_from` is not an export.
     """
-    config, given = _run_config_file(source), dict(_parse_overrides(overrides))
+    config, given = configs.defaults(), dict(_parse_overrides(overrides))
+    config.update(_run_config_file(source) if isinstance(source, str) else copy.deepcopy(source))
     listed = catalogue.listed(_elements(given["models"]) if "models" in given else config.models)
     defaults = Config.defaults(listed)
     for entry in catalogue.listed(config.models):
@@ -51,8 +59,11 @@ def load_config(source: str, overrides: Sequence[str] = ()) -> Config:
 
     known = flatten(defaults)
     for key, text in given.items():
+        if re.fullmatch(rf"{_GRID}\w+", key):  # `Plan` checks the key against the models.
+            config.sweep.grid[key.removeprefix(_GRID)] = _grid_values(text)
+            continue
         if key not in known:
-            raise unknown("config key", key, known)
+            raise unknown("config key", key, [*known, f"{_GRID}KEY"])
         value = _elements(text) if isinstance(known[key], tuple) else text
         config.update_from_flattened_dict({key: None if text == "None" else value})
     return Config.checked(config.to_dict())
@@ -77,6 +88,14 @@ def _elements(text: str) -> tuple[str, ...]:
     return tuple(element for element in elements if element)
 
 
+def _grid_values(text: str) -> tuple[Any, ...]:
+    """Split the values of one setting. Those may be tuples themselves, as in `(8,8),(16,16)`."""
+    inner = re.findall(r"[(\[][^()\[\]]*[)\]]", text)
+    if len(inner) > 1 or (inner and inner[0] != text.strip()):
+        return tuple(map(_elements, inner))
+    return tuple(None if element == "None" else element for element in _elements(text))
+
+
 def _run_config_file(source: str) -> ConfigDict:
     local_path(source)  # A URL is refused before its colon can be taken for a variant's.
     name, *variant = [source] if source.endswith(".py") else source.rsplit(":", 1)
@@ -89,10 +108,8 @@ def _run_config_file(source: str) -> ConfigDict:
         get_config = runpy.run_path(str(path))["get_config"]
         if variant and not inspect.signature(get_config).parameters:
             raise InputError(f"The config {name} has no variants, so drop ':{variant[0]}'.")
-        config = configs.defaults()
-        config.update(get_config(*variant))
+        return ConfigDict(get_config(*variant), type_safe=False)
     except InputError:
         raise
     except Exception as error:  # The user's own code may raise anything.
         raise InputError(f"get_config() of {path} failed: {error!r}.") from error
-    return config

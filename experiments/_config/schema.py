@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, Posit
 
 import tfds_builders
 from experiments._config import catalogue
+from fovjax import models
 from fovjax._runtime import files
 from fovjax._runtime.devices import has_fast_bfloat16
 from fovjax._runtime.settings import Distinct, Set, Settings, Sorted
@@ -25,6 +26,7 @@ from fovjax.geometry.views import MAX_ALPHA
 from fovjax.models.base import Model
 from fovjax.models.kernels import choice
 from fovjax.traces.options import TableOptions
+from fovjax.training import grid
 from fovjax.training.recipe import Recipe, Sweep
 
 LocalPath = Annotated[Path, AfterValidator(files.local_path)]
@@ -198,7 +200,7 @@ class Config(Settings, frozen=True):
         data: Where the traces are, and which to train on.
         protocol: How videos are cut into windows (history, lead time and stride), and which videos
             are held out for testing. All of this but the stride affects training too.
-        sweep: The seeds, learning rates and horizons to train.
+        sweep: The seeds, learning rates, horizons and grid of settings to train.
         train: The training settings that apply to all models.
         eval: The data sets, spanning factors and audience sizes on which the trained models are
             scored. None of this affects training.
@@ -269,8 +271,21 @@ class Config(Settings, frozen=True):
     @property
     def trained_sweep(self) -> Sweep:
         """The sweep, with each horizon cut to at most `protocol.ahead`."""
-        horizons = tuple(sorted({min(h, self.protocol.ahead) for h in self.sweep.horizons}))
-        return self.sweep.model_copy(update={"horizons": horizons})
+        return self.sweep.up_to(self.protocol.ahead)
+
+    def sweep_of(self, name: str) -> Sweep | None:
+        """Return a model's sweep, with the part of the grid that applies to it.
+
+        A baseline has None, unless the grid has one of its settings.
+
+        Raises:
+            InputError: If a value of the grid is not valid for the model.
+        """
+        kind = self.class_of(name)
+        own = models.as_json(grid.for_model(self.sweep.grid, kind))
+        if kind.learned:
+            return Sweep(**self.trained_sweep.model_dump() | {"grid": own})
+        return Sweep(grid=own) if own else None
 
     @property
     def trained_protocol(self) -> ProtocolSettings:
@@ -307,20 +322,18 @@ class Config(Settings, frozen=True):
         return settings.model_dump(mode="json", exclude={"label", *Recipe.model_fields})
 
     def recipe(self, name: str) -> Recipe:
-        """Return a learned model's recipe, with `train.steps` applied.
-
-        Raises:
-            InputError: If it asks for augmentation, and the model reads heatmaps or saliency maps.
-        """
+        """Return a learned model's recipe, with `train.steps` applied."""
         own = getattr(self.per_model, name).model_dump(include=set(Recipe.model_fields))
-        if own["augment"] and set(self.class_of(name).reads) - {"others"}:
-            raise InputError(f"per_model.{name}.augment works on traces, and not on maps.")
         return Recipe(**own | self.train.model_dump(include={"steps"}, exclude_none=True))
 
 
-@functools.cache
 def with_models(listed: tuple[str, ...]) -> type[Config]:
     """Return a subclass of `Config` whose `per_model` has fovjax's models and the listed ones."""
+    return _with_classes(listed, tuple(catalogue.class_of(x) for x in listed if ":" in x))
+
+
+@functools.cache  # The classes are part of the key, because a notebook may define one anew.
+def _with_classes(listed: tuple[str, ...], classes: tuple[type[Model], ...]) -> type[Config]:
     per_model = catalogue.per_model(listed)
     return pydantic.create_model("Config", __base__=Config, per_model=(per_model, per_model()))
 

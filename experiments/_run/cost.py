@@ -8,26 +8,24 @@ import jax
 import jax.numpy as jnp
 
 from fovjax.errors import InputError
-from fovjax.models.base import Model
-from fovjax.training.recipe import Recipe
+from fovjax.training.run import Run
 
 _WORTH_SAYING_HOURS = 0.25
 
 
-def check_cost(models: Sequence[tuple[Model, Recipe]], members: int, most_hours: float) -> None:
+def check_cost(runs: Sequence[Run], most_hours: float) -> None:
     """Work out the least time that a CPU needs to train some models, and log it if it is long.
 
     Nothing is checked on a GPU or TPU.
 
     Args:
-        models: Each model to train, with its recipe.
-        members: The number of members in each model's sweep.
+        runs: The model and the recipe of each member that is to be trained.
         most_hours: The longest training time to accept, in hours.
 
     Raises:
         InputError: If the time is more than `most_hours`.
     """
-    flops = members * sum(model.training_flops() * x.steps * x.batch for model, x in models)
+    flops = sum(x.model.training_flops() * x.recipe.steps * x.recipe.batch for x in runs)
     if not flops or jax.default_backend() != "cpu":
         return
     rate = _matrix_rate()

@@ -151,16 +151,8 @@ class DataSets:
             source.viewings("train")
 
     def training(self, run: Run) -> TrainingData:
-        """Return the training and validation windows for `run`, which is a model with its recipe.
-
-        If the recipe's `augment` includes "history", the training windows also cover the first
-        seconds of each video, where the target has less than a full history.
-        """
-        train = self._train
-        if "history" in run.recipe.augment:
-            rule = self.sources[0].rule("train")._replace(history=0)
-            train = train._replace(addresses=protocol.addresses_of(self._pooled("train"), rule))
-        return TrainingData.of(train, self.validation, run)
+        """Return the training and validation windows for a model with its recipe."""
+        return TrainingData.of(self._train, self.validation, run, self._pooled("train"))
 
     def fingerprint(self, reads_maps: bool) -> dict[str, Any]:
         """Return the settings and digests of the training data, for `Fingerprint.data`.

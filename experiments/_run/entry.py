@@ -1,19 +1,20 @@
 """One row of a report: a model, the workdir where it is trained, and its checkpoints there."""
 
 import dataclasses
+import functools
 import logging
-
-import jax
-import numpy as np
+from pathlib import Path
 
 from experiments._run.fingerprint import Fingerprint
 from experiments._run.workdir import Workdir
+from fovjax.data.protocol import WindowSet
 from fovjax.data.provenance import Seen
 from fovjax.errors import InputError
-from fovjax.evaluation.results import Curves, ModelInfo, Result
-from fovjax.models.base import Model, Params
-from fovjax.training import checkpoints, loop, sweep
-from fovjax.training.run import Run, RunState
+from fovjax.evaluation.contender import Contender
+from fovjax.evaluation.results import ModelInfo, Result
+from fovjax.models.base import Model
+from fovjax.training import checkpoints, grid, sweep
+from fovjax.training.run import RunState
 
 _log = logging.getLogger(__name__)
 
@@ -43,45 +44,45 @@ class Entry:
     seen: Seen
     bfloat16: bool
 
-    @property
-    def run(self) -> Run | None:
-        """The model with its recipe and precision, or None for a baseline or if `model` is None."""
-        recipe = self.fingerprint.recipe
-        return Run(self.model, recipe, self.bfloat16) if recipe and self.model else None
+    @functools.cached_property
+    def programs(self) -> dict[Path, grid.Program]:
+        """The programs that train its members, by the folder of their checkpoints.
 
-    def finished_state(self) -> RunState | None:
-        """Return the state of all members at the end of training, read from the last checkpoint.
-
-        It is None if `run` is None, or if that checkpoint is missing or damaged.
+        There are none for a baseline, or if `model` is None.
         """
-        if self.run is None:
-            return None
-        folder = self.home.checkpoints(self.fingerprint.name) / str(self.run.recipe.rounds)
-        shapes = sweep.state_shapes(self.run, self.fingerprint.members)
-        try:
-            return checkpoints.read(folder, shapes) if folder.exists() else None
-        except InputError as error:
-            _log.warning(f"{error} Only stored scores of {self.name} can be shown.")
-            return None
-
-    def unscored(self, state: RunState | None, info: ModelInfo) -> tuple[Result, list[Params]]:
-        """Return a result without scores, and the parameters of each member that did not diverge.
-
-        `state` is the state at the end of training, and each member's parameters are those with its
-        best validation loss. A baseline has no state, and gets one empty set of parameters.
-        """
-        recipe, members = self.fingerprint.recipe, self.fingerprint.members
-        if state is None or recipe is None:
-            return Result(self.name, info), [{}]
-        lost = loop.diverged(state)
-        kept = np.flatnonzero(~lost)
-        steps = np.array([recipe.step_after(done + 1) for done in range(recipe.rounds)])
-        losses = state.train_loss, state.validation_loss, state.best_loss
-        result = Result(
-            self.name,
-            info,
-            members=[members[index] for index in kept],
-            curves=Curves(steps, *(np.array(x)[kept] for x in losses)),
-            diverged=[members[index] for index in np.flatnonzero(lost)],
+        model, recipe = self.model, self.fingerprint.recipe
+        if model is None or recipe is None:
+            return {}
+        folder, parts = (
+            self.home.checkpoints(self.fingerprint.name),
+            self.fingerprint.members_by_part,
         )
-        return result, [jax.tree.map(lambda x, i=index: x[i], state.best_params) for index in kept]
+        return {
+            folder / x: grid.program(model, recipe, own, self.bfloat16) for x, own in parts.items()
+        }
+
+    def finished_states(self) -> list[RunState] | None:
+        """Return the state of each program at the end of training, read from its last checkpoint.
+
+        It is None if one of those checkpoints is missing or damaged.
+        """
+        states = []
+        for folder, (run, members) in self.programs.items():
+            if not (last := folder / str(run.recipe.rounds)).exists():
+                return None
+            try:
+                states.append(checkpoints.read(last, sweep.state_shapes(run, members)))
+            except InputError as error:
+                _log.warning(f"{error} Only stored scores of {self.name} can be shown.")
+                return None
+        return states
+
+    def contender(self, states: list[RunState], validation: WindowSet) -> Contender:
+        """Return the members to score, given the state of each program at the end of training."""
+        assert self.model is not None
+        info = ModelInfo.of(self.model, self.label, self.seen)
+        result = Result(self.name, info, members=self.fingerprint.members)
+        if not self.programs:
+            return Contender.of_baseline(result, self.model, validation)
+        finished = list(zip(self.programs.values(), states, strict=True))
+        return Contender.of_training(result, self.model, finished)

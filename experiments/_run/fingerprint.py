@@ -1,33 +1,41 @@
 """Records all that a model's parameters depend on, to decide whether a command may resume it."""
 
+import itertools
 import json
 from pathlib import Path
 from typing import Any
 
 from experiments._config import catalogue
 from experiments._config.schema import ProtocolSettings, flatten
+from fovjax import models
 from fovjax._runtime import files
 from fovjax._runtime.settings import Settings
+from fovjax.models.base import Model
+from fovjax.training import grid
 from fovjax.training.recipe import BASELINE, Member, Recipe, Sweep
 
-FORMAT_VERSION = 2  # Of a fingerprint and the checkpoints beside it.
+FORMAT_VERSION = 3  # Of a fingerprint and the checkpoints beside it.
+_AXES = {"seed": "seeds", "learning_rate": "learning_rates", "horizon": "horizons"}
 
 
 class Fingerprint(Settings, frozen=True):
     """Everything that a model's trained parameters depend on.
 
     It is stored beside the checkpoints, and a command may resume them only if its own fingerprint
-    of the model is the same.
+    of the model is the same, or only adds members to the sweep.
 
     Attributes:
         model: The model as a config lists it.
         settings: The arguments of its Flax module.
         recipe: How it is trained. A baseline has None.
-        sweep: Its seeds, learning rates and horizons. A baseline has None.
+        sweep: Its seeds, learning rates, horizons and grid. A baseline has None, unless the grid
+            has one of its settings.
         data: The settings and digests of its training data.
         protocol: The history and lead time of its windows, and the videos held out for testing.
         init_from: The digest of the parameters that training began with, if it was fine-tuned.
         code: For a model from another package, the digest of its module's code.
+        parts: The members that train as one program, by the folder of their checkpoints within the
+            model's. The first such folder is "", which is the model's own.
     """
 
     model: str
@@ -38,11 +46,14 @@ class Fingerprint(Settings, frozen=True):
     protocol: ProtocolSettings
     init_from: str | None
     code: str | None
+    parts: dict[str, list[dict[str, Any]]] = {}  # noqa: RUF012
 
     @classmethod
     def read(cls, path: Path) -> "Fingerprint":
         """Read a `fingerprint.json` of any released format."""
-        return files.read_record(path, cls, FORMAT_VERSION, {1: _from_version_1})
+        return files.read_record(
+            path, cls, FORMAT_VERSION, {1: _from_version_1, 2: _from_version_2}
+        )
 
     def write(self, path: Path) -> None:
         """Write this fingerprint as JSON, with the version of its format."""
@@ -56,21 +67,58 @@ class Fingerprint(Settings, frozen=True):
 
     @property
     def members(self) -> list[Member]:
-        """The runs of its sweep, or the one member that a baseline has."""
-        return self.sweep.members if self.sweep else [BASELINE]
+        """The runs of its sweep that are in its parts, or the members of a baseline."""
+        every = self.sweep.members_of(self.recipe is not None) if self.sweep else [BASELINE]
+        placed = {member for members in self.members_by_part.values() for member in members}
+        return [member for member in every if member in placed or not placed]
+
+    @property
+    def members_by_part(self) -> dict[str, list[Member]]:
+        """The `parts`, with each stored member as a `Member`."""
+        return {folder: list(map(Member.of, members)) for folder, members in self.parts.items()}
+
+    def with_parts(self, model: Model, earlier: "Fingerprint | None") -> "Fingerprint":
+        """Return the fingerprint with every member of its sweep in a part.
+
+        The members of an `earlier` fingerprint, which `change_to` has accepted, stay in their parts
+        and need not be trained again. The rest get new parts, as few as can be.
+        """
+        if self.recipe is None or self.sweep is None:
+            return self
+        parts, keys = dict[str, list[Member]](), self.sweep.grid
+        for folder, members in earlier.members_by_part.items() if earlier else ():
+            own = [earlier._values | dict(x.settings) for x in members]  # type: ignore[union-attr]
+            parts[folder] = [
+                x.with_settings({key: values[key] for key in keys})
+                for x, values in zip(members, own, strict=True)
+            ]
+        placed = {member for members in parts.values() for member in members}
+        if new := [member for member in self.sweep.members if member not in placed]:
+            folders = (f"part_{number}" if number else "" for number in itertools.count())
+            free = (folder for folder in folders if folder not in parts)
+            parts |= dict(zip(free, grid.programs(model, self.recipe, new), strict=False))
+        stored = {folder: [member.stored() for member in x] for folder, x in parts.items()}
+        return self.model_copy(update={"parts": stored})
 
     @property
     def reads_maps(self) -> bool:
         """Whether the model is trained and scored with saliency maps."""
         return "saliency_digest" in self.data
 
+    def is_same_baseline(self, other: "Fingerprint") -> bool:
+        """Return whether another fingerprint of this baseline has the same settings and grid."""
+        return (self.settings, self.sweep) == (other.settings, other.sweep)
+
     def change_to(self, wanted: "Fingerprint") -> str | None:
         """Describe the first difference between this fingerprint and `wanted`, or return None.
 
-        The words complete the phrase "it was made", as in "with protocol.history = 10, not 1".
+        It is no difference that `wanted` has more members, as long as it has all of these. The
+        words complete the phrase "it was made", as in "with protocol.history = 10, not 1".
         """
         old, new = self._by_config_key(), wanted._by_config_key()
-        for key in (key for key in old if old[key] != new.get(key)):
+        swept = sorted({key for x in (self, wanted) if x.sweep for key in x.sweep.grid})
+        apart = {f"per_model.{self.name}.{key}" for key in swept}
+        for key in (key for key in old if old[key] != new.get(key) and key not in apart):
             also = " (or train.steps)" if key.endswith(".steps") else ""
             return {
                 "data.digest": "from other files than data.raw_dir has now",
@@ -78,14 +126,35 @@ class Fingerprint(Settings, frozen=True):
                 "init_from": "from another start than init_from names now",
                 "code": "with other code than its module has now",
             }.get(key, f"with {key}{also} = {old[key]!r}, not {new.get(key)!r}")
+        for key in (*_AXES, *swept) if self.recipe else ():
+            trained, asked = self._tried(key), wanted._tried(key)
+            if not set(trained) <= set(asked):
+                name = f"sweep.{_AXES.get(key, f'grid.{key}')}"
+                return f"with {name} = {trained!r}, not {asked!r}, and a sweep can only grow"
         return None
 
+    @property
+    def _values(self) -> dict[str, Any]:
+        """The value of each setting of the model and its recipe, where no grid replaces it."""
+        return self.settings | (self.recipe.model_dump() if self.recipe else {})
+
+    def _tried(self, key: str) -> tuple[Any, ...]:
+        """Return the values that the members have of a setting, or of one of their own fields."""
+        fixed = self._values
+        every = ({**fixed, **member.settings, **member._asdict()}[key] for member in self.members)
+        return tuple(dict.fromkeys(map(models.hashable, every)))
+
     def _by_config_key(self) -> dict[str, Any]:
-        own = self.settings | (self.recipe.model_dump() if self.recipe else {})
-        shared = self.model_dump(include={"data", "protocol", "sweep", "init_from", "code"})
-        return flatten({"models": self.model, **shared, "per_model": {self.name: own}})
+        shared = self.model_dump(include={"data", "protocol", "init_from", "code"})
+        return flatten({"models": self.model, **shared, "per_model": {self.name: self._values}})
 
 
 def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
     """Version 1 knew only the paper's protocol, no fine-tuning and no outside models."""
     return fields | {"protocol": {}, "init_from": None, "code": None}
+
+
+def _from_version_2(fields: dict[str, Any]) -> dict[str, Any]:
+    """Version 2 had no grid, and trained all members as one program."""
+    members = Sweep(**fields["sweep"]).members if fields["sweep"] else []
+    return fields | {"parts": {"": [member.stored() for member in members]} if members else {}}

@@ -14,14 +14,17 @@ from experiments._run.entry import Entry
 from experiments._run.workdir import Workdir
 from fovjax import exports
 from fovjax._runtime import arrays
+from fovjax.data.protocol import TRAIN
 from fovjax.errors import InputError
 from fovjax.evaluation import stored
-from fovjax.evaluation.evaluate import Contender, contaminated, score
+from fovjax.evaluation.contender import Contender
+from fovjax.evaluation.evaluate import contaminated, score
 from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.extras import Extras
 from fovjax.evaluation.results import ModelInfo, Result, TestSet
-from fovjax.models.base import Model, Params
+from fovjax.models.base import Model, Params, alike
 from fovjax.models.kernels import choice
+from fovjax.training import grid
 from fovjax.training.run import RunState
 
 _SCORE_KEYS = ("test_set", "metric", "alpha", "value", "windows")  # What an export keeps of a row.
@@ -63,50 +66,55 @@ class Outcomes:
     def compile_in(self, pool: concurrent.futures.Executor, entry: Entry) -> None:
         """Start compiling a model's scoring in the background, unless it has stored scores."""
         places = self._workdir.scores(entry.name), entry.home.scores(entry.fingerprint.name)
-        if entry.model is not None and not any(path.exists() for path in places):
-            self._evaluator.compile_in(pool, entry.model, len(entry.fingerprint.members))
+        if (model := entry.model) is not None and not any(path.exists() for path in places):
+            variants = [grid.model_of(model, member) for member in entry.fingerprint.members]
+            for variant, members in alike(variants).items():
+                self._evaluator.compile_in(pool, variant, len(members))
 
-    def result(self, entry: Entry, state: RunState | None) -> Result:
+    def result(self, entry: Entry, states: list[RunState] | None) -> Result:
         """Return a model's scores, which are computed only if the stored ones are out of date.
 
-        `state` is the model's state at the end of training, or None to read that from its
-        checkpoint. A model that is trained in this workdir is also exported.
+        `states` has each of the model's programs at the end of training, or is None to read those
+        from its checkpoints. A model that is trained in this workdir is also exported.
         """
-        origin, state = "", state or entry.finished_state()
-        if entry.model is None or (entry.run is not None and state is None):
+        origin, states = "", states or entry.finished_states()
+        if entry.model is None or states is None:
             result = self._stored(entry, None) or Result(entry.name, ModelInfo(entry.name))
         else:
-            info = ModelInfo.of(entry.model, entry.label, entry.seen)
-            result, members = entry.unscored(state, info)
-            origin = self._origin(entry, members)
+            contender = entry.contender(states, self._sets.validation)
+            origin, result = self._origin(entry, contender.params), contender.result
             if result.members:
-                result = self._scored(entry, entry.model, result, members, origin)
+                result = self._scored(entry, contender, origin)
         result = dataclasses.replace(result, seen=self._seen_sets[entry.name])
         if origin or entry.home is not self._workdir:
             kept = stored.Stored(result, origin, self._sets.conditions)
             stored.save(self._workdir.scores(entry.name), kept)
         return result
 
-    def _scored(
-        self, entry: Entry, model: Model, result: Result, members: list[Params], origin: str
-    ) -> Result:
+    def _scored(self, entry: Entry, contender: Contender, origin: str) -> Result:
         folder, ours = entry.home.export(entry.fingerprint.name), entry.home is self._workdir
-        old = _opened(folder, model) if ours else exports.load(folder, model)
-        kept, best = self._stored(entry, origin), result.best()
-        if (
+        old = _opened(folder, entry.model) if ours else exports.load(folder, entry.model)
+        kept = self._stored(entry, origin)
+        complete = (
+            kept and set(kept.scores) == set(self._sets.tests) and not self._extras.missing(kept)
+        )
+        # An export may be from before the sweep grew, and then its spread is another member's.
+        best = contender.params[contender.result.best()]
+        same = (
             old
-            and kept
-            and set(kept.scores) == set(self._sets.tests)
-            and not self._extras.missing(kept)
-        ):
-            spread, result = old.spread, dataclasses.replace(kept, info=result.info)
+            and old.model == contender.model
+            and arrays.digest(old.params) == arrays.digest(best)
+        )
+        if old and same and (complete or not ours):
+            contender = contender._replace(spread=old.spread)
         else:
-            fit = self._evaluator.fit_spread
-            spread = old.spread if old and not ours else fit(model, members, best)
-            (result,) = score([Contender(result, model, members, spread)], self._evaluator)
+            contender = contender.with_spread(self._evaluator)
+        if kept and same and complete:
+            result = dataclasses.replace(kept, info=contender.result.info)
+        else:
+            (result,) = score([contender], self._evaluator)
         if ours:
-            description = self._description(entry, model, result)
-            export = exports.Export(description, model, members[best], spread)
+            export = self._export(entry, contender._replace(result=result))
             if not (old and old.is_same(export)):
                 exports.save(export, folder)
         return result
@@ -124,28 +132,25 @@ class Outcomes:
                 return self._extras.current(result, entry.model)
         return None
 
-    def _origin(self, entry: Entry, members: list[Params]) -> str:
+    def _origin(self, entry: Entry, members: Sequence[Params]) -> str:
         """Return a digest of what a model's scores depend on, apart from `DataSet.conditions`."""
         facts = {"version": exports.VERSION, "audiences": self._scoring.audiences}
         maps = self._sets.test_maps_digests() if entry.fingerprint.reads_maps else []
-        text = json.dumps([facts, entry.fingerprint.model_dump(), maps], sort_keys=True)
-        return arrays.digest([np.array(text), members])
+        text = json.dumps(
+            [facts, entry.fingerprint.model_dump(exclude={"parts"}), maps], sort_keys=True
+        )
+        return arrays.digest([np.array(text), list(members)])
 
-    def _description(self, entry: Entry, model: Model, result: Result) -> exports.Description:
-        fingerprint, best = entry.fingerprint, result.best()
-        member = result.members[best]
-        overall = (r for r in result.rows(best) if r["second"] is None and r["audience"] == "all")
+    def _export(self, entry: Entry, scored: Contender) -> exports.Export:
+        fingerprint, rows = entry.fingerprint, scored.result.rows(scored.result.best())
+        overall = (row for row in rows if row["second"] is None and row["audience"] == "all")
         # An export travels without the user's metrics, so their names would mean nothing in it.
         own = {column.metric for column in self._extras.metrics.columns}
-        return exports.Description.of(
-            model,
+        return scored.export(
+            fingerprint.model_dump(include={"recipe", "sweep", "data", "init_from"}),
+            fingerprint.protocol.applied_to(TRAIN),
             model=fingerprint.model,
-            label=result.info.label,
-            **member._replace(horizon=member.horizon or fingerprint.protocol.ahead)._asdict(),
-            history=fingerprint.protocol.history,
-            config=fingerprint.model_dump(include={"recipe", "sweep", "data", "init_from"}),
             data=dict(entry.seen),
-            validation_loss=result.curves and float(result.validation_loss[best]),
             protocol=self._evaluator.protocol,
             contaminated=[test_set.name for test_set in self._seen_sets[entry.name]],
             scores=[
@@ -156,7 +161,7 @@ class Outcomes:
         )
 
 
-def _opened(folder: Path, model: Model) -> exports.Export | None:
+def _opened(folder: Path, model: Model | None) -> exports.Export | None:
     try:
         return exports.load(folder, model)
     except InputError:  # It is missing or damaged, and about to be written again.

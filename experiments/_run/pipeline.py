@@ -1,6 +1,7 @@
 """An experiment from end to end: plan, train, score and report."""
 
 import functools
+import itertools
 
 import jax
 
@@ -35,25 +36,27 @@ def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
         outcomes.refuse_seen_videos(entries)
         outcomes.refuse_broken_metrics(entries)
 
-        trainings = {}
+        trainings: dict[str, list[Training]] = {}
         for entry in (entry for entry in entries if entry.name in plan.names):
             workdir.record(entry.fingerprint)
-            if (run := entry.run) is not None:
-                data, export = functools.partial(sets.training, run), plan.starts.get(entry.name)
-                start = export.params if export else None
-                work = run, entry.fingerprint.members, data, workdir.checkpoints(entry.name)
-                trainings[entry.name] = Training(entry.name, *work, start, kernels)
+            start = plan.starts[entry.name].params if entry.name in plan.starts else None
+            for folder, program in entry.programs.items():
+                data = functools.partial(sets.training, program.run)
+                training = Training(entry.name, *program, data, folder, start, kernels)
+                trainings.setdefault(entry.name, []).append(training)
         settings = config.model_dump_json(indent=1)
         files.write_text(workdir.path / "config.json", settings)
 
         with compilation.background() as pool:
             if jax.process_count() == 1:  # A cluster's processes compile each program together.
-                for training in trainings.values():
+                for training in itertools.chain(*trainings.values()):
                     training.compile_in(pool)
                 for entry in entries:
                     outcomes.compile_in(pool, entry)
             tensorboard = workdir.path / "tensorboard"
-            states = {name: x.finish(tensorboard / name) for name, x in trainings.items()}
+            states = {
+                name: [x.finish(tensorboard / name) for x in own] for name, own in trainings.items()
+            }
             results = [outcomes.result(entry, states.get(entry.name)) for entry in entries]
 
         results += [extras.current(x.under(name, sets.conditions)) for name, x in added.items()]

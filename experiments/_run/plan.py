@@ -13,12 +13,14 @@ from experiments._run.cost import check_cost
 from experiments._run.datasets import DataSets
 from experiments._run.entry import Entry
 from experiments._run.fingerprint import Fingerprint
-from experiments._run.workdir import Workdir
+from experiments._run.workdir import Workdir, in_table_order
 from fovjax import exports, models
 from fovjax._runtime import arrays
 from fovjax.data import provenance
 from fovjax.errors import InputError
-from fovjax.models import kernels
+from fovjax.models.base import check_model
+from fovjax.models.kernels import choice
+from fovjax.training import grid
 
 
 class Plan:
@@ -38,14 +40,24 @@ class Plan:
         """
         self._config, self._workdir = config, workdir
         self.names, self.waiting = config.model_names()
-        untrained = [
-            (models.build(config.class_of(name), config.arguments(name)), config.recipe(name))
-            for name in self.names
-            if config.class_of(name).learned and not workdir.export(name).exists()
-        ]
-        check_cost(untrained, len(config.trained_sweep.members), config.train.cpu_hours)
-        if config.train.kernels == "fused" and (obstacle := kernels.obstacle()):
-            raise InputError(f"train.kernels is fused, but the fused kernels {obstacle}.")
+        grid.check_keys(config.sweep.grid, [config.class_of(name) for name in self.names])
+        self._models = {
+            x: models.build(config.class_of(x), config.arguments(x)) for x in self.names
+        }
+        self._sweeps = {name: config.sweep_of(name) for name in self.names}
+        untrained = []
+        for name, model in self._models.items():
+            if ":" in config.source_of(name):
+                check_model(model)
+            if model.learned and (sweep := self._sweeps[name]):
+                recipe = config.recipe(name)
+                runs = [grid.program(model, recipe, [x], False).run for x in sweep.members]
+                untrained += runs[self._finished(name) :]
+        check_cost(untrained, config.train.cpu_hours)
+        try:
+            choice.check(config.train.kernels)
+        except InputError as error:
+            raise InputError(f"train.{error}") from None
         self.starts = {} if config.init_from is None else self._start(config.init_from)
 
     def entries(self, sets: DataSets) -> list[Entry]:
@@ -64,12 +76,16 @@ class Plan:
             return old.model_copy(update={"data": data, "protocol": self._config.trained_protocol})
 
         wanted = [self._fingerprint(name, sets) for name in self.names]
-        found = {x.name: (self._workdir, x) for x in self._workdir.admit(wanted, on_this_data)}
+        stored = {x.name: x for x in self._workdir.admit(wanted, on_this_data)}
+        # Models that were finished here before stay in the report, so that no result is lost.
+        own = {name: x for name, x in stored.items() if self._workdir.export(name).exists()}
+        own |= {x.name: x.with_parts(self._models[x.name], stored.get(x.name)) for x in wanted}
+        found = {x.name: (self._workdir, x) for x in in_table_order(list(own.values()))}
         taken = [name for name, x in self._workdir.from_files().items() if not x.result.info.kind]
         for home, fingerprint in self._compared():
             name, (_, twin) = fingerprint.name, found.get(fingerprint.name, (None, None))
-            if twin and twin.settings == fingerprint.settings and not fingerprint.recipe:
-                continue  # It is the same baseline.
+            if twin and not fingerprint.recipe and twin.is_same_baseline(fingerprint):
+                continue
             while name in found or name in taken:
                 name += "@" + re.sub(r"[^\w.-]", "_", home.path.resolve().name)
             found[name] = home, fingerprint
@@ -85,10 +101,21 @@ class Plan:
         if name not in self.names or not config.class_of(name).learned:
             raise InputError(f"init_from holds {model}, which is not a learned model of `models`.")
         start = exports.load(source, config.class_of(name))
+        sweep = self._sweeps[name]
+        assert sweep is not None
         for key, value in config.arguments(name).items():
-            if value != (own := start.description.settings.get(key, value)):
+            if key not in sweep.grid and value != (
+                own := start.description.settings.get(key, value)
+            ):
                 raise InputError(f"init_from has per_model.{name}.{key} = {own!r}, not {value!r}.")
+        grid.check_start(start, self._models[name], sweep.members)
         return {name: start}
+
+    def _finished(self, name: str) -> int:
+        """Return how many members of a model an earlier command has trained to the end."""
+        if not self._workdir.export(name).exists():
+            return 0
+        return sum(len(x.members) for x in self._workdir.fingerprints() if x.name == name)
 
     def _fingerprint(self, name: str, sets: DataSets) -> Fingerprint:
         config, kind = self._config, self._config.class_of(name)
@@ -96,7 +123,7 @@ class Plan:
             model=config.source_of(name),
             settings=config.arguments(name),
             recipe=config.recipe(name) if kind.learned else None,
-            sweep=config.trained_sweep if kind.learned else None,
+            sweep=self._sweeps[name],
             data=sets.fingerprint("saliency" in kind.reads),
             protocol=config.trained_protocol,
             init_from=arrays.digest(self.starts[name].params) if name in self.starts else None,

@@ -58,8 +58,8 @@ class Workdir:
 
     def progress(self) -> int:
         """Count the training rounds that have been checkpointed here, summed over all models."""
-        newest = (checkpoints.newest_first(x)[:1] for x in self.path.glob("checkpoints/*/"))
-        return sum(int(folder.name) for found in newest for folder in found)
+        folders = [*self.path.glob("checkpoints/*/"), *self.path.glob("checkpoints/*/part_*/")]
+        return sum(int(x.name) for folder in folders for x in checkpoints.newest_first(folder)[:1])
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -89,22 +89,26 @@ class Workdir:
             yield
 
     def fingerprints(self) -> list[Fingerprint]:
-        """Return the fingerprints of the models that have a checkpoint or an export here."""
-        return in_table_order(
-            [
-                Fingerprint.read(path)
-                for path in sorted(self.path.glob("checkpoints/*/fingerprint.json"))
-                if self.export(path.parent.name).exists() or checkpoints.newest_first(path.parent)
-            ]
-        )
+        """Return the fingerprints of the models that have a checkpoint or an export here.
+
+        Parts that were never begun are left out, so a command that was stopped before it had
+        trained its new members leaves no duty to train them.
+        """
+        found = []
+        for folder in sorted(x.parent for x in self.path.glob("checkpoints/*/fingerprint.json")):
+            exported = self.export(folder.name).exists()
+            if exported or any(map(checkpoints.newest_first, (folder, *folder.glob("part_*/")))):
+                one = Fingerprint.read(folder / "fingerprint.json")
+                begun = {
+                    x: own for x, own in one.parts.items() if checkpoints.newest_first(folder / x)
+                }
+                found.append(one.model_copy(update={"parts": begun or one.parts}))
+        return in_table_order(found)
 
     def admit(
         self, wanted: Sequence[Fingerprint], on_this_data: Callable[[Fingerprint], Fingerprint]
     ) -> list[Fingerprint]:
-        """Check that a command may resume this workdir, and return the models to report on.
-
-        These are the wanted models and any that were finished here before, so that no result is
-        lost.
+        """Check that a command may resume this workdir, and return the models that it holds.
 
         Args:
             wanted: The models that the command asks for.
@@ -115,7 +119,8 @@ class Workdir:
             InputError: If a stored model was made in another way than the command would make it.
         """
         chosen = {fingerprint.name: fingerprint for fingerprint in wanted}
-        for old in self.fingerprints():
+        found = self.fingerprints()
+        for old in found:
             # A model that is not asked for still shares the report, so it must share the data.
             if change := old.change_to(chosen.get(old.name) or on_this_data(old)):
                 raise InputError(
@@ -127,7 +132,7 @@ class Workdir:
         for name, (result, _, _) in self.from_files().items():
             if name in chosen and not result.info.kind:
                 raise InputError(f"{self.path} holds predictions named {name}. Rename the model.")
-        return in_table_order(list(chosen.values()))
+        return found
 
     def record(self, fingerprint: Fingerprint) -> None:
         """Write a model's `fingerprint.json`, against which `admit` checks later commands."""

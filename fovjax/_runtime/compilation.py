@@ -6,6 +6,7 @@ import functools
 import gc
 import os
 import re
+import uuid
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,6 +14,8 @@ from typing import Any
 
 import jax
 import platformdirs
+
+from fovjax._runtime import files
 
 _THREADS = 4  # Tracing holds Python's lock, so one traces while the others are in XLA.
 # By platform. They are for programs that take longer to compile than to run.
@@ -106,6 +109,14 @@ def awaited(future: concurrent.futures.Future[Any]) -> Any:
     while not future.done():
         concurrent.futures.wait([future], timeout=0.2)
     return future.result()
+
+
+def digest(*programs: Any) -> str:
+    """Return a digest of what traced programs compute, their helpers and constants included."""
+    text = "".join(traced.lower().as_text() for traced in programs)
+    if re.search(r"custom_call @\w*callback", text):
+        text += uuid.uuid4().hex  # The program does not show what Python code it calls.
+    return files.digest([text.encode()])
 
 
 def shapes_of(tree: Any) -> Any:

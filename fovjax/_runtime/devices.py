@@ -13,6 +13,7 @@ import jax
 import numpy as np
 import psutil
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jaxlib import xla_client
 
 from fovjax._runtime import compilation
 
@@ -40,13 +41,39 @@ def split_cpu(members: int = 1) -> None:
 
     `members` is the number of runs in the sweep that will be trained.
     """
-    if jax.config.values["jax_num_cpu_devices"] > 0 or "device_count" in os.getenv("XLA_FLAGS", ""):
-        return
+    if not _is_cpu_count_set():
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", _best_cpu_count(members))
+
+
+def for_training(members: int) -> list[Any]:
+    """Return the devices to train so many members on: all of them, but no more than the members.
+
+    In a notebook, JAX has usually started with the whole CPU as one device, which trains at half
+    the speed. The CPU is then split by a client of its own, and the user's JAX stays as it is.
+    """
+    if jax.process_count() > 1:  # Every process has to take part, so no device is left out.
+        return jax.devices()
+    if members > 1 and jax.default_backend() == "cpu" and not _is_cpu_count_set():
+        return _cpu_devices(_best_cpu_count(members))[:members]
+    return jax.devices()[:members]
+
+
+def _is_cpu_count_set() -> bool:
+    flags = os.getenv("XLA_FLAGS", "")
+    return jax.config.values["jax_num_cpu_devices"] > 0 or "device_count" in flags
+
+
+def _best_cpu_count(members: int) -> int:
     counts = range(min(cores(), _MOST_CPU_DEVICES), min(2 * cores(), _MOST_CPU_DEVICES) + 1)
     # The time that a round takes, padding included. Of equally quick counts, the lowest.
-    best = min(counts, key=lambda count: -(-members // count) * max(count / cores(), 1))
-    with contextlib.suppress(RuntimeError):
-        jax.config.update("jax_num_cpu_devices", best)
+    return min(counts, key=lambda count: -(-members // count) * max(count / cores(), 1))
+
+
+@functools.cache
+def _cpu_devices(count: int) -> list[Any]:
+    client: Any = xla_client.make_cpu_client(num_devices=count)
+    return client.devices()
 
 
 def platform() -> str:

@@ -69,6 +69,21 @@ PAPER = "paper"
 _SHARING_TARGETS = 8  # The most targets in one row of a batch.
 
 
+def checked_rule(history: int, ahead: int, stride: int) -> WindowRule:
+    """Return the rule with the seconds that a caller has asked for.
+
+    Raises:
+        InputError: If one of them is out of range.
+    """
+    spans = history in range(1, PAST + 1) and ahead in range(1, FUTURE + 1)
+    if not (spans and stride >= 1 and stride % 1 == 0):
+        raise InputError(
+            f"Windows need a `history` of 1 to {PAST} s, an `ahead` of 1 to {FUTURE} s and a "
+            "`stride` of at least 1 s, all in whole seconds."
+        )
+    return WindowRule(int(stride), history=int(history), ahead=int(ahead))
+
+
 def name_of(history: int, ahead: int, stride: int) -> str:
     """Return a protocol's name in results: "paper", or one like "5s_to_5s_stride_1".
 

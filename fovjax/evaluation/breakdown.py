@@ -109,7 +109,7 @@ def _parts(
     those that end them.
     """
     # In one table of all members, a column has the same type for every model.
-    members, first = pd.DataFrame([m._asdict() for r in results for m in r.members]), 0
+    members, first = pd.DataFrame([m.cells() for r in results for m in r.members]), 0
     for result in results:
         own = members[first : first + len(result.members)].reset_index(drop=True)
         first += len(result.members)

@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -12,46 +12,39 @@ from fovjax._runtime import compilation, files, progress
 from fovjax.data import protocol, provenance
 from fovjax.data import saliency as saliency_maps
 from fovjax.errors import InputError, OptionError
-from fovjax.evaluation.evaluator import Evaluator
+from fovjax.evaluation.contender import Contender
+from fovjax.evaluation.evaluator import Evaluator, Progress
 from fovjax.evaluation.extras import Extras
-from fovjax.evaluation.forecasting import Forecasts
 from fovjax.evaluation.own_metrics import Function, OwnMetrics
-from fovjax.evaluation.results import ModelInfo, Result, TestSet
+from fovjax.evaluation.results import Result, TestSet
+from fovjax.evaluation.scores import Scores
 from fovjax.evaluation.table import ResultTable
 from fovjax.geometry.frames import FUTURE, PAST
-from fovjax.models.base import Model, Params
+from fovjax.models.base import Model
 from fovjax.serving.predictor import Predictor
 from fovjax.traces import reader
 from fovjax.traces.trace import Trace
-from fovjax.training.recipe import BASELINE, Member
 
 Traces = Mapping[str, Mapping[str, Trace]]  # By video and then by viewer.
 
 _log = logging.getLogger(__name__)
 
 
-class Contender(NamedTuple):
-    """Something to score: the members of a model's sweep, or forecasts that were made elsewhere.
+@runtime_checkable
+class Trained(Protocol):
+    """A whole sweep that can be scored, as `fovjax.fit` returns it."""
 
-    Attributes:
-        result: Its name, members and learning curves, with no scores yet.
-        model: The model, or None if `forecasts` stands in for it.
-        params: The parameters of each member.
-        spread: The spread of the best member. Without one, no tiles are scored.
-        seen: The data that it was trained and validated on.
-        forecasts: For each test set, one forecast for each window.
-    """
+    @property
+    def predictor(self) -> Predictor:
+        """The best member."""
 
-    result: Result
-    model: Model | None = None
-    params: Sequence[Params] = ({},)
-    spread: np.ndarray | None = None
-    seen: provenance.Seen | None = None
-    forecasts: Mapping[TestSet, Forecasts] | None = None
+    @property
+    def contender(self) -> Contender:
+        """All members."""
 
 
 def evaluate(
-    models: Mapping[str, Predictor],
+    models: Mapping[str, Predictor | Trained],
     test: Traces,
     *,
     metrics: Mapping[str, Function] | Iterable[Function] | None = None,
@@ -66,6 +59,7 @@ def evaluate(
 
     Args:
         models: Under the name that its rows are to have, what `fovjax.load` returned for each.
+            What `fovjax.fit` returned has all of its members scored.
         test: Traces by video and viewer, as `fovjax.read_traces` returns them.
         metrics: Your own metrics by name, or a list of them, which go by their `__name__`. Each is
             a JAX function `metric(forecast, truth)` of one window's `Forecast` and `Truth`, and
@@ -85,11 +79,14 @@ def evaluate(
         InputError: If no trace is long enough for a window, if a model has seen one of the videos,
             if it needs maps or was trained on less history, or if a metric cannot be compiled.
     """
-    if wrong := [name for name, x in models.items() if not isinstance(x, Predictor)]:
-        raise InputError(f"The model {wrong[0]!r} must be what fovjax.load returns.")
+    if wrong := [name for name, x in models.items() if not isinstance(x, Predictor | Trained)]:
+        raise InputError(f"The model {wrong[0]!r} must be what fovjax.load or fovjax.fit returns.")
+    if not models:
+        raise InputError("Scoring needs a model.")
     extras = Extras(OwnMetrics(() if metrics is None else metrics), per_window)
-    rule = protocol.WindowRule(stride, history=history, ahead=ahead)
-    evaluator = _evaluator_for(models, test, rule, saliency, extras)
+    predictors = {name: x.predictor if isinstance(x, Trained) else x for name, x in models.items()}
+    rule = protocol.checked_rule(history, ahead, stride)
+    evaluator = _evaluator_for(predictors, test, rule, saliency, extras)
     contenders = [_contender(name, x) for name, x in models.items()]
     return ResultTable.of(score(contenders, evaluator, allow_seen), evaluator.protocol)
 
@@ -110,17 +107,18 @@ def score(
 
     results, size = [], sum(windows.size for windows in test.tests.values())
     with compilation.background() as pool:
-        for later in contenders[:0:-1]:  # Baselines tend to come first, and compile quickest.
-            if later.model is not None:
-                test.compile_in(pool, later.model, len(later.params))
-        for (result, model, params, spread, _, made), marked in zip(contenders, seen, strict=True):
-            _log.info(f"{result.name}: scoring {size:,} windows")
-            result = dataclasses.replace(result, seen=marked)
-            if model is None:
-                result = test.scored_forecasts(result, made or {})
+        groups = [x.groups() if x.model is not None else {} for x in contenders]
+        jobs = [(model, len(members)) for own in groups for model, members in own.items()]
+        for job in jobs[:0:-1]:  # Baselines tend to come first, and compile quickest.
+            test.compile_in(pool, *job)
+        for contender, own, marked in zip(contenders, groups, seen, strict=True):
+            _log.info(f"{contender.result.name}: scoring {size:,} windows")
+            result = dataclasses.replace(contender.result, seen=marked)
+            if contender.model is None:
+                result = test.scored_forecasts(result, contender.forecasts or {})
             else:
-                with progress.bar(result.name, size, "window", leave=False) as bar:
-                    result = test.scored(result, model, params, spread, bar.update)
+                with progress.bar(result.name, size * len(own), "window", leave=False) as bar:
+                    result = _scored(contender._replace(result=result), own, test, bar.update)
             for name in test.extras.not_finite(result):
                 _log.warning(
                     f"{result.name}: the metric {name} is NaN or infinite in a valid second."
@@ -151,13 +149,30 @@ def contaminated(
     return found
 
 
-def _contender(name: str, given: Predictor) -> Contender:
-    export, said = given.export, given.export.description
-    learned = export.model.learned  # A baseline has only had its spread fitted to some videos.
-    member = Member(said.seed, said.learning_rate, said.horizon) if learned else BASELINE
-    result = Result(name, ModelInfo.of(export.model, said.label, said.data), members=[member])
-    seen = said.data if learned else {}
-    return Contender(result, export.model, [export.params], export.spread, seen)
+def _scored(
+    contender: Contender, groups: Mapping[Model, list[int]], test: Evaluator, told: Progress
+) -> Result:
+    """Score each group of members with its own model, and join their scores in the members' order.
+
+    The first group has the best member, so its tiles and its example stand for all.
+    """
+    result, spread, parts = contender.result, contender.spread, []
+    for model, members in groups.items():
+        params = [contender.params[index] for index in members]
+        parts.append(test.scored(result.only(members), model, params, spread, told))
+        spread = None
+    order = np.argsort(np.concatenate(list(groups.values())))
+    scores = {
+        key: own if key.tiles else Scores.joined([part.parts[key] for part in parts], order)
+        for key, own in parts[0].parts.items()
+    }
+    return dataclasses.replace(result, parts=scores, example=parts[0].example)
+
+
+def _contender(name: str, given: Predictor | Trained) -> Contender:
+    if isinstance(given, Predictor):
+        return Contender.of_export(name, given.export)
+    return given.contender._replace(result=dataclasses.replace(given.contender.result, name=name))
 
 
 def _evaluator_for(
@@ -167,12 +182,6 @@ def _evaluator_for(
     saliency: str | os.PathLike[str] | None,
     extras: Extras,
 ) -> Evaluator:
-    spans = rule.history in range(1, PAST + 1) and rule.ahead in range(1, FUTURE + 1)
-    if not (predictors and spans and rule.stride in range(1, 2**31)):
-        raise InputError(
-            f"Scoring needs a model, a `history` of 1 to {PAST} s, an `ahead` of 1 to {FUTURE} s "
-            "and a `stride` of at least 1 s, all in whole seconds."
-        )
     for name, export in ((name, x.export) for name, x in predictors.items()):
         if (most := export.description.history) < rule.history:
             raise OptionError(f"{name} was trained on {most} s of history: give", "history", most)

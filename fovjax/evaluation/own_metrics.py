@@ -4,7 +4,6 @@ import contextlib
 import functools
 import pkgutil
 import re
-import uuid
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -13,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from fovjax._runtime import devices, files
+from fovjax._runtime import compilation, devices
 from fovjax.errors import InputError
 from fovjax.evaluation import fetching
 from fovjax.evaluation.batches import Sums
@@ -132,10 +131,7 @@ class OwnMetrics:
         if key not in self._codes:
             truth = Frames(jnp.zeros((FUTURE, FPS, 3)), jnp.zeros((FUTURE, FPS), bool))
             traced = jax.jit(functools.partial(self._values, name)).trace(forecast, truth)
-            text = traced.lower().as_text()
-            if re.search(r"custom_call @\w*callback", text):
-                text += uuid.uuid4().hex  # The program does not show what Python code it calls.
-            self._codes[key] = MetricCode(_kind(forecast), shapes, files.digest([text.encode()]))
+            self._codes[key] = MetricCode(_kind(forecast), shapes, compilation.digest(traced))
         return self._codes[key]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from fovjax import models
 from fovjax.evaluation import spreadsheet
@@ -18,7 +18,7 @@ from fovjax.training.recipe import BASELINE, Member
 
 COLUMNS = (
     *("model", "test_set", "seed", "learning_rate", "horizon", "audience", "second"),
-    *("metric", "alpha", "value", "windows", "protocol", "contaminated"),
+    *("metric", "alpha", "value", "windows", "protocol", "contaminated", "settings"),
 )
 
 
@@ -90,7 +90,7 @@ class Curves(NamedTuple):
     """A sweep's learning curves.
 
     Attributes:
-        steps: The step of each validation.
+        steps: The step of each validation. A member that has none there has NaN in the curves.
         train: Each member's mean training loss since the validation before.
         validation: Each member's validation loss.
         kept: The validation loss of the parameters that each member kept.
@@ -100,6 +100,10 @@ class Curves(NamedTuple):
     train: Float[np.ndarray, "members rounds"]
     validation: Float[np.ndarray, "members rounds"]
     kept: Float[np.ndarray, " members"]
+
+    def validated(self, member: int) -> Bool[np.ndarray, " rounds"]:
+        """Return at which of `steps` the member at an index was validated."""
+        return ~np.isnan(self.validation[member])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -141,23 +145,28 @@ class Result:
         """Each member's lowest validation loss, or a single 0 if there are no learning curves."""
         return np.zeros(1) if self.curves is None else self.curves.kept
 
-    def chosen(self, horizon: int | None = None) -> list[int]:
-        """Return the indices of the members that have the best learning rate for a horizon.
+    def only(self, members: Sequence[int]) -> "Result":
+        """Return a result that has no scores yet, with only the members at these indices."""
+        curves = self.curves and Curves(self.curves.steps, *(x[members] for x in self.curves[1:]))
+        return dataclasses.replace(self, members=[self.members[k] for k in members], curves=curves)
 
-        That rate has the lowest mean validation loss over seeds, among the rates that lost the
+    def chosen(self, horizon: int | None = None) -> list[int]:
+        """Return the indices of the members that have the best learning rate and settings.
+
+        Those have the lowest mean validation loss over seeds at a horizon, among all that lost the
         fewest seeds to divergence. By default the horizon is the longest.
         """
-        by_rate: dict[float | None, list[int]] = {}
+        seeds: dict[Any, list[int]] = {}
         for index, member in enumerate(self.members):
             if (member.horizon or FUTURE) == (horizon or self.horizons[-1]):
-                by_rate.setdefault(member.learning_rate, []).append(index)
+                seeds.setdefault((member.learning_rate, member.settings), []).append(index)
         losses = self.validation_loss
-        return min(by_rate.values(), key=lambda kept: (-len(kept), losses[kept].mean()))
+        return min(seeds.values(), key=lambda kept: (-len(kept), losses[kept].mean()))
 
     def best(self) -> int:
         """Return the index of the member with the lowest validation loss among those `chosen`.
 
-        Those are the seeds of the best learning rate at the longest horizon.
+        Those are the seeds of the best learning rate and settings at the longest horizon.
         """
         return min(self.chosen(), key=lambda index: self.validation_loss[index])
 
@@ -167,7 +176,7 @@ class Result:
         A row whose `second` is None holds the mean up to the member's horizon.
         """
         member = self.members[index]
-        horizon = member.horizon or FUTURE
+        horizon, cells_of_member = member.horizon or FUTURE, member.cells()
         for part, every in self.parts.items():
             if part.tiles and index != self.best():
                 continue
@@ -181,7 +190,7 @@ class Result:
                     yield {
                         "model": self.name,
                         "test_set": part.test_set.name,
-                        **member._asdict(),
+                        **cells_of_member,
                         "audience": "all" if part.audience is None else part.audience,
                         "second": second,
                         **column._asdict(),

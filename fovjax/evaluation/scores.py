@@ -71,6 +71,14 @@ class Scores(NamedTuple):
     codes: Mapping[str, MetricCode] | None = None
     by_window: WindowScores | None = None
 
+    @classmethod
+    def joined(cls, groups: Sequence["Scores"], order: Int[np.ndarray, " members"]) -> "Scores":
+        """Join the scores that groups of members have on one test set, and put them in order."""
+        first, each = groups[0], [x.by_window.values for x in groups if x.by_window]
+        windows = first.by_window and first.by_window._replace(values=np.concatenate(each)[order])
+        sums = np.concatenate([scores.sums for scores in groups])[order]
+        return first._replace(sums=sums, by_window=windows)
+
     @property
     def reach(self) -> int:
         """The longest lead time that was scored, in seconds."""

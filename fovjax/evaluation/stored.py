@@ -88,9 +88,11 @@ def load(path: Path) -> Stored:
 
 
 def _from_version_2(content: dict[str, Any]) -> dict[str, Any]:
-    """Version 2 knew neither a user's own metrics nor the values of single windows."""
+    """Version 2 knew no grids, no metrics of a user's, and no values of single windows."""
     for part in content["result"]["parts"]:
         part["scores"] |= {"codes": None, "by_window": None}
+    for member in (*content["result"]["members"], *content["result"]["diverged"]):
+        member["settings"] = {}
     return content
 
 
@@ -115,9 +117,9 @@ def _result(name: str, **fields: Any) -> Result:
         name,
         ModelInfo(**fields["info"]),
         parts,
-        members=[Member(**member) for member in fields["members"]],
+        members=list(map(Member.of, fields["members"])),
         curves=fields["curves"] and Curves(**fields["curves"]),
-        diverged=[Member(**member) for member in fields["diverged"]],
+        diverged=list(map(Member.of, fields["diverged"])),
         example=fields["example"] and Example(**fields["example"]),
         seen=[TestSet(**test_set) for test_set in fields["seen"]],
     )

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pydantic_core
 
 from fovjax.errors import unknown
@@ -66,9 +67,25 @@ def arguments(model: str | type[Model]) -> list[dataclasses.Field[Any]]:
 
 
 def settings_of(model: Model) -> dict[str, Any]:
-    """Return the settings from which `build` makes the same model, as JSON values."""
-    values = {field.name: getattr(model, field.name) for field in arguments(type(model))}
-    return pydantic_core.to_jsonable_python(values)
+    """Return the settings from which `build` makes the same model, as `as_json` gives them."""
+    return {field.name: as_json(getattr(model, field.name)) for field in arguments(type(model))}
+
+
+def as_json(value: Any) -> Any:
+    """Return a setting as a JSON value. Code, such as an activation, is named as in "<gelu>"."""
+    if isinstance(value, Mapping):
+        return {key: as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_json(item) for item in value]
+    if callable(value):
+        return f"<{getattr(value, '__name__', type(value).__name__)}>"
+    value = value.item() if isinstance(value, np.generic) else value
+    return pydantic_core.to_jsonable_python(value, fallback=lambda x: f"<{type(x).__name__}>")
+
+
+def hashable(value: Any) -> Any:
+    """Turn lists back into tuples, as a model is a static argument of `jit` and must hash."""
+    return tuple(map(hashable, value)) if isinstance(value, list | tuple) else value
 
 
 def build(model: str | type[Model], settings: Mapping[str, Any] | None = None) -> Model:
@@ -81,7 +98,4 @@ def build(model: str | type[Model], settings: Mapping[str, Any] | None = None) -
     Raises:
         InputError: If no model has that name.
     """
-    # JSON turns tuples into lists, but a model is a static argument of `jit` and must hash.
-    given = (settings or {}).items()
-    hashable: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in given}
-    return model_class(model)(**hashable)
+    return model_class(model)(**{key: hashable(x) for key, x in (settings or {}).items()})

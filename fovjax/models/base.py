@@ -1,17 +1,19 @@
 """Defines the interface that all models share, and the functions that initialise and run one."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 import flax.linen as nn
 import jax
 from jaxtyping import PRNGKeyArray
 
+from fovjax._runtime import compilation
 from fovjax.data.windows import Field, Window, blank_window
+from fovjax.errors import InputError
 from fovjax.forecasts.base import Forecast
-
-Params = dict[str, Any]
+from fovjax.models import modes
+from fovjax.models.modes import Params as Params
 
 
 class Model(nn.Module):
@@ -19,6 +21,9 @@ class Model(nn.Module):
 
     A subclass implements `__call__` for a single window, and callers batch it with `vmap`. Its
     dataclass fields are its settings. The class variables below describe it to the rest of fovjax.
+
+    If `__call__` has an argument `training`, it is True in training steps and False elsewhere. The
+    model may use dropout, batch normalisation and `self.make_rng` with any name.
 
     Attributes:
         label: The model's name in tables and figures.
@@ -82,7 +87,7 @@ class Model(nn.Module):
 
 @functools.partial(jax.jit, static_argnums=0)
 def initial_params(model: Model, key: PRNGKeyArray) -> Params:
-    """Draw a model's initial parameters at random."""
+    """Draw a model's initial parameters at random. Any statistics that it keeps are among them."""
     return _initialise(model, key)[1]
 
 
@@ -93,13 +98,56 @@ def param_shapes(model: Model) -> Params:
 
 def forecast_shapes(model: Model) -> Any:
     """Return a forecast of the model's type, with shapes and dtypes in place of arrays."""
-    return jax.eval_shape(lambda: _initialise(model, jax.random.key(0))[0])
+    return compilation.shapes_of(_traced(model).out_info)
+
+
+def check_model(model: Model) -> None:
+    """Check, without computing anything, that a model maps a window to a forecast.
+
+    Raises:
+        InputError: If it returns something else, or changes its statistics while it forecasts.
+    """
+    result, needed = forecast_shapes(model), ("mean", "std", "center", "tile_ranking", "loss")
+    if not set(needed) <= set(dir(result)):
+        raise InputError(
+            f"{type(model).__name__} must return a forecast, such as fovjax.Moments(array) for an "
+            "array of shape [10, 6]."
+        )
+
+
+def code_digest(model: Model) -> str:
+    """Return a digest of what a model computes in training and in forecasting."""
+    key = jax.eval_shape(jax.random.key, 0)
+    return compilation.digest(_initialise.trace(model, key), _traced(model))
+
+
+def alike(variants: Sequence[Model]) -> dict[Model, list[int]]:
+    """Group models by whether they forecast alike, as those that differ only in dropout do.
+
+    Returns:
+        The indices of each group's models, under the first of them.
+    """
+    distinct, leaders = dict.fromkeys(variants), dict[str, Model]()
+    digests = {x: compilation.digest(_traced(x)) if len(distinct) > 1 else "" for x in distinct}
+    groups: dict[Model, list[int]] = {}
+    for index, model in enumerate(variants):
+        groups.setdefault(leaders.setdefault(digests[model], model), []).append(index)
+    return groups
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _infer(model: Model, params: Params, window: Window) -> Any:
+    return modes.infer(model, params, window)[0]
+
+
+def _traced(model: Model) -> Any:
+    """Return the traced program that forecasts one window."""
+    return _infer.trace(model, param_shapes(model), jax.eval_shape(blank_window))
 
 
 @functools.partial(jax.jit, static_argnums=0)  # All callers share one trace of each model.
 def _initialise(model: Model, key: PRNGKeyArray) -> tuple[Any, Params]:
-    result, variables = model.init_with_output(key, blank_window())
-    return result, dict(variables.get("params", {}))
+    return modes.initialise(model, key, blank_window())
 
 
 def side_by_side(model: Model, platform: str) -> bool:
@@ -123,11 +171,9 @@ def convolves(model: Model) -> bool:
 
 def forecast(model: Model, params: Params, window: Window) -> Forecast:
     """Return a model's forecast for one window, with the given parameters."""
-    result: Any = model.apply({"params": params}, window)
-    return result
+    return modes.infer(model, params, window)[0]
 
 
 def intermediates(model: Model, params: Params, window: Window) -> dict[str, Any]:
     """Return what a model sows into Flax's collection "intermediates" while it forecasts."""
-    _, variables = model.apply({"params": params}, window, mutable="intermediates")
-    return dict(variables.get("intermediates", {}))
+    return dict(modes.infer(model, params, window, "intermediates")[1].get("intermediates", {}))

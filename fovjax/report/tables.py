@@ -1,6 +1,7 @@
 """Formats results as tables of text, for the terminal, the HTML page and LaTeX."""
 
 import math
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from fovjax.evaluation.results import Result, ScoreKey, TestSet, common_seconds,
 from fovjax.evaluation.scores import Column
 from fovjax.geometry.frames import FUTURE
 from fovjax.report import names, paper
+from fovjax.training.recipe import as_text
 
 NOT_SCORED = "–"
 
@@ -238,16 +240,25 @@ def fetching_table(results: Sequence[Result], test_set: TestSet) -> Table:
 
 
 def choices_table(results: Sequence[Result]) -> Table:
-    """Return a table of each learned model's settings and its learning rate at each horizon."""
+    """Return a table of each model's settings, and of what was chosen for each horizon."""
     rows = []
     for result in results:
         if result.curves is None:
             continue
-        size = f"steps={result.curves.steps[-1]} {result.info.settings}"
         data = names.data_title(result.info.trained_on)
+        fixed = dict(
+            x.partition("=")[::2] for x in re.split(r" (?=\w+=)", result.info.settings) if x
+        )
         for horizon in result.horizons:
             chosen = result.chosen(horizon)
-            rate = f"{result.members[chosen[0]].learning_rate:g}"
+            member, steps = (
+                result.members[chosen[0]],
+                result.curves.steps[result.curves.validated(chosen[0])],
+            )
+            settings = {"steps": steps[-1]} | fixed if len(steps) else dict(fixed)
+            settings |= {key: as_text(value) for key, value in member.settings.items()}
+            size = " ".join(f"{key}={value}" for key, value in settings.items())
+            rate = NOT_SCORED if member.learning_rate is None else f"{member.learning_rate:g}"
             loss = _mean_and_std(result.validation_loss[chosen], 4)
             rows.append([result.name, data, str(horizon), rate, str(len(chosen)), loss, size])
     header = [
@@ -259,7 +270,7 @@ def choices_table(results: Sequence[Result]) -> Table:
         "Validation loss",
         "Settings",
     ]
-    caption = "Settings, and the learning rates that were chosen on validation videos"
+    caption = "The learning rates and settings that were chosen on validation videos"
     return Table("training", caption, header, rows, words=(0, 1, len(header) - 1))
 
 
@@ -267,9 +278,11 @@ def divergences(results: Sequence[Result]) -> list[str]:
     """Return one sentence for each member of a sweep that diverged."""
     return [
         f"{result.name} diverged with seed {member.seed}, learning rate {member.learning_rate:g} "
-        f"and horizon {member.horizon}. That run is left out."
+        f"and horizon {member.horizon}{f' at {settings}' if settings else ''}. "
+        "That run is left out."
         for result in results
         for member in result.diverged
+        for settings in [member.cells()["settings"]]
     ]
 
 

@@ -118,7 +118,8 @@ def lead(
         "recipe": run.recipe.model_dump_json(),
         "bfloat16": run.bfloat16,
         "fused": run.model == run.model.with_kernels(),
-        "members": [list(member) for member in members],
+        "members": [member.stored() for member in members],
+        "varied": models.as_json(run.varied),
         "room": memory.spare(jax.local_devices()),  # Every process must choose the same groups.
         "arrays": serialization.to_state_dict(jax.device_get((data, state))),
     }
@@ -134,8 +135,8 @@ def follow(class_of: Callable[[str], type[Model]]) -> None:
     while job := _broadcast(None):
         model = models.build(class_of(job["name"]), job["settings"])
         model = (model.with_kernels() if job["fused"] else None) or model
-        run = Run(model, Recipe.model_validate_json(job["recipe"]), job["bfloat16"])
-        members = [Member(*member) for member in job["members"]]
+        run = Run(model, Recipe.model_validate_json(job["recipe"]), job["bfloat16"], job["varied"])
+        members = list(map(Member.of, job["members"]))
         like = _skeleton(TrainingData), sweep.state_shapes(run, members)
         data, state = serialization.from_state_dict(like, job["arrays"])
         for _ in sweep.CompiledSweep(run, members, data, room=job["room"]).rounds(state):

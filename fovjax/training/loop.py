@@ -1,10 +1,12 @@
 """Drives a sweep from the host: resumes, compiles, shows progress and saves checkpoints."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
 import functools
 import importlib
 import logging
+import re
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -14,14 +16,15 @@ from typing import Any
 import jax
 import numpy as np
 from jaxtyping import Bool
-from tqdm import tqdm
 
-from fovjax._runtime import memory
+from fovjax._runtime import memory, progress
 from fovjax._runtime.compilation import awaited
+from fovjax.data.protocol import WindowSet
+from fovjax.geometry.frames import FUTURE
 from fovjax.models.base import Model, Params
 from fovjax.models.kernels import choice
 from fovjax.training import checkpoints, cluster, sweep
-from fovjax.training.recipe import Member
+from fovjax.training.recipe import Member, Recipe, as_text
 from fovjax.training.run import Run, RunState, TrainingData
 from fovjax.training.trial import compile_trial
 
@@ -38,7 +41,7 @@ class Training:
         run: The model and its recipe.
         members: The runs to train.
         data: Returns the training data. It is called only if something is left to train.
-        checkpoint_dir: The folder in which checkpoints are read and written.
+        checkpoint_dir: The folder in which checkpoints are read and written, or None for none.
         params: The parameters to fine-tune if there is no checkpoint. By default, each member draws
             its own.
         kernels: Whether to use the fused GPU kernels.
@@ -50,13 +53,15 @@ class Training:
         run: Run,
         members: Sequence[Member],
         data: Callable[[], TrainingData],
-        checkpoint_dir: Path,
+        checkpoint_dir: Path | None,
         params: Params | None = None,
         kernels: choice.Setting = "auto",
     ) -> None:
         self._name, self._run, self._members, self._params = name, run, members, params
         self._checkpoint_dir, self._state = checkpoint_dir, None
-        if checkpoints.newest_first(checkpoint_dir):
+        alike = {key: x for key, x in members[0].settings.items() if key not in run.varied}
+        self._title = " ".join([name, *(f"{key}={as_text(x)}" for key, x in alike.items())])
+        if checkpoint_dir and checkpoints.newest_first(checkpoint_dir):
             self._state = checkpoints.restore(checkpoint_dir, sweep.state_shapes(run, members))
         self._done = 0 if self._state is None else int(self._state.round[0])
         self._data = None if self.finished else data()
@@ -72,7 +77,8 @@ class Training:
     def compile_in(self, pool: concurrent.futures.Executor) -> None:
         """Start compiling in the background, so that another model can train meanwhile."""
         if self._data is not None:
-            _summary_writer()  # Importing is far slower once other threads are tracing.
+            if self._checkpoint_dir:
+                _summary_writer()  # Importing is far slower once other threads are tracing.
             room = memory.spare(jax.local_devices())  # Measured before any sweep holds memory.
             likeliest, work = self._candidates[0], (self._members, self._data)
             build = functools.partial(sweep.CompiledSweep, room=room)
@@ -80,11 +86,11 @@ class Training:
             for model in self._candidates if len(self._candidates) > 1 else ():
                 self._trials[model] = pool.submit(compile_trial, self._run_of(model), *work)
 
-    def finish(self, tensorboard_dir: Path) -> RunState:
+    def finish(self, tensorboard_dir: Path | None = None) -> RunState:
         """Train every member to the end, and return the final state on the host.
 
-        Losses are written to `tensorboard_dir` after each round. If training is interrupted, the
-        last whole round is saved.
+        Losses are written to any `tensorboard_dir` after each round. If training is interrupted,
+        the last whole round is saved.
 
         Raises:
             DeviceMemoryError: If the sweep does not fit in a device's memory.
@@ -95,12 +101,12 @@ class Training:
         compiled, state = self._compiled()
         rounds, saved_at = compiled.rounds(state), time.monotonic()
         first = recipe.step_after(self._done)
-        writer = _summary_writer()(str(tensorboard_dir))
-        quiet = not _log.isEnabledFor(logging.INFO)  # The bar is shown wherever the log is.
-        bar = tqdm(desc=self._name, total=recipe.steps, initial=first, unit="step", disable=quiet)
+        writer = tensorboard_dir and _summary_writer()(str(tensorboard_dir))
+        logged = {"disable": False} if _log.isEnabledFor(logging.INFO) else {}
+        bar = progress.bar(self._title, recipe.steps, "step", initial=first, **logged)
         # A thread that waits on the device hears no signal until the round is over.
         worker = concurrent.futures.ThreadPoolExecutor(1)
-        with writer, bar:
+        with writer or contextlib.nullcontext(), bar:
             try:
                 for index in range(self._done, recipe.rounds):
                     began = time.monotonic()
@@ -110,13 +116,14 @@ class Training:
                     best = f"best validation loss {state.best_loss.min():.4f}"
                     bar.set_postfix_str(f"{rate:,.0f} windows/s, {best}", refresh=False)
                     bar.update(step - bar.n)
-                    _write_summaries(writer, members, state, step, rate)
-                    if time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+                    if writer:
+                        _write_summaries(writer, members, state, step, rate)
+                    if self._checkpoint_dir and time.monotonic() - saved_at > CHECKPOINT_SECONDS:
                         checkpoints.save(self._checkpoint_dir, state)
                         saved_round, saved_at = index + 1, time.monotonic()
             finally:
                 worker.shutdown(wait=False)
-                if state.round[0] > saved_round:
+                if self._checkpoint_dir and state.round[0] > saved_round:
                     checkpoints.save(self._checkpoint_dir, state)
         self._state, self._done, self._data = state, recipe.rounds, None
         return state
@@ -130,7 +137,7 @@ class Training:
         run, members, data, state = self._run, self._members, self._data, self._state
         assert data is not None
         step = f", to resume at step {run.recipe.step_after(self._done)}" if self._done else ""
-        _log.info(f"{self._name}: compiling a sweep of {len(members)}{step}")
+        _log.info(f"{self._title}: compiling a sweep of {len(members)}{step}")
         sweeps, trials, self._sweeps, self._trials = self._sweeps, self._trials, {}, {}
 
         def prepare(model: Model) -> choice.Trial:
@@ -140,7 +147,7 @@ class Training:
                 return awaited(trials[model])
             return compile_trial(self._run_of(model), members, data)
 
-        model = choice.choose(f"{self._name}: training", run.model, self._kernels, prepare)
+        model = choice.choose(f"{self._title}: training", run.model, self._kernels, prepare)
         run, compiled = self._run_of(model), awaited(sweeps[model]) if model in sweeps else None
         state = sweep.start(run, members, data, self._params) if state is None else state
         if jax.process_count() > 1:
@@ -149,6 +156,13 @@ class Training:
 
     def _run_of(self, model: Model) -> Run:
         return dataclasses.replace(self._run, model=model)
+
+
+def untrained_loss(model: Model, validation: WindowSet) -> float:
+    """Return the validation loss of a model that has no parameters."""
+    run = Run(model, Recipe())
+    data = TrainingData.of(validation, validation, run)
+    return float(jax.jit(run.validate)(data, Member(0, 0.0, FUTURE), {}))
 
 
 def diverged(state: RunState) -> Bool[np.ndarray, " members"]:
@@ -180,8 +194,10 @@ def _write_summaries(
     writer.add_scalar("windows_per_second", rate, step)
     for kind in ("train_loss", "validation_loss"):
         losses = getattr(state, kind)[:, state.round[0] - 1]
-        for (seed, learning_rate, horizon), loss in zip(members, losses, strict=True):
+        for member, loss in zip(members, losses, strict=True):
             if np.isfinite(loss):
+                seed, learning_rate, horizon, settings = member.cells().values()
                 tag = f"{kind}/seed_{seed}_lr_{learning_rate:g}_horizon_{horizon}"
+                tag += re.sub(r"[^\w.-]", "_", f"_{settings}") if settings else ""
                 writer.add_scalar(tag, loss, step)
     writer.flush()

@@ -1,10 +1,13 @@
 """Defines the validated, frozen settings that say how a model is trained."""
 
 import itertools
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from flax.core import FrozenDict
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from fovjax import models
 from fovjax._runtime.settings import Set, Settings, Sorted
 from fovjax.data.augment import Change
 from fovjax.geometry.frames import FUTURE
@@ -59,6 +62,11 @@ class Recipe(Settings, frozen=True):
         """The number of rounds. Any steps of the last beyond `steps` have a learning rate of 0."""
         return -(-self.steps // self.round_steps)
 
+    @property
+    def validation_steps(self) -> list[int]:
+        """The number of steps that are done at each validation."""
+        return [self.step_after(done + 1) for done in range(self.rounds)]
+
     def step_after(self, rounds: int) -> int:
         """Return the number of steps that are done after a number of rounds."""
         return min(rounds * self.round_steps, self.steps)
@@ -71,34 +79,86 @@ class Member(NamedTuple):
         seed: The seed of the initial parameters and of the batches.
         learning_rate: The peak learning rate.
         horizon: The number of future seconds that the loss counts.
+        settings: Its value of each setting that the sweep's grid has.
     """
 
     seed: Any
     learning_rate: Any
     horizon: Any
+    settings: Mapping[str, Any] = FrozenDict()
+
+    @classmethod
+    def of(cls, fields: Mapping[str, Any]) -> "Member":
+        """Return the member that was stored as these fields."""
+        return cls(**fields).with_settings(fields["settings"])
+
+    def stored(self) -> dict[str, Any]:
+        """Return the member's fields as JSON values, for `of` to read."""
+        return models.as_json(self._asdict())
+
+    def with_settings(self, settings: Mapping[str, Any]) -> "Member":
+        """Return the member with these settings in place of its own. They may come from JSON."""
+        values = {key: models.hashable(settings[key]) for key in sorted(settings)}
+        return self._replace(settings=FrozenDict(values))
+
+    def cells(self) -> dict[str, Any]:
+        """Return the member's cells in a table. Its settings are text, as in "clip=1;width=32"."""
+        text = ";".join(f"{key}={as_text(value)}" for key, value in self.settings.items())
+        return self._asdict() | {"settings": text}
+
+
+def as_text(value: Any) -> str:
+    """Return the value of a setting as it would be typed, such as "0.1" or "(8,8)"."""
+    value = models.as_json(value)
+    if isinstance(value, list):
+        return f"({','.join(map(as_text, value))})"
+    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
 BASELINE = Member(None, None, None)
 
 
+def _as_values(given: Any) -> Any:
+    """Return the values that a grid has for one setting. One value may stand alone."""
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    return models.hashable(list(given) if several else [given])
+
+
+Grid = dict[str, Annotated[tuple[Any, ...], BeforeValidator(_as_values), Field(min_length=1)]]
+
+
 class Sweep(Settings, frozen=True):
-    """Lists the runs to train, one for each combination of the three fields.
+    """Lists the runs to train, one for each combination of seed, rate, horizon and grid values.
 
     Attributes:
         seeds: The random seeds.
         learning_rates: The peak learning rates.
         horizons: The numbers of future seconds to train for.
+        grid: The values to try for settings of the model or its recipe, by name.
     """
 
     seeds: Sorted[Annotated[int, Field(ge=0, lt=2**31)]] = (0, 1, 2)
     learning_rates: Sorted[PositiveFloat] = (3e-3,)
     horizons: Sorted[Annotated[int, Field(ge=1, le=FUTURE)]] = (FUTURE,)
+    grid: Grid = Field(default_factory=dict)
 
     @property
     def members(self) -> list[Member]:
-        """Every combination of seed, learning rate and horizon, with the horizon changing fastest.
-
-        All arrays that have a member axis are in this order.
-        """
+        """Every combination, with the grid's values changing slowest and the horizon fastest."""
         combinations = itertools.product(self.seeds, self.learning_rates, self.horizons)
-        return [Member(*values) for values in combinations]
+        return self._over_grid([Member(*values) for values in combinations])
+
+    def members_of(self, learned: bool) -> list[Member]:
+        """Return `members` for a learned model, or else one member for each point of the grid."""
+        return self.members if learned else self._over_grid([BASELINE])
+
+    def up_to(self, ahead: int) -> "Sweep":
+        """Return the sweep with each horizon cut to at most `ahead` seconds."""
+        horizons = tuple(sorted({min(horizon, ahead) for horizon in self.horizons}))
+        return self.model_copy(update={"horizons": horizons})
+
+    def _over_grid(self, members: list[Member]) -> list[Member]:
+        points = (
+            dict(zip(self.grid, x, strict=True)) for x in itertools.product(*self.grid.values())
+        )
+        return [member.with_settings(point) for point in points for member in members]

@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,14 +13,19 @@ from jaxtyping import Array, Bool, Float, Int, Key, PRNGKeyArray
 
 from fovjax.data.augment import augmented
 from fovjax.data.corpus import Corpus
-from fovjax.data.protocol import WindowSet, by_moment, in_batches
-from fovjax.data.windows import Address, gather_truth, gather_window
-from fovjax.geometry.frames import FUTURE
+from fovjax.data.protocol import TRAIN, WindowSet, addresses_of, by_moment, in_batches
+from fovjax.data.viewing import Viewing
+from fovjax.data.windows import Address, Window, blank_window, gather_truth, gather_window
+from fovjax.errors import InputError
+from fovjax.forecasts.base import Forecast
+from fovjax.geometry.frames import FUTURE, Frames
+from fovjax.models import modes, swept
 from fovjax.models.base import Model, Params, forecast, initial_params
 from fovjax.training.recipe import Member, Recipe
 
 Carry = tuple[Params, optax.OptState]
 
+SHARED_RECIPE_KEYS = ("clip", "weight_decay")  # The members of one program may differ in these.
 UNBORN = -1  # The round of a state that holds nothing yet. `advance` begins by drawing its weights.
 
 
@@ -48,8 +53,17 @@ class TrainingData(NamedTuple):
     validation_real: Bool[Array, "batches rows targets"]
 
     @classmethod
-    def of(cls, train: WindowSet, validation: WindowSet, run: "Run") -> "TrainingData":
-        """Index the training windows by moment, and lay out the batches that a run validates on."""
+    def of(
+        cls, train: WindowSet, validation: WindowSet, run: "Run", viewings: Sequence[Viewing] = ()
+    ) -> "TrainingData":
+        """Index the training windows by moment, and lay out the batches that a run validates on.
+
+        `viewings` are those of `train`, in its order. If they are given, and the recipe augments
+        the history, windows also cover the first seconds of each video, where the history is short.
+        """
+        if viewings and "history" in run.recipe.augment:
+            rule = TRAIN._replace(history=0, ahead=int(train.corpus.ahead))
+            train = train._replace(addresses=addresses_of(viewings, rule))
         first, count = by_moment(train.addresses)
         moment = np.repeat(np.stack([first, count], axis=-1), count, axis=0)
         addresses = validation.thinned(run.recipe.validation_windows).addresses
@@ -65,7 +79,7 @@ class RunState(NamedTuple):
 
     Attributes:
         round: The number of rounds that are done, or `UNBORN`.
-        params: The current parameters.
+        params: The current parameters, with any statistics.
         optimizer: The optimiser's state.
         best_params: The parameters with the lowest validation loss so far.
         best_loss: Their validation loss.
@@ -93,11 +107,22 @@ class Run:
         recipe: How to train it.
         bfloat16: Whether training steps use bfloat16 for the matrix products that the model allows.
             The parameters, the optimiser and validation stay in float32.
+        varied: The settings in which the members differ, each with all of their values. A member's
+            own value takes the place of the one that `model` or `recipe` has.
+
+    Raises:
+        InputError: If the recipe asks for augmentation, and the model reads heatmaps or saliency.
     """
 
     model: Model
     recipe: Recipe
     bfloat16: bool = False
+    varied: Mapping[str, Sequence[float]] = dataclasses.field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        if self.recipe.augment and set(self.model.reads) - {"others"}:
+            name = type(self.model).__name__
+            raise InputError(f"The setting augment works on traces, and {name} reads maps.")
 
     @property
     def schedule(self) -> optax.Schedule:
@@ -105,25 +130,29 @@ class Run:
         warmup = int(self.recipe.warmup * self.recipe.steps)
         return optax.warmup_cosine_decay_schedule(1 / (warmup + 1), 1, warmup, self.recipe.steps)
 
-    @property
-    def optimizer(self) -> optax.GradientTransformation:
-        """The optimiser for a peak learning rate of 1. A member's rate then scales its updates."""
-        schedule, decay = self.schedule, self.recipe.weight_decay
+    def optimizer(self, member: Member) -> optax.GradientTransformation:
+        """Return a member's optimiser at a peak learning rate of 1. `step` scales its updates."""
+        own = self.recipe.model_dump() | {key: member.settings[key] for key in self.varied}
+        schedule, decay = self.schedule, own["weight_decay"]
         if self.recipe.optimizer == "muon":
             # At this size of update, Adam's usual learning rates suit Muon too.
             rule = optax.contrib.muon(schedule, weight_decay=decay, consistent_rms=0.4)
-        elif decay:
+        elif "weight_decay" in self.varied or decay:
             rule = optax.adamw(schedule, weight_decay=decay, mask=_matrices)
         else:
             rule = optax.adam(schedule)
-        return optax.chain(optax.stateless(self._clipped), rule)
+        return optax.chain(optax.stateless(functools.partial(_clipped, own["clip"])), rule)
 
     def start(self, member: Member) -> RunState:
         """Return a member's state before its first step, with newly drawn parameters."""
-        params = initial_params(self.model, _keys(member)[0])
+        model, key = self._model_of(member), _keys(member)[0]
+        if model is self.model:
+            params = initial_params(model, key)
+        else:  # With arrays among its settings, a model cannot be a static argument.
+            _, params = modes.initialise(model, key, blank_window())
         # The types are explicit, because a weakly typed leaf would compile `advance` twice.
         unknown = jnp.full(self.recipe.rounds, jnp.nan, jnp.float32)
-        optimizer, worst = self.optimizer.init(params), jnp.float32(jnp.inf)
+        optimizer, worst = self.optimizer(member).init(modes.split(params)[0]), jnp.float32(jnp.inf)
         return RunState(jnp.int32(0), params, optimizer, params, worst, unknown, unknown, worst)
 
     def start_from(self, params: Params, data: TrainingData, member: Member) -> RunState:
@@ -140,11 +169,13 @@ class Run:
         batch's loss before the update.
         """
         params, optimizer = carry
-        key = self.key_of(member, index)
-        loss, gradient = jax.value_and_grad(self.loss)(params, data, member, key)
-        updates, optimizer = self.optimizer.update(gradient, optimizer, params)
-        params = jax.tree.map(lambda p, u: p + member.learning_rate * u, params, updates)
-        return (params, optimizer), loss
+        (loss, statistics), gradient = self.gradient(
+            params, data, member, self.key_of(member, index)
+        )
+        learned, _ = modes.split(params)
+        updates, optimizer = self.optimizer(member).update(gradient, optimizer, learned)
+        learned = jax.tree.map(lambda p, u: p + member.learning_rate * u, learned, updates)
+        return (modes.joined(learned, statistics), optimizer), loss
 
     def advance(self, data: TrainingData, member: Member, state: RunState) -> RunState:
         """Train for one round, validate, and keep the parameters if they are the best so far."""
@@ -198,19 +229,34 @@ class Run:
         The mean is over the valid future seconds within the member's horizon.
         """
 
+        def window_sums(address: Address, _: None) -> Float[Array, " 2"]:
+            window, truth = self._example(data.validation, address, None)
+            return _sums(forecast(self._model_of(member), params, window), truth, member)
+
         def batch_sums(batch: tuple[Address, Array]) -> Float[Array, " 2"]:
             addresses, real = batch
-            sums = _over_rows(functools.partial(self._window_sums, params, member, data.validation))
-            return jnp.sum(sums(addresses, None), axis=(0, 1), where=real[..., None])
+            sums = _over_rows(window_sums)(addresses, None)
+            return jnp.sum(sums, axis=(0, 1), where=real[..., None])
 
         batches = data.validation_addresses, data.validation_real
         total, count = jax.lax.map(batch_sums, batches).sum(axis=0)
         return total / count
 
-    def loss(
+    def gradient(
         self, params: Params, data: TrainingData, member: Member, key: PRNGKeyArray
-    ) -> Float[Array, ""]:
-        """Return the mean loss of the training batch that `key` draws.
+    ) -> tuple[tuple[Float[Array, ""], Params], Params]:
+        """Return the result of `loss`, and the loss's gradient in the learned parameters."""
+        return jax.value_and_grad(self.loss, has_aux=True)(*modes.split(params), data, member, key)
+
+    def loss(
+        self,
+        learned: Params,
+        statistics: Params,
+        data: TrainingData,
+        member: Member,
+        key: PRNGKeyArray,
+    ) -> tuple[Float[Array, ""], Params]:
+        """Return the mean loss of the training batch that `key` draws, and the updated statistics.
 
             loss = Σ m[w, s] · l[w, s] / max(Σ m[w, s], 1)
 
@@ -218,41 +264,61 @@ class Run:
         forecast defines. m is 1 where the second is valid and within the member's horizon, and 0
         elsewhere.
         """
-        params = self.model.in_bfloat16(params) if self.bfloat16 else params
-        batch, keys = self.sample(data, key), None
-        if self.recipe.augment:
-            keys = jax.random.split(jax.random.fold_in(key, 2**31), batch.viewing.shape)
-        sums = _over_rows(functools.partial(self._window_sums, params, member, data.train))
-        total, count = sums(batch, keys).sum(axis=(0, 1))
-        return total / jnp.maximum(count, 1)
+        learned = self.model.in_bfloat16(learned) if self.bfloat16 else learned
+        params, batch = modes.joined(learned, statistics), self.sample(data, key)
 
-    def _clipped(self, gradient: Params, params: Params | None) -> Params:
-        """Clip by the global norm. Optax would launch a kernel for each array's share of it."""
-        norm = jnp.linalg.norm(jnp.concatenate([x.ravel() for x in jax.tree.leaves(gradient)]))
-        return optax.tree.scale(jnp.minimum(1, self.recipe.clip / norm), gradient)
+        def of_window(address: Address, keys: tuple[Array, Array]) -> tuple[Array, Params]:
+            window, truth = self._example(
+                data.train, address, keys[0] if self.recipe.augment else None
+            )
+            result, updated = modes.train(self._model_of(member), params, window, keys[1])
+            return _sums(result, truth, member), updated
 
-    def _window_sums(
-        self,
-        params: Params,
-        member: Member,
-        corpus: Corpus,
-        address: Address,
-        augment_key: PRNGKeyArray | None,
-    ) -> Float[Array, " 2"]:
-        """Return the sum of one window's losses over the seconds that count, and their number."""
-        if augment_key is None:
-            erase = not self.model.shares_audience
-            window = gather_window(corpus, address, self.model.reads, erase=erase)
-            truth = gather_truth(corpus, address)
+        # Each window has one key to be augmented with, and one for the model.
+        shape = batch.viewing.shape
+        keys = tuple(jax.random.split(jax.random.fold_in(key, 2**31 + k), shape) for k in (0, 1))
+        if statistics:  # These are taken over the batch, so all of its windows need one named axis.
+            video, now = (jnp.broadcast_to(x[:, None], shape) for x in batch[:2])
+            flat = jax.tree.map(lambda x: x.reshape(-1), (Address(video, now, batch.viewing), keys))
+            sums, statistics = jax.vmap(of_window, axis_name=modes.BATCH)(*flat)
+            total, count = sums.sum(axis=0)
         else:
-            reads, changes = self.model.reads, self.recipe.augment
-            window, truth = augmented(corpus, address, reads, changes, augment_key)
-        counted = truth.valid_seconds & (jnp.arange(FUTURE) < member.horizon)
-        losses = forecast(self.model, params, window).loss(truth)
-        return jnp.stack([jnp.sum(losses, where=counted), counted.sum()])
+            total, count = _over_rows(of_window)(batch, keys)[0].sum(axis=(0, 1))
+        return total / jnp.maximum(count, 1), jax.tree.map(_pooled, statistics)
+
+    def _model_of(self, member: Member) -> Model:
+        own = {key: x for key, x in self.varied.items() if key not in SHARED_RECIPE_KEYS}
+        return swept.with_arrays(self.model, own, member.settings)
+
+    def _example(
+        self, corpus: Corpus, address: Address, augment_key: PRNGKeyArray | None
+    ) -> tuple[Window, Frames]:
+        """Return a window and its truth. They are augmented if there is a key for that."""
+        if augment_key is not None:
+            return augmented(corpus, address, self.model.reads, self.recipe.augment, augment_key)
+        erase = not self.model.shares_audience
+        window = gather_window(corpus, address, self.model.reads, erase=erase)
+        return window, gather_truth(corpus, address)
 
 
-def _over_rows(function: Callable[..., Array]) -> Callable[..., Array]:
+def _sums(result: Forecast, truth: Frames, member: Member) -> Float[Array, " 2"]:
+    """Return the sum of one window's losses over the seconds that count, and their number."""
+    counted = truth.valid_seconds & (jnp.arange(FUTURE) < member.horizon)
+    return jnp.stack([jnp.sum(result.loss(truth), where=counted), counted.sum()])
+
+
+def _pooled(values: Array) -> Array:
+    """Return one value of a statistic for a batch: its windows' mean, or a counter's first."""
+    return values.mean(axis=0) if jnp.issubdtype(values.dtype, jnp.floating) else values[0]
+
+
+def _clipped(most: Any, gradient: Params, params: Params | None) -> Params:
+    """Clip by the global norm. Optax would launch a kernel for each array's share of it."""
+    norm = jnp.linalg.norm(jnp.concatenate([x.ravel() for x in jax.tree.leaves(gradient)]))
+    return optax.tree.scale(jnp.minimum(1, most / norm), gradient)
+
+
+def _over_rows(function: Callable[..., Any]) -> Callable[..., Any]:
     """Map over moments and then over targets, so that work on the moment alone is done once."""
     return jax.vmap(jax.vmap(function, in_axes=(Address(None, None, 0), 0)))  # type: ignore[arg-type]
 

@@ -1,7 +1,7 @@
 """Runs all members of a sweep as one compiled program, `jit(shard_map(vmap(run)))`."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import jax
@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from fovjax._runtime import compilation, memory
-from fovjax._runtime.devices import in_groups
+from fovjax._runtime.devices import for_training, in_groups
 from fovjax.errors import DeviceMemoryError
 from fovjax.models.base import Params, convolves, side_by_side
 from fovjax.training.recipe import Member
@@ -19,9 +19,11 @@ _MEMBERS, _SHARED = PartitionSpec("members"), PartitionSpec()
 _BRIEF_WINDOWS = 300_000  # With fewer windows a device, compiler tuning costs more than it saves.
 
 
-def stack(members: Sequence[Member]) -> Member:
-    """Return one `Member` whose fields are arrays over the given members."""
-    return Member(*map(np.array, zip(*members, strict=True)))
+def stack(members: Sequence[Member], keys: Iterable[str] = ()) -> Member:
+    """Return one `Member` whose fields are arrays over some members, with only these settings."""
+    seed, learning_rate, horizon, settings = zip(*members, strict=True)
+    own = {key: np.array([x[key] for x in settings], np.float32) for key in keys}
+    return Member(np.array(seed), np.array(learning_rate), np.array(horizon), own)
 
 
 def start(
@@ -40,14 +42,15 @@ def start(
         return blank._replace(round=blank.round + UNBORN)
 
     def in_turn(params: Params, data: TrainingData) -> RunState:
-        return jax.lax.map(lambda member: run.start_from(params, data, member), stack(members))
+        start_from = functools.partial(run.start_from, params, data)
+        return jax.lax.map(start_from, stack(members, run.varied))
 
     return jax.device_get(jax.jit(in_turn)(params, data))
 
 
 def state_shapes(run: Run, members: Sequence[Member]) -> RunState:
     """Return the shape and dtype of each array in a sweep's state, without computing any."""
-    one = jax.eval_shape(run.start, jax.tree.map(lambda x: x[0], stack(members)))
+    one = jax.eval_shape(run.start, jax.tree.map(lambda x: x[0], stack(members, run.varied)))
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct((len(members), *x.shape), x.dtype), one)
 
 
@@ -77,8 +80,7 @@ class CompiledSweep:
             run: The model and its recipe.
             members: The runs to train.
             data: The windows to train and validate on.
-            devices: The devices to use. The default is all of them, but on a single host no more
-                than there are members.
+            devices: The devices to use. The default is those of `for_training`.
             room: The bytes of working memory that a device has. Groups shrink until they fit. The
                 default is the memory that is spare now.
             group: The group size to try first. The default is all of a device's members if
@@ -88,8 +90,7 @@ class CompiledSweep:
         Raises:
             DeviceMemoryError: If even one member is too large for a device.
         """
-        if devices is None:  # Every process has to take part, so a cluster leaves no device out.
-            devices = jax.devices()[: len(members) if jax.process_count() == 1 else None]
+        devices = devices or for_training(len(members))
         self._run, self._members, self._data, self._thorough = run, members, data, thorough
         self._mesh = jax.sharding.Mesh(np.array(devices), ("members",), (AxisType.Auto,))
         room = room or memory.spare(self._mesh.local_devices)
@@ -150,7 +151,7 @@ class CompiledSweep:
 
     @functools.cached_property
     def _constants(self) -> tuple[TrainingData, Member]:
-        return self._put(self._data, _SHARED), self.place(stack(self._members))
+        return self._put(self._data, _SHARED), self.place(stack(self._members, self._run.varied))
 
     def _put(self, tree: Any, spec: PartitionSpec) -> Any:
         """Shard a tree. Each process has every array whole, and gives its devices their parts."""
@@ -178,7 +179,7 @@ class CompiledSweep:
             sharded, in_shardings=shardings, donate_argnums=2, compiler_options=options
         )
         padded = [self._members[0]] * self._padded
-        inputs = self._data, stack(padded), state_shapes(self._run, padded)
+        inputs = self._data, stack(padded, self._run.varied), state_shapes(self._run, padded)
         return program.lower(*compilation.shapes_of(inputs)).compile()
 
     def _explain(self, error: jax.errors.JaxRuntimeError) -> NoReturn:

@@ -33,12 +33,12 @@ def compile_trial(run: Run, members: Sequence[Member], data: TrainingData) -> Tr
 
     def of_member(data: TrainingData, member: Member, params: Params) -> Outcome:
         key = run.key_of(member, jnp.int32(0))
-        loss, gradient = jax.value_and_grad(run.loss)(params, data, member, key)
+        (loss, _), gradient = run.gradient(params, data, member, key)
         batches = data.validation_addresses, data.validation_real
         addresses, real = jax.tree.map(lambda x: x[:1], batches)
         first_batch = data._replace(validation_addresses=addresses, validation_real=real)
         return Outcome((loss, run.validate(first_batch, member, params)), gradient)
 
-    inputs = jax.device_put((data, stack(members[:count]), params))
+    inputs = jax.device_put((data, stack(members[:count], run.varied), params))
     program = jax.jit(jax.vmap(of_member, in_axes=(None, 0, 0))).lower(*inputs).compile()
     return functools.partial(program, *inputs)

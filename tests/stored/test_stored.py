@@ -3,7 +3,8 @@
 `v1` and `v2` are parts of workdirs of tiny models, trained on simulated traces. Beside each export
 is what it forecast for `scene` when it was written. `v2/workdir` is a whole workdir, with scores
 and with outside predictions, whose format there is version 1. `v3` is its `seq2seq` as an
-export of version 3. `v2/scores` and `v3/scores` have scores of those versions.
+export of version 3, beside the checkpoints of a sweep that grew. `v2/scores` and `v3/scores`
+have scores of those versions.
 """
 
 import itertools
@@ -17,9 +18,10 @@ from numpy.testing import assert_allclose
 
 import fovjax
 from experiments._config.flags import load_config
+from experiments._run.entry import Entry
 from experiments._run.workdir import Workdir
 from experiments.score import add_predictions
-from fovjax import exports
+from fovjax import exports, models
 from fovjax.data import protocol, provenance, simulation
 from fovjax.evaluation import stored
 from fovjax.evaluation.results import to_csv
@@ -177,3 +179,12 @@ def test_a_checkpoint_of_version_2_is_not_trusted_without_its_digest(tmp_path):
     (folder / "digest").unlink()
     with pytest.raises(fovjax.InputError, match="digest is missing"):
         checkpoints.read(folder, RunState(*[np.zeros(1)] * len(RunState._fields)))
+
+
+def test_checkpoints_of_version_3_open_with_all_their_parts():
+    home = Workdir(HERE / "v3")
+    (fingerprint,) = home.fingerprints()
+    model = models.build("seq2seq", fingerprint.settings)
+    entry = Entry("seq2seq", home, fingerprint, model, "", {}, bfloat16=False)
+    assert [len(state.round) for state in entry.finished_states()] == [1, 2]
+    assert [x.settings["weight_decay"] for x in fingerprint.members] == [0, 0.1, 0.2]

@@ -4,14 +4,14 @@ import logging
 import sys
 import timeit
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from fovjax._runtime import devices
-from fovjax.errors import InputError
+from fovjax.errors import InputError, unknown
 from fovjax.models import kernels
 from fovjax.models.base import Model
 
@@ -32,6 +32,18 @@ class Outcome(NamedTuple):
 
 
 Trial = Callable[[], Outcome]
+
+
+def check(setting: str) -> None:
+    """Check that a value of `kernels` is known, and that the fused kernels can run if it insists.
+
+    Raises:
+        InputError: If not.
+    """
+    if setting not in get_args(Setting):
+        raise unknown("value of kernels", setting, get_args(Setting))
+    if setting == "fused" and (obstacle := kernels.obstacle()):
+        raise InputError(f"kernels is fused, but the fused kernels {obstacle}.")
 
 
 def candidates(model: Model, setting: Setting) -> list[Model]:

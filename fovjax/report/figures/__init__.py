@@ -24,6 +24,7 @@ DRAWERS: tuple[Drawer, ...] = (  # Within a section of the page, figures have th
     tiles.calibration,
     tiles.cost_of_coverage,
     training.learning_curves,
+    training.validation_loss_by_setting,
     training.hit_rate_by_horizon,
 )
 

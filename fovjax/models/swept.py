@@ -1,0 +1,70 @@
+"""Lets the members of one compiled program differ in a model's setting, such as a dropout rate.
+
+In that program the setting is an array. But models branch on their settings in Python, as Flax's
+`Dropout` does on `rate == 0`, and an array has no value while it is traced. So the model is given a
+`Swept`, which computes as the array does, and compares as all of the setting's values do.
+"""
+
+import dataclasses
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+Module = TypeVar("Module", bound=nn.Module)
+Values = Mapping[str, Sequence[float]]  # For each setting, the values that the members have.
+
+
+def _computing(name: str) -> Callable[..., Any]:
+    return lambda self, *others: getattr(self.array, f"__{name}__")(*map(jnp.asarray, others))
+
+
+def _comparing(compare: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def compared(self: "Swept", other: Any) -> Any:
+        if not isinstance(other, int | float):
+            return compare(self.array, other)
+        if len(answers := {compare(value, other) for value in self.values}) > 1:
+            raise TypeError("The members would take different branches.")
+        return answers.pop()
+
+    return compared
+
+
+@dataclasses.dataclass(eq=False, frozen=True)
+class Swept:
+    """Stands in for a setting that is a float. Whatever needs one definite value raises an error.
+
+    Attributes:
+        array: The member's own value.
+        values: Those of all members.
+    """
+
+    array: Float[Array, ""]
+    values: Sequence[float]
+
+    def as_if_above_zero(self) -> "Swept":
+        """Return the same setting, which compares as if no member had the value 0."""
+        return Swept(self.array, [value for value in self.values if value])
+
+    def __jax_array__(self) -> Float[Array, ""]:
+        return self.array
+
+    def __bool__(self) -> bool:
+        return self != 0
+
+    __array_ufunc__ = None  # NumPy's operators then defer to those below.
+    __eq__, __ne__ = map(_comparing, (operator.eq, operator.ne))
+    __lt__, __le__ = map(_comparing, (operator.lt, operator.le))
+    __gt__, __ge__ = map(_comparing, (operator.gt, operator.ge))
+    __add__, __radd__, __sub__, __rsub__ = map(_computing, ("add", "radd", "sub", "rsub"))
+    __mul__, __rmul__, __pow__, __rpow__ = map(_computing, ("mul", "rmul", "pow", "rpow"))
+    __truediv__, __rtruediv__, __neg__ = map(_computing, ("truediv", "rtruediv", "neg"))
+
+
+def with_arrays(model: Module, values: Values, own: Mapping[str, Any]) -> Module:
+    """Return a model in which each setting of `values` is a member's `own` array."""
+    swept: dict[str, Any] = {key: Swept(jnp.asarray(own[key]), values[key]) for key in values}
+    return model.clone(**swept) if swept else model

@@ -1,0 +1,176 @@
+"""Applies a sweep's grid to a model and its recipe, and groups its members into programs.
+
+Members share a compiled program if they differ only in their seed, learning rate and horizon, and
+in settings that are mere numbers to the program. Any other setting needs a program for each value.
+"""
+
+import contextlib
+import typing
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import pydantic
+
+from fovjax import exports, models
+from fovjax._runtime.settings import checked
+from fovjax.data.windows import blank_window
+from fovjax.errors import InputError, unknown
+from fovjax.models import modes, swept
+from fovjax.models.base import Model, param_shapes
+from fovjax.training.recipe import Grid, Member, Recipe
+from fovjax.training.run import SHARED_RECIPE_KEYS, Run
+
+_OWN_AXES = {"seed": "seeds", "learning_rate": "learning_rates", "horizon": "horizons"}
+
+
+class Program(NamedTuple):
+    """Members that train together, and the run that each of them is."""
+
+    run: Run
+    members: Sequence[Member]
+
+
+def keys_of(kind: type[Model]) -> list[str]:
+    """Return the settings that can be swept for a model: its arguments, and its recipe's."""
+    return [field.name for field in models.arguments(kind)] + [*Recipe.model_fields] * kind.learned
+
+
+def check_keys(keys: Iterable[str], kinds: Collection[type[Model]]) -> None:
+    """Check that each key of a grid is a setting of at least one of some models.
+
+    Raises:
+        InputError: If none of them has a key.
+    """
+    known = {key for kind in kinds for key in keys_of(kind)}
+    for key in (key for key in keys if key not in known):
+        if axis := _OWN_AXES.get(key.removesuffix("s")):
+            raise InputError(f"{key} is not swept by the grid, but by the sweep's own `{axis}`.")
+        names = " or ".join(dict.fromkeys(kind.__name__ for kind in kinds))
+        raise InputError(
+            f"The grid cannot sweep {key} for {names}. {unknown('setting', key, known)}"
+        )
+
+
+def for_model(grid: Grid, kind: type[Model]) -> Grid:
+    """Return the part of a grid that applies to a model, with values of its settings' types.
+
+    Raises:
+        InputError: If a value is not valid for its setting, or is given twice.
+    """
+    own, typed = [field.name for field in models.arguments(kind)], {}
+    for key in sorted(set(grid) & set(keys_of(kind))):
+        if key in own and key in Recipe.model_fields and kind.learned:
+            raise InputError(f"{key} is a setting of both {kind.__name__} and its recipe.")
+        values = [_typed(kind if key in own else Recipe, key, value) for value in grid[key]]
+        if len(set(values)) < len(values):
+            raise InputError(f"The grid has a value of {key} twice.")
+        with contextlib.suppress(TypeError):  # Functions, for one, have no order.
+            values = sorted(values)
+        typed[key] = tuple(values)
+    return typed
+
+
+def _typed(owner: type, key: str, value: Any) -> Any:
+    """Convert a value, which may be text from a command line, to the type that a class gives it."""
+    try:
+        hint = typing.get_type_hints(owner, include_extras=True)[key]
+        adapter = pydantic.TypeAdapter(hint)
+    except (NameError, pydantic.PydanticUserError):  # A notebook's model may have any annotation.
+        return value
+    single = isinstance(value, str | int) and "tuple" in str(hint).lower()
+    try:
+        return models.hashable(adapter.validate_python((value,) if single else value))
+    except pydantic.ValidationError as error:
+        reason = error.errors()[0]["msg"].removeprefix("Value error, ").rstrip(".")
+        raise InputError(f"The grid has {key} = {value!r}: {reason}.") from None
+
+
+def model_of(model: Model, member: Member) -> Model:
+    """Return a model with a member's values of its own settings."""
+    own = {field.name for field in models.arguments(type(model))}
+    changes = {key: value for key, value in member.settings.items() if key in own}
+    return model.clone(**changes) if changes else model
+
+
+def recipe_of(recipe: Recipe, member: Member) -> Recipe:
+    """Return a recipe with a member's values of its settings.
+
+    Raises:
+        InputError: If those do not go with the rest of the recipe.
+    """
+    changes = {key: value for key, value in member.settings.items() if key in Recipe.model_fields}
+    return checked(Recipe, recipe.model_dump() | changes) if changes else recipe
+
+
+def check_start(start: exports.Export, model: Model, members: Sequence[Member]) -> None:
+    """Check that every member can be fine-tuned from an export.
+
+    Raises:
+        InputError: If the export holds another model, or parameters of other shapes.
+    """
+    if type(start.model) is not type(model) or not model.learned:
+        raise InputError(f"init_from holds {start.description.model}, and not this learned model.")
+    for variant in dict.fromkeys(model_of(model, member) for member in members):
+        if param_shapes(variant) != param_shapes(start.model):
+            raise InputError(
+                f"init_from has the settings {start.description.settings}, whose parameters do "
+                f"not fit {models.settings_of(variant)}."
+            )
+
+
+def programs(model: Model, recipe: Recipe, members: Sequence[Member]) -> list[list[Member]]:
+    """Divide members into as few groups as can each train as one program."""
+    differing = _differing(members)
+    floats = [key for key, values in differing.items() if all(type(x) is float for x in values)]
+    of_model = [key for key in floats if key not in Recipe.model_fields]
+    groups = []
+    for group in _grouped(members, set(differing) - {*of_model, *SHARED_RECIPE_KEYS}):
+        shared, first = dict[str, Any](), model_of(model, group[0])
+        for key, values in _differing(group).items():
+            if key in of_model and _can_share(first, shared | {key: values}):
+                shared[key] = values
+        groups += _grouped(group, set(of_model) - set(shared))
+    return groups
+
+
+def _can_share(model: Model, values: swept.Values) -> bool:
+    """Return whether one program can train a model with all of these values of its settings."""
+
+    def both_modes(own: Mapping[str, Any]) -> Any:
+        varied, window = swept.with_arrays(model, values, own), blank_window()
+        _, params = modes.initialise(varied, jax.random.key(0), window)
+        modes.infer(varied, params, window)
+        return params
+
+    try:
+        shapes = jax.eval_shape(both_modes, dict.fromkeys(values, jnp.float32(0)))
+    except Exception:  # The model may raise anything. Any real fault shows again without `Swept`.
+        return False
+    # A branch that a `Swept` cannot notice, as on the setting's type, may change the parameters.
+    return shapes == param_shapes(model)
+
+
+def program(model: Model, recipe: Recipe, members: Sequence[Member], bfloat16: bool) -> Program:
+    """Return the program for one group of `programs`.
+
+    Raises:
+        InputError: If the group's settings do not go together.
+    """
+    first, varied = members[0], _differing(members)
+    return Program(Run(model_of(model, first), recipe_of(recipe, first), bfloat16, varied), members)
+
+
+def _differing(members: Sequence[Member]) -> dict[str, tuple[Any, ...]]:
+    """Return the settings in which some members differ, each with its values."""
+    every = {key: dict.fromkeys(x.settings[key] for x in members) for key in members[0].settings}
+    return {key: tuple(values) for key, values in every.items() if len(values) > 1}
+
+
+def _grouped(members: Sequence[Member], keys: Collection[str]) -> list[list[Member]]:
+    """Group members by their values of some settings."""
+    groups: dict[tuple[Any, ...], list[Member]] = {}
+    for member in members:
+        groups.setdefault(tuple(member.settings[key] for key in keys), []).append(member)
+    return list(groups.values())
