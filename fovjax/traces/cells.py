@@ -1,6 +1,7 @@
 """Turns a table's cells into ids, numbers and seconds, however the logger has spelled them."""
 
 import re
+import sys
 import unicodedata
 from typing import Any
 
@@ -13,37 +14,26 @@ from fovjax.traces.options import TableOptions
 
 Numbers = Float[np.ndarray, " rows"]
 
-# How languages and spreadsheets write a missing number.
-EMPTY = (
-    "",
-    "nan",
-    "-nan",
-    "NaN",
-    "-NaN",
-    "NAN",
-    "NA",
-    "N/A",
-    "n/a",
-    "#N/A",
-    "null",
-    "NULL",
-    "None",
-)
-_EMPTY = r"[-+]?(?:nan(?:\(ind\)?)?|1\.#(?:ind|qnan)0*)|#?n/?a|null|none|undefined|"
-_NUMBER = r"[-+−]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?"
-_DATE = r"\d{4}-\d\d-.*"
-_CLOCK = r"(?:(\d+):)?(\d+):([0-5]?\d(?:[.,]\d*)?)"  # As in 01:02:03.5 or 02:03.5.
-_BRACKETS = "()[] \t"  # Unity prints a quaternion as (x, y, z, w).
+# How languages and spreadsheets write a missing number. pandas is told of the commonest spellings.
+EMPTY = ("", "nan", "-nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None")
+_EMPTY = re.compile(r"(?i)[-+]?(nan(\(ind\)?)?|1\.#(ind|qnan)0*)|#?n/?a|nat|null|none|undefined|")
+_NUMBER = re.compile(r"(?i)[-+−]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?")
+_DATE = re.compile(r"\d{4}-\d\d-.*")
+# As in 01:02:03.5 or 02:03.5. pandas saves a duration with its days, and 59.96 s may round to 60.
+_CLOCK = re.compile(r"(?:0 days )?(?:(\d+):)?(\d+):((?:[0-5]?\d|60)(?:[.,]\d*)?)")
+_HUGE_SECONDS = 1e100  # A later time counts as infinite, because sums of such times may overflow.
+_TIMES = ("time", "frame")
+_BRACKETS = "()[] \t\xa0"  # Unity prints a quaternion as (x, y, z, w).
 
 
 def is_empty(cell: str) -> bool:
     """Return whether a cell's text stands for a missing number."""
-    return bool(re.fullmatch(_EMPTY, cell.strip(_BRACKETS), re.IGNORECASE))
+    return bool(_EMPTY.fullmatch(cell.strip(_BRACKETS)))
 
 
 def is_numeric(cell: str) -> bool:
     """Return whether a cell's text is a number, a date or a time of day."""
-    return bool(re.fullmatch(f"{_NUMBER}|{_DATE}|{_CLOCK}", cell.strip(_BRACKETS), re.IGNORECASE))
+    return any(kind.fullmatch(cell.strip(_BRACKETS)) for kind in (_NUMBER, _DATE, _CLOCK))
 
 
 def is_tuple(cell: str) -> bool:
@@ -56,9 +46,17 @@ def spread(row: list[str]) -> list[str]:
     return [part for cell in row for part in (cell.split(",") if is_tuple(cell) else [cell])]
 
 
+def distinct(column: pd.Series) -> tuple[Int[np.ndarray, " rows"], pd.Index]:
+    """Return each row's index into a column's values, and those. A missing value has index -1."""
+    try:
+        return pd.factorize(column)
+    except (TypeError, NotImplementedError):  # Its cells are lists or objects.
+        return pd.factorize(column.map(str))
+
+
 def ids(column: pd.Series) -> tuple[Int[np.ndarray, " rows"], list[str]]:
     """Return each row's index into a list of ids, and that list. A missing id is empty."""
-    codes, values = pd.factorize(column)  # A missing value gets the code -1.
+    codes, values = distinct(column)
     names, same = np.unique(np.array([*map(_id, values), ""], object), return_inverse=True)
     return same[codes], names.tolist()
 
@@ -66,7 +64,7 @@ def ids(column: pd.Series) -> tuple[Int[np.ndarray, " rows"], list[str]]:
 def _id(value: Any) -> str:
     if isinstance(value, float | np.floating) and value.is_integer():
         return str(int(value))  # One missing id turns a DataFrame's whole numbers into floats.
-    text = value.decode() if isinstance(value, bytes) else str(value)
+    text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
     return unicodedata.normalize("NFC", text.strip())
 
 
@@ -99,63 +97,71 @@ class Parser:
                 "it with one decimal mark only."
             )
         for role, values in parsed.items():
-            if (infinite := np.isinf(values)).any():
+            infinite = np.abs(values) > (_HUGE_SECONDS if role in _TIMES else sys.float_info.max)
+            if infinite.any():
                 where = f"{self._place} {columns[role].index[infinite.argmax()]}"
                 raise InputError(f"{where} has an infinite value. Empty the cell to drop the row.")
         return parsed
 
     def _column(self, role: str, column: pd.Series) -> Numbers:
-        timed = role in ("time", "frame")
+        ticks = self._options.ticks if role in _TIMES else 1
+        if role in _TIMES and column.dtype.kind == "m":
+            return column.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
         if column.dtype.kind in "fiu":
             values = column.to_numpy(np.float64, na_value=np.nan)
-            self._has_points = self._has_points or bool(
-                (values != np.floor(values))[values == values].any()
-            )
-        elif timed and (seconds := self._seconds(column)) is not None:
-            return seconds
-        else:
-            values = self._from_text(role, _filled(column)).reindex(column.index).to_numpy(float)
-        return values / self._options.ticks if timed else values
+            self._has_points = self._has_points or bool((values > np.floor(values)).any())
+            return values / ticks
 
-    def _from_text(self, role: str, text: pd.Series) -> pd.Series:
-        plain = text.str.replace("−", "-").str.replace(",", ".")
-        if len(bad := text[~plain.str.fullmatch(rf"{_NUMBER}|[-+]?inf(?:inity)?", case=False)]):
-            hint = "Correct it, or empty the cell to drop the row."
-            if bad.iloc[0].startswith(("{", "[")) or bad.iloc[0].count(",") > 1:
-                hint = "Give each number a column of its own, or list them all in `columns`."
-            elif role == "time" and re.fullmatch(_DATE, bad.iloc[0]):
-                hint = "Dates are not video time. To count from each start, give clock=session."
-            elif role == "time" and ":" in bad.iloc[0]:
-                hint = "Write every time as seconds, or every time as mm:ss or hh:mm:ss."
-            raise InputError(f"{self._has(bad, role)}, which is not a number. {hint}")
-        self._has_points = self._has_points or text.str.contains(".", regex=False).any()
-        if not self._comma and len(commas := text[text.str.contains(",", regex=False)]):
-            self._comma = self._has(commas, role)
-        return pd.to_numeric(plain).astype(float)
+        filled = column.to_numpy(object, na_value="")
+        text = pd.Series([str(cell).strip(_BRACKETS) for cell in filled], column.index, object)
+        plain = np.array([x.replace("−", "-").replace(",", ".") for x in text.to_numpy()], object)
+        values = pd.to_numeric(plain, errors="coerce").astype(np.float64) / ticks
+        unread = np.isnan(values)
+        self._watch_marks(text[~unread], role)
+        unread[unread] = [not is_empty(cell) for cell in plain[unread]]
+        if unread.any():
+            if role not in _TIMES:
+                raise self._not_a_number(text[unread], role)
+            values[unread] = self._seconds(text[unread])
+        return values
 
-    def _seconds(self, column: pd.Series) -> Numbers | None:
-        """Return the seconds of a column of durations, clock times or dates, and else None."""
-        if pd.api.types.infer_dtype(column).startswith("timedelta"):
-            return pd.to_timedelta(column).dt.total_seconds().to_numpy(float, na_value=np.nan)
-        text = _filled(column)
-        if len(text) and text.str.fullmatch(_CLOCK).all():
-            parts = text.str.replace(",", ".").str.extract(_CLOCK).astype(float).fillna(0)
-            seconds = 3600 * parts[0] + 60 * parts[1] + parts[2]
-        elif self._options.clock == "session" and text.str.fullmatch(_DATE).any():
+    def _watch_marks(self, numbers: pd.Series, role: str) -> None:
+        """Take note of the decimal marks in the text of some numbers."""
+        joined = "".join(numbers.to_numpy())
+        self._has_points = self._has_points or "." in joined
+        if not self._comma and "," in joined:
+            self._comma = self._has(numbers[["," in cell for cell in numbers]], role)
+
+    def _seconds(self, text: pd.Series) -> Numbers:
+        """Return the seconds of some cells that must be clock times, or dates of a session."""
+        if self._options.clock == "session" and _DATE.fullmatch(text.iloc[0]):
             dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
             if len(bad := text[dates.isna()]):
                 raise InputError(f"{self._has(bad, 'time')}, which is not an ISO date and time.")
             self.origin = dates.min() if self.origin is None else self.origin
-            seconds = (dates - self.origin).dt.total_seconds()
-        else:
-            return None
-        return seconds.reindex(column.index).to_numpy(float)
+            return (dates - self.origin).dt.total_seconds().to_numpy()
+        seconds = np.fromiter(map(_clock_seconds, text.to_numpy()), np.float64)
+        if np.isnan(seconds).any():
+            raise self._not_a_number(text[np.isnan(seconds)], "time")
+        return seconds
+
+    def _not_a_number(self, cells: pd.Series, role: str) -> InputError:
+        cell, hint = cells.iloc[0], "Correct it, or empty the cell to drop the row."
+        if cell.startswith("{") or cell.count(",") > 1:
+            hint = "Give each number a column of its own, or list them all in `columns`."
+        elif role == "time" and _DATE.fullmatch(cell):
+            hint = "Dates are not video time. To count from each start, give clock=session."
+        elif role == "time" and ":" in cell:
+            hint = "Write times as seconds, mm:ss or hh:mm:ss."
+        return InputError(f"{self._has(cells, role)}, which is not a number. {hint}")
 
     def _has(self, cells: pd.Series, role: str) -> str:
         return f"{self._place} {cells.index[0]} has {cells.iloc[0][:40]!r} for {role}"
 
 
-def _filled(column: pd.Series) -> pd.Series:
-    """Return the text of the cells that are not empty, without spaces and stray brackets."""
-    text = column.dropna().astype(str).astype("string[pyarrow]").str.strip(_BRACKETS + "\xa0")
-    return text[~text.str.fullmatch(f"(?:{_EMPTY})", case=False)]
+def _clock_seconds(cell: str) -> float:
+    """Return the seconds of a time such as 02:03.5, or NaN if the cell is something else."""
+    if not (match := _CLOCK.fullmatch(cell)):
+        return np.nan
+    hours, minutes, seconds = match.groups("0")
+    return 3600 * float(hours) + 60 * float(minutes) + float(seconds.replace(",", "."))

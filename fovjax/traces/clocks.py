@@ -45,7 +45,8 @@ class _Clock(NamedTuple):
     @classmethod
     def of(cls, log: Log) -> "_Clock":
         samples = log.samples
-        time = np.sort(samples.time)
+        time = samples.time
+        time = time if (time[1:] >= time[:-1]).all() else np.sort(time)
         step, frames = usual_step(time), False
         if step == 1 and len(time) >= _MANY_SECONDS and not (time % 1).any():
             angle = angle_within(samples.directions)
@@ -65,10 +66,8 @@ def check(logs: Mapping[Ids, Log], options: TableOptions) -> None:
         InputError: If the times look like another unit, frame numbers or a session's clock. The
             message suggests the unit that would bring the log closest to 30 Hz.
     """
-    clocks, by_table = (
-        {ids: _Clock.of(log) for ids, log in logs.items()},
-        collections.defaultdict(list),
-    )
+    clocks = {ids: _Clock.of(log) for ids, log in logs.items()}
+    by_table = collections.defaultdict(list)
     for clock in clocks.values():
         by_table[clock.table].append(clock)
     for table, own in by_table.items():
@@ -124,9 +123,8 @@ def _check_unit(table: str, clocks: list[_Clock], options: TableOptions) -> None
             f"Give time_unit={unit}{', or time_unit=s if that is right' * (unit != 's')}. If they "
             "are frame numbers, give fps instead."
         )
-    if not (options.time_unit or options.fps) and 2 * sum(x.counts_frames for x in clocks) > len(
-        clocks
-    ):
+    most_count_frames = 2 * sum(clock.counts_frames for clock in clocks) > len(clocks)
+    if most_count_frames and not (options.time_unit or options.fps):
         raise InputError(
             f"{table}: Its times count up by 1, and the head hardly moves in one step, so they may "
             "be frame numbers. Give the frames a second, as in fps=30; or time_unit=s."

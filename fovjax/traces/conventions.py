@@ -68,7 +68,8 @@ def directions(
     """
     known = _resolve(form, convention)
     invalid, doubtful = tracking.judge(form, values, known.get("unit"))
-    values = np.where(invalid[:, None], np.nan, values)
+    if invalid.any():
+        values = np.where(invalid[:, None], np.nan, values)
     if form in ("vector", "quaternion"):
         axes = _axes(known["axes"])
         vectors = sphere.rotated(axes[0], values) if form == "quaternion" else values

@@ -1,8 +1,10 @@
 """Reads a table's rows in chunks, whatever its format.
 
-pandas and PyArrow do the parsing, and CleverCSV finds the separator of a text file.
+pandas and PyArrow do the parsing. CleverCSV finds the separator of a text file whose columns are
+not known.
 """
 
+import codecs
 import contextlib
 import csv
 import functools
@@ -28,12 +30,18 @@ from fovjax.traces.layout import Layout, NoTracesError
 from fovjax.traces.options import TableOptions
 from fovjax.traces.sources import Source
 
-CHUNK = 2**15  # The rows that are parsed at a time, which bounds the memory.
+CHUNK = 2**14  # The rows that are parsed at a time, which bounds the memory.
 _HEAD, _LONGEST_LINE = 100, 2**16  # The header must be among so many lines, of so many characters.
-_SNIFFED = 20  # The lines from which the separator is found.
+_SNIFFED_LINES, _SNIFFED_LENGTH = 20, 1000  # CleverCSV sees so many lines, up to this length.
 _SEPARATORS = [",", ";", "\t", "|", " "]
+_EXACT_DIGITS = 15  # A float may round a longer whole number, and so merge two ids.
 _DAMAGE = (
-    *(OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pyarrow.ArrowException),
+    OSError,
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    pyarrow.ArrowException,
     RuntimeError,  # This is how zipfile reports a password or an unknown compression.
 )
 _OTHER_LAYOUT = (
@@ -95,20 +103,29 @@ def table(source: Source, options: TableOptions) -> Iterator[Table]:
         if source.ending in sources.PARQUET:
             yield _of_frames(_parquet(file), options)
             return
-        encoding = source.encoding or options.encoding
-        try:
-            found = encoding or json.detect_encoding(file.read(4))
-            file.seek(0)
-            text = io.TextIOWrapper(file, "utf-8-sig" if found == "utf-8" else found)
+        with _decoded(file, source.encoding or options.encoding) as text:
             if source.ending in (*sources.JSON_LINES, ".json"):
-                yield _of_json_lines(text, options)
+                yield _of_frames(_json_lines(text), options)
             else:
                 yield _of_text(text, options)
-        except (UnicodeError, LookupError) as error:
-            raise InputError(
-                f"It is not {encoding or 'Unicode'} text ({error}). Save it as CSV in UTF-8, or "
-                "give its encoding, as in encoding=cp1252."
-            ) from None
+
+
+@contextlib.contextmanager
+def _decoded(file: Any, encoding: str | None) -> Iterator[io.TextIOWrapper]:
+    """Yield the text of a binary file, without its byte-order mark. The file stays open."""
+    try:
+        name = codecs.lookup(encoding or json.detect_encoding(file.read(4))).name
+        file.seek(0)
+        text = io.TextIOWrapper(file, "utf-8-sig" if name == "utf-8" else name)
+        try:
+            yield text
+        finally:
+            text.detach()
+    except (UnicodeError, LookupError) as error:
+        raise InputError(
+            f"It is not {encoding or 'Unicode'} text ({error}). Save it as CSV in UTF-8, or "
+            "give its encoding, as in encoding=cp1252."
+        ) from None
 
 
 @contextlib.contextmanager
@@ -144,33 +161,50 @@ def _of_frames(frames: Iterator[pd.DataFrame], options: TableOptions) -> Table:
             rows = pd.RangeIndex(start, start := start + len(frame))
             yield frame.set_axis(range(frame.shape[1]), axis=1).set_axis(rows)
 
+    nested = [
+        any(isinstance(cell, dict | list | np.ndarray) for cell in column)
+        for _, column in first.head().items()
+    ]
     try:
-        return Table(layout.of_header(list(map(str, first.columns)), options), numbered())
-    except NoTracesError as error:
-        nested = any(isinstance(x, dict | list | np.ndarray) for x in first.head().to_numpy().flat)
-        raise NoTracesError(f"It has nested values. {_OTHER_LAYOUT}" if nested else error) from None
-
-
-def _of_json_lines(text: io.TextIOWrapper, options: TableOptions) -> Table:
-    def frames() -> Iterator[pd.DataFrame]:
-        as_written = {"dtype": False, "convert_dates": False, "precise_float": True}
-        try:  # Parsed JSON takes far more memory than parsed CSV.
-            yield from pd.read_json(text, lines=True, chunksize=CHUNK // 4, **as_written)
-        except UnicodeError:
+        found = layout.of_header(list(map(str, first.columns)), options)
+    except NoTracesError:
+        if not any(nested):
             raise
-        except (ValueError, TypeError, AttributeError) as error:
-            message = f"It is not JSON Lines, or a line is cut off ({error}). {_OTHER_LAYOUT}"
-            raise NoTracesError(message) from None
+    else:
+        if not any(nested[found.names.index(role)] for role in (*found.ids, *found.numbers)):
+            return Table(found, numbered())
+    raise NoTracesError(f"It has nested values. {_OTHER_LAYOUT}")
 
-    return _of_frames(frames(), options)
+
+def _json_lines(text: io.TextIOWrapper) -> Iterator[pd.DataFrame]:
+    decoder = json.JSONDecoder(parse_int=lambda x: x if len(x) > _EXACT_DIGITS else int(x))
+
+    def records() -> Iterator[dict[str, Any]]:
+        for number, line in enumerate(text, 1):
+            if line.isspace():
+                continue
+            try:
+                record = decoder.decode(line)
+            except ValueError:
+                record = None
+            if not isinstance(record, dict):
+                raise NoTracesError(
+                    f"It is not JSON Lines: line {number} is cut off, or is not one object. "
+                    + _OTHER_LAYOUT
+                )
+            yield record
+
+    remaining = records()  # Parsed JSON takes far more memory than parsed CSV.
+    while chunk := list(itertools.islice(remaining, CHUNK // 2)):
+        yield pd.DataFrame(chunk)
 
 
 def _of_text(text: io.TextIOWrapper, options: TableOptions) -> Table:
     lines = [line for _ in range(_HEAD) if (line := text.readline(_LONGEST_LINE))]
     if any("\0" in line[:100] for line in lines[:1]):
         raise NoTracesError("It is not text. If it is Parquet or Excel, give its name that ending.")
-    separator = _separator(lines)
-    rows = [_split(line.lstrip("# "), separator) for line in lines]
+    separator = _separator(lines, options)
+    rows = [_split(line, separator) for line in lines]
     try:
         found = layout.of_rows(rows, options)
     except NoTracesError:
@@ -181,31 +215,47 @@ def _of_text(text: io.TextIOWrapper, options: TableOptions) -> Table:
         raise
     data = [row for row in rows[found.skip :] if any(row)]
     if not found.header and separator == ",":
-        _check_commas(data, len(found.names))
+        _check_commas(data, found)
     text.seek(0)
     for _ in range(found.skip):  # Not `skiprows`, which a lone quote in a title would derail.
         text.readline(_LONGEST_LINE)
     return Table(found, _text_chunks(text, separator, found, data), "Line")
 
 
-def _separator(lines: list[str]) -> str:
-    import clevercsv  # It takes a while, and most programs that import this module read no text.
+def _separator(lines: list[str], options: TableOptions) -> str:
+    """Return the separator of a text file, given its first lines.
 
-    sample = "".join([line[:1000] for line in lines if line.strip()][-_SNIFFED:])
+    It is the one that splits some line into the columns that are needed. A sniffer knows nothing of
+    those, and is misled by titles, notes and apostrophes, so it is asked only if no separator fits.
+    """
+    begins, fitting = layout.beginning(options), {}
+    for separator in _SEPARATORS:
+        places = (
+            x.index(separator) for x in lines if separator in x and begins(_split(x, separator))
+        )
+        if (place := next(places, None)) is not None:
+            fitting[separator] = place
+    if fitting:  # A list in a later cell may fit too, and spaces may pad any other separator.
+        return min(fitting, key=lambda separator: (separator == " ", fitting[separator]))
+    import clevercsv  # It takes a while, and few files need it.
+
+    sample = "".join([line[:_SNIFFED_LENGTH] for line in lines if line.strip()][-_SNIFFED_LINES:])
     dialect = clevercsv.Detector().detect(sample, _SEPARATORS, method="consistency")
     return (dialect and dialect.delimiter) or ","
 
 
 def _split(line: str, separator: str) -> list[str]:
-    row = next(csv.reader([line.rstrip("\n")], delimiter=separator, skipinitialspace=True))
-    return [cell.strip() for cell in row]
+    """Return the cells of a line. NumPy writes a header as a comment, so a first # is ignored."""
+    rows = csv.reader([line.lstrip("# ").rstrip("\n")], delimiter=separator, skipinitialspace=True)
+    return [cell.strip() for cell in next(rows)]
 
 
-def _check_commas(data: list[list[str]], named: int) -> None:
+def _check_commas(data: list[list[str]], found: Layout) -> None:
     """Check that the commas of a file with no header do not also serve as decimal marks."""
-    spare = max(len(list(filter(None, row))) for row in data) - named
-    fractional = any(re.search(r"\d[.,]\d", cell) for row in data for cell in row)
-    if spare > 1 and not fractional:
+    spare = max(len(list(filter(None, row))) for row in data) - len(found.names)
+    numbers = [found.names.index(role) for role in found.numbers]
+    measured = (cell for row in data for cell in row[min(numbers) : max(numbers) + 1])
+    if spare > 1 and not any(re.search(r"\d[.,]\d", cell) for cell in measured):
         raise InputError(
             f"Its lines have {spare} more cells than `columns` names, and only whole numbers. So "
             "it seems to have decimal commas between commas: separate its cells by ';'. If the "
@@ -219,11 +269,8 @@ def _text_chunks(
     """Yield the rows of a text file, given the cells of the first ones as `data`."""
     longest = max([len(found.names), *map(len, data)])
     width = len(found.names) if found.header else longest
-    tuples = (
-        {}
-        if found.header
-        else {k: x.count(",") + 1 for k, x in enumerate(data[0]) if cells.is_tuple(x)}
-    )
+    first = [] if found.header else data[0]
+    tuples = {k: cell.count(",") + 1 for k, cell in enumerate(first) if cells.is_tuple(cell)}
     ids = [found.names.index(role) for role in found.ids]
     chunks = functools.partial(
         pd.read_csv,
@@ -251,11 +298,11 @@ def _text_chunks(
             yield _spread(rows, tuples) if tuples else rows
     except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
         line = re.search(r"in line (\d+)", str(error))
+        where = f"line {int(line[1]) + found.skip}" if line else "a line"
         raise InputError(
-            f"It is not a table: {f'line {int(line[1]) + found.skip}' if line else 'a line'} has "
-            f"more than {width} cells, or a quote that is not closed. With decimal commas, "
-            "separate cells by ';'. If a header stands for several numbers, list all the columns "
-            "in order, as in columns=viewer,time,qx,qy,qz,qw."
+            f"It is not a table: {where} has more than {width} cells, or a quote that is not "
+            "closed. With decimal commas, separate cells by ';'. If a header stands for several "
+            "numbers, list all the columns in order, as in columns=viewer,time,qx,qy,qz,qw."
         ) from None
 
 

@@ -53,6 +53,8 @@ def _mixed_spans(steps: np.ndarray, angle: Angle, rows: np.ndarray) -> np.ndarra
         return total[_SPAN:] - total[:-_SPAN]
 
     moves = angle(rows[:-1], rows[1:])
+    if moves.max() <= _APART:  # This is by far the commonest case.
+        return np.zeros(0, bool)
     away, step = moves[_LAGS - 2 : -1], steps[_LAGS - 1 :]
     # Between two movements of one rate, the head jumps away and straight back.
     zigzag = (np.minimum(steps[_LAGS - 2 : -1], step) <= _ZIGZAG_SECONDS) & (away > _APART)

@@ -4,7 +4,7 @@ What a column holds is its role: `video`, `time`, `yaw` and so on.
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from fovjax.errors import InputError
@@ -12,6 +12,7 @@ from fovjax.traces import cells
 from fovjax.traces.options import FORMS, IDS, IGNORED, ROLES, TableOptions
 
 _SPELLED_OUT = {"longitude": "lon", "latitude": "lat"}
+FRAME_HEADER = re.compile(r"frames?|frame[ _.-]?(id|no|nr|num|number|index|idx)")
 
 
 class NoTracesError(InputError):
@@ -52,28 +53,36 @@ class Layout(NamedTuple):
         return self.header[column] if column < len(self.header) else self.names[column]
 
 
+def beginning(options: TableOptions) -> Callable[[list[str]], bool]:
+    """Return a function that says whether a table may begin with a row, given its cells.
+
+    That row is a header that names a time and a direction. If `columns` lists the columns in order,
+    it is a row that has numbers for those.
+    """
+    if names := _in_order(options):
+        return lambda row: _is_data(cells.spread(row), names)
+    return lambda row: _is_complete(_names(row, options), options)
+
+
 def of_rows(rows: Sequence[list[str]], options: TableOptions) -> Layout:
     """Return the layout of a text file or a sheet, given the cells of its first rows.
 
-    The data begins below the first row that names a time and a direction. If `columns` lists the
-    columns in order, it begins with the first row that has numbers for those.
-
     Raises:
-        InputError: If there is no such row, or the columns are ambiguous.
+        InputError: If no row is the `beginning` of a table, or the columns are ambiguous.
     """
     if not any(cell for row in rows for cell in row):
         raise NoTracesError("It is empty.")
-    if names := _in_order(options):
-        for index, row in enumerate(rows):
-            if _is_data(cells.spread(row), names):
-                return _layout(index, names, [], options)
+    begins, names = beginning(options), _in_order(options)
+    for index, row in enumerate(rows):
+        if begins(row):
+            return (
+                _layout(index, names, [], options) if names else of_header(row, options, index + 1)
+            )
+    if names:
         raise NoTracesError(
             f"No line has the {len(names)} values that `columns` names, as numbers."
         )
     named = [_names(row, options) for row in rows]
-    for index, names in enumerate(named):
-        if _is_complete(names, options):
-            return of_header(rows[index], options, index + 1)
     # This is refused, and the message quotes the row that looks most like a header.
     nearest = max(range(len(rows)), key=lambda k: _likeness(named[k]))
     return of_header(rows[nearest] if any(_likeness(named[nearest])) else [], options)
@@ -133,7 +142,10 @@ def _renamed(options: TableOptions) -> dict[str, str]:
 def _names(header: list[str], options: TableOptions) -> list[str]:
     # Once the user gives a role to a column, another column with the role's name loses it.
     renamed = _renamed(options)
-    return [renamed.get(x, IGNORED if x in renamed.values() else x) for x in map(_plain, header)]
+    names = [renamed.get(x, IGNORED if x in renamed.values() else x) for x in map(_plain, header)]
+    if options.fps and "frame" not in names:
+        return ["frame" if FRAME_HEADER.fullmatch(name) else name for name in names]
+    return names
 
 
 def _clock(names: Collection[str], options: TableOptions) -> str | None:

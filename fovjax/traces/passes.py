@@ -17,7 +17,9 @@ Times = Float[np.ndarray, " rows"]
 Angle = Callable[[np.ndarray, np.ndarray], np.ndarray]  # The degrees between rows, by their index.
 
 JITTER = 0.25  # Seconds that a player's clock may step back by itself, without a seek.
+_LEAST_JITTER = 0.005  # The same for a log that is so short that no step could be that long.
 _OPENING = 1.0  # A step back to within so many seconds of 0 is a reset to the start of the video.
+_RESET_STEPS = 1.5  # A reset takes time back by more than so many of its usual steps.
 _LEAD_IN = 5.0  # Seconds that a clock may run from 0 before playback really begins.
 _SHUFFLED = 0.1  # If time turns back at a larger share of the rows, their order means nothing.
 _BACKWARD = 0.8  # If a larger share of the steps go back, the newest row was saved first.
@@ -25,6 +27,8 @@ _APART, _DRIFT = 3.0, 90.0  # The degrees, and degrees a second, by which rows t
 _MISFITS, _MISFIT_SHARE = 5, 0.3  # So many rows that differ by more, or this share, do not fit.
 _FEW_ROWS = 32  # A shorter log may be shuffled and not show it, so its step is taken once sorted.
 _FEWEST_ROWS = 8  # In a shorter log, even that step says too little.
+_CROWDED, _COINCIDENT = 0.55, 0.1  # Rows that are at most so many steps apart.
+_JOINT_SHARE = 0.25  # What holds at a larger share of a run's joints is no accident.
 _WHOLE = 0.8  # A pass is whole if it covers this share of what the longest pass does.
 
 
@@ -42,10 +46,10 @@ class Passes(NamedTuple):
     shuffled: bool = False
 
 
-def oldest_first(time: Times) -> Int[np.ndarray, " rows"]:
-    """Return the indices of a log's rows, reversed if the newest row was saved first."""
-    steps, rows = np.diff(time), np.arange(len(time))
-    return rows[::-1] if (steps < 0).sum() > _BACKWARD * np.count_nonzero(steps) else rows
+def newest_first(time: Times) -> bool:
+    """Return whether a log was saved in reverse."""
+    back, on = np.count_nonzero(time[1:] < time[:-1]), np.count_nonzero(time[1:] > time[:-1])
+    return bool(back > _BACKWARD * (back + on))
 
 
 def find(time: Times, angle: Angle, rows: Int[np.ndarray, " rows"]) -> Passes:
@@ -56,24 +60,37 @@ def find(time: Times, angle: Angle, rows: Int[np.ndarray, " rows"]) -> Passes:
         angle: Gives the angle between the directions of two rows of the log.
         rows: The index of each of the rows in the log, oldest first.
     """
-    steps = np.diff(time, prepend=time[:1])
-    back = (steps < -JITTER) | ((steps < 0) & (time <= JITTER))
-    one = Passes(np.zeros(len(time), int), np.zeros(len(time), bool))
-    if not back.any():
-        return one
-    if np.count_nonzero(back[1:] & ~back[:-1]) > max(_SHUFFLED * len(time), 2):
-        return one._replace(shuffled=True)
+    usual, longest = usual_step(time), longest_step(time)
+    back, begins = _steps_back_and_gaps(time, usual, longest)
+    if (shuffled := _is_shuffled(time)) or not back.any():
+        return Passes(np.zeros(len(time), np.int32), np.zeros(len(time), bool), shuffled)
 
     # A run is a series of rows in which time neither steps back nor leaves a gap.
-    begins = back | (steps > longest_step(time))
-    run, first = np.cumsum(begins), np.append(0, np.flatnonzero(begins))
+    run, first = np.cumsum(begins, dtype=np.int32), np.append(0, np.flatnonzero(begins))
     low, high = np.minimum.reduceat(time, first), np.maximum.reduceat(time, first)
-    misfit, twice = _fit(time, lambda a, b: angle(rows[a], rows[b]), run)
-    usual = usual_step(time)
+    fit = _fit(time, lambda a, b: angle(rows[a], rows[b]), run, longest)
+    # A run that fills the steps of another from end to end is the other half of the rows.
     throughout = (low <= time.min() + 2 * usual) & (high >= time.max() - 2 * usual)
-    # A run that fits from end to end is the other half of the rows, and not a second pass.
-    seek = (twice & (misfit | ~throughout)) | (misfit & back[first])
-    return Passes(np.cumsum(seek)[run], _stale(low, high, seek & back[first], back[first])[run])
+    half = throughout & (throughout.sum() > 1) & ~fit.coincident
+    seek = ~fit.copied & ((fit.twice & (fit.misfit | ~half)) | (fit.misfit & back[first]))
+    stale = _stale(low, high, seek & back[first], back[first])
+    return Passes(np.cumsum(seek, dtype=np.int32)[run], stale[run])
+
+
+def _is_shuffled(time: Times) -> bool:
+    """Return whether time turns back so often, and so far, that the rows' order means nothing."""
+    far = np.clip(_SHUFFLED * np.ptp(time), _LEAST_JITTER, JITTER)
+    back = np.diff(time, prepend=time[:1]) < -far
+    return bool(np.count_nonzero(back[1:] & ~back[:-1]) > max(_SHUFFLED * len(time), 2))
+
+
+def _steps_back_and_gaps(time: Times, usual: float, longest: float) -> tuple[np.ndarray, ...]:
+    """Return the rows at which time steps back by more than jitter, and those that begin a run."""
+    steps = np.diff(time, prepend=time[:1])
+    # A clock that is reset soon after it began has not far to fall, but it falls to the start.
+    reset = (steps < -_RESET_STEPS * usual) & (time <= min(JITTER, max(time.min(), 0) + usual / 2))
+    back = (steps < -JITTER) | reset
+    return back, back | (steps > longest)
 
 
 def viewings(time: Times, angle: Angle) -> list[Int[np.ndarray, " _"]]:
@@ -84,10 +101,10 @@ def viewings(time: Times, angle: Angle) -> list[Int[np.ndarray, " _"]]:
     """
     if (time[1:] >= time[:-1]).all():
         return []
-    rows = oldest_first(time)
-    time = time[rows]
+    order = slice(None, None, -1 if newest_first(time) else 1)
+    rows, time = np.arange(len(time), dtype=np.int32)[order], time[order]
     number = find(time, angle, rows).number
-    restarts = np.flatnonzero(np.diff(number)) + 1
+    restarts = np.flatnonzero(number[1:] != number[:-1]) + 1
     ends = np.append(restarts[time[restarts] <= time.min() + 2 * _OPENING], len(time))
     if len(ends) == 1:
         return []
@@ -95,37 +112,52 @@ def viewings(time: Times, angle: Angle) -> list[Int[np.ndarray, " _"]]:
     return np.split(rows, ends[seconds >= max(_WHOLE * seconds.max(), 2)][:-1])
 
 
-def _fit(time: Times, angle: Angle, run: Int[np.ndarray, " rows"]) -> tuple[np.ndarray, np.ndarray]:
-    """Compare the runs at the joints where they meet, once all rows are sorted by time.
+class _Fit(NamedTuple):
+    """Says of each run how it meets the others, once all rows are sorted by time.
 
-    Returns:
-        For each run, whether it fails to fit the runs that it meets, and whether it covers a
-            stretch of video that an earlier run has covered already.
+    Attributes:
+        misfit: The head would have to jump between it and them.
+        twice: It covers a stretch of video that an earlier run has covered already.
+        coincident: It has other directions than an earlier run at the very same times.
+        copied: It repeats the rows of an earlier run.
     """
-    order = np.argsort(time, kind="stable")
-    joint = run[order[:-1]] != run[order[1:]]
+
+    misfit: Bool[np.ndarray, " runs"]
+    twice: Bool[np.ndarray, " runs"]
+    coincident: Bool[np.ndarray, " runs"]
+    copied: Bool[np.ndarray, " runs"]
+
+
+def _fit(time: Times, angle: Angle, run: Int[np.ndarray, " rows"], longest: float) -> _Fit:
+    """Compare the runs at their joints, where a row of one is next in time to a row of another."""
+    step = _lower_median_step(np.sort(time) if len(time) < _FEW_ROWS else time)
+    order = np.argsort(time, kind="stable").astype(np.int32)
+    joint = np.diff(run[order]) != 0
     a, b = order[:-1][joint], order[1:][joint]
     gap, apart = time[b] - time[a], angle(a, b)
 
-    pace = np.zeros(len(a))  # The largest angle between two neighbouring rows near each joint.
+    pace = np.zeros(len(a), np.float32)  # The largest move between two rows near each joint.
     for row in (np.clip(x + k, 0, len(run) - 2) for x in (a, b) for k in (-2, -1, 0, 1)):
         pace = np.maximum(pace, angle(row, row + 1) * (run[row] == run[row + 1]))
-    rough = (apart > _APART + _DRIFT * gap + 2 * pace) | (gap > longest_step(time))
+    rough = (apart > _APART + _DRIFT * gap + 2 * pace) | (gap > longest)
     copied = (gap == 0) & (apart == 0) & (pace > 0)  # No moving head repeats itself exactly.
-    # Rows of a second pass, however they fall, lie within half a step of the first's.
-    steps = np.abs(np.diff(time[order] if len(time) < _FEW_ROWS else time))
-    step = np.quantile(steps[steps > 0], 0.5, method="lower")
-    crowded = (gap <= 0.55 * step) & ~copied & (len(time) >= _FEWEST_ROWS)
+    # The rows of a second pass, however they fall, lie within half a step of the first's. As the
+    # two alternate, that holds at every other joint.
+    crowded = (gap <= _CROWDED * step) & ~copied & (len(time) >= _FEWEST_ROWS)
+    coincident = crowded & (gap <= _COINCIDENT * step) & (apart > 0)
 
-    def per_run(runs: np.ndarray, flags: np.ndarray) -> np.ndarray:
-        return np.bincount(runs, flags, run[-1] + 1)
+    def count(runs: np.ndarray) -> np.ndarray:
+        return np.bincount(runs, minlength=run[-1] + 1)
 
-    both, later, every = np.append(run[a], run[b]), np.maximum(run[a], run[b]), np.ones(len(a))
-    most = np.minimum(_MISFIT_SHARE * per_run(both, np.tile(every, 2)), _MISFITS - 1)
-    # The rows of a second pass alternate with the first's, so about every other joint is crowded.
-    return per_run(both, np.tile(rough, 2)) > most, per_run(later, crowded) > per_run(
-        later, every
-    ) / 4
+    earlier, later = np.minimum(run[a], run[b]), np.maximum(run[a], run[b])
+    most = np.minimum(_MISFIT_SHARE * (count(earlier) + count(later)), _MISFITS - 1)
+    often = (count(later[x]) > _JOINT_SHARE * count(later) for x in (crowded, coincident, copied))
+    return _Fit(count(earlier[rough]) + count(later[rough]) > most, *often)
+
+
+def _lower_median_step(time: Times) -> float:
+    steps = np.abs(np.diff(time))
+    return float(np.quantile(steps[steps > 0], 0.5, method="lower", overwrite_input=True))
 
 
 def _stale(low: np.ndarray, high: np.ndarray, seek: np.ndarray, back: np.ndarray) -> np.ndarray:

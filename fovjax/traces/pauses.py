@@ -11,8 +11,9 @@ from fovjax.data.viewing import longest_step
 from fovjax.traces.passes import JITTER, Angle, Times
 
 TURNED = 30.0  # The mean of two directions that are more degrees apart is like neither of them.
-_CREEP = 0.002  # Seconds by which a stopped clock may still change between two rows.
+CREEP = 0.002  # Seconds by which a stopped clock may still change between two rows.
 _NEAR = 5  # The ticks on each side that show how many rows a tick usually has.
+_COPIES = 4  # A row may have been saved so many times, without any pause.
 _SHORTEST = 0.099  # The rows of a shorter stall, in seconds, are as well averaged.
 
 
@@ -31,13 +32,13 @@ def find(
         The position of each tick's first row, and whether playback was paused at that tick.
     """
     longest, steps = longest_step(time), np.diff(time)
-    ticks = steps > _CREEP
+    ticks = steps > CREEP
     if ticks.all():
         return np.arange(len(time), dtype=np.int32), np.zeros(len(time), bool)
-    if steps[~ticks].any() and time[-1] - time[0] > _CREEP:
+    if steps[~ticks].any() and time[-1] - time[0] > CREEP:
         # Weighted by the time that it takes up, the median step is not that of a creeping clock.
         played = np.sort(steps[steps <= longest])
-        ticks = steps > min(_CREEP, played[np.cumsum(played).searchsorted(played.sum() / 2)] / 10)
+        ticks = steps > min(CREEP, played[np.cumsum(played).searchsorted(played.sum() / 2)] / 10)
     first = np.append(0, np.flatnonzero(ticks) + 1)
     count, lasts = np.diff(first, append=len(time)), np.diff(time[first], append=np.inf)
     ticked = lasts <= longest  # The last tick, and one before a gap, have no known length.
@@ -45,6 +46,8 @@ def find(
     # Each tick is compared with those before it and those after it, as a log's rate may change.
     usual = np.quantile(count[ticked], 0.5, method="lower") if ticked.any() else 1
     paused, crowded = np.zeros(len(first), bool), np.flatnonzero(count >= 2 * usual)
+    if not len(crowded):
+        return first, paused
     near = crowded[:, None, None] + np.array([-1, 1])[:, None] * np.arange(1, _NEAR + 1)
     near, known = near.clip(0, len(first) - 1), (near >= 0) & (near < len(first))
     known &= ticked[near]
@@ -56,6 +59,8 @@ def find(
     expected = np.maximum(np.round(np.where(ticked, lasts, 0)[crowded] / interval), typical)
     begins, count = first[crowded], count[crowded]
     stood = (count - expected) * interval >= (_SHORTEST if brief else JITTER)
-    turned = brief & (angle(rows[begins], rows[begins + count - 1]) > TURNED)
-    paused[crowded] = (stood & (count > 2 * expected)) | (turned & (count >= 2 * expected))
+    moved = angle(rows[begins], rows[begins + count - 1])
+    copies = (moved == 0) & (count <= _COPIES * expected) & (crowded < len(first) - 1)
+    turned = brief & (moved > TURNED) & (count >= 2 * expected)
+    paused[crowded] = (stood & (count > 2 * expected) & ~copies) | turned
     return first, paused

@@ -15,12 +15,15 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from fovjax.data.viewing import longest_step, usual_step
+from fovjax.data.viewing import MAX_GAP_SECONDS, longest_step, usual_step
 from fovjax.errors import InputError
 from fovjax.traces import interleaving, passes, pauses, tracking
 from fovjax.traces.passes import Angle, Times
 
 _LEAP, _LEAP_SPEED = 10.0, 360.0  # No head moves by more degrees plus degrees a second than these.
+_NOT_BEGUN = -1.0  # A time up to this may be a code which says that playback has not begun.
+# These two limits keep a log of garbage from taking quadratic time.
+_MOST_RESETS, _MOST_SEEKS = 10, 1000
 
 
 class Cause(enum.StrEnum):
@@ -73,17 +76,30 @@ def follow(
     Raises:
         InputError: If several movements are mixed, or the rows of a pause are shuffled.
     """
+    if _is_plain(time) and not doubtful.any():  # A live player asks this for every forecast.
+        rows = np.arange(len(time), dtype=np.int32)
+        interleaving.check(time, angle, rows)
+        return Playback(rows, rows[:0], float(time[-1]), {})
     account = _Account(time, angle)
     if len(time) > 1:
         if not (time[1:] >= time[:-1]).all():
-            account.sort_passes(doubtful, first_only)
+            account.find_passes(doubtful, first_only)
         account.drop_before_start(session)
-        account.drop_lost(doubtful)
+        account.drop_lost(doubtful)  # This comes first, so that lost rows replace no real ones.
+        account.drop_rewatched()
         account.check()
         account.drop_paused(session, brief=not first_only)
     if first_only:
         account.keep(np.diff(account.times, prepend=-np.inf) > 0)
     return account.playback()
+
+
+def _is_plain(time: Times) -> bool:
+    """Return whether time runs on from row to row, with no pause, seek, gap or code."""
+    if len(time) < 2 or time[0] <= _NOT_BEGUN:
+        return False
+    steps = time[1:] - time[:-1]
+    return bool(steps.min() > pauses.CREEP and steps.max() <= MAX_GAP_SECONDS)
 
 
 class _Account:
@@ -111,21 +127,20 @@ class _Account:
             earlier = self.dropped.get(cause, self.rows[:0])
             self.dropped[cause] = np.append(earlier, self.rows[~kept])
         if kept.dtype != bool or not kept.all():
-            self.rows, self.times, self.passes = (
-                x[kept] for x in (self.rows, self.times, self.passes)
-            )
+            self.rows = self.rows[kept]
+            self.times = self.times[kept]
+            self.passes = self.passes[kept]
 
-    def sort_passes(self, doubtful: Bool[np.ndarray, " rows"], first_only: bool) -> None:
-        """Drop stale rows and those that were watched again, and sort the rest by time."""
-        self.keep(passes.oldest_first(self.times))
-        self.order = -1 if self.rows[0] else 1
-        while True:  # Dropping stale rows may leave more of them at the start of the log.
-            time = self.times
-            self.passes, stale, shuffled = passes.find(time, self.angle, self.rows)
-            undercut = time > np.minimum.accumulate(time[::-1])[::-1]
-            stale = stale & undercut if first_only and (stale & undercut).any() else stale
+    def find_passes(self, doubtful: Bool[np.ndarray, " rows"], first_only: bool) -> None:
+        """Divide the rows into passes, drop the stale ones, and sort each pass by time."""
+        if passes.newest_first(self.times):
+            self.order, self.rows, self.times = -1, self.rows[::-1], self.times[::-1]
+        for _ in range(_MOST_RESETS):  # Dropping stale rows may leave more at the log's start.
+            self.passes, stale, shuffled = passes.find(self.times, self.angle, self.rows)
+            if first_only and (undercut := stale & _undercut(self.times)).any():
+                stale = undercut
             last = self.passes == self.passes[-1]
-            if self.passes[-1] and doubtful[self.rows[last]].all() and not time[last].any():
+            if self.passes[-1] and doubtful[self.rows[last]].all() and not self.times[last].any():
                 self.keep(~last, Cause.LOST)  # The logger wrote zeros for the time as well.
             elif stale.any():
                 self.keep(~stale, Cause.STALE)
@@ -134,43 +149,48 @@ class _Account:
         if shuffled:
             self.order = 0
         elif first_only:
-            same = np.flatnonzero(np.diff(self.passes)) + 1
-            lowest = [np.minimum.accumulate(x[::-1])[::-1] for x in np.split(time, same)]
-            self.keep(time <= np.concatenate(lowest))
-        self._drop_rewatched()
-
-    def _drop_rewatched(self) -> None:
-        time = self.times
-        begins = np.diff(self.passes, prepend=-1) > 0
-        first = np.flatnonzero(begins | (np.abs(np.diff(time, prepend=0)) > longest_step(time)))
-        lows, highs = np.minimum.reduceat(time, first), np.maximum.reduceat(time, first)
-        numbers, order = self.passes[first], np.argsort(time, kind="stable")
-        self.keep(order)
-        time, latest = time[order], np.zeros_like(self.passes)
-        for number, low, high in zip(
-            *(x[numbers > 0] for x in (numbers, lows, highs)), strict=True
-        ):
-            latest[time.searchsorted(low) : time.searchsorted(high, "right")] = number
-        self.keep(self.passes >= latest, Cause.REWATCHED)
+            each = np.split(self.times, np.flatnonzero(np.diff(self.passes)) + 1)
+            self.keep(~np.concatenate([_undercut(time) for time in each]))
+        if ((self.times[1:] < self.times[:-1]) & (self.passes[1:] == self.passes[:-1])).any():
+            self.keep(np.lexsort([self.times, self.passes]))
 
     def drop_before_start(self, session: bool) -> None:
         """Drop rows whose time, such as -1, says that playback had not begun.
 
         On a session's clock, a first time that lies far before the rest is such a row too.
         """
-        time = self.times
-        count = time.searchsorted(time[0], "right")
-        if count < len(time) - 1 and (session or time[0] <= -1):
-            rest = time[count:]
+        earliest = self.times.min()
+        if (session or earliest <= _NOT_BEGUN) and (later := self.times > earliest).sum() > 1:
+            rest = self.times[later]
             gap = longest_step(rest) if session else 2 * usual_step(rest)
-            if rest[0] - time[0] > gap and (session or rest[0] >= 0):
-                self.keep(time > time[0], Cause.STALE)
+            if rest.min() - earliest > gap and (session or rest.min() >= 0):
+                self.keep(later, Cause.STALE)
 
     def drop_lost(self, doubtful: Bool[np.ndarray, " rows"]) -> None:
         """Drop the placeholders for lost tracking."""
         if (doubtful := doubtful[self.rows]).any():
-            time, follows = self.times, np.diff(self.passes) == 0
+            time, follows = self.times, self.passes[1:] == self.passes[:-1]
             self.keep(~tracking.lost(time, self.angle, self.rows, doubtful, follows), Cause.LOST)
+
+    def drop_rewatched(self) -> None:
+        """Drop the rows of stretches that a later pass covers, and sort the rest by time."""
+        if self.passes[0] == self.passes[-1]:
+            return
+        seeks = self.passes[1:] != self.passes[:-1]
+        if seeks.sum() > _MOST_SEEKS:
+            raise InputError(
+                f"Time steps back {seeks.sum():,} times, which is too often for a viewer's seeks. "
+                "If several viewers, videos or viewings are mixed, keep them apart."
+            )
+        # A run is a stretch that one pass covers without a gap.
+        ends = np.flatnonzero(seeks | (np.diff(self.times) > longest_step(self.times)))
+        first, last = np.append(0, ends + 1), np.append(ends, len(self.times) - 1)
+        runs = zip(self.passes[first], self.times[first], self.times[last], strict=True)
+        self.keep(np.argsort(self.times, kind="stable").astype(np.int32))
+        latest = np.zeros_like(self.passes)
+        for number, low, high in runs:
+            latest[self.times.searchsorted(low) : self.times.searchsorted(high, "right")] = number
+        self.keep(self.passes >= latest, Cause.REWATCHED)
 
     def check(self) -> None:
         """Check that the rows show one movement, and that a pause's newest row can be told."""
@@ -215,3 +235,8 @@ class _Account:
         broken &= steps > 0
         now = float(time[self.passes == self.passes.max()][-1]) if len(rows) else 0.0
         return Playback(rows, np.flatnonzero(broken) + 1, now, self.dropped)
+
+
+def _undercut(time: Times) -> Bool[np.ndarray, " rows"]:
+    """Return which rows are followed, sooner or later, by a row with an earlier time."""
+    return time > np.minimum.accumulate(time[::-1])[::-1]

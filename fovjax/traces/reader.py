@@ -87,10 +87,8 @@ def read(origin: Origin | Iterable[Origin], options: TableOptions) -> Reading:
     traces: Traces = collections.defaultdict(dict)
     splits, viewers = [], {viewer for _, viewer, _ in found.logs}
     for ids in sorted(found.logs, key=_natural_order):
-        log, (video, viewer, _) = (
-            found.logs.pop(ids),
-            ids,
-        )  # Each log is freed as its trace is made.
+        video, viewer, _ = ids
+        log = found.logs.pop(ids)  # Each log is freed as its trace is made.
         name, who = log.tables[0].source.name, f"Viewer {viewer!r} of video {video!r}"
         with errors_naming(name, f"{who}: "):
             keys = [_add(traces, ids, k, x) for k, x in enumerate(_traces_of(log, viewer, options))]

@@ -13,6 +13,7 @@ import re
 import shutil
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple, TypeAlias
@@ -35,6 +36,8 @@ COMPRESSIONS: dict[str, Callable[[Any], Any]] = {
     ".bz2": bz2.open,
     ".xz": lzma.open,
 }
+# The first bytes that tell the format of an open file with no name.
+_SIGNATURES = {b"PAR1": ".parquet", b"PK\3\4": ".zip", b"\x1f\x8b": ".gz", b'{"': ".jsonl"}
 _TABLES = (*TEXT, *PARQUET, *JSON_LINES, *WORKBOOKS)
 
 
@@ -93,7 +96,10 @@ def find_sources(origin: Origin | Iterable[Origin], files: contextlib.ExitStack)
     if isinstance(origin, pd.DataFrame):
         return [Source("The DataFrame", origin, sole_video="video", sole_viewer="viewer")]
     if isinstance(origin, str | os.PathLike):
-        return _at_path(local_path(origin), files)
+        try:
+            return _at_path(local_path(origin), files)
+        except OSError as error:
+            raise InputError(f"{str(origin)[:200]!r} cannot be read: {error.strerror}.") from None
     if hasattr(origin, "read"):
         return _in_file(_copied(origin, files), files)
     if isinstance(origin, bytes | dict) or not isinstance(origin, Iterable):
@@ -198,21 +204,35 @@ def _members(source: Source, files: contextlib.ExitStack) -> dict[str, Source]:
 
 def _copied(file: Any, files: contextlib.ExitStack) -> Source:
     """Copy the rest of an open file to a temporary one, which can be read more than once."""
-    copy, name = files.enter_context(tempfile.TemporaryFile()), getattr(file, "name", None)  # noqa: SIM115
-    text = isinstance(file.read(0), str)
+    copy = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    name = getattr(file, "name", None)
+    name = name if isinstance(name, str) and name else "table"
+    try:
+        text = isinstance(file.read(0), str)
+        shutil.copyfileobj(file, codecs.getwriter("utf-8")(copy) if text else copy)
+    except (ValueError, OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise InputError(f"{name}: It cannot be read: {error}.") from None
 
     def reopened() -> contextlib.nullcontext[Any]:
         copy.seek(0)
         return contextlib.nullcontext(copy)
 
-    source = Source(name if isinstance(name, str) and name else "table", reopened)
-    try:
-        shutil.copyfileobj(file, codecs.getwriter("utf-8")(copy) if text else copy)
-    except (UnicodeError, OSError, EOFError) as error:
-        raise InputError(f"{source.name}: It cannot be read: {error}.") from None
-    unpacked = text or isinstance(file, gzip.GzipFile | bz2.BZ2File | lzma.LZMAFile)
-    name = source.name[: len(source.name) - unpacked * len(source.compression)]
-    return Source(name, reopened, copy.tell(), encoding="utf-8" if text else None)
+    source = Source(name, reopened, copy.tell(), encoding="utf-8" if text else None)
+    if text or isinstance(file, gzip.GzipFile | bz2.BZ2File | lzma.LZMAFile):  # It was unpacked.
+        source = source._replace(name=name[: len(name) - len(source.compression)])
+    if source.ending or source.compression:
+        return source
+    return source._replace(name=source.name + _ending_of(copy))
+
+
+def _ending_of(file: IO[bytes]) -> str:
+    """Return the ending that suits the content of a file, or nothing if it is delimited text."""
+    file.seek(0)
+    start = file.read(4)
+    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
+        if "xl/workbook.xml" in archive.namelist():
+            return ".xlsx"
+    return next((ending for x, ending in _SIGNATURES.items() if start.startswith(x)), "")
 
 
 def _is_visible(path: str) -> bool:

@@ -13,6 +13,7 @@ from jaxtyping import Bool, Float, UInt32
 from fovjax.errors import InputError
 from fovjax.traces import cells, conventions
 from fovjax.traces.formats import Table
+from fovjax.traces.layout import FRAME_HEADER
 from fovjax.traces.options import IDS, TableOptions
 from fovjax.traces.playback import Cause
 from fovjax.traces.sources import Source
@@ -24,7 +25,7 @@ Ids = tuple[str, ...]  # The video, the viewer and the viewing.
 _RADIANS = 6.3  # Angles that stay within this bound, about 2π, are probably not degrees.
 _STRAY_SHARE = 0.05  # A table with a larger share of latitudes past the poles has been misread.
 _LENGTH_TOLERANCE = 0.02  # How far from 1 the typical length of a vector or quaternion may be.
-_COUNTER = re.compile(r"frames?|frame[ _.-]?(id|no|num|number|index|idx|count)|idx|index")
+_COUNTER = re.compile(f"{FRAME_HEADER.pattern}|frame[ _.-]?count|idx|index")
 
 
 class Samples(NamedTuple):
@@ -139,10 +140,10 @@ class TableReader:
         numbers = self._parser.numbers({x: chunk[layout.names.index(x)] for x in layout.numbers})
         ids = {role: cells.ids(chunk[layout.names.index(role)]) for role in layout.ids}
         empty = {
-            x: np.array([not name for name in names], bool)[codes]
-            for x, (codes, names) in ids.items()
+            role: (np.array(names, object) == "")[codes]
+            for role, (codes, names) in ids.items()
+            if role != "viewing"
         }
-        empty = {x: gaps for x, gaps in empty.items() if x != "viewing"}
         empty |= {role: np.isnan(values) for role, values in numbers.items()}
         counted = ~np.all(list(empty.values()), axis=0) | (layout.clock is None and not ids)
         incomplete = np.any(list(empty.values()), axis=0)
@@ -193,16 +194,12 @@ class TableReader:
         time, title = numbers[layout.clock], layout.title(layout.names.index(layout.clock))
         ticks = time[~np.isnan(time)] * options.ticks
         whole = np.abs(ticks - np.round(ticks)).max(initial=0) < 1e-3
-        if options.fps and not whole and not _COUNTER.fullmatch(title.lower()):
+        counter = _COUNTER.fullmatch(title.lower())
+        if options.fps and not whole and not counter:
             raise InputError(
                 f"With fps, its column {title!r} must count frames, but it has fractions."
             )
-        if (
-            not (options.fps or options.time_unit)
-            and whole
-            and len(ticks)
-            and _COUNTER.fullmatch(title.lower())
-        ):
+        if counter and whole and len(ticks) and not (options.fps or options.time_unit):
             raise InputError(
                 f"Its column {title!r} seems to count frames, and not seconds. Give the frames a "
                 "second, as in fps=30; or time_unit=s if they are seconds."
@@ -212,6 +209,8 @@ class TableReader:
     def _watch_directions(self, values: np.ndarray, lat: np.ndarray) -> None:
         """Count the signs of misreading, given a chunk's sure rows and all its latitudes."""
         form, unit, size = self._layout.form, self._options.unit, np.abs(values[:, :2])
+        if unit is None and self._options.preset == "threejs":
+            unit = "radians"
         if form in ("vector", "quaternion"):
             length = np.linalg.norm(values, axis=-1)
             self._found["odd"] += int(np.sum(np.abs(length - 1) > _LENGTH_TOLERANCE))
@@ -219,10 +218,7 @@ class TableReader:
             self._found["odd"] += int(np.sum(size.max(axis=1) > 1))
         elif unit == "radians" and size.max(initial=0) > 90:
             raise InputError(f"An angle of {size.max():g} is not radians. Try unit=degrees.")
-        preset = self._options.preset == "threejs"
-        if preset and unit is None and form == "angles" and size.max(initial=0) > 90:
-            raise InputError(f"An angle of {size.max():g} is not radians. Try unit=degrees.")
-        unsure = form in ("lonlat", "angles") and unit is None and not preset
+        unsure = form in ("lonlat", "angles") and unit is None
         self.extent = max(self.extent, size.max(initial=0) if unsure else math.inf)
         self._found["sure"] += len(values)
         self._found["latitudes"] += len(lat)

@@ -18,6 +18,7 @@ from fovjax.traces.playback import Cause, Playback
 _STRAY_SHARE = 0.25  # A trace with a larger share of latitudes past the poles has been misread.
 _POLE = 90.5  # A latitude beyond this lies past a pole by more than rounding.
 _LONLAT = Convention()
+_BLOCK = 2**15  # The angles that are computed at a time, to bound the memory.
 
 
 class Trace:
@@ -54,7 +55,7 @@ class Trace:
 
     def __init__(self, time: ArrayLike, lon: ArrayLike, lat: ArrayLike, viewer: Any = None) -> None:
         time, *angles = _columns(time=time, lon=lon, lat=lat)
-        directions = conventions.directions("lonlat", np.stack(angles, axis=-1), _LONLAT)
+        directions = conventions.directions("lonlat", np.array(angles).T, _LONLAT)
         self._follow(time, directions, viewer)
 
     @classmethod
@@ -99,7 +100,7 @@ class Trace:
         if roll is not None and not options.get("euler"):
             raise InputError("Name the order of the three angles, as in euler='YXZ' for Unity's.")
         angles = _columns(yaw=yaw, pitch=pitch, **({} if roll is None else {"roll": roll}))
-        return cls._converted("angles", time, np.stack(angles, axis=-1), viewer, options)
+        return cls._converted("angles", time, np.array(angles).T, viewer, options)
 
     @classmethod
     def from_quaternions(
@@ -158,9 +159,9 @@ class Trace:
     ) -> None:
         if not (finite := np.isfinite(time)).all():
             raise InputError(f"Sample {finite.argmin()} of time is not a finite number.")
-        if len(time) and np.abs(time).max() > MAX_SECONDS:
+        if (reach := np.abs(time).max(initial=0)) > MAX_SECONDS:
             raise InputError(
-                f"A time of {np.abs(time).max():g} is past the limit of {MAX_SECONDS} s. "
+                f"A time of {reach:g} is past the limit of {MAX_SECONDS} s. "
                 "Times are seconds since the video began."
             )
         valid = ~np.isnan(directions.lon)
@@ -183,9 +184,8 @@ class Trace:
         resumed = time[played.breaks]
         if (time[1:] == time[:-1]).any():
             time, lon, lat = _averaged(time, lon, lat)
-        if (
-            over := np.abs(lat) > 90
-        ).any():  # The head has tipped over and looks down the far side.
+        over = (lat > 90) | (lat < -90)
+        if over.any():  # The head has tipped over and looks down the far side.
             lon, lat = sphere.wrap(lon + 180 * over), np.where(over, sphere.wrap(180 - lat), lat)
         self.time, self.lon, self.lat = time, lon, lat
         self.viewer = None if viewer is None else str(viewer)
@@ -223,10 +223,13 @@ def angle_within(directions: Directions) -> Angle:
     """Return the function that gives the degrees between two samples, by their index."""
 
     def angle(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        if len(a) > _BLOCK:
+            blocks = (slice(start, start + _BLOCK) for start in range(0, len(a), _BLOCK))
+            return np.concatenate([angle(a[block], b[block]) for block in blocks])
         # The haversine formula. Float32 is exact enough here, and its sine is ten times faster.
-        lon, lat = directions.lon, directions.lat
-        angles = lon[b] - lon[a], lat[b] - lat[a], lat[a], lat[b]
-        across, up, lat_a, lat_b = np.deg2rad(angles, dtype=np.float32)
+        lon, lat_a, lat_b = directions.lon, directions.lat.take(a), directions.lat.take(b)
+        angles = lon.take(b) - lon.take(a), lat_b - lat_a, lat_a, lat_b
+        across, up, lat_a, lat_b = np.array(angles, np.float32) * np.float32(np.pi / 180)
         square = np.sin(up / 2) ** 2 + np.cos(lat_a) * np.cos(lat_b) * np.sin(across / 2) ** 2
         return np.rad2deg(2 * np.arcsin(np.sqrt(square.clip(0, 1))))
 

@@ -18,7 +18,7 @@ from fovjax.traces.options import IGNORED, ROLES
 _SUFFIX = r"[ _.-]?(id|name|no|number|index|idx|title)?"
 _SURELY_VIDEO = re.compile(f"(video|clip|scene|movie){_SUFFIX}")  # Even if it has only one value.
 _HEADERS = {
-    "video": re.compile(f"(content|stimulus|stimuli|media|asset|film|vid|title){_SUFFIX}"),
+    "video": re.compile(f"(content|stim(ulus|uli)?|media|asset|film|episode|vid|title){_SUFFIX}"),
     "viewer": re.compile(
         f"(viewer|user|participant|subject|subj|person|observer|client|session|[usp]?id){_SUFFIX}"
     ),
@@ -62,11 +62,11 @@ class UnnamedIds:
             return
         hashes, kept = {}, np.concatenate(list(viewings.values()))
         for column in list(self._seen):
-            codes, values = pd.factorize(rows[column], use_na_sentinel=False)
+            codes, values = cells.distinct(rows[column])
             if not self._last and len(values) > max(len(rows) / 2, len(viewings)):
                 del self._seen[column]  # It counts or measures something.
                 continue
-            names = [str(value).removesuffix(".0") for value in values]
+            names = [*(str(value).removesuffix(".0") for value in values), "nan"]
             self._seen[column].update(names[code] for code in pd.unique(codes[kept])[:3])
             hashes[column] = np.array([hash(name) for name in names], np.int64)[codes]
         columns, marks = list(hashes), np.array(list(hashes.values())).T

@@ -73,6 +73,11 @@ INPUTS = {
     "parquet": lambda: saved("t.parquet", FRAME.set_index("video").to_parquet()),
     "excel": lambda: saved("t.xlsx", workbook(heads=FRAME, blank=pd.DataFrame())),
     "excel in sheets": lambda: saved("t.xlsx", workbook(a=FRAME[:180], b=FRAME[180:])),
+    "nameless parquet": lambda: io.BytesIO(FRAME.to_parquet()),
+    "a nameless workbook": lambda: io.BytesIO(workbook(heads=FRAME)),
+    "a nameless zip": lambda: io.BytesIO(zipped({"t.csv": CSV})),
+    "nameless gzip": lambda: io.BytesIO(gzip.compress(CSV)),
+    "nameless json lines": lambda: io.StringIO(JSON_LINES.decode()),
     "json lines": lambda: saved("t.jsonl", JSON_LINES),
     "json lines, compressed": lambda: saved("t.ndjson.gz", gzip.compress(JSON_LINES)),
 }
@@ -89,6 +94,10 @@ REFUSED = {
     "nested json": (lambda: saved("t.json", json.dumps([NESTED], indent=1).encode()), "DataFrame"),
     "nested json lines": (lambda: saved("t.jsonl", json.dumps(NESTED).encode()), "DataFrame"),
     "json under another name": (lambda: io.StringIO(json.dumps(NESTED)), "nested JSON.*DataFrame"),
+    "json by columns": (lambda: saved("t.json", FRAME.to_json().encode()), "nested.*DataFrame"),
+    "lists for ids": (lambda: FRAME.assign(viewer=[[1]] * len(FRAME)), "nested values"),
+    "a closed file": (lambda: (file := io.StringIO()).close() or file, "cannot be read"),
+    "a table in place of its path": (text, "cannot be read"),
     "a dictionary": (lambda: NESTED, "make a DataFrame"),
     "an empty list": (lambda: [], "empty"),
     "an empty frame": (lambda: FRAME[:0], "no complete row"),
@@ -130,6 +139,29 @@ def test_a_frame_is_left_as_it_was_and_its_whole_numbers_are_ids():
     with pytest.warns(UserWarning, match="empty cell in viewer, from row 60"):
         assert list(fovjax.read_traces(frame)["01"]) == ["7"]
     pd.testing.assert_frame_equal(frame, before)
+
+
+@pytest.mark.filterwarnings("ignore:.*Dropped 1 of", "error::DeprecationWarning")
+def test_json_lines_keep_long_ids_apart_and_may_have_lists_to_spare():
+    ids = [76561198000000001, 76561198000000002]
+    rows = [
+        {"viewer": x, "time": 0, "lon": 20 + k, "lat": 5, "at": [1, 2]} for k, x in enumerate(ids)
+    ]
+    lines = "\n".join(map(json.dumps, [*rows, {"time": 1, "event": "end"}]))
+    traces = fovjax.read_traces(saved("t.jsonl", lines.encode()))["t"]
+    assert {int(x): trace.lon.item() for x, trace in traces.items()} == {ids[0]: 20, ids[1]: 21}
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_open_file_is_left_open_and_nothing_else_is():
+    fovjax.read_traces(file := io.StringIO(text()))
+    assert not file.closed
+
+
+def test_a_missing_date_is_an_empty_cell():
+    frame = FRAME[:60].assign(time=pd.to_datetime(FRAME["time"][:59], unit="s"))
+    with pytest.warns(UserWarning, match="empty cell in time, from row 60"):
+        assert len(fovjax.read_traces(frame, clock="session")["01"]["007"]) == 59
 
 
 def test_other_tables_beside_the_logs_are_skipped_aloud():

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fovjax
 from fovjax import InputError, Trace, sphere
+from fovjax.traces import passes
 from fovjax.traces.playback import Cause
 from tests.helpers import direction
 
@@ -198,6 +199,69 @@ def test_a_few_samples_may_come_in_any_order():
         trace = Trace(*np.random.default_rng(seed).permutation(rows).T)
         assert_allclose(rows_of(trace), rows)
         assert (trace.now, len(trace.breaks)) == (rows[-1, 0], 0)
+
+
+@pytest.mark.parametrize("count", [12, 40])
+def test_a_shuffled_fraction_of_a_second_is_sorted(count):
+    for seed in range(20):
+        rows = clean(seed, rate=120)[:count]
+        assert_allclose(rows_of(Trace(*np.random.default_rng(seed).permutation(rows).T)), rows)
+
+
+def test_jitter_at_the_start_of_the_video_is_no_reset():
+    for seed in range(30):
+        rng, rows = np.random.default_rng(seed), clean(seed, rate=120, seconds=1)
+        rows[:, 0] = np.cumsum(rng.exponential(1 / 120, 120)) + rng.uniform(0, 0.8 / 120, 120)
+        assert not Trace(*rows.T).dropped
+
+
+def test_rows_that_were_saved_twice_are_no_seek_though_they_have_gaps():
+    for seed in range(30):
+        rows = clean(seed, rate=2, seconds=20)
+        rows[:, 0] = np.cumsum(np.random.default_rng(seed).exponential(0.5, len(rows)))
+        trace = Trace(*np.r_[rows, rows].T)
+        assert_allclose(rows_of(trace), rows)
+        assert not trace.dropped
+
+
+def test_a_few_copies_of_a_row_are_no_pause():
+    trace = Trace(*np.repeat(clean(), np.tile([1, 3, 1, 1, 4, 1], 50), axis=0).T)
+    assert (len(trace), len(trace.breaks), trace.dropped) == (300, 0, {})
+
+
+@pytest.mark.parametrize("shift", [0, 0.5])
+def test_a_second_pass_near_the_first_is_not_mixed_with_it(shift):
+    first = clean(rate=1, seconds=20 if shift else 60)
+    second = clean(rate=1, seconds=60) + np.array([shift, 4, 0])
+    assert_allclose(rows_of(Trace(*np.r_[first, second].T))[-60:], second)
+
+
+@pytest.mark.parametrize("to", [12, 40])
+@pytest.mark.parametrize("then", [0, 50])
+def test_tracking_may_be_lost_between_seeks_or_after_the_last(to, then):
+    before, after = clean()[:200], clean(seconds=90)[800:][:then]
+    lost = np.c_[to + np.arange(15) / 10, np.zeros((15, 2))]
+    trace = Trace(*np.r_[before, lost, after].T)
+    assert_allclose(rows_of(trace), np.r_[before, after])
+    assert (trace.now, trace.dropped) == (trace.time[-1], {Cause.LOST: 15})
+
+
+def test_garbage_takes_a_bounded_number_of_rounds(monkeypatch):
+    rounds, find = [], passes.find
+    monkeypatch.setattr(passes, "find", lambda *x: rounds.append(1) or find(*x))
+    row = np.arange(2000)
+    Trace(np.r_[row % 20 / 10, row / 2], np.r_[row // 20 % 2 * 90, [45] * 2000], [5] * 4000)
+    assert len(rounds) <= 10
+    row = np.arange(24_000)
+    with pytest.raises(InputError, match="steps back 1,199 times"):
+        Trace(4000 - row // 20 * 3 + row % 20 / 10, row // 20 % 2 * 90, [5] * len(row))
+
+
+def test_a_trace_does_not_share_the_buffers_of_its_player():
+    buffers = clean().T.copy()
+    trace = Trace(*buffers)
+    buffers[:] = 0
+    assert_allclose(rows_of(trace), clean())
 
 
 def logged(form, lon, lat):

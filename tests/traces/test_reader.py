@@ -126,6 +126,13 @@ SAME = {
         text([[*r, "sat down and was told to look about"] for r in ROWS], [*HEADER, "a b c d e f"]),
         {},
     ),
+    "a mark and an encoding": (text().encode("utf-8-sig"), {"encoding": "UTF8"}),
+    "seconds among minutes": (text(changed(2, lambda t: t if t < "2" else f"0:0{t}")), {}),
+    "pandas's durations": (text(changed(2, lambda t: f"0 days 00:00:0{t}")), {}),
+    "frames under another header": (
+        text(changed(2, lambda t: f"{float(t) * 30:.0f}"), [*HEADER[:2], "frame_id", *HEADER[3:]]),
+        {"fps": 30},
+    ),
     "dates": (text(changed(2, lambda t: f"2024-05-01 10:00:0{t}")), {"clock": "session"}),
 }
 
@@ -136,6 +143,23 @@ SAME = {
 def test_reads_like_the_clean_file(read, name, chunk, monkeypatch):
     monkeypatch.setattr(formats, "CHUNK", chunk)
     assert_clean(read(SAME[name][0], **SAME[name][1]))
+
+
+@pytest.mark.parametrize("separator", ",;\t| ")
+@pytest.mark.parametrize("header", [True, False])
+def test_titles_ids_and_notes_do_not_hide_the_separator(read, separator, header):
+    notes = ["sat down and was told to look", "a,b,c,d,e,f,g", "1;2;3;4;5;6;7", "a|b|c|d|e|f|g"]
+    notes = [note.replace("3", "x") for note in notes] if separator == " " else notes
+    for note in (note for note in notes if separator not in note):
+        rows = [["Zoë's", "O'Neil", *row[2:], note] for row in ROWS[:2]]
+        content = "key: value\n" * 10 + text(rows, [*HEADER, "note"] if header else None, separator)
+        traces = read(content, **({} if header else {"columns": HEADER}))
+        assert traces["Zoë's"]["O'Neil"].lat.tolist() == [-5, -4.75]
+
+
+def test_a_message_quotes_the_cells_of_an_unknown_header(read):
+    with pytest.raises(InputError, match="Its header has 'clip', 'who', 't', 'a', 'b'"):
+        read(text(header=["clip", "who", "t", "a", "b"], separator=";"))
 
 
 def twice(shift=0.0):
@@ -203,6 +227,12 @@ REFUSED = {
     "yaw and pitch": (text(header=[*HEADER[:3], "yaw", "pitch"]), "positive_pitch"),
     "text": (with_cell(9, 3, "left"), "Line 9 has 'left' for lon"),
     "infinity": (with_cell(9, 3, "inf"), "Line 9"),
+    "other digits": (with_cell(9, 3, "٤١"), "Line 9 has"),
+    "a time that would overflow": (with_cell(9, 2, "1e308"), "Line 9"),
+    "a point in an id, decimal commas and no header": (
+        commas(",").partition("\n")[2].replace("Zoë's", "v1.2").replace("01,", "v1.1,"),
+        "decimal commas between",
+    ),
     "thousands": (with_cell(9, 2, '"1,200"'), "both points and commas"),
     "unquoted decimal commas": (commas(","), "separate cells by ';'"),
     "a long row": (with_cell(9, 4, "1,2,3"), "line 9 has more than 5 cells"),
@@ -354,7 +384,12 @@ def two_videos(header, viewers=("a", "b", "a", "b"), names=("beach", "city"), la
 @pytest.mark.parametrize("viewers", ["abab", "abcd"])
 @pytest.mark.parametrize(
     ("header", "names", "last"),
-    [("Content", "12", True), ("show", ("dive", "ski"), True), ("k", "12", False)],
+    [
+        ("Content", "12", True),
+        ("stim", "12", True),
+        ("show", ("dive", "ski"), True),
+        ("k", "12", False),
+    ],
 )
 def test_videos_under_an_unknown_header_are_not_merged(
     read, header, names, last, viewers, chunk, monkeypatch
