@@ -62,6 +62,7 @@ nav:
       - docs/formats.md
   - Your own work:
       - docs/add_a_model.md
+      - docs/fit.md
       - docs/analysis.md
       - docs/predictions.md
       - docs/add_a_data_set.md

@@ -30,7 +30,7 @@ from fovjax.training import cluster
 
 
 def launch(
-    config: str | ConfigDict,
+    config: str | os.PathLike[str] | ConfigDict,
     workdir: str | os.PathLike[str],
     overrides: Mapping[str, Any] | None = None,
 ) -> ResultTable:
@@ -48,8 +48,7 @@ def launch(
     Raises:
         InputError: If the command would have ended with a message.
     """
-    flags = [f"--config.{key}={value}" for key, value in (overrides or {}).items()]
-    checked = load_config(config, flags)
+    checked = load_config(config, overrides or {})
     results = run_experiment(checked, Workdir(Path(workdir)))
     return ResultTable.of([x for x in results if x.parts], checked.protocol.name)
 

@@ -116,8 +116,9 @@ def save(export: Export, directory: Path) -> None:
         InputError: If the path is a file, or a folder with other files, which would be lost.
     """
     directory = files.recovered(directory)
-    found = [path.name for path in directory.iterdir()] if directory.is_dir() else []
-    if directory.is_file() or {x for x in found if x[0] != "."} - {"export.json", "arrays"}:
+    found = {x.name for x in directory.iterdir()} - {".DS_Store"} if directory.is_dir() else set()
+    ours = any((directory / x).exists() for x in ("export.json", "arrays/_CHECKPOINT_METADATA"))
+    if directory.is_file() or (found and not (ours and found <= {"export.json", "arrays"})):
         raise InputError(f"{directory} holds more than an export, and would be overwritten.")
     with files.replacing(directory) as folder:
         files.write_text(folder / "export.json", _as_json(export))
@@ -162,7 +163,7 @@ def load(source: str | Path, model: Model | type[Model] | None = None) -> Export
     Args:
         source: The name of a shipped model, or the path of an export.
         model: The class of a model from another package, or an instance if it has settings that
-            are code. fovjax's own models are found by name.
+            are not plain data. fovjax's own models are found by name.
 
     Raises:
         InputError: If the export is missing or damaged, or holds another model than `model`.
@@ -185,18 +186,19 @@ def load(source: str | Path, model: Model | type[Model] | None = None) -> Export
     for key, value in models.settings_of(built).items():
         if value != (stored := description.settings.get(key, value)):
             raise InputError(
-                f"{source} was trained with {key} = {stored}, which is code and is not stored. "
+                f"{source} was trained with {key} = {stored}, which an export cannot store. "
                 f"Pass a model that has it: fovjax.load(path, model={class_name}({key}=...))."
             )
     return Export(description, built, **arrays.restore(folder / "arrays", like, description.digest))
 
 
 def _with_settings(model: Model | type[Model] | str, settings: dict[str, Any]) -> Model:
-    """Return a model with an export's settings. Those that are code stay as `model` has them."""
+    """Return a model with an export's settings. What is not data stays as `model` has it."""
     plain = {key: x for key, x in settings.items() if not re.search(r'"<.*>"', json.dumps(x))}
-    if isinstance(model, Model):
-        return model.clone(**{key: models.hashable(value) for key, value in plain.items()})
-    return models.build(model, plain)
+    if not isinstance(model, Model):
+        return models.build(model, plain)
+    own = models.settings_of(model)
+    return model.clone(**{k: models.hashable(x) for k, x in plain.items() if x != own.get(k)})
 
 
 def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:

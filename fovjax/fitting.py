@@ -22,14 +22,14 @@ from fovjax.evaluation.contender import Contender
 from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.results import ModelInfo, Result
 from fovjax.geometry.frames import FUTURE, PAST
-from fovjax.models.base import Model, Params, check_model
+from fovjax.models.base import Model, Params, check_model, renew
 from fovjax.models.kernels import choice
-from fovjax.serving.predictor import Predictor
+from fovjax.serving.predictor import Predictor, load
 from fovjax.traces import reader
 from fovjax.traces.trace import Trace
 from fovjax.training import grid as grids
 from fovjax.training.loop import Training
-from fovjax.training.recipe import Recipe, Sweep
+from fovjax.training.recipe import Recipe, Sweep, several
 from fovjax.training.run import RunState, TrainingData
 
 Traces = Mapping[str, Mapping[str, Trace]]  # By video and then by viewer.
@@ -60,7 +60,9 @@ class Fit:
         every, best = [*result.members, *result.diverged], result.best()
         table = pd.DataFrame([member.cells() for member in every])
         own = pd.DataFrame([dict(member.settings) for member in every])
-        table = table.assign(validation_loss=pd.Series(result.validation_loss, dtype=float))
+        table = table.assign(
+            validation_loss=pd.Series(result.curves.kept if result.curves else [], dtype=float)
+        )
         return pd.concat([table.assign(best=table.index == best), own], axis=1)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -72,11 +74,7 @@ class Fit:
         exports.save(self.predictor.export, files.local_path(path))
 
     def __repr__(self) -> str:
-        result = self.contender.result
-        best = ", ".join(
-            f"{k}: {x}" for k, x in result.members[result.best()].cells().items() if x or x == 0
-        )
-        return f"<Fit of {result.name} with {len(result.members)} members. The best has {best}>"
+        return f"<Fit of {self.contender.result.name}, whose `members` are>\n{self.members}"
 
 
 def fit(
@@ -84,15 +82,15 @@ def fit(
     train: Traces,
     validation: Traces,
     *,
-    seeds: Iterable[int] = (0,),
-    learning_rates: Iterable[float] = Sweep().learning_rates,
-    horizons: Iterable[int] = (FUTURE,),
-    grid: Mapping[str, Iterable[Any]] | None = None,
+    seeds: int | Iterable[int] = (0,),
+    learning_rates: float | Iterable[float] = Sweep().learning_rates,
+    horizons: int | Iterable[int] = (FUTURE,),
+    grid: Mapping[str, Any] | None = None,
     history: int = PAST,
     ahead: int = FUTURE,
     max_others: int = MAX_OTHERS,
     saliency: str | os.PathLike[str] | None = None,
-    init_from: Predictor | None = None,
+    init_from: Predictor | str | os.PathLike[str] | None = None,
     kernels: choice.Setting = "auto",
     **recipe: Any,
 ) -> Fit:
@@ -110,8 +108,8 @@ def fit(
         ahead: How many seconds of the target's future a window has.
         max_others: The most other viewers that a window shows.
         saliency: The folder of the videos' saliency maps, if the model reads them.
-        init_from: What `fovjax.load` returned, to fine-tune its parameters. They are kept unless
-            training lowers their validation loss.
+        init_from: A predictor, or what `fovjax.load` takes, to fine-tune. Its parameters are kept
+            unless training lowers their validation loss.
         kernels: Whether the LSTM models use the fused GPU kernels: "auto", "fused" or "xla".
         **recipe: Settings of training, such as `steps`, `batch` and `weight_decay`. They default
             to the model's own `recipe`.
@@ -123,15 +121,20 @@ def fit(
         InputError: If a setting is unknown or invalid, the model does not return a forecast, the
             traces are too short for a window, or every member diverges.
     """
-    model = model if isinstance(model, Model) else _built(model, init_from)
-    check_model(model)
-    kind, name, rule = type(model), _name(model), protocol.checked_rule(history, ahead, stride=1)
+    kind, rule = _class_of(model), protocol.checked_rule(history, ahead, stride=1)
+    renew(kind)
     axes = {"seeds": seeds, "learning_rates": learning_rates, "horizons": horizons}
-    sweep = checked(Sweep, axes | {"grid": grid or {}}).up_to(ahead)
+    sweep = checked(Sweep, {key: several(x) for key, x in axes.items()} | {"grid": grid or {}})
     grids.check_keys(sweep.grid, [kind])
-    sweep = sweep.model_copy(update={"grid": grids.for_model(sweep.grid, kind)})
-    settings, members = checked(Recipe, {**kind.recipe, **recipe}), sweep.members_of(kind.learned)
-    start = init_from and init_from.export
+    sweep = sweep.up_to(ahead).model_copy(update={"grid": grids.for_model(sweep.grid, kind)})
+    recipe = {**kind.recipe, **recipe}
+    settings = checked(Recipe, recipe | {"augment": several(recipe.get("augment", ()))})
+    if isinstance(init_from, str | os.PathLike):
+        init_from = load(init_from, None if isinstance(model, str) else model)
+    start, members = init_from.export if init_from else None, sweep.members_of(kind.learned)
+    model = _built(model, start, members[0].settings)
+    check_model(model)
+    name = models.name_of(model).rpartition(":")[2]
     if start:
         grids.check_start(start, model, members)
     if "saliency" in model.reads and saliency is None:
@@ -223,16 +226,32 @@ def _trained(
         return [training.finish() for training in trainings]
 
 
-def _built(model: Any, init_from: Predictor | None) -> Model:
-    """Create a model from its name or class, with the settings of the one that it starts from."""
-    if not (isinstance(model, str) or (isinstance(model, type) and issubclass(model, Model))):
+def _class_of(model: Any) -> type[Model]:
+    kind = models.model_class(model) if isinstance(model, str | type) else type(model)
+    if not issubclass(kind, Model):
         raise InputError(
-            f"A model must subclass fovjax.Model, which is a Flax module. {model!r} does not."
+            f"A model must subclass fovjax.Model, which is a Flax module. {kind.__name__} does not."
         )
-    if init_from and type(init_from.export.model) is models.model_class(model):
-        return init_from.export.model
-    return models.build(model)
+    return kind
 
 
-def _name(model: Model) -> str:
-    return models.name_of(model).rpartition(":")[2]
+def _built(
+    model: Model | type[Model] | str, start: exports.Export | None, swept: Mapping[str, Any]
+) -> Model:
+    """Return the model to train, whose settings can be hashed.
+
+    One that is given by its name or class has the settings of any `start`. Otherwise it has its
+    defaults, or else one point of the grid, `swept`.
+
+    Raises:
+        InputError: If a setting has no value.
+    """
+    kind, fields = _class_of(model), models.arguments(_class_of(model))
+    if not isinstance(model, Model) and start and type(start.model) is kind:
+        return start.model
+    if not isinstance(model, Model):
+        try:
+            model = models.build(kind, {x.name: swept[x.name] for x in fields if x.name in swept})
+        except TypeError as error:
+            raise InputError(f"Give an instance of {kind.__name__}: {error}.") from None
+    return model.clone(**{x.name: models.hashable(getattr(model, x.name)) for x in fields})

@@ -102,31 +102,47 @@ def test_every_member_is_scored_as_its_own_export_would_be(swept, tmp_path):
 
 
 def test_saving_never_replaces_other_files(swept, tmp_path):
-    (tmp_path / "notes.txt").write_text("mine")
-    for path in (tmp_path, tmp_path / "notes.txt"):
+    (mine := tmp_path / "arrays/notes.txt").parent.mkdir()
+    mine.write_text("mine")
+    for path in (tmp_path, mine.parent, mine):
         with pytest.raises(InputError, match="would be overwritten"):
             swept[0].save(path)
-    assert (tmp_path / "notes.txt").read_text() == "mine"
+    assert mine.read_text() == "mine"
 
 
-def test_a_model_from_a_notebook_may_have_code_among_its_settings(tmp_path):
+def test_a_model_from_a_notebook_may_have_any_settings_and_helpers_that_change(tmp_path):
     class Mine(fovjax.Model):
-        activation: Callable = nn.relu
+        sizes: list
+        activation: Callable = functools.partial(nn.leaky_relu, negative_slope=0.1)
 
         @nn.compact
         def __call__(self, window):
-            return fovjax.Moments(self.activation(nn.Dense(6)(window.past_moments)))
+            return fovjax.Moments(helper(self.activation(nn.Dense(6)(window.past_moments))))
 
-    run = fovjax.fit(
-        Mine(activation=nn.tanh), TRAIN, VALIDATION, **RECIPE | {"learning_rates": (0.01, 1e30)}
+    other = functools.partial(nn.leaky_relu, negative_slope=0.5)
+    options = RECIPE | {"seeds": 0}
+    for helper in (nn.tanh, lambda x: 0 * x):  # noqa: B007
+        run = fovjax.fit(Mine([3], other), TRAIN, VALIDATION, **options)
+        angles = np.median(run.predictor.export.spread)
+    assert angles == pytest.approx(
+        np.median(fovjax.fit(Nowhere, TRAIN, VALIDATION).predictor.export.spread)
     )
-    assert run.members["validation_loss"].isna().tolist() == [False, True]
     run.save(tmp_path)
-    assert fovjax.load(tmp_path, model=Mine(activation=nn.tanh)).export.is_same(
-        run.predictor.export
-    )
-    with pytest.raises(InputError, match="activation = <tanh>, which is code"):
+    assert fovjax.load(tmp_path, model=Mine((), other)).export.is_same(run.predictor.export)
+    with pytest.raises(InputError, match=r"activation = <leaky_relu\(negative_slope=0.5\)>"):
         fovjax.load(tmp_path, model=Mine)
+
+
+class Nowhere(fovjax.Model):
+    learned = False
+
+    def __call__(self, window):
+        return fovjax.Moments(0 * window.past_moments)
+
+
+def test_a_member_that_diverged_is_listed_last():
+    run = fovjax.fit(Noisy, TRAIN, VALIDATION, **RECIPE | {"learning_rates": (1e30, 0.01)})
+    assert run.members["validation_loss"].isna().tolist() == [False, True]
 
 
 def test_a_baselines_setting_is_chosen_by_validation_too():

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from fovjax._runtime.settings import checked
 from fovjax.data.viewing import Viewing
 from fovjax.errors import InputError
 from fovjax.traces import reader
-from fovjax.traces.options import TableOptions, checked
+from fovjax.traces.options import TableOptions
 from fovjax.traces.trace import Trace
 from tfds_builders.base import Config, StrPath, TraceBuilder, Version
 from tfds_builders.storage import Format

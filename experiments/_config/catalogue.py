@@ -81,12 +81,21 @@ def code_of(entry: str) -> str | None:
     """Return a digest of the source of a model's module, or None if the model is fovjax's own.
 
     Comments and formatting do not affect the digest. A model that is defined in a notebook has no
-    source file, so the digest is then of what it computes at its default settings.
+    source file, so the digest is then of its methods' bytecode and of what it computes at its
+    default settings.
     """
     if ":" not in entry:
         return None
     if class_of(entry).__module__ == "__main__":
-        return code_digest(class_of(entry)())
+        methods = [inspect.unwrap(x) for x in vars(class_of(entry)).values() if callable(x)]
+        codes = [
+            x.__code__
+            for x in methods
+            if getattr(x, "__module__", "") == "__main__" and hasattr(x, "__code__")
+        ]
+        numbers = [[x for x in code.co_consts if isinstance(x, int | float)] for code in codes]
+        parts = code_digest(class_of(entry)()), [(x.co_code, x.co_names) for x in codes], numbers
+        return files.digest([repr(parts).encode()])
     source = ast.unparse(ast.parse(inspect.getsource(sys.modules[class_of(entry).__module__])))
     return files.digest([source.encode()])
 

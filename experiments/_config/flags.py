@@ -7,10 +7,11 @@ gives them their types.
 
 import copy
 import inspect
+import os
 import pkgutil
 import re
 import runpy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,28 +23,32 @@ from experiments._config.schema import Config, flatten
 from fovjax import exports
 from fovjax._runtime.files import local_path
 from fovjax.errors import InputError, unknown
+from fovjax.training.recipe import several
 
 SHIPPED = tuple(module.name for module in pkgutil.iter_modules(configs.__path__))
-
-
 _GRID = "sweep.grid."
 
 
-def load_config(source: str | ConfigDict, overrides: Sequence[str] = ()) -> Config:
+def load_config(
+    source: str | os.PathLike[str] | ConfigDict, overrides: Sequence[str] | Mapping[str, Any] = ()
+) -> Config:
     """Load a config, apply the command line's changes, and validate the result.
 
     Args:
         source: The name of a config in `experiments/configs`, or the path of a Python file. A
             suffix, as in `table2:small`, is passed to its `get_config` to choose a variant. From
             Python, it may also be what a `get_config` returns.
-        overrides: Command-line words, as `--config.KEY=VALUE` or `--config.KEY VALUE`.
+        overrides: Command-line words, as `--config.KEY=VALUE` or `--config.KEY VALUE`. From
+            Python, they may also be values by their key.
 
     Raises:
         InputError: If the config cannot be found or run, a flag or key is unknown, a value is
             invalid, or `init_from` is not an export.
     """
-    config, given = configs.defaults(), dict(_parse_overrides(overrides))
-    config.update(_run_config_file(source) if isinstance(source, str) else copy.deepcopy(source))
+    config = configs.defaults()
+    given = dict(overrides if isinstance(overrides, Mapping) else _parse_overrides(overrides))
+    is_file = isinstance(source, str | os.PathLike)
+    config.update(_run_config_file(str(source)) if is_file else copy.deepcopy(source))
     listed = catalogue.listed(_elements(given["models"]) if "models" in given else config.models)
     defaults = Config.defaults(listed)
     for entry in catalogue.listed(config.models):
@@ -65,7 +70,8 @@ def load_config(source: str | ConfigDict, overrides: Sequence[str] = ()) -> Conf
         if key not in known:
             raise unknown("config key", key, [*known, f"{_GRID}KEY"])
         value = _elements(text) if isinstance(known[key], tuple) else text
-        config.update_from_flattened_dict({key: None if text == "None" else value})
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        config.update_from_flattened_dict({key: None if value in ("None", ("None",)) else value})
     return Config.checked(config.to_dict())
 
 
@@ -82,18 +88,23 @@ def _parse_overrides(overrides: Sequence[str]) -> Iterator[tuple[str, str]]:
         yield flag.removeprefix("--config."), text
 
 
-def _elements(text: str) -> tuple[str, ...]:
+def _elements(text: Any) -> tuple[Any, ...]:
     """Split `("a", "b")`, `[a,b]` or `a,b` alike, as shells differ in the quotes they pass on."""
+    if not isinstance(text, str):
+        return several(text)
     elements = (element.strip(" '\"") for element in text.strip(" ()[]").split(","))
     return tuple(element for element in elements if element)
 
 
-def _grid_values(text: str) -> tuple[Any, ...]:
+def _grid_values(text: Any) -> tuple[Any, ...]:
     """Split the values of one setting. Those may be tuples themselves, as in `(8,8),(16,16)`."""
-    inner = re.findall(r"[(\[][^()\[\]]*[)\]]", text)
-    if len(inner) > 1 or (inner and inner[0] != text.strip()):
-        return tuple(map(_elements, inner))
-    return tuple(None if element == "None" else element for element in _elements(text))
+    if not isinstance(text, str):
+        return several(text)
+    inner = r"[(\[][^()\[\]]*[)\]]"
+    if whole := re.fullmatch(rf"\s*[(\[]((?:{inner}|[^()\[\]])*)[)\]]\s*", text):
+        text = whole[1]
+    words = (word.strip(" '\"") for word in re.findall(rf"{inner}|[^,()\[\]]+", text))
+    return tuple(_elements(x) if x[0] in "([" else None if x == "None" else x for x in words if x)
 
 
 def _run_config_file(source: str) -> ConfigDict:

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import pydantic
+import pydantic_core
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 import tfds_builders
 from experiments._config import catalogue
-from fovjax import models
 from fovjax._runtime import files
 from fovjax._runtime.devices import has_fast_bfloat16
 from fovjax._runtime.settings import Distinct, Set, Settings, Sorted
@@ -282,7 +282,7 @@ class Config(Settings, frozen=True):
             InputError: If a value of the grid is not valid for the model.
         """
         kind = self.class_of(name)
-        own = models.as_json(grid.for_model(self.sweep.grid, kind))
+        own = pydantic_core.to_jsonable_python(grid.for_model(self.sweep.grid, kind))
         if kind.learned:
             return Sweep(**self.trained_sweep.model_dump() | {"grid": own})
         return Sweep(grid=own) if own else None
@@ -329,11 +329,12 @@ class Config(Settings, frozen=True):
 
 def with_models(listed: tuple[str, ...]) -> type[Config]:
     """Return a subclass of `Config` whose `per_model` has fovjax's models and the listed ones."""
-    return _with_classes(listed, tuple(catalogue.class_of(x) for x in listed if ":" in x))
+    classes: tuple[Any, ...] = tuple(catalogue.class_of(x) for x in listed if ":" in x)
+    return _with_classes(listed, classes)
 
 
 @functools.cache  # The classes are part of the key, because a notebook may define one anew.
-def _with_classes(listed: tuple[str, ...], classes: tuple[type[Model], ...]) -> type[Config]:
+def _with_classes(listed: tuple[str, ...], classes: tuple[Any, ...]) -> type[Config]:
     per_model = catalogue.per_model(listed)
     return pydantic.create_model("Config", __base__=Config, per_model=(per_model, per_model()))
 

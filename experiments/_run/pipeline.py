@@ -67,7 +67,6 @@ def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
         workdir.report(results, sets.conditions, context, extras)
     if failed := [result.name for result in results if not result.members]:
         raise InputError(
-            f"Every run of {', '.join(failed)} diverged. "
-            "Try lower sweep.learning_rates in another --workdir."
+            f"Every run of {', '.join(failed)} diverged. Add lower values to sweep.learning_rates."
         )
     return results

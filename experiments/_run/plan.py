@@ -18,7 +18,7 @@ from fovjax import exports, models
 from fovjax._runtime import arrays
 from fovjax.data import provenance
 from fovjax.errors import InputError
-from fovjax.models.base import check_model
+from fovjax.models.base import check_model, renew
 from fovjax.models.kernels import choice
 from fovjax.training import grid
 
@@ -48,6 +48,7 @@ class Plan:
         untrained = []
         for name, model in self._models.items():
             if ":" in config.source_of(name):
+                renew(type(model))
                 check_model(model)
             if model.learned and (sweep := self._sweeps[name]):
                 recipe = config.recipe(name)

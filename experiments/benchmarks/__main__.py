@@ -28,7 +28,7 @@ PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     for part in (
         *(parts.cpu, parts.sweep, parts.convlstm, parts.predictor, parts.table1),
         *(job_part.job, h100_part.h100, kernels_part.kernels),
-        *(parts.growth, parts.models, parts.scale, parts.reading),
+        *(parts.growth, parts.models, parts.scale, parts.reading, parts.fit),
     )
 }
 DEFAULT = ("cpu", "sweep", "convlstm", "predictor", "table1")

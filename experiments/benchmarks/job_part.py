@@ -17,7 +17,7 @@ def job(bench: Bench) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         inputs = Path(folder)
         for checkout in filter(None, (ROOT, bench.against)):  # Compile Python's bytecode first.
-            warm_up = Job("imports", ("-c", "import experiments.launch, fovjax.predictor"))
+            warm_up = Job("imports", ("-c", "import experiments.launch, fovjax; fovjax.load"))
             _timed(bench, warm_up, checkout, inputs)
         for one in jobs(inputs, bench.raw_dir):
             states = [x for x in ("empty", "warm") if re.search(bench.only, _work(one, x))]

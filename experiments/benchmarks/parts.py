@@ -192,6 +192,13 @@ def predictor(bench: Bench) -> Iterator[Row]:
         yield bench.row(f"predict_batch, video of {length}", batched, "forecasts/s")
 
 
+def fit(bench: Bench) -> Iterator[Row]:
+    """Time `ame_location` with 4 members through `fovjax.fit`, and through the launcher."""
+    for interface in ("fit", "launcher"):
+        figures = bench.call("fitting:train", interface=interface)
+        yield bench.row(f"ame_location, 4 members, through {interface}", figures)
+
+
 def reading(bench: Bench) -> Iterator[Row]:
     """Time `read_traces` on tables of 20 MB and 200 MB, and measure its memory."""
     for shape, megabytes in itertools.product(SHAPES, (20, 200)):

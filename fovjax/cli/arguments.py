@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fovjax._runtime.files import local_path
+from fovjax._runtime.settings import checked
 from fovjax.errors import InputError, OptionError
 from fovjax.geometry.views import ALPHA, HEADSET_FOV, VIEWPORT_FOV
-from fovjax.traces.options import TableOptions, checked
+from fovjax.traces.options import TableOptions
 
 if TYPE_CHECKING:
     from fovjax.traces.reader import Reading

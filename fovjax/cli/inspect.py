@@ -64,7 +64,7 @@ def _row(name: str, traces: Collection["Trace"]) -> dict[str, str]:
         "Samples": f"{sum(map(len, traces)):,}",
         "Time (s)": f"{start:.1f} to {end:.1f}",
         "Rate (Hz)": " to ".join(dict.fromkeys(f"{rate:.3g}" for rate in (min(rates), max(rates)))),
-        "Breaks": f"{sum(len(trace.breaks) for trace in traces):,}",
         "Gaps": f"{len(gaps):,}",
         "Masked (s)": f"{gaps.sum():,.1f}",
+        "Breaks": f"{sum(len(trace.breaks) for trace in traces):,}",
     }

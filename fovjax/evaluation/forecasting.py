@@ -19,7 +19,7 @@ from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.windows import Address, Field, Subset, Window, gather_truth, gather_window
 from fovjax.evaluation.batches import Batch, batches
 from fovjax.geometry.frames import Frames
-from fovjax.models.base import Model, Params, convolves, forecast, side_by_side
+from fovjax.models.base import Model, Params, convolves, forecast, revision, side_by_side
 
 Forecasts = Any  # A `Forecast` whose arrays have more leading axes.
 
@@ -90,7 +90,7 @@ class Forecaster:
         brief |= devices.platform() != "cpu"  # An accelerator scores in less time than it tunes.
         for batch in batches(windows, self.batch_size(model), model.shares_audience):
             *gathered, truths = _gather(shared, batch.addresses, reads, self._slots)
-            static = model, len(members), sizes, batch.targets
+            static = model, revision(model), len(members), sizes, batch.targets
             yield Forecasted(batch, truths, *_forecast(stacked, gathered, *static, brief=brief))
 
     def batch_size(self, model: Model) -> int:
@@ -130,6 +130,7 @@ def _forecast(
     stacked: Params,
     gathered: Sequence[Any],
     model: Model,
+    _revision: int,
     members: int,
     sizes: int,
     targets: int,

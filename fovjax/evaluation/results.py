@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import io
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -156,12 +157,13 @@ class Result:
         Those have the lowest mean validation loss over seeds at a horizon, among all that lost the
         fewest seeds to divergence. By default the horizon is the longest.
         """
-        seeds: dict[Any, list[int]] = {}
+        horizon = horizon or self.horizons[-1]
+        seeds: dict[Member, list[int]] = {}
         for index, member in enumerate(self.members):
-            if (member.horizon or FUTURE) == (horizon or self.horizons[-1]):
-                seeds.setdefault((member.learning_rate, member.settings), []).append(index)
-        losses = self.validation_loss
-        return min(seeds.values(), key=lambda kept: (-len(kept), losses[kept].mean()))
+            if (member.horizon or FUTURE) == horizon:
+                seeds.setdefault(member._replace(seed=None), []).append(index)
+        lost, losses = Counter(x._replace(seed=None) for x in self.diverged), self.validation_loss
+        return seeds[min(seeds, key=lambda point: (lost[point], losses[seeds[point]].mean()))]
 
     def best(self) -> int:
         """Return the index of the member with the lowest validation loss among those `chosen`.

@@ -1,11 +1,14 @@
 """Lists every model under the name that configs, results and exports use, in table order."""
 
 import dataclasses
+import functools
+import inspect
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pydantic_core
+from flax.core import FrozenDict
 
 from fovjax.errors import unknown
 from fovjax.models import baselines, convlstm, crowd, mixing, seq2seq
@@ -72,20 +75,32 @@ def settings_of(model: Model) -> dict[str, Any]:
 
 
 def as_json(value: Any) -> Any:
-    """Return a setting as a JSON value. Code, such as an activation, is named as in "<gelu>"."""
+    """Return a setting as a JSON value. One that is not plain data is described, as in "<gelu>"."""
     if isinstance(value, Mapping):
-        return {key: as_json(item) for key, item in value.items()}
+        return {str(key): as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [as_json(item) for item in value]
-    if callable(value):
-        return f"<{getattr(value, '__name__', type(value).__name__)}>"
     value = value.item() if isinstance(value, np.generic) else value
-    return pydantic_core.to_jsonable_python(value, fallback=lambda x: f"<{type(x).__name__}>")
+    return value if value is None or type(value) in (bool, int, float, str) else f"<{_told(value)}>"
+
+
+def _told(value: Any) -> str:
+    """Describe an object in words that are the same in every process, and tell it from others."""
+    if isinstance(value, functools.partial):
+        named = (f"{key}={_told(x)}" for key, x in value.keywords.items())
+        return f"{_told(value.func)}({', '.join([*map(_told, value.args), *named])})"
+    if inspect.isfunction(value) and "<" in value.__qualname__:  # It is a lambda or a closure.
+        code, cells = value.__code__, [cell.cell_contents for cell in value.__closure__ or ()]
+        numbers = [x for x in (*code.co_consts, *cells) if isinstance(x, int | float)]
+        return " ".join([value.__name__.strip("<>"), *code.co_names, *map(repr, numbers)])
+    return getattr(value, "__name__", None) or re.sub(r" at 0x\w+|\s+(?= )", "", str(value))
 
 
 def hashable(value: Any) -> Any:
-    """Turn lists back into tuples, as a model is a static argument of `jit` and must hash."""
-    return tuple(map(hashable, value)) if isinstance(value, list | tuple) else value
+    """Freeze lists and dictionaries, as a model is a static argument of `jit` and must hash."""
+    if isinstance(value, dict):
+        return FrozenDict({key: hashable(item) for key, item in value.items()})
+    return tuple(map(hashable, value)) if type(value) in (list, tuple) else value
 
 
 def build(model: str | type[Model], settings: Mapping[str, Any] | None = None) -> Model:

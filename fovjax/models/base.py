@@ -1,6 +1,7 @@
 """Defines the interface that all models share, and the functions that initialise and run one."""
 
 import functools
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
@@ -14,6 +15,10 @@ from fovjax.errors import InputError
 from fovjax.forecasts.base import Forecast
 from fovjax.models import modes
 from fovjax.models.modes import Params as Params
+
+_revisions: dict[
+    type, int
+] = {}  # For each class from outside fovjax, the calls of `renew` less one.
 
 
 class Model(nn.Module):
@@ -105,20 +110,52 @@ def check_model(model: Model) -> None:
     """Check, without computing anything, that a model maps a window to a forecast.
 
     Raises:
-        InputError: If it returns something else, or changes its statistics while it forecasts.
+        InputError: If it needs other arguments, returns something else, changes its statistics
+            while it forecasts, or is meant to learn and has no parameters.
     """
-    result, needed = forecast_shapes(model), ("mean", "std", "center", "tile_ranking", "loss")
-    if not set(needed) <= set(dir(result)):
+    name, arguments = type(model).__name__, inspect.signature(type(model).__call__).parameters
+    for key, x in list(arguments.items())[2:]:
+        if (
+            x.default is x.empty
+            and x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)
+            and key not in modes.FLAGS
+        ):
+            raise InputError(f"{name} is called with a window and `training`, and not with {key}.")
+    if not {"mean", "std", "center", "tile_ranking", "loss"} <= set(dir(forecast_shapes(model))):
         raise InputError(
-            f"{type(model).__name__} must return a forecast, such as fovjax.Moments(array) for an "
-            "array of shape [10, 6]."
+            f"{name} must return a forecast, such as fovjax.Moments(array) for an array of shape "
+            "[10, 6]."
         )
+    if model.learned and not modes.split(param_shapes(model))[0]:
+        raise InputError(f"{name} has no parameters to train. Give its class `learned = False`.")
+
+
+def renew(kind: type[Model]) -> None:
+    """Forget what was traced of a class of model, whose helpers a notebook may have redefined."""
+    if not kind.__module__.startswith("fovjax."):
+        _revisions[kind] = _revisions.get(kind, -1) + 1
+    if _revisions.get(kind):
+        cached: tuple[Any, ...] = initial_params, _initialise, _infer
+        for jitted in cached:
+            jitted.clear_cache()
+        convolves.cache_clear()
+
+
+def revision(model: Model) -> int:
+    """Return how often a model's class has been renewed, for the key of a cache of programs."""
+    return _revisions.get(type(model), 0)
 
 
 def code_digest(model: Model) -> str:
-    """Return a digest of what a model computes in training and in forecasting."""
-    key = jax.eval_shape(jax.random.key, 0)
-    return compilation.digest(_initialise.trace(model, key), _traced(model))
+    """Return a digest of what a model computes in forecasting, and of its loss in training."""
+
+    def loss(key: PRNGKeyArray) -> Any:
+        result, params = modes.initialise(model, key, blank_window())
+        return result.loss(blank_window().past), params
+
+    return compilation.digest(
+        jax.jit(loss).trace(jax.eval_shape(jax.random.key, 0)), _traced(model)
+    )
 
 
 def alike(variants: Sequence[Model]) -> dict[Model, list[int]]:
@@ -127,15 +164,26 @@ def alike(variants: Sequence[Model]) -> dict[Model, list[int]]:
     Returns:
         The indices of each group's models, under the first of them.
     """
-    distinct, leaders = dict.fromkeys(variants), dict[str, Model]()
-    digests = {x: compilation.digest(_traced(x)) if len(distinct) > 1 else "" for x in distinct}
+
+    def key(model: Model) -> tuple[str, ...]:
+        traced = _traced(model)
+        return (
+            compilation.digest(traced),
+            str(param_shapes(model)),
+            str(jax.tree.structure(traced.out_info)),
+        )
+
+    distinct, leaders = dict.fromkeys(variants), dict[Any, Model]()
+    keys = {model: key(model) if len(distinct) > 1 else () for model in distinct}
     groups: dict[Model, list[int]] = {}
     for index, model in enumerate(variants):
-        groups.setdefault(leaders.setdefault(digests[model], model), []).append(index)
+        groups.setdefault(leaders.setdefault(keys[model], model), []).append(index)
     return groups
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(
+    jax.jit, static_argnums=0, keep_unused=True
+)  # Which are used tells models apart.
 def _infer(model: Model, params: Params, window: Window) -> Any:
     return modes.infer(model, params, window)[0]
 

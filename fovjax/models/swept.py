@@ -7,10 +7,12 @@ In that program the setting is an array. But models branch on their settings in 
 
 import dataclasses
 import operator
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -24,7 +26,7 @@ def _computing(name: str) -> Callable[..., Any]:
 
 def _comparing(compare: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     def compared(self: "Swept", other: Any) -> Any:
-        if not isinstance(other, int | float):
+        if isinstance(other, Swept) or not isinstance(other, int | float):
             return compare(self.array, other)
         if len(answers := {compare(value, other) for value in self.values}) > 1:
             raise TypeError("The members would take different branches.")
@@ -33,6 +35,7 @@ def _comparing(compare: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return compared
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(eq=False, frozen=True)
 class Swept:
     """Stands in for a setting that is a float. Whatever needs one definite value raises an error.
@@ -43,11 +46,11 @@ class Swept:
     """
 
     array: Float[Array, ""]
-    values: Sequence[float]
+    values: tuple[float, ...] = dataclasses.field(metadata={"static": True})
 
     def as_if_above_zero(self) -> "Swept":
-        """Return the same setting, which compares as if no member had the value 0."""
-        return Swept(self.array, [value for value in self.values if value])
+        """Return the same setting, which compares as if any value of 0 were just above it."""
+        return Swept(self.array, tuple(value or sys.float_info.min for value in self.values))
 
     def __jax_array__(self) -> Float[Array, ""]:
         return self.array
@@ -55,6 +58,7 @@ class Swept:
     def __bool__(self) -> bool:
         return self != 0
 
+    __class__ = property(lambda self: float)  # For `isinstance`.
     __array_ufunc__ = None  # NumPy's operators then defer to those below.
     __eq__, __ne__ = map(_comparing, (operator.eq, operator.ne))
     __lt__, __le__ = map(_comparing, (operator.lt, operator.le))
@@ -66,5 +70,7 @@ class Swept:
 
 def with_arrays(model: Module, values: Values, own: Mapping[str, Any]) -> Module:
     """Return a model in which each setting of `values` is a member's `own` array."""
-    swept: dict[str, Any] = {key: Swept(jnp.asarray(own[key]), values[key]) for key in values}
+    swept: dict[str, Any] = {
+        key: Swept(jnp.asarray(own[key]), tuple(values[key])) for key in values
+    }
     return model.clone(**swept) if swept else model

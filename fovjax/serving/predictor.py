@@ -21,7 +21,7 @@ from fovjax.forecasts.base import Forecast
 from fovjax.geometry import heatmaps
 from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames
 from fovjax.models.attention import NAMES, By, attention_of
-from fovjax.models.base import Model, Params, forecast
+from fovjax.models.base import Model, Params, forecast, renew
 from fovjax.serving import clock
 from fovjax.serving.audience import Audience
 from fovjax.serving.prediction import Prediction
@@ -80,6 +80,8 @@ def load(
         InputError: If the export is missing, damaged or from a later release, or if `model` is
             needed and is missing or does not match.
     """
+    if model is not None:
+        renew(type(model) if isinstance(model, Model) else model)
     return Predictor(exports.load(source if isinstance(source, str) else Path(source), model))
 
 

@@ -1,19 +1,12 @@
-"""Reads a table's rows in chunks, whatever its format.
-
-pandas and PyArrow do the parsing. CleverCSV finds the separator of a text file whose columns are
-not known.
-"""
+"""Reads a table's rows in chunks, whatever its format. pandas and PyArrow do the parsing."""
 
 import codecs
 import contextlib
-import csv
 import functools
 import io
 import itertools
 import json
 import lzma
-import re
-import warnings
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -25,15 +18,12 @@ import pyarrow
 import pyarrow.parquet
 
 from fovjax.errors import InputError
-from fovjax.traces import cells, layout, sources
+from fovjax.traces import delimited, layout, sources
 from fovjax.traces.layout import Layout, NoTracesError
 from fovjax.traces.options import TableOptions
 from fovjax.traces.sources import Source
 
 CHUNK = 2**14  # The rows that are parsed at a time, which bounds the memory.
-_HEAD, _LONGEST_LINE = 100, 2**16  # The header must be among so many lines, of so many characters.
-_SNIFFED_LINES, _SNIFFED_LENGTH = 20, 1000  # CleverCSV sees so many lines, up to this length.
-_SEPARATORS = [",", ";", "\t", "|", " "]
 _EXACT_DIGITS = 15  # A float may round a longer whole number, and so merge two ids.
 _DAMAGE = (
     OSError,
@@ -43,11 +33,6 @@ _DAMAGE = (
     zipfile.BadZipFile,
     pyarrow.ArrowException,
     RuntimeError,  # This is how zipfile reports a password or an unknown compression.
-)
-_OTHER_LAYOUT = (
-    "fovjax reads flat tables with a row for each sample, and no nested JSON or other layout. Make "
-    "a pandas DataFrame with the columns video, viewer, time, lon and lat, and pass that, as in "
-    "fovjax.read_traces(pandas.json_normalize(data, 'samples', ['video', 'viewer']))."
 )
 
 
@@ -107,7 +92,7 @@ def table(source: Source, options: TableOptions) -> Iterator[Table]:
             if source.ending in (*sources.JSON_LINES, ".json"):
                 yield _of_frames(_json_lines(text), options)
             else:
-                yield _of_text(text, options)
+                yield Table(*delimited.read(text, options, CHUNK), "Line")
 
 
 @contextlib.contextmanager
@@ -173,7 +158,7 @@ def _of_frames(frames: Iterator[pd.DataFrame], options: TableOptions) -> Table:
     else:
         if not any(nested[found.names.index(role)] for role in (*found.ids, *found.numbers)):
             return Table(found, numbered())
-    raise NoTracesError(f"It has nested values. {_OTHER_LAYOUT}")
+    raise NoTracesError(f"It has nested values. {delimited.OTHER_LAYOUT}")
 
 
 def _json_lines(text: io.TextIOWrapper) -> Iterator[pd.DataFrame]:
@@ -190,134 +175,10 @@ def _json_lines(text: io.TextIOWrapper) -> Iterator[pd.DataFrame]:
             if not isinstance(record, dict):
                 raise NoTracesError(
                     f"It is not JSON Lines: line {number} is cut off, or is not one object. "
-                    + _OTHER_LAYOUT
+                    + delimited.OTHER_LAYOUT
                 )
             yield record
 
     remaining = records()  # Parsed JSON takes far more memory than parsed CSV.
     while chunk := list(itertools.islice(remaining, CHUNK // 2)):
         yield pd.DataFrame(chunk)
-
-
-def _of_text(text: io.TextIOWrapper, options: TableOptions) -> Table:
-    lines = [line for _ in range(_HEAD) if (line := text.readline(_LONGEST_LINE))]
-    if any("\0" in line[:100] for line in lines[:1]):
-        raise NoTracesError("It is not text. If it is Parquet or Excel, give its name that ending.")
-    separator = _separator(lines, options)
-    rows = [_split(line, separator) for line in lines]
-    try:
-        found = layout.of_rows(rows, options)
-    except NoTracesError:
-        if "".join(lines).lstrip().startswith(("{", "[", "<")):
-            raise NoTracesError(
-                f"It is not delimited text. JSON Lines needs the ending .jsonl. {_OTHER_LAYOUT}"
-            ) from None
-        raise
-    data = [row for row in rows[found.skip :] if any(row)]
-    if not found.header and separator == ",":
-        _check_commas(data, found)
-    text.seek(0)
-    for _ in range(found.skip):  # Not `skiprows`, which a lone quote in a title would derail.
-        text.readline(_LONGEST_LINE)
-    return Table(found, _text_chunks(text, separator, found, data), "Line")
-
-
-def _separator(lines: list[str], options: TableOptions) -> str:
-    """Return the separator of a text file, given its first lines.
-
-    It is the one that splits some line into the columns that are needed. A sniffer knows nothing of
-    those, and is misled by titles, notes and apostrophes, so it is asked only if no separator fits.
-    """
-    begins, fitting = layout.beginning(options), {}
-    for separator in _SEPARATORS:
-        places = (
-            x.index(separator) for x in lines if separator in x and begins(_split(x, separator))
-        )
-        if (place := next(places, None)) is not None:
-            fitting[separator] = place
-    if fitting:  # A list in a later cell may fit too, and spaces may pad any other separator.
-        return min(fitting, key=lambda separator: (separator == " ", fitting[separator]))
-    import clevercsv  # It takes a while, and few files need it.
-
-    sample = "".join([line[:_SNIFFED_LENGTH] for line in lines if line.strip()][-_SNIFFED_LINES:])
-    dialect = clevercsv.Detector().detect(sample, _SEPARATORS, method="consistency")
-    return (dialect and dialect.delimiter) or ","
-
-
-def _split(line: str, separator: str) -> list[str]:
-    """Return the cells of a line. NumPy writes a header as a comment, so a first # is ignored."""
-    rows = csv.reader([line.lstrip("# ").rstrip("\n")], delimiter=separator, skipinitialspace=True)
-    return [cell.strip() for cell in next(rows)]
-
-
-def _check_commas(data: list[list[str]], found: Layout) -> None:
-    """Check that the commas of a file with no header do not also serve as decimal marks."""
-    spare = max(len(list(filter(None, row))) for row in data) - len(found.names)
-    numbers = [found.names.index(role) for role in found.numbers]
-    measured = (cell for row in data for cell in row[min(numbers) : max(numbers) + 1])
-    if spare > 1 and not any(re.search(r"\d[.,]\d", cell) for cell in measured):
-        raise InputError(
-            f"Its lines have {spare} more cells than `columns` names, and only whole numbers. So "
-            "it seems to have decimal commas between commas: separate its cells by ';'. If the "
-            "numbers really are whole, name the other columns too, with _ for each."
-        )
-
-
-def _text_chunks(
-    text: io.TextIOWrapper, separator: str, found: Layout, data: list[list[str]]
-) -> Iterator[pd.DataFrame]:
-    """Yield the rows of a text file, given the cells of the first ones as `data`."""
-    longest = max([len(found.names), *map(len, data)])
-    width = len(found.names) if found.header else longest
-    first = [] if found.header else data[0]
-    tuples = {k: cell.count(",") + 1 for k, cell in enumerate(first) if cells.is_tuple(cell)}
-    ids = [found.names.index(role) for role in found.ids]
-    chunks = functools.partial(
-        pd.read_csv,
-        text,
-        sep=separator,
-        names=range(longest + 1),  # A cell in the spare column shows a line that is too long.
-        index_col=False,
-        dtype=dict.fromkeys([*ids, *tuples], object),
-        na_values={k: ("",) if k in ids else cells.EMPTY for k in range(longest + 1)},
-        keep_default_na=False,
-        skip_blank_lines=found.clock is None,  # Without a clock, a row of empty cells is a frame.
-        skipinitialspace=True,
-        low_memory=False,
-        chunksize=CHUNK,
-    )
-    try:
-        reader = _strictly(chunks)
-        while (rows := _strictly(functools.partial(next, reader, None))) is not None:
-            rows.index += found.skip + 1
-            if (beyond := pd.notna(rows.iloc[:, width:].to_numpy()).any(axis=1)).any():
-                raise pd.errors.ParserError(f"in line {rows.index[beyond.argmax()] - found.skip}")
-            if separator == " ":  # An empty cell leaves no trace, but shifts those after it.
-                filled = rows.count(axis=1)
-                rows.loc[filled < filled.median(), found.names.index(found.values[0])] = np.nan
-            yield _spread(rows, tuples) if tuples else rows
-    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-        line = re.search(r"in line (\d+)", str(error))
-        where = f"line {int(line[1]) + found.skip}" if line else "a line"
-        raise InputError(
-            f"It is not a table: {where} has more than {width} cells, or a quote that is not "
-            "closed. With decimal commas, separate cells by ';'. If a header stands for several "
-            "numbers, list all the columns in order, as in columns=viewer,time,qx,qy,qz,qw."
-        ) from None
-
-
-def _strictly(parse: Any) -> Any:
-    """Call pandas, and raise where it would only warn that it has dropped cells."""
-    with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-        return parse()
-
-
-def _spread(rows: pd.DataFrame, tuples: dict[int, int]) -> pd.DataFrame:
-    """Give each number of a tuple a column, given how many the cells of each such column have."""
-    parts = [
-        rows[k].str.split(",", n=tuples[k] - 1, expand=True).reindex(columns=range(tuples[k]))
-        if k in tuples
-        else rows[k]
-        for k in rows
-    ]
-    return pd.concat(parts, axis=1, ignore_index=True)

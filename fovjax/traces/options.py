@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from fovjax.errors import InputError, unknown
+from fovjax.errors import unknown
 
 FORMS = {
     "lonlat": ("lon", "lat"),
@@ -20,8 +20,6 @@ IDS = ("video", "viewer", "viewing")
 ROLES = (*IDS, "time", "frame", "roll", *(role for roles in FORMS.values() for role in roles))
 IGNORED = "_"  # The role of a column that is not to be read.
 TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
-
-T = TypeVar("T", bound=pydantic.BaseModel)
 
 
 def _check_axes(text: str) -> str:
@@ -115,20 +113,3 @@ class TableOptions(Convention, frozen=True):
         "'session' counts each viewing's time from its earliest row"
     )
     encoding: str | None = _option("the text encoding, if it is not Unicode")
-
-
-def checked(kind: type[T], options: Mapping[str, Any]) -> T:
-    """Validate keyword arguments and return them as an instance of `kind`.
-
-    Raises:
-        InputError: If an option is unknown or has a wrong value. The message names the first one.
-    """
-    try:
-        return kind(**options)
-    except pydantic.ValidationError as error:
-        fault = error.errors()[0]
-    name = str(fault["loc"][0])
-    if fault["type"] == "extra_forbidden":
-        raise unknown("option", name, kind.model_fields)
-    reason = fault["msg"].removeprefix("Value error, ").rstrip(".")
-    raise InputError(f"The option {name} = {options[name]!r}: {reason}.")

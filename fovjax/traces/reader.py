@@ -11,13 +11,14 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from fovjax._runtime.settings import checked
 from fovjax.data.corpus import check_size
 from fovjax.data.viewing import Viewing
 from fovjax.errors import InputError
 from fovjax.geometry.frames import FPS
 from fovjax.traces import clocks, passes, playback
 from fovjax.traces.collection import Collection, Log, errors_naming
-from fovjax.traces.options import TableOptions, checked
+from fovjax.traces.options import TableOptions
 from fovjax.traces.sources import Origin, find_sources
 from fovjax.traces.table import Ids, check_degrees
 from fovjax.traces.trace import Trace, angle_within

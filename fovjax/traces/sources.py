@@ -36,8 +36,6 @@ COMPRESSIONS: dict[str, Callable[[Any], Any]] = {
     ".bz2": bz2.open,
     ".xz": lzma.open,
 }
-# The first bytes that tell the format of an open file with no name.
-_SIGNATURES = {b"PAR1": ".parquet", b"PK\3\4": ".zip", b"\x1f\x8b": ".gz", b'{"': ".jsonl"}
 _TABLES = (*TEXT, *PARQUET, *JSON_LINES, *WORKBOOKS)
 
 
@@ -220,19 +218,7 @@ def _copied(file: Any, files: contextlib.ExitStack) -> Source:
     source = Source(name, reopened, copy.tell(), encoding="utf-8" if text else None)
     if text or isinstance(file, gzip.GzipFile | bz2.BZ2File | lzma.LZMAFile):  # It was unpacked.
         source = source._replace(name=name[: len(name) - len(source.compression)])
-    if source.ending or source.compression:
-        return source
-    return source._replace(name=source.name + _ending_of(copy))
-
-
-def _ending_of(file: IO[bytes]) -> str:
-    """Return the ending that suits the content of a file, or nothing if it is delimited text."""
-    file.seek(0)
-    start = file.read(4)
-    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
-        if "xl/workbook.xml" in archive.namelist():
-            return ".xlsx"
-    return next((ending for x, ending in _SIGNATURES.items() if start.startswith(x)), "")
+    return source
 
 
 def _is_visible(path: str) -> bool:

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fovjax import sphere
+from fovjax._runtime.settings import checked
 from fovjax.data.viewing import MAX_SECONDS, Track, resample, with_breaks
 from fovjax.errors import InputError
 from fovjax.traces import conventions, playback
 from fovjax.traces.conventions import Directions
-from fovjax.traces.options import Convention, checked
+from fovjax.traces.options import Convention
 from fovjax.traces.passes import Angle
 from fovjax.traces.playback import Cause, Playback
 

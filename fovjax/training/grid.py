@@ -140,15 +140,15 @@ def _can_share(model: Model, values: swept.Values) -> bool:
 
     def both_modes(own: Mapping[str, Any]) -> Any:
         varied, window = swept.with_arrays(model, values, own), blank_window()
-        _, params = modes.initialise(varied, jax.random.key(0), window)
-        modes.infer(varied, params, window)
+        trained, params = modes.initialise(varied, jax.random.key(0), window)
+        for result in (trained, modes.infer(varied, params, window)[0]):
+            result.loss(window.past)  # Any frames of that shape will do for the truth.
         return params
 
     try:
         shapes = jax.eval_shape(both_modes, dict.fromkeys(values, jnp.float32(0)))
     except Exception:  # The model may raise anything. Any real fault shows again without `Swept`.
         return False
-    # A branch that a `Swept` cannot notice, as on the setting's type, may change the parameters.
     return shapes == param_shapes(model)
 
 

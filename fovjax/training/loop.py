@@ -101,7 +101,8 @@ class Training:
         compiled, state = self._compiled()
         rounds, saved_at = compiled.rounds(state), time.monotonic()
         first = recipe.step_after(self._done)
-        writer = tensorboard_dir and _summary_writer()(str(tensorboard_dir))
+        part = f".{self._checkpoint_dir and self._checkpoint_dir.name}"  # Parts share a folder.
+        writer = tensorboard_dir and _summary_writer()(str(tensorboard_dir), filename_suffix=part)
         logged = {"disable": False} if _log.isEnabledFor(logging.INFO) else {}
         bar = progress.bar(self._title, recipe.steps, "step", initial=first, **logged)
         # A thread that waits on the device hears no signal until the round is over.
@@ -168,12 +169,13 @@ def untrained_loss(model: Model, validation: WindowSet) -> float:
 def diverged(state: RunState) -> Bool[np.ndarray, " members"]:
     """Return which members of a finished sweep diverged.
 
-    A member diverged if its last validation loss is not finite, or if its last training loss is NaN
-    or above L + |L|, where L is the untrained model's loss. For a positive L, that is twice L.
+    A member diverged if its last training or validation loss is not finite, or if both are above
+    L + |L|, where L is the untrained model's loss on its first batch. For a positive L, that is
+    twice L.
     """
     limit = state.first_loss + np.abs(state.first_loss)
-    train, validation = state.train_loss[:, -1], state.validation_loss[:, -1]
-    return ~(np.less_equal(train, limit) & np.isfinite(validation))
+    last = np.stack([state.train_loss[:, -1], state.validation_loss[:, -1]])
+    return ~(np.isfinite(last).all(axis=0) & (last.min(axis=0) <= limit))
 
 
 @functools.cache

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
+import numpy as np
 from flax.core import FrozenDict
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -11,6 +12,13 @@ from fovjax import models
 from fovjax._runtime.settings import Set, Settings, Sorted
 from fovjax.data.augment import Change
 from fovjax.geometry.frames import FUTURE
+
+
+def several(given: Any) -> Any:
+    """Return the values of an axis of a sweep as a tuple. A single one may be given alone."""
+    is_many = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
+    values = given if is_many else [given]
+    return tuple(models.hashable(x.item() if isinstance(x, np.generic) else x) for x in values)
 
 
 class Recipe(Settings, frozen=True):
@@ -118,13 +126,7 @@ def as_text(value: Any) -> str:
 BASELINE = Member(None, None, None)
 
 
-def _as_values(given: Any) -> Any:
-    """Return the values that a grid has for one setting. One value may stand alone."""
-    several = isinstance(given, Iterable) and not isinstance(given, str)
-    return models.hashable(list(given) if several else [given])
-
-
-Grid = dict[str, Annotated[tuple[Any, ...], BeforeValidator(_as_values), Field(min_length=1)]]
+Grid = dict[str, Annotated[tuple[Any, ...], BeforeValidator(several), Field(min_length=1)]]
 
 
 class Sweep(Settings, frozen=True):

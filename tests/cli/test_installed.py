@@ -98,6 +98,7 @@ def test_what_the_commands_print_and_write(printed, home):
         "10",
         "0",
         "0.0",
+        "0",
     ]
     assert all(
         (home / name).read_bytes().startswith(b"\x89PNG") for name in ("out.png", "where.png")

@@ -116,7 +116,7 @@ def test_a_sweep_that_grows_trains_only_its_new_members(
 
 def test_a_key_applies_to_the_models_that_have_it_and_one_must(cache, tmp_path):
     flags = tiny_flags(cache, models="persistence,knn,seq2seq,convlstm")
-    grid = {"width": "(16, 8)", "k": "3", "channels": "(4,2),(3,)"}
+    grid = {"width": "(16, 8)", "k": "3", "channels": "((4,2),3)"}
     config = load_config(
         "quickstart", [*flags, *(f"--config.sweep.grid.{k}={x}" for k, x in grid.items())]
     )
@@ -153,7 +153,7 @@ def test_the_launcher_runs_from_python_with_a_model_from_a_notebook(
     overrides = {
         "data.cache_dir": cache,
         "train.steps": 2,
-        "sweep.seeds": (0,),
+        "sweep.seeds": range(1),
         "eval.audiences": (),
     }
     scores = launch(config, tmp_path, overrides)

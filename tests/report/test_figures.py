@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib import cbook
 from matplotlib.figure import Figure
 
-from fovjax.evaluation.results import ModelInfo, Result
+from fovjax.evaluation.results import Curves, ModelInfo, Result
 from fovjax.evaluation.scores import Column
 from fovjax.models import MODELS
 from fovjax.report import drawing, figures, pictures
@@ -54,7 +54,10 @@ def test_long_labels_stay_inside_the_figure():
 
 def test_no_figure_is_a_single_column_of_dots():
     every = [full(x, alphas=(1.25,), seconds=1, horizons=(1,)) for x in ("seq2seq", "convlstm")]
-    once = (x.curves._replace(steps=x.curves.steps[:1]) for x in every)
+    once = (
+        Curves(c.steps[:1], c.train[:, :1], c.validation[:, :1], c.kept)
+        for c in (x.curves for x in every)
+    )
     every = [dataclasses.replace(x, curves=curves) for x, curves in zip(every, once, strict=True)]
     plots = {plot.name: plot.figure for plot in figures.plots(every)}
     by_second = {f"{x}_by_second" for x in ("hit_rate", "heatmap_models", "angle_error")}

@@ -38,8 +38,8 @@ def test_the_report_stands_alone_and_keeps_text_as_text(tmp_path):
     )
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "<script" not in page
-    assert page.count("src=") == page.count('src="data:image/png') == 3
-    assert len(list(tmp_path.glob("figures/*"))) == 6 + 2  # The two that are stale are gone.
+    assert page.count("src=") == page.count('src="data:image/png') == 4
+    assert len(list(tmp_path.glob("figures/*"))) == 8 + 2  # The two that are stale are gone.
     assert (tmp_path / "figures/fetching_mine.png").read_text() == "mine"
     for output in (text, page):
         assert "ame_hidden diverged with seed 4" in output

@@ -126,7 +126,8 @@ def test_a_workdir_of_version_2_reruns_without_training_or_losing_a_row(tmp_path
 
     def assert_no_row_is_lost():
         after = [row for row in rows(workdir) if row["model"] != "more"]
-        assert [row | {"value": ""} for row in after] == [row | {"value": ""} for row in before]
+        new = {"value": "", "settings": ""}
+        assert [row | {"value": ""} for row in after] == [row | new for row in before]
         assert_allclose(*([float(row["value"]) for row in x] for x in (after, before)), atol=2e-3)
 
     # More predictions join the old scores and the old index, and then the launcher runs again.
@@ -147,7 +148,11 @@ def test_scores_of_version_1_open_whole():
         stored.load(HERE / f"v2/workdir/scores/{name}.msgpack").result
         for name in ("persistence", "seq2seq", "mine")
     ]
-    assert to_csv(results, "paper") == (HERE / "v2/workdir/results.csv").read_text()
+    header, *lines = (HERE / "v2/workdir/results.csv").read_text().splitlines()
+    assert to_csv(results, "paper").splitlines() == [
+        f"{header},settings",
+        *(f"{x}," for x in lines),
+    ]
 
 
 def test_scores_of_version_3_open_with_a_users_metric_and_each_window():

@@ -10,13 +10,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fovjax
 from fovjax import InputError
 from fovjax.data import protocol, simulation
-from fovjax.data.windows import Address, gather_window
-from fovjax.models import modes
+from fovjax.data.windows import Address, blank_window, gather_window
+from fovjax.models import modes, swept
 from fovjax.models.base import alike, check_model, forecast
 from fovjax.training import grid
 from fovjax.training.recipe import Member, Recipe, Sweep
 from fovjax.training.run import Run, TrainingData
-from tests.helpers import tiny
+from tests.helpers import random_params, tiny
 from tests.own_models import Noisy
 
 MEMBER = Member(0, 0.01, 10)
@@ -36,8 +36,8 @@ class Bare(fovjax.Model):
         calls = self.variable("counters", "calls", jnp.zeros, (), int)
         if self.is_mutable_collection("counters") and not self.is_initializing():
             calls.value += 1
-        x = nn.Dropout(0.5)(nn.BatchNorm(momentum=0.0)(window.last_moments))
-        return fovjax.Moments(jnp.tile(x, (10, 1)))
+        x = nn.BatchNorm(momentum=0.0)(window.last_moments)
+        return fovjax.Moments(nn.Dropout(0.5)(jnp.tile(x, (10, 1))))
 
 
 @pytest.mark.slow
@@ -79,6 +79,10 @@ def test_a_model_that_cannot_forecast_is_told_why():
         def __call__(self, window):
             return fovjax.Moments(nn.BatchNorm(use_running_average=False)(window.past_moments))
 
+    class Fixed(fovjax.Model):
+        def __call__(self, window):
+            return fovjax.Moments(window.past_moments)
+
     class Raw(fovjax.Model):
         def __call__(self, window):
             return window.past_moments
@@ -87,6 +91,8 @@ def test_a_model_that_cannot_forecast_is_told_why():
         check_model(Always())
     with pytest.raises(InputError, match=r"must return a forecast, such as fovjax\.Moments"):
         check_model(Raw())
+    with pytest.raises(InputError, match="learned = False"):
+        check_model(Fixed())
 
 
 class Knobs(fovjax.Model):
@@ -95,10 +101,14 @@ class Knobs(fovjax.Model):
     scale: float = 1.0
     ratio: float = 1.0
     extra: float = 0.0
+    slope: float = 0.1
 
     @nn.compact
     def __call__(self, window, training):
         x = nn.Dense(int(4 * self.ratio))(window.past_moments) * self.scale
+        x = nn.leaky_relu(x, self.slope) * jnp.exp(
+            self.slope if isinstance(self.slope, float) else 0
+        )
         x = nn.MultiHeadAttention(1, dropout_rate=self.attention, deterministic=not training)(x)
         x = nn.Dropout(self.rate, deterministic=not training)(x)
         return fovjax.Moments(nn.Dense(6)(jnp.tanh(x) if self.extra > 0 else x))
@@ -109,9 +119,9 @@ class Knobs(fovjax.Model):
     [
         ({"weight_decay": (0, 0.1), "clip": (1, 2), "rate": (0, 0.1, 0.5)}, 1),
         ({"attention": (0, 0.1), "scale": (0, 2)}, 1),
-        ({"extra": (0.5, 1)}, 1),
+        ({"extra": (0.5, 1), "slope": (0, 0.2)}, 1),
         ({"extra": (0, 1)}, 2),  # The model itself branches on it.
-        ({"rate": (0.5, 1)}, 2),
+        ({"rate": (0, 1)}, 2),
         ({"ratio": (1, 2), "rate": (0.1, 0.2)}, 2),
         ({"steps": (5, 9), "optimizer": ("adam", "muon"), "clip": (1, 2)}, 4),
     ],
@@ -127,6 +137,66 @@ def test_values_that_leave_the_program_alone_share_it(values, count):
 def test_models_are_scored_together_only_if_they_forecast_alike():
     variants = [Knobs(), Knobs(scale=2.0), Knobs(rate=0.3, attention=0.0), Knobs(scale=2.0)]
     assert alike(variants) == {Knobs(): [0, 2], Knobs(scale=2.0): [1, 3]}
+
+
+def test_models_that_read_other_parameters_are_scored_apart():
+    class Heads(fovjax.Model):
+        head: str = "a"
+        unused: int = 1
+
+        @nn.compact
+        def __call__(self, window):
+            nn.Dense(self.unused)(window.past_moments)
+            heads = {name: nn.Dense(6, name=name)(window.past_moments) for name in "ab"}
+            return fovjax.Moments(heads[self.head])
+
+    assert len(alike([Heads(), Heads(head="b"), Heads(unused=2)])) == 3
+
+
+def test_a_swept_setting_computes_as_the_number_does():
+    window, model = blank_window(), Knobs(rate=0.0, attention=0.3, slope=0.2)
+    params = random_params(model)
+    values = {"rate": (0.0, 0.5), "attention": (0.0, 0.3), "slope": (0.2, 0.4)}
+
+    def trained(model):
+        return modes.train(model, params, window, jax.random.key(0))[0].moments
+
+    own = {key: getattr(model, key) for key in values}
+    varied = jax.jit(lambda own: trained(swept.with_arrays(Knobs(), values, own)))(own)
+    assert_allclose(varied, jax.jit(trained, static_argnums=0)(model), atol=1e-5)
+
+
+def test_a_named_stream_differs_at_each_step_of_a_scan_and_any_flag_gives_the_mode():
+    class Cell(nn.Module):
+        def __call__(self, carry, x):
+            return carry, x + jax.random.normal(self.make_rng("latent"), x.shape)
+
+    class Recurrent(fovjax.Model):
+        @nn.compact
+        def __call__(self, window, deterministic=True):
+            self.variable("state", "pair", lambda: (jnp.zeros(1), jnp.ones(1)))
+            _, x = nn.scan(Cell, split_rngs={"params": False, "latent": True})()(
+                0, jnp.zeros((10, 6))
+            )
+            return fovjax.Moments(0 * x if deterministic else x)
+
+    trained, params = modes.initialise(Recurrent(), jax.random.key(0), blank_window())
+    assert len(np.unique(trained.moments)) == 60
+    assert not forecast(Recurrent(), params, blank_window()).moments.any()
+
+
+def test_a_masked_batch_norm_counts_each_valid_row_once():
+    class Masked(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return nn.BatchNorm(momentum=0.0, axis=1)(x, mask=x > 0)
+
+    batch = jnp.array([[[1.0], [2.0]], [[6.0], [0.0]], [[0.0], [0.0]]])
+    _, params = modes.initialise(Masked(), key := jax.random.key(0), batch[0])
+    each = jax.vmap(lambda x: modes.train(Masked(), params, x, key), axis_name=modes.BATCH)
+    outputs, statistics = each(batch)
+    assert_allclose(statistics["batch_stats"]["BatchNorm_0"]["mean"], 3)
+    assert_allclose(outputs, (batch - 3) / np.std([1, 2, 6]), atol=1e-4)
 
 
 def test_a_grid_has_the_types_of_its_settings():

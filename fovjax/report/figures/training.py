@@ -88,7 +88,13 @@ def _by_setting(result: Result) -> dict[str, dict[Any, list[list[float]]]]:
     for point, seeds in points.items():
         for key, value in point:
             found[key].setdefault(value, []).append(seeds)
-    return {key: by_value for key, by_value in found.items() if len(by_value) > 1}
+    return {key: _in_order(by_value) for key, by_value in found.items() if len(by_value) > 1}
+
+
+def _in_order(by_value: dict[Any, Any]) -> dict[Any, Any]:
+    """Sort a dictionary by its keys, if they are numbers."""
+    numbers = all(isinstance(value, int | float) for value in by_value)
+    return dict(sorted(by_value.items())) if numbers else by_value
 
 
 def hit_rate_by_horizon(results: Sequence[Result], styles: Styles) -> Iterator[Plot]:
