@@ -161,8 +161,8 @@ def since_break(known: Bool[Array, " 300"], valid: Bool[Array, " 300"]) -> Bool[
         valid: Which were recorded. A break leaves at least one frame that was not.
     """
     frame = jnp.arange(len(known))
-    newest = jnp.max(jnp.where(known, frame, -1))
-    return known & (frame > jnp.max(jnp.where(~valid & (frame < newest), frame, -1)))
+    resumes = known & ~jnp.roll(valid, 1)  # Frame 0 may count wrongly, which changes nothing.
+    return known & (frame >= jnp.max(jnp.where(resumes, frame, 0)))
 
 
 def gather_window(
