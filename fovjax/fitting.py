@@ -140,7 +140,7 @@ def fit(
     if "saliency" in model.reads and saliency is None:
         raise OptionError(f"{name} needs saliency maps: give", "saliency", "DIR")
     choice.check(kernels)
-    groups = grids.programs(model, settings, members) if kind.learned else []
+    groups = grids.programs(model, members) if kind.learned else []
     programs = [grids.program(model, settings, x, devices.has_fast_bfloat16()) for x in groups]
 
     data = _Data(

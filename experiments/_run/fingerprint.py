@@ -96,7 +96,7 @@ class Fingerprint(Settings, frozen=True):
         if new := [member for member in self.sweep.members if member not in placed]:
             folders = (f"part_{number}" if number else "" for number in itertools.count())
             free = (folder for folder in folders if folder not in parts)
-            parts |= dict(zip(free, grid.programs(model, self.recipe, new), strict=False))
+            parts |= dict(zip(free, grid.programs(model, new), strict=False))
         stored = {folder: [member.stored() for member in x] for folder, x in parts.items()}
         return self.model_copy(update={"parts": stored})
 

@@ -229,10 +229,10 @@ def audience_at(
     return viewings, other & (jnp.cumsum(other) <= corpus.max_others)
 
 
-def blank_window() -> Window:
-    """Return a window with no history and one empty slot, to initialise a model with."""
+def blank_window(slots: int = 1) -> Window:
+    """Return a window with no history and an audience of empty slots, to initialise a model."""
     past = Frames(jnp.zeros((PAST, FPS, 3)), jnp.zeros((PAST, FPS), bool))
-    return Window(past=past, time=jnp.zeros(()), **_masked_fields(1, PAST + FUTURE, FUTURE))
+    return Window(past=past, time=jnp.zeros(()), **_masked_fields(slots, PAST + FUTURE, FUTURE))
 
 
 def _masked_fields(slots: int, heatmap: int, saliency: int) -> dict[str, Any]:

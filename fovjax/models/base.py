@@ -1,5 +1,6 @@
 """Defines the interface that all models share, and the functions that initialise and run one."""
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Mapping, Sequence
@@ -16,9 +17,9 @@ from fovjax.forecasts.base import Forecast
 from fovjax.models import modes
 from fovjax.models.modes import Params as Params
 
-_revisions: dict[
-    type, int
-] = {}  # For each class from outside fovjax, the calls of `renew` less one.
+_LARGE_AUDIENCE = 1000
+# For each class from outside fovjax, the calls of `renew` less one.
+_revisions: dict[type, int] = {}
 
 
 class Model(nn.Module):
@@ -161,16 +162,21 @@ def code_digest(model: Model) -> str:
 def alike(variants: Sequence[Model]) -> dict[Model, list[int]]:
     """Group models by whether they forecast alike, as those that differ only in dropout do.
 
+    A setting may act only on a large audience, as the k of k nearest neighbours does. So models
+    are compared on one, and only their float settings may differ at all.
+
     Returns:
         The indices of each group's models, under the first of them.
     """
 
-    def key(model: Model) -> tuple[str, ...]:
-        traced = _traced(model)
+    def key(model: Model) -> tuple[Any, ...]:
+        traced = _traced(model, _LARGE_AUDIENCE)
+        settings = [getattr(model, field.name) for field in dataclasses.fields(model)]
         return (
             compilation.digest(traced),
             str(param_shapes(model)),
             str(jax.tree.structure(traced.out_info)),
+            *(float if isinstance(value, float) else value for value in settings),
         )
 
     distinct, leaders = dict.fromkeys(variants), dict[Any, Model]()
@@ -181,16 +187,15 @@ def alike(variants: Sequence[Model]) -> dict[Model, list[int]]:
     return groups
 
 
-@functools.partial(
-    jax.jit, static_argnums=0, keep_unused=True
-)  # Which are used tells models apart.
+# Unused parameters are kept, because models may differ only in which of them they use.
+@functools.partial(jax.jit, static_argnums=0, keep_unused=True)
 def _infer(model: Model, params: Params, window: Window) -> Any:
     return modes.infer(model, params, window)[0]
 
 
-def _traced(model: Model) -> Any:
+def _traced(model: Model, slots: int = 1) -> Any:
     """Return the traced program that forecasts one window."""
-    return _infer.trace(model, param_shapes(model), jax.eval_shape(blank_window))
+    return _infer.trace(model, param_shapes(model), jax.eval_shape(lambda: blank_window(slots)))
 
 
 @functools.partial(jax.jit, static_argnums=0)  # All callers share one trace of each model.

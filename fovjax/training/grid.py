@@ -120,7 +120,7 @@ def check_start(start: exports.Export, model: Model, members: Sequence[Member]) 
             )
 
 
-def programs(model: Model, recipe: Recipe, members: Sequence[Member]) -> list[list[Member]]:
+def programs(model: Model, members: Sequence[Member]) -> list[list[Member]]:
     """Divide members into as few groups as can each train as one program."""
     differing = _differing(members)
     floats = [key for key, values in differing.items() if all(type(x) is float for x in values)]

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fovjax
-from fovjax import InputError
+from fovjax import InputError, models
 from fovjax.data import protocol, simulation
 from fovjax.data.windows import Address, blank_window, gather_window
 from fovjax.models import modes, swept
@@ -129,7 +129,7 @@ class Knobs(fovjax.Model):
 )
 def test_values_that_leave_the_program_alone_share_it(values, count):
     members = Sweep(seeds=(0, 1), grid=grid.for_model(values, Knobs)).members
-    groups = grid.programs(Knobs(), Recipe(), members)
+    groups = grid.programs(Knobs(), members)
     assert len(groups) == count
     assert sorted(map(members.index, sum(groups, []))) == list(range(len(members)))  # noqa: RUF017
 
@@ -151,6 +151,21 @@ def test_models_that_read_other_parameters_are_scored_apart():
             return fovjax.Moments(heads[self.head])
 
     assert len(alike([Heads(), Heads(head="b"), Heads(unused=2)])) == 3
+
+
+def test_settings_that_act_only_on_a_large_audience_are_scored_apart():
+    class Part(fovjax.Model):
+        reads, learned = ("others",), False
+        most: int = 5000
+        share: float = 0.5
+
+        def __call__(self, window):
+            moments = window.others.erased().moments
+            count = min(self.most, 1 + int(self.share * len(moments)))
+            return fovjax.Moments(moments[:count, 10:].mean(0))
+
+    assert len(alike([Part(), Part(most=6000), Part(share=0.51)])) == 3
+    assert len(alike([models.build("knn", {"k": k}) for k in (1, 5, 10)])) == 3
 
 
 def test_a_swept_setting_computes_as_the_number_does():
