@@ -114,9 +114,8 @@ class _Losses:
     def _follows_on(self, packet: av.Packet, stamp: int) -> bool:
         """Return whether the container shows that no video packet is missing before this one."""
         match self._format:
-            case (
-                "mov"
-            ):  # An MP4 lists its frames in its header, or else in fragments with durations.
+            case "mov":
+                # An MP4 lists its frames in its header, or else in fragments with durations.
                 return self._count < self._video.frames or packet.dts == self._next_tick
             case "matroska":
                 return self._skipped <= _FRAMING_BYTES

@@ -35,6 +35,9 @@ BATCH = 8  # The number of viewers that `predict_batch` sends to the device at a
 _NOBODY = Audience()
 # Samples read before the history, to interpolate its start and to find a slow log's usual step.
 _EARLIER = 16
+# The frames for which a paused viewer is shown as still. With fewer, `crowd` trusts the viewer's
+# direction less, and leans towards the audience's.
+_HELD_IN_A_PAUSE = 15
 
 
 class _Request(NamedTuple):
@@ -305,7 +308,9 @@ def _fill_past(request: Any, me: Trace, recent: slice, frame: int, history: int)
     track.copy_to(min(first, 0), request.past, request.known)
     if not request.known[-history * FPS :].any():  # The only sample falls on no past frame.
         last = slice(recent.stop - 1, recent.stop)
-        request.past[-1:], request.known[-1] = sphere.from_lonlat(me.lon[last], me.lat[last]), True
+        held = _HELD_IN_A_PAUSE if me.time[last] in me.pauses else 1
+        request.past[-held:] = sphere.from_lonlat(me.lon[last], me.lat[last])
+        request.known[-held:] = True
 
 
 def _forecast_request(

@@ -29,7 +29,7 @@ _MOST_RESETS, _MOST_SEEKS = 10, 1000
 class Cause(enum.StrEnum):
     """Why rows were dropped, in words that follow "Dropped 3 of 100 rows"."""
 
-    STALE = "that are stale: the player's clock was reset after them"
+    STALE = "that are stale, with a time that was never played"
     REWATCHED = "of a stretch that was watched again after a seek"
     LOST = "for lost tracking"
     PAUSED = "of a pause or a stall, whose newest direction counts"
@@ -42,12 +42,14 @@ class Playback(NamedTuple):
     Attributes:
         rows: The indices of the rows that stand, sorted by time. Several may share a time.
         breaks: The positions in `rows` at which the viewer's history starts anew, apart from 0.
+        pauses: The positions in `rows` of the row that stands of each pause.
         now: The video time that playback has reached. After a seek back, other rows are later.
         dropped: The indices of the rows that were dropped, by cause.
     """
 
     rows: Int[np.ndarray, " kept"]
     breaks: Int[np.ndarray, " breaks"]
+    pauses: Int[np.ndarray, " pauses"]
     now: float
     dropped: dict[Cause, np.ndarray]
 
@@ -79,7 +81,7 @@ def follow(
     if _is_plain(time) and not doubtful.any():  # A live player asks this for every forecast.
         rows = np.arange(len(time), dtype=np.int32)
         interleaving.check(time, angle, rows)
-        return Playback(rows, rows[:0], float(time[-1]), {})
+        return Playback(rows, rows[:0], rows[:0], float(time[-1]), {})
     account = _Account(time, angle)
     if len(time) > 1:
         if not (time[1:] >= time[:-1]).all():
@@ -226,15 +228,15 @@ class _Account:
         rows, time = self.rows, self.times
         longest, steps = longest_step(time), np.diff(time)
         broken = (self.passes[1:] != self.passes[:-1]) | (steps > longest)
-        if len(self.resumed):
-            paused = np.flatnonzero(np.isin(rows, self.resumed))
+        paused = np.flatnonzero(np.isin(rows, self.resumed))
+        if len(paused):
             broken[paused[paused > 0] - 1] = True
             # The head may have moved on between the last row of a pause and the next one.
             on = paused[paused < len(steps)]
             broken[on] |= self.angle(rows[on], rows[on + 1]) > _LEAP + _LEAP_SPEED * steps[on]
         broken &= steps > 0
         now = float(time[self.passes == self.passes.max()][-1]) if len(rows) else 0.0
-        return Playback(rows, np.flatnonzero(broken) + 1, now, self.dropped)
+        return Playback(rows, np.flatnonzero(broken) + 1, paused, now, self.dropped)
 
 
 def _undercut(time: Times) -> Bool[np.ndarray, " rows"]:

@@ -46,6 +46,7 @@ class Trace:
             has sought back.
         breaks: The indices of the samples that follow a pause, a seek or a gap. The viewer's
             history starts anew at each.
+        pauses: The video times at which playback paused or stalled.
         dropped: The number of samples that were dropped, by cause.
 
     Raises:
@@ -182,7 +183,7 @@ class Trace:
         if len(rows) < len(time) or (rows[1:] < rows[:-1]).any():
             time, lon, lat = time[rows], lon[rows], lat[rows]
         check_latitudes(past_poles(lat), len(lat), _STRAY_SHARE)
-        resumed = time[played.breaks]
+        resumed, self.pauses = time[played.breaks], time[played.pauses]
         if (time[1:] == time[:-1]).any():
             time, lon, lat = _averaged(time, lon, lat)
         over = (lat > 90) | (lat < -90)

@@ -115,10 +115,8 @@ def test_a_viewer_is_never_in_their_own_audience(shipped):
         (ME, {"again": trace("me", 50)}),
         (anonymous, {"x": anonymous}),
         (anonymous, {"x": Trace(*np.float32([ME.time, ME.lon, ME.lat]))}),
-        (
-            part(ME, ME.time <= 12),
-            {"x": ME, "y": trace("me", 50)},
-        ),  # A growing copy gives away the id.
+        # A growing copy gives away the id.
+        (part(ME, ME.time <= 12), {"x": ME, "y": trace("me", 50)}),
     ]:
         assert_allclose(shipped.predict(me, Audience(OTHERS | own), 12.0).mean, expected, atol=1e-6)
     assert not np.allclose(

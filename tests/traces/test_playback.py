@@ -67,15 +67,17 @@ def test_faults_leave_the_directions_outside_them_unchanged(seed):
 @pytest.mark.parametrize("model", ["crowd", "persistence", "linear", "truncated_linear"])
 def test_a_forecast_during_a_pause_is_near_the_newest_direction(model):
     predict = predictor(model).predict
+    audience = fovjax.Audience([Trace(*clean(100 + k).T) for k in range(20)])
     for seed in range(12):
         rng = np.random.default_rng(seed)
         rate = rng.choice([5, 10, 30, 90])
         played = clean(seed, rate)[: rng.integers(1, 30 * rate)]
         paused = pause(played[-1], rng.integers(rate, 5 * rate), rng.uniform(-170, 170))
-        forecast = predict(Trace(*np.r_[played, paused].T))
-        assert forecast.times[0] == paused[-1, 0]
-        newest = direction(*paused[-1:, 1:].T)
-        assert sphere.great_circle(direction(*forecast.centers()[:1].T), newest) < 5
+        trace, newest = Trace(*np.r_[played, paused].T), direction(*paused[-1:, 1:].T)
+        assert trace.pauses.tolist() == [paused[-1, 0]]
+        for forecast in (predict(trace), predict(trace, audience)):
+            assert forecast.times[0] == paused[-1, 0]
+            assert sphere.great_circle(direction(*forecast.centers()[:1].T), newest) < 5
 
 
 @pytest.mark.slow
