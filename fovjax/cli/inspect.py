@@ -40,12 +40,12 @@ def run(arguments: argparse.Namespace) -> None:
     print(tabulate.tabulate([*rows, _row("All", every)], "keys", disable_numparse=True))
     print("", *map(printable, notes or ["No rows were dropped."]), sep="\n")
 
-    share = pictures.attention(every, 12, 72)
+    share = pictures.viewing_time(every, 12, 72)
     shade = np.ceil(np.sqrt(share / share.max()) * (len(_SHADES) - 1)).astype(int)
     print("\nWhere people look, from longitude -180° to 180° and latitude 90° to -90°:")
     print(*(f"|{''.join(_SHADES[k] for k in row)}|" for row in shade), sep="\n")
     if arguments.plot:
-        pictures.save(pictures.draw_attention(traces), arguments.plot)
+        pictures.save(pictures.draw_viewing_time(traces), arguments.plot)
 
 
 def _row(name: str, traces: Collection["Trace"]) -> dict[str, str]:

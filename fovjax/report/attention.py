@@ -74,9 +74,7 @@ def _draw_grid(
 
     # The scale ends at the largest single viewer, or the target's share would wash out all others.
     top = max(shown.to_numpy().max(initial=0), _LEAST_WRITTEN)
-    pooled = np.array([name not in shown for name, _ in lines])[:, None] & np.ones_like(
-        shares, bool
-    )
+    pooled = np.broadcast_to([[name not in shown] for name, _ in lines], shares.shape)
     for hidden, palette, most in (pooled, "Blues", top), (~pooled, "Greys", 1.5):
         axes.imshow(np.ma.array(shares, mask=hidden), palette, vmin=0, vmax=most, aspect="auto")
     for row, column in np.argwhere(shares >= _LEAST_WRITTEN):

@@ -60,6 +60,15 @@ _HOUSE_STYLE: dict[str, Any] = {
 }
 
 
+class TrueTypeFigure(Figure):
+    """A figure whose PDF embeds TrueType fonts, as IEEE and ACM reject Matplotlib's Type 3."""
+
+    def savefig(self, *args: Any, **kwargs: Any) -> None:
+        """Save the figure, with the arguments of Matplotlib's `savefig`."""
+        with matplotlib.rc_context({"pdf.fonttype": 42, "ps.fonttype": 42}):
+            super().savefig(*args, **kwargs)
+
+
 class Plot(NamedTuple):
     """A figure of the report.
 
@@ -108,7 +117,8 @@ class Sheet:
             height = 0.7 + labels_height(labels)
         rows = math.ceil(count / per_row)
         self._columns = math.ceil(count / rows)
-        self.figure = Figure(figsize=(PAGE_WIDTH if count > 1 else COLUMN_WIDTH, height * rows))
+        width = PAGE_WIDTH if count > 1 else COLUMN_WIDTH
+        self.figure = TrueTypeFigure(figsize=(width, height * rows))
         grid = self.figure.add_gridspec(rows, self._columns)
         self.panels = [self.figure.add_subplot(grid[index]) for index in range(count)]
         self.legend: dict[str, Style] = {}
@@ -217,11 +227,8 @@ def labels_height(labels: Sequence[str]) -> float:
 
 
 def save(figure: Figure, path: Path, dpi: int) -> None:
-    """Write a figure in the format that the path's extension names.
-
-    A PDF embeds TrueType fonts, because IEEE and ACM reject Matplotlib's usual Type 3.
-    """
-    with matplotlib.rc_context({"pdf.fonttype": 42}), files.replacing(path) as partial:
+    """Write a figure in the format that the path's extension names."""
+    with files.replacing(path) as partial:
         figure.savefig(partial, dpi=dpi)
 
 

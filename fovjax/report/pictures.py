@@ -21,7 +21,7 @@ _MOST_OTHERS = 200
 _EXTENT = (-180, 180, -90, 90)
 
 
-def attention(
+def viewing_time(
     traces: Iterable[Trace], rows: int, columns: int
 ) -> Float[np.ndarray, "rows columns"]:
     """Return the share of all viewing time that heads point at each cell of a grid.
@@ -39,7 +39,7 @@ def attention(
     return total / total.sum()
 
 
-def draw_attention(traces: Mapping[str, Mapping[str, Trace]]) -> Figure:
+def draw_viewing_time(traces: Mapping[str, Mapping[str, Trace]]) -> Figure:
     """Draw where people look, in all videos together and then in each of the first few.
 
     `traces` is keyed by video and then by viewer. The figure has at most 12 panels.
@@ -49,10 +49,10 @@ def draw_attention(traces: Mapping[str, Mapping[str, Trace]]) -> Figure:
         groups = [("All videos", [t for _, own in groups for t in own]), *groups[: MOST_VIDEOS - 1]]
     columns = min(len(groups), 3)
     rows = -(-len(groups) // columns)
-    figure = Figure(figsize=(4.6 * columns, 2.7 * rows), layout="constrained")
+    figure = drawing.TrueTypeFigure(figsize=(4.6 * columns, 2.7 * rows), layout="constrained")
     for index, (title, own) in enumerate(groups):
         axes = _label_plane(figure.add_subplot(rows, columns, index + 1), title[:60])
-        axes.imshow(np.sqrt(attention(own, 36, 72)), extent=_EXTENT, cmap="magma")
+        axes.imshow(np.sqrt(viewing_time(own, 36, 72)), extent=_EXTENT, cmap="magma")
     return figure
 
 
@@ -69,7 +69,7 @@ def draw_forecast(
         alpha: The spanning factor of the viewports, which are drawn for the first and last second.
     """
     now, end = prediction.times[0], prediction.times[-1] + 1
-    figure = Figure(figsize=(10, 5.6), layout="constrained")
+    figure = drawing.TrueTypeFigure(figsize=(10, 5.6), layout="constrained")
     axes = _label_plane(figure.add_subplot(), title)
     in_view = prediction.during(now, end).tiles(90, 180)[0]
     image = axes.imshow(in_view, extent=_EXTENT, cmap="Oranges", vmin=0, vmax=1.6)

@@ -2,8 +2,8 @@ import dataclasses
 
 import numpy as np
 from matplotlib import cbook
-from matplotlib.figure import Figure
 
+from fovjax import Trace
 from fovjax.evaluation.results import Curves, ModelInfo, Result
 from fovjax.evaluation.scores import Column
 from fovjax.models import MODELS
@@ -89,8 +89,7 @@ def test_the_figure_of_differences_has_the_tables_intervals():
 
 
 def test_a_commands_pdf_has_truetype_fonts(tmp_path):
-    figure = Figure()
-    figure.text(0, 0, "Text")
+    figure = pictures.draw_viewing_time({"coaster": {"007": Trace([0, 1], [10, 20], [0, 5])}})
     pictures.save(figure, tmp_path / "plot.pdf")
     assert b"/FontFile2" in (pdf := (tmp_path / "plot.pdf").read_bytes())
     assert b"/Type3" not in pdf

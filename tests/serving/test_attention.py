@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import io
 
 import flax.linen as nn
 import jax
@@ -162,7 +163,11 @@ def test_attention_that_cannot_be_given_says_why(call, message):
 def test_the_figure_leads_with_the_most_followed_and_loses_no_weight():
     traces = {f"$v{k}": still(12 * k) for k in range(20)}
     table = predictor_of("crowd").attention(ME, Audience(traces), 12.0)
-    grid, paths = fovjax.draw_attention(table, traces, ME).axes
+    figure = fovjax.draw_attention(table, traces, ME)
+    figure.savefig(pdf := io.BytesIO(), format="pdf")
+    assert b"/CIDFontType2" in pdf.getvalue()
+    assert b"/Type3" not in pdf.getvalue()
+    grid, paths = figure.axes
     labels = [label.get_text().replace(r"\$", "$") for label in grid.get_yticklabels()]
     assert labels == ["(own)", *table.iloc[:, 1:].mean().nlargest(12).index, "8 more"]
     assert_allclose(sum(x.get_array().filled(0) for x in grid.images).sum(axis=0), 1, atol=1e-5)
