@@ -1,10 +1,11 @@
 """TFDS builders for data sets of head traces. Each example is one viewing; see `TraceBuilder`."""
 
-from tfds_builders.base import RecordedBuilder, TraceBuilder
+from tfds_builders.base import RecordedBuilder
 from tfds_builders.custom import Custom
 from tfds_builders.nasrabadi import Nasrabadi
 from tfds_builders.shanghai import Shanghai
 from tfds_builders.simulated import Simulated
+from tfds_builders.trace_builder import TraceBuilder
 from tfds_builders.tsinghua import Tsinghua
 
 __all__ = ["RECORDED", "Custom", "Nasrabadi", "Shanghai", "Simulated", "TraceBuilder", "Tsinghua"]

@@ -12,8 +12,9 @@ from fovjax.errors import InputError
 from fovjax.traces import reader
 from fovjax.traces.options import TableOptions
 from fovjax.traces.trace import Trace
-from tfds_builders.base import Config, StrPath, TraceBuilder, Version
+from tfds_builders.prepared import StrPath
 from tfds_builders.storage import Format
+from tfds_builders.trace_builder import Config, TraceBuilder, Version
 
 FEWEST_VIDEOS = 3
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from fovjax.data import simulation
 from fovjax.data.viewing import Viewing
-from tfds_builders.base import StrPath, TraceBuilder
+from tfds_builders.prepared import StrPath
+from tfds_builders.trace_builder import TraceBuilder
 
 _SECONDS_AT_ONCE = 16_000  # Simulating this many seconds of viewing takes about 100 MB.
 

@@ -58,7 +58,7 @@ def signalled(function, nth, number, workdir, flags, every=0, **env):
 def test_killed_while_preparing_training_saving_and_exporting(first, flags, tmp_path):
     flags, workdir = [*flags, f"--config.data.cache_dir={tmp_path / 'cache'}"], tmp_path / "out"
     for function, nth, left_behind in [
-        (("tfds_builders.base", "_example"), 20, "cache/*/*/incomplete.*"),
+        (("tfds_builders.trace_builder", "_example"), 20, "cache/*/*/incomplete.*"),
         (ADVANCE, 3, "out/checkpoints/seq2seq/2"),
         (("fovjax._runtime.arrays", "save"), 2, "out/checkpoints/seq2seq/.4.partial*"),
         (("fovjax._runtime.arrays", "save"), 5, "out/export/.seq2seq.partial*"),

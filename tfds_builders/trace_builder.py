@@ -1,0 +1,320 @@
+"""The base class of all builders: the features, the split by video, and the cache."""
+
+import abc
+import collections
+import shutil
+from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, ClassVar, TypeAlias
+
+import filelock
+import numpy as np
+import tensorflow_datasets as tfds
+
+from fovjax._runtime.files import digest
+from fovjax.data.protocol import TEST, WindowRule, split_videos
+from fovjax.data.viewing import Track, Viewing
+from fovjax.errors import InputError, unknown
+from fovjax.geometry.frames import FPS, summarise
+from fovjax.traces.trace import Trace
+from tfds_builders import prepared, storage
+from tfds_builders.prepared import Preparation, StrPath
+from tfds_builders.traces import as_traces
+
+Config: TypeAlias = str | tfds.core.BuilderConfig
+Version: TypeAlias = str | tfds.core.Version
+
+
+class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
+    """Builds a data set of whole viewings in fovjax's coordinates, split by video.
+
+    A subclass sets `test_videos` and implements `videos` and `read`. This class's `__init__` uses
+    `test_videos` and `videos`, so they must be ready before it is called.
+
+    TensorFlow Datasets (TFDS) does not notice changed raw files, so the cache's folder is named by
+    a digest of all that the examples depend on. Increase `VERSION` when a change to the code
+    changes the examples.
+
+    Args:
+        source: Text that changes whenever the raw data or the settings do. If it is None, there is
+            no raw data, and the builder opens the copy that was prepared in the cache.
+        data_dir: The TFDS cache. The default is `$TFDS_DATA_DIR`, or else TFDS's own.
+        config: The name of a prepared copy's folder, which chooses among several when there is no
+            raw data. With raw data, it must be the name that this data is prepared under.
+        version: The version that the caller expects, such as "1.0.0" or "1.*.*".
+        file_format: "array_record" or "parquet". The default is the format of the prepared copy.
+            For a new copy it is "array_record" if that package is installed.
+
+    Attributes:
+        LABEL: The data set's name in messages and reports.
+        HOMEPAGE: The address from which it is downloaded.
+        CITATION: The BibTeX entry by which its makers ask to be cited.
+        TERMS: The makers' terms of use.
+        TEST_PROTOCOL: The rule by which windows are taken from the test videos.
+        HAS_CLOCK: Whether the raw files record times. If False, frame k of a viewing is taken to
+            be frame k of the video, whatever the video's frame rate.
+        READERS: The number of threads that call `read`. More than one helps only if `read` releases
+            Python's global lock.
+        test_videos: The ids of the videos in the test split.
+        digest: A digest of `VERSION` and `source`, which identifies the data.
+
+    Raises:
+        InputError: If `data_dir` is a URL, `config` or `file_format` does not fit the data, or
+            there is no raw data and the cache does not have exactly one copy to open.
+    """
+
+    VERSION = tfds.core.Version("1.0.0")
+
+    LABEL: ClassVar[str]
+    HOMEPAGE: ClassVar[str | None] = None
+    CITATION: ClassVar[str]
+    TERMS: ClassVar[str]
+    TEST_PROTOCOL: ClassVar[WindowRule] = TEST
+    HAS_CLOCK: ClassVar[bool] = True
+    READERS: ClassVar[int] = 1
+
+    test_videos: Collection[str]
+
+    def __init__(
+        self,
+        *,
+        source: str | None,
+        data_dir: StrPath | None,
+        config: Config | None = None,
+        version: Version | None = None,
+        file_format: storage.Format | None = None,
+    ) -> None:
+        root, self._has_source = prepared.cache_root(data_dir), source is not None
+        name = config.name if isinstance(config, tfds.core.BuilderConfig) else config
+        if source is None:
+            self._preparation = self._find_prepared(root, name)
+            self.test_videos = tuple(self._preparation.splits["test"])
+        else:
+            splits = split_videos(self.videos(), self.test_videos)
+            self._preparation = Preparation(digest([f"{self.VERSION} {source}".encode()]), splits)
+        self.digest, self._splits = self._preparation
+        own = self._preparation.config
+        if name not in (None, own):
+            raise InputError(
+                f"These raw files and settings are prepared under the config {own!r}, and not "
+                f"{name!r}. Leave out `config`, or open that copy with "
+                f"tfds.builder('{self.name}/{name}')."
+            )
+        folder = root / self.name / own / str(self.VERSION)
+        super().__init__(
+            data_dir=root,
+            config=tfds.core.BuilderConfig(name=own),
+            version=version,
+            file_format=storage.choose_format(file_format, folder),
+        )
+        # TFDS pickles these arguments, and a subclass adds its own.
+        self._original_state = {"data_dir": root, "config": own, "file_format": file_format}
+
+    @classmethod
+    def prepared_copies(cls, data_dir: StrPath | None = None) -> dict[Path, Preparation]:
+        """Return the copies in a cache that this builder can open without raw files, by folder.
+
+        A copy is left out if it was prepared by another `VERSION` or with other test videos.
+
+        Raises:
+            InputError: If `data_dir` is a URL, or a copy is damaged.
+        """
+        copies = prepared.find(prepared.cache_root(data_dir) / cls.name, str(cls.VERSION))
+        if not hasattr(cls, "test_videos"):  # Then the data decides them.
+            return copies
+        tested = sorted(cls.test_videos)
+        return {folder: copy for folder, copy in copies.items() if copy.splits["test"] == tested}
+
+    @abc.abstractmethod
+    def videos(self) -> Iterable[str]:
+        """Return the ids of all videos, in every split."""
+
+    @abc.abstractmethod
+    def read(self, video: str) -> Iterable[Viewing]:
+        """Read the viewings of one video from the raw data, without the cache."""
+
+    def download_and_prepare(
+        self,
+        *,
+        download_config: tfds.download.DownloadConfig | None = None,
+        file_format: storage.Format | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Build the cache, unless it exists. Nothing is downloaded.
+
+        If two processes call this at once, the second waits and then uses the first one's cache.
+
+        Args:
+            download_config: TFDS's settings. Its `download_mode` can ask to build the cache anew.
+            file_format: "array_record" or "parquet", in place of the builder's.
+            **kwargs: Other arguments for TFDS's method of the same name.
+
+        Raises:
+            InputError: If a raw file is malformed, the cache must be built and there are no raw
+                files, or the cache is in another format.
+        """
+        cache = Path(self.data_dir)
+        file_format = storage.choose_format(file_format or self.info.file_format, cache)
+        settings = storage.download_config(download_config, file_format)
+        if not cache.exists() or settings.download_mode.overwrite_dataset:
+            self._require_source()
+            cache.parent.mkdir(parents=True, exist_ok=True)
+            with filelock.FileLock(cache.parent / "build.lock"):
+                storage.choose_format(file_format, cache)  # Another process may have been first.
+                for killed in cache.parent.glob("incomplete.*"):
+                    shutil.rmtree(killed)
+                self.info.set_file_format(file_format, override=True, override_if_initialized=True)
+                super().download_and_prepare(download_config=settings, **kwargs)
+            superseded = cache.parents[1] / self._preparation.superseded_config / cache.name
+            shutil.rmtree(superseded, ignore_errors=True)
+        self.info.read_from_directory(cache)
+
+    def viewings(self, split: str) -> list[Viewing]:
+        """Read one split from the cache, which is built first if necessary.
+
+        Args:
+            split: "train", "validation" or "test".
+
+        Returns:
+            The viewings in no particular order, or an empty list if the split has no videos.
+
+        Raises:
+            InputError: If the split is unknown, a raw file is malformed or the cache is damaged.
+        """
+        videos = self._videos_in(split)
+        self.download_and_prepare()
+        if not videos:
+            return []
+        return [
+            Viewing(
+                example["video"].decode(),
+                example["viewer"].decode(),
+                int(example["viewing"]),
+                Track(*(example["frames"][key] for key in ("direction", "valid", "delay"))),
+            )
+            for example in storage.read_split(self, split, ("video", "viewer", "viewing", "frames"))
+        ]
+
+    def traces(self, split: str) -> dict[str, dict[str, Trace]]:
+        """Read one split as `fovjax.read_traces` would, for `fovjax.fit` and `fovjax.evaluate`.
+
+        Resampling the traces gives back the split's viewings, with their gaps and delays. A trace's
+        samples are frames of its viewing, and not the rows of the raw file.
+
+        Args:
+            split: "train", "validation" or "test".
+
+        Returns:
+            The traces, as `{video: {viewer: Trace}}`. A person's later viewings of a video are
+                under the keys `viewer#1`, `viewer#2` and so on.
+
+        Raises:
+            InputError: If the split is unknown, a raw file is malformed or the cache is damaged.
+        """
+        return as_traces(self.viewings(split))
+
+    def viewings_of(self, videos: Collection[str]) -> list[Viewing]:
+        """Read the viewings of some videos, whichever splits they are stored in.
+
+        Args:
+            videos: The ids of the videos. Unknown ones are ignored.
+
+        Returns:
+            The viewings, in no particular order.
+
+        Raises:
+            InputError: If a raw file is malformed or the cache is damaged.
+        """
+        wanted = set(videos)
+        splits = [split for split, own in self._splits.items() if wanted.intersection(own)]
+        return [v for split in splits for v in self.viewings(split) if v.video in wanted]
+
+    def _videos_in(self, split: str) -> list[str]:
+        if split not in self._splits:
+            raise unknown("split", str(split), self._splits)
+        return self._splits[split]
+
+    def _find_prepared(self, root: Path, config: str | None) -> Preparation:
+        """Return the one copy in the cache `root`, or the one with the name `config`."""
+        every = self.prepared_copies(root)
+        copies = {path: copy for path, copy in every.items() if config in (None, copy.config)}
+        if len(copies) == 1:
+            return next(iter(copies.values()))
+        if copies:
+            raise InputError(
+                f"The {self.LABEL} data set has no raw files, and {len(copies)} different copies "
+                "of it are prepared. Give the raw files, delete all but one of these folders, or "
+                f"pass one's name to the builder as `config`:{prepared.listing(copies)}"
+            )
+        if every:
+            raise unknown(f"config of {self.name}", str(config), (x.config for x in every.values()))
+        raise InputError(
+            f"{self._how_to_get()} The cache {root} has no prepared copy that this release can "
+            "open without the raw files."
+        )
+
+    def _how_to_get(self) -> str:
+        """Return sentences that tell a user who has no raw files how to provide them."""
+        return f"The {self.LABEL} data set is missing. Give its files as `raw_dir`."
+
+    def _require_source(self) -> None:
+        if not self._has_source:
+            raise InputError(f"This needs the raw files. {self._how_to_get()}")
+
+    def _example_writer(self) -> storage.ExampleWriter:
+        return storage.ExampleWriter(self.info.file_format)
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        def series(dtype: type, *shape: int) -> tfds.features.Tensor:
+            return tfds.features.Tensor(shape=(None, *shape), dtype=dtype, encoding="bytes")
+
+        vectors, mask = series(np.float32, 3), series(np.bool_)
+        features = {
+            "video": tfds.features.Text(),
+            "viewer": tfds.features.Text(),
+            "viewing": np.int32,
+            "frames": {"direction": vectors, "valid": mask, "delay": series(np.int32)},
+            "seconds": {"mean": vectors, "std": vectors, "valid": mask},
+        }
+        return tfds.core.DatasetInfo(
+            builder=self,
+            description=self.__doc__,
+            features=tfds.features.FeaturesDict(features),
+            homepage=self.HOMEPAGE,
+            citation=self.CITATION,
+            license=self.TERMS,
+            metadata=tfds.core.MetadataDict(self._preparation._asdict()),
+        )
+
+    def _split_generators(self, dl_manager: Any) -> dict[str, Iterator[tuple[str, Any]]]:
+        # TFDS cannot write an empty split.
+        return {name: self._generate_examples(own) for name, own in self._splits.items() if own}
+
+    def _generate_examples(self, videos: Iterable[str]) -> Iterator[tuple[str, Any]]:
+        def examples(video: str) -> list[tuple[str, Any]]:
+            return [(repr(viewing[:3]), _example(viewing)) for viewing in self.read(video)]
+
+        # Some videos are read ahead in threads, while TFDS encodes the one before them.
+        with ThreadPoolExecutor(self.READERS) as pool:
+            ahead = collections.deque[Future[list[tuple[str, Any]]]]()
+            for video in videos:
+                ahead.append(pool.submit(examples, video))
+                if len(ahead) > self.READERS:
+                    yield from ahead.popleft().result()
+            for reading in ahead:
+                yield from reading.result()
+
+
+def _example(viewing: Viewing) -> dict[str, Any]:
+    directions, valid, delay = viewing.track
+    spare = -len(valid) % FPS
+    padded = np.pad(directions, ((0, spare), (0, 0))).reshape(-1, FPS, 3)
+    moments, enough = summarise(padded, np.pad(valid, (0, spare)).reshape(-1, FPS))
+    return {
+        "video": viewing.video,
+        "viewer": viewing.viewer,
+        "viewing": viewing.viewing,
+        "frames": {"direction": directions, "valid": valid, "delay": delay},
+        "seconds": {"mean": moments[:, :3], "std": moments[:, 3:], "valid": enough},
+    }
