@@ -12,10 +12,9 @@ from fovjax._runtime import files
 from fovjax._runtime.settings import Settings
 from fovjax.models.base import Model
 from fovjax.training import grid
-from fovjax.training.recipe import BASELINE, Member, Recipe, Sweep
+from fovjax.training.recipe import AXES, BASELINE, Member, Recipe, Sweep
 
 FORMAT_VERSION = 3  # Of a fingerprint and the checkpoints beside it.
-_AXES = {"seed": "seeds", "learning_rate": "learning_rates", "horizon": "horizons"}
 
 
 class Fingerprint(Settings, frozen=True):
@@ -126,10 +125,10 @@ class Fingerprint(Settings, frozen=True):
                 "init_from": "from another start than init_from names now",
                 "code": "with other code than its module has now",
             }.get(key, f"with {key}{also} = {old[key]!r}, not {new.get(key)!r}")
-        for key in (*_AXES, *swept) if self.recipe else ():
+        for key in (*AXES, *swept) if self.recipe else ():
             trained, asked = self._tried(key), wanted._tried(key)
             if not set(trained) <= set(asked):
-                name = f"sweep.{_AXES.get(key, f'grid.{key}')}"
+                name = f"sweep.{AXES.get(key, f'grid.{key}')}"
                 return f"with {name} = {trained!r}, not {asked!r}, and a sweep can only grow"
         return None
 

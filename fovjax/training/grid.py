@@ -19,10 +19,8 @@ from fovjax.data.windows import blank_window
 from fovjax.errors import InputError, unknown
 from fovjax.models import modes, swept
 from fovjax.models.base import Model, param_shapes
-from fovjax.training.recipe import Grid, Member, Recipe
+from fovjax.training.recipe import AXES, Grid, Member, Recipe
 from fovjax.training.run import SHARED_RECIPE_KEYS, Run
-
-_OWN_AXES = {"seed": "seeds", "learning_rate": "learning_rates", "horizon": "horizons"}
 
 
 class Program(NamedTuple):
@@ -45,7 +43,7 @@ def check_keys(keys: Iterable[str], kinds: Collection[type[Model]]) -> None:
     """
     known = {key for kind in kinds for key in keys_of(kind)}
     for key in (key for key in keys if key not in known):
-        if axis := _OWN_AXES.get(key.removesuffix("s")):
+        if axis := AXES.get(key.removesuffix("s")):
             raise InputError(f"{key} is not swept by the grid, but by the sweep's own `{axis}`.")
         names = " or ".join(dict.fromkeys(kind.__name__ for kind in kinds))
         raise InputError(

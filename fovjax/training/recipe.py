@@ -124,6 +124,8 @@ def as_text(value: Any) -> str:
 
 
 BASELINE = Member(None, None, None)
+# For each of a member's own fields, the field of `Sweep` that lists its values.
+AXES = {"seed": "seeds", "learning_rate": "learning_rates", "horizon": "horizons"}
 
 
 Grid = dict[str, Annotated[tuple[Any, ...], BeforeValidator(several), Field(min_length=1)]]
