@@ -8,6 +8,7 @@ from .fitting import fit as fit
 from .forecasts.base import Forecast as Forecast
 from .forecasts.maps import Heatmaps as Heatmaps
 from .forecasts.mixture import Mixture as Mixture
+from .forecasts.paths import Trajectories as Trajectories
 from .forecasts.points import Moments as Moments
 from .geometry.frames import Frames as Frames
 from .geometry.harmonics import Normal as Normal

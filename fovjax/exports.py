@@ -19,11 +19,11 @@ from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.windows import Window
 from fovjax.errors import InputError
 from fovjax.forecasts.base import Forecast
-from fovjax.forecasts.spread import UNINFORMED
+from fovjax.forecasts.spread import UNINFORMED, Response, Shapes, Spread
 from fovjax.geometry.frames import FUTURE, PAST
 from fovjax.models.base import Model, Params, forecast, param_shapes
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 VERSION = importlib.metadata.version("fovjax")
 SHIPPED = Path(__file__).with_name("pretrained")
 PRETRAINED = "pretrained"  # Stands for the shipped `crowd`.
@@ -47,6 +47,7 @@ class Description(pydantic.BaseModel, frozen=True):
         protocol: The protocol under which it was last scored.
         contaminated: The test sets of that scoring which had videos that it has seen.
         scores: Its overall scores in that scoring, as rows of `results.csv`.
+        has_response: Whether its arrays include a `response`. `save` fills it in.
         digest: The digest of its arrays. `save` fills it in, and `load` checks it.
     """
 
@@ -57,13 +58,14 @@ class Description(pydantic.BaseModel, frozen=True):
     seed: int | None = None
     learning_rate: float | None = None
     horizon: int = pydantic.Field(default=FUTURE, ge=1, le=FUTURE)
-    history: int = pydantic.Field(default=PAST, ge=1, le=PAST)
+    history: int | float = pydantic.Field(default=PAST, ge=1, le=PAST)
     config: dict[str, Any] = {}
     data: dict[str, DataRecord] = {}
     validation_loss: float | None = None
     protocol: str = PAPER
     contaminated: list[str] = []
     scores: list[dict[str, Any]] = []
+    has_response: bool = False
     digest: str | None = None
 
     @classmethod
@@ -93,12 +95,19 @@ class Export:
         model: The Flax module.
         params: The parameters that validated best, with any statistics under `_statistics`.
         spread: For each lead time, quantiles of the angle to the truth on validation videos.
+        response: How that spread follows the movement of the viewer and the audience, if it does.
     """
 
     description: Description
     model: Model
     params: Params
     spread: Float[np.ndarray, "..."]
+    response: Response | None = None
+
+    @property
+    def shapes(self) -> Shapes:
+        """The spread and its response, ready to give a forecast a distribution."""
+        return Spread(self.spread, self.response).shapes()
 
     def is_same(self, other: "Export") -> bool:
         """Return whether saving both exports would write the same content."""
@@ -122,7 +131,7 @@ def save(export: Export, directory: Path) -> None:
         raise InputError(f"{directory} holds more than an export, and would be overwritten.")
     with files.replacing(directory) as folder:
         files.write_text(folder / "export.json", _as_json(export))
-        arrays.save(folder / "arrays", {"params": export.params, "spread": export.spread})
+        arrays.save(folder / "arrays", _arrays(export))
 
 
 def locate(source: str | Path) -> Path:
@@ -150,7 +159,7 @@ def describe(source: str | Path) -> Description:
     if not path.is_file():
         names = ", ".join(sorted(folder.name for folder in SHIPPED.glob("*/")))
         raise InputError(f"{source} is not an export: it has no export.json. Shipped are {names}.")
-    migrations = {1: _from_version_1, 2: _from_version_2}
+    migrations = {1: _from_version_1, 2: _from_version_2, 3: without_paths}
     description = files.read_record(path, Description, FORMAT_VERSION, migrations)
     if missing := {"horizon", "history", "data", "digest"} - description.model_fields_set:
         raise InputError(f"{path} is damaged: it has no {min(missing)!r}.")
@@ -178,6 +187,7 @@ def load(source: str | Path, model: Model | type[Model] | None = None) -> Export
     try:
         built = _with_settings(model or name, description.settings)
         like = {"params": param_shapes(built), "spread": np.float32(UNINFORMED)}
+        like |= {"response": Response.flat()._asdict()} if description.has_response else {}
     except TypeError as error:
         cause = "is damaged" if model is None else f"holds {name}, and not this model"
         raise InputError(f"{folder / 'export.json'} {cause}: {error!r}.") from error
@@ -189,7 +199,9 @@ def load(source: str | Path, model: Model | type[Model] | None = None) -> Export
                 f"{source} was trained with {key} = {stored}, which an export cannot store. "
                 f"Pass a model that has it: fovjax.load(path, model={class_name}({key}=...))."
             )
-    return Export(description, built, **arrays.restore(folder / "arrays", like, description.digest))
+    found = arrays.restore(folder / "arrays", like, description.digest)
+    response = Response(**found["response"]) if description.has_response else None
+    return Export(description, built, found["params"], found["spread"], response)
 
 
 def _with_settings(model: Model | type[Model] | str, settings: dict[str, Any]) -> Model:
@@ -199,6 +211,13 @@ def _with_settings(model: Model | type[Model] | str, settings: dict[str, Any]) -
         return models.build(model, plain)
     own = models.settings_of(model)
     return model.clone(**{k: models.hashable(x) for k, x in plain.items() if x != own.get(k)})
+
+
+def without_paths(fields: dict[str, Any]) -> dict[str, Any]:
+    """Give the stored `settings` of a `crowd` from before it had `paths` that setting, as False."""
+    if fields.get("model") != "crowd" or not isinstance(fields.get("settings"), dict):
+        return fields
+    return fields | {"settings": fields["settings"] | {"paths": False}}
 
 
 def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
@@ -211,7 +230,15 @@ def _from_version_2(fields: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
+def _arrays(export: Export) -> dict[str, Any]:
+    response = {"response": export.response._asdict()} if export.response else {}
+    return {"params": export.params, "spread": export.spread, **response}
+
+
 def _as_json(export: Export) -> str:
-    digest = arrays.digest({"params": export.params, "spread": export.spread})
-    fields = export.description.model_dump() | {"digest": digest}
+    digest = arrays.digest(_arrays(export))
+    fields = export.description.model_dump() | {
+        "has_response": bool(export.response),
+        "digest": digest,
+    }
     return json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=1)

@@ -86,7 +86,7 @@ def fit(
     learning_rates: float | Iterable[float] = Sweep().learning_rates,
     horizons: int | Iterable[int] = (FUTURE,),
     grid: Mapping[str, Any] | None = None,
-    history: int = PAST,
+    history: int | float = PAST,
     ahead: int = FUTURE,
     max_others: int = MAX_OTHERS,
     saliency: str | os.PathLike[str] | None = None,
@@ -181,7 +181,7 @@ class _Data:
         max_others: int,
         saliency: str | os.PathLike[str] | None,
     ) -> None:
-        def windows(viewings: list[Viewing], stride: int) -> protocol.WindowSet:
+        def windows(viewings: list[Viewing], stride: int | float) -> protocol.WindowSet:
             found = protocol.window_set(viewings, rule._replace(stride=stride), max_others)
             if saliency is None:
                 return found

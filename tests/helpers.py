@@ -14,6 +14,7 @@ from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.forecasting import Forecaster
 from fovjax.evaluation.results import ModelInfo, Result, TestSet
 from fovjax.forecasts.points import Moments
+from fovjax.forecasts.spread import Spread
 from fovjax.geometry.frames import Frames
 from fovjax.models.base import param_shapes
 
@@ -63,7 +64,7 @@ def forecasts_of(model, params, windows, audience=None):
     forecaster = Forecaster([windows], () if audience is None else (audience,))
     parts = [
         jax.tree.map(lambda x, real=batch.real: np.asarray(x)[real, 0], smaller or whole)
-        for batch, _, whole, smaller in forecaster.forecasts(model, [params], windows)
+        for batch, _, whole, smaller, *_ in forecaster.forecasts(model, [params], windows)
     ]
     return jax.tree.map(lambda *x: np.concatenate(x), *parts)
 
@@ -71,7 +72,7 @@ def forecasts_of(model, params, windows, audience=None):
 def scores_of(model, members, windows, columns):
     """Only some columns, with the whole audience, which is quicker than all that a report has."""
     tally = Tally(windows.videos, columns)
-    for batch, truths, whole, _ in Forecaster([windows]).forecasts(model, members, windows):
+    for batch, truths, whole, *_ in Forecaster([windows]).forecasts(model, members, windows):
         tally.add(batch, scoring.measure(None, (whole, truths, batch.of_video), columns, 1))
     return tally.scores()
 
@@ -79,6 +80,7 @@ def scores_of(model, members, windows, columns):
 def parts_of(model, members, windows, spread, **options):
     """All scores of a model whose best member is the first, on the test set `SET`."""
     result = Result("model", ModelInfo("model"))
+    spread = Spread(spread) if isinstance(spread, np.ndarray) else spread
     return Evaluator({SET: windows}, **options).scored(result, model, members, spread).parts
 
 

@@ -6,12 +6,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from experiments._config.flags import load_config
+from experiments._run.datasets import DataSet
 from fovjax import exports, models, sphere
 from fovjax.data import provenance
 from fovjax.data.protocol import window_set
-from fovjax.evaluation import exchange, fetching, scoring
+from fovjax.evaluation import at_instants, exchange, fetching, scoring
 from fovjax.evaluation.results import ScoreKey
 from fovjax.evaluation.scores import Column, columns_for
+from fovjax.forecasts.spread import Spread
 from fovjax.report import paper
 from tests import docs
 from tests.data.copies import EVERY_CHANGE, copied
@@ -21,6 +24,7 @@ from tfds_builders import RECORDED
 pytestmark = pytest.mark.slow
 
 COLUMNS = columns_for((1.0, 1.25), ("mse", "hit_rate", "tile_overlap"))
+TRAINED_ON = ("shanghai", "tsinghua", "nasrabadi")
 
 # Hit rate at α = 1.25 and α = 1, and MSE.
 REFERENCE = {
@@ -86,7 +90,7 @@ def test_the_papers_resampling_changes_nothing_on_full_rate_logs(builder, window
     assert_allclose(change[1:], 0, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", RECORDED)
+@pytest.mark.parametrize("name", TRAINED_ON)
 def test_untouched_files_read_like_their_rounded_copies(builder, raw_dir, name):
     originals = raw_dir / "extras/originals"
     if not originals.exists():
@@ -108,7 +112,7 @@ def test_persistence_from_the_written_windows_equals_the_built_in_row(
     exchange.write_windows(tmp_path / "w.npz", windows("shanghai"), "paper", with_future=False)
     exec(docs.blocks("docs/predictions.md")[0], {})
     outside = exchange.read_predictions(tmp_path / "p.npz", windows("shanghai"))
-    scores = scoring.score_forecasts(outside, windows("shanghai"), COLUMNS)
+    scores, _ = scoring.score_forecasts(outside, windows("shanghai"), COLUMNS)
     built_in = scores_of(models.build("persistence"), [{}], windows("shanghai"), COLUMNS)
     for column in COLUMNS:
         assert_allclose(scores.by_second(column), built_in.by_second(column), atol=1e-6, rtol=0)
@@ -119,7 +123,7 @@ def test_the_shipped_model_has_seen_no_test_video(windows, name):
     assert not provenance.seen_videos(exports.describe("crowd").data, name, windows(name).checksums)
 
 
-@pytest.mark.parametrize("name", RECORDED)
+@pytest.mark.parametrize("name", TRAINED_ON)
 def test_changed_copies_of_the_shipped_models_videos_count_as_seen(builder, name):
     seen = exports.describe("crowd").data
     copies = [
@@ -145,3 +149,66 @@ def test_the_shipped_model_keeps_its_promises_on_the_hardest_set(windows):
         scores = parts[ScoreKey(SET, audience, tiles=True)]
         assert_allclose(scores.overall(held, 10), 0.905, atol=0.025)
         assert_allclose(scores.by_second(held)[0, [0, 4, 9]], 0.9, atol=0.05)
+
+
+@pytest.fixture(scope="module")
+def shipped_scores(raw_dir, tmp_path_factory):
+    """A shipped model's scores on a data set's test windows, under its own protocol."""
+    settings = {"data.raw_dir": raw_dir, "data.cache_dir": tmp_path_factory.mktemp("tfds")}
+
+    @functools.cache
+    def windows(name):
+        config = load_config("table1" if name in TRAINED_ON else name, settings)
+        return DataSet(name, config).windows("test")
+
+    @functools.cache
+    def scores(model, name):
+        export = exports.load(model)
+        spread = Spread(export.spread, export.response)
+        return parts_of(export.model, [export.params], windows(name), spread, audiences=(0,))
+
+    return scores
+
+
+def degrees(parts, audience=None):
+    """The mean angle at 0.2 s, up to 1 s, and over the whole horizon."""
+    scores, error = parts[ScoreKey(SET, audience, instants=True)], at_instants.ERROR
+    return np.r_[scores.by_second(error)[0, 0], scores.overall(error, 1), scores.overall(error, 10)]
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "count", "expected"),
+    [
+        ("david", "persistence", 6525, (6.68, 18.39, 50.32)),
+        ("david", "velocity", 6525, (3.51, 15.37, 57.00)),
+        ("jin2022", "persistence", 1698, (3.62, 9.55, 21.27)),
+        ("jin2022", "velocity", 1698, (2.69, 10.67, 32.90)),
+    ],
+)
+def test_baselines_on_the_later_protocols(shipped_scores, name, model, count, expected):
+    parts = shipped_scores(model, name)
+    assert parts[ScoreKey(SET)].windows == count
+    assert_allclose(degrees(parts), expected, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("name", "audience", "most"),
+    [
+        ("david", 0, (3.4, 13.2, 47.5)),
+        ("david", None, (3.4, 12.0, 37.6)),
+        ("jin2022", 0, (2.4, 8.0, 20.5)),
+        ("jin2022", None, (2.4, 7.5, 18.1)),
+    ],
+)
+def test_the_shipped_model_on_data_sets_that_it_never_saw(shipped_scores, name, audience, most):
+    assert (degrees(shipped_scores("crowd", name), audience) <= most).all()
+
+
+@pytest.mark.parametrize("name", [*TRAINED_ON, "david", "jin2022"])
+@pytest.mark.parametrize(
+    "model", [x for x, kind in models.MODELS.items() if not kind.learned] + ["crowd"]
+)
+def test_shipped_tiles_hold_what_they_promise(shipped_scores, model, name):
+    scores = shipped_scores(model, name)[ScoreKey(SET, tiles=True)]
+    low, high = (0.88, 0.93) if model == "crowd" else (0.85, 0.94)
+    assert low <= scores.overall(fetching.HELD[fetching.PERCENTS.index(90)], 10)[0] <= high

@@ -1,6 +1,5 @@
 """The base class of a public data set's builder, which finds the files of its download."""
 
-import abc
 import collections
 import hashlib
 import logging
@@ -20,9 +19,10 @@ from tfds_builders.trace_builder import TraceBuilder
 
 
 class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[call-arg]
-    """Builds a public data set from its makers' download, which has a file for each viewing.
+    """Builds a public data set from its makers' download.
 
-    A subclass sets the class attributes and implements `read_track`.
+    A subclass sets the class attributes and implements `read_track`. If a file has several
+    viewings, it overrides `read` instead.
 
     Attributes:
         LAYOUT: The path of one file within the download, which is shown to the user as an example.
@@ -64,7 +64,6 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
                 f"{raw_dir} has no traces, so {self.LABEL} is read from {self.data_dir}."
             )
 
-    @abc.abstractmethod
     def read_track(self, path: Path) -> Track:
         """Read one viewing's file, and convert it from the makers' axes and timing to fovjax's.
 
@@ -79,6 +78,11 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
         Raises:
             InputError: If the file is malformed.
         """
+        raise NotImplementedError
+
+    def video_file(self, video: str) -> Path | None:
+        """Return the file of a video's pictures, or None if the download does not have it."""
+        return None
 
     def video_id(self, match: re.Match[str]) -> str:
         """Return the id of a file's video, given the match of its path against `PATTERN`."""

@@ -21,12 +21,18 @@ class Preparation(NamedTuple):
     """Identifies the data that a builder prepares.
 
     Attributes:
-        digest: The digest of the raw data and of the builder's version.
+        digest: The digest of the raw data and of the builder's version. If the builder has a
+            variant, that follows after an underscore.
         splits: The ids of the videos in each split.
     """
 
     digest: str
     splits: dict[str, list[str]]
+
+    @property
+    def variant(self) -> str:
+        """The builder's variant, which is empty by default."""
+        return self.digest.partition("_")[2]
 
     @property
     def videos(self) -> list[str]:

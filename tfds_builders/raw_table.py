@@ -1,4 +1,4 @@
-"""Reads public data sets' comma-separated logs, naming the file and line of whatever is wrong."""
+"""Reads public data sets' logs, naming the file and line of whatever is wrong."""
 
 import dataclasses
 import logging
@@ -11,7 +11,9 @@ import pyarrow
 import pyarrow.compute
 import pyarrow.csv
 from jaxtyping import Bool, Float
+from scipy.spatial.transform import Rotation
 
+from fovjax import sphere
 from fovjax.data.viewing import with_breaks
 from fovjax.errors import InputError
 from fovjax.traces import playback
@@ -19,7 +21,7 @@ from fovjax.traces import playback
 MAX_SECONDS = 3600.0  # The longest video in these data sets lasts 655 s.
 _SLACK = 0.05  # How far rounding may take the length of a unit vector from 1.
 
-_BLANK = ", \t"  # A line with nothing else is skipped.
+_BLANK = ",; \t"  # A line with nothing else is skipped.
 
 _log = logging.getLogger(__name__)
 _LEVELS = {playback.Cause.STALE: logging.DEBUG}  # Most of Tsinghua's files begin with such rows.
@@ -80,6 +82,19 @@ class RawTable:
         self.require(unit, f"({', '.join(columns)}) must have length 1")
         return vectors
 
+    def euler_directions(self, order: str, *columns: str) -> Float[np.ndarray, "rows 3"]:
+        """Return the view directions that three columns of Euler angles give in Unity's frame.
+
+        Args:
+            order: The axes of the rotations. Capitals mean intrinsic ones, as in SciPy.
+            *columns: The angle of each rotation, in degrees.
+
+        Raises:
+            InputError: If an angle is more than a full turn.
+        """
+        angles = np.stack([self.within(column, -360, 360) for column in columns], axis=-1)
+        return sphere.from_unity(Rotation.from_euler(order, angles, degrees=True).apply([0, 0, 1]))
+
     def playback(
         self, column: str, values: Float[np.ndarray, "rows size"]
     ) -> tuple[Float[np.ndarray, " kept"], Float[np.ndarray, "kept size"]]:
@@ -119,15 +134,20 @@ class RawTable:
 
 
 def read_table(
-    path: Path, columns: Sequence[str], numeric: Collection[str], header: bool = False
+    path: Path,
+    columns: Sequence[str],
+    numeric: Collection[str],
+    header: bool = False,
+    separator: str = ",",
 ) -> RawTable:
-    """Read a comma-separated file in which every row has the same columns.
+    """Read a file of separated fields in which every row has the same columns.
 
     Args:
         path: The file. Its blank lines are skipped.
         columns: The names of all its columns, in order.
         numeric: The columns to parse as numbers. The rest are kept as text.
         header: Whether the first line is a header, which must then equal `columns`.
+        separator: The character between two fields.
 
     Returns:
         The rows, with methods to check and convert them.
@@ -138,10 +158,10 @@ def read_table(
     text = re.sub(f"\n[{_BLANK}]+(?=\n)", "", f"\n{_text_of(path)}\n").strip("\n")
     if header and text:
         line, _, text = text.partition("\n")
-        if [name.strip('" ') for name in line.split(",")] != list(columns):
+        if [name.strip('" ') for name in line.split(separator)] != list(columns):
             raise InputError(
                 f"{path}, line {_filled_lines(path)[0][0]}: expected the makers' header "
-                f"{','.join(columns)}, but found {line[:200]!r}."
+                f"{separator.join(columns)}, but found {line[:200]!r}."
             )
     if not text:
         raise InputError(f"{path}, line 1: the file has no samples. Download it again.")
@@ -152,7 +172,8 @@ def read_table(
         return pyarrow.csv.read_csv(
             pyarrow.py_buffer(f"{lines}\n".encode()),
             pyarrow.csv.ReadOptions(column_names=columns, use_threads=False),
-            convert_options=pyarrow.csv.ConvertOptions(column_types=types, null_values=[]),
+            pyarrow.csv.ParseOptions(delimiter=separator),
+            pyarrow.csv.ConvertOptions(column_types=types, null_values=[]),
         )
 
     try:
@@ -163,8 +184,8 @@ def read_table(
                 parse(line)
             except pyarrow.ArrowInvalid:
                 raise InputError(
-                    f"{path}, line {number}: expected the {len(columns)} comma-separated UTF-8 "
-                    f"fields {','.join(columns)}, but found {line[:100]!r}."
+                    f"{path}, line {number}: expected the {len(columns)} UTF-8 fields "
+                    f"{separator.join(columns)}, but found {line[:100]!r}."
                 ) from None
         raise InputError(f"{path}: {error}") from None
 

@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from fovjax._runtime.files import digest
-from fovjax.data.protocol import TEST, WindowRule, split_videos
+from fovjax.data.protocol import TEST, TRAIN, VALIDATION, WindowRule, split_videos
 from fovjax.data.viewing import Track, Viewing
 from fovjax.errors import InputError, unknown
 from fovjax.geometry.frames import FPS, summarise
@@ -51,12 +51,20 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         HOMEPAGE: The address from which it is downloaded.
         CITATION: The BibTeX entry by which its makers ask to be cited.
         TERMS: The makers' terms of use.
-        TEST_PROTOCOL: The rule by which windows are taken from the test videos.
+        TRAIN_PROTOCOL: The rule by which windows are taken from the training videos.
+        VALIDATION_PROTOCOL: The same for the validation videos.
+        TEST_PROTOCOL: The same for the test videos.
         HAS_CLOCK: Whether the raw files record times. If False, frame k of a viewing is taken to
             be frame k of the video, whatever the video's frame rate.
         READERS: The number of threads that call `read`. More than one helps only if `read` releases
             Python's global lock.
         test_videos: The ids of the videos in the test split.
+        validation_videos: Those of the validation split. By default it is every tenth of the rest.
+        test_viewers: If the data set's protocol also holds out people, the ids of those for
+            testing. The splits here keep every viewer, and the launcher leaves these out.
+        validation_viewers: The same for validation.
+        variant: A word for a way of reading the data that is not the default. A prepared copy is
+            opened only by a builder of the same variant.
         digest: A digest of `VERSION` and `source`, which identifies the data.
 
     Raises:
@@ -70,11 +78,17 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
     HOMEPAGE: ClassVar[str | None] = None
     CITATION: ClassVar[str]
     TERMS: ClassVar[str]
+    TRAIN_PROTOCOL: ClassVar[WindowRule] = TRAIN
+    VALIDATION_PROTOCOL: ClassVar[WindowRule] = VALIDATION
     TEST_PROTOCOL: ClassVar[WindowRule] = TEST
-    HAS_CLOCK: ClassVar[bool] = True
+    HAS_CLOCK: bool = True
     READERS: ClassVar[int] = 1
 
     test_videos: Collection[str]
+    validation_videos: Collection[str] = ()
+    test_viewers: Collection[str] = ()
+    validation_viewers: Collection[str] = ()
+    variant: str = ""
 
     def __init__(
         self,
@@ -91,8 +105,11 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
             self._preparation = self._find_prepared(root, name)
             self.test_videos = tuple(self._preparation.splits["test"])
         else:
-            splits = split_videos(self.videos(), self.test_videos)
-            self._preparation = Preparation(digest([f"{self.VERSION} {source}".encode()]), splits)
+            splits = split_videos(self.videos(), self.test_videos, self.validation_videos)
+            identity = digest([f"{self.VERSION} {source}".encode()])
+            self._preparation = Preparation(
+                "_".join(filter(None, [identity, self.variant])), splits
+            )
         self.digest, self._splits = self._preparation
         own = self._preparation.config
         if name not in (None, own):
@@ -112,15 +129,19 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         self._original_state = {"data_dir": root, "config": own, "file_format": file_format}
 
     @classmethod
-    def prepared_copies(cls, data_dir: StrPath | None = None) -> dict[Path, Preparation]:
+    def prepared_copies(
+        cls, data_dir: StrPath | None = None, variant: str = ""
+    ) -> dict[Path, Preparation]:
         """Return the copies in a cache that this builder can open without raw files, by folder.
 
-        A copy is left out if it was prepared by another `VERSION` or with other test videos.
+        A copy is left out if it was prepared by another `VERSION`, as another `variant` or with
+        other test videos.
 
         Raises:
             InputError: If `data_dir` is a URL, or a copy is damaged.
         """
         copies = prepared.find(prepared.cache_root(data_dir) / cls.name, str(cls.VERSION))
+        copies = {folder: copy for folder, copy in copies.items() if copy.variant == variant}
         if not hasattr(cls, "test_videos"):  # Then the data decides them.
             return copies
         tested = sorted(cls.test_videos)
@@ -237,7 +258,7 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
 
     def _find_prepared(self, root: Path, config: str | None) -> Preparation:
         """Return the one copy in the cache `root`, or the one with the name `config`."""
-        every = self.prepared_copies(root)
+        every = self.prepared_copies(root, self.variant)
         copies = {path: copy for path, copy in every.items() if config in (None, copy.config)}
         if len(copies) == 1:
             return next(iter(copies.values()))

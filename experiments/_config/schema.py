@@ -71,6 +71,8 @@ class Data(Settings, frozen=True):
         cache_dir: The folder for the prepared data. None leaves the choice to TFDS.
         saliency_dir: The folder of the videos' saliency maps, if there are any.
         max_others: The most other viewers in a window. A larger audience is cut to a fixed sample.
+        true_rates: Whether Shanghai's videos are trained and validated on at their true frame
+            rates. They are always scored at 30 rows a second, as the paper's protocol has it.
         simulated: The settings of the data set `simulated`.
         tables: How the user's own trace tables, which form the data set `custom`, are read.
     """
@@ -80,6 +82,7 @@ class Data(Settings, frozen=True):
     cache_dir: LocalPath | None = None
     saliency_dir: LocalPath | None = None
     max_others: PositiveInt = MAX_OTHERS
+    true_rates: bool = False
     simulated: Simulation = Simulation()
     tables: TableOptions = TableOptions()
 
@@ -89,12 +92,14 @@ class Data(Settings, frozen=True):
         return self.train_set.split("+")
 
 
-_VIDEOS: dict[str, Any] = dict.fromkeys(DATA_SETS, (Set[str], ()))
-TestVideos = pydantic.create_model("TestVideos", __base__=Settings, **_VIDEOS)
+_IDS: dict[str, Any] = dict.fromkeys(DATA_SETS, (Set[str], ()))
+IdsByDataSet = pydantic.create_model("IdsByDataSet", __base__=Settings, **_IDS)
+_HELD_OUT = ("test_videos", "test_viewers", "validation_viewers")
+Tenths = Annotated[int | float, AfterValidator(protocol.in_tenths)]
 
 
 class ProtocolSettings(Settings, frozen=True):
-    """Says how videos are cut into windows, and which videos are held out for testing.
+    """Says how videos are cut into windows, and which videos and viewers are held out.
 
     The defaults are the paper's.
 
@@ -104,12 +109,18 @@ class ProtocolSettings(Settings, frozen=True):
         stride: The seconds between two consecutive test windows of a viewing.
         test_videos: The ids of each data set's test videos. If none are given, the data set's own
             split is used.
+        test_viewers: The ids of each data set's test viewers, or by default its own, if it has any.
+            They are the only targets in the test videos, and are in no audience and no other split.
+        validation_viewers: Likewise the only targets in the validation videos, who are not trained
+            on.
     """
 
-    history: Annotated[int, Field(ge=1, le=PAST)] = PAST
+    history: Annotated[Tenths, Field(ge=1, le=PAST)] = PAST
     ahead: Annotated[int, Field(ge=1, le=FUTURE)] = FUTURE
-    stride: PositiveInt = protocol.TEST.stride
-    test_videos: TestVideos = TestVideos()  # type: ignore[valid-type]
+    stride: Annotated[Tenths, Field(ge=protocol.MIN_STRIDE)] = protocol.TEST.stride
+    test_videos: IdsByDataSet = IdsByDataSet()  # type: ignore[valid-type]
+    test_viewers: IdsByDataSet = IdsByDataSet()  # type: ignore[valid-type]
+    validation_viewers: IdsByDataSet = IdsByDataSet()  # type: ignore[valid-type]
 
     @property
     def name(self) -> str:
@@ -117,9 +128,10 @@ class ProtocolSettings(Settings, frozen=True):
 
         It is made from the settings, so that no two protocols share one.
         """
-        videos = self.model_dump(exclude_defaults=True).get("test_videos")
-        suffix = f"_videos_{files.digest([repr(videos).encode()])[:6]}" if videos else ""
-        return protocol.name_of(self.history, self.ahead, self.stride) + suffix
+        name = protocol.name_of(self.history, self.ahead, self.stride)
+        for key, ids in self.model_dump(include=set(_HELD_OUT), exclude_defaults=True).items():
+            name += f"_{key.removeprefix('test_')}_{files.digest([repr(ids).encode()])[:6]}"
+        return name
 
     def applied_to(self, rule: protocol.WindowRule) -> protocol.WindowRule:
         """Return a split's rule for taking windows, with this protocol's `history` and `ahead`."""
@@ -197,6 +209,8 @@ class Config(Settings, frozen=True):
             or II.
         init_from: The shipped model or the export to fine-tune, if any.
         compare: Other workdirs whose finished models join the report.
+        pretrained: Shipped models or exports to score as they are, beside the models that are
+            trained.
         data: Where the traces are, and which to train on.
         protocol: How videos are cut into windows (history, lead time and stride), and which videos
             are held out for testing. All of this but the stride affects training too.
@@ -211,6 +225,7 @@ class Config(Settings, frozen=True):
     models: Distinct[str] = ("table1",)
     init_from: str | None = None
     compare: tuple[LocalPath, ...] = ()
+    pretrained: tuple[str, ...] = ()
     data: Data = Data()
     protocol: ProtocolSettings = ProtocolSettings()
     sweep: Sweep = Sweep()
@@ -291,11 +306,12 @@ class Config(Settings, frozen=True):
     def trained_protocol(self) -> ProtocolSettings:
         """The protocol as far as it affects training.
 
-        The stride, and the test videos of data sets that are not trained on, are at their defaults.
+        The stride, and what is held out of data sets that are not trained on, are at their
+        defaults.
         """
         fields = self.protocol.model_dump(exclude={"stride"})
-        videos = {name: fields["test_videos"][name] for name in self.data.train_sets}
-        return ProtocolSettings.model_validate(fields | {"test_videos": videos})
+        held = {key: {x: fields[key][x] for x in self.data.train_sets} for key in _HELD_OUT}
+        return ProtocolSettings.model_validate(fields | held)
 
     def raw_path(self, name: str) -> Path:
         """Return where a data set's raw files are, which is usually `data.raw_dir/<name>`.
@@ -313,7 +329,7 @@ class Config(Settings, frozen=True):
     @property
     def has_maps(self) -> bool:
         """Whether every data set has saliency maps."""
-        rendered = self.data.simulated.saliency and self.data_sets == ["simulated"]
+        rendered = self.data.simulated.saliency and set(self.data_sets) <= {"simulated", "rcqoea"}
         return rendered or self.data.saliency_dir is not None
 
     def arguments(self, name: str) -> dict[str, Any]:

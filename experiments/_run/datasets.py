@@ -26,7 +26,7 @@ from fovjax.training.run import Run, TrainingData
 
 
 class DataSet:
-    """One data set, split by video and cut into windows as a config says.
+    """One data set, split by video and by viewer, and cut into windows as a config says.
 
     Attributes:
         name: Its name in configs and results.
@@ -34,21 +34,36 @@ class DataSet:
         splits: The ids of its `train`, `validation` and `test` videos.
     """
 
-    def __init__(self, name: str, config: Config) -> None:
+    def __init__(self, name: str, config: Config, true_rates: bool = False) -> None:
+        """Find the data set. `true_rates` is the option of Shanghai's builder."""
         self.name, self._data, self._protocol = name, config.data, config.protocol
-        self.builder = _builder(name, config.raw_path(name), config.data)
-        videos = set(self.builder.videos())
-        tested = getattr(config.protocol.test_videos, name) or self.builder.test_videos
+        self.builder = _builder(name, config.raw_path(name), config.data, true_rates)
+
+        def ids(key: str) -> list[str]:
+            return sorted(
+                getattr(getattr(config.protocol, key), name) or getattr(self.builder, key)
+            )
+
+        videos, tested = set(self.builder.videos()), ids("test_videos")
         if missing := sorted(set(tested) - videos):
             raise unknown(f"test video of {name}", missing[0], videos)
-        self.splits = protocol.split_videos(videos, set(tested))
+        self.splits = protocol.split_videos(videos, set(tested), self.builder.validation_videos)
+        self._targets: dict[str, list[str]] = {"train": []}
+        self._targets |= {split: ids(f"{split}_viewers") for split in ("validation", "test")}
+        if both := set(self._targets["validation"]) & set(self._targets["test"]):
+            raise InputError(
+                f"The viewer {min(both)!r} of {name} is both for validation and testing."
+            )
         self._viewings: dict[str, list[Viewing]] = {}
 
     def viewings(self, split: str) -> list[Viewing]:
         """Return the viewings of a split, which are prepared and read on first use.
 
+        Test viewers are left out of the other splits, and validation viewers out of training. So
+        are the videos that none of the split's own viewers has seen, if it has such viewers.
+
         Raises:
-            InputError: If the split has no videos, or a raw file is broken.
+            InputError: If the split has no videos or lacks a viewer, or a raw file is broken.
         """
         if not self.splits[split]:
             raise InputError(
@@ -60,28 +75,35 @@ class DataSet:
             with contextlib.redirect_stdout(io.StringIO()):  # TFDS announces a download.
                 self.builder.download_and_prepare()
         if split not in self._viewings:
-            self._viewings[split] = self.builder.viewings_of(self.splits[split])
+            self._viewings[split] = self._of_viewers(split)
         return self._viewings[split]
+
+    def held_out(self, split: str) -> set[tuple[str, str]]:
+        """Return the video and viewer of the split's targets, or nothing if everyone is one."""
+        return {v[:2] for v in self.viewings(split) if v.viewer in self._targets[split]}
 
     def rule(self, split: str) -> WindowRule:
         """Return the stride, history and lead time by which a split is cut into windows."""
-        test = self.builder.TEST_PROTOCOL._replace(stride=self._protocol.stride)
-        rules = {"train": protocol.TRAIN, "validation": protocol.VALIDATION, "test": test}
+        rules = {
+            "train": self.builder.TRAIN_PROTOCOL,
+            "validation": self.builder.VALIDATION_PROTOCOL,
+            "test": self.builder.TEST_PROTOCOL._replace(stride=self._protocol.stride),
+        }
         return self._protocol.applied_to(rules[split])
 
     def windows(self, split: str) -> WindowSet:
         """Return a split's windows on the device, without saliency maps."""
         rule, max_others = self.rule(split), self._data.max_others
-        return protocol.window_set(self.viewings(split), rule, max_others)
+        return protocol.window_set(self.viewings(split), rule, max_others, self.held_out(split))
 
     def conditions(self, split: str, alphas: Sequence[float]) -> dict[str, Any]:
         """Return the facts that two scores on a split must share to be comparable.
 
         They are the data's digest, the split's videos, its rule for taking windows, `max_others`,
-        and `alphas`, the spanning factors.
+        its viewers if it has its own, and `alphas`, the spanning factors.
         """
         facts = self.builder.digest, self.splits[split], self.rule(split), self._data.max_others
-        return stored.conditions_of(*facts, alphas)
+        return stored.conditions_of(*facts, alphas, self._targets[split])
 
     def maps(self, split: str) -> dict[str, Maps]:
         """Return the saliency maps of a split by video id, aligned in time with the traces."""
@@ -104,12 +126,26 @@ class DataSet:
         record = provenance.DataRecord(digest=self.builder.digest, **self.credit())
         return record.including(self.viewings("train"), self.viewings("validation"))
 
+    def _of_viewers(self, split: str) -> list[Viewing]:
+        later = {"train": ("validation", "test"), "validation": ("test",), "test": ()}[split]
+        absent, targets = {x for name in later for x in self._targets[name]}, self._targets[split]
+        kept = [v for v in self.builder.viewings_of(self.splits[split]) if v.viewer not in absent]
+        viewers = {v.viewer for v in kept}
+        # A part of a download may lack some of the builder's own viewers, but a typed id must
+        # exist.
+        typed = getattr(getattr(self._protocol, f"{split}_viewers", None), self.name, ())
+        if missing := sorted(set(typed) - viewers):
+            raise unknown(f"viewer of the {split} videos of {self.name}", missing[0], viewers)
+        watched = {v.video for v in kept if not targets or v.viewer in targets}
+        if not watched:
+            raise InputError(
+                f"No {split} viewer of {self.name} has seen one of its {split} videos."
+            )
+        return [v for v in kept if v.video in watched]
+
     @functools.cached_property
     def _map_folder(self) -> Path:
-        if given := self._data.saliency_dir:
-            return given
-        assert isinstance(self.builder, tfds_builders.Simulated)
-        return scenes.saliency_dir(self.builder)
+        return self._data.saliency_dir or scenes.saliency_dir(self.builder)
 
 
 class DataSets:
@@ -127,7 +163,11 @@ class DataSets:
         """Find every data set, so that a missing one is reported before any work is done."""
         self._data, self._eval, self._has_maps = config.data, config.eval, config.has_maps
         self.every = {name: DataSet(name, config) for name in config.data_sets}
-        self.sources = [self.every[name] for name in config.data.train_sets]
+        self.sources = [
+            DataSet(name, config, True) if config.data.true_rates and name == "shanghai" else x
+            for name, x in self.every.items()
+            if name in config.data.train_sets
+        ]
         self.tests: dict[TestSet, WindowSet] = {}
         self.conditions: dict[str, Any] = {}
 
@@ -176,7 +216,10 @@ class DataSets:
     @functools.cached_property
     def seen(self) -> provenance.Seen:
         """The `DataSet.record` of each data set that is trained on, by its name."""
-        return {source.name: source.record() for source in self.sources}
+        # Signatures of 30 rows a second also recognise a copy at the true rates, but not
+        # conversely.
+        records = ((x, self.every[x.name].record()) for x in self.sources)
+        return {x.name: own.model_copy(update={"digest": x.builder.digest}) for x, own in records}
 
     @functools.cached_property
     def _train(self) -> WindowSet:
@@ -187,8 +230,12 @@ class DataSets:
         return in_corpus_order(v._replace(video=f"{name}/{v.video}") for name, v in every)
 
     def _pooled_windows(self, split: str) -> WindowSet:
-        rule, max_others = self.sources[0].rule(split), self._data.max_others
-        windows = protocol.window_set(self._pooled(split), rule, max_others)
+        rule, *others = (source.rule(split) for source in self.sources)
+        if any(other != rule for other in others):  # No data set's own rule suits the rest.
+            usual = protocol.TRAIN if split == "train" else protocol.VALIDATION
+            rule = usual._replace(history=rule.history, ahead=rule.ahead)
+        held_out = {(f"{s.name}/{x}", who) for s in self.sources for x, who in s.held_out(split)}
+        windows = protocol.window_set(self._pooled(split), rule, self._data.max_others, held_out)
         if not self._with_maps:
             return windows
         maps = {f"{s.name}/{video}": x for s in self.sources for video, x in s.maps(split).items()}
@@ -213,14 +260,15 @@ def count_at_hand(config: Config) -> int:
     return (len(names) + 1) * len(raw | cached) + len(raw)
 
 
-def _builder(name: str, raw: Path, data: Data) -> tfds_builders.TraceBuilder:
+def _builder(name: str, raw: Path, data: Data, true_rates: bool) -> tfds_builders.TraceBuilder:
     cache = data.cache_dir and data.cache_dir.absolute()
     if name == "simulated":
         return tfds_builders.Simulated(**_simulation(data), data_dir=cache)
     if name == "custom":
         return tfds_builders.Custom(raw_dir=raw, data_dir=cache, **data.tables.model_dump())
+    options = {"true_rates": True} if true_rates else {}
     try:
-        return tfds_builders.RECORDED[name](raw_dir=raw, data_dir=cache)
+        return tfds_builders.RECORDED[name](raw_dir=raw, data_dir=cache, **options)
     except InputError as error:
         raise InputError(f"{error} (--config.data.raw_dir is {data.raw_dir}.)") from None
 

@@ -7,14 +7,14 @@ from typing import Any
 
 from experiments._config import catalogue
 from experiments._config.schema import ProtocolSettings, flatten
-from fovjax import models
+from fovjax import exports, models
 from fovjax._runtime import files
 from fovjax._runtime.settings import Settings
 from fovjax.models.base import Model
 from fovjax.training import grid
 from fovjax.training.recipe import AXES, BASELINE, Member, Recipe, Sweep
 
-FORMAT_VERSION = 3  # Of a fingerprint and the checkpoints beside it.
+FORMAT_VERSION = 4  # Of a fingerprint and the checkpoints beside it.
 
 
 class Fingerprint(Settings, frozen=True):
@@ -50,9 +50,8 @@ class Fingerprint(Settings, frozen=True):
     @classmethod
     def read(cls, path: Path) -> "Fingerprint":
         """Read a `fingerprint.json` of any released format."""
-        return files.read_record(
-            path, cls, FORMAT_VERSION, {1: _from_version_1, 2: _from_version_2}
-        )
+        migrations = {1: _from_version_1, 2: _from_version_2, 3: exports.without_paths}
+        return files.read_record(path, cls, FORMAT_VERSION, migrations)
 
     def write(self, path: Path) -> None:
         """Write this fingerprint as JSON, with the version of its format."""

@@ -3,7 +3,7 @@
 import concurrent.futures
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +22,7 @@ from fovjax.evaluation.evaluate import contaminated, score
 from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.extras import Extras
 from fovjax.evaluation.results import ModelInfo, Result, TestSet
+from fovjax.forecasts.spread import Spread
 from fovjax.models.base import Model, Params, alike
 from fovjax.models.kernels import choice
 from fovjax.training import grid
@@ -47,15 +48,18 @@ class Outcomes:
         sizes = scoring.alphas, scoring.audiences
         self._evaluator = Evaluator(sets.tests, *sizes, sets.validation, kernels, protocol, extras)
 
-    def refuse_seen_videos(self, entries: Sequence[Entry]) -> None:
+    def refuse_seen_videos(
+        self, entries: Sequence[Entry], pretrained: Mapping[str, exports.Export]
+    ) -> None:
         """Raise an `InputError` if a model is trained or validated on a video that it is scored on.
 
         The setting `eval.allow_seen` turns this check off.
         """
         tests, allowed = self._sets.tests, self._scoring.allow_seen
-        for entry in entries:
-            seen = entry.seen if entry.fingerprint.recipe else {}
-            self._seen_sets[entry.name] = contaminated(entry.name, seen, tests, allowed)
+        every = {entry.name: entry.seen if entry.fingerprint.recipe else {} for entry in entries}
+        every |= {name: Contender.of_export(name, x).seen or {} for name, x in pretrained.items()}
+        for name, seen in every.items():
+            self._seen_sets[name] = contaminated(name, seen, tests, allowed)
 
     def refuse_broken_metrics(self, entries: Sequence[Entry]) -> None:
         """Raise an `InputError` if one of the user's metrics cannot be compiled for a model."""
@@ -91,6 +95,13 @@ class Outcomes:
             stored.save(self._workdir.scores(entry.name), kept)
         return result
 
+    def of_pretrained(self, name: str, export: exports.Export) -> Result:
+        """Score an export as it is, and store the result, which `experiments.score` reads."""
+        (result,) = score([Contender.of_export(name, export)._replace(seen={})], self._evaluator)
+        result = dataclasses.replace(result, seen=self._seen_sets[name])
+        stored.save(self._workdir.scores(name), stored.Stored(result, name, self._sets.conditions))
+        return result
+
     def _scored(self, entry: Entry, contender: Contender, origin: str) -> Result:
         folder, ours = entry.home.export(entry.fingerprint.name), entry.home is self._workdir
         old = _opened(folder, entry.model) if ours else exports.load(folder, entry.model)
@@ -106,7 +117,7 @@ class Outcomes:
             and arrays.digest(old.params) == arrays.digest(best)
         )
         if old and same and (complete or not ours):
-            contender = contender._replace(spread=old.spread)
+            contender = contender._replace(spread=Spread(old.spread, old.response))
         else:
             contender = contender.with_spread(self._evaluator)
         if kept and same and complete:

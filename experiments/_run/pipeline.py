@@ -32,8 +32,8 @@ def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
         outcomes = Outcomes(workdir, sets, config.eval, kernels, config.protocol.name, extras)
         own = [entry.name for entry in entries]
         added = {name: x for name, x in workdir.from_files().items() if name not in own}
-        check_reference(reference, [*own, *added])
-        outcomes.refuse_seen_videos(entries)
+        check_reference(reference, [*own, *plan.pretrained, *added])
+        outcomes.refuse_seen_videos(entries, plan.pretrained)
         outcomes.refuse_broken_metrics(entries)
 
         trainings: dict[str, list[Training]] = {}
@@ -58,6 +58,7 @@ def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
                 name: [x.finish(tensorboard / name) for x in own] for name, own in trainings.items()
             }
             results = [outcomes.result(entry, states.get(entry.name)) for entry in entries]
+            results += itertools.starmap(outcomes.of_pretrained, plan.pretrained.items())
 
         results += [extras.current(x.under(name, sets.conditions)) for name, x in added.items()]
         credits = {name: data_set.credit() for name, data_set in sets.every.items()}

@@ -30,13 +30,15 @@ class Plan:
         names: The models to train, or to resume.
         waiting: The models of `table1` or `table2` that are skipped for lack of saliency maps.
         starts: The export that a model is fine-tuned from, by the model's name.
+        pretrained: The exports that are scored as they are, by their names in the report.
     """
 
     def __init__(self, config: Config, workdir: Workdir) -> None:
         """Check all that can be checked before any data is read or any folder is made.
 
         Raises:
-            InputError: If the devices cannot do what is asked, or `init_from` does not fit.
+            InputError: If the devices cannot do what is asked, or `init_from` or `pretrained` does
+                not fit.
         """
         self._config, self._workdir = config, workdir
         self.names, self.waiting = config.model_names()
@@ -60,6 +62,9 @@ class Plan:
         except InputError as error:
             raise InputError(f"train.{error}") from None
         self.starts = {} if config.init_from is None else self._start(config.init_from)
+        self.pretrained = dict(map(self._pretrained, config.pretrained))
+        if len(self.pretrained) < len(config.pretrained):
+            raise InputError("Two exports in `pretrained` have the same name. Rename one's folder.")
 
     def entries(self, sets: DataSets) -> list[Entry]:
         """Return every model of the report, and read the data of `sets`.
@@ -91,6 +96,9 @@ class Plan:
                 name += "@" + re.sub(r"[^\w.-]", "_", home.path.resolve().name)
             found[name] = home, fingerprint
         with_maps = [name for name, (_, fingerprint) in found.items() if fingerprint.reads_maps]
+        with_maps += [name for name, x in self.pretrained.items() if "saliency" in x.model.reads]
+        if clash := sorted({*found, *taken} & set(self.pretrained)):
+            raise InputError(f"Another model is named {clash[0]}, as one of `pretrained` would be.")
         if with_maps and not self._config.has_maps:
             raise InputError(f"{with_maps[0]} needs saliency maps: give data.saliency_dir.")
         sets.prepare(bool(with_maps))
@@ -111,6 +119,15 @@ class Plan:
                 raise InputError(f"init_from has per_model.{name}.{key} = {own!r}, not {value!r}.")
         grid.check_start(start, self._models[name], sweep.members)
         return {name: start}
+
+    def _pretrained(self, source: str) -> tuple[str, exports.Export]:
+        export, folder = exports.load(source), exports.locate(source).resolve()
+        if (most := export.description.history) < self._config.protocol.history:
+            raise InputError(
+                f"{source} was trained on {most} s of history, less than this protocol's."
+            )
+        kind = "shipped" if folder.parent == exports.SHIPPED.resolve() else "pretrained"
+        return re.sub(r"[^\w.-]", "_", f"{kind}_{folder.name}"), export
 
     def _finished(self, name: str) -> int:
         """Return how many members of a model an earlier command has trained to the end."""

@@ -1,4 +1,4 @@
-"""Makes videos of the simulated scenes and their saliency maps, in the cache of the traces."""
+"""Computes the saliency maps of data sets that have their videos, in the cache of their traces."""
 
 import concurrent.futures
 import os
@@ -8,25 +8,38 @@ import filelock
 from tqdm import tqdm
 
 from fovjax.data import simulation
-from fovjax.errors import require_extra
+from fovjax.errors import InputError, require_extra
 from fovjax.geometry.frames import FPS
-from tfds_builders import Simulated
+from tfds_builders import RecordedBuilder, Simulated, TraceBuilder
 
 _EVERY = 2  # Frames of a scene for each frame of its video.
 
 
-def saliency_dir(builder: Simulated) -> Path:
-    """Render the missing videos, compute their maps, and return the folder of the maps."""
+def saliency_dir(builder: TraceBuilder) -> Path:
+    """Compute the missing maps, and return their folder. Simulated scenes are rendered first.
+
+    Raises:
+        InputError: If a video's file is not among the raw files, or cannot be decoded.
+    """
     require_extra("saliency", "av", "cv2")
     from fovjax.saliency import extract, maps, render
 
     root = Path(builder.data_dir).parent
 
+    def video_of(name: str) -> Path:
+        if isinstance(builder, Simulated):
+            scene = simulation.make_scene(builder.seed, builder.numbers[name], builder.seconds)
+            render.render(root / "videos" / f"{name}.mp4", scene.lonlat[::_EVERY], FPS / _EVERY)
+            return root / "videos" / f"{name}.mp4"
+        if isinstance(builder, RecordedBuilder) and (found := builder.video_file(name)):
+            return found
+        raise InputError(
+            f"The raw files of {builder.LABEL} have no video file of {name}. Add it, or give the "
+            "maps as --config.data.saliency_dir=DIR."
+        )
+
     def make(name: str) -> None:
-        video = root / "videos" / f"{name}.mp4"
-        scene = simulation.make_scene(builder.seed, builder.numbers[name], builder.seconds)
-        render.render(video, scene.lonlat[::_EVERY], FPS / _EVERY)
-        maps.write(root / "saliency" / f"{name}.npz", extract.extract(video))
+        maps.write(root / "saliency" / f"{name}.npz", extract.extract(video_of(name)))
 
     root.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(root / "videos.lock"):

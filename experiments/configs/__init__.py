@@ -3,6 +3,7 @@
 from ml_collections import ConfigDict
 
 from experiments._config.schema import Config
+from fovjax.geometry.instants import PER_SECOND
 
 
 def defaults(*models: str) -> ConfigDict:
@@ -15,3 +16,25 @@ def defaults(*models: str) -> ConfigDict:
     """
     values = Config.defaults(models)
     return ConfigDict(values | {"models": models or values["models"]}, type_safe=False)
+
+
+def later_protocol(data_set: str, samples: int, ahead: int, stride: float) -> ConfigDict:
+    """Return a config that trains and scores as the papers since 2019 do, on logs of 5 Hz.
+
+    Every model is scored alone, and `crowd` with the audience too. So is the shipped `crowd`, which
+    has seen neither data set.
+
+    Args:
+        data_set: The data set to train and to test on. Its builder has the published splits.
+        samples: How many past samples a model is given.
+        ahead: The seconds that it forecasts.
+        stride: The seconds between two test windows of a viewing.
+    """
+    config = defaults("persistence", "velocity", "dvms", "dvms_5", "crowd")
+    config.pretrained = ("crowd",)
+    config.protocol.update(history=(samples - 1) / PER_SECOND, ahead=ahead, stride=stride)
+    config.data.train_set = data_set
+    config.eval.test_sets, config.eval.audiences = (data_set,), (0,)
+    for name in ("dvms", "dvms_5"):
+        config.per_model[name].update(samples=samples, seconds=ahead)
+    return config

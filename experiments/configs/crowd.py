@@ -31,6 +31,7 @@ def get_config(variant: str = "shanghai") -> ConfigDict:
     if variant == "shipped":
         config.models = (*(name for name, model in MODELS.items() if not model.learned), "crowd")
         config.data.train_set = "shanghai+tsinghua+nasrabadi"
+        config.data.true_rates = True
         config.eval.test_sets = ("shanghai", "tsinghua", "nasrabadi")
         config.eval.audiences = (0,)
         config.sweep.seeds = (0,)

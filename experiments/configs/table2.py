@@ -3,8 +3,9 @@
 python -m experiments.launch --config=table2 --config.data.raw_dir=DIR        # For a GPU.
 python -m experiments.launch --config=table2:small --config.data.raw_dir=DIR  # For a CPU.
 python -m experiments.launch --config=table2:simulated  # With saliency, and nothing to download.
+python -m experiments.launch --config=table2:rcqoea --config.data.raw_dir=DIR  # On real videos.
 
-On real traces, the three models that read saliency maps run only if
+On Shanghai, the three models that read saliency maps run only if
 --config.data.saliency_dir is given.
 """
 
@@ -20,6 +21,7 @@ _NETWORKS = {
     "small": _NARROW | {"steps": 1000, "validations": 10, "validation_windows": 128},
     "simulated": _NARROW | {"steps": 400, "validations": 4, "validation_windows": 64},
 }
+_NETWORKS["rcqoea"] = _NETWORKS["simulated"]
 
 
 def get_config(variant: str = "full") -> ConfigDict:
@@ -27,7 +29,8 @@ def get_config(variant: str = "full") -> ConfigDict:
 
     Args:
         variant: "full" has networks of the paper's size, and "small" has fewer channels.
-            "simulated" trains the small networks on simulated viewers.
+            "simulated" trains the small networks on simulated viewers. "rcqoea" trains them alike,
+            and scores them on the three real videos of that data set.
 
     Raises:
         InputError: If the variant is unknown.
@@ -45,7 +48,9 @@ def get_config(variant: str = "full") -> ConfigDict:
         config.sweep.seeds = (0, 1)
         # Without others, a network has more to learn before it beats the last heatmap.
         config.per_model.convlstm.steps = config.per_model.convlstm_saliency.steps = 2000
-    if variant == "simulated":
+    if variant == "rcqoea":
+        config.eval.test_sets = ("rcqoea",)
+    if variant in ("simulated", "rcqoea"):
         config.data.simulated.saliency = True
         config.eval.swap_saliency = True
     else:

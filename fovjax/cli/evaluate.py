@@ -24,9 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_path(parser, "--out", "DIR", required=True)
     add("--model", nargs="+", action="extend", help=f"{MODEL_HELP} (crowd)")
-    add("--history", type=int, default=10, choices=range(1, 11), metavar="S", help="seconds (10)")
+    add("--history", type=float, default=10, metavar="S", help="seconds (10)")
     add("--ahead", type=int, default=10, choices=range(1, 11), metavar="S", help="seconds (10)")
-    add("--stride", type=int, default=10, metavar="S", help="seconds between two windows (10)")
+    add("--stride", type=float, default=10, metavar="S", help="seconds between two windows (10)")
     add_path(parser, "--saliency", "DIR", help="maps by video, if a model reads them")
     add("--allow-seen", action="store_true", help="score a model on videos that it was trained on")
     own = "your own metrics, each as package.module:function"

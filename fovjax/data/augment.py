@@ -7,6 +7,9 @@ Each `Change` is applied at random:
 - `reverse` plays it backward.
 - `audience` leaves fewer other viewers, and gives them gaps.
 - `history` makes the target's past short, stale or empty.
+- `sampling` makes it a log of 5 to 30 samples a second, whose newest sample has just arrived. A
+  faster log is resampled to 30 frames a second, and so looks the same as one of that rate.
+- `recent` keeps only its last few seconds, as a player with a small buffer does.
 """
 
 from collections.abc import Collection
@@ -14,14 +17,16 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from fovjax import sphere
 from fovjax.data import windows
 from fovjax.data.corpus import Corpus
 from fovjax.data.windows import Address, Field, Others, Subset, Window
 from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames, Seconds
 
-Change = Literal["mirror", "retime", "reverse", "audience", "history"]
+Change = Literal["mirror", "retime", "reverse", "audience", "history", "sampling", "recent"]
 
 _RETIME = 0.3  # The natural logarithm of the highest playback speed.
 _REVERSED, _WITH_GAPS = 0.2, 0.1  # The shares of windows that run backward, and that have gaps.
@@ -29,6 +34,8 @@ _LATE = 3600.0  # A reversed window's time: it has no opening in which viewers l
 _NO_PAST, _STALE, _LAGGING, _WHOLE = 0.04, 0.07, 0.2, 0.94  # Cumulative shares of histories.
 _STALE_FRAMES, _LAG_FRAMES = 270, 7  # The most recent frames that such a history can lack.
 _NOBODY, _FEW, _FEW_LIMIT = 0.12, 0.3, 25  # Cumulative shares of audiences, and what is few.
+_SAMPLE_STEPS = np.array([1, 1, 1, 2, 3, 4, 6, 6, 6])  # The frames between two samples of a log.
+_RECENT, _RECENT_FRAMES = 0.3, (20, 120)  # The share of histories that are cut, and their lengths.
 
 
 class _Chances(NamedTuple):
@@ -69,7 +76,12 @@ def augmented(
     drawn, by_slot = jnp.split(jax.random.uniform(key, (count + len(viewings),)), [count])
     chance = _Chances(*drawn)
 
+    # These have a key of their own, so that a recipe without them draws the same windows as ever.
+    step_chance, recent_chance = jax.random.uniform(jax.random.fold_in(key, 1), (2,))
+
     now = address.now + jnp.int32(FPS * chance.phase)
+    if "sampling" in changes:
+        now = _at_next_sample(corpus, address.viewing, now)
     rate = jnp.exp(_RETIME * (2 * chance.speed - 1) * ("retime" in changes))
     rate *= jnp.where((chance.reverse < _REVERSED) & ("reverse" in changes), -1, 1)
     mirrored = jnp.stack([1.0, chance.mirror_across, chance.mirror_up]) < 0.5
@@ -79,6 +91,13 @@ def augmented(
     past, future = jnp.split(directions * sign[None], 2)
     if "history" in changes:
         known &= _history_mask(chance.history_kind, chance.history_start, chance.history_end)
+    if "recent" in changes:
+        shortest, longest = _RECENT_FRAMES
+        frames = shortest * (longest / shortest) ** (recent_chance / _RECENT)
+        known &= (recent_chance > _RECENT) | (jnp.arange(PAST * FPS, 0, -1) <= frames)
+    if "sampling" in changes:
+        step = jnp.asarray(_SAMPLE_STEPS)[jnp.int32(step_chance * len(_SAMPLE_STEPS))]
+        past = _sampled(past, known, step)
     watching = jnp.ones((1, PAST + FUTURE), bool)
     if "audience" in changes:
         size = _audience_size(chance.audience_kind, chance.audience_size)
@@ -90,6 +109,26 @@ def augmented(
     time, others = jnp.where(rate > 0, now / FPS / rate, _LATE), Others(moments, recorded, present)
     window = windows.assemble(reads, past, known, corpus.history, time, others=lambda: others)
     return window, windows.truth_of(future, valid[PAST * FPS :], corpus.ahead)
+
+
+def _at_next_sample(corpus: Corpus, viewing: Int[Array, ""], now: Int[Array, ""]) -> Int[Array, ""]:
+    """Move a window on until the log's next sample is in its last past frame, or just after it."""
+    last = FPS * corpus.offset[viewing] + now - 1
+    delay = corpus.delay[last]
+    return now + delay - (delay > 0) * (corpus.delay[last + delay] > 0)
+
+
+def _sampled(
+    past: Float[Array, "300 3"], known: Bool[Array, " 300"], step: Int[Array, ""]
+) -> Float[Array, "300 3"]:
+    """Return the past as if only every `step`th frame had been logged, up to the newest known."""
+    frame = jnp.arange(len(known))
+    oldest, newest = jnp.argmax(known), jnp.max(jnp.where(known, frame, 0))
+    after = frame + (newest - frame) % step
+    before = jnp.maximum(after - step, oldest)
+    after = jnp.minimum(after, newest)
+    share = (after - frame) / jnp.maximum(after - before, 1)
+    return sphere.unit(past[after] + share[:, None] * (past[before] - past[after]))
 
 
 def _retimed_frames(

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -72,7 +72,7 @@ class Corpus(NamedTuple):
     rosters: Int[Array, "stretches slots"]
     roster_offset: Int[Array, " edges"]
     max_others: Int[Array, ""]
-    history: Int[Array, ""]
+    history: Float[Array, ""]
     ahead: Int[Array, ""]
     saliency: PackedSaliency
 
@@ -105,8 +105,9 @@ def check_size(frames: int) -> None:
 def pack(
     viewings: Sequence[Viewing],
     max_others: int = roster.MAX_OTHERS,
-    history: int = PAST,
+    history: int | float = PAST,
     ahead: int = FUTURE,
+    held_out: Collection[tuple[str, str]] = (),
 ) -> Corpus:
     """Pack viewings into a corpus that has no saliency maps yet.
 
@@ -115,6 +116,7 @@ def pack(
         max_others: The most other viewers that a window shows.
         history: The seconds of the target's past that a window shows.
         ahead: The seconds of the target's future that are trained on and scored.
+        held_out: The video and the viewer of viewings that are in nobody's audience.
 
     Raises:
         InputError: If the viewings do not fit on the device.
@@ -130,14 +132,16 @@ def pack(
     directions, valid, delay = jax.device_put(tracks)
 
     # Spare slots keep the audience at `max_others` once the target's own viewings are left out.
-    videos = [list(group) for _, group in itertools.groupby(viewings, key=lambda v: v.video)]
+    videos = [
+        [index for index, viewing in group if viewing[:2] not in held_out]
+        for _, group in itertools.groupby(enumerate(viewings), key=lambda pair: pair[1].video)
+    ]
     spare = max(Counter((v.video, v.viewer) for v in viewings).values())
-    slots = min(max(map(len, videos)), max_others + spare)
-    rosters, first = [], 0
+    slots = min(max(1, *map(len, videos)), max_others + spare)
+    rosters = []
     for video in videos:
-        table = roster.rosters([roster.watched(v.track.valid) for v in video], slots)
-        rosters.append(np.where(table < 0, -1, first + table))
-        first += len(video)
+        table = roster.rosters([roster.watched(viewings[k].track.valid) for k in video], slots)
+        rosters.append(np.array([*video, -1])[table])
 
     return Corpus(
         directions,
@@ -150,7 +154,7 @@ def pack(
         rosters=jax.device_put(np.concatenate(rosters)),
         roster_offset=jax.device_put(np.cumsum([0, *map(len, rosters)])),
         max_others=jax.device_put(np.int32(max_others)),
-        history=jax.device_put(np.int32(history)),
+        history=jax.device_put(np.float32(history)),
         ahead=jax.device_put(np.int32(ahead)),
         saliency=pack_saliency([np.zeros((0, ROWS, COLUMNS), np.uint8)] * len(videos)),
     )

@@ -53,38 +53,64 @@ class WindowRule(NamedTuple):
         history: The seconds of the target's past that a window shows. No window is taken before
             this much of the video has played.
         ahead: The seconds of future that are trained on and scored.
+        start: If it is above 0, the time in seconds of the first window's last past frame.
+        margin: How many frames a viewing must go on for after a window's past.
     """
 
-    stride: int
+    stride: int | float
     cut: Cut = Cut.NONE
     frames_are_samples: bool = False
-    history: int = PAST
+    history: int | float = PAST
     ahead: int = FUTURE
+    start: float = 0.0
+    margin: int = 0
+
+    @property
+    def first_moment(self) -> int:
+        """The first frame of the first window's future.
+
+        With a `start`, or a stride that is no whole number of seconds, the last past frame is put
+        on the grid of times. A slow log then has a sample on it, from which instants are counted.
+        """
+        on_sample = self.start > 0 or self.stride % 1 > 0
+        return round(max(self.history, self.start) * FPS) + on_sample
 
 
 TRAIN, VALIDATION, TEST = WindowRule(stride=1), WindowRule(stride=3), WindowRule(stride=10)
 
 
 PAPER = "paper"
+MIN_STRIDE = 0.1
 _SHARING_TARGETS = 8  # The most targets in one row of a batch.
 
 
-def checked_rule(history: int, ahead: int, stride: int) -> WindowRule:
+def in_tenths(seconds: int | float) -> int | float:
+    """Return a number of seconds, as an `int` if it is whole, so that names and digests agree.
+
+    Raises:
+        InputError: If it is not a multiple of 0.1 s.
+    """
+    if not math.isfinite(seconds) or abs(10 * seconds - round(10 * seconds)) > 1e-6:
+        raise InputError(f"{seconds} s is not a multiple of 0.1 s.")
+    rounded = round(float(seconds), 1)
+    return int(rounded) if rounded.is_integer() else rounded
+
+
+def checked_rule(history: int | float, ahead: int, stride: int | float) -> WindowRule:
     """Return the rule with the seconds that a caller has asked for.
 
     Raises:
         InputError: If one of them is out of range.
     """
-    spans = history in range(1, PAST + 1) and ahead in range(1, FUTURE + 1)
-    if not (spans and stride >= 1 and stride % 1 == 0):
+    if not (1 <= history <= PAST and ahead in range(1, FUTURE + 1) and stride >= MIN_STRIDE):
         raise InputError(
-            f"Windows need a `history` of 1 to {PAST} s, an `ahead` of 1 to {FUTURE} s and a "
-            "`stride` of at least 1 s, all in whole seconds."
+            f"Windows need a `history` of 1 to {PAST} s, an `ahead` of 1 to {FUTURE} whole seconds "
+            f"and a `stride` of at least {MIN_STRIDE} s."
         )
-    return WindowRule(int(stride), history=int(history), ahead=int(ahead))
+    return WindowRule(in_tenths(stride), history=in_tenths(history), ahead=int(ahead))
 
 
-def name_of(history: int, ahead: int, stride: int) -> str:
+def name_of(history: int | float, ahead: int, stride: int | float) -> str:
     """Return a protocol's name in results: "paper", or one like "5s_to_5s_stride_1".
 
     The arguments are the seconds of past shown, of future scored, and between two windows. The name
@@ -132,21 +158,26 @@ class WindowSet(NamedTuple):
         return self._replace(addresses=jax.device_put(kept))
 
 
-def split_videos(videos: Iterable[str], test: Collection[str]) -> dict[str, list[str]]:
+def split_videos(
+    videos: Iterable[str], test: Collection[str], validation: Collection[str] = ()
+) -> dict[str, list[str]]:
     """Split video ids into sorted lists under the keys "train", "validation" and "test".
 
-    Of the videos that are not in `test`, every tenth in id order is for validation. If there are
-    only two to nine of them, the last one is.
+    Of the videos that are not in `test`, those in `validation` are for validation. Failing that,
+    every tenth in id order is or, if there are only two to nine of them, the last one.
     """
     ordered = sorted(set(videos))
     rest = [video for video in ordered if video not in test]
-    validation = rest[9::10] or rest[1:][-1:]
+    validation = [video for video in rest if video in validation] or rest[9::10] or rest[1:][-1:]
     train = [video for video in rest if video not in validation]
     return {"train": train, "validation": validation, "test": [v for v in ordered if v in test]}
 
 
 def window_set(
-    viewings: Iterable[Viewing], protocol: WindowRule, max_others: int = MAX_OTHERS
+    viewings: Iterable[Viewing],
+    protocol: WindowRule,
+    max_others: int = MAX_OTHERS,
+    held_out: Collection[tuple[str, str]] = (),
 ) -> WindowSet:
     """Pack viewings, and take a window of each wherever it has a past and a future.
 
@@ -154,13 +185,15 @@ def window_set(
         viewings: The viewings, in any order.
         protocol: The rule that places the windows.
         max_others: The most other viewers that a window shows.
+        held_out: The video and the viewer of viewings that are in nobody's audience. In a video
+            that has any, they alone are targets.
 
     Raises:
         InputError: If no viewing is long enough for a window, or they do not fit on the device.
     """
     ordered = in_corpus_order(viewings)
-    addresses = addresses_of(ordered, protocol)
-    corpus = pack(ordered, max_others, protocol.history, protocol.ahead)
+    addresses = addresses_of(ordered, protocol, held_out)
+    corpus = pack(ordered, max_others, protocol.history, protocol.ahead, held_out)
     if protocol.frames_are_samples:
         corpus = corpus._replace(delay=jax.device_put(np.zeros(corpus.delay.shape, np.int32)))
     videos = tuple(dict.fromkeys(viewing.video for viewing in ordered))
@@ -168,10 +201,12 @@ def window_set(
     return WindowSet(corpus, addresses, videos, passes, trace_checksums(ordered))
 
 
-def addresses_of(ordered: Sequence[Viewing], protocol: WindowRule) -> Address:
+def addresses_of(
+    ordered: Sequence[Viewing], protocol: WindowRule, held_out: Collection[tuple[str, str]] = ()
+) -> Address:
     """Return the video, frame and target of each window that a rule takes from some viewings.
 
-    The viewings must be sorted by `in_corpus_order`.
+    The viewings must be sorted by `in_corpus_order`. `held_out` is as for `window_set`.
 
     A rule with no history takes windows from the very start of each video.
 
@@ -180,10 +215,11 @@ def addresses_of(ordered: Sequence[Viewing], protocol: WindowRule) -> Address:
     """
     columns, first = [], 0
     for video, (_, group) in enumerate(itertools.groupby(ordered, key=lambda v: v.video)):
-        tracks = [viewing.track for viewing in group]
+        viewings = list(group)
+        tracks, held = [v.track for v in viewings], np.array([v[:2] in held_out for v in viewings])
         moments = _candidate_moments([len(track.valid) for track in tracks], protocol)
         usable = np.stack([_usable(track, moments, protocol) for track in tracks], axis=1)
-        moment, target = np.nonzero(usable)
+        moment, target = np.nonzero(usable & (held | ~held.any())[None])
         columns.append([np.full_like(moment, video), moments[moment], first + target])
         first += len(tracks)
     if not any(len(column[0]) for column in columns):
@@ -237,7 +273,7 @@ def in_batches(
 
 
 def _candidate_moments(lengths: Sequence[int], protocol: WindowRule) -> Int[np.ndarray, " moments"]:
-    first, step = protocol.history * FPS, protocol.stride * FPS
+    first, step = protocol.first_moment, round(protocol.stride * FPS)
     if protocol.cut is Cut.NONE:
         return np.arange(first, max(lengths), step)
     last = min(lengths) - protocol.ahead * FPS
@@ -249,8 +285,14 @@ def _candidate_moments(lengths: Sequence[int], protocol: WindowRule) -> Int[np.n
 def _usable(
     track: Track, moments: Int[np.ndarray, " moments"], protocol: WindowRule
 ) -> Bool[np.ndarray, " moments"]:
-    """Return whether the track has a valid second both before and after each moment."""
-    history, before = protocol.history, np.concatenate([[0], np.cumsum(track.valid)])
+    """Return whether the track has a valid second both before and after each moment.
+
+    It must also last for the rule's margin.
+    """
+    history, before = int(protocol.history), np.concatenate([[0], np.cumsum(track.valid)])
     edges = moments[:, None] + FPS * np.arange(-history, protocol.ahead + 1)
     valid = np.diff(before[np.minimum(edges, len(track.valid))]) >= MIN_VALID_FRAMES
-    return (valid[:, :history].any(axis=1) | (history == 0)) & valid[:, history:].any(axis=1)
+    has_past = valid[:, :history].any(axis=1) | (history == 0)
+    return (
+        has_past & valid[:, history:].any(axis=1) & (moments + protocol.margin <= len(track.valid))
+    )

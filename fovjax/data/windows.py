@@ -107,6 +107,11 @@ class Window(NamedTuple):
         return moments_of(self.past.directions[-1])
 
     @property
+    def present(self) -> Float[Array, " 3"]:
+        """The target's direction in the last past frame, or zeros if that frame is not valid."""
+        return jnp.where(self.past.valid[-1, -1], self.past.directions[-1, -1], 0)
+
+    @property
     def past_heatmaps(self) -> Float[Array, "10 18 36"]:
         """The target's heatmap in each past second, or zeros if there is no history at all."""
         known = jnp.full_like(self.past.valid, self.past.valid.any())
@@ -134,7 +139,7 @@ def assemble(
     reads: Collection[Field],
     past: Float[Array, "300 3"],
     known: Bool[Array, " 300"],
-    history: int | Int[Array, ""],
+    history: int | float | Float[Array, ""],
     time: Float[Array, ""],
     **sources: Callable[[], Any],
 ) -> Window:
@@ -149,7 +154,7 @@ def assemble(
         **sources: For each field, a function that makes it. Only those in `reads` are called.
     """
     fields = _masked_fields(0, 0, 0) | {name: sources[name]() for name in reads}
-    shown = known & (jnp.arange(-PAST * FPS, 0) >= -history * FPS)
+    shown = known & (jnp.arange(-PAST * FPS, 0) >= -jnp.round(history * FPS))
     return Window(past=complete(past, shown), time=time, **fields)
 
 

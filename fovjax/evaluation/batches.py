@@ -12,7 +12,7 @@ from fovjax._runtime import devices
 from fovjax.data.protocol import WindowSet, in_batches
 from fovjax.data.windows import Address
 from fovjax.evaluation.scores import Column, Scores, WindowScores
-from fovjax.geometry.frames import FPS, FUTURE, Frames
+from fovjax.geometry.frames import FPS, Frames
 from fovjax.geometry.harmonics import EXACT
 
 WINDOWS_AT_ONCE = 128
@@ -71,52 +71,57 @@ class Sums(NamedTuple):
     Each value is summed in two parts. The coarse parts add up exactly in float32, and the rest is
     small. So a score does not depend on how the windows fall into batches or onto devices.
 
-    On request, `by_window` has each window's own values, and the mask of its valid seconds.
+    On request, `by_window` has each window's own values, and the mask of its valid lead times.
     """
 
-    coarse: Float[Array, "sums forecasts columns 10"]
-    rest: Float[Array, "sums forecasts columns 10"]
-    counts: Float[Array, "sums 10"]
-    by_window: tuple[Float[Array, "places forecasts columns 10"], Bool[Array, "places 10"]] | None
+    coarse: Float[Array, "sums forecasts columns times"]
+    rest: Float[Array, "sums forecasts columns times"]
+    counts: Float[Array, "sums times"]
+    by_window: (
+        tuple[Float[Array, "places forecasts columns times"], Bool[Array, "places times"]] | None
+    )
 
     @classmethod
     def measured(
         cls,
-        metrics: Callable[[Any, Frames], Float[Array, "columns 10"]],
-        batch: tuple[Any, Frames, Array],
+        metrics: Callable[..., Float[Array, "columns times"]],
+        batch: tuple[Any, ...],
         most: int,
         per_window: bool,
+        counted: Callable[[Frames], Bool[Array, " times"]] = lambda truth: truth.valid_seconds,
     ) -> "Sums":
         """Measure every forecast of a batch, and add up the values.
 
         Args:
             metrics: Returns the values of one forecast.
-            batch: The forecasts as [windows, forecasts], the true frames, and `Batch.of_video`.
+            batch: The forecasts as [windows, forecasts], the true frames, any further arguments of
+                `metrics` for each window, and `Batch.of_video`.
             most: The most forecasts that a window has in any call. It decides how many windows are
                 measured side by side, so that equal forecasts get equal scores to the last bit.
             per_window: Whether to fill in `by_window`.
+            counted: Returns the lead times at which a window's values count.
         """
         # With the members innermost, what depends on the truth alone is worked out once for all.
-        forecasts, truths, of_video = batch
-        over_members = jax.vmap(metrics, (0, None))
+        *arguments, of_video = batch
+        over_members = jax.vmap(metrics, (0, *[None] * (len(arguments) - 1)))
         at_once = max(devices.forecasts_at_once() // most, 1)
-        values = devices.in_groups(lambda pair: over_members(*pair), (forecasts, truths), at_once)
-        sums = cls.of(values, truths, of_video)
-        return sums._replace(by_window=(values, truths.valid_seconds)) if per_window else sums
+        values = devices.in_groups(lambda x: over_members(*x), tuple(arguments), at_once)
+        valid = jax.vmap(counted)(arguments[1])
+        sums = cls.of(values, valid, of_video)
+        return sums._replace(by_window=(values, valid)) if per_window else sums
 
     @classmethod
     def of(
         cls,
-        values: Float[Array, "places forecasts columns 10"],
-        truths: Frames,
+        values: Float[Array, "places forecasts columns times"],
+        valid: Bool[Array, "places times"],
         of_video: Bool[Array, "places sums"],
     ) -> "Sums":
-        """Add up the values of each video's valid seconds.
+        """Add up the values of each video's valid lead times.
 
-        `values` has the metrics of each window's forecasts, and `truths` says which seconds are
-        valid. `of_video` is True where a window counts toward a video's sum.
+        `values` has the metrics of each window's forecasts, and `valid` says at which lead times
+        they count. `of_video` is True where a window counts toward a video's sum.
         """
-        valid = truths.valid_seconds
         values = jnp.where(valid[:, None, None], values, 0)
 
         def by_video(terms: Array) -> Array:
@@ -149,7 +154,7 @@ class Tally:
         self._pending: list[tuple[Batch, tuple[Sums, ...]]] = []
         self._by_window: list[list[np.ndarray]] = []
         self._values: Any = None
-        self._counts = np.zeros((len(videos), FUTURE))
+        self._counts: Any = None
 
     def add(self, batch: Batch, *sums: Sums) -> None:
         """Add a batch's sums, which may come from several programs that each take some columns.
@@ -174,6 +179,7 @@ class Tally:
             sums = np.concatenate([x.coarse.astype(float) + x.rest for x in parts], axis=2)
             if self._values is None:
                 self._values = np.zeros((len(self._videos), *sums.shape[1:]))
+                self._counts = np.zeros((len(self._videos), sums.shape[-1]))
             np.add.at(self._values, batch.videos, sums)
             np.add.at(self._counts, batch.videos, parts[0].counts)
             if parts[0].by_window is not None:

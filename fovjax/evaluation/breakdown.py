@@ -73,7 +73,7 @@ def _video_blocks(results: Sequence[Result], protocol: str, by_second: bool) -> 
         yield [
             (names, member),
             (pd.DataFrame({"video": scores.videos}), video),
-            *([(_lead_times(), second)] if by_second else []),
+            *([(_lead_times(scores), second)] if by_second else []),
             (_metrics(scores), column),
             (pd.DataFrame(values), _EVERY_ROW),
             (notes, member),
@@ -93,7 +93,7 @@ def _window_blocks(results: Sequence[Result], protocol: str) -> Iterator[Block]:
             yield [
                 (names, member),
                 (windows, window),
-                (_lead_times(), second),
+                (_lead_times(scores), second),
                 (_metrics(scores), column),
                 (pd.DataFrame({"value": values[window, column, second]}), _EVERY_ROW),
                 (notes, member),
@@ -114,15 +114,15 @@ def _parts(
         own = members[first : first + len(result.members)].reset_index(drop=True)
         first += len(result.members)
         horizons = np.array([member.horizon or FUTURE for member in result.members])
-        for test_set, scores in result.scores.items():
+        for (test_set, *_), scores in result.with_everyone.items():
             names = pd.DataFrame({"model": result.name, "test_set": test_set.name, **own})
             notes = {"protocol": protocol, "contaminated": "yes" * (test_set in result.seen)}
-            counted = np.arange(FUTURE)[None] < horizons[:, None]
+            counted = scores.leads[None] <= horizons[:, None]
             yield scores, counted, names, pd.DataFrame(notes, own.index)
 
 
-def _lead_times() -> pd.DataFrame:
-    return pd.DataFrame({"second": np.arange(1, FUTURE + 1)})
+def _lead_times(scores: Scores) -> pd.DataFrame:
+    return pd.DataFrame({"second": scores.leads})
 
 
 def _metrics(scores: Scores) -> pd.DataFrame:

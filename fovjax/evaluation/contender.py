@@ -13,6 +13,7 @@ from fovjax.data.protocol import WindowRule, WindowSet
 from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.forecasting import Forecasts
 from fovjax.evaluation.results import Curves, ModelInfo, Result, TestSet
+from fovjax.forecasts.spread import Spread
 from fovjax.models.base import Model, Params, alike
 from fovjax.training import grid, loop
 from fovjax.training.recipe import BASELINE, Member, Recipe
@@ -34,7 +35,7 @@ class Contender(NamedTuple):
     result: Result
     model: Model | None = None
     params: Sequence[Params] = ({},)
-    spread: np.ndarray | None = None
+    spread: Spread | None = None
     seen: provenance.Seen | None = None
     forecasts: Mapping[TestSet, Forecasts] | None = None
 
@@ -48,7 +49,9 @@ class Contender(NamedTuple):
         member = member.with_settings({key: values[key] for key in swept})
         result = Result(name, ModelInfo.of(export.model, said.label, said.data), members=[member])
         seen = said.data if learned else {}  # A baseline has only had its spread fitted.
-        return cls(result, export.model, [export.params], export.spread, seen)
+        return cls(
+            result, export.model, [export.params], Spread(export.spread, export.response), seen
+        )
 
     @classmethod
     def of_training(
@@ -151,4 +154,4 @@ class Contender(NamedTuple):
             validation_loss=result.curves and float(result.validation_loss[best]),
             **described,
         )
-        return exports.Export(description, self.model, self.params[best], self.spread)
+        return exports.Export(description, self.model, self.params[best], *self.spread)

@@ -49,9 +49,9 @@ def evaluate(
     *,
     metrics: Mapping[str, Function] | Iterable[Function] | None = None,
     per_window: bool = False,
-    history: int = PAST,
+    history: int | float = PAST,
     ahead: int = FUTURE,
-    stride: int = protocol.TEST.stride,
+    stride: int | float = protocol.TEST.stride,
     saliency: str | os.PathLike[str] | None = None,
     allow_seen: bool = False,
 ) -> ResultTable:
@@ -65,9 +65,9 @@ def evaluate(
             a JAX function `metric(forecast, truth)` of one window's `Forecast` and `Truth`, and
             returns one value for each of the 10 future seconds.
         per_window: Keep the values of single windows, for the result's `by_window`.
-        history: How many seconds of the target's past a window shows.
+        history: How many seconds of the target's past a window shows, in steps of 0.1.
         ahead: How many seconds of the target's future are scored.
-        stride: The seconds between two windows of one viewing.
+        stride: The seconds between two windows of one viewing, in steps of 0.1.
         saliency: The folder of the videos' saliency maps, if a model reads them.
         allow_seen: Score a model even on videos that it was trained on, and mark those rows.
 

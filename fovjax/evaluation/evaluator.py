@@ -11,19 +11,18 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
 
 from fovjax._runtime import devices
 from fovjax._runtime.compilation import awaited
 from fovjax.data.protocol import PAPER, WindowSet, evenly
-from fovjax.evaluation import fetching, scoring
-from fovjax.evaluation.batches import Tally
+from fovjax.evaluation import at_instants, fetching, scoring
+from fovjax.evaluation.batches import Sums, Tally
 from fovjax.evaluation.extras import NO_EXTRAS, Extras
 from fovjax.evaluation.forecasting import Forecasted, Forecaster, Forecasts
 from fovjax.evaluation.results import Result, ScoreKey, TestSet
-from fovjax.evaluation.scores import Example, Scores, columns_for
-from fovjax.forecasts import spread
+from fovjax.evaluation.scores import Column, Example, Scores, columns_for
 from fovjax.forecasts.base import has, optional
+from fovjax.forecasts.spread import UNINFORMED, Spread
 from fovjax.geometry import heatmaps
 from fovjax.geometry.views import ALPHA
 from fovjax.models.base import Model, Params, forecast_shapes, param_shapes
@@ -32,6 +31,7 @@ from fovjax.models.kernels import choice
 ALPHAS = (1.0, ALPHA)
 AUDIENCES = (0, 1, 2, 5, 10)
 
+_EACH_SIZE = -1  # Stands for all the smaller audiences, which are measured together.
 _SPARE_BATCHES = 128  # Forecasting so many for one member takes about as long as compiling does.
 
 
@@ -44,7 +44,7 @@ class _Trained(NamedTuple):
     model: Model
     members: Sequence[Params]
     best: int
-    spread: np.ndarray | None = None
+    spread: Spread | None = None
 
 
 class Evaluator:
@@ -99,21 +99,18 @@ class Evaluator:
         `members` is the number of members that will be scored together.
         """
         zeros = [jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), param_shapes(model))] * members
-        trained = _Trained(model, zeros, 0, spread.UNINFORMED)
+        trained = _Trained(model, zeros, 0, Spread(UNINFORMED))
         with devices.only_compiling():
             if self._validation:
                 forecasts, member = self._of_best(trained, self._validation)
-                scoring.angles(next(forecasts), member)
+                scoring.misses(next(forecasts), member)
             for test_set in self.tests:
                 self._tallies(test_set, trained, most=1)
 
-    def fit_spread(
-        self, model: Model, members: Sequence[Params], best: int
-    ) -> Float[np.ndarray, "10 64"]:
+    def fit_spread(self, model: Model, members: Sequence[Params], best: int) -> Spread:
         """Return the spread of the member at index `best`, fitted on the validation windows.
 
-        `members` holds each member's parameters. For each lead time, the result has 64 quantiles of
-        the angle between forecast and truth, in degrees.
+        `members` holds each member's parameters.
         """
         assert self._validation is not None
         trained = _Trained(self._ready(model, members), members, best)
@@ -124,7 +121,7 @@ class Evaluator:
         result: Result,
         model: Model,
         members: Sequence[Params],
-        fitted: np.ndarray | None,
+        fitted: Spread | None,
         progress: Progress | None = None,
     ) -> Result:
         """Return a result with a model's scores on every test set filled in.
@@ -140,7 +137,8 @@ class Evaluator:
         parts = dict[ScoreKey, Scores]()
         for test_set in self.tests:
             if test_set.swapped_maps and "saliency" not in model.reads:
-                parts[ScoreKey(test_set)] = parts[ScoreKey(test_set._replace(swapped_maps=False))]
+                for key in (ScoreKey(test_set), ScoreKey(test_set, instants=True)):
+                    parts[key] = parts[key._replace(test_set=test_set._replace(swapped_maps=False))]
                 if progress:
                     progress(self.tests[test_set].size)
             else:
@@ -153,8 +151,10 @@ class Evaluator:
         parts = {}
         for test_set, made in forecasts.items():
             codes = self.extras.metrics.codes(jax.tree.map(lambda x: x[0], made))
-            scores = scoring.score_forecasts(made, self.tests[test_set], self._columns, self.extras)
-            parts[ScoreKey(test_set)] = scores._replace(codes=codes)
+            windows = self.tests[test_set]
+            seconds, instants = scoring.score_forecasts(made, windows, self._columns, self.extras)
+            parts[ScoreKey(test_set)] = seconds._replace(codes=codes)
+            parts[ScoreKey(test_set, instants=True)] = instants
         return dataclasses.replace(result, parts=parts)
 
     def _warm_up_candidates(self, model: Model, members: int) -> None:
@@ -185,13 +185,15 @@ class Evaluator:
         self, test_set: TestSet, trained: _Trained, progress: Progress | None
     ) -> dict[ScoreKey, Scores]:
         """Score one test set. With swapped maps, only the whole audience's metrics are taken."""
-        whole, smaller, tiles = self._tallies(test_set, trained, progress=progress)
-        parts = {ScoreKey(test_set): whole.scores()}
-        if sizes := self._sizes(test_set, trained.model):
-            every = smaller.scores()
-            by_size = zip(sizes, np.split(every.sums, len(sizes)), strict=True)
-            parts |= {ScoreKey(test_set, size): every._replace(sums=sums) for size, sums in by_size}
-        return parts | {ScoreKey(test_set, size, True): x.scores() for size, x in tiles.items()}
+        parts, sizes = {}, self._sizes(test_set, trained.model)
+        for key, tally in self._tallies(test_set, trained, progress=progress).items():
+            every = tally.scores()
+            if key.audience != _EACH_SIZE:
+                parts[key] = every
+                continue
+            for size, sums in zip(sizes, np.split(every.sums, len(sizes)), strict=True):
+                parts[key._replace(audience=size)] = every._replace(sums=sums)
+        return parts
 
     def _sizes(self, test_set: TestSet, model: Model) -> Sequence[int]:
         return self._audiences if model.reads_audience and not test_set.swapped_maps else ()
@@ -202,47 +204,56 @@ class Evaluator:
         trained: _Trained,
         most: int | None = None,
         progress: Progress | None = None,
-    ) -> tuple[Tally, Tally, dict[int | None, Tally]]:
+    ) -> dict[ScoreKey, Tally]:
         """Run through a test set, or through its first `most` batches.
 
         Returns:
-            The tallies of the whole audience, of all smaller ones, and of the best member's tiles
-            by the size of the audience.
+            The tallies of seconds, of instants, and of the best member's tiles. Among the first
+            two, all smaller audiences share one, under the size `_EACH_SIZE`.
         """
         model, members, best, fitted = trained
         windows, sizes = self.tests[test_set], self._sizes(test_set, model)
-        weights = None if fitted is None else spread.weights(fitted)
-        whole = Tally(windows.videos, self._columns + self.extras.metrics.columns, windows.viewings)
-        smaller = Tally(windows.videos, self._few_columns)
+        shapes, timed = fitted and fitted.shapes(), at_instants.columns_of(forecast_shapes(model))
         at_most = len(members) * max(len(self._audiences), 1)
         tiled: list[int | None] = [] if fitted is None or test_set.swapped_maps else [None]
         tiled += [0] if tiled and 0 in sizes and "audience" in model.can_lack else []
-        tiles = {size: Tally(windows.videos, fetching.HELD + fetching.FETCHED) for size in tiled}
+        tallies: dict[ScoreKey, Tally] = {}
+
+        def add(made: Forecasted, key: ScoreKey, columns: tuple[Column, ...], *sums: Sums) -> None:
+            new = Tally(windows.videos, columns, windows.viewings)
+            tallies.setdefault(key, new).add(made.batch, *sums)
+
+        def add_metrics(made: Forecasted, size: int | None) -> None:
+            forecasts, columns, extras = made.whole, self._columns, self.extras
+            if size is not None:
+                forecasts, columns, extras = made.smaller, self._few_columns, NO_EXTRAS
+            batch = forecasts, made.truths, made.batch.of_video
+            sums = scoring.measure_all(batch, columns, at_most, extras)
+            add(made, ScoreKey(test_set, size), columns + extras.metrics.columns, *sums)
+            arguments = forecasts, made.truths, made.situations.present, made.batch.of_video
+            sums = [at_instants.measure(None, arguments, at_most, extras.per_window)]
+            add(made, ScoreKey(test_set, size, instants=True), timed, *sums)
 
         def add_tiles(made: Forecasted, size: int | None) -> None:
             index = best if size is None else sizes.index(size) * len(members) + best
-            forecasts = made.whole if size is None else made.smaller
-            mixtures = fetching.distributions((np.int32(index), weights), forecasts)
+            seen = (made.whole, made.situations) if size is None else (made.smaller, made.alone)
+            mixtures = fetching.distributions((np.int32(index), shapes), seen)
             batch = mixtures, self._truly_in_view(test_set, made), made.truths, made.batch.of_video
-            tiles[size].add(made.batch, fetching.measure(None, batch))
+            columns = fetching.HELD + fetching.FETCHED
+            add(made, ScoreKey(test_set, size, tiles=True), columns, fetching.measure(None, batch))
 
         # Tiles are scored on some windows only. Those go first, in batches of their own.
         first = evenly(windows.size, fetching.MOST_WINDOWS)
         for index in filter(len, (first, np.setdiff1d(np.arange(windows.size), first))):
             stream = self._forecaster.forecasts(model, members, windows.only(index), bool(sizes))
             for made in itertools.islice(stream, most):
-                for tally, forecasts, columns, extras in (
-                    (whole, made.whole, self._columns, self.extras),
-                    (smaller, made.smaller, self._few_columns, NO_EXTRAS),
-                ):
-                    if forecasts is not None:
-                        batch = forecasts, made.truths, made.batch.of_video
-                        tally.add(made.batch, *scoring.measure_all(batch, columns, at_most, extras))
-                for size in tiles if index is first else ():
+                for size in (None, _EACH_SIZE) if sizes else (None,):
+                    add_metrics(made, size)
+                for size in tiled if index is first else ():
                     add_tiles(made, size)
                 if progress:
                     progress(int(made.batch.real.sum()))
-        return whole, smaller, tiles
+        return dict(sorted(tallies.items(), key=lambda item: (item[0].instants, item[0].tiles)))
 
     def _truly_in_view(self, test_set: TestSet, made: Forecasted) -> Any:
         """Return the share of each tile that was in view in a batch, cached for all models."""
@@ -275,7 +286,7 @@ class Evaluator:
         windows = next(iter(self.tests.values()))
         middle = windows.only(np.array([windows.size // 2]))
         stream, member = self._of_best(trained, middle)
-        _, truths, forecasts, _ = jax.device_get(next(stream))
+        _, truths, forecasts, *_ = jax.device_get(next(stream))
         own = jax.tree.map(lambda x: jnp.asarray(x[0, member]), forecasts)
         true = jax.jit(heatmaps.draw)(jax.tree.map(lambda x: x[0], truths))
         return Example(np.asarray(true), np.asarray(optional(own, "heatmaps")))

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from fovjax import sphere
 from fovjax._runtime import files
 from fovjax.data.corpus import Corpus
 from fovjax.data.protocol import WindowSet
@@ -16,11 +17,14 @@ from fovjax.errors import InputError
 from fovjax.evaluation.batches import batches
 from fovjax.evaluation.forecasting import Forecasts
 from fovjax.forecasts.maps import Heatmaps
+from fovjax.forecasts.paths import Trajectories
 from fovjax.forecasts.points import Moments
+from fovjax.geometry import instants
 from fovjax.geometry.frames import FPS, FUTURE
 from fovjax.geometry.heatmaps import COLUMNS, ROWS
 
 KEYS = ("video", "viewer", "viewing", "start")
+_KINDS = ("mean", "heatmap", "directions")
 _READS: list[Field] = ["others"]
 
 Key = tuple[str, str, int, int]  # With `start` as a frame.
@@ -50,51 +54,67 @@ def write_windows(path: Path, windows: WindowSet, protocol: str, with_future: bo
 def read_predictions(path: Path, windows: WindowSet) -> Forecasts:
     """Read the forecasts in an `.npz` file, and return them in the order of `windows`.
 
-    The file's rows may be in any order. The result is `Moments` or `Heatmaps`, with one forecast
-    for each window along the first axis.
+    The file's rows may be in any order. The result is `Moments`, `Heatmaps` or `Trajectories`, with
+    one forecast for each window along the first axis.
 
     Raises:
         InputError: If a window is missing, repeated or unknown, or an array has a wrong shape or
             a value that no forecast can have.
     """
     content = _load(path)
-    kinds = [kind for kind in ("mean", "heatmap") if kind in content]
+    kinds = [kind for kind in _KINDS if kind in content]
     if missing := [key for key in KEYS if key not in content]:
         raise InputError(f"{path} has no array {missing[0]!r}. Copy it from the file of windows.")
     if len(kinds) != 1:
-        raise InputError(f"{path} must have either the array 'mean' or the array 'heatmap'.")
+        raise InputError(
+            f"{path} must have exactly one of the arrays 'mean', 'heatmap' and 'directions'."
+        )
     keys, ahead = _keys_in(path, content), int(windows.corpus.ahead)
     rows = _rows(path, keys, _keys(windows))
 
-    def checked(name: str, *shape: int) -> np.ndarray:
-        values = content[name]
-        shapes = [(len(keys), seconds, *shape) for seconds in (ahead, FUTURE)]
+    def checked(name: str, values: np.ndarray, *shape: int) -> np.ndarray:
+        rate = instants.PER_SECOND if name == "directions" else 1
+        shapes = [(len(keys), rate * seconds, *shape) for seconds in (ahead, FUTURE)]
         if values.shape not in shapes or values.dtype.kind not in "fiub":
             raise InputError(
                 f"{path}: {name} must be numbers of shape {shapes[0]}, "
                 f"but is {values.dtype} of shape {values.shape}."
             )
         with np.errstate(over="ignore"):
-            values = values[:, :ahead].astype(np.float32)
+            values = values[:, : rate * ahead].astype(np.float32)
         faults = {"is NaN or infinite": ~np.isfinite(values)}
-        if name != "mean":
+        if name == "directions":
+            faults["is a vector of zeros"] = ~values.any(axis=-1)
+        elif name != "mean":
             faults["is negative"] = values < 0
         for fault, bad in faults.items():
             if bad.any():
-                row, second = np.unravel_index(bad.argmax(), bad.shape)[:2]
-                raise InputError(
-                    f"{path}: {name} {fault} for {_named(keys[row])}, {second + 1} s ahead."
-                )
-        return values[rows][:, np.minimum(np.arange(FUTURE), ahead - 1)]
+                row, time = np.unravel_index(bad.argmax(), bad.shape)[:2]
+                place = f"{_named(keys[row])}, {(time + 1) / rate:g} s ahead"
+                raise InputError(f"{path}: {name} {fault} for {place}.")
+        return values[rows][:, np.minimum(np.arange(rate * FUTURE), rate * ahead - 1)]
 
+    if kinds == ["directions"]:
+        given = content["directions"]
+        several = given.swapaxes(0, 1) if given.ndim == 4 and given.size else [given]
+        return _trajectories(np.stack([checked("directions", x, 3) for x in several], 1), windows)
     if kinds == ["heatmap"]:
-        values = checked("heatmap", ROWS, COLUMNS)
+        values = checked("heatmap", content["heatmap"], ROWS, COLUMNS)
         # Neither the centre nor the order of the bins depends on the scale.
         values *= 0.5 / np.maximum(values.max(axis=(2, 3), keepdims=True), 1e-30)
         return jax.device_get(jax.jit(jax.vmap(Heatmaps.from_values))(values))
-    mean = checked("mean", 3)
-    moments = np.concatenate([mean, checked("std", 3) if "std" in content else 0 * mean], axis=-1)
-    return Moments(moments)  # type: ignore[arg-type]
+    mean = checked("mean", content["mean"], 3)
+    std = checked("std", content["std"], 3) if "std" in content else 0 * mean
+    return Moments(np.concatenate([mean, std], axis=-1))  # type: ignore[arg-type]
+
+
+def _trajectories(directions: np.ndarray, windows: WindowSet) -> Trajectories:
+    """Begin each window's trajectories where its target looks, or else at their first instant."""
+    present = jax.jit(jax.vmap(lambda corpus, x: gather_window(corpus, x, ()).present, (None, 0)))
+    start = np.asarray(present(windows.corpus, windows.addresses))[:, None, None]
+    directions = sphere.unit(directions / np.abs(directions).max(axis=-1, keepdims=True))
+    start = np.where(start.any(axis=-1, keepdims=True), start, directions[:, :, :1])
+    return Trajectories(np.concatenate([start, directions], axis=2))  # type: ignore[arg-type]
 
 
 @functools.partial(jax.jit, static_argnums=2)
@@ -122,7 +142,7 @@ def _keys(windows: WindowSet) -> list[Key]:
 def _load(path: Path) -> dict[str, np.ndarray]:
     try:
         with np.load(path) as file:  # Without pickles, which would run code.
-            return {name: file[name] for name in (*KEYS, "mean", "std", "heatmap") if name in file}
+            return {name: file[name] for name in (*KEYS, *_KINDS, "std") if name in file}
     except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(
             f"{path} is not an .npz file of plain arrays. Write it with numpy.savez, with text as "

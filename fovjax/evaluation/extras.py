@@ -34,15 +34,17 @@ class Extras:
         """
         forecast = self._forecast(model)
 
-        def kept(scores: Scores) -> Scores:
+        def kept(key: ScoreKey, scores: Scores) -> Scores:
+            by_window = scores.by_window if self.per_window else None
+            if key.instants:
+                return scores._replace(by_window=by_window)
             is_current = self.metrics.is_current
             codes = {n: x for n, x in (scores.codes or {}).items() if is_current(n, x, forecast)}
             columns = [c for c in scores.columns if c.metric not in (scores.codes or {})]
             columns += [column for column in self.metrics.columns if column.metric in codes]
-            by_window = scores.by_window if self.per_window else None
             return scores._replace(codes=codes, by_window=by_window).with_columns(columns)
 
-        return _changed(result, {ScoreKey(name): kept(x) for name, x in result.scores.items()})
+        return _changed(result, {key: kept(key, x) for key, x in result.with_everyone.items()})
 
     def stamped(self, result: Result, model: Model) -> Result:
         """Return a new result with a record of what the user's metrics computed for its model."""
@@ -51,10 +53,12 @@ class Extras:
         return _changed(result, parts)
 
     def missing(self, result: Result) -> list[str]:
-        """Return, in words, each extra that a `current` result lacks on one of its test sets."""
+        """Return, in words, each score that a `current` result lacks on one of its test sets."""
         every = result.scores.values()
         lacking = (c for c in self.metrics.columns if any(c not in x.columns for x in every))
         words = [f"the metric {column.metric}" for column in lacking]
+        if any(ScoreKey(name, instants=True) not in result.parts for name in result.scores):
+            words.append("instants")
         if self.per_window and any(scores.by_window is None for scores in every):
             words.append("each window")
         return words

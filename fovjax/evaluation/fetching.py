@@ -11,7 +11,10 @@ from fovjax.evaluation.batches import Sums
 from fovjax.evaluation.forecasting import Forecasts
 from fovjax.evaluation.scores import Column
 from fovjax.forecasts import spread
+from fovjax.forecasts.base import Forecast
 from fovjax.forecasts.mixture import Mixture
+from fovjax.forecasts.situation import Situation
+from fovjax.forecasts.spread import Shapes
 from fovjax.geometry import harmonics, selection, tiles
 from fovjax.geometry.frames import Frames
 from fovjax.geometry.harmonics import Normal
@@ -27,14 +30,18 @@ _SPECTRA = 24  # A window's spectrum takes as much memory as the metrics of so m
 
 
 @devices.WindowProgram
-def distributions(shared: tuple[Array, Array], forecasts: Forecasts) -> Mixture:
+def distributions(shared: tuple[Array, Shapes], batch: tuple[Forecasts, Situation]) -> Mixture:
     """Return one forecast of each window as a distribution.
 
-    `shared` is that forecast's index, and the `spread.weights` to use if it has no distribution.
+    `shared` is that forecast's index, and the shapes to use if it has no distribution.
     """
-    index, weights = shared
-    own = jax.tree.map(lambda x: x[:, index], forecasts)
-    return jax.vmap(spread.distribution, in_axes=(0, None))(own, weights)
+    (index, shapes), (forecasts, situations) = shared, batch
+
+    def one(forecast: Forecast, situation: Situation) -> Mixture:
+        mixture = spread.distribution(forecast, shapes.weights(forecast, situation))
+        return mixture._replace(paths=None)
+
+    return jax.vmap(one)(jax.tree.map(lambda x: x[:, index], forecasts), situations)
 
 
 @devices.WindowProgram
@@ -50,7 +57,7 @@ def measure(_: None, batch: tuple[Mixture, Array, Frames, Array]) -> Sums:
         return jax.vmap(held_and_fetched, out_axes=1)(pair[0].tiles(GRID), pair[1])
 
     values = devices.in_groups(one, (mixtures, true), devices.forecasts_at_once() // _SPECTRA)
-    return Sums.of(values[:, None], truths, of_video)
+    return Sums.of(values[:, None], truths.valid_seconds, of_video)
 
 
 @devices.WindowProgram

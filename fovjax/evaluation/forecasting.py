@@ -18,6 +18,7 @@ from fovjax.data.protocol import WindowSet
 from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.windows import Address, Field, Subset, Window, gather_truth, gather_window
 from fovjax.evaluation.batches import Batch, batches
+from fovjax.forecasts.situation import Situation
 from fovjax.geometry.frames import Frames
 from fovjax.models.base import Model, Params, convolves, forecast, revision, side_by_side
 
@@ -48,12 +49,16 @@ class Forecasted(NamedTuple):
         truths: Their true futures.
         whole: The forecasts with the whole audience, as [places, members].
         smaller: Those with each smaller audience, as [places, sizes * members], or None.
+        situations: The windows' situations with the whole audience, as far as the model sees them.
+        alone: The same with no audience.
     """
 
     batch: Batch
     truths: Frames
     whole: Forecasts
     smaller: Forecasts | None
+    situations: Situation
+    alone: Situation
 
 
 class Forecaster:
@@ -89,9 +94,13 @@ class Forecaster:
         brief = self._windows * len(members) * sizes < _BRIEF_FORECASTS and not convolves(model)
         brief |= devices.platform() != "cpu"  # An accelerator scores in less time than it tunes.
         for batch in batches(windows, self.batch_size(model), model.shares_audience):
-            *gathered, truths = _gather(shared, batch.addresses, reads, self._slots)
+            *gathered, truths, situations, alone = _gather(
+                shared, batch.addresses, reads, self._slots
+            )
             static = model, revision(model), len(members), sizes, batch.targets
-            yield Forecasted(batch, truths, *_forecast(stacked, gathered, *static, brief=brief))
+            whole, cut = _forecast(stacked, gathered, *static, brief=brief)
+            seen = situations if "others" in model.reads else alone
+            yield Forecasted(batch, truths, whole, cut, seen, alone)
 
     def batch_size(self, model: Model) -> int:
         """Return how many windows each device takes at once."""
@@ -107,10 +116,10 @@ def _gather(
     addresses: Address,
     reads: tuple[Field, ...],
     slots: int,
-) -> tuple[Window, Audiences, Frames]:
+) -> tuple[Window, Audiences, Frames, Situation, Situation]:
     corpus, sizes = shared
 
-    def one(address: Address) -> tuple[Window, Audiences, Frames]:
+    def one(address: Address) -> tuple[Window, Audiences, Frames, Situation, Situation]:
         key = jax.random.fold_in(jax.random.key(address.now), address.viewing)
 
         def cut_to(size: Int[Array, ""]) -> tuple[Window, Audiences]:
@@ -120,7 +129,9 @@ def _gather(
             window = window._replace(others=others)
             return _with(window, jax.tree.map(lambda x: jnp.zeros(0, x.dtype), varying)), varying
 
-        return *jax.vmap(cut_to, out_axes=(None, 0))(sizes), gather_truth(corpus, address)
+        window, audiences = jax.vmap(cut_to, out_axes=(None, 0))(sizes)
+        situation = Situation.of(_with(window, jax.tree.map(lambda x: x[0], audiences)))
+        return window, audiences, gather_truth(corpus, address), situation, situation.alone()
 
     return jax.vmap(one)(addresses)
 

@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Float
 
 from fovjax.errors import unknown
-from fovjax.evaluation.results import Result, TestSet, common_seconds, on
+from fovjax.evaluation import at_instants
+from fovjax.evaluation.results import Result, ScoreKey, TestSet, common_seconds, on
 from fovjax.evaluation.scores import Column
 
 FEWEST_VIDEOS = 10  # With fewer, a bootstrap's interval is too narrow.
@@ -36,10 +37,11 @@ class Difference(NamedTuple):
 
         Each model's score is the mean over the seeds of its best learning rate.
         """
-        sums = (x.scores[test_set].by_video(column, seconds)[x.chosen()] for x in (a, b))
+        key = ScoreKey(test_set, instants=at_instants.trajectories_in(column.metric) > 0)
+        sums = (x.parts[key].by_video(column, seconds)[x.chosen()] for x in (a, b))
         first, second = (of_seeds.mean(axis=0) for of_seeds in sums)
-        scores = a.scores[test_set]
-        counts = scores.counts[:, :seconds].sum(axis=1)
+        scores = a.parts[key]
+        counts = scores.counts_up_to(seconds)
         kept = np.flatnonzero(counts)
         return cls([scores.videos[k] for k in kept], (first - second)[kept], counts[kept])
 
@@ -74,9 +76,12 @@ def against(results: Sequence[Result], reference: str) -> Iterator[dict[str, Any
     """
     check_reference(str(reference), [result.name for result in results])
     base = next(result for result in results if result.name == reference)
-    for test_set, scores in base.scores.items():
-        seconds = common_seconds(scored := on(results, test_set))
-        for result, column in ((r, c) for r in scored if r is not base for c in scores.columns):
+    for key, scores in base.with_everyone.items():
+        test_set, seconds = key.test_set, common_seconds(on(results, key.test_set))
+        others = [result for result in results if result is not base and key in result.parts]
+        for result, column in ((r, c) for r in others for c in r.parts[key].columns):
+            if column not in scores.columns:
+                continue
             difference = Difference.of(result, base, test_set, column, seconds)
             enough = len(difference.videos) >= FEWEST_VIDEOS
             low, high = difference.interval() if enough else (np.nan, np.nan)

@@ -14,13 +14,14 @@ from jaxtyping import Array, Float
 
 from fovjax._runtime import compilation, devices
 from fovjax.errors import InputError
-from fovjax.evaluation import fetching
+from fovjax.evaluation import at_instants, fetching
 from fovjax.evaluation.batches import Sums
 from fovjax.evaluation.metrics import METRICS
 from fovjax.evaluation.scores import Column, MetricCode
 from fovjax.evaluation.truth import Truth
 from fovjax.forecasts.maps import Heatmaps
 from fovjax.forecasts.mixture import Mixture
+from fovjax.forecasts.paths import Trajectories
 from fovjax.forecasts.points import Moments
 from fovjax.geometry.frames import FPS, FUTURE, Frames
 from fovjax.geometry.harmonics import Normal
@@ -40,7 +41,8 @@ _LEAF: Any = 0
 _KNOWN_FORECASTS = (
     Moments(_LEAF),
     Heatmaps(_LEAF),
-    Mixture(_LEAF, Normal(_LEAF, _LEAF), Normal(_LEAF, _LEAF), _LEAF),
+    Trajectories(_LEAF),
+    *(Mixture(_LEAF, Normal(_LEAF, _LEAF), Normal(_LEAF, _LEAF), _LEAF, x) for x in (None, _LEAF)),
 )
 
 
@@ -84,10 +86,12 @@ class OwnMetrics:
         rebuilt from what is stored. That is possible only for fovjax's own kinds of forecast, and
         for any other the answer is False.
         """
-        known = {_kind(x): jax.tree.structure(x) for x in _KNOWN_FORECASTS}
-        if forecast is None and stored.forecast in known:
+        known = {
+            (_kind(x), len(jax.tree.leaves(x))): jax.tree.structure(x) for x in _KNOWN_FORECASTS
+        }
+        if forecast is None and (kind := (stored.forecast, len(stored.shapes))) in known:
             leaves = [np.zeros(shape, np.float32) for shape in stored.shapes]
-            forecast = jax.tree.unflatten(known[stored.forecast], leaves)
+            forecast = jax.tree.unflatten(known[kind], leaves)
         with contextlib.suppress(InputError):  # It has changed so that it fails on this forecast.
             if name in self._functions and forecast is not None:
                 return self._code(name, forecast).digest == stored.digest
@@ -144,6 +148,10 @@ def imported(entries: Iterable[str]) -> dict[str, Function]:
     return _by_name((entry.rpartition(":")[2], _import(entry)) for entry in entries)
 
 
+def _is_taken(name: str) -> bool:
+    return name in _TAKEN or at_instants.trajectories_in(name) > 0
+
+
 def _kind(forecast: Any) -> str:
     return f"{type(forecast).__module__}.{type(forecast).__qualname__}"
 
@@ -165,8 +173,8 @@ def _by_name(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Function]:
                 f"The metric's name {name!r} must be up to 64 letters, digits, spaces and any of "
                 "_ . @ % ° -, and begin with a letter, a digit or _."
             )
-        if name in _TAKEN or name in functions:
-            other = "one of fovjax's metrics" if name in _TAKEN else "another of your metrics"
+        if _is_taken(name) or name in functions:
+            other = "one of fovjax's metrics" if _is_taken(name) else "another of your metrics"
             raise InputError(f"The metric {name!r} has the name of {other}. Rename it.")
         functions[name] = function
     return functions
@@ -174,7 +182,7 @@ def _by_name(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Function]:
 
 def _import(entry: str) -> Any:
     if ":" not in entry:
-        always = " fovjax's own metrics are always scored." * (entry in _TAKEN)
+        always = " fovjax's own metrics are always scored." * _is_taken(entry)
         raise InputError(f"Name the metric {entry!r} as package.module:function.{always}")
     try:
         return pkgutil.resolve_name(entry)

@@ -80,11 +80,13 @@ class ScoreKey(NamedTuple):
         test_set: The videos that they were taken on.
         audience: How many other viewers the model was given, or None for all of them.
         tiles: True for the scores of fetched tiles, which only the best member has.
+        instants: True for the scores at each instant, in place of each second.
     """
 
     test_set: TestSet
     audience: int | None = None
     tiles: bool = False
+    instants: bool = False
 
 
 class Curves(NamedTuple):
@@ -114,7 +116,7 @@ class Result:
     Attributes:
         name: What tables and `results.csv` call the model.
         info: What a report says of it.
-        parts: Its scores on each test set, for each size of audience, and for tiles.
+        parts: Its scores on each test set, for each size of audience, for tiles and for instants.
         members: The runs that were scored. A baseline has the one member `BASELINE`.
         curves: Their learning curves, if they were trained here.
         diverged: The runs that diverged. They appear in no other field.
@@ -135,6 +137,11 @@ class Result:
     def scores(self) -> dict[TestSet, Scores]:
         """The scores with the whole audience, by test set."""
         return {p.test_set: scores for p, scores in self.parts.items() if p == ScoreKey(p.test_set)}
+
+    @property
+    def with_everyone(self) -> dict[ScoreKey, Scores]:
+        """The scores of seconds and of instants with the whole audience."""
+        return {p: scores for p, scores in self.parts.items() if p.audience is None and not p.tiles}
 
     @property
     def horizons(self) -> list[int]:
@@ -184,10 +191,13 @@ class Result:
                 continue
             scores = every if part.tiles else every._replace(sums=every.sums[index, None])
             counts = scores.counts.sum(axis=0)
+            reached = np.flatnonzero((counts > 0) & (scores.leads <= horizon))
             for column in scores.columns:
                 means = scores.by_second(column)[0]
                 cells: list[Any] = [(None, scores.overall(column, horizon)[0], scores.windows)]
-                cells += [(k + 1, means[k], counts[k]) for k in range(horizon) if counts[k]]
+                cells += [(scores.leads[k].item(), means[k], counts[k]) for k in reached]
+                if part.instants and np.isnan(means).all():  # Only other members have this column.
+                    continue
                 for second, value, windows in cells:
                     yield {
                         "model": self.name,

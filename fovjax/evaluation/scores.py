@@ -1,5 +1,6 @@
 """Scores are kept as sums for each video, from which every mean and interval follows."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from fovjax.evaluation import metrics
+from fovjax.geometry.frames import FUTURE
 
 
 class Column(NamedTuple):
@@ -39,25 +41,27 @@ class WindowScores(NamedTuple):
         viewing: The number of the target's pass through the video.
         time: The second of video at which its future begins.
         values: Each member's value of each of `Scores.columns`, at each lead time.
-        valid: The seconds that count.
+        valid: The lead times that count.
     """
 
     video: Int[np.ndarray, " windows"]
     viewer: Sequence[str]
     viewing: Int[np.ndarray, " windows"]
     time: Float[np.ndarray, " windows"]
-    values: Float[np.ndarray, "members windows columns 10"]
-    valid: Bool[np.ndarray, "windows 10"]
+    values: Float[np.ndarray, "members windows columns times"]
+    valid: Bool[np.ndarray, "windows times"]
 
 
 class Scores(NamedTuple):
     """The scores of a model's members on one test set.
 
+    The lead times are either the 10 future seconds or the 50 instants.
+
     Attributes:
         videos: The ids of the test videos.
         columns: The metrics that were taken.
         sums: Each metric summed over a video's windows, for each member and lead time.
-        counts: For each video and lead time, the windows in which that second is valid.
+        counts: For each video and lead time, the windows in which it is valid.
         windows: How many windows were scored in all.
         codes: What each of the user's own metrics computed, by its name.
         by_window: The values of single windows, if they were asked for.
@@ -65,49 +69,73 @@ class Scores(NamedTuple):
 
     videos: tuple[str, ...]
     columns: tuple[Column, ...]
-    sums: Float[np.ndarray, "members videos columns 10"]
-    counts: Int[np.ndarray, "videos 10"]
+    sums: Float[np.ndarray, "members videos columns times"]
+    counts: Int[np.ndarray, "videos times"]
     windows: int
     codes: Mapping[str, MetricCode] | None = None
     by_window: WindowScores | None = None
 
     @classmethod
     def joined(cls, groups: Sequence["Scores"], order: Int[np.ndarray, " members"]) -> "Scores":
-        """Join the scores that groups of members have on one test set, and put them in order."""
+        """Join the scores that groups of members have on one test set, and put them in order.
+
+        A group has NaN in a column that only other groups have.
+        """
+        columns = list(dict.fromkeys(column for scores in groups for column in scores.columns))
+        groups = [scores.with_columns(columns) for scores in groups]
         first, each = groups[0], [x.by_window.values for x in groups if x.by_window]
         windows = first.by_window and first.by_window._replace(values=np.concatenate(each)[order])
         sums = np.concatenate([scores.sums for scores in groups])[order]
         return first._replace(sums=sums, by_window=windows)
 
     @property
+    def per_second(self) -> int:
+        """The number of lead times in a second."""
+        return self.counts.shape[1] // FUTURE
+
+    @property
+    def leads(self) -> np.ndarray:
+        """Each lead time in seconds. For whole seconds it is the end of that second."""
+        number = np.arange(1, self.counts.shape[1] + 1)
+        return number if self.per_second == 1 else number / self.per_second
+
+    def counts_up_to(self, seconds: int) -> Int[np.ndarray, " videos"]:
+        """Return how many values each video has in the first `seconds`."""
+        return self.counts[:, : seconds * self.per_second].sum(axis=1)
+
+    @property
     def reach(self) -> int:
         """The longest lead time that was scored, in seconds."""
-        return int(np.flatnonzero(self.counts.any(axis=0))[-1]) + 1
+        return math.ceil(self.leads[self.counts.any(axis=0)].max(initial=1))
 
-    def by_second(self, column: Column) -> Float[np.ndarray, "members 10"]:
+    def by_second(self, column: Column) -> Float[np.ndarray, "members times"]:
         """Return each member's mean at each lead time, or NaN where no window reaches it."""
         counts = self.counts.sum(axis=0)
         totals = self.sums[:, :, self.columns.index(column)].sum(axis=1)
         return totals / np.where(counts, counts, np.nan)
 
     def by_video(self, column: Column, seconds: int) -> Float[np.ndarray, "members videos"]:
-        """Return each member's sum for each video, over the first `seconds` lead times."""
-        return self.sums[:, :, self.columns.index(column), :seconds].sum(axis=-1)
+        """Return each member's sum for each video, over the first `seconds`."""
+        return self.sums[:, :, self.columns.index(column), : seconds * self.per_second].sum(axis=-1)
 
     def overall(self, column: Column, seconds: int) -> Float[np.ndarray, " members"]:
-        """Return each member's mean of a metric over all windows, at lead times 1 to `seconds`.
+        """Return each member's mean of a metric over all windows, at lead times up to `seconds`.
 
-        Only valid seconds count.
+        Only valid lead times count.
         """
-        return self.by_video(column, seconds).sum(axis=1) / self.counts[:, :seconds].sum()
+        return self.by_video(column, seconds).sum(axis=1) / max(self.counts_up_to(seconds).sum(), 1)
 
     def with_columns(self, columns: Sequence[Column]) -> "Scores":
-        """Return the scores with only these of their columns, in this order."""
+        """Return the scores with these columns, in this order. Any that they lack are NaN."""
         if tuple(columns) == self.columns:
             return self
-        index, kept = [self.columns.index(column) for column in columns], self.by_window
-        kept = kept and kept._replace(values=kept.values[:, :, index])
-        return self._replace(columns=tuple(columns), sums=self.sums[:, :, index], by_window=kept)
+        index = [self.columns.index(x) if x in self.columns else -1 for x in columns]
+
+        def picked(values: np.ndarray) -> np.ndarray:
+            return np.concatenate([values, values[:, :, :1] * np.nan], axis=2)[:, :, index]
+
+        kept = self.by_window and self.by_window._replace(values=picked(self.by_window.values))
+        return self._replace(columns=tuple(columns), sums=picked(self.sums), by_window=kept)
 
 
 class Example(NamedTuple):

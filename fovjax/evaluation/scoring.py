@@ -9,15 +9,17 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from fovjax._runtime import devices
+from fovjax.data.corpus import Corpus
 from fovjax.data.protocol import WindowSet
-from fovjax.data.windows import gather_truth
-from fovjax.evaluation import metrics
+from fovjax.data.windows import Address, gather_truth, gather_window
+from fovjax.evaluation import at_instants, metrics
 from fovjax.evaluation.batches import Sums, Tally, batches
 from fovjax.evaluation.extras import NO_EXTRAS, Extras
 from fovjax.evaluation.forecasting import Forecasted, Forecasts
 from fovjax.evaluation.scores import Column, Scores
-from fovjax.forecasts import spread
-from fovjax.forecasts.base import Forecast
+from fovjax.forecasts.base import Forecast, optional
+from fovjax.forecasts.situation import Situation
+from fovjax.forecasts.spread import Spread
 from fovjax.geometry.frames import Frames
 
 SPREAD_WINDOWS = 2048
@@ -28,15 +30,23 @@ def score_forecasts(
     windows: WindowSet,
     columns: tuple[Column, ...],
     extras: Extras = NO_EXTRAS,
-) -> Scores:
-    """Score forecasts that are on the host, with one for each window along their first axis."""
+) -> tuple[Scores, Scores]:
+    """Score forecasts that are on the host, with one for each window along their first axis.
+
+    Returns:
+        The scores of whole seconds, and those of instants.
+    """
     tally = Tally(windows.videos, columns + extras.metrics.columns, windows.viewings)
+    timed = at_instants.columns_of(jax.tree.map(lambda x: x[0], forecasts))
+    instants = Tally(windows.videos, timed, windows.viewings)
     corpus = devices.on_every_device(windows.corpus)
     for batch in batches(windows):
         own = jax.tree.map(lambda x, index=batch.windows: np.asarray(x)[index, None], forecasts)
-        truths = _truths(corpus, batch.addresses)
+        truths, presents = _truths(corpus, batch.addresses)
         tally.add(batch, *measure_all((own, truths, batch.of_video), columns, 1, extras))
-    return tally.scores()
+        arguments = own, truths, presents, batch.of_video
+        instants.add(batch, at_instants.measure(None, arguments, 1, extras.per_window))
+    return tally.scores(), instants.scores()
 
 
 def measure_all(
@@ -79,32 +89,33 @@ def measure(
     return Sums.measured(one, batch, most, per_window)
 
 
-def fit_spread(forecasts: Iterable[Forecasted], member: int = 0) -> Float[np.ndarray, "10 64"]:
-    """Return how far true frames fall from a member's forecasts, as quantiles by lead time.
-
-    The quantiles are `spread.QUANTILES` of the angle in degrees. A lead time that no window reaches
-    gets those of knowing nothing.
-    """
-    batched = [(angles(made, member), made.batch.real) for made in forecasts]
-    real = np.concatenate([np.asarray(x)[kept] for x, kept in batched])
-    quantiles = spread.UNINFORMED.copy()
-    for second, every in enumerate(real.swapaxes(0, 1)):
-        if (known := every[~np.isnan(every)]).size:
-            # NumPy sorts faster than it selects so many order statistics.
-            quantiles[second] = np.quantile(np.sort(known), spread.QUANTILES)
-    return quantiles.astype(np.float32)
+def fit_spread(forecasts: Iterable[Forecasted], member: int = 0) -> Spread:
+    """Return how far true frames fall from a member's forecasts, and what that depends on."""
+    batched = [(misses(made, member), made.batch.real) for made in forecasts]
+    real = (jax.tree.map(lambda x, kept=kept: np.asarray(x)[kept], own) for own, kept in batched)
+    return Spread.fit(*jax.tree.map(lambda *x: np.concatenate(x), *real))
 
 
-def angles(made: Forecasted, member: int) -> Any:
-    """Return the degrees from a member's forecasts to each true frame, or NaN for a gap."""
-    return _angles(np.int32(member), (made.whole, made.truths))
-
-
-_truths = devices.WindowProgram(jax.vmap(gather_truth, in_axes=(None, 0)))
+def misses(made: Forecasted, member: int) -> Any:
+    """Return the arguments of `Spread.fit` for a member's forecasts of one batch."""
+    return _misses(np.int32(member), (made.whole, made.truths, made.situations))
 
 
 @devices.WindowProgram
-def _angles(member: Array, batch: tuple[Forecasts, Frames]) -> Float[Array, "places 10 30"]:
-    forecasts, truths = batch
-    own = jax.tree.map(lambda x: x[:, member], forecasts)
-    return jnp.where(truths.valid, jax.vmap(metrics.frame_angles)(own, truths), jnp.nan)
+def _truths(corpus: Corpus, addresses: Address) -> tuple[Frames, Float[Array, "places 3"]]:
+    def one(address: Address) -> tuple[Frames, Float[Array, " 3"]]:
+        return gather_truth(corpus, address), gather_window(corpus, address, ()).present
+
+    return jax.vmap(one)(addresses)
+
+
+@devices.WindowProgram
+def _misses(
+    member: Array, batch: tuple[Forecasts, Frames, Situation]
+) -> tuple[Float[Array, "places 10 30"], Float[Array, "places 10 signs"] | None]:
+    def one(forecast: Forecast, truth: Frames, situation: Situation) -> tuple[Array, Array | None]:
+        angles = jnp.where(truth.valid, metrics.frame_angles(forecast, truth), jnp.nan)
+        return angles, situation.signs(forecast) if optional(forecast, "mixture") is None else None
+
+    forecasts, truths, situations = batch
+    return jax.vmap(one)(jax.tree.map(lambda x: x[:, member], forecasts), truths, situations)

@@ -18,7 +18,7 @@ from fovjax.evaluation.results import Curves, ModelInfo, Result, ScoreKey, TestS
 from fovjax.evaluation.scores import Column, Example, MetricCode, Scores, WindowScores
 from fovjax.training.recipe import Member
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 Conditions = Mapping[str, Any]  # By the name of a test set, what `conditions_of` gave for it.
 
@@ -42,18 +42,24 @@ class Stored(NamedTuple):
 
 
 def conditions_of(
-    digest: str, videos: Sequence[str], rule: WindowRule, max_others: int, alphas: Sequence[float]
+    digest: str,
+    videos: Sequence[str],
+    rule: WindowRule,
+    max_others: int,
+    alphas: Sequence[float],
+    viewers: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Return all that two scores on a test set must have in common to be comparable, as JSON.
 
     `digest` is that of the data set, `videos` are the test videos' ids, and `alphas` are the
     spanning factors. The dict has these under `data`, `videos` and `alphas`, beside `max_others`
-    and each field of `rule`.
+    and the fields of `rule`. `viewers` are the targets, if not everyone is.
     """
     data = {"data": digest, "videos": list(videos), "max_others": max_others}
     span = {"history": rule.history, "ahead": rule.ahead, "stride": rule.stride}
     grid = {"cut": rule.cut.value, "frames_are_samples": rule.frames_are_samples}
-    return data | span | grid | {"alphas": list(alphas)}
+    rare = {"start": rule.start, "margin": rule.margin, "viewers": list(viewers)}
+    return data | span | grid | {"alphas": list(alphas)} | {key: x for key, x in rare.items() if x}
 
 
 def agree(first: Any, second: Any) -> bool:
@@ -78,7 +84,7 @@ def load(path: Path) -> Stored:
     """
     try:
         content = serialization.msgpack_restore(path.read_bytes())
-        migrations = {1: stored_version_1.migrate, 2: _from_version_2}
+        migrations = {1: stored_version_1.migrate, 2: _from_version_2, 3: _from_version_3}
         content = files.migrated(path, content, FORMAT_VERSION, migrations)
         return Stored(_result(**content["result"]), content["origin"], content["conditions"])
     except InputError:
@@ -93,6 +99,13 @@ def _from_version_2(content: dict[str, Any]) -> dict[str, Any]:
         part["scores"] |= {"codes": None, "by_window": None}
     for member in (*content["result"]["members"], *content["result"]["diverged"]):
         member["settings"] = {}
+    return content
+
+
+def _from_version_3(content: dict[str, Any]) -> dict[str, Any]:
+    """Version 3 had no scores of instants."""
+    for part in content["result"]["parts"]:
+        part["key"]["instants"] = False
     return content
 
 

@@ -10,17 +10,24 @@ from jaxtyping import Array, Float
 
 from fovjax.geometry.frames import Frames
 
+Property = Literal["mixture", "heatmaps", "path", "alternatives"]
+
 
 @runtime_checkable
 class Forecast(Protocol):
     """A pytree that describes where one viewer will look in each of the next 10 seconds.
 
-    `Moments`, `Heatmaps` and `Mixture` implement this protocol. So does any other pytree, such as a
-    `NamedTuple`, that has the five members below.
+    `Moments`, `Heatmaps`, `Mixture` and `Trajectories` implement this protocol. So does any other
+    pytree, such as a `NamedTuple`, that has the five members below.
 
-    A forecast may also have two optional properties. `mixture` is its own distribution, as a
-    `Mixture`. Without it, tiles are chosen from the model's spread, which is how far off it was on
-    validation videos. `heatmaps` is an array of [10, 18, 36] for the report to draw.
+    A forecast may also have these properties:
+
+    - `mixture` is its own distribution, as a `Mixture`. Without it, tiles are chosen from the
+      model's spread, which is how far off it was on validation videos.
+    - `heatmaps` is an array of [10, 18, 36] for the report to draw.
+    - `path` has unit vectors of [51, 3], for 0, 0.2, ... 10 s after the last past frame. Without
+      it, instants are interpolated between the seconds' centres.
+    - `alternatives` has several such paths, of which the best is scored as well.
     """
 
     @property
@@ -52,12 +59,12 @@ class Forecast(Protocol):
         """
 
 
-def optional(forecast: Any, member: Literal["mixture", "heatmaps"]) -> Any:
+def optional(forecast: Any, member: Property) -> Any:
     """Return one of a forecast's optional properties, or None if it does not have it."""
     return getattr(forecast, member) if has(type(forecast), member) else None
 
 
-def has(kind: type, member: Literal["mixture", "heatmaps"]) -> bool:
+def has(kind: type, member: Property) -> bool:
     """Return whether forecasts of a type have one of the optional properties.
 
     Only a property counts, so a user's pytree may have an unrelated field of the same name.

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from fovjax import sphere
-from fovjax.geometry import harmonics, heatmaps
+from fovjax.geometry import harmonics, heatmaps, instants
 from fovjax.geometry.frames import Frames
 from fovjax.geometry.harmonics import Normal
 from fovjax.geometry.tiles import HARMONICS, Grid
@@ -21,7 +22,11 @@ _COARSE_HARMONICS = 20  # The length of the Fourier series for viewports and til
 _SMOOTHING_STD = 8.0  # In degrees. Without this blur, so short a series rings at a sharp edge.
 _SEARCH_STEP = 5.0  # Degrees between the viewport centres that are tried.
 _TIE_BREAK_WEIGHT = 0.03  # The weight of the hit rate at α = 1 when a centre is chosen.
+_MEDIAN_STEPS = 6
 _MEAN_ERROR_WEIGHT = 6.0  # The weight of the mean's squared error in the loss.
+# Errors grow with the lead time, so the path's early instants count more in the loss. Otherwise
+# they would hardly be learned.
+_PATH_WEIGHTS = np.float32(3 + 6 / instants.LEADS[1:])
 _MAX_LOG_DENSITY = -math.log(2 * math.pi * math.radians(MIN_SPREAD) ** 2)
 _LIKELIHOOD_FRAMES = (7, 22)  # Frames near to these would tell the likelihood little that is new.
 
@@ -54,12 +59,26 @@ class Mixture(NamedTuple):
             comes down on the far side.
         movement: How far the head is expected to move within each second. The first value is the
             horizontal STD, √(σx² + σy²), and the second is the vertical STD, σz.
+        paths: Optionally, unit vectors at 0, 0.2, ... 10 s after the last past frame. The first
+            path is the best guess. Any others are trajectories of which one should stay near the
+            truth.
     """
 
     logits: Float[Array, "seconds parts"]
     lon: Normal
     lat: Normal
     movement: Float[Array, "seconds 2"]
+    paths: Float[Array, "paths 51 3"] | None = None
+
+    @property
+    def path(self) -> Float[Array, "51 3"] | None:
+        """The best direction at each instant, if there are `paths`."""
+        return None if self.paths is None else self.paths[0]
+
+    @property
+    def alternatives(self) -> Float[Array, "trajectories 51 3"] | None:
+        """All of `paths` but the first, if there are any."""
+        return None if self.paths is None or len(self.paths) == 1 else self.paths[1:]
 
     @property
     def mixture(self) -> "Mixture":
@@ -76,11 +95,8 @@ class Mixture(NamedTuple):
     @property
     def mean(self) -> Float[Array, "seconds 3"]:
         """The expected direction (x, y, z) in each second, which minimises the expected `mse`."""
-        weight, lon, lat = self.parts
-        across, up = jnp.deg2rad(lon.mean), jnp.deg2rad(lat.mean)
-        level = weight * lat.damping * lon.damping * jnp.cos(up)
-        axes = level * jnp.cos(across), level * jnp.sin(across), weight * lat.damping * jnp.sin(up)
-        return jnp.stack([axis.sum(axis=-1) for axis in axes], axis=-1)
+        weight = self.parts.weights
+        return jnp.stack([jnp.sum(weight * axis, axis=-1) for axis in self._part_means], axis=-1)
 
     @property
     def std(self) -> Float[Array, "seconds 3"]:
@@ -93,6 +109,24 @@ class Mixture(NamedTuple):
         tilt = 2 / 3 * jnp.sum(weight * lon.damping**4 * jnp.cos(jnp.deg2rad(2 * lon.mean)), -1)
         level, vertical = self.movement[:, 0] * 2 / jnp.pi, self.movement[:, 1]
         return jnp.stack([level * (1 - tilt), level * (1 + tilt), vertical], axis=-1)
+
+    def median(self) -> Float[Array, "seconds 3"]:
+        """Return the direction with the least expected angle to the head's, as unit vectors.
+
+        It is found by Weiszfeld's iteration, from the mean. A part counts as being arccos(m · μ)
+        away from a direction m, where μ is the part's mean vector. That is exact for a point and
+        for a uniform part, and close to √(θ² + σ²) for a narrow one at the angle θ.
+        """
+        weight, means = self.parts.weights, self._part_means
+        median = sphere.unit(self.mean)
+        for _ in range(_MEDIAN_STEPS):
+            cosine = sum(axis * median[:, k, None] for k, axis in enumerate(means))
+            pull = weight * jax.lax.rsqrt(1 - cosine**2)
+            along = jnp.stack([jnp.sum(pull * axis, axis=-1) for axis in means], axis=-1)
+            sideways = along - median * jnp.sum(pull * cosine, axis=-1, keepdims=True)
+            stiffness = jnp.sum(weight * jax.lax.rsqrt(2 - 2 * cosine), axis=-1, keepdims=True)
+            median = sphere.unit(median + sideways / stiffness)
+        return median
 
     def center(self, alpha: Float[Array, ""]) -> Float[Array, "seconds 3"]:
         """Return the viewport centre with the best expected hit rate in each second.
@@ -142,7 +176,16 @@ class Mixture(NamedTuple):
         Here p is the density, and E averages over the true directions v of those of frames 7 and 22
         that are valid. μ and m are the true mean and movement. The constant c is the log of the
         narrowest part's peak density, which keeps the loss above zero.
+
+        `paths` add the mean over the second's instants of (3 + 6 / t) θ + θ'. Here t is the lead
+        time in seconds, θ is the best path's angle to the truth in radians, and θ' is that of the
+        alternative that is nearest overall.
         """
+        angles = jnp.zeros(instants.COUNT)
+        if self.path is not None:
+            angles += _PATH_WEIGHTS * instants.losses(self.path[None], truth)
+        if self.alternatives is not None:
+            angles += instants.losses(self.alternatives, truth)
         likelihood = sum(
             jnp.where(truth.valid[:, k], self.log_density(truth.directions[:, k]), 0)
             for k in _LIKELIHOOD_FRAMES
@@ -154,6 +197,7 @@ class Mixture(NamedTuple):
             - likelihood / jnp.maximum(truth.valid[:, _LIKELIHOOD_FRAMES].sum(axis=-1), 1)
             + _MEAN_ERROR_WEIGHT * jnp.sum((self.mean - moments[:, :3]) ** 2, axis=-1)
             + jnp.sum((self.movement - movement) ** 2, axis=-1)
+            + (0 if self.paths is None else instants.second_means(angles))
         )
 
     def log_density(self, direction: Float[Array, "seconds 3"]) -> Float[Array, " seconds"]:
@@ -240,6 +284,14 @@ class Mixture(NamedTuple):
         logits, lon, lat = jax.tree.map(lambda x: x.reshape(1, -1), (logits, self.lon, self.lat))
         movement = jnp.sum(share[:, None] * self.movement, axis=0, keepdims=True)
         return Mixture(logits, lon, lat, movement)
+
+    @property
+    def _part_means(self) -> tuple[Float[Array, "seconds parts"], ...]:
+        """The x, y and z of each part's mean vector."""
+        _, lon, lat = self.parts
+        across, up = jnp.deg2rad(lon.mean), jnp.deg2rad(lat.mean)
+        level = lat.damping * lon.damping * jnp.cos(up)
+        return level * jnp.cos(across), level * jnp.sin(across), lat.damping * jnp.sin(up)
 
     def _density(
         self,

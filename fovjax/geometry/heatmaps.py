@@ -70,7 +70,14 @@ def center(heatmap: Float[Array, "*batch 18 36"]) -> Float[Array, "*batch 3"]:
 
     It is the mean of the bins' directions, each weighted by its value and by cos(latitude).
     """
-    return sphere.unit(jnp.einsum("...rc,rcx->...x", heatmap, _AREA_VECTORS, precision=EXACT))
+    return sphere.unit(_weighted_sum(heatmap))
+
+
+def concentration(heatmap: Float[Array, "*batch 18 36"]) -> Float[Array, "*batch"]:
+    """Return the length of the mean of which `center` is the direction, from 0 to 1."""
+    areas = np.linalg.norm(_AREA_VECTORS, axis=-1)
+    total = jnp.einsum("...rc,rc->...", heatmap, areas, precision=EXACT)
+    return jnp.linalg.norm(_weighted_sum(heatmap), axis=-1) / jnp.maximum(total, 1e-12)
 
 
 def nearness(direction: Float[Array, "*batch 3"]) -> Float[Array, "*batch 18 36"]:
@@ -83,6 +90,10 @@ def nearness(direction: Float[Array, "*batch 3"]) -> Float[Array, "*batch 18 36"
     """
     up, right = map(jnp.abs, _offsets(direction))
     return -jnp.maximum(up[..., :, None], right[..., None, :])
+
+
+def _weighted_sum(heatmap: Float[Array, "*batch 18 36"]) -> Float[Array, "*batch 3"]:
+    return jnp.einsum("...rc,rcx->...x", heatmap, _AREA_VECTORS, precision=EXACT)
 
 
 def _offsets(

@@ -11,7 +11,7 @@ import numpy as np
 from flax.core import FrozenDict
 
 from fovjax.errors import unknown
-from fovjax.models import baselines, convlstm, crowd, mixing, seq2seq
+from fovjax.models import baselines, convlstm, crowd, dvms, mixing, seq2seq
 from fovjax.models.base import Model
 
 TABLE_1: dict[str, type[Model]] = {
@@ -36,8 +36,13 @@ TABLE_2: dict[str, type[Model]] = {
     "convlstm_mixing": convlstm.ConvLSTMMixing,
     "convlstm_mixing_saliency": convlstm.ConvLSTMMixingSaliency,
 }
+LATER_PAPERS: dict[str, type[Model]] = {
+    "velocity": baselines.Velocity,
+    "dvms": dvms.DVMS,
+    "dvms_5": dvms.DVMS5,
+}
 OURS: dict[str, type[Model]] = {"crowd": crowd.Crowd}
-MODELS = TABLE_1 | TABLE_2 | OURS
+MODELS = TABLE_1 | TABLE_2 | LATER_PAPERS | OURS
 YARDSTICKS = ("persistence", "knn", "average")  # The baselines that any model is compared with.
 
 

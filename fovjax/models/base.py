@@ -65,6 +65,15 @@ class Model(nn.Module):
         """Whether the model reads the other viewers, as moments or as a heatmap."""
         return "others" in self.reads or "others_heatmap" in self.reads
 
+    @property
+    def reads_now(self) -> bool:
+        """Whether `Predictor` puts the direction at `now` into the window's last past frame.
+
+        A model that forecasts instants should say True, as the newest sample matters most to it. By
+        default the past ends one frame earlier, and the future begins at `now`, as in the paper.
+        """
+        return False
+
     def training_flops(self) -> int:
         """Return the floating-point operations that training on one window takes.
 

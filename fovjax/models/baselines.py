@@ -1,13 +1,16 @@
-"""Implements the paper's five baselines (section V-B), and two more that forecast heatmaps."""
+"""Implements the paper's five baselines (section V-B), one of later papers, and two of heatmaps."""
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 from pydantic import PositiveInt
 
+from fovjax import sphere
 from fovjax.data.windows import Window
 from fovjax.forecasts.maps import Heatmaps
+from fovjax.forecasts.paths import Trajectories
 from fovjax.forecasts.points import Moments
+from fovjax.geometry import instants
 from fovjax.geometry.frames import FPS, FUTURE, PAST, moments_of
 from fovjax.models.base import Model
 
@@ -16,12 +19,30 @@ class Persistence(Model):
     """Predicts that the viewer keeps looking where they did in the last frame."""
 
     label = "Persistence"
+    reads_now = True
     learned = False
 
     def __call__(self, window: Window) -> Moments:
         """Return the last frame's direction for every second, with an STD of zero."""
         last = jnp.concatenate([window.past.directions[-1, -1], jnp.zeros(3)])
         return Moments(jnp.tile(last, (FUTURE, 1)))
+
+
+class Velocity(Model):
+    """Predicts that the head keeps turning as it did in the last 0.2 s, along a great circle."""
+
+    label = "Constant velocity"
+    reads_now = True
+    learned = False
+
+    def __call__(self, window: Window) -> Trajectories:
+        """Return the last direction, turned by the last step's rotation once for each instant."""
+        before, last = sphere.unit(instants.recent(window.past, 2))
+        onward = sphere.unit(jnp.cross(jnp.cross(before, last), last))
+        angle = jnp.deg2rad(sphere.great_circle(before, last)) * jnp.arange(instants.COUNT + 1)
+        return Trajectories(
+            (jnp.outer(jnp.cos(angle), last) + jnp.outer(jnp.sin(angle), onward))[None]
+        )
 
 
 class LinearRegression(Model):

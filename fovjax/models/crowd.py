@@ -18,6 +18,7 @@ from fovjax.geometry.harmonics import Normal
 from fovjax.models.attention import BY_HEAD, BY_SECOND
 from fovjax.models.base import Model
 from fovjax.models.crowd_features import Features, features_of
+from fovjax.models.crowd_paths import Paths
 from fovjax.models.hints import gradient_once
 
 _ATTENTION_HEADS = 4
@@ -47,6 +48,8 @@ class Crowd(Model):
         compass: Whether the model is told where the picture's centre is, as most videos have their
             action there. If False, turning a scene about the vertical axis turns the forecast by
             exactly the same angle.
+        paths: Whether the model also forecasts directions at instants. If False, it forecasts whole
+            seconds only.
     """
 
     label = "Crowd"
@@ -58,13 +61,19 @@ class Crowd(Model):
         "batch": 64,
         "optimizer": "muon",
         "weight_decay": 0.2,
-        "augment": ("audience", "history", "mirror", "retime", "reverse"),
+        "augment": ("audience", "history", "mirror", "recent", "retime", "reverse", "sampling"),
     }
 
     width: PositiveInt = 64
     depth: PositiveInt = 1
     own_parts: Annotated[int, Field(ge=2)] = 6
     compass: bool = True
+    paths: bool = True
+
+    @property
+    def reads_now(self) -> bool:
+        """Whether a request's past ends with the newest sample, as it does if there are `paths`."""
+        return self.paths
 
     @nn.compact
     def __call__(self, window: Window) -> Mixture:
@@ -92,7 +101,7 @@ class Crowd(Model):
         if self.is_mutable_collection("intermediates"):
             own, followed = jnp.split(mixture.parts.weights, [self.own_parts], axis=-1)
             self.sow("intermediates", BY_SECOND, jnp.column_stack([followed, own.sum(axis=-1)]))
-        return mixture
+        return Paths(2 * self.width)(seen, target, mixture) if self.paths else mixture
 
     @nn.nowrap
     def _attend(self, others: Float[Array, "others width"], valid: Bool[Array, " others"]) -> Array:

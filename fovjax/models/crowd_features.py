@@ -20,6 +20,7 @@ _AUDIENCE_WEIGHTS = 0.5 ** np.abs(np.arange(2 * PAST, dtype=np.float32) - PAST) 
 _PATH_START, _MOTION_START = PAST - 3, 4  # The first seconds of the others' paths and motion.
 _AROUND_NOW = slice(PAST - 5, PAST + 4)  # The seconds compared with the target's last direction.
 _TOGETHER_SHARPNESS, _HERE_SHARPNESS = 5, 8  # The κ of each similarity exp(κ (cos angle - 1)).
+_USUAL_SPEED, _SPEED_LIMIT = 30, 8  # In degrees a second, and in multiples of that.
 _COMPRESSION_KNEE = 0.1  # `_compressed` is nearly linear below this magnitude.
 
 
@@ -29,6 +30,8 @@ class Features(NamedTuple):
     Attributes:
         lon: The target's last longitude in degrees or, if it has no history, the audience's.
         lat: The target's last latitude in degrees, or 0 if it has no history.
+        is_current: Whether the target's last past frame is valid.
+        motion: The target's velocity over each of several spans up to now, which is not compressed.
         target: The input of the target's token.
         others: The input of each other viewer's token.
         others_lon: Each other viewer's longitude in each future second, relative to `lon`.
@@ -38,6 +41,8 @@ class Features(NamedTuple):
 
     lon: Float[Array, ""]
     lat: Float[Array, ""]
+    is_current: Bool[Array, ""]
+    motion: Float[Array, " motion_features"]
     target: Float[Array, " target_features"]
     others: Float[Array, "others other_features"]
     others_lon: Float[Array, "10 others"]
@@ -101,12 +106,26 @@ def features_of(window: Window) -> Features:
     return Features(
         lon,
         lat,
+        window.past.valid[-1, -1],
+        _turning(frames, lat),
         jnp.concatenate([part.ravel() for part in target]),
         jnp.concatenate(others, axis=-1),
         jnp.rad2deg(jnp.arctan2(y, x)).T,
         jnp.rad2deg(jnp.arctan(z / jnp.sqrt(x * x + y * y + 1e-9))).T,
         valid[:, PAST:].T,
     )
+
+
+def _turning(frames: Float[Array, "300 3"], lat: Float[Array, ""]) -> Float[Array, " features"]:
+    """Return the speeds in longitude and latitude between the frames at `_VELOCITY_LAGS`.
+
+    The frames must be turned so that the last one is at longitude 0. `lat` is its latitude.
+    """
+    lags = np.append(0, _VELOCITY_LAGS)
+    angles = jnp.stack(sphere.to_lonlat(frames[-1 - lags]))
+    speeds = sphere.wrap(angles[:, :-1] - angles[:, 1:]) * jnp.float32(FPS / np.diff(lags))[None]
+    speeds = _SPEED_LIMIT * jnp.tanh(speeds.ravel() / (_SPEED_LIMIT * _USUAL_SPEED))
+    return jnp.append(speeds, lat / 45)
 
 
 def _compressed(value: Float[Array, "*shape"]) -> Float[Array, "*shape"]:

@@ -137,11 +137,19 @@ class Sheet:
         return plain(text, max((self.figure.get_figwidth() - beside) / self._columns, 0.8))
 
     def line(
-        self, axes: Axes, x: np.ndarray, values: Float[np.ndarray, "seeds points"], style: Style
+        self,
+        axes: Axes,
+        x: np.ndarray,
+        values: Float[np.ndarray, "seeds points"],
+        style: Style,
+        **more: Any,
     ) -> None:
-        """Draw the mean over seeds as a line, on a band from the lowest seed to the highest."""
+        """Draw the mean over seeds as a line, on a band from the lowest seed to the highest.
+
+        `more` are further arguments of Matplotlib's `plot`, which the legend does not show.
+        """
         self.legend[style["label"]] = style
-        axes.plot(x, values.mean(axis=0), **style)
+        axes.plot(x, values.mean(axis=0), **style, **more)
         if len(values) > 1:
             low, high = values.min(axis=0), values.max(axis=0)
             axes.fill_between(x, low, high, color=style["color"], alpha=0.18, linewidth=0)

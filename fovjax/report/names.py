@@ -17,6 +17,7 @@ _METRICS = {
     "coverage": ("Coverage", HIGHER),
     "std_error": ("STD error", LOWER),
 }
+_DATA_SETS = {"simulated": "Simulated audience", "jin2022": "Jin 2022", "rcqoea": "RCQoEA"}
 _LONGEST_FILE_NAME = 80
 
 
@@ -42,7 +43,7 @@ def data_title(data_sets: str) -> str:
     The data set `simulated` is called "Simulated audience".
     """
     names = data_sets.split("+")
-    return " + ".join("Simulated audience" if n == "simulated" else n.capitalize() for n in names)
+    return " + ".join(_DATA_SETS.get(name, name.capitalize()) for name in names)
 
 
 def set_title(test_set: TestSet) -> str:
@@ -63,6 +64,11 @@ def row_title(result: Result, test_set: TestSet) -> str:
     """
     ours = " (ours)" if result.info.kind in models.OURS else ""
     return result.name + ours + (" [saw these videos]" if test_set in result.seen else "")
+
+
+def is_flattered(result: Result, test_set: TestSet) -> bool:
+    """Return whether a model has seen test videos, and so does not compete for the best score."""
+    return test_set.split == "test" and test_set in result.seen
 
 
 def ahead(seconds: int) -> str:

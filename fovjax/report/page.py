@@ -11,7 +11,7 @@ import jinja2
 
 from fovjax._runtime import files
 from fovjax.evaluation.results import Result, on, test_sets_of, to_csv
-from fovjax.report import drawing, figures, names, tables, tex
+from fovjax.report import drawing, figures, instants, names, tables, tex
 from fovjax.report.comparison import compare
 from fovjax.report.drawing import Plot
 
@@ -67,8 +67,17 @@ def write_report(directory: Path, results: Sequence[Result], context: Context) -
 
     by_set = [(on(scored, test_set), test_set) for test_set in test_sets_of(scored)]
     comparisons = [compare(rows, name, context.reference) for rows, name in by_set if len(rows) > 1]
+    main = tables.main_tables(scored, context.protocol, context.waiting)
+    timed = [instants.table(*pair) for pair in by_set]
+    plots = list(figures.plots(scored, comparisons) if scored else ())
+    published = list(filter(None, (instants.notice(name, context.protocol) for _, name in by_set)))
+    if published:  # These papers score instants, so the report opens with those.
+        main, timed = timed + main, []
+        moved = {"instants": "overview", "overview": "accuracy"}
+        plots = [plot._replace(section=moved.get(plot.section, plot.section)) for plot in plots]
     every = {
-        "overview": tables.main_tables(scored, context.protocol, context.waiting),
+        "overview": main,
+        "instants": timed,
         "differences": [comparison.table() for comparison in comparisons],
         "tiles": [tables.fetching_table(*pair) for pair in by_set],
         "training": [tables.choices_table(scored)],
@@ -80,7 +89,7 @@ def write_report(directory: Path, results: Sequence[Result], context: Context) -
     trained = f"Trained on: {'; '.join(map(names.data_title, sets))}. " if sets else ""
     summary = f"{trained}Protocol: {context.protocol}. Mean ± STD over seeds."
     notes = (comparison.note for comparison in comparisons if comparison.note)
-    notices = [*tables.divergences(results), *context.notices, *notes]
+    notices = [*published, *tables.divergences(results), *context.notices, *notes]
     loader = jinja2.PackageLoader("fovjax.report", ".")
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
@@ -92,7 +101,7 @@ def write_report(directory: Path, results: Sequence[Result], context: Context) -
         notices=notices,
         tables=by_section,
         latex=tex.save(itertools.chain(*by_section.values()), directory / "tables"),
-        images=_save(figures.plots(scored, comparisons) if scored else (), directory / "figures"),
+        images=_save(plots, directory / "figures"),
     )
     files.write_text(directory / "report.html", page)
     return "\n\n".join([summary, *map(str, by_section["overview"]), *notices])

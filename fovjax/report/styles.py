@@ -9,7 +9,7 @@ from typing import Any
 from matplotlib import colors
 
 from fovjax.evaluation.results import Result
-from fovjax.models import MODELS, OURS
+from fovjax.models import LATER_PAPERS, MODELS, OURS, TABLE_1, TABLE_2
 
 Style = dict[str, Any]  # Keyword arguments for Matplotlib's `plot`. The label is plain text.
 Styles = dict[str, Style]  # By the name of a result.
@@ -29,9 +29,9 @@ def styles_of(results: Sequence[Result]) -> Styles:
     fovjax's models looks the same in every report. Baselines are dashed.
     """
     names, labels = [result.name for result in results], _labels(results)
-    papers = (name for name in MODELS if name not in OURS)
+    papers = [*TABLE_1, *TABLE_2, *LATER_PAPERS]
     colours = dict(zip(papers, _palette(), strict=False)) | dict.fromkeys(OURS, "#000000")
-    markers = dict(zip(MODELS, itertools.cycle(_MARKERS)))
+    markers = dict(zip([*TABLE_1, *TABLE_2, *OURS, *LATER_PAPERS], itertools.cycle(_MARKERS)))
     # Other models take the looks that fovjax's leave free in this report.
     taken = [x[name] for x in (colours, markers) for name in names if name in MODELS]
     free_colours = (colour for colour in _palette() if colour not in taken)

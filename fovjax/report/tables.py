@@ -151,16 +151,16 @@ def score_table(
     """
     seconds, scores = common_seconds(results), results[0].scores[test_set]
     rows = [[names.row_title(result, test_set)] for result in results]
-    flattered = [test_set.split == "test" and test_set in result.seen for result in results]
+    flattered = [names.is_flattered(result, test_set) for result in results]
     best = []
     for place, column in enumerate(columns, start=1):
         values = [of_seeds(result, test_set, column, seconds) for result in results]
         means = {row: float(seeds.mean()) for row, seeds in enumerate(values) if len(seeds)}
         digits = decimals(column, list(means.values()))
         for cells, seeds in zip(rows, values, strict=True):
-            cells.append(_mean_and_std(seeds, digits))
+            cells.append(mean_and_std(seeds, digits))
         rivals = {row: round(mean, digits) for row, mean in means.items() if not flattered[row]}
-        best += [(row, place) for row in _best(rivals, names.better(column))]
+        best += [(row, place) for row in best_rows(rivals, names.better(column))]
     rows += [[name, "needs the videos", *[""] * (len(columns) - 1)] for name in waiting]
     windows = f"{scores.windows:,} test windows"
     caption = f"{names.set_title(test_set)}: {windows}, {names.ahead(seconds)}"
@@ -259,7 +259,7 @@ def choices_table(results: Sequence[Result]) -> Table:
             settings |= {key: as_text(value) for key, value in member.settings.items()}
             size = " ".join(f"{key}={value}" for key, value in settings.items())
             rate = NOT_SCORED if member.learning_rate is None else f"{member.learning_rate:g}"
-            loss = _mean_and_std(result.validation_loss[chosen], 4)
+            loss = mean_and_std(result.validation_loss[chosen], 4)
             rows.append([result.name, data, str(horizon), rate, str(len(chosen)), loss, size])
     header = [
         "Model",
@@ -286,7 +286,7 @@ def divergences(results: Sequence[Result]) -> list[str]:
     ]
 
 
-def _best(means: Mapping[int, float], better: int) -> list[int]:
+def best_rows(means: Mapping[int, float], better: int) -> list[int]:
     """Return the rows that tie for the best mean. There is none if no row is worse than another."""
     signed = {row: mean * better for row, mean in means.items() if math.isfinite(mean)}
     if len(set(signed.values())) < 2:
@@ -294,7 +294,8 @@ def _best(means: Mapping[int, float], better: int) -> list[int]:
     return [row for row, mean in signed.items() if mean == max(signed.values())]
 
 
-def _mean_and_std(values: Float[np.ndarray, " seeds"], digits: int) -> str:
+def mean_and_std(values: Float[np.ndarray, " seeds"], digits: int) -> str:
+    """Return a cell such as "0.41 ± 0.01". A single seed has no STD."""
     if np.isnan(values).all():
         return NOT_SCORED
     spread = f" ± {values.std(ddof=1):.{digits}f}" if len(values) > 1 else ""

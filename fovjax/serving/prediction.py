@@ -9,12 +9,14 @@ from typing import Any, NamedTuple, SupportsFloat, SupportsIndex
 import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
+from numpy.typing import ArrayLike
 
 from fovjax import sphere
 from fovjax.errors import InputError
-from fovjax.forecasts import spread
+from fovjax.forecasts import spans, spread
 from fovjax.forecasts.base import Forecast, optional
 from fovjax.forecasts.mixture import Mixture, Parts
+from fovjax.geometry import instants
 from fovjax.geometry.tiles import Grid, select
 from fovjax.geometry.views import ALPHA, HEADSET_FOV, check_alpha
 from fovjax.serving import clock
@@ -58,6 +60,42 @@ class MixtureParts(NamedTuple):
         return np.deg2rad(np.stack([self.lon_std, self.lat_std], axis=-1)) ** -2.0
 
 
+class Answer(NamedTuple):
+    """What the compiled model returns for one request, for all 10 seconds.
+
+    Attributes:
+        forecast: The model's `Forecast`.
+        mean: Its mean in each second.
+        std: Its STD in each second.
+        weights: The weights of its spread's shapes.
+        path: Its direction at each of `instants.LEADS`.
+        is_current: Whether the viewer's direction at the first of those is known.
+    """
+
+    forecast: Any
+    mean: Any
+    std: Any
+    weights: Any
+    path: Any
+    is_current: Any
+
+
+class _Span(NamedTuple):
+    """A span of time, as `Prediction.during` pools it.
+
+    Attributes:
+        end: The video time at which it ends.
+        share: The share of it that lies in each of the 10 seconds.
+        forecast: A forecast for the part of each second that it covers.
+        distribution: What the tiles of those parts come from.
+    """
+
+    end: float
+    share: Float[np.ndarray, " 10"]
+    forecast: Any
+    distribution: Any
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Prediction:
     """Says where one viewer is expected to look in each of the coming seconds.
@@ -76,9 +114,36 @@ class Prediction:
     times: Float[np.ndarray, " rows"]
     mean: Float[np.ndarray, "rows 3"]
     std: Float[np.ndarray, "rows 3"]
-    _forecast: Any = dataclasses.field(repr=False)  # The model's `Forecast`, on the host.
-    _spread: np.ndarray = dataclasses.field(repr=False)  # The result of `spread.weights`.
-    _share: np.ndarray | None = dataclasses.field(default=None, repr=False)  # Set by `during`.
+    _answer: Answer = dataclasses.field(repr=False)
+    _origin: float = dataclasses.field(repr=False)  # The video time of the lead time 0.
+    _span: _Span | None = dataclasses.field(default=None, repr=False)  # Set by `during`.
+
+    def at(self, times: ArrayLike) -> Float[np.ndarray, "*times 2"]:
+        """Return the best guess of the view direction at some instants.
+
+        For `crowd` that is the direction with the least expected angle to the true one. A model
+        that forecasts only whole seconds is interpolated, from where the viewer is looking through
+        the centre of each second.
+
+        Args:
+            times: A video time in seconds, or an array of them, from the beginning of the first row
+                to the end of the last. They may have been rounded to float32.
+
+        Returns:
+            The longitude and latitude at each time in degrees, along a new last axis.
+
+        Raises:
+            InputError: If a time is not a number, or lies outside the rows.
+        """
+        given = np.asarray(times)
+        if given.dtype.kind not in "iuf":
+            raise InputError(f"`times` must be numbers of seconds, not {times!r}.")
+        flat, (first, last, slack) = given.astype(float).ravel(), self._limits
+        if (outside := ~((flat >= first - slack) & (flat <= last + slack))).any():
+            raise self._refusal(f"{flat[outside][0]:.8g} s")
+        path = np.asarray(self._answer.path, float)
+        directions = instants.interpolate(path, instants.LEADS, flat - self._origin)
+        return np.stack(sphere.to_lonlat(directions), axis=-1).reshape(*given.shape, 2)
 
     @property
     def mixture(self) -> MixtureParts:
@@ -87,7 +152,7 @@ class Prediction:
         A model that predicts a point or a heatmap has no distribution of its own. It gets one
         around its centre, which is as wide as its errors on validation videos were.
         """
-        _, parts = _distribution(self._forecast, self._spread, self._share)
+        _, parts = _distribution(*self._spread_out, self._share)
         weights, lon, lat = jax.tree.map(lambda x: np.array(x, float)[: len(self.times)], parts)
         # Going through a vector folds a centre that lies past a pole.
         centres = sphere.to_lonlat(sphere.from_lonlat(lon.mean, lat.mean))
@@ -116,7 +181,7 @@ class Prediction:
             raise InputError(f"`count` is the number of draws for each row, from 1: not {count}.")
         if not 0 <= seed < 2**32:
             raise InputError(f"`seed` is a whole number from 0 to {2**32 - 1}: not {seed}.")
-        mixture, _ = _distribution(self._forecast, self._spread, self._share)
+        mixture, _ = _distribution(*self._spread_out, self._share)
         draw = functools.partial(_draws, mixture, np.uint32(seed))
         blocks = [draw(np.uint32(block)) for block in range(-(-count // _DRAWS_AT_ONCE))]
         directions = np.concatenate(blocks, axis=1, dtype=float)[: len(self.times), :count]
@@ -135,7 +200,8 @@ class Prediction:
             InputError: Unless `alpha` is above 0 and at most 3.
         """
         check_alpha(alpha)
-        directions = np.asarray(_centers(self._forecast, self._share, np.float32(alpha)), float)
+        forecast = (self._span or self._answer).forecast
+        directions = np.asarray(_centers(forecast, self._share, np.float32(alpha)), float)
         return np.stack(sphere.to_lonlat(directions[: len(self.times)]), axis=-1)
 
     def tiles(
@@ -156,7 +222,7 @@ class Prediction:
             InputError: If `rows`, `cols` or `fov` is out of range.
         """
         grid = Grid(rows, cols, tuple(map(float, fov)))  # type: ignore[arg-type]
-        by_second = np.array(_tiles(self._forecast, self._spread, grid))
+        by_second = np.array(_tiles(*self._spread_out, grid))
         if self._share is None:
             return by_second[: len(self.times)]
         return np.tensordot(self._share, by_second, axes=1)[None].clip(0, 1)
@@ -190,7 +256,7 @@ class Prediction:
 
         Returns:
             A prediction with one row, in which each second is weighted by its overlap with the
-            span.
+            span. Where the span covers only a part of a second, the forecast is for that part.
 
         Raises:
             InputError: If the span is empty or reaches outside the rows, or if this prediction is
@@ -199,20 +265,53 @@ class Prediction:
         if self._share is not None:
             raise InputError("Call `during` on the forecast that `predict` returned.")
         start, end = clock.seconds("start", start), clock.seconds("end", end)
-        first, last = float(self.times[0]), float(self.times[-1]) + 1
-        slack = max(clock.slack(last), _SHORTEST_SPAN)
+        first, last, slack = self._limits
         overlap = np.maximum(np.minimum(end, self.times + 1) - np.maximum(start, self.times), 0)
         if not first - slack <= start < end <= last + slack or overlap.sum() < _SHORTEST_SPAN:
-            raise InputError(
-                f"This forecast covers {first:.8g} to {last:.8g} s, and cannot answer for "
-                f"{start:.8g} to {end:.8g} s."
-            )
-        share = (overlap / overlap.sum()).astype(np.float32)
-        mean = share @ self.mean
-        std = np.sqrt(share @ (self.std**2 + (self.mean - mean) ** 2))
-        share = np.pad(share, (0, len(self._spread) - len(share)))
-        times = np.array([start], float)
-        return Prediction(times, mean[None], std[None], self._forecast, self._spread, share)
+            raise self._refusal(f"{start:.8g} to {end:.8g} s")
+        forecast, means, stds, weights, path, is_current = self._answer
+        distribution = forecast
+        if ((overlap > slack) & (overlap < 1 - slack)).any():
+            covered = spans.Covered.of(path, first - self._origin, start - first, end - first)
+            forecast, distribution, *moments = _narrowed(forecast, weights, covered, is_current)
+            means, stds = jax.device_get(moments)
+        share = np.pad(overlap / overlap.sum(), (0, len(means) - len(overlap))).astype(np.float32)
+        mean = share @ means
+        std = np.sqrt(share @ (stds**2 + (means - mean) ** 2))
+        span = _Span(end, share, forecast, distribution)
+        return Prediction(
+            np.array([start]), mean[None], std[None], self._answer, self._origin, span
+        )
+
+    @property
+    def _share(self) -> np.ndarray | None:
+        return self._span.share if self._span else None
+
+    @property
+    def _spread_out(self) -> tuple[Any, np.ndarray]:
+        """The arguments of `spread.distribution`."""
+        return (
+            self._span.distribution if self._span else self._answer.forecast,
+            self._answer.weights,
+        )
+
+    @property
+    def _limits(self) -> tuple[float, float, float]:
+        """The video times at which the rows begin and end, and how far rounding may move a time."""
+        last = self._span.end if self._span else float(self.times[-1]) + 1
+        return float(self.times[0]), last, max(clock.slack(last), _SHORTEST_SPAN)
+
+    def _refusal(self, asked: str) -> InputError:
+        first, last, _ = self._limits
+        return InputError(
+            f"This forecast covers {first:.8g} to {last:.8g} s, and cannot answer for {asked}."
+        )
+
+
+@jax.jit
+def _narrowed(*arguments: Any) -> tuple[Any, Mixture, Array, Array]:
+    forecast, distribution = spans.narrowed(*arguments)
+    return forecast, distribution, forecast.mean, forecast.std
 
 
 @jax.jit

@@ -16,15 +16,16 @@ from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.viewing import frame_at
 from fovjax.data.windows import Others, Saliency, Window, assemble
 from fovjax.errors import InputError, unknown
-from fovjax.forecasts import spread
-from fovjax.forecasts.base import Forecast
+from fovjax.forecasts.paths import path_of
+from fovjax.forecasts.situation import Situation
+from fovjax.forecasts.spread import Shapes
 from fovjax.geometry import heatmaps
 from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames
 from fovjax.models.attention import NAMES, By, attention_of
 from fovjax.models.base import Model, Params, forecast, renew
 from fovjax.serving import clock
 from fovjax.serving.audience import Audience
-from fovjax.serving.prediction import Prediction
+from fovjax.serving.prediction import Answer, Prediction
 from fovjax.traces.trace import Trace
 
 if TYPE_CHECKING:
@@ -104,9 +105,8 @@ class Predictor:
     def __init__(self, export: exports.Export) -> None:
         self.export, self._name = export, export.description.model
         self._params = jax.device_put(export.params)
-        self._spread = spread.weights(export.spread)
         self._max_others = export.description.max_others
-        one = functools.partial(_forecast_request, export.model, export.description.history)
+        one = functools.partial(_answer, export.model, export.description.history, export.shapes)
         self._one, self._many = jax.jit(one), jax.jit(jax.vmap(one, in_axes=(None, 0)))
         attend = functools.partial(_attention_request, export.model, export.description.history)
         self._attend = jax.jit(attend)
@@ -265,13 +265,17 @@ class Predictor:
         Returns:
             The name of the other viewer in each slot that was filled.
         """
-        model, frame, history = self.export.model, frame_at(now), self.export.description.history
+        model, frame, history = self.export.model, self._frame(now), self.export.description.history
         audience = _NOBODY if audience is None else audience
         recent = slice(0, 0)
         if me is not None:
             recent = slice(*(clock.samples_until(me.time, x) for x in (now - history, now)))
         if me is not None and recent.stop > recent.start:
-            _fill_past(request, me, recent, frame, history)
+            # A sample that is `now` but for rounding must still land on the last past frame.
+            newest = me.time[recent.stop - 1]
+            end = newest if now - newest <= 2 * clock.slack(now) else now
+            shift = float((frame - 1) / FPS - end) if model.reads_now else 0.0
+            _fill_past(request, me, recent, frame, round(history * FPS), shift)
         elif "history" not in model.can_lack:
             raise InputError(
                 f"{self._name} needs the viewer's history, and there is no sample in the "
@@ -295,38 +299,50 @@ class Predictor:
         request.time[...] = frame / FPS
         return [other.name for other in others]
 
-    def _prediction(self, answer: tuple[Any, ...], now: float) -> Prediction:
+    def _frame(self, now: float) -> int:
+        """Return the frame of the video with which the window's future begins."""
+        return frame_at(now) + self.export.model.reads_now
+
+    def _prediction(self, answer: Answer, now: float) -> Prediction:
         """Wrap the model's answer, keeping only the seconds that it was trained for."""
-        (whole, mean, std), rows = answer, self.export.description.horizon
-        return Prediction(now + np.arange(rows), mean[:rows], std[:rows], whole, self._spread)
+        rows = self.export.description.horizon
+        origin = now if self.export.model.reads_now else (frame_at(now) - 1) / FPS
+        return Prediction(
+            now + np.arange(rows), answer.mean[:rows], answer.std[:rows], answer, origin
+        )
 
 
-def _fill_past(request: Any, me: Trace, recent: slice, frame: int, history: int) -> None:
-    first = frame - PAST * FPS
-    start = max(recent.start - _EARLIER, me.since_break(recent.stop - 1))
-    track = me.track(max(first, 0), slice(start, recent.stop))
+def _fill_past(
+    request: Any, me: Trace, recent: slice, frame: int, shown: int, shift: float
+) -> None:
+    """Resample a viewer's recent samples, `shift` seconds later, into the frames before `frame`."""
+    first, last = frame - PAST * FPS, slice(recent.stop - 1, recent.stop)
+    start = max(recent.start - _EARLIER, me.since_break(last.start))
+    track = me.track(max(first, 0), slice(start, recent.stop), shift)
     track.copy_to(min(first, 0), request.past, request.known)
-    if not request.known[-history * FPS :].any():  # The only sample falls on no past frame.
-        last = slice(recent.stop - 1, recent.stop)
+    if not request.known[-shown:-1].any():  # There is only one sample, and it has just come.
         held = _HELD_IN_A_PAUSE if me.time[last] in me.pauses else 1
-        request.past[-held:] = sphere.from_lonlat(me.lon[last], me.lat[last])
-        request.known[-held:] = True
+        if not request.known[-1]:  # It falls on no past frame.
+            request.past[-1] = sphere.from_lonlat(me.lon[last], me.lat[last])
+        request.past[-held:], request.known[-held:] = request.past[-1], True
 
 
-def _forecast_request(
-    model: Model, history: int, params: Params, request: _Request
-) -> tuple[Forecast, Float[Array, "10 3"], Float[Array, "10 3"]]:
-    result = forecast(model, params, _window(model, history, request))
-    return result, result.mean, result.std
+def _answer(
+    model: Model, history: int | float, shapes: Shapes, params: Params, request: _Request
+) -> Answer:
+    window = _window(model, history, request)
+    result = forecast(model, params, window)
+    weights, path = shapes.weights(result, Situation.of(window)), path_of(result, window.present)
+    return Answer(result, result.mean, result.std, weights, path, window.present.any())
 
 
 def _attention_request(
-    model: Model, history: int, params: Params, request: _Request
+    model: Model, history: int | float, params: Params, request: _Request
 ) -> dict[By, Array]:
     return attention_of(model, params, _window(model, history, request))
 
 
-def _window(model: Model, history: int, request: _Request) -> Window:
+def _window(model: Model, history: int | float, request: _Request) -> Window:
     seconds, grid = (len(request.present), PAST + FUTURE, FPS), request.maps.shape[1:]
     frames = Frames(request.others.reshape(*seconds, 3), request.recorded.reshape(seconds))
     maps = request.maps.reshape(-1, FPS, *grid) / 255, request.mapped.reshape(-1, FPS)

@@ -18,6 +18,7 @@ from fovjax.data.windows import Others, Saliency, Window, assemble
 from fovjax.errors import InputError
 from fovjax.exports import Export
 from fovjax.forecasts import spread
+from fovjax.forecasts.situation import Situation
 from fovjax.geometry import heatmaps
 from fovjax.geometry.frames import FPS, FUTURE, PAST
 from fovjax.geometry.tiles import Grid
@@ -66,17 +67,19 @@ def write(export: Export, directory: Path, grid: Grid, alpha: float, platform: s
     inputs = {k: v[:2] for k, v in _INPUTS.items() if v[2] in (None, *export.model.reads)}
     # In bfloat16, a batch and a single window round differently, by more than the check allows.
     export = dataclasses.replace(export, model=export.model.in_float32())
-    weights = jnp.asarray(spread.weights(export.spread))
+    shapes = export.shapes
 
     def one(*arrays: jax.Array) -> tuple[jax.Array, ...]:
-        forecast = export(_window(dict(zip(inputs, arrays, strict=True)), export))
+        window = _window(dict(zip(inputs, arrays, strict=True)), export)
+        forecast = export(window)
+        weights = shapes.weights(forecast, Situation.of(window))
         centers = jnp.stack(sphere.to_lonlat(forecast.center(jnp.float32(alpha))), axis=-1)
         answers = forecast.mean, centers, spread.distribution(forecast, weights).tiles(grid)
         return tuple(x[: export.description.horizon] for x in answers)
 
     scope, batched = jax.export.SymbolicScope(), jax.jit(jax.vmap(one))
     symbolic = functools.partial(jax.export.symbolic_shape, scope=scope)
-    shapes = [jax.ShapeDtypeStruct(symbolic(shape), kind) for shape, kind in inputs.values()]
+    arguments = [jax.ShapeDtypeStruct(symbolic(shape), kind) for shape, kind in inputs.values()]
     # Traceback locations would put this machine's source paths into the file. At the default
     # precision, an accelerator would round matrix products, both in the check and in use.
     with (
@@ -84,9 +87,9 @@ def write(export: Export, directory: Path, grid: Grid, alpha: float, platform: s
         _jax_setting("jax_include_full_tracebacks_in_locations", True),  # Or the limit is ignored.
         jax.default_matmul_precision("highest"),
     ):
-        wanted = jax.export.export(batched, platforms=[platform])(*shapes)
+        wanted = jax.export.export(batched, platforms=[platform])(*arguments)
         here = jax.export.default_export_platform()
-        runnable = wanted if platform == here else jax.export.export(batched)(*shapes)
+        runnable = wanted if platform == here else jax.export.export(batched)(*arguments)
         stored = jax.export.deserialize(runnable.serialize()).call
         difference = _check_agreement(stored, jax.jit(one), inputs)
 

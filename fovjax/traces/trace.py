@@ -198,12 +198,13 @@ class Trace:
         """Return the index of the sample at which the history that leads to a sample begins."""
         return int(self.breaks[self.breaks <= sample].max(initial=0))
 
-    def track(self, first: int = 0, samples: slice = slice(None)) -> Track:
+    def track(self, first: int = 0, samples: slice = slice(None), shift: float = 0.0) -> Track:
         """Resample the trace to 30 frames a second.
 
         Args:
             first: The frame of the video with which the track begins.
             samples: The consecutive samples to use, of which there must be at least one.
+            shift: The seconds to add to their times first.
 
         Returns:
             The frames from `first` up to the last of those samples.
@@ -211,7 +212,7 @@ class Trace:
         start, stop, _ = samples.indices(len(self))
         breaks = self.breaks[(self.breaks > start) & (self.breaks < stop)] - start
         directions = sphere.from_lonlat(self.lon[samples], self.lat[samples])
-        return resample(*with_breaks(self.time[samples], directions, breaks), first)
+        return resample(*with_breaks(self.time[samples] + shift, directions, breaks), first)
 
     def __len__(self) -> int:
         return len(self.time)

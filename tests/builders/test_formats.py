@@ -10,16 +10,17 @@ from fovjax import Trace, sphere
 from fovjax.errors import InputError
 from tests.builders import raw
 from tests.helpers import direction
-from tfds_builders import RECORDED, Nasrabadi, Shanghai, Tsinghua
+from tfds_builders import RECORDED, David, Jin2022, Nasrabadi, Rcqoea, Shanghai, Tsinghua
 
 every_format = pytest.mark.parametrize("cls", RECORDED.values())
 
 
 @pytest.fixture
 def read(tmp_path):
-    def read(cls, text):
+    def read(cls, text, **options):
         path = raw.write(raw.smallest(cls, tmp_path), text)
-        return cls(raw_dir=tmp_path, data_dir=tmp_path / "cache").read_track(path)
+        builder = cls(raw_dir=tmp_path, data_dir=tmp_path / "cache", **options)
+        return next(builder.read_tracks(path)) if cls is David else builder.read_track(path)
 
     return read
 
@@ -98,6 +99,48 @@ def test_nasrabadi_skips_the_intro_and_finds_a_name_with_a_space(tmp_path):
     assert set(builder.videos()) == {*Nasrabadi.test_videos, "26"}
 
 
+def test_shanghai_at_its_true_rates_follows_the_frame_numbers(read):
+    rows = raw.shanghai_rows(0.5 + np.arange(51) / 360).splitlines(keepends=True)
+    track = read(Shanghai, "".join(rows[:20] + rows[22:]), true_rates=True)  # 001 has 25 fps.
+    assert_allclose(sphere.to_lonlat(track.directions)[0], np.arange(61) * 25 / 30, atol=1e-3)
+    with pytest.raises(InputError, match="line 3: the frame numbers must rise"):
+        read(Shanghai, "".join(rows[:2] + rows[1:]), true_rates=True)
+
+
+def test_a_prepared_shanghai_is_opened_only_at_the_rates_that_it_was_made_for(tmp_path):
+    raw.smallest(Shanghai, tmp_path / "raw")
+    Shanghai(raw_dir=tmp_path / "raw", data_dir=tmp_path, true_rates=True).download_and_prepare()
+    with pytest.raises(InputError, match="no prepared copy"):
+        Shanghai(data_dir=tmp_path)
+    Shanghai(raw_dir=tmp_path / "raw", data_dir=tmp_path).download_and_prepare()
+    for true_rates, lengths in ((False, {31}), (True, {16, 30, 31, 36, 37, 38})):
+        viewings = Shanghai(data_dir=tmp_path, true_rates=true_rates).viewings("test")
+        assert {len(v.track.valid) for v in viewings} == lengths
+
+
+def test_david_numbers_its_viewers_and_puts_samples_on_multiples_of_a_fifth(tmp_path):
+    first = [(0, 0.5, 0.25), (210, 0.5 + 2.1 / 360, 0.25), (412, 0.5 + 4.12 / 360, 0.25)]
+    raw.write(raw.smallest(David, tmp_path), raw.david_rows(first, [(0, 0.0, 0.5)]))
+    raw.write(tmp_path / "HE/Scanpaths/1_Lake_fixations.csv", "These are of the eyes.")
+    a, b = David(raw_dir=tmp_path, data_dir=tmp_path / "cache").read("01")
+    assert (a.viewer, b.viewer) == ("0", "1")
+    assert_allclose(a.track.directions, direction(np.arange(13) / 3, 45), atol=2e-4)
+    assert np.flatnonzero(a.track.delay == 0).tolist() == [0, 6, 12]
+    assert_allclose(b.track.directions, direction([180]), atol=1e-6)
+
+
+def test_jin2022_has_intrinsic_zxy_angles_and_ignores_its_clock(read):
+    track = read(Jin2022, raw.jin2022_rows([0, 90, 0], [0, 0, -30], [40, 40, 0]))
+    # After a roll of 90°, the yaw tilts the head.
+    assert_allclose(track.directions[::6], direction([40, 0, 0], [0, 40, 30]), atol=1e-5)
+
+
+@pytest.mark.parametrize("clock", ["", 9000632996])
+def test_rcqoea_has_extrinsic_xyz_angles_and_needs_no_clock(read, clock):
+    track = read(Rcqoea, raw.rcqoea_rows([-30] * 118, 50, 0, clock))
+    assert_allclose(track.directions, direction([50] * 897, 30), atol=1e-5)
+
+
 @every_format
 @pytest.mark.parametrize(
     "save",
@@ -105,8 +148,8 @@ def test_nasrabadi_skips_the_intro_and_finds_a_name_with_a_space(tmp_path):
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
         lambda text: text.replace("\n", "\r"),
         lambda text: "\n" + text.replace("\n", "\n\n") + ",,,\n",
-        lambda text: text.replace(",", ", "),
-        lambda text: re.sub(r"[^,\n]+", r'"\g<0>"', text),
+        lambda text: re.sub("[,;](?=.)", r"\g<0> ", text),
+        lambda text: re.sub(r"[^,;\n]+", r'"\g<0>"', text),
     ],
 )
 def test_a_file_saved_again_reads_the_same(cls, save, read, tmp_path):
@@ -115,19 +158,20 @@ def test_a_file_saved_again_reads_the_same(cls, save, read, tmp_path):
 
 
 @every_format
-@pytest.mark.parametrize("value", ["oops", "", "nan", "inf", "7", "0.1,0.2"])
+@pytest.mark.parametrize("value", ["oops", "", "nan", "inf", "700", "0.1,0.2"])
 def test_a_broken_value_is_named_by_file_and_line(cls, value, read, tmp_path):
     path = raw.smallest(cls, tmp_path)
-    rows = [line.split(",") for line in path.read_text().splitlines()]
-    rows[4][6 if cls is Nasrabadi else 3] = value
+    separator = ";" if cls is Rcqoea else ","
+    rows = [line.split(separator) for line in path.read_text().splitlines()]
+    rows[4][{Nasrabadi: 6, David: 1}.get(cls, 3)] = value
     with pytest.raises(InputError, match=re.escape(f"{path}, line 6:")):
-        read(cls, "\n" + "\n".join(map(",".join, rows)))
+        read(cls, "\n" + "\n".join(map(separator.join, rows)))
 
 
 @every_format
 def test_a_cut_off_or_empty_file_is_named(cls, read, tmp_path):
     text = raw.smallest(cls, tmp_path).read_text()
     with pytest.raises(InputError, match=f"line {len(text.splitlines())}:"):
-        read(cls, text[:-9])
+        read(cls, text[: -15 if cls is David else -9])
     with pytest.raises(InputError, match="no samples"):
         read(cls, "")

@@ -5,7 +5,8 @@ from numpy.testing import assert_allclose
 
 from fovjax import sphere
 from fovjax.data.augment import augmented
-from tests.helpers import direction, locate, still, viewing
+from fovjax.data.viewing import Viewing, resample
+from tests.helpers import direction, locate, still, viewing, wandering
 
 pytestmark = pytest.mark.usefixtures("compiled_briefly")
 
@@ -60,3 +61,35 @@ def test_history_and_audience_go_down_to_none():
     assert np.median(history) == 300
     assert np.median(others) == 30
     assert (window.others.recorded[..., 0] != window.others.recorded[..., 15]).any()
+
+
+def test_sampling_gives_what_a_slower_log_would_have_been_resampled_to():
+    me = wandering("me", 0, frames=1200)
+    window, truth = draw([me], 600, "sampling")
+    steps = set()
+    for past, future in zip(window.past.directions[:60], truth.directions, strict=False):
+        now = np.abs(me.track.directions - future[0, 0]).sum(axis=-1).argmin()
+        for step in range(1, 7):
+            frames = np.arange(now - 1, 0, -step)[::-1]
+            log = resample(frames / 30, me.track.directions[frames].astype(float), int(now) - 300)
+            if np.allclose(log.directions[6:], past.reshape(300, 3)[6:], atol=1e-5):
+                steps.add(step)
+                break
+        else:
+            pytest.fail(f"The past of the window at frame {now} is no log of its viewing.")
+    assert {1, 3, 6} < steps
+
+
+def test_sampling_ends_the_past_of_a_slow_log_on_a_sample():
+    lon = np.random.default_rng(0).uniform(-20, 20, 200).round()
+    me = Viewing("v", "me", 0, resample(np.arange(200) / 5, direction(lon)))
+    last = sphere.to_lonlat(draw([me], 600, "sampling")[0].past.directions[:, -1, -1])[0]
+    assert_allclose(last, last.round(), atol=1e-3)
+
+
+def test_a_recent_history_lacks_only_its_oldest_part():
+    valid = draw([still("me", 0)], 300, "recent")[0].past.valid.reshape(DRAWS, 300)
+    lengths = valid.sum(axis=1)
+    assert (np.diff(valid.astype(int)) >= 0).all()
+    assert 20 <= lengths.min() < 30
+    assert 0.6 < np.mean(lengths == 300) < 0.8

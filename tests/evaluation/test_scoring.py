@@ -61,6 +61,7 @@ def test_no_window_is_lost_or_counted_twice_across_batches():
 def test_the_spread_is_the_quantiles_of_the_angle():
     viewings = [turning("a", "v", 20, 5), turning("b", "v", 100, 5)]
     fitted = Evaluator({}, validation=window_set(viewings, TEST)).fit_spread(PERSISTENCE, [{}], 0)
+    fitted = fitted.quantiles
     assert_allclose(fitted[:5, [10, 50]], [[20, 100]] * 5, atol=1e-3)
     assert_allclose(fitted[5:].mean(axis=1), 90, atol=1e-3)  # Never seen: anywhere on the sphere.
 
@@ -165,9 +166,9 @@ def test_after_a_warm_up_scoring_compiles_nothing(ragged, caplog):
 def test_the_spread_is_the_best_members_from_either_program(ragged, monkeypatch):
     model, evaluator = tiny("ame_location"), Evaluator({}, audiences=(0,), validation=ragged)
     members = [jax.tree.map(lambda x, k=k: x * k, random_params(model)) for k in (0.1, 1)]
-    first, second = (evaluator.fit_spread(model, members, best) for best in (0, 1))
+    first, second = (evaluator.fit_spread(model, members, best).quantiles for best in (0, 1))
     monkeypatch.setattr("fovjax.evaluation.evaluator._SPARE_BATCHES", 0)
-    assert_allclose(evaluator.fit_spread(model, members, 1), second, atol=1e-2)
+    assert_allclose(evaluator.fit_spread(model, members, 1).quantiles, second, atol=1e-2)
     assert np.abs(first - second).max() > 1
 
 

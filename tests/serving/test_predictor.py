@@ -70,12 +70,17 @@ def test_what_is_returned_is_what_is_scored(name, history, tmp_path):
     windows = protocol.window_set(viewings, protocol.WindowRule(7, history=history), max_others=4)
     windows = windows.with_maps(saliency.for_videos(tmp_path, viewings, True))
     predictor, audience = made(name, history=history), Audience(traces, saliency=tmp_path / "v.npz")
+    # Such a model is asked at its window's last past frame, and so knows no later sample.
+    earlier = int(predictor.export.model.reads_now)
+    delay = windows.corpus.delay + earlier
+    windows = windows._replace(corpus=windows.corpus._replace(delay=delay))
     scored = forecasts_of(predictor.export.model, predictor.export.params, windows)
 
     assert windows.size > 12
     for row, (_, now, viewing) in enumerate(zip(*jax.device_get(windows.addresses), strict=True)):
         viewer, number = windows.viewings[viewing]
-        answer = predictor.predict(traces["me#2" if number else viewer], audience, now / 30)
+        me = traces["me#2" if number else viewer]
+        answer = predictor.predict(me, audience, (now - earlier) / 30)
         forecast = jax.tree.map(lambda x, row=row: x[row], scored)
         mean, std, centre, in_view = read_off(forecast, spread.weights(SPREAD))
         assert_allclose([answer.mean, answer.std], [mean, std], atol=2e-4)
@@ -158,12 +163,12 @@ def test_a_batch_is_its_forecasts_one_by_one(shipped):
 
 
 @pytest.mark.parametrize("name", ["crowd", "knn"])
-def test_a_segment_weighs_each_second_by_its_overlap(name):
+def test_a_segment_of_whole_seconds_is_their_mean(name):
     forecast = fovjax.load(name).predict(ME, AUDIENCE, 12.0)
-    segment, second = forecast.during(13.5, 15.0), forecast.during(21.0, 22.0)
-    assert segment.times.tolist() == [13.5]
+    segment, second = forecast.during(13.0, 15.0), forecast.during(21.0, 22.0)
+    assert segment.times.tolist() == [13.0]
     for get in (lambda x: x.mean, lambda x: x.tiles(6, 12)):
-        assert_allclose(get(segment), [(get(forecast)[1] + 2 * get(forecast)[2]) / 3], atol=1e-5)
+        assert_allclose(get(segment), [(get(forecast)[1] + get(forecast)[2]) / 2], atol=1e-5)
     assert_allclose(second.centers(), forecast.centers()[9:], atol=0.05)
     assert segment.select_tiles(6, 12).shape == (1, 6, 12)
 

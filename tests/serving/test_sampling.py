@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fovjax
 from fovjax import Heatmaps, InputError, Moments, Prediction, sphere
 from fovjax.forecasts import spread
+from fovjax.serving.prediction import Answer
 from tests.forecasts.views import tiles_seen
 from tests.serving.test_predictor import AUDIENCE, ME, SPREAD
 
@@ -49,7 +50,8 @@ def test_a_point_or_a_heatmap_is_sampled_around_its_centre(kind):
     values = values if kind is Moments else np.tile(20 * np.eye(18, 36) - 10, (10, 1, 1))
     whole = kind(np.float32(values))
     times, mean = np.arange(10.0), np.array(jax.jit(lambda x: x.mean)(whole))
-    forecast = Prediction(times, mean, 0 * mean, whole, spread.weights(SPREAD))
+    answer = Answer(whole, mean, 0 * mean, spread.weights(SPREAD), None, True)
+    forecast = Prediction(times, mean, 0 * mean, answer, 0.0)
     assert_consistent(forecast)
     assert sphere.great_circle(forecast.mixture.directions, forecast.mean[:, None]).max() < 0.01
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from fovjax.evaluation.results import Result
 from fovjax.report.comparison import Comparison
 from fovjax.report.drawing import Plot, house_style
-from fovjax.report.figures import accuracy, differences, tiles, training
+from fovjax.report.figures import accuracy, differences, instants, tiles, training
 from fovjax.report.styles import Styles, styles_of
 
 Drawer = Callable[[Sequence[Result], Styles], Iterator[Plot]]
@@ -21,6 +21,7 @@ DRAWERS: tuple[Drawer, ...] = (  # Within a section of the page, figures have th
     accuracy.hit_rate_by_alpha,
     accuracy.by_audience,
     accuracy.example_heatmaps,
+    instants.error_by_instant,
     tiles.calibration,
     tiles.cost_of_coverage,
     training.learning_curves,

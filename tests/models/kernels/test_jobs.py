@@ -20,6 +20,7 @@ from tests.helpers import SET, random_params
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("compiled_briefly")]
 
+UNINFORMED = spread.Spread(spread.UNINFORMED)
 MODEL = models.build("ame_location", {"width": 16})
 RUN = Run(MODEL, Recipe(steps=20, batch=4, validations=4, validation_windows=4))
 MEMBERS = [Member(0, 0.01, 10)]
@@ -86,7 +87,7 @@ def test_scores_equal_xlas(launches, capsys):
         with compilation.background() as pool:
             evaluator.compile_in(pool, MODEL, 1)
             result = Result("model", ModelInfo("model"))
-            return evaluator.scored(result, MODEL, [random_params(MODEL)], spread.UNINFORMED).parts
+            return evaluator.scored(result, MODEL, [random_params(MODEL)], UNINFORMED).parts
 
     expected = parts("xla")
     assert not launches

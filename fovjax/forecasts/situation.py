@@ -1,0 +1,82 @@
+"""Describes how much a window's viewer and audience move, which tells how far off a forecast is."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from fovjax import sphere
+from fovjax.data.windows import Window
+from fovjax.forecasts.base import Forecast, optional
+from fovjax.geometry import heatmaps
+from fovjax.geometry.frames import FUTURE, PAST
+
+SIGNS = 7  # The number of values that `Situation.signs` has for each second.
+
+_FEWEST_OTHERS = 3  # Fewer viewers than this say little about how far an audience scatters.
+_AT_REST = 0.01  # Added to an STD before its logarithm is taken. It is about half a degree.
+
+
+class Situation(NamedTuple):
+    """What is kept of a window once its forecast has been made. What is not known is NaN.
+
+    Attributes:
+        present: `Window.present`, which is zero, and not NaN, if it is not known.
+        own_motion: The target's STD within a second: on average over its past, and in the last one.
+        others: The number of other viewers in each future second.
+        others_mean: The mean of their directions.
+        others_motion: The mean of their STDs.
+    """
+
+    present: Float[Array, "*batch 3"]
+    own_motion: Float[Array, "*batch 2"]
+    others: Float[Array, "*batch 10"]
+    others_mean: Float[Array, "*batch 10 3"]
+    others_motion: Float[Array, "*batch 10"]
+
+    @classmethod
+    def of(cls, window: Window) -> "Situation":
+        """Describe one window."""
+        moments, valid = window.past.seconds()
+        motion = jnp.where(valid, jnp.linalg.norm(moments[:, 3:], axis=-1), jnp.nan)
+        others, watching, _ = window.others.erased()
+        others, count = others[:, PAST:], jnp.float32(watching[:, PAST:].sum(axis=0))
+        divisor = jnp.where(count >= _FEWEST_OTHERS, count, jnp.nan)
+        return cls(
+            window.present,
+            jnp.stack([jnp.nanmean(motion), motion[-1]]),
+            count,
+            others[..., :3].sum(axis=0) / divisor[:, None],
+            jnp.linalg.norm(others[..., 3:], axis=-1).sum(axis=0) / divisor,
+        )
+
+    def alone(self) -> "Situation":
+        """Return the situation as a model sees it that is not given the other viewers."""
+        unknown = {key: getattr(self, key) * jnp.nan for key in ("others_mean", "others_motion")}
+        return self._replace(others=0 * self.others, **unknown)
+
+    def signs(self, forecast: Forecast) -> Float[Array, "10 7"]:
+        """Return the signs of how far off a forecast will be in each second, or NaN where unknown.
+
+        They are how much the target moves (on average, and lately), how much the audience moves,
+        how far it scatters, how far the forecast is from it, how far the forecast is from where the
+        target looks now, and how much the forecast doubts itself.
+        """
+        centre, maps = sphere.unit(forecast.mean), optional(forecast, "heatmaps")
+        length = (
+            jnp.linalg.norm(forecast.mean, axis=-1)
+            if maps is None
+            else heatmaps.concentration(maps)
+        )
+        # An average of one or two viewers is long without being sure.
+        length = jnp.where((self.others > 0) & (self.others < _FEWEST_OTHERS), jnp.nan, length)
+        present = jnp.where(self.present.any(), self.present, jnp.nan)
+        motions = *jnp.broadcast_to(self.own_motion[:, None], (2, FUTURE)), self.others_motion
+        agreements = (
+            jnp.linalg.norm(self.others_mean, axis=-1),
+            jnp.sum(centre * self.others_mean, axis=-1),
+            jnp.sum(centre * present[None], axis=-1),
+            length,
+        )
+        logs = [jnp.log(motion + _AT_REST) for motion in motions]
+        return jnp.stack(logs + [jnp.sqrt(jnp.maximum(1 - x, 0)) for x in agreements], axis=-1)

@@ -1,0 +1,107 @@
+"""The error at each instant, and the windows that the later papers take it on."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import fovjax
+from fovjax import InputError, Trace
+from fovjax.data.protocol import WindowRule, window_set
+from fovjax.evaluation import at_instants, exchange, scoring
+from fovjax.evaluation.results import ScoreKey
+from fovjax.evaluation.scores import Column, Scores
+from fovjax.models import build
+from tests.helpers import SET, direction, parts_of, still, viewing
+
+pytestmark = pytest.mark.usefixtures("compiled_briefly")
+
+LEADS = np.arange(1, 16) / 5
+RULE = WindowRule(0.2, history=1, ahead=3, margin=90)
+
+
+def turning(viewer, speed, frames=200):
+    return viewing(viewer, direction(speed * np.arange(frames) / 30))
+
+
+@pytest.mark.slow
+def test_the_rows_of_instants_have_the_angle_that_the_head_has_turned(tmp_path):
+    time = np.arange(36) / 5
+    traces = {"v": {"a": Trace(time, 20 * time, 0 * time)}}
+    models = {name: fovjax.load(name) for name in ("persistence", "velocity")}
+    scores = fovjax.evaluate(models, traces, history=1.8, ahead=3, stride=0.2, per_window=True)
+    assert set(scores.protocol) == {"1.8s_to_3s_stride_0.2"}
+    for table in (scores, scores.by_video(by_second=True), scores.by_window()):
+        rows = table.query("metric == 'instant_error'").dropna(subset="second")
+        held = rows.query("model == 'persistence'")
+        assert_allclose(sorted(set(held.second)), LEADS)
+        assert_allclose(held.value, 20 * held.second, atol=1e-2)
+        assert rows.query("model == 'velocity'").value.max() < 1e-2
+
+    # Late windows lack their last instants, and count at the others only.
+    overall, *each = scores.query(
+        "metric == 'instant_error' and model == 'persistence'"
+    ).itertuples()
+    assert [row.windows for row in each] == [24, 24, 24, *range(23, 11, -1)]
+    mean = np.average([row.value for row in each], weights=[row.windows for row in each])
+    (gap,) = scores.differences("velocity").query("metric == 'instant_error'").difference
+    assert_allclose([overall.value, gap], mean, atol=1e-2)
+    page = fovjax.report.write(scores, tmp_path).read_text(encoding="utf-8")
+    assert 'id="figure-instant_error"' in page
+    assert "<td>4.00</td><td>12.00</td>" in page
+
+
+def test_a_model_of_whole_seconds_is_interpolated_from_where_the_viewer_looks():
+    windows = window_set([still("me", 0), still("other", 20)], RULE, held_out={("v", "me")})
+    parts = parts_of(build("average"), [{}], windows, None, alphas=(1.0,), audiences=(0,))
+    errors = parts[ScoreKey(SET, instants=True)].by_second(at_instants.ERROR)[0, :15]
+    assert_allclose(errors, 20 * np.minimum(LEADS * 60 / 31, 1), atol=0.1)
+    assert parts[ScoreKey(SET, 0, instants=True)].overall(at_instants.ERROR, 3) < 1e-3
+
+
+def predicted(tmp_path, windows, directions):
+    exchange.write_windows(tmp_path / "w.npz", windows, "test", with_future=False)
+    with np.load(tmp_path / "w.npz") as written:
+        keys = {key: written[key] for key in exchange.KEYS}
+    every = np.broadcast_to(directions, (windows.size, *directions.shape))
+    np.savez(tmp_path / "p.npz", directions=every, **keys)
+    forecasts = exchange.read_predictions(tmp_path / "p.npz", windows)
+    return scoring.score_forecasts(forecasts, windows, (Column("angle_error"),))
+
+
+def test_the_best_of_several_is_one_whole_trajectory(tmp_path):
+    windows = window_set([still("me", 0, frames=150)], RULE)
+    near_at_first, near_overall = np.where(LEADS < 1, 0, 50), np.full(15, -10)
+    seconds, instants = predicted(tmp_path, windows, 3 * direction([near_at_first, near_overall]))
+    assert instants.columns == (at_instants.ERROR, Column("instant_error_best_of_2"))
+    assert_allclose(instants.by_second(instants.columns[1])[0, :15], 10, atol=1e-3)
+    between = np.abs(near_at_first + near_overall) / 2
+    assert_allclose(instants.by_second(at_instants.ERROR)[0, :15], between, atol=1e-3)
+    assert_allclose(seconds.by_second(Column("angle_error"))[0, 1:3], 20, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("directions", "message"),
+    [
+        (np.ones((3, 3)), r"must be numbers of shape \(5, 15, 3\)"),
+        (np.ones((15, 3)) * (LEADS != 0.4)[:, None], r"vector of zeros .* 0\.4 s ahead"),
+        (np.full((2, 50, 3), np.nan), r"NaN .* 0\.2 s ahead"),
+    ],
+)
+def test_wrong_directions_are_named(tmp_path, directions, message):
+    with pytest.raises(InputError, match=message):
+        predicted(tmp_path, window_set([still("me", 0, frames=150)], RULE), directions)
+
+
+def test_members_with_other_numbers_of_trajectories_keep_their_own_columns():
+    def scores(*columns):
+        return Scores(("v",), columns, np.ones((1, 1, len(columns), 50)), np.ones((1, 50), int), 1)
+
+    five = at_instants.best_of(5)
+    groups = scores(at_instants.ERROR), scores(at_instants.ERROR, five)
+    assert_allclose(Scores.joined(groups, np.array([1, 0])).overall(five, 10), [1, np.nan])
+
+
+@pytest.mark.parametrize(("key", "value"), [("stride", 0.25), ("stride", 0), ("history", 0.5)])
+def test_seconds_that_are_no_tenths_or_too_few_are_refused(key, value):
+    with pytest.raises(InputError, match=r"0\.1 s"):
+        fovjax.evaluate({"held": fovjax.load("persistence")}, {}, **{key: value})

@@ -1,0 +1,90 @@
+"""The configs of the later papers, on generated downloads."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from experiments._config.flags import load_config
+from experiments._run.datasets import DataSet
+from fovjax import InputError
+from fovjax.data.windows import audience_at, gather_window
+from tests.builders import raw
+from tests.launcher.tiny import again, as_flags, page, rows, values
+from tfds_builders import David, Jin2022
+
+pytestmark = pytest.mark.usefixtures("compiled_briefly")
+
+TESTED, VALIDATED, TRAINED = ("3", "4"), ("5",), ("1", "2")
+
+
+@pytest.fixture(scope="module")
+def settings(tmp_path_factory):
+    """In Jin 2022, each viewer turns right by as many degrees a sample as their number says."""
+    root = tmp_path_factory.mktemp("raw")
+    for video in (*Jin2022.test_videos, "03", "01"):
+        for viewer in (*TESTED, *VALIDATED, *TRAINED):
+            yaw = int(viewer) * np.arange(106 if viewer == "3" else 105) % 360
+            raw.write(
+                raw.jin2022_path(root / "jin2022", viewer, video), raw.jin2022_rows(0, 0, yaw)
+            )
+    rests = raw.david_rows(*[[(200 * k, 0.5, 0.5) for k in range(100)]] * 4)
+    for video in David.test_videos:
+        raw.write(root / f"david/H/Scanpaths/{int(video)}_Lake_fixations.csv", rests)
+    return {"data.raw_dir": root, "data.cache_dir": root / "cache"}
+
+
+def people(data_set, split):
+    """The targets of a split's windows, and everyone who is in one of their audiences."""
+    windows = data_set.windows(split)
+    slots, used = map(np.array, jax.vmap(audience_at, (None, 0))(windows.corpus, windows.addresses))
+    indices = windows.addresses.viewing.tolist(), slots[used]
+    return [tuple(sorted({windows.viewings[k][0] for k in own})) for own in indices]
+
+
+def test_held_out_viewers_are_the_only_targets_and_in_no_audience(settings):
+    data_set = DataSet("jin2022", load_config("jin2022", settings))
+    assert people(data_set, "train") == [TRAINED, TRAINED]
+    assert people(data_set, "validation") == [VALIDATED, TRAINED]
+    assert people(data_set, "test") == [TESTED, TRAINED + VALIDATED]
+
+
+def test_a_protocol_can_name_its_own_viewers(settings):
+    config = load_config("jin2022", settings | {"protocol.test_viewers.jin2022": "1"})
+    assert config.protocol.name.startswith("1.8s_to_4s_stride_3_viewers_")
+    assert people(DataSet("jin2022", config), "train")[0] == ("2", *TESTED)
+    for viewers, message in (("1,007", "viewer of the test videos"), ("5", "both for validation")):
+        config = load_config("jin2022", settings | {"protocol.test_viewers.jin2022": viewers})
+        with pytest.raises(InputError, match=message):
+            DataSet("jin2022", config).windows("test")
+
+
+@pytest.mark.parametrize(
+    ("name", "newest", "count", "frames"),
+    [("david", range(30, 75), 5 * 2 * 45, 30), ("jin2022", (29, 44), 6 * (2 + 1), 54)],
+)
+def test_the_windows_end_on_the_published_samples(settings, name, newest, count, frames):
+    windows = DataSet(name, load_config(name, settings)).windows("test")
+    assert np.unique(windows.addresses.now - 1).tolist() == [6 * k for k in newest]
+    assert windows.size == count
+    first = jax.tree.map(lambda x: x[0], windows.addresses)
+    assert gather_window(windows.corpus, first, ()).past.valid.sum() == frames
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("no_figures")
+def test_the_report_has_models_alone_and_with_the_audience(settings, tmp_path, capsys):
+    small = {"train.steps": 2, "sweep.seeds": 0, "per_model.dvms_5.width": 4, "eval.alphas": 1}
+    flags = as_flags(settings | small | {"models": "persistence,dvms_5", "pretrained": "average"})
+    again(tmp_path, flags, config="jin2022")
+    held = values(tmp_path, model="persistence", metric="instant_error", second="0.4")
+    assert_allclose(held, 2 * (3 + 3 + 4) / 3, atol=1e-2)
+    assert len(rows(tmp_path, model="dvms_5", metric="instant_error_best_of_5")) == 1 + 20
+    shipped = rows(tmp_path, model="shipped_average", metric="instant_error", second="")
+    assert [row["audience"] for row in shipped] == ["all", "0"]
+
+    printed = capsys.readouterr().out
+    assert printed.index("Instants. Jin 2022: 18 test windows") < printed.index("Scores. Jin 2022")
+    for text in (printed, page(tmp_path)):
+        assert "compare with the published figures" in text
+        assert "with the audience" in text
