@@ -30,7 +30,7 @@ class Jin2022(RecordedBuilder):
         Videos and a Pilot Study},
       author={Jin, Yili and Liu, Junhua and Wang, Fangxin and Cui, Shuguang},
       booktitle={ACM Multimedia}, year={2022}}"""
-    TERMS = "Its makers ask for a citation. NetLLM's copy is under the MIT licence."
+    TERMS = "NetLLM's copy is under the MIT licence."
     TRAIN_PROTOCOL = WindowRule(_STEP)
     # The newest sample of a window is number 29 or later, and 61 more follow it.
     TEST_PROTOCOL = VALIDATION_PROTOCOL = WindowRule(3, start=5.8, margin=61 * STEP_FRAMES)

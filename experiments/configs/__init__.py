@@ -35,6 +35,9 @@ def later_protocol(data_set: str, samples: int, ahead: int, stride: float) -> Co
     config.protocol.update(history=(samples - 1) / PER_SECOND, ahead=ahead, stride=stride)
     config.data.train_set = data_set
     config.eval.test_sets, config.eval.audiences = (data_set,), (0,)
+    # Both kinds of model were tuned on David's validation videos, in the same number of trials.
+    changes = ("mirror", "retime", "reverse", "sampling")
+    config.per_model.crowd.update(steps=4000, augment=(*changes, "audience", "alone"))
     for name in ("dvms", "dvms_5"):
         config.per_model[name].update(samples=samples, seconds=ahead)
     return config

@@ -17,8 +17,8 @@ def get_config(variant: str = "shanghai") -> ConfigDict:
     """Return the config of a variant.
 
     Args:
-        variant: "shanghai" trains three seeds on Shanghai. "shipped" trains one seed on all three
-            data sets, beside every shipped baseline.
+        variant: "shanghai" trains three seeds on Shanghai. "shipped" trains one seed on Shanghai,
+            Tsinghua and Nasrabadi, beside every shipped baseline.
 
     Raises:
         InputError: If the variant is unknown.
@@ -35,5 +35,6 @@ def get_config(variant: str = "shanghai") -> ConfigDict:
         config.eval.test_sets = ("shanghai", "tsinghua", "nasrabadi")
         config.eval.audiences = (0,)
         config.sweep.seeds = (0,)
-        config.per_model.crowd.update(compass=False, even_videos=True, steps=16000)
+        config.per_model.crowd.update(compass=False, steps=24000)
+        config.per_model.crowd.augment += ("recent",)
     return config

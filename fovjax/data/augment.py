@@ -6,6 +6,7 @@ Each `Change` is applied at random:
 - `retime` plays the window slower or faster.
 - `reverse` plays it backward.
 - `audience` leaves fewer other viewers, and gives them gaps.
+- `alone` takes the audience away more often, for a model that is mostly used without one.
 - `history` makes the target's past short, stale or empty.
 - `sampling` makes it a log of 5 to 30 samples a second, whose newest sample has just arrived. A
   faster log is resampled to 30 frames a second, and so looks the same as one of that rate.
@@ -26,7 +27,9 @@ from fovjax.data.corpus import Corpus
 from fovjax.data.windows import Address, Field, Others, Subset, Window
 from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames, Seconds
 
-Change = Literal["mirror", "retime", "reverse", "audience", "history", "sampling", "recent"]
+Change = Literal[
+    "mirror", "retime", "reverse", "audience", "alone", "history", "sampling", "recent"
+]
 
 _RETIME = 0.3  # The natural logarithm of the highest playback speed.
 _REVERSED, _WITH_GAPS = 0.2, 0.1  # The shares of windows that run backward, and that have gaps.
@@ -34,6 +37,7 @@ _LATE = 3600.0  # A reversed window's time: it has no opening in which viewers l
 _NO_PAST, _STALE, _LAGGING, _WHOLE = 0.04, 0.07, 0.2, 0.94  # Cumulative shares of histories.
 _STALE_FRAMES, _LAG_FRAMES = 270, 7  # The most recent frames that such a history can lack.
 _NOBODY, _FEW, _FEW_LIMIT = 0.12, 0.3, 25  # Cumulative shares of audiences, and what is few.
+_ALONE = 0.45  # The share of windows that `alone` leaves without an audience.
 _SAMPLE_STEPS = np.array([1, 1, 1, 2, 3, 4, 6, 6, 6])  # The frames between two samples of a log.
 _RECENT, _RECENT_FRAMES = 0.3, (20, 120)  # The share of histories that are cut, and their lengths.
 
@@ -77,7 +81,7 @@ def augmented(
     chance = _Chances(*drawn)
 
     # These have a key of their own, so that a recipe without them draws the same windows as ever.
-    step_chance, recent_chance = jax.random.uniform(jax.random.fold_in(key, 1), (2,))
+    step_chance, recent_chance, alone_chance = jax.random.uniform(jax.random.fold_in(key, 1), (3,))
 
     now = address.now + jnp.int32(FPS * chance.phase)
     if "sampling" in changes:
@@ -103,6 +107,8 @@ def augmented(
         size = _audience_size(chance.audience_kind, chance.audience_size)
         present = Subset(size, subset_key).of(present)
         watching = (chance.audience_gaps > _WITH_GAPS) | _watching(by_slot)
+    if "alone" in changes:
+        present &= alone_chance > _ALONE
     moments, recorded = _retimed_seconds(corpus, viewings, watching & present[:, None], now, rate)
     moments *= jnp.concatenate([sign, jnp.full(3, jnp.abs(rate))])[None, None]
 

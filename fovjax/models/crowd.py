@@ -56,12 +56,12 @@ class Crowd(Model):
     reads = ("others",)
     can_lack = ("history", "audience")
     recipe: ClassVar = {
-        "steps": 10000,
+        "steps": 12000,
         "validations": 10,
         "batch": 64,
         "optimizer": "muon",
         "weight_decay": 0.2,
-        "augment": ("audience", "history", "mirror", "recent", "retime", "reverse", "sampling"),
+        "augment": ("audience", "history", "mirror", "retime", "reverse", "sampling"),
     }
 
     width: PositiveInt = 64

@@ -43,7 +43,14 @@ class DVMS(Model):
 
     label = "DVMS"
     reads_now = True
-    recipe: ClassVar = {"steps": 2000, "batch": 64, "validations": 10}
+    recipe: ClassVar = {
+        "steps": 4000,
+        "validations": 10,
+        "batch": 64,
+        "optimizer": "muon",
+        "weight_decay": 0.2,
+        "augment": ("mirror", "retime", "reverse", "sampling"),
+    }
 
     width: PositiveInt = 64
     depth: PositiveInt = 2
