@@ -14,7 +14,7 @@ from pathlib import Path
 
 from experiments._config.schema import DATA_SETS, Config
 from experiments._run import command
-from experiments._run.datasets import DataSet
+from experiments._run.data_set import DataSet
 from experiments._run.workdir import FROM_FILE, Index, Workdir
 from fovjax import models
 from fovjax.cli.arguments import path_argument
@@ -28,10 +28,13 @@ from fovjax.evaluation.results import ModelInfo, Result, TestSet, on
 from fovjax.report.page import Context
 
 
-def add_predictions(config: Config, workdir: Workdir, test_set: str, path: Path, name: str) -> None:
+def add_predictions(
+    config: Config, workdir: Workdir, test_set: str, path: Path, name: str, alone: bool = False
+) -> None:
     """Score a file of predictions, and write the workdir's report again with its scores.
 
     The scores appear under `name`, and replace any earlier ones of that name on this test set.
+    `alone` says that the predictions were made without the other viewers.
 
     Raises:
         InputError: If the name is taken or malformed, if the file does not match the windows, or if
@@ -62,7 +65,8 @@ def add_predictions(config: Config, workdir: Workdir, test_set: str, path: Path,
         check_reference(config.eval.reference, list({*results, *free, name}))
         built = zip(free, map(models.build, free), strict=True)
         contenders = [Contender(Result(b, ModelInfo.of(x)), x) for b, x in built]
-        contenders.append(Contender(Result(name, ModelInfo(name)), forecasts=forecasts))
+        info = ModelInfo(name, reads_audience=not alone)
+        contenders.append(Contender(Result(name, info), forecasts=forecasts))
         protocol = config.protocol.name
         evaluator = Evaluator({scored: windows}, alphas, (), protocol=protocol, extras=extras)
         for result in score(contenders, evaluator):
@@ -111,7 +115,8 @@ def _index(workdir: Workdir, config: Config, conditions: stored.Conditions) -> I
 def main(config: Config, arguments: argparse.Namespace) -> None:
     """Score the file `--predictions` on `--test_set`, and add it to the report as `--name`."""
     workdir = command.workdir_of(arguments)
-    add_predictions(config, workdir, arguments.test_set, arguments.predictions, arguments.name)
+    given = arguments.test_set, arguments.predictions, arguments.name, arguments.alone
+    add_predictions(config, workdir, *given)
 
 
 def _flags() -> argparse.ArgumentParser:
@@ -120,6 +125,7 @@ def _flags() -> argparse.ArgumentParser:
     flags.add_argument("--test_set", required=True, choices=DATA_SETS)
     flags.add_argument("--predictions", required=True, type=path_argument, metavar="FILE.npz")
     flags.add_argument("--name", required=True, help="of the row in the tables")
+    flags.add_argument("--alone", action="store_true", help="the model used no other viewers")
     return flags
 
 

@@ -10,7 +10,7 @@ import argparse
 
 from experiments._config.schema import DATA_SETS, Config
 from experiments._run import command
-from experiments._run.datasets import DataSet
+from experiments._run.data_set import DataSet
 from fovjax.cli.arguments import path_argument
 from fovjax.evaluation import exchange
 

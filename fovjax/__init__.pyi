@@ -15,7 +15,7 @@ from .geometry.harmonics import Normal as Normal
 from .models.base import Model as Model
 from .report.attention import draw_attention as draw_attention
 from .serving.audience import Audience as Audience
-from .serving.prediction import MixtureParts as MixtureParts
+from .serving.parts import MixtureParts as MixtureParts
 from .serving.prediction import Prediction as Prediction
 from .serving.predictor import Predictor as Predictor
 from .serving.predictor import load as load

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from experiments._config.flags import load_config
-from experiments._run.datasets import DataSet
+from experiments._run.data_set import DataSet
 from fovjax import exports, models, sphere
 from fovjax.data import provenance
 from fovjax.data.protocol import window_set

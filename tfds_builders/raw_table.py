@@ -55,7 +55,9 @@ class RawTable:
             line = _filled_lines(self.path)[self.header + int(np.argmin(holds))][0]
             raise InputError(f"{self.path}, line {line}: {fault}.")
 
-    def within(self, column: str, low: float, high: float) -> Float[np.ndarray, " rows"]:
+    def within(
+        self, column: str, low: int | float, high: int | float
+    ) -> Float[np.ndarray, " rows"]:
         """Return a numeric column whose values must lie from `low` to `high`, inclusive.
 
         Raises:

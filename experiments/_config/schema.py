@@ -61,6 +61,11 @@ class Simulation(Settings, frozen=True):
     seconds: Annotated[int, Field(ge=20)] = 40
     saliency: bool = False
 
+    @property
+    def of_traces(self) -> dict[str, Any]:
+        """The settings that the simulated traces depend on."""
+        return self.model_dump(exclude={"saliency"})
+
 
 class Data(Settings, frozen=True):
     """Says where the traces are, and which to train on.

@@ -37,7 +37,7 @@ def later_protocol(data_set: str, samples: int, ahead: int, stride: float) -> Co
     config.eval.test_sets, config.eval.audiences = (data_set,), (0,)
     # Both kinds of model were tuned on David's validation videos, in the same number of trials.
     changes = ("mirror", "retime", "reverse", "sampling")
-    config.per_model.crowd.update(steps=4000, augment=(*changes, "audience", "alone"))
+    config.per_model.crowd.update(steps=2500, augment=(*changes, "audience", "alone"))
     for name in ("dvms", "dvms_5"):
         config.per_model[name].update(samples=samples, seconds=ahead)
     return config

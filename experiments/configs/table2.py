@@ -29,8 +29,8 @@ def get_config(variant: str = "full") -> ConfigDict:
 
     Args:
         variant: "full" has networks of the paper's size, and "small" has fewer channels.
-            "simulated" trains the small networks on simulated viewers. "rcqoea" trains them alike,
-            and scores them on the three real videos of that data set.
+            "simulated" trains the small networks on simulated viewers. "rcqoea" trains those that
+            read saliency alike, and also scores them on the three real videos of that data set.
 
     Raises:
         InputError: If the variant is unknown.
@@ -44,12 +44,15 @@ def get_config(variant: str = "full") -> ConfigDict:
     config.sweep.learning_rates = (1e-3,) if variant == "full" else (1e-2,)
     if variant != "full":
         config.eval.audiences = ()  # Scoring each audience size would take minutes.
-    if variant == "small":
+    if variant in ("small", "rcqoea"):
         config.sweep.seeds = (0, 1)
+    if variant == "small":
         # Without others, a network has more to learn before it beats the last heatmap.
         config.per_model.convlstm.steps = config.per_model.convlstm_saliency.steps = 2000
     if variant == "rcqoea":
-        config.eval.test_sets = ("rcqoea",)
+        with_maps = (name for name, model in TABLE_2.items() if "saliency" in model.reads)
+        config.models = ("last_heatmap", "others_heatmap", "convlstm", *with_maps)
+        config.eval.test_sets = ("rcqoea", "simulated")
     if variant in ("simulated", "rcqoea"):
         config.data.simulated.saliency = True
         config.eval.swap_saliency = True

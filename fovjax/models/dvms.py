@@ -44,7 +44,7 @@ class DVMS(Model):
     label = "DVMS"
     reads_now = True
     recipe: ClassVar = {
-        "steps": 4000,
+        "steps": 2500,
         "validations": 10,
         "batch": 64,
         "optimizer": "muon",

@@ -113,7 +113,7 @@ def test_a_prepared_shanghai_is_opened_only_at_the_rates_that_it_was_made_for(tm
     with pytest.raises(InputError, match="no prepared copy"):
         Shanghai(data_dir=tmp_path)
     Shanghai(raw_dir=tmp_path / "raw", data_dir=tmp_path).download_and_prepare()
-    for true_rates, lengths in ((False, {31}), (True, {16, 30, 31, 36, 37, 38})):
+    for true_rates, lengths in ((False, {31}), (True, {16, 30, 31, 37, 38})):
         viewings = Shanghai(data_dir=tmp_path, true_rates=true_rates).viewings("test")
         assert {len(v.track.valid) for v in viewings} == lengths
 

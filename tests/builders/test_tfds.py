@@ -13,7 +13,8 @@ import tensorflow_datasets as tfds
 from numpy.testing import assert_allclose, assert_array_equal
 
 from experiments._config.flags import load_config
-from experiments._run.datasets import DataSet, count_at_hand
+from experiments._run.data_set import DataSet
+from experiments._run.datasets import count_at_hand
 from fovjax import read_traces, sphere
 from fovjax.data.viewing import Viewing, resample
 from fovjax.errors import InputError

@@ -89,7 +89,7 @@ def test_sampling_ends_the_past_of_a_slow_log_on_a_sample():
 
 def test_alone_takes_the_whole_audience_from_about_half_of_the_windows():
     window, _ = draw([still(f"p{k}", k) for k in range(3)], 300, "alone")
-    others = window.others.valid.any(axis=2).sum(axis=1)
+    others = window.others.recorded.any(axis=2).sum(axis=1)
     assert set(others) == {0, 2}
     assert 0.35 < np.mean(others == 0) < 0.55
 

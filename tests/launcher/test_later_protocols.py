@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from experiments._config.flags import load_config
-from experiments._run.datasets import DataSet
+from experiments._run.data_set import DataSet
 from fovjax import InputError
 from fovjax.data.windows import audience_at, gather_window
 from tests.builders import raw
@@ -24,7 +24,8 @@ def settings(tmp_path_factory):
     root = tmp_path_factory.mktemp("raw")
     for video in (*Jin2022.test_videos, "03", "01"):
         for viewer in (*TESTED, *VALIDATED, *TRAINED):
-            yaw = int(viewer) * np.arange(106 if viewer == "3" else 105) % 360
+            samples = np.arange(106 if viewer == "3" else 105)
+            yaw = (13 * int(video) + int(viewer) * samples) % 360
             raw.write(
                 raw.jin2022_path(root / "jin2022", viewer, video), raw.jin2022_rows(0, 0, yaw)
             )
