@@ -37,9 +37,9 @@ def add_predictions(
     `alone` says that the predictions were made without the other viewers.
 
     Raises:
-        InputError: If the name is taken or malformed, if the file does not match the windows, or if
-            the workdir was scored with other data, another protocol, other spanning factors or a
-            metric that the config lacks.
+        InputError: If the name is taken, malformed or was scored with another `alone`, if the file
+            does not match the windows, or if the workdir was scored with other data, another
+            protocol, other spanning factors or a metric that the config lacks.
     """
     if not re.fullmatch(r"[^\W_][\w.-]{0,63}", name) or name in models.MODELS:
         raise InputError(
@@ -56,6 +56,12 @@ def add_predictions(
         index, earlier = _index(workdir, config, condition), workdir.from_files()
         if name not in earlier and (name in index.names or workdir.checkpoints(name).exists()):
             raise InputError(f"{workdir.path} has a model named {name}. Choose another --name.")
+        elsewhere = name in earlier and set(earlier[name].result.scores) - {scored}
+        if elsewhere and earlier[name].result.info.reads_audience == alone:
+            raise InputError(
+                f"{name} was scored on another test set {'without' if alone else 'with'} --alone. "
+                "Do the same, or choose another --name."
+            )
         conditions = {**index.conditions, **condition}
         loaded = (stored.load(workdir.scores(n)).under(n, conditions) for n in index.names)
         results = {result.name: extras.current(result) for result in loaded}

@@ -28,10 +28,13 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
         LAYOUT: The path of one file within the download, which is shown to the user as an example.
         PATTERN: A regular expression that matches the end of a trace's path. It has the groups
             `viewer` and `video`.
+        ID_DIGITS: The length to which a video's id is padded with zeros, so that ids sort as
+            numbers.
     """
 
     LAYOUT: ClassVar[str]
     PATTERN: ClassVar[str]
+    ID_DIGITS: ClassVar[int] = 0
     READERS = min(cores(), 8)
 
     def __init__(
@@ -86,7 +89,7 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
 
     def video_id(self, match: re.Match[str]) -> str:
         """Return the id of a file's video, given the match of its path against `PATTERN`."""
-        return match["video"]
+        return match["video"].zfill(self.ID_DIGITS)
 
     def videos(self) -> Iterable[str]:
         """Return the ids of the videos that have at least one viewing."""

@@ -1,6 +1,5 @@
 """The builder for the data set of David et al. 2018, with the protocol of TRACK and DVMS."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -40,14 +39,11 @@ class David(RecordedBuilder):
     LAYOUT = "H/Scanpaths/1_PortoRiverside_fixations.csv"
     # The folder `HE` has files of the same names, with the direction of the eyes.
     PATTERN = r"H/Scanpaths/(?P<video>\d+)_\w+_fixations\.csv(?P<viewer>)"
+    ID_DIGITS = 2
 
     test_videos = ("01", "03", "05", "14", "16")
     test_viewers = tuple(_TEST_VIEWERS.split())
     validation_videos = ("08", "13")  # The papers name none, so this is every fifth of the rest.
-
-    def video_id(self, match: re.Match[str]) -> str:
-        """Return the video's number with two digits, so that ids sort as numbers do."""
-        return match["video"].zfill(2)
 
     def read(self, video: str) -> Iterator[Viewing]:
         """Yield a video's viewings, all of which are in one file.

@@ -1,6 +1,5 @@
 """The builder for the 5 Hz copy of the data set of Jin et al. 2022, with NetLLM's protocol."""
 
-import re
 from pathlib import Path
 
 import numpy as np
@@ -36,15 +35,12 @@ class Jin2022(RecordedBuilder):
     TEST_PROTOCOL = VALIDATION_PROTOCOL = WindowRule(3, start=5.8, margin=61 * STEP_FRAMES)
     LAYOUT = "Jin2022/video1/5Hz/simple_5Hz_user1.csv"
     PATTERN = r"Jin2022/video(?P<video>\d+)/5Hz/simple_5Hz_user(?P<viewer>\d+)\.csv"
+    ID_DIGITS = 2
 
     test_videos = ("04", "08", "14", "18", "24", "25")
     test_viewers = tuple(_TEST_VIEWERS.split())
     validation_videos = ("03", "07", "10", "12", "20", "27")
     validation_viewers = tuple(_VALIDATION_VIEWERS.split())
-
-    def video_id(self, match: re.Match[str]) -> str:
-        """Return the video's number with two digits, so that ids sort as numbers do."""
-        return match["video"].zfill(2)
 
     def read_track(self, path: Path) -> Track:
         """Read a file's intrinsic ZXY Euler angles, which are in degrees and in Unity's frame.

@@ -1,6 +1,5 @@
 """The builder for the data set of Nasrabadi et al. 2019, which the paper does not use."""
 
-import re
 from pathlib import Path
 
 from fovjax import sphere
@@ -32,12 +31,9 @@ class Nasrabadi(RecordedBuilder):
     LAYOUT = "Traces/I3T5FG/I3T5FG_1.csv"
     # Requiring a number leaves out the warm-up clip, `Intro`. One name has a space before `.csv`.
     PATTERN = r"(?P<viewer>\w+)/(?P=viewer)_(?P<video>\d+) ?\.csv"
+    ID_DIGITS = 2
 
     test_videos = ("03", "08", "13", "20", "25", "30")
-
-    def video_id(self, match: re.Match[str]) -> str:
-        """Return the video's number with two digits, so that ids sort as numbers do."""
-        return match["video"].zfill(2)
 
     def read_track(self, path: Path) -> Track:
         """Read a file's view vectors and resample them to 30 frames a second.

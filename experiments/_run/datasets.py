@@ -73,6 +73,8 @@ class DataSets:
         """
         data = self._data
         fields = data.model_dump(include={"train_set", "max_others"})
+        if any(source.builder.variant for source in self.sources):
+            fields["true_rates"] = True
         if "simulated" in data.train_sets:
             fields["simulated"] = data.simulated.of_traces
         fields["digest"] = "+".join(source.builder.digest for source in self.sources)
@@ -88,8 +90,8 @@ class DataSets:
     @functools.cached_property
     def seen(self) -> provenance.Seen:
         """The `DataSet.record` of each data set that is trained on, by its name."""
-        # Signatures of 30 rows a second also recognise a copy at the true rates, but not
-        # conversely.
+        # Shanghai is recorded at 30 rows a second even if it is trained on at its true rates. Such
+        # signatures recognise a copy at either rate, and those of the true rates would not.
         records = ((x, self.every[x.name].record()) for x in self.sources)
         return {x.name: own.model_copy(update={"digest": x.builder.digest}) for x, own in records}
 

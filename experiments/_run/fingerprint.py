@@ -144,6 +144,7 @@ class Fingerprint(Settings, frozen=True):
 
     def _by_config_key(self) -> dict[str, Any]:
         shared = self.model_dump(include={"data", "protocol", "init_from", "code"})
+        shared["data"] = {"true_rates": False} | shared["data"]  # It is stored only if it is set.
         return flatten({"models": self.model, **shared, "per_model": {self.name: self._values}})
 
 

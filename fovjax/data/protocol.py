@@ -53,7 +53,7 @@ class WindowRule(NamedTuple):
         history: The seconds of the target's past that a window shows. No window is taken before
             this much of the video has played.
         ahead: The seconds of future that are trained on and scored.
-        start: If it is above 0, the time in seconds of the first window's last past frame.
+        start: If it is above 0, no window's past ends before this many seconds of video.
         margin: How many frames a viewing must go on for after a window's past.
     """
 
@@ -66,14 +66,14 @@ class WindowRule(NamedTuple):
     margin: int = 0
 
     @property
-    def first_moment(self) -> int:
-        """The first frame of the first window's future.
+    def on_samples(self) -> bool:
+        """Whether a window's past begins and ends on the grid of times, with both ends included.
 
-        With a `start`, or a stride that is no whole number of seconds, the last past frame is put
-        on the grid of times. A slow log then has a sample on it, from which instants are counted.
+        A slow log then has a sample on the last past frame, from which instants are counted. That
+        is so with a `start`, or with a stride that is no whole number of seconds. Otherwise the
+        first frame of the future is on the grid.
         """
-        on_sample = self.start > 0 or self.stride % 1 > 0
-        return round(max(self.history, self.start) * FPS) + on_sample
+        return self.start > 0 or self.stride % 1 > 0
 
 
 TRAIN, VALIDATION, TEST = WindowRule(stride=1), WindowRule(stride=3), WindowRule(stride=10)
@@ -193,7 +193,8 @@ def window_set(
     """
     ordered = in_corpus_order(viewings)
     addresses = addresses_of(ordered, protocol, held_out)
-    corpus = pack(ordered, max_others, protocol.history, protocol.ahead, held_out)
+    shown = protocol.history + protocol.on_samples / FPS
+    corpus = pack(ordered, max_others, shown, protocol.ahead, held_out)
     if protocol.frames_are_samples:
         corpus = corpus._replace(delay=jax.device_put(np.zeros(corpus.delay.shape, np.int32)))
     videos = tuple(dict.fromkeys(viewing.video for viewing in ordered))
@@ -273,7 +274,8 @@ def in_batches(
 
 
 def _candidate_moments(lengths: Sequence[int], protocol: WindowRule) -> Int[np.ndarray, " moments"]:
-    first, step = protocol.first_moment, round(protocol.stride * FPS)
+    first = round(max(protocol.history, protocol.start) * FPS) + protocol.on_samples
+    step = round(protocol.stride * FPS)
     if protocol.cut is Cut.NONE:
         return np.arange(first, max(lengths), step)
     last = min(lengths) - protocol.ahead * FPS

@@ -218,8 +218,7 @@ def truth_of(
     directions: Float[Array, "300 3"], valid: Bool[Array, " 300"], ahead: Int[Array, ""]
 ) -> Frames:
     """Group a window's future frames by second, and mask all but the first `ahead` seconds."""
-    counted = valid.reshape(FUTURE, FPS) & (jnp.arange(FUTURE) < ahead)[:, None]
-    return Frames(directions.reshape(FUTURE, FPS, 3), counted)
+    return Frames(directions.reshape(FUTURE, FPS, 3), valid.reshape(FUTURE, FPS)).up_to(ahead)
 
 
 def audience_at(

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from fovjax._runtime import devices
 from fovjax.evaluation.batches import Sums
@@ -37,27 +37,43 @@ def columns_of(forecast: Any) -> tuple[Column, ...]:
 
 
 def errors(
-    forecast: Forecast, truth: Frames, present: Float[Array, " 3"]
+    forecast: Forecast, truth: Frames, present: Float[Array, " 3"], horizon: Int[Array, ""]
 ) -> Float[Array, "columns 50"]:
     """Return the great-circle angle in degrees between forecast and truth at each instant.
 
-    The first row is for the forecast's path, which `paths.path_of` defines. If the forecast has
-    several trajectories, a second row is for the one with the least sum of angles over all instants
-    that are scored. That choice uses the truth, so no player could make it.
+    The first row is for the forecast's path. If the forecast has several trajectories, a second row
+    is for the one with the least sum of angles over all instants that are scored. That choice uses
+    the truth, so no player could make it.
+
+    Args:
+        forecast: The forecast for one window.
+        truth: The target's true future frames.
+        present: The window's `present`, from which a forecast of whole seconds is interpolated.
+        horizon: The seconds that the model was trained for.
     """
-    rows = [instants.errors(path_of(forecast, present), truth)]
+    rows = [instants.errors(path_of(forecast, present, horizon), truth)]
     if len(columns_of(forecast)) > 1:
-        each = instants.errors(optional(forecast, "alternatives"), truth)
+        each = instants.errors(optional(forecast, "alternatives"), truth.up_to(horizon))
         rows.append(each[jnp.argmin(each.sum(axis=-1))])
     return jnp.stack(rows)
 
 
 @devices.WindowProgram
 def measure(
-    _: None, batch: tuple[Forecasts, Frames, Array, Array], most: int, per_window: bool
+    horizons: Int[Array, " forecasts"],
+    batch: tuple[Forecasts, Frames, Array, Array],
+    most: int,
+    per_window: bool,
 ) -> Sums:
     """Return `errors` for a batch of windows, summed by video.
 
-    `batch` is as for `Sums.measured`, with each window's `Window.present` before `of_video`.
+    `horizons` has one value for each forecast of a window. `batch` is as for `Sums.measured`, with
+    each window's `Window.present` before `of_video`.
     """
-    return Sums.measured(errors, batch, most, per_window, lambda x: instants.of_truth(x)[1])
+
+    def one(member: tuple[Forecast, Array], truth: Frames, present: Array) -> Array:
+        return errors(member[0], truth, present, member[1])
+
+    forecasts, *rest = batch
+    members = forecasts, jnp.broadcast_to(horizons, (len(batch[-1]), len(horizons)))
+    return Sums.measured(one, (members, *rest), most, per_window, lambda x: instants.of_truth(x)[1])

@@ -24,6 +24,7 @@ from fovjax.evaluation.scores import Column, Example, Scores, columns_for
 from fovjax.forecasts.base import has, optional
 from fovjax.forecasts.spread import UNINFORMED, Spread
 from fovjax.geometry import heatmaps
+from fovjax.geometry.frames import FUTURE
 from fovjax.geometry.views import ALPHA
 from fovjax.models.base import Model, Params, forecast_shapes, param_shapes
 from fovjax.models.kernels import choice
@@ -39,12 +40,16 @@ Progress = Callable[[int], Any]  # It is told how many more windows have been sc
 
 
 class _Trained(NamedTuple):
-    """A model, its members' parameters, the best member's index, and that one's spread."""
+    """A model, its members' parameters, the best member's index, and that one's spread.
+
+    `horizons` has the seconds that each member was trained for, or one value for them all.
+    """
 
     model: Model
     members: Sequence[Params]
     best: int
     spread: Spread | None = None
+    horizons: Sequence[int] = (FUTURE,)
 
 
 class Evaluator:
@@ -133,7 +138,8 @@ class Evaluator:
             fitted: The best member's spread. Without one, no tiles are scored.
             progress: It is called with the number of windows in each batch that is done.
         """
-        trained = _Trained(self._ready(model, members), members, result.best(), fitted)
+        horizons = [member.horizon or FUTURE for member in result.members]
+        trained = _Trained(self._ready(model, members), members, result.best(), fitted, horizons)
         parts = dict[ScoreKey, Scores]()
         for test_set in self.tests:
             if test_set.swapped_maps and "saliency" not in model.reads:
@@ -211,7 +217,7 @@ class Evaluator:
             The tallies of seconds, of instants, and of the best member's tiles. Among the first
             two, all smaller audiences share one, under the size `_EACH_SIZE`.
         """
-        model, members, best, fitted = trained
+        model, members, best, fitted, horizons = trained
         windows, sizes = self.tests[test_set], self._sizes(test_set, model)
         shapes, timed = fitted and fitted.shapes(), at_instants.columns_of(forecast_shapes(model))
         at_most = len(members) * max(len(self._audiences), 1)
@@ -231,7 +237,10 @@ class Evaluator:
             sums = scoring.measure_all(batch, columns, at_most, extras)
             add(made, ScoreKey(test_set, size), columns + extras.metrics.columns, *sums)
             arguments = forecasts, made.truths, made.situations.present, made.batch.of_video
-            sums = [at_instants.measure(None, arguments, at_most, extras.per_window)]
+            each = np.resize(
+                np.array(horizons, np.int32), len(members) * (1 if size is None else len(sizes))
+            )
+            sums = [at_instants.measure(each, arguments, at_most, extras.per_window)]
             add(made, ScoreKey(test_set, size, instants=True), timed, *sums)
 
         def add_tiles(made: Forecasted, size: int | None) -> None:
@@ -269,7 +278,7 @@ class Evaluator:
 
         Where that wastes little, they come from the program for all members, which exists already.
         """
-        model, members, best, _ = trained
+        model, members, best, *_ = trained
         sizes = 1 + len(self._audiences) * model.reads_audience
         batches = -(-windows.size // self._forecaster.batch_size(model))
         if (len(members) * sizes - 1) * batches <= _SPARE_BATCHES:

@@ -123,7 +123,9 @@ class Scores(NamedTuple):
 
         Only valid lead times count.
         """
-        return self.by_video(column, seconds).sum(axis=1) / max(self.counts_up_to(seconds).sum(), 1)
+        return self.by_video(column, seconds).sum(axis=1) / (
+            self.counts_up_to(seconds).sum() or np.nan
+        )
 
     def with_columns(self, columns: Sequence[Column]) -> "Scores":
         """Return the scores with these columns, in this order. Any that they lack are NaN."""

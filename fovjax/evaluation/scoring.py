@@ -20,7 +20,7 @@ from fovjax.evaluation.scores import Column, Scores
 from fovjax.forecasts.base import Forecast, optional
 from fovjax.forecasts.situation import Situation
 from fovjax.forecasts.spread import Spread
-from fovjax.geometry.frames import Frames
+from fovjax.geometry.frames import FUTURE, Frames
 
 SPREAD_WINDOWS = 2048
 
@@ -45,7 +45,10 @@ def score_forecasts(
         truths, presents = _truths(corpus, batch.addresses)
         tally.add(batch, *measure_all((own, truths, batch.of_video), columns, 1, extras))
         arguments = own, truths, presents, batch.of_video
-        instants.add(batch, at_instants.measure(None, arguments, 1, extras.per_window))
+        instants.add(
+            batch,
+            at_instants.measure(np.array([FUTURE], np.int32), arguments, 1, extras.per_window),
+        )
     return tally.scores(), instants.scores()
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from fovjax.forecasts.base import Forecast, optional
 from fovjax.forecasts.points import Moments
@@ -65,7 +65,9 @@ class Trajectories(NamedTuple):
         return Moments(moments_of(frames.reshape(FUTURE, FPS, 3)))
 
 
-def path_of(forecast: Forecast, present: Float[Array, " 3"]) -> Float[Array, "51 3"]:
+def path_of(
+    forecast: Forecast, present: Float[Array, " 3"], horizon: int | Int[Array, ""]
+) -> Float[Array, "51 3"]:
     """Return a forecast's direction at each of `instants.LEADS`.
 
     A forecast of whole seconds is interpolated. Its path begins where the viewer is looking, and
@@ -74,9 +76,10 @@ def path_of(forecast: Forecast, present: Float[Array, " 3"]) -> Float[Array, "51
     Args:
         forecast: The forecast for one window.
         present: The viewer's direction in the last past frame, or zeros if that is not known.
+        horizon: The seconds that the model was trained for. The last of those centres is held.
     """
     if (own := optional(forecast, "path")) is not None:
         return own
-    centres = forecast.center(jnp.float32(1))
+    centres = forecast.center(jnp.float32(1))[jnp.minimum(jnp.arange(FUTURE), horizon - 1)]
     start = jnp.where(present.any(), present, centres[0])
     return instants.interpolate(jnp.vstack([start, centres]), np.append(0, instants.MIDDLES))

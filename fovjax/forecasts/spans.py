@@ -28,8 +28,8 @@ class Covered(NamedTuple):
 
     Attributes:
         fraction: Its length in seconds. A second that the span misses counts as whole.
-        lead: The lead time of its middle, and that of the whole second's.
-        direction: The path's mean direction in it, and that in the whole second.
+        lead: The lead time of the middle: of the part at index 0, and of the whole second at 1.
+        direction: The path's mean direction, likewise in the part and in the whole second.
     """
 
     fraction: Float[np.ndarray | Array, " 10"]
@@ -55,7 +55,11 @@ class Covered(NamedTuple):
 
 
 def narrowed(
-    forecast: Forecast, weights: Float[Array, "10 shapes"], covered: Covered, is_current: Array
+    forecast: Forecast,
+    weights: Float[Array, "10 shapes"],
+    covered: Covered,
+    is_current: Array,
+    horizon: Array,
 ) -> tuple[Mixture | Moments, Mixture]:
     """Return a forecast for the covered part of each second, and its distribution.
 
@@ -64,10 +68,13 @@ def narrowed(
         weights: The `spread.weights` for a forecast that has no distribution of its own.
         covered: The parts of the seconds.
         is_current: Whether the viewer's direction at the lead time 0 is known.
+        horizon: The seconds that the model was trained for. Later ones say nothing of the doubt.
     """
     whole = spread.distribution(forecast, weights)
     width = jnp.sqrt(jnp.maximum(1 - jnp.linalg.norm(whole.mean, axis=-1), 1e-6))
-    widths = jnp.append(jnp.where(is_current, 0, width[0]), width)
+    widths = jnp.append(
+        jnp.where(is_current, 0, width[0]), width[jnp.minimum(jnp.arange(FUTURE), horizon - 1)]
+    )
     at_part, at_whole = jnp.interp(covered.lead, jnp.append(0, covered.lead[1]), widths)
     scale, fraction = (at_part / at_whole)[:, None], covered.fraction[:, None]
     _, lon, lat = whole.parts

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from fovjax._runtime import devices
 from fovjax.sphere import Arr, unit
@@ -45,6 +45,11 @@ class Frames(NamedTuple):
     def valid_seconds(self) -> Bool[Array, "*batch"]:
         """Whether each second has the 15 valid frames that it needs to count."""
         return self.valid.sum(axis=-1) >= MIN_VALID_FRAMES
+
+    def up_to(self, seconds: int | Int[Array, ""]) -> "Frames":
+        """Return one window's frames with all but those of its first `seconds` masked."""
+        counted = jnp.arange(len(self.valid)) < seconds
+        return Frames(self.directions, self.valid & counted[:, None])
 
     def seconds(self) -> Seconds:
         """Return the mean and STD of each second's valid frames, and which seconds count."""

@@ -31,7 +31,7 @@ class Features(NamedTuple):
         lon: The target's last longitude in degrees or, if it has no history, the audience's.
         lat: The target's last latitude in degrees, or 0 if it has no history.
         is_current: Whether the target's last past frame is valid.
-        motion: The target's velocity over each of several spans up to now, which is not compressed.
+        motion: The target's recent speeds, which are compressed only if extreme, and its latitude.
         target: The input of the target's token.
         others: The input of each other viewer's token.
         others_lon: Each other viewer's longitude in each future second, relative to `lon`.
@@ -119,7 +119,8 @@ def features_of(window: Window) -> Features:
 def _turning(frames: Float[Array, "300 3"], lat: Float[Array, ""]) -> Float[Array, " features"]:
     """Return the speeds in longitude and latitude between the frames at `_VELOCITY_LAGS`.
 
-    The frames must be turned so that the last one is at longitude 0. `lat` is its latitude.
+    The frames must be turned so that the last one is at longitude 0. `lat` is its latitude,
+    which is scaled and appended to the speeds.
     """
     lags = np.append(0, _VELOCITY_LAGS)
     angles = jnp.stack(sphere.to_lonlat(frames[-1 - lags]))

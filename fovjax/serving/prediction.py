@@ -239,7 +239,9 @@ class Prediction:
         distribution = forecast
         if ((overlap > slack) & (overlap < 1 - slack)).any():
             covered = spans.Covered.of(path, first - self._origin, start - first, end - first)
-            forecast, distribution, *moments = _narrowed(forecast, weights, covered, is_current)
+            forecast, distribution, *moments = _narrowed(
+                forecast, weights, covered, is_current, len(self.times)
+            )
             means, stds = jax.device_get(moments)
         share = np.pad(overlap / overlap.sum(), (0, len(means) - len(overlap))).astype(np.float32)
         mean = share @ means

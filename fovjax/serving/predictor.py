@@ -106,7 +106,7 @@ class Predictor:
         self.export, self._name = export, export.description.model
         self._params = jax.device_put(export.params)
         self._max_others = export.description.max_others
-        one = functools.partial(_answer, export.model, export.description.history, export.shapes)
+        one = functools.partial(_answer, export, export.shapes)
         self._one, self._many = jax.jit(one), jax.jit(jax.vmap(one, in_axes=(None, 0)))
         attend = functools.partial(_attention_request, export.model, export.description.history)
         self._attend = jax.jit(attend)
@@ -327,12 +327,11 @@ def _fill_past(
         request.past[-held:], request.known[-held:] = request.past[-1], True
 
 
-def _answer(
-    model: Model, history: int | float, shapes: Shapes, params: Params, request: _Request
-) -> Answer:
-    window = _window(model, history, request)
-    result = forecast(model, params, window)
-    weights, path = shapes.weights(result, Situation.of(window)), path_of(result, window.present)
+def _answer(export: exports.Export, shapes: Shapes, params: Params, request: _Request) -> Answer:
+    window = _window(export.model, export.description.history, request)
+    result = forecast(export.model, params, window)
+    weights = shapes.weights(result, Situation.of(window))
+    path = path_of(result, window.present, export.description.horizon)
     return Answer(result, result.mean, result.std, weights, path, window.present.any())
 
 

@@ -17,7 +17,7 @@ from fovjax.data.protocol import TRAIN, WindowSet, addresses_of, by_moment, in_b
 from fovjax.data.viewing import Viewing
 from fovjax.data.windows import Address, Window, blank_window, gather_truth, gather_window
 from fovjax.errors import InputError
-from fovjax.forecasts.base import Forecast
+from fovjax.forecasts.base import Forecast, optional
 from fovjax.geometry.frames import FUTURE, Frames
 from fovjax.models import modes, swept
 from fovjax.models.base import Model, Params, forecast, initial_params
@@ -304,6 +304,8 @@ class Run:
 def _sums(result: Forecast, truth: Frames, member: Member) -> Float[Array, " 2"]:
     """Return the sum of one window's losses over the seconds that count, and their number."""
     counted = truth.valid_seconds & (jnp.arange(FUTURE) < member.horizon)
+    if optional(result, "alternatives") is not None:  # The best is chosen by those seconds alone.
+        truth = truth.up_to(member.horizon)
     return jnp.stack([jnp.sum(result.loss(truth), where=counted), counted.sum()])
 
 

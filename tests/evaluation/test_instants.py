@@ -1,5 +1,6 @@
 """The error at each instant, and the windows that the later papers take it on."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -11,7 +12,7 @@ from fovjax.evaluation import at_instants, exchange, scoring
 from fovjax.evaluation.results import ScoreKey
 from fovjax.evaluation.scores import Column, Scores
 from fovjax.models import build
-from tests.helpers import SET, direction, parts_of, still, viewing
+from tests.helpers import SET, direction, looking, parts_of, pointing, still, viewing
 
 pytestmark = pytest.mark.usefixtures("compiled_briefly")
 
@@ -56,6 +57,15 @@ def test_a_model_of_whole_seconds_is_interpolated_from_where_the_viewer_looks():
     errors = parts[ScoreKey(SET, instants=True)].by_second(at_instants.ERROR)[0, :15]
     assert_allclose(errors, 20 * np.minimum(LEADS * 60 / 31, 1), atol=0.1)
     assert parts[ScoreKey(SET, 0, instants=True)].overall(at_instants.ERROR, 3) < 1e-3
+
+
+def test_seconds_past_the_horizon_neither_bend_the_path_nor_choose_the_best():
+    truth, present, horizon = looking(0), jnp.float32(direction(0)), jnp.int32(2)
+    wild = pointing(0).moments.at[2:].set(pointing(120).moments[2:])
+    assert at_instants.errors(fovjax.Moments(wild), truth, present, horizon)[0, :10].max() < 1e-3
+    lons = [np.where(np.arange(51) <= 10, 1, 120), np.full(51, 10)]
+    several = fovjax.Trajectories(jnp.float32(direction(lons)))
+    assert_allclose(at_instants.errors(several, truth, present, horizon)[1, :10], 1, atol=1e-3)
 
 
 def predicted(tmp_path, windows, directions):

@@ -62,7 +62,7 @@ def test_a_protocol_can_name_its_own_viewers(settings):
 
 @pytest.mark.parametrize(
     ("name", "newest", "count", "frames"),
-    [("david", range(30, 75), 5 * 2 * 45, 30), ("jin2022", (29, 44), 6 * (2 + 1), 54)],
+    [("david", range(30, 75), 5 * 2 * 45, 31), ("jin2022", (29, 44), 6 * (2 + 1), 55)],
 )
 def test_the_windows_end_on_the_published_samples(settings, name, newest, count, frames):
     windows = DataSet(name, load_config(name, settings)).windows("test")
