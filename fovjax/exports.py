@@ -19,7 +19,8 @@ from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.windows import Window
 from fovjax.errors import InputError
 from fovjax.forecasts.base import Forecast
-from fovjax.forecasts.spread import UNINFORMED, Response, Shapes, Spread
+from fovjax.forecasts.response import Response
+from fovjax.forecasts.spread import FLAT, UNINFORMED, Shapes, Spread
 from fovjax.geometry.frames import FUTURE, PAST
 from fovjax.models.base import Model, Params, forecast, param_shapes
 
@@ -187,7 +188,7 @@ def load(source: str | Path, model: Model | type[Model] | None = None) -> Export
     try:
         built = _with_settings(model or name, description.settings)
         like = {"params": param_shapes(built), "spread": np.float32(UNINFORMED)}
-        like |= {"response": Response.flat()._asdict()} if description.has_response else {}
+        like |= {"response": FLAT._asdict()} if description.has_response else {}
     except TypeError as error:
         cause = "is damaged" if model is None else f"holds {name}, and not this model"
         raise InputError(f"{folder / 'export.json'} {cause}: {error!r}.") from error

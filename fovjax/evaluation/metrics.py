@@ -38,22 +38,14 @@ def std_error(forecast: Forecast, truth: Frames) -> Float[Array, " seconds"]:
     return jnp.sum((forecast.std - truth.seconds().moments[:, 3:]) ** 2, axis=-1)
 
 
-def frame_angles(forecast: Forecast, truth: Frames) -> Float[Array, "seconds 30"]:
-    """Return the great-circle angle from the predicted centre to each true frame, in degrees.
-
-    angle = arccos(c · v), where c is `forecast.center(1)` and v is the frame's direction. Frames
-    that are not valid are included, and the caller must mask them.
-    """
-    return sphere.great_circle(forecast.center(jnp.float32(1))[:, None], truth.directions)
-
-
 def angle_error(forecast: Forecast, truth: Frames) -> Float[Array, " seconds"]:
     """Return each second's mean angle between forecast and truth, in degrees. Lower is better.
 
     angle_error is the mean of arccos(c · v) over the directions v of the second's valid frames,
     where c is `forecast.center(1)`.
     """
-    return _frame_mean(frame_angles(forecast, truth), truth)
+    centres = forecast.center(jnp.float32(1))[:, None]
+    return _frame_mean(sphere.great_circle(centres, truth.directions), truth)
 
 
 def hit_rate(

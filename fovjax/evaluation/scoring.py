@@ -17,9 +17,9 @@ from fovjax.evaluation.batches import Sums, Tally, batches
 from fovjax.evaluation.extras import NO_EXTRAS, Extras
 from fovjax.evaluation.forecasting import Forecasted, Forecasts
 from fovjax.evaluation.scores import Column, Scores
-from fovjax.forecasts.base import Forecast, optional
+from fovjax.forecasts.base import Forecast
 from fovjax.forecasts.situation import Situation
-from fovjax.forecasts.spread import Spread
+from fovjax.forecasts.spread import Misses, Spread
 from fovjax.geometry.frames import FUTURE, Frames
 
 SPREAD_WINDOWS = 2048
@@ -96,11 +96,11 @@ def fit_spread(forecasts: Iterable[Forecasted], member: int = 0) -> Spread:
     """Return how far true frames fall from a member's forecasts, and what that depends on."""
     batched = [(misses(made, member), made.batch.real) for made in forecasts]
     real = (jax.tree.map(lambda x, kept=kept: np.asarray(x)[kept], own) for own, kept in batched)
-    return Spread.fit(*jax.tree.map(lambda *x: np.concatenate(x), *real))
+    return Spread.fit(jax.tree.map(lambda *x: np.concatenate(x), *real))
 
 
 def misses(made: Forecasted, member: int) -> Any:
-    """Return the arguments of `Spread.fit` for a member's forecasts of one batch."""
+    """Return the `Misses` of a member's forecasts of one batch."""
     return _misses(np.int32(member), (made.whole, made.truths, made.situations))
 
 
@@ -113,12 +113,6 @@ def _truths(corpus: Corpus, addresses: Address) -> tuple[Frames, Float[Array, "p
 
 
 @devices.WindowProgram
-def _misses(
-    member: Array, batch: tuple[Forecasts, Frames, Situation]
-) -> tuple[Float[Array, "places 10 30"], Float[Array, "places 10 signs"] | None]:
-    def one(forecast: Forecast, truth: Frames, situation: Situation) -> tuple[Array, Array | None]:
-        angles = jnp.where(truth.valid, metrics.frame_angles(forecast, truth), jnp.nan)
-        return angles, situation.signs(forecast) if optional(forecast, "mixture") is None else None
-
+def _misses(member: Array, batch: tuple[Forecasts, Frames, Situation]) -> Misses:
     forecasts, truths, situations = batch
-    return jax.vmap(one)(jax.tree.map(lambda x: x[:, member], forecasts), truths, situations)
+    return jax.vmap(Misses.of)(jax.tree.map(lambda x: x[:, member], forecasts), truths, situations)

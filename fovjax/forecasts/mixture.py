@@ -28,7 +28,7 @@ _MEAN_ERROR_WEIGHT = 6.0  # The weight of the mean's squared error in the loss.
 # they would hardly be learned.
 _PATH_WEIGHTS = np.float32(3 + 6 / instants.LEADS[1:])
 _MAX_LOG_DENSITY = -math.log(2 * math.pi * math.radians(MIN_SPREAD) ** 2)
-_LIKELIHOOD_FRAMES = (7, 22)  # Frames near to these would tell the likelihood little that is new.
+LIKELIHOOD_FRAMES = (7, 22)  # Frames near to these would tell the likelihood little that is new.
 
 
 class Parts(NamedTuple):
@@ -188,13 +188,13 @@ class Mixture(NamedTuple):
             angles += instants.losses(self.alternatives, truth)
         likelihood = sum(
             jnp.where(truth.valid[:, k], self.log_density(truth.directions[:, k]), 0)
-            for k in _LIKELIHOOD_FRAMES
+            for k in LIKELIHOOD_FRAMES
         )
         moments = truth.seconds().moments
         movement = jnp.stack([jnp.hypot(moments[:, 3], moments[:, 4]), moments[:, 5]], axis=-1)
         return (
             _MAX_LOG_DENSITY
-            - likelihood / jnp.maximum(truth.valid[:, _LIKELIHOOD_FRAMES].sum(axis=-1), 1)
+            - likelihood / jnp.maximum(truth.valid[:, LIKELIHOOD_FRAMES].sum(axis=-1), 1)
             + _MEAN_ERROR_WEIGHT * jnp.sum((self.mean - moments[:, :3]) ** 2, axis=-1)
             + jnp.sum((self.movement - movement) ** 2, axis=-1)
             + (0 if self.paths is None else instants.second_means(angles))
@@ -233,12 +233,18 @@ class Mixture(NamedTuple):
         Args:
             direction: One direction for each second.
         """
+        by_part = jax.nn.log_softmax(self.logits) + self.part_log_densities(direction)
+        return jax.nn.logsumexp(by_part, axis=-1)
+
+    def part_log_densities(
+        self, direction: Float[Array, "seconds 3"]
+    ) -> Float[Array, "seconds parts"]:
+        """Return what `exact_log_density` would be for each part by itself."""
         _, lon, lat = self.parts
         at_lon, at_lat = (angle[:, None] for angle in sphere.to_lonlat(direction))
         direct = _log_wrapped(lon, at_lon) + _log_wrapped(lat, at_lat)
         over_pole = _log_wrapped(lon, at_lon + 180) + _log_wrapped(lat, 180 - at_lat)
-        by_part = jax.nn.log_softmax(self.logits) + jnp.logaddexp(direct, over_pole)
-        return jax.nn.logsumexp(by_part, axis=-1)
+        return jnp.logaddexp(direct, over_pole)
 
     def sample(self, key: PRNGKeyArray, count: int) -> Float[Array, "seconds {count} 3"]:
         """Draw directions at random from each second's distribution.

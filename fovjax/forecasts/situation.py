@@ -11,9 +11,10 @@ from fovjax.forecasts.base import Forecast, optional
 from fovjax.geometry import heatmaps
 from fovjax.geometry.frames import FUTURE, PAST
 
-SIGNS = 7  # The number of values that `Situation.signs` has for each second.
+SIGNS = 8  # The number of values that `Situation.signs` has for each second.
 
 _FEWEST_OTHERS = 3  # Fewer viewers than this say little about how far an audience scatters.
+_SETTLING = 20.0  # The seconds over which viewers stop looking around in a new video.
 _AT_REST = 0.01  # Added to an STD before its logarithm is taken. It is about half a degree.
 
 
@@ -22,6 +23,7 @@ class Situation(NamedTuple):
 
     Attributes:
         present: `Window.present`, which is zero, and not NaN, if it is not known.
+        time: The seconds of video before the window's future.
         own_motion: The target's STD within a second: on average over its past, and in the last one.
         others: The number of other viewers in each future second.
         others_mean: The mean of their directions.
@@ -29,6 +31,7 @@ class Situation(NamedTuple):
     """
 
     present: Float[Array, "*batch 3"]
+    time: Float[Array, "*batch"]
     own_motion: Float[Array, "*batch 2"]
     others: Float[Array, "*batch 10"]
     others_mean: Float[Array, "*batch 10 3"]
@@ -44,6 +47,7 @@ class Situation(NamedTuple):
         divisor = jnp.where(count >= _FEWEST_OTHERS, count, jnp.nan)
         return cls(
             window.present,
+            window.time,
             jnp.stack([jnp.nanmean(motion), motion[-1]]),
             count,
             others[..., :3].sum(axis=0) / divisor[:, None],
@@ -55,12 +59,12 @@ class Situation(NamedTuple):
         unknown = {key: getattr(self, key) * jnp.nan for key in ("others_mean", "others_motion")}
         return self._replace(others=0 * self.others, **unknown)
 
-    def signs(self, forecast: Forecast) -> Float[Array, "10 7"]:
+    def signs(self, forecast: Forecast) -> Float[Array, "10 signs"]:
         """Return the signs of how far off a forecast will be in each second, or NaN where unknown.
 
         They are how much the target moves (on average, and lately), how much the audience moves,
         how far it scatters, how far the forecast is from it, how far the forecast is from where the
-        target looks now, and how much the forecast doubts itself.
+        target looks now, how much the forecast doubts itself, and how new the video still is.
         """
         centre, maps = sphere.unit(forecast.mean), optional(forecast, "heatmaps")
         length = (
@@ -79,4 +83,6 @@ class Situation(NamedTuple):
             length,
         )
         logs = [jnp.log(motion + _AT_REST) for motion in motions]
-        return jnp.stack(logs + [jnp.sqrt(jnp.maximum(1 - x, 0)) for x in agreements], axis=-1)
+        distances = [jnp.sqrt(jnp.maximum(1 - x, 0)) for x in agreements]
+        novelty = jnp.full(FUTURE, jnp.exp(-self.time / _SETTLING))
+        return jnp.stack([*logs, *distances, novelty], axis=-1)

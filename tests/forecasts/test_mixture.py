@@ -197,7 +197,7 @@ def test_geometry_and_metrics_ask_for_full_precision_on_a_gpu_and_a_tpu():
         return (
             scores,
             forecast.loss(truth),
-            spread.distribution(forecast, jnp.ones((10, 8))).tiles(tiles.Grid(2, 4)),
+            spread.distribution(forecast, jnp.ones((10, 12))).tiles(tiles.Grid(2, 4)),
         )
 
     ten = jax.tree.map(lambda x: jnp.repeat(x, 10, axis=0), CASES["split"])

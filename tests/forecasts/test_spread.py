@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from fovjax import exports, models, sphere
 from fovjax.forecasts import spread
 from fovjax.forecasts.situation import SIGNS, Situation
+from fovjax.geometry.frames import Frames
 from tests.helpers import direction, pointing, still, wandering, window_of
 
 pytestmark = pytest.mark.usefixtures("compiled_briefly")
@@ -23,11 +24,16 @@ def signs_of(window):
 
 @pytest.fixture(scope="module")
 def fitted():
-    """The errors are 5° in half of the windows, which are calm, and 50° in the rest."""
-    rng = np.random.default_rng(0)
-    signs = np.repeat([signs_of(window_of(x)) for x in (CALM, RESTLESS)], 300, axis=0)
-    sizes = np.repeat([5, 50], 300)[:, None, None]
-    return spread.Spread.fit(sizes * np.exp(rng.normal(0, 0.3, (600, 10, 30))), signs)
+    """The errors have an STD of 7° in half of the windows, which are calm, and 70° in the rest."""
+    lon = np.repeat([7.4, 74], 300) * np.random.default_rng(0).normal(size=600)
+    truths = Frames(
+        np.float32(np.tile(direction(lon)[:, None, None], (10, 30, 1))),
+        np.ones((600, 10, 30), bool),
+    )
+    kinds = (Situation.of(window_of(x)) for x in (CALM, RESTLESS))
+    situations = jax.tree.map(lambda *x: np.repeat(x, 300, axis=0), *kinds)
+    misses = jax.jit(jax.vmap(spread.Misses.of, (None, 0, 0)))(pointing(0), truths, situations)
+    return spread.Spread.fit(jax.device_get(misses))
 
 
 def median_angle(fitted, window):
@@ -47,8 +53,18 @@ def test_without_a_response_every_window_gets_the_same(fitted):
 
 def test_what_is_unknown_counts_as_usual(fitted):
     nothing = window_of(CALM[:2], now=0)  # There is no history, and a single other viewer.
-    assert np.isnan(signs_of(nothing)).sum() == 10 * SIGNS
-    assert 5 < median_angle(fitted, nothing) < 50
+    assert np.isnan(signs_of(nothing)).sum() == 10 * (SIGNS - 1)  # Only the time is known.
+    assert 5 < median_angle(fitted, nothing._replace(time=window_of(CALM).time)) < 50
+
+
+def test_only_with_a_response_do_wide_shapes_lie_nearer_to_the_equator(fitted):
+    def latitude(fitted):
+        weights = fitted.shapes().weights(pointing(0, 60), Situation.of(window_of(RESTLESS)))
+        weights, _, lat = spread.distribution(pointing(0, 60), weights).parts
+        return np.sum(weights * lat.mean) / 10
+
+    assert latitude(fitted) < 50
+    assert_allclose(latitude(fitted._replace(response=None)), 60, atol=1e-3)
 
 
 def test_the_response_is_stored_with_an_export(fitted, tmp_path):

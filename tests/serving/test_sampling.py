@@ -53,7 +53,8 @@ def test_a_point_or_a_heatmap_is_sampled_around_its_centre(kind):
     answer = Answer(whole, mean, 0 * mean, spread.weights(SPREAD), None, True)
     forecast = Prediction(times, mean, 0 * mean, answer, 0.0)
     assert_consistent(forecast)
-    assert sphere.great_circle(forecast.mixture.directions, forecast.mean[:, None]).max() < 0.01
+    angles = sphere.great_circle(forecast.mixture.directions, forecast.mean[:, None])
+    assert angles[forecast.mixture.weights > 1e-9].max() < 0.01
 
 
 def test_a_shorter_horizon_has_fewer_rows(crowd):
