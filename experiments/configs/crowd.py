@@ -35,6 +35,6 @@ def get_config(variant: str = "shanghai") -> ConfigDict:
         config.eval.test_sets = ("shanghai", "tsinghua", "nasrabadi")
         config.eval.audiences = (0,)
         config.sweep.seeds = (0,)
-        config.per_model.crowd.update(compass=False, steps=24000)
+        config.per_model.crowd.update(compass=False, caution=1.05, steps=24000)
         config.per_model.crowd.augment += ("recent",)
     return config

@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from fovjax.data.windows import Window
 from fovjax.forecasts.mixture import ABSENT, MAX_SPREAD, MIN_SPREAD, Mixture
@@ -50,6 +50,8 @@ class Crowd(Model):
             exactly the same angle.
         paths: Whether the model also forecasts directions at instants. If False, it forecasts whole
             seconds only.
+        caution: The factor by which the parts' STDs are widened when there is no audience, except
+            in training. One viewer's past hardly tells a calm video from a lively one.
     """
 
     label = "Crowd"
@@ -69,6 +71,7 @@ class Crowd(Model):
     own_parts: Annotated[int, Field(ge=2)] = 6
     compass: bool = True
     paths: bool = True
+    caution: PositiveFloat = 1.0
 
     @property
     def reads_now(self) -> bool:
@@ -76,7 +79,7 @@ class Crowd(Model):
         return self.paths
 
     @nn.compact
-    def __call__(self, window: Window) -> Mixture:
+    def __call__(self, window: Window, training: bool = False) -> Mixture:
         """Return the mixtures of all ten future seconds, which are computed in one pass."""
         seen = features_of(window)
         bearing = jnp.deg2rad(seen.lon) + jnp.array([0, -jnp.pi / 2])
@@ -101,7 +104,13 @@ class Crowd(Model):
         if self.is_mutable_collection("intermediates"):
             own, followed = jnp.split(mixture.parts.weights, [self.own_parts], axis=-1)
             self.sow("intermediates", BY_SECOND, jnp.column_stack([followed, own.sum(axis=-1)]))
-        return Paths(2 * self.width)(seen, target, mixture) if self.paths else mixture
+        if self.paths:
+            mixture = Paths(2 * self.width)(seen, target, mixture)
+        if training:
+            return mixture
+        factor = jnp.where(seen.others_valid.any(), 1, self.caution)
+        lon, lat = (x._replace(std=factor * x.std) for x in (mixture.lon, mixture.lat))
+        return mixture._replace(lon=lon, lat=lat)
 
     @nn.nowrap
     def _attend(self, others: Float[Array, "others width"], valid: Bool[Array, " others"]) -> Array:

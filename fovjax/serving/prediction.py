@@ -84,7 +84,7 @@ class Prediction:
     _origin: float = dataclasses.field(repr=False)  # The video time of the lead time 0.
     _span: _Span | None = dataclasses.field(default=None, repr=False)  # Set by `during`.
 
-    def at(self, times: ArrayLike) -> Float[np.ndarray, "*times 2"]:
+    def at(self, times: ArrayLike | SupportsFloat) -> Float[np.ndarray, "*times 2"]:
         """Return the best guess of the view direction at some instants.
 
         For `crowd` that is the direction with the least expected angle to the true one. A model

@@ -9,9 +9,12 @@ import fovjax
 from fovjax import InputError, Trace
 from fovjax.data.protocol import WindowRule, window_set
 from fovjax.evaluation import at_instants, exchange, scoring
-from fovjax.evaluation.results import ScoreKey
+from fovjax.evaluation.results import ScoreKey, TestSet
 from fovjax.evaluation.scores import Column, Scores
 from fovjax.models import build
+from fovjax.report import instants
+from fovjax.report.figures.instants import error_by_instant
+from fovjax.report.styles import styles_of
 from tests.helpers import SET, direction, looking, parts_of, pointing, still, viewing
 
 pytestmark = pytest.mark.usefixtures("compiled_briefly")
@@ -25,7 +28,7 @@ def turning(viewer, speed, frames=200):
 
 
 @pytest.mark.slow
-def test_the_rows_of_instants_have_the_angle_that_the_head_has_turned(tmp_path):
+def test_the_rows_of_instants_have_the_angle_that_the_head_has_turned():
     time = np.arange(36) / 5
     traces = {"v": {"a": Trace(time, 20 * time, 0 * time)}}
     models = {name: fovjax.load(name) for name in ("persistence", "velocity")}
@@ -46,9 +49,12 @@ def test_the_rows_of_instants_have_the_angle_that_the_head_has_turned(tmp_path):
     mean = np.average([row.value for row in each], weights=[row.windows for row in each])
     (gap,) = scores.differences("velocity").query("metric == 'instant_error'").difference
     assert_allclose([overall.value, gap], mean, atol=1e-2)
-    page = fovjax.report.write(scores, tmp_path).read_text(encoding="utf-8")
-    assert 'id="figure-instant_error"' in page
-    assert "<td>4.00</td><td>12.00</td>" in page
+    shown = instants.table(scores.results, TestSet("custom"))
+    assert shown.header[2:] == ["At 0.2 s", "Up to 1 s", "Up to 3 s"]
+    assert shown.rows[0][:3] == ["persistence", "alone", "4.00"]
+    assert set(shown.best) == {(1, 2), (1, 3), (1, 4)}
+    (plot,) = error_by_instant(scores.results, styles_of(scores.results))
+    assert_allclose(plot.figure.axes[0].lines[0].get_xydata(), np.c_[LEADS, 20 * LEADS], atol=1e-2)
 
 
 def test_a_model_of_whole_seconds_is_interpolated_from_where_the_viewer_looks():
@@ -81,11 +87,11 @@ def predicted(tmp_path, windows, directions):
 def test_the_best_of_several_is_one_whole_trajectory(tmp_path):
     windows = window_set([still("me", 0, frames=150)], RULE)
     near_at_first, near_overall = np.where(LEADS < 1, 0, 50), np.full(15, -10)
-    seconds, instants = predicted(tmp_path, windows, 3 * direction([near_at_first, near_overall]))
-    assert instants.columns == (at_instants.ERROR, Column("instant_error_best_of_2"))
-    assert_allclose(instants.by_second(instants.columns[1])[0, :15], 10, atol=1e-3)
+    seconds, timed = predicted(tmp_path, windows, 3 * direction([near_at_first, near_overall]))
+    assert timed.columns == (at_instants.ERROR, Column("instant_error_best_of_2"))
+    assert_allclose(timed.by_second(timed.columns[1])[0, :15], 10, atol=1e-3)
     between = np.abs(near_at_first + near_overall) / 2
-    assert_allclose(instants.by_second(at_instants.ERROR)[0, :15], between, atol=1e-3)
+    assert_allclose(timed.by_second(at_instants.ERROR)[0, :15], between, atol=1e-3)
     assert_allclose(seconds.by_second(Column("angle_error"))[0, 1:3], 20, atol=1e-3)
 
 

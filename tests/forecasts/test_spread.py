@@ -15,6 +15,9 @@ pytestmark = pytest.mark.usefixtures("compiled_briefly")
 
 CALM = [still(f"p{k}", 0) for k in range(5)]
 RESTLESS = [wandering(f"p{k}", k) for k in range(5)]
+# The first 300 windows are calm and have small errors, and the other 300 are restless.
+STDS = np.repeat([[7, 70], [3, 18]], 300, axis=1)
+TRUE = np.float32(direction(*STDS * np.random.default_rng(0).normal(size=STDS.shape)))
 
 
 @jax.jit
@@ -24,12 +27,7 @@ def signs_of(window):
 
 @pytest.fixture(scope="module")
 def fitted():
-    """The errors have an STD of 7° in half of the windows, which are calm, and 70° in the rest."""
-    lon = np.repeat([7.4, 74], 300) * np.random.default_rng(0).normal(size=600)
-    truths = Frames(
-        np.float32(np.tile(direction(lon)[:, None, None], (10, 30, 1))),
-        np.ones((600, 10, 30), bool),
-    )
+    truths = Frames(np.tile(TRUE[:, None, None], (10, 30, 1)), np.ones((600, 10, 30), bool))
     kinds = (Situation.of(window_of(x)) for x in (CALM, RESTLESS))
     situations = jax.tree.map(lambda *x: np.repeat(x, 300, axis=0), *kinds)
     misses = jax.jit(jax.vmap(spread.Misses.of, (None, 0, 0)))(pointing(0), truths, situations)
@@ -43,7 +41,8 @@ def median_angle(fitted, window):
 
 
 def test_each_window_gets_the_errors_of_its_kind(fitted):
-    assert_allclose([median_angle(fitted, window_of(x)) for x in (CALM, RESTLESS)], [5, 50], 0.25)
+    true = np.median(sphere.great_circle(TRUE, direction([0.0])).reshape(2, 300), axis=1)
+    assert_allclose([median_angle(fitted, window_of(x)) for x in (CALM, RESTLESS)], true, 0.2)
 
 
 def test_without_a_response_every_window_gets_the_same(fitted):

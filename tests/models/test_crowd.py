@@ -56,3 +56,15 @@ def test_the_gradient_is_finite_with_nothing_to_go_on():
     empty = jax.tree.map(jnp.zeros_like, window_of(VIEWINGS))
     gradient = jax.jit(jax.grad(lambda params: forecast(model, params, empty).loss(truth).sum()))
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(gradient(random_params(model))))
+
+
+def test_caution_widens_the_forecast_only_without_an_audience():
+    model = models.build("crowd", {"width": 8})
+    params = random_params(model)
+    run = jax.jit(lambda caution, window: forecast(model.clone(caution=caution), params, window))
+    window = window_of(VIEWINGS)
+    nobody = window._replace(others=window.others._replace(present=window.others.present & False))
+    for given, factor in ((window, 1), (nobody, 1.5)):
+        plain, cautious = (run(caution, given) for caution in (1.0, 1.5))
+        assert_allclose(cautious.lon.std, factor * plain.lon.std, rtol=1e-6)
+        assert_array_equal(cautious.paths, plain.paths)

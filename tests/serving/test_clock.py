@@ -37,7 +37,7 @@ def test_the_rounded_time_of_a_frame_means_that_frame():
 @pytest.mark.parametrize("now", NOWS)
 def test_the_sample_at_now_counts_on_either_clock(persistence, now, ahead):
     expected = persistence.predict(turning(now, float), now=now).centers()
-    assert 20 < expected[0, 0] <= 40
+    assert_allclose(expected[0, 0], 40, atol=1e-3)
     for kind, time in [(np.float32, now), (float, np.float32(now))]:
         found = persistence.predict(turning(now, kind, ahead), now=time).centers()
         assert_allclose(found, expected, atol=1)  # The sample moves by up to 4 ms at 200°/s.

@@ -36,7 +36,7 @@ def test_a_model_of_whole_seconds_goes_from_the_viewer_through_each_centre():
     others = [Trace(np.arange(30), 3.0 * np.arange(30), np.full(30, 10), k) for k in range(3)]
     forecast = load("average").predict(Trace([11, 12], [-50, -50], [0, 0]), Audience(others))
     middles = forecast.times[1:] + 29 / 60  # The mean time of a second's frames.
-    assert apart(forecast.at(middles), forecast.centers(1)[1:]).max() < 0.05
+    assert apart(forecast.at(middles), forecast.centers(1.0)[1:]).max() < 0.05
     gone = apart(forecast.at(12 + np.arange(5) / 10), np.array([-50, 0]))
     assert gone[0] < 6
     assert (np.diff(gone) > 10).all()
@@ -66,7 +66,7 @@ def test_the_answer_has_the_shape_of_the_times():
     assert_array_equal(forecast.during(42, 44).at([43]), forecast.at([43]))
 
 
-@pytest.mark.parametrize("times", [[0.2], [21, 30.1], np.nan, ["21"], None])
+@pytest.mark.parametrize("times", [[0.2], [21, 30.1], [np.nan], ["21"], [None]])
 def test_a_time_that_is_not_covered_is_refused(times):
     with pytest.raises(InputError, match=r"covers 20 to 30 s|must be numbers"):
         load("velocity").predict(turning(20.0)).at(times)
@@ -76,9 +76,9 @@ def test_a_time_that_is_not_covered_is_refused(times):
 def test_a_short_span_is_centred_where_the_head_will_be_then(name):
     forecast = load(name).predict(turning(20.0, rate=30))
     early, late = (forecast.during(start, start + 0.2) for start in (20, 20.8))
-    assert apart(early.centers(1)[0], forecast.at(20.1)) < 1
-    assert apart(late.centers(1)[0], forecast.at(20.9)) < 4
-    assert apart(early.centers(1), late.centers(1)) > 10
+    assert apart(early.centers(1.0)[0], forecast.at(20.1)) < 1
+    assert apart(late.centers(1.0)[0], forecast.at(20.9)) < 4
+    assert apart(early.centers(1.0), late.centers(1.0)) > 10
     assert apart(np.array(sphere.to_lonlat(early.mean[0])), forecast.at(20.1)) < 1
     fetched = [x.select_tiles(18, 36, 0.99)[0].sum() for x in (early, forecast, late)]
     assert fetched == sorted(set(fetched))

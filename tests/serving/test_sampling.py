@@ -65,9 +65,9 @@ def test_a_shorter_horizon_has_fewer_rows(crowd):
 
 
 def test_a_centre_past_a_pole_is_folded(crowd):
-    whole = crowd._forecast
+    whole = crowd._answer.forecast
     tipped = whole._replace(lat=whole.lat._replace(mean=np.full_like(whole.lat.mean, 100)))
-    mixture = dataclasses.replace(crowd, _forecast=tipped).mixture
+    mixture = dataclasses.replace(crowd, _answer=crowd._answer._replace(forecast=tipped)).mixture
     assert_allclose(mixture.lat, 80)
     assert_allclose(abs(sphere.wrap(mixture.lon - crowd.mixture.lon)), 180)
 

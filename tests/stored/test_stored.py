@@ -4,7 +4,8 @@
 is what it forecast for `scene` when it was written. `v2/workdir` is a whole workdir, with scores
 and with outside predictions, whose format there is version 1. `v3` is its `seq2seq` as an
 export of version 3, beside the checkpoints of a sweep that grew. `v2/scores` and `v3/scores`
-have scores of those versions.
+have scores of those versions. `v3` also has the last `crowd` without paths and a `knn`. `v4` is a
+workdir of `knn`, whose spread has a response, and of a `crowd` with paths.
 """
 
 import itertools
@@ -19,11 +20,13 @@ from numpy.testing import assert_allclose
 import fovjax
 from experiments._config.flags import load_config
 from experiments._run.entry import Entry
+from experiments._run.fingerprint import Fingerprint
 from experiments._run.workdir import Workdir
 from experiments.score import add_predictions
 from fovjax import exports, models
 from fovjax.data import protocol, provenance, simulation
 from fovjax.evaluation import stored
+from fovjax.evaluation.metrics import METRICS
 from fovjax.evaluation.results import to_csv
 from fovjax.saliency import maps
 from fovjax.training import checkpoints
@@ -32,6 +35,11 @@ from fovjax.training.sweep import CompiledSweep
 from tests.launcher.tiny import again, rows, tiny_flags
 
 HERE = Path(__file__).parent
+
+
+def of_seconds(scores):
+    """The values of the six metrics. Those of tiles change when a spread is fitted again."""
+    return [float(row["value"]) for row in scores if row["metric"] in METRICS]
 
 
 def scene():
@@ -47,6 +55,7 @@ def scene():
     [
         *(f"v1/export/{name}" for name in ("seq2seq", "convlstm")),
         *(f"v2/export/{name}" for name in ("crowd", "mlp_mixing", "ame_location", "ame_hidden")),
+        *("v3/export/crowd", "v4/export/crowd"),
     ],
 )
 def test_an_export_predicts_as_it_did(export):
@@ -86,7 +95,7 @@ def test_a_half_finished_sweep_of_version_2_ends_as_it_would_have(tmp_path, monk
     )
     for name, expected in unbroken.params.items():
         assert_allclose(now.params[name], expected, atol=1e-5)
-    scores = ([row["value"] for row in x.description["scores"]] for x in (now, unbroken))
+    scores = (of_seconds(x.description["scores"]) for x in (now, unbroken))
     assert_allclose(*scores, rtol=1e-4)
 
 
@@ -129,7 +138,7 @@ def test_a_workdir_of_version_2_reruns_without_training_or_losing_a_row(tmp_path
         after = [row for row in after if row["metric"] != "instant_error"]  # These rows are new.
         new = {"value": "", "settings": ""}
         assert [row | {"value": ""} for row in after] == [row | new for row in before]
-        assert_allclose(*([float(row["value"]) for row in x] for x in (after, before)), atol=2e-3)
+        assert_allclose(of_seconds(after), of_seconds(before), atol=2e-3)
 
     # More predictions join the old scores and the old index, and then the launcher runs again.
     config, predictions = load_config("quickstart", flags), tmp_path / "p.npz"
@@ -194,3 +203,23 @@ def test_checkpoints_of_version_3_open_with_all_their_parts():
     entry = Entry("seq2seq", home, fingerprint, model, "", {}, bfloat16=False)
     assert [len(state.round) for state in entry.finished_states()] == [1, 2]
     assert [x.settings["weight_decay"] for x in fingerprint.members] == [0, 0.1, 0.2]
+
+
+@pytest.mark.parametrize("export", ["v3/export/knn", "v4/export/knn"])
+def test_a_spread_gives_the_tiles_that_it_did(export):
+    me, *others = scene()
+    tiles = fovjax.load(HERE / export).predict(me, fovjax.Audience(others), 10.0).tiles(2, 3)
+    assert_allclose(tiles, json.loads((HERE / f"{export}.json").read_text()), atol=1e-4)
+
+
+def test_a_crowd_of_version_3_has_no_paths_in_its_fingerprint():
+    assert Fingerprint.read(HERE / "v3/crowd_fingerprint.json").settings["paths"] is False
+
+
+def test_version_4_has_scores_of_instants_and_a_crowd_with_paths():
+    home = Workdir(HERE / "v4")
+    assert [x.settings.get("paths") for x in home.fingerprints()] == [None, True]
+    parts = stored.load(home.scores("crowd")).result.with_everyone
+    (timed,) = (scores for key, scores in parts.items() if key.instants)
+    assert [x.metric for x in timed.columns] == ["instant_error", "instant_error_best_of_5"]
+    assert timed.counts.shape == (2, 50)
