@@ -69,6 +69,7 @@ nav:
   - Evidence:
       - docs/results.md
       - docs/crowd.md
+      - docs/later_papers.md
       - docs/benchmarks.md
       - docs/method.md
       - docs/differences.md

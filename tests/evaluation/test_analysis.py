@@ -350,5 +350,5 @@ def test_a_workdir_never_shows_the_scores_of_an_earlier_metric(mylab, tmp_path, 
     mylab(0)
     again(out, plain)
     assert "mylab" not in sys.modules
-    assert {row["metric"] for row in rows(out, model="mine")} == set(metrics.METRICS)
+    assert {row["metric"] for row in rows(out, model="mine")} == {*metrics.METRICS, "instant_error"}
     assert [(out / name).exists() for name in breakdown.FILES] == [True, False]

@@ -64,8 +64,8 @@ def test_the_table_is_results_csv_and_nothing_is_printed(capsys, caplog, monkeyp
             {},
             "'b'.*allow_seen=True",
         ),
-        ("seq2seq", {}, {"stride": 0}, "`stride` of at least 1 s"),
-        ("seq2seq", {}, {"ahead": 11}, "`ahead` of 1 to 10 s"),
+        ("seq2seq", {}, {"stride": 0}, "`stride` of at least 0.1 s"),
+        ("seq2seq", {}, {"ahead": 11}, "`ahead` of 1 to 10 whole seconds"),
     ],
 )
 def test_what_cannot_be_scored_is_refused(name, fields, options, message):

@@ -199,7 +199,7 @@ def test_a_forecast_that_is_no_number_spoils_only_its_own_video():
     windows = window_set([turning("a", f"v{k}", 0, 10) for k in range(3)], TEST)
     moments = np.zeros((3, 10, 6), np.float32)
     moments[1, 4] = np.nan
-    scores = scoring.score_forecasts(Moments(moments), windows, COLUMNS[:1])
+    scores, _ = scoring.score_forecasts(Moments(moments), windows, COLUMNS[:1])
     assert_allclose(scores.by_video(Column("mse"), 10)[0], [10, np.nan, 10], 1e-6)
 
 

@@ -68,7 +68,8 @@ def test_a_shorter_protocol_reaches_the_results_and_the_export(flags, tmp_path):
         "--config.protocol.stride=1",
     )
     assert {row["protocol"] for row in rows(tmp_path)} == {"1s_to_5s_stride_1"}
-    assert {row["second"] for row in rows(tmp_path)} == {"", *"12345"}
+    instants = {str(k / 5) for k in range(1, 26)}
+    assert {row["second"] for row in rows(tmp_path)} == {"", *"12345", *instants}
     assert "1 to 5 s ahead" in page(tmp_path)
     time, predict = np.arange(100) / 10, fovjax.load(tmp_path / "export/seq2seq").predict
     a, b = (predict(fovjax.Trace(time, 20 + turn * (time < 8), 0 * time)).mean for turn in (0, 90))

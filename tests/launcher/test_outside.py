@@ -15,6 +15,7 @@ from experiments._config.flags import load_config
 from experiments._run.workdir import Workdir
 from experiments.score import add_predictions
 from fovjax import InputError
+from fovjax.evaluation.metrics import METRICS
 from tests import docs
 from tests.builders import raw
 from tests.launcher.tiny import again, contents, launch, launch_process, page, python, rows, values
@@ -94,8 +95,9 @@ def test_predictions_in_any_order_score_as_the_built_in_model(predicted, workdir
     names = ["--test_set=simulated", "--predictions=p.npz", "--name=mine", "--workdir=."]
     done = launch("--config=quickstart", *names, *flags, module="experiments.score", cwd=workdir)
     assert done.returncode == 0, done.stderr
-    mine = values(workdir, model="mine")
-    assert_allclose(mine, values(workdir, model="persistence")[: len(mine)], atol=1e-6)
+    for metric in (*METRICS, "instant_error"):
+        mine, built_in = (values(workdir, model=x, metric=metric) for x in ("mine", "persistence"))
+        assert_allclose(mine, built_in, atol=1e-6)
     assert rows(workdir)[: len(before)] == before
 
     again(workdir, flags)

@@ -61,10 +61,12 @@ def test_the_gradient_is_finite_with_nothing_to_go_on():
 def test_caution_widens_the_forecast_only_without_an_audience():
     model = models.build("crowd", {"width": 8})
     params = random_params(model)
-    run = jax.jit(lambda caution, window: forecast(model.clone(caution=caution), params, window))
+    run = jax.jit(
+        lambda window: [forecast(x, params, window) for x in (model, model.clone(caution=1.5))]
+    )
     window = window_of(VIEWINGS)
     nobody = window._replace(others=window.others._replace(present=window.others.present & False))
     for given, factor in ((window, 1), (nobody, 1.5)):
-        plain, cautious = (run(caution, given) for caution in (1.0, 1.5))
+        plain, cautious = run(given)
         assert_allclose(cautious.lon.std, factor * plain.lon.std, rtol=1e-6)
         assert_array_equal(cautious.paths, plain.paths)

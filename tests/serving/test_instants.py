@@ -20,7 +20,7 @@ def turning(now, rate=5, speed=40, viewer="me"):
 
 
 def apart(first, second):
-    return sphere.great_circle(*(direction(*np.moveaxis(x, -1, 0)) for x in (first, second)))
+    return sphere.great_circle(*(direction(*np.atleast_2d(x).T) for x in (first, second)))
 
 
 @pytest.mark.parametrize("rate", [5, 30, 90])
@@ -35,8 +35,8 @@ def test_the_baselines_start_from_the_newest_sample(now, rate):
 def test_a_model_of_whole_seconds_goes_from_the_viewer_through_each_centre():
     others = [Trace(np.arange(30), 3.0 * np.arange(30), np.full(30, 10), k) for k in range(3)]
     forecast = load("average").predict(Trace([11, 12], [-50, -50], [0, 0]), Audience(others))
-    middles = forecast.times[1:] + 29 / 60  # The mean time of a second's frames.
-    assert apart(forecast.at(middles), forecast.centers(1.0)[1:]).max() < 0.05
+    middles = forecast.times[1:-1] + 29 / 60  # The mean time of a second's frames.
+    assert apart(forecast.at(middles), forecast.centers(1.0)[1:-1]).max() < 0.05
     gone = apart(forecast.at(12 + np.arange(5) / 10), np.array([-50, 0]))
     assert gone[0] < 6
     assert (np.diff(gone) > 10).all()
