@@ -95,9 +95,10 @@ def test_predictions_in_any_order_score_as_the_built_in_model(predicted, workdir
     names = ["--test_set=simulated", "--predictions=p.npz", "--name=mine", "--workdir=."]
     done = launch("--config=quickstart", *names, *flags, module="experiments.score", cwd=workdir)
     assert done.returncode == 0, done.stderr
+    mine = values(workdir, model="mine")
     for metric in (*METRICS, "instant_error"):
-        mine, built_in = (values(workdir, model=x, metric=metric) for x in ("mine", "persistence"))
-        assert_allclose(mine, built_in, atol=1e-6)
+        both = (values(workdir, model=x, metric=metric) for x in ("mine", "persistence"))
+        assert_allclose(*both, atol=1e-6)
     assert rows(workdir)[: len(before)] == before
 
     again(workdir, flags)

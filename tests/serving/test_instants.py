@@ -79,7 +79,7 @@ def test_a_short_span_is_centred_where_the_head_will_be_then(name):
     assert apart(early.centers(1.0)[0], forecast.at(20.1)) < 1
     assert apart(late.centers(1.0)[0], forecast.at(20.9)) < 4
     assert apart(early.centers(1.0), late.centers(1.0)) > 10
-    assert apart(np.array(sphere.to_lonlat(early.mean[0])), forecast.at(20.1)) < 1
+    assert apart(np.column_stack(sphere.to_lonlat(early.mean)), forecast.at(20.1)) < 1
     fetched = [x.select_tiles(18, 36, 0.99)[0].sum() for x in (early, forecast, late)]
     assert fetched == sorted(set(fetched))
 

@@ -27,7 +27,9 @@ def error_by_instant(results: Sequence[Result], styles: Styles) -> Iterator[Plot
             on_seconds = {"markevery": (step - 1, step)}
             sheet.line(axes, scores.leads[shown], values, styles[result.name], **on_seconds)
         axes.set_title(sheet.fitted(title))
-        axes.set(xlim=(0, None), ylim=(0, None))
+    top = max(axes.get_ylim()[1] for axes in sheet.panels)
+    for axes in sheet.panels:
+        axes.set(xlim=(0, None), ylim=(0, top))
     sheet.label_edges("Lead time (s)", "Instant error (°)")
     caption = "The great-circle angle between the forecast and the true direction, every 0.2 s."
     yield Plot("instant_error", "instants", caption, sheet.finish())
