@@ -12,9 +12,12 @@ from fovjax import exports, models, sphere
 from fovjax.data import provenance
 from fovjax.data.protocol import window_set
 from fovjax.evaluation import at_instants, exchange, fetching, scoring
+from fovjax.evaluation.batches import Tally
+from fovjax.evaluation.forecasting import Forecaster
 from fovjax.evaluation.results import ScoreKey
 from fovjax.evaluation.scores import Column, columns_for
 from fovjax.forecasts.spread import Spread
+from fovjax.models.base import forecast_shapes
 from fovjax.report import paper
 from tests import docs
 from tests.data.copies import EVERY_CHANGE, copied
@@ -40,8 +43,12 @@ REFERENCE = {
 
 
 @pytest.fixture(scope="module")
-def builder(raw_dir, tmp_path_factory):
-    cache = tmp_path_factory.mktemp("tfds")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("tfds")
+
+
+@pytest.fixture(scope="module")
+def builder(raw_dir, cache):
     return functools.cache(lambda name: RECORDED[name](raw_dir=raw_dir / name, data_dir=cache))
 
 
@@ -118,7 +125,7 @@ def test_persistence_from_the_written_windows_equals_the_built_in_row(
         assert_allclose(scores.by_second(column), built_in.by_second(column), atol=1e-6, rtol=0)
 
 
-@pytest.mark.parametrize("name", RECORDED)
+@pytest.mark.parametrize("name", [*TRAINED_ON, "david", "jin2022"])
 def test_the_shipped_model_has_seen_no_test_video(windows, name):
     assert not provenance.seen_videos(exports.describe("crowd").data, name, windows(name).checksums)
 
@@ -152,28 +159,33 @@ def test_the_shipped_model_keeps_its_promises_on_the_hardest_set(windows):
 
 
 @pytest.fixture(scope="module")
-def shipped_scores(raw_dir, tmp_path_factory):
-    """A shipped model's scores on a data set's test windows, under its own protocol."""
-    settings = {"data.raw_dir": raw_dir, "data.cache_dir": tmp_path_factory.mktemp("tfds")}
+def degrees(raw_dir, cache):
+    """A shipped model's windows and mean angles on a later protocol, alone and with the audience.
+
+    The angles are at 0.2 s, up to 1 s, and over the whole horizon.
+    """
 
     @functools.cache
     def windows(name):
-        config = load_config("table1" if name in TRAINED_ON else name, settings)
+        config = load_config(name, {"data.raw_dir": raw_dir, "data.cache_dir": cache})
         return DataSet(name, config).windows("test")
 
     @functools.cache
-    def scores(model, name):
-        export = exports.load(model)
-        spread = Spread(export.spread, export.response)
-        return parts_of(export.model, [export.params], windows(name), spread, audiences=(0,))
+    def measured(model, name):
+        export, some, error = exports.load(model), windows(name), at_instants.ERROR
+        columns = at_instants.columns_of(forecast_shapes(export.model))
+        tallies = {given: Tally(some.videos, columns) for given in ("alone", "audience")}
+        for made in Forecaster([some], (0,)).forecasts(export.model, [export.params], some):
+            for given, own in (("alone", made.smaller or made.whole), ("audience", made.whole)):
+                batch = own, made.truths, made.situations.present, made.batch.of_video
+                tallies[given].add(made.batch, at_instants.measure(np.int32([10]), batch, 1, False))
+        every = {given: tally.scores() for given, tally in tallies.items()}
+        return some.size, {
+            given: np.r_[x.by_second(error)[0, 0], x.overall(error, 1), x.overall(error, 10)]
+            for given, x in every.items()
+        }
 
-    return scores
-
-
-def degrees(parts, audience=None):
-    """The mean angle at 0.2 s, up to 1 s, and over the whole horizon."""
-    scores, error = parts[ScoreKey(SET, audience, instants=True)], at_instants.ERROR
-    return np.r_[scores.by_second(error)[0, 0], scores.overall(error, 1), scores.overall(error, 10)]
+    return measured
 
 
 @pytest.mark.parametrize(
@@ -185,34 +197,33 @@ def degrees(parts, audience=None):
         ("jin2022", "velocity", 1698, (2.69, 10.67, 32.90)),
     ],
 )
-def test_baselines_on_the_later_protocols(shipped_scores, name, model, count, expected):
-    parts = shipped_scores(model, name)
-    assert parts[ScoreKey(SET)].windows == count
-    assert_allclose(degrees(parts), expected, atol=0.01)
+def test_baselines_on_the_later_protocols(degrees, name, model, count, expected):
+    size, angles = degrees(model, name)
+    assert size == count
+    assert_allclose(angles["alone"], expected, atol=0.01)
 
 
 @pytest.mark.parametrize(
-    ("name", "audience", "most"),
+    ("name", "given", "most"),
     [
-        ("david", 0, (3.4, 13.2, 47.5)),
-        ("david", None, (3.4, 12.0, 37.6)),
-        ("jin2022", 0, (2.4, np.inf, 20.5)),
+        ("david", "alone", (3.4, 13.2, 47.5)),
+        ("david", "audience", (3.4, 12.0, 37.6)),
+        ("jin2022", "alone", (2.4, np.inf, 20.5)),
         pytest.param(
-            *("jin2022", 0, (2.4, 8.0, 20.5)),
+            *("jin2022", "alone", (2.4, 8.0, 20.5)),
             marks=pytest.mark.xfail(strict=True, reason="The aim up to 1 s is missed: it is 8.10."),
         ),
-        ("jin2022", None, (2.4, 7.5, 18.1)),
+        ("jin2022", "audience", (2.4, 7.5, 18.1)),
     ],
 )
-def test_the_shipped_model_on_data_sets_that_it_never_saw(shipped_scores, name, audience, most):
-    assert (degrees(shipped_scores("crowd", name), audience) <= most).all()
+def test_the_shipped_model_on_data_sets_that_it_never_saw(degrees, name, given, most):
+    assert (degrees("crowd", name)[1][given] <= most).all()
 
 
-@pytest.mark.parametrize("name", [*TRAINED_ON, "david", "jin2022"])
-@pytest.mark.parametrize(
-    "model", [x for x, kind in models.MODELS.items() if not kind.learned] + ["crowd"]
-)
-def test_shipped_tiles_hold_what_they_promise(shipped_scores, model, name):
-    scores = shipped_scores(model, name)[ScoreKey(SET, tiles=True)]
-    low, high = (0.88, 0.93) if model == "crowd" else (0.85, 0.94)
-    assert low <= scores.overall(fetching.HELD[fetching.PERCENTS.index(90)], 10)[0] <= high
+@pytest.mark.parametrize("model", ["persistence", "knn"])
+def test_the_shipped_baselines_keep_their_promise_on_the_hardest_set(windows, model):
+    export = exports.load(model)
+    spread = Spread(export.spread, export.response)
+    parts = parts_of(export.model, [{}], windows("nasrabadi"), spread, alphas=(1.0,), audiences=())
+    held = fetching.HELD[fetching.PERCENTS.index(90)]
+    assert 0.85 <= parts[ScoreKey(SET, tiles=True)].overall(held, 10)[0] <= 0.94

@@ -54,6 +54,6 @@ class Rcqoea(RecordedBuilder):
             InputError: If the file is malformed.
         """
         columns = "ID", "TimeStamp", *_ANGLES, ""  # Every line ends with a separator.
-        table = read_table(path, columns, numeric=_ANGLES, header=True, separator=";")
+        table = read_table(path, columns, numeric=("ID", *_ANGLES), header=True, separator=";")
         directions = table.euler_directions("xyz", *_ANGLES)
         return resample(_STEP * np.arange(len(directions)), directions)

@@ -139,6 +139,8 @@ def test_jin2022_has_intrinsic_zxy_angles_and_ignores_its_clock(read):
 def test_rcqoea_has_extrinsic_xyz_angles_and_needs_no_clock(read, clock):
     track = read(Rcqoea, raw.rcqoea_rows([-30] * 118, 50, 0, clock))
     assert_allclose(track.directions, direction([50] * 897, 30), atol=1e-5)
+    with pytest.raises(InputError, match="line 3:"):
+        read(Rcqoea, raw.rcqoea_rows([0], 50, 0, clock) + "Total;;0;50;0;\n")
 
 
 @every_format

@@ -7,11 +7,12 @@ from numpy.testing import assert_allclose
 
 from experiments._config.flags import load_config
 from experiments._run.data_set import DataSet
+from experiments._run.datasets import DataSets
 from fovjax import InputError
 from fovjax.data.windows import audience_at, gather_window
 from tests.builders import raw
 from tests.launcher.tiny import again, as_flags, page, rows, values
-from tfds_builders import David, Jin2022
+from tfds_builders import David, Jin2022, Shanghai
 
 pytestmark = pytest.mark.usefixtures("compiled_briefly")
 
@@ -70,6 +71,21 @@ def test_the_windows_end_on_the_published_samples(settings, name, newest, count,
     assert windows.size == count
     first = jax.tree.map(lambda x: x[0], windows.addresses)
     assert gather_window(windows.corpus, first, ()).past.valid.sum() == frames
+
+
+def test_shanghai_is_trained_on_at_its_true_rates_and_tested_at_30_rows(tmp_path):
+    raw.smallest(Shanghai, tmp_path / "shanghai")
+    for video in ("002", "003"):
+        raw.write(
+            raw.shanghai_path(tmp_path / "shanghai", "p001", video), raw.shanghai_rows([0.5] * 26)
+        )
+    settings = {"data.raw_dir": tmp_path, "data.cache_dir": tmp_path / "cache"}
+    settings |= {"eval.test_sets": "shanghai", "data.true_rates": True}
+    sets = DataSets(load_config("crowd", settings))
+    (trained,) = sets.sources[0].viewings("train")
+    assert len(trained.track.valid) == 31  # Video 002 has 25 frames a second.
+    assert {len(x.track.valid) for x in sets.every["shanghai"].viewings("test")} == {31}
+    assert sets.fingerprint(reads_maps=False)["true_rates"]
 
 
 @pytest.mark.slow
