@@ -42,6 +42,13 @@ REFERENCE = {
 }
 
 
+def folder(raw_dir, name):
+    """The paper's data sets must be there, and the later papers' may be."""
+    if name not in TRAINED_ON and not (raw_dir / name).exists():
+        pytest.skip(f"needs the traces of {name} in FOVJAX_RAW_DIR")
+    return raw_dir / name
+
+
 @pytest.fixture(scope="module")
 def cache(tmp_path_factory):
     return tmp_path_factory.mktemp("tfds")
@@ -49,7 +56,9 @@ def cache(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def builder(raw_dir, cache):
-    return functools.cache(lambda name: RECORDED[name](raw_dir=raw_dir / name, data_dir=cache))
+    return functools.cache(
+        lambda name: RECORDED[name](raw_dir=folder(raw_dir, name), data_dir=cache)
+    )
 
 
 @pytest.fixture(scope="module")
@@ -167,7 +176,9 @@ def degrees(raw_dir, cache):
 
     @functools.cache
     def windows(name):
-        config = load_config(name, {"data.raw_dir": raw_dir, "data.cache_dir": cache})
+        config = load_config(
+            name, {"data.raw_dir": folder(raw_dir, name).parent, "data.cache_dir": cache}
+        )
         return DataSet(name, config).windows("test")
 
     @functools.cache
