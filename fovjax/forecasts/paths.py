@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from fovjax import sphere
 from fovjax.forecasts.base import Forecast, optional
 from fovjax.forecasts.points import Moments
 from fovjax.geometry import instants
@@ -25,7 +26,7 @@ class Trajectories(NamedTuple):
     @property
     def path(self) -> Float[Array, "51 3"]:
         """The single best guess, which is the mean of the trajectories."""
-        return instants.interpolate(self.directions.mean(axis=0), instants.LEADS)
+        return sphere.unit(self.directions.mean(axis=0))
 
     @property
     def alternatives(self) -> Float[Array, "trajectories 51 3"]:
