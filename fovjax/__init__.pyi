@@ -15,9 +15,13 @@ from .geometry.harmonics import Normal as Normal
 from .models.base import Model as Model
 from .report.attention import draw_attention as draw_attention
 from .serving.audience import Audience as Audience
+from .serving.batches import plan_batch as plan_batch
+from .serving.batches import seen_batch as seen_batch
+from .serving.batches import tiles_batch as tiles_batch
 from .serving.parts import MixtureParts as MixtureParts
 from .serving.prediction import Prediction as Prediction
 from .serving.predictor import Predictor as Predictor
 from .serving.predictor import load as load
+from .serving.session import Session as Session
 from .traces.reader import read_traces as read_traces
 from .traces.trace import Trace as Trace

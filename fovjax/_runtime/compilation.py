@@ -14,6 +14,7 @@ from typing import Any
 
 import jax
 import platformdirs
+from jax.experimental.compilation_cache import compilation_cache
 
 from fovjax._runtime import files
 
@@ -33,21 +34,31 @@ _CHEAP_OPTIONS: dict[str, dict[str, Any]] = {
 
 
 def tune_process() -> None:
-    """Set up a command's process to trace and compile quickly. Call this after its imports.
-
-    Compiled programs are kept among the user's caches, unless `JAX_COMPILATION_CACHE_DIR` names a
-    folder for them.
-    """
+    """Set up a command's process to trace and compile quickly. Call this after its imports."""
     # Tracing makes millions of short-lived objects, and each full collection would visit all that
     # the imports made.
     gc.freeze()
     gc.set_threshold(50_000)
     jax.config.update("jax_include_full_tracebacks_in_locations", False)
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("fovjax")))
-        jax.config.update("jax_compilation_cache_max_size", 2**30)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    keep_programs()
+
+
+@functools.cache
+def keep_programs() -> None:
+    """Keep compiled programs among the user's caches, unless JAX has been given a folder for them.
+
+    A process that cannot write there, as in a read-only container, goes without.
+    """
     warnings.showwarning = functools.partial(_mend_cache, warnings.showwarning)
+    settings = jax.config.values
+    if settings["jax_compilation_cache_dir"] is None and settings["jax_enable_compilation_cache"]:
+        with contextlib.suppress(OSError):
+            folder = platformdirs.user_cache_path("fovjax", ensure_exists=True)
+            if os.access(folder, os.W_OK):
+                jax.config.update("jax_compilation_cache_dir", str(folder))
+                jax.config.update("jax_compilation_cache_max_size", 2**30)
+                jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+                compilation_cache.reset_cache()  # JAX looks for a folder only once by itself.
 
 
 def _mend_cache(

@@ -44,13 +44,25 @@ def rosters(stretches: Sequence[np.ndarray], slots: int) -> Int[np.ndarray, "str
         Indices into `stretches`, with -1 in empty slots.
     """
     count = 1 + max((int(x[-1]) for x in stretches if len(x)), default=0)
+    return _rosters(stretches, 0, count, slots)
+
+
+def of_stretch(stretches: Sequence[np.ndarray], stretch: int, slots: int) -> list[int]:
+    """Return the row of `rosters` for one stretch, without its empty slots."""
+    return [index for index in _rosters(stretches, stretch, 1, slots)[0].tolist() if index >= 0]
+
+
+def _rosters(
+    stretches: Sequence[np.ndarray], first: int, count: int, slots: int
+) -> Int[np.ndarray, "{count} {slots}"]:
     table = np.full((count, slots), -1)
     if len(stretches) <= slots:
         table[:, : len(stretches)] = np.arange(len(stretches))
         return table
-    seen = np.zeros((count + 1, len(stretches)), np.int8)
-    for index, own in enumerate(stretches):
-        seen[own, index] = 1
+    rows = np.concatenate(stretches) - first
+    viewings = np.repeat(np.arange(len(stretches)), [len(own) for own in stretches])
+    seen, wanted = np.zeros((count + 1, len(stretches)), np.int8), (rows >= 0) & (rows <= count)
+    seen[rows[wanted], viewings[wanted]] = 1
     for stretch, row in enumerate(table):
         row[:] = np.argsort(-seen[stretch] - seen[stretch + 1], kind="stable")[:slots]
     return table

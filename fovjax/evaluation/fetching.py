@@ -15,7 +15,7 @@ from fovjax.forecasts.base import Forecast
 from fovjax.forecasts.mixture import Mixture
 from fovjax.forecasts.situation import Situation
 from fovjax.forecasts.spread import Shapes
-from fovjax.geometry import harmonics, selection, tiles
+from fovjax.geometry import selection, tiles
 from fovjax.geometry.frames import Frames
 from fovjax.geometry.harmonics import Normal
 
@@ -68,7 +68,7 @@ def in_view(_: None, truths: Frames) -> Float[Array, "places 10 18 36"]:
         # The valid frames of a second are a mixture too, whose parts have no width.
         weight = truth.valid / jnp.maximum(truth.valid.sum(axis=-1, keepdims=True), 1)
         lon, lat = (Normal(x, jnp.zeros_like(x)) for x in sphere.to_lonlat(truth.directions))
-        return GRID.in_view(harmonics.spectrum(weight, lon, lat, tiles.HARMONICS))
+        return GRID.in_view(weight, lon, lat)
 
     return devices.in_groups(one, truths, devices.forecasts_at_once() // _SPECTRA)
 

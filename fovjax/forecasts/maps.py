@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Float
 
 from fovjax.geometry import heatmaps
@@ -71,5 +70,7 @@ class Heatmaps(NamedTuple):
         The loss is the mean over the bins of -(t log p + (1 - t) log(1 - p)), where p is the
         forecast value and t is the true one.
         """
+        import optax  # Forecasting should not wait for this import.
+
         losses = optax.sigmoid_binary_cross_entropy(self.logits, heatmaps.draw(truth))
         return losses.mean(axis=(-2, -1))

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from fovjax import sphere
-from fovjax.geometry import harmonics, heatmaps, instants
+from fovjax.geometry import harmonics, heatmaps, instants, trigonometry
 from fovjax.geometry.frames import Frames
 from fovjax.geometry.harmonics import Normal
-from fovjax.geometry.tiles import HARMONICS, Grid
+from fovjax.geometry.tiles import Grid
 from fovjax.geometry.views import HEATMAP_FOV, VIEWPORT_FOV
 
 MIN_SPREAD, MAX_SPREAD = 2.0, 120.0  # The limits of a part's STD, in degrees.
@@ -106,7 +106,7 @@ class Mixture(NamedTuple):
         """
         weight, lon, _ = self.parts
         # |sin θ| and |cos θ| are close to 2/π (1 ∓ 2/3 cos 2θ).
-        tilt = 2 / 3 * jnp.sum(weight * lon.damping**4 * jnp.cos(jnp.deg2rad(2 * lon.mean)), -1)
+        tilt = 2 / 3 * jnp.sum(weight * lon.damping**4 * trigonometry.cos(2 * lon.mean), -1)
         level, vertical = self.movement[:, 0] * 2 / jnp.pi, self.movement[:, 1]
         return jnp.stack([level * (1 - tilt), level * (1 + tilt), vertical], axis=-1)
 
@@ -275,7 +275,11 @@ class Mixture(NamedTuple):
         Args:
             grid: The tiles, and the field of view of the headset.
         """
-        return grid.in_view(harmonics.spectrum(*self.parts, HARMONICS))
+        return grid.in_view(*self.parts)
+
+    def touching(self, grid: Grid) -> Float[Array, "seconds rows columns"]:
+        """Return the chance that any part of each tile is in view, at a random moment."""
+        return grid.touching(*self.parts)
 
     def pooled(self, share: Float[Array, " seconds"]) -> "Mixture":
         """Merge the seconds into one distribution, for a moment that may fall in any of them.
@@ -295,9 +299,9 @@ class Mixture(NamedTuple):
     def _part_means(self) -> tuple[Float[Array, "seconds parts"], ...]:
         """The x, y and z of each part's mean vector."""
         _, lon, lat = self.parts
-        across, up = jnp.deg2rad(lon.mean), jnp.deg2rad(lat.mean)
-        level = lat.damping * lon.damping * jnp.cos(up)
-        return level * jnp.cos(across), level * jnp.sin(across), lat.damping * jnp.sin(up)
+        cos, sin = trigonometry.cos, trigonometry.sin
+        level = lat.damping * lon.damping * cos(lat.mean)
+        return level * cos(lon.mean), level * sin(lon.mean), lat.damping * sin(lat.mean)
 
     def _density(
         self,

@@ -17,19 +17,19 @@ class Moments(NamedTuple):
         moments: For each second, the mean of x, y and z, followed by their STDs.
     """
 
-    moments: Float[Array, "10 6"]
+    moments: Float[Array, "seconds 6"]
 
     @property
-    def mean(self) -> Float[Array, "10 3"]:
+    def mean(self) -> Float[Array, "seconds 3"]:
         """The forecast mean direction (x, y, z) of each second, which need not have unit length."""
         return self.moments[..., :3]
 
     @property
-    def std(self) -> Float[Array, "10 3"]:
+    def std(self) -> Float[Array, "seconds 3"]:
         """The forecast STD of x, y and z in each second, with any negative value raised to 0."""
         return jnp.maximum(self.moments[..., 3:], 0)
 
-    def center(self, alpha: Float[Array, ""]) -> Float[Array, "10 3"]:
+    def center(self, alpha: Float[Array, ""]) -> Float[Array, "seconds 3"]:
         """Return where to point a viewport in each second: the mean direction, as a unit vector.
 
         The spanning factor `alpha` has no effect.

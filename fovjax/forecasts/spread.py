@@ -135,7 +135,7 @@ def weights(spread: Float[np.ndarray, "10 64"]) -> Float[np.ndarray, "10 shapes"
     return np.pad(weight, ((0, 0), (0, _LEVELLED))).astype(np.float32)
 
 
-def distribution(forecast: Forecast, weight: Float[Array, "10 shapes"]) -> Mixture:
+def distribution(forecast: Forecast, weight: Float[Array, "seconds shapes"]) -> Mixture:
     """Return a forecast's own mixture or, if it has none, the shapes around its mean.
 
     Args:

@@ -6,13 +6,14 @@ so each expectation is a convolution. In the Fourier domain that is a product, a
 products give a whole grid.
 """
 
-import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+
+from fovjax.geometry import trigonometry
 
 EXACT = jax.lax.Precision.HIGHEST  # Accelerators round a product's inputs unless told not to.
 
@@ -42,7 +43,7 @@ class Normal(NamedTuple):
         shape = (1,) * self.mean.ndim + (-1,)
         lag, n = (jnp.float32(x).reshape(shape) for x in np.divmod(np.arange(2 * count), count))
         damping = jnp.exp(-0.5 * (n * jnp.deg2rad(self.std[..., None])) ** 2)
-        return damping * _cosine(n * (self.mean[..., None] / 360) - lag / 4)
+        return damping * trigonometry.cos(n * self.mean[..., None] - 90 * lag)
 
 
 def spectrum(
@@ -73,15 +74,3 @@ def series(
     count = len(kernel)
     factor = jnp.tile(jnp.where(jnp.arange(count) > 0, 2, 1) * kernel, 2)
     return factor[:, None] * Normal(at, jnp.zeros_like(at)).waves(count).T
-
-
-def _cosine(turns: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
-    """Return cos(2π turns) to within 1e-7, by a Taylor series.
-
-    `jnp.cos` does not vectorise on a CPU, and is five times slower.
-    """
-    x = 2 * jnp.pi * (0.25 - jnp.abs(turns - jnp.floor(turns + 0.5)))
-    total = jnp.zeros_like(x)
-    for power in range(11, 0, -2):
-        total = 1 / math.factorial(power) - x * x * total
-    return x * total

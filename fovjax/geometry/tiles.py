@@ -8,6 +8,7 @@ series.
 import dataclasses
 import functools
 import numbers
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,11 +17,13 @@ from jaxtyping import Array, Bool, Float
 from fovjax import sphere
 from fovjax.errors import InputError
 from fovjax.geometry import harmonics
+from fovjax.geometry.harmonics import Normal
 from fovjax.geometry.views import HEADSET_FOV
 
 MAX_ROWS, MAX_COLUMNS = 180, 360
-HARMONICS = 64  # A forecast with an STD of 2° has next to nothing above these.
 
+_HARMONICS = 64  # A forecast with an STD of 2° has next to nothing above these.
+_FEWER_HARMONICS = 40  # Tiles of at least 30° each way smooth it, and are still right to 0.005.
 _SAMPLES = 256  # The view is tabulated at this many angles around a circle.
 
 
@@ -51,25 +54,49 @@ class Grid:
         if len(self.fov) != 2 or not all(10 <= angle < 180 for angle in self.fov):
             raise InputError(f"fov is degrees across and up, from 10 to under 180: not {self.fov}.")
 
+    @classmethod
+    def of(cls, rows: int, columns: int, fov: Sequence[float]) -> "Grid":
+        """Return the grid for a caller's arguments, whose `fov` may be any sequence of numbers."""
+        return cls(rows, columns, tuple(map(float, fov)))  # type: ignore[arg-type]
+
     def in_view(
-        self, spectrum: Float[Array, "seconds lon_waves lat_waves"]
+        self, weight: Float[Array, "seconds parts"], lon: Normal, lat: Normal
     ) -> Float[Array, "seconds rows columns"]:
         """Return the expected share of each tile's area that is in view.
 
-        Args:
-            spectrum: The `harmonics.spectrum` of the head's direction, with `HARMONICS` harmonics.
+        The arguments are the parts of the distribution of the head's direction.
         """
+        count = _FEWER_HARMONICS if self.rows <= 6 and self.columns <= 12 else _HARMONICS
+        spectrum = harmonics.spectrum(weight, lon, lat, count)
+        across = harmonics.box(360 / self.columns, count)
+        return self._expected(spectrum, _series(self, False, count), across)
+
+    def touching(
+        self, weight: Float[Array, "seconds parts"], lon: Normal, lat: Normal
+    ) -> Float[Array, "seconds rows columns"]:
+        """Return the chance that any part of each tile is in view, for the same arguments."""
+        spectrum = harmonics.spectrum(weight, lon, lat, _HARMONICS)
+        return self._expected(spectrum, _series(self, True, _HARMONICS), jnp.ones(_HARMONICS))
+
+    def _expected(
+        self,
+        spectrum: Float[Array, "seconds lon_waves lat_waves"],
+        table: Float[np.ndarray, "lon_waves lat_waves rows"],
+        across: Float[Array, " harmonics"],
+    ) -> Float[Array, "seconds rows columns"]:
+        """Return the expectation of a `_series` at each tile, after smoothing it by `across`."""
         # Keep the einsum: JAX 0.10.2 miscompiles a product and a sum for a batch of one on a CPU.
-        by_row = jnp.einsum("sba,bar->bsr", spectrum, _view(self), precision=harmonics.EXACT)
+        by_row = jnp.einsum("sba,bar->bsr", spectrum, table, precision=harmonics.EXACT)
         lon = jnp.float32(sphere.bin_centres(self.rows, self.columns)[0])
-        columns = harmonics.series(harmonics.box(360 / self.columns, HARMONICS), lon)
+        columns = harmonics.series(across, lon)
         return jnp.einsum("bsr,bc->src", by_row, columns, precision=harmonics.EXACT).clip(0, 1)
 
 
+@functools.lru_cache(maxsize=16)
 def area(rows: int, columns: int) -> Float[np.ndarray, "rows columns"]:
-    """Return each tile's share of the sphere's area."""
+    """Return each tile's share of the sphere's area, as a read-only array."""
     bands = -np.diff(np.sin(np.linspace(np.pi / 2, -np.pi / 2, rows + 1))) / 2
-    return np.repeat(bands[:, None] / columns, columns, axis=1)
+    return np.broadcast_to(bands[:, None] / columns, (rows, columns))
 
 
 def ranked(
@@ -109,26 +136,47 @@ def select(
 
 
 @functools.lru_cache(maxsize=16)
-def _view(grid: Grid) -> Float[np.ndarray, "lon_waves lat_waves rows"]:
-    """Tabulate the share of each row that is in view, as a two-dimensional Fourier series.
+def _series(
+    grid: Grid, touching: bool, count: int
+) -> Float[np.ndarray, "lon_waves lat_waves rows"]:
+    """Tabulate what the view shows of each row of tiles, as a two-dimensional Fourier series.
 
-    Its variables are the offset from the head in longitude, and the head's latitude.
+    Its variables are the offset from the head in longitude, and the head's latitude. It gives the
+    share of the row's meridian at that offset that is in view. With `touching`, it gives whether
+    any part is in view of a tile that has its centre at that offset.
     """
     step, lines = 2 * np.pi / _SAMPLES, -(-180 // grid.rows)
     head, offset = np.arange(_SAMPLES) * step, (np.arange(_SAMPLES // 2) + 0.5) * step
     across, up = np.deg2rad(grid.fov, dtype=np.float32) / 2
-    lat = np.deg2rad(sphere.bin_centres(grid.rows * lines, 1)[1]).reshape(grid.rows, lines)
 
-    def row(lat: Float[np.ndarray, " lines"]) -> Float[np.ndarray, "heads offsets"]:
+    def shown(lat: Float[np.ndarray, " lines"]) -> Float[np.ndarray, "lines heads offsets"]:
         point, tilt, turn = map(np.float32, (lat[:, None, None], head[:, None], offset))
         x, right, z = np.cos(point) * np.cos(turn), np.cos(point) * np.sin(turn), np.sin(point)
         ahead, above = np.cos(tilt) * x + np.sin(tilt) * z, np.cos(tilt) * z - np.sin(tilt) * x
         from_side = np.sin(across) * ahead - np.cos(across) * right
         inside = np.minimum(from_side, np.sin(up) * ahead - np.cos(up) * np.abs(above))
         # The edge is blurred over one sample, or its position would be rounded to the samples.
-        return np.average(np.clip(0.5 + inside / step, 0, 1), axis=0, weights=np.cos(lat))
+        return np.clip(0.5 + inside / np.float32(step), 0, 1)
 
-    n = np.arange(HARMONICS)[:, None]
+    def row(index: int) -> Float[np.ndarray, "heads offsets"]:
+        edges = np.pi / 2 - np.pi * (index + np.arange(lines + 1) / lines) / grid.rows
+        if touching:
+            return _widened(shown(edges).max(axis=0), _SAMPLES / 2 / grid.columns)
+        middles = (edges[1:] + edges[:-1]) / 2
+        return np.tensordot(np.float32(np.cos(middles) / np.cos(middles).sum()), shown(middles), 1)
+
+    n = np.arange(count)[:, None]
     by_head = np.concatenate([np.where(n, 2, 1) * np.cos(n * head), 2 * np.sin(n * head)])
-    table = by_head @ np.stack([row(x) for x in lat]) @ np.cos(n * offset).T
+    table = by_head @ np.stack([row(index) for index in range(grid.rows)]) @ np.cos(n * offset).T
     return np.tile(table / (len(head) * len(offset)), 2).T.astype(np.float32, order="C")
+
+
+def _widened(
+    values: Float[np.ndarray, "heads offsets"], reach: float
+) -> Float[np.ndarray, "heads offsets"]:
+    """Return the largest value within `reach` samples, in half a turn of an even function."""
+    wider = values
+    for _ in range(int(reach) + 1):
+        values, padded = wider, np.pad(wider, ((0, 0), (1, 1)), "edge")
+        wider = np.maximum(values, np.maximum(padded[:, 2:], padded[:, :-2]))
+    return values + reach % 1 * (wider - values)

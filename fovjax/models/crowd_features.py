@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from fovjax import sphere
 from fovjax.data.windows import Window
+from fovjax.geometry import trigonometry
 from fovjax.geometry.frames import FPS, PAST, moments_of
 from fovjax.geometry.harmonics import EXACT
 
@@ -110,8 +111,8 @@ def features_of(window: Window) -> Features:
         _turning(frames, lat),
         jnp.concatenate([part.ravel() for part in target]),
         jnp.concatenate(others, axis=-1),
-        jnp.rad2deg(jnp.arctan2(y, x)).T,
-        jnp.rad2deg(jnp.arctan(z / jnp.sqrt(x * x + y * y + 1e-9))).T,
+        trigonometry.arctan2(y, x).T,
+        trigonometry.arctan2(z, jnp.sqrt(x * x + y * y + 1e-9)).T,
         valid[:, PAST:].T,
     )
 

@@ -1,71 +1,44 @@
-"""Prepares a video's earlier viewers, so that a forecast costs the same for any length of video."""
+"""Collects a video's earlier viewers, so that a forecast costs the same however many there are."""
 
-import functools
+import io
 import os
+import threading
+import weakref
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, SupportsFloat
 
 import numpy as np
+from jaxtyping import Int16
 
-from fovjax._runtime.files import local_path
+from fovjax import sphere
+from fovjax._runtime import files
 from fovjax.data import roster, saliency
 from fovjax.data.corpus import Maps
-from fovjax.data.viewing import Track, frame_at
 from fovjax.errors import InputError
-from fovjax.geometry.frames import FPS, FUTURE
-from fovjax.serving import clock
+from fovjax.geometry.frames import FPS, FUTURE, PAST
+from fovjax.serving import clock, stored_audience
+from fovjax.serving.summary import Chosen, Summary, frames_of
+from fovjax.serving.viewers import Viewer
 from fovjax.traces.trace import Trace
 
-_ROUNDING = 5e-4  # Seconds or degrees by which a copy in float32 may differ.
+# A slice reaches from the past of a stretch's first moment to the future of its last. That future
+# may begin two frames after the stretch's last frame.
+SLICE_FRAMES = PAST * FPS + roster.STRETCH + 2 + FUTURE * FPS
+SLICE_UNIT = 180 / 2**15  # The degrees that a step of a slice's integers stands for.
+NO_DATA = -(2**15)  # A slice's latitude in a frame that was not recorded.
 
-
-class _Viewer(NamedTuple):
-    """A trace in an audience, with its key if the traces were a mapping, and its place in them."""
-
-    key: str | None
-    trace: Trace
-    position: int
-
-    @property
-    def person(self) -> str | None:
-        return self.key if self.trace.viewer is None else self.trace.viewer
-
-    @property
-    def first_frame(self) -> int:
-        """The frame that the viewer's track begins with."""
-        return max(frame_at(float(self.trace.time[0])), 0)
-
-    @property
-    def sampling_key(self) -> bytes:
-        """The key of the sampling order. The first samples stand in for a missing id."""
-        samples = self.trace.time[:64], self.trace.lon[:64], self.trace.lat[:64]
-        name = np.stack(samples).tobytes().hex() if self.person is None else self.person
-        return roster.sampling_key(name)
-
-
-class Other(NamedTuple):
-    """One of the other viewers of a forecast.
-
-    Attributes:
-        name: Their key in the audience's mapping or, in a list, their id. If that is missing or is
-            shared with another trace, the position in the list follows in brackets, as in "[3]".
-        track: Where they looked.
-        first_frame: The video frame at which the track begins.
-    """
-
-    name: str
-    track: Track
-    first_frame: int
+_NO_SAMPLES = slice(0, 0)
 
 
 class Audience:
-    """Holds other viewers' traces of one video. Build it once, and pass it to every forecast.
+    """Holds other viewers' traces of one video. Keep one for each video, and `add` to it.
 
     A model reads a limited number of other viewers, usually 64. From a larger audience it gets a
     fixed sample, which does not depend on the order of the traces and prefers those who watch the
-    seconds being forecast. Threads may share an audience. To add viewers, build a new one.
+    seconds being forecast. Threads may share an audience, also while one of them adds to it. A
+    pickle holds what `save` writes.
 
     Args:
         traces: A mapping from viewer ids to traces, or a list of traces. A trace may begin late,
@@ -83,59 +56,117 @@ class Audience:
         traces: Mapping[Any, Trace] | Iterable[Trace] = (),
         saliency: str | os.PathLike[str] | None = None,
     ) -> None:
+        self._viewers: list[Viewer] = []  # It only grows, so a reader needs no lock.
+        self._lock, self._given = threading.Lock(), 0
+        self._people, self._labels = Counter[bytes | None](), Counter[str | None]()
+        self._spare = 1  # The most traces of one person, who may be the target.
+        self._last_stretch = 0
+        # By stretch and number of slots: the roster, and of how many viewers it was chosen.
+        self._rosters: dict[tuple[int, int], tuple[Summary, int]] = {}
+        self._summaries = weakref.WeakValueDictionary[tuple[Viewer, ...], Summary]()
+        self._maps = None if saliency is None else _read_maps(files.local_path(saliency))
         if isinstance(traces, Mapping):
-            viewers = [_Viewer(str(key), trace, k) for k, (key, trace) in enumerate(traces.items())]
+            for key, trace in traces.items():
+                self._add(trace, str(key))
         else:
-            viewers = [_Viewer(None, trace, k) for k, trace in enumerate(traces)]
-        if wrong := [v.trace for v in viewers if not isinstance(v.trace, Trace)]:
-            raise InputError(
-                f"An audience is the traces of one video, as in Audience(traces[video]), "
-                f"but this holds a {type(wrong[0]).__name__}."
-            )
-        sampled = (viewer for viewer in viewers if len(viewer.trace))
-        self._viewers = sorted(sampled, key=lambda v: (v.sampling_key, v.key or ""))
-        people = Counter(v.person for v in self._viewers if v.person is not None)
-        self._spare = max(people.values(), default=1)  # Roster slots that the target may occupy.
-        self._names = _names(self._viewers)
-
-        self._tracks: dict[int, Other] = {}
-        self._watched = []
-        for index, viewer in enumerate(self._viewers):
-            track = viewer.trace.track(viewer.first_frame)
-            self._watched.append(roster.watched(track.valid, viewer.first_frame))
-            if index < roster.MAX_OTHERS + self._spare:  # Most others are never on a roster.
-                self._tracks[index] = Other(self._names[index], track, viewer.first_frame)
-        self._rosters = functools.cache(functools.partial(roster.rosters, self._watched))
-        self._maps = None if saliency is None else _read_maps(local_path(saliency))
+            for trace in traces:
+                self._add(trace, None)
 
     def __len__(self) -> int:
         """Return the number of traces that are not empty."""
         return len(self._viewers)
 
-    def others(self, me: Trace | None, recent: slice, frame: int, most: int) -> list[Other]:
-        """Choose the other viewers for one forecast. `Predictor` calls this.
+    def add(self, trace: Trace) -> None:
+        """Add one viewing, in a time that does not depend on the size of the audience.
 
-        The target viewer is left out. A trace counts as theirs if it has their id, is the same
-        object, or contains all of their recent samples.
+        Later forecasts are those of an audience that had the trace from the start. Add a viewing
+        once, when it has ended: a second trace with the same id counts as a second viewing.
+
+        Args:
+            trace: Where the viewer looked. Its `viewer` keeps them out of their own audience.
+
+        Raises:
+            InputError: If `trace` is not a `Trace`.
+        """
+        self._add(trace, None)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the audience to a file, with its saliency maps and with hashes in place of ids.
+
+        Args:
+            path: The file, such as "coaster.npz". One that is there is replaced.
+
+        Raises:
+            InputError: If `path` is a folder or a URL.
+        """
+        with files.replacing(files.local_path(path)) as partial, partial.open("wb") as file:
+            stored_audience.write(file, self._viewers, self._maps)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Audience":
+        """Read an audience that `save` wrote. No code is run from the file.
+
+        Args:
+            path: The file.
+
+        Returns:
+            An audience that gives the same forecasts as the saved one, and can be added to.
+
+        Raises:
+            InputError: If the file is missing, damaged, or from a later release.
+        """
+        if not (path := files.local_path(path)).is_file():
+            raise InputError(f"{path} is not a file. `Audience.save` writes one.")
+        with path.open("rb") as file:
+            return cls()._restored(*stored_audience.read(file, path))
+
+    def __getstate__(self) -> bytes:
+        stored_audience.write(file := io.BytesIO(), self._viewers, self._maps)
+        return file.getvalue()
+
+    def __setstate__(self, state: bytes) -> None:
+        Audience.__init__(self)
+        self._restored(*stored_audience.read(io.BytesIO(state), Path("pickle")))
+
+    def slice(self, now: SupportsFloat, viewer: Any = None) -> Int16[np.ndarray, "64 902 2"]:
+        """Return what a client needs of the audience to run an ONNX export for 10 s of video.
+
+        Args:
+            now: A video time in seconds. The slice serves every time from the multiple of 10 s
+                that is at or before it, up to the next.
+            viewer: The id of a person to leave out.
+
+        Returns:
+            Each other viewer's longitude and latitude in each frame, from 10 s before that
+            multiple, in steps of 180° / 32768. The latitude is -32768 where there is no data.
+
+        Raises:
+            InputError: If `now` is not between 0 and 24 hours.
+        """
+        frame = int(clock.checked_now(None, now) // (roster.STRETCH / FPS)) * roster.STRETCH
+        others = self.others(Trace([], [], [], viewer), _NO_SAMPLES, frame, roster.MAX_OTHERS)
+        directions, valid = frames_of(others.viewers, frame - PAST * FPS, SLICE_FRAMES)
+        angles = np.round(np.stack(sphere.to_lonlat(directions), axis=-1) / SLICE_UNIT)
+        whole = np.tile(np.array([0, NO_DATA], np.int16), (roster.MAX_OTHERS, SLICE_FRAMES, 1))
+        whole[: len(valid)][valid] = angles[valid].astype(np.int32)  # 180° wraps to -180°.
+        return whole
+
+    def others(self, me: Trace | None, recent: Any, frame: int, most: int) -> Chosen:
+        """Choose the other viewers for one forecast, without the target. `Predictor` calls this.
 
         Args:
             me: The target viewer's trace, or None if there is none yet.
-            recent: The samples of `me` that lie within the model's history.
+            recent: The slice of the samples of `me` that lie within the model's history.
             frame: The video frame at which the forecast begins.
             most: The largest number of viewers to return.
-
-        Returns:
-            Each chosen viewer's name and track.
         """
-        table = self._rosters(min(len(self), most + self._spare))
-        chosen = table[min(frame // roster.STRETCH, len(table) - 1)].tolist()
-        viewers = [self._viewers[index] for index in chosen]
-        mine = [me is not None and _is_same(me, recent, viewer.trace) for viewer in viewers]
-        ids = {v.person for v, same in zip(viewers, mine, strict=True) if same}
-        ids = {*ids, me.viewer if me is not None else None} - {None}
-        named = [viewer.person in ids or viewer.key in ids for viewer in viewers]
-        kept = [index for place, index in enumerate(chosen) if not (mine[place] or named[place])]
-        return list(map(self._track, kept[:most]))
+        stretch = min(frame // roster.STRETCH, self._last_stretch)
+        return self._roster(stretch, most + self._spare).without(me, recent, most)
+
+    def name_of(self, viewer: Viewer) -> str:
+        """Return a viewer's key or id. If it is missing or shared, a position follows: "[3]"."""
+        is_unique = viewer.label is not None and self._labels[viewer.label] == 1
+        return str(viewer.label) if is_unique else f"{viewer.label or ''}[{viewer.position}]"
 
     def maps(self, frame: int) -> Maps:
         """Return the saliency maps of the 10 s from a frame. `Predictor` calls this.
@@ -155,41 +186,45 @@ class Audience:
             raise InputError(f"The saliency maps end at {len(self._maps) / FPS:g} s, before `now`.")
         return self._maps[frame : frame + FUTURE * FPS]
 
-    def _track(self, index: int) -> Other:
-        if index not in self._tracks:
-            viewer, first = self._viewers[index], self._viewers[index].first_frame
-            self._tracks[index] = Other(self._names[index], viewer.trace.track(first), first)
-        return self._tracks[index]
+    def _add(self, trace: Any, key: str | None) -> None:
+        if not isinstance(trace, Trace):
+            raise InputError(
+                f"An audience is the traces of one video, as in Audience(traces[video]), "
+                f"but this holds a {type(trace).__name__}."
+            )
+        with self._lock:
+            if len(trace):
+                self._admit(Viewer.of(trace, self._given, key))
+            self._given += 1
 
+    def _admit(self, viewer: Viewer) -> None:
+        self._last_stretch = int(viewer.watched.max(initial=self._last_stretch))
+        self._labels[viewer.label] += 1
+        self._people[viewer.person] += viewer.person is not None
+        self._spare = max(self._spare, self._people[viewer.person])
+        self._viewers.append(viewer)
 
-def _names(viewers: list[_Viewer]) -> list[str]:
-    """Return a name for each viewer, as `Other.name` describes it."""
-    ids = [viewer.trace.viewer if viewer.key is None else viewer.key for viewer in viewers]
-    counts = Counter(ids)
-    return [
-        name if name is not None and counts[name] == 1 else f"{name or ''}[{viewer.position}]"
-        for name, viewer in zip(ids, viewers, strict=True)
-    ]
+    def _restored(self, viewers: list[Viewer], maps: Maps | None) -> "Audience":
+        for viewer in viewers:
+            self._admit(viewer)
+        self._given, self._maps = len(viewers), maps
+        return self
 
-
-def _is_same(me: Trace, recent: slice, other: Trace) -> bool:
-    """Return whether `other` is `me`, even if `me` is a growing log or only the tail of one."""
-    if other is me or not len(me):
-        return other is me
-    recent = recent if recent.stop > recent.start else slice(0, min(len(me), 64))
-    last = recent.stop - 1
-    late = max(_ROUNDING, clock.slack(float(me.time[last])) / 2)  # Late times round more.
-    end = other.time.searchsorted(me.time[last] + late, side="right")
-    start = end - (recent.stop - recent.start)
-    if start < 0 or abs(other.lon[end - 1] - me.lon[last]) > _ROUNDING:
-        return False
-    pairs = (me.time, other.time), (me.lon, other.lon), (me.lat, other.lat)
-    gaps = [np.abs(own[recent] - its[start:end]).max() for own, its in pairs]
-    if gaps[0] > late or max(gaps[1:]) > _ROUNDING:
-        return False
-    # Two people may hold still in the same place. Then only the same samples throughout will do.
-    moved = max(np.ptp(me.lon[recent]), np.ptp(me.lat[recent])) > _ROUNDING
-    return bool(moved or (me.viewer is None and all(np.array_equal(a, b) for a, b in pairs)))
+    def _roster(self, stretch: int, slots: int) -> Summary:
+        """Return a stretch's roster. Those who have come since it was chosen may now join it."""
+        summary, considered = self._rosters.get((stretch, slots), (None, 0))
+        if summary and considered == len(self._viewers):
+            return summary
+        with self._lock:
+            candidates = [*(summary.viewers if summary else ()), *self._viewers[considered:]]
+            candidates.sort(key=lambda viewer: viewer.order)
+            places = roster.of_stretch([viewer.watched for viewer in candidates], stretch, slots)
+            chosen = tuple(candidates[place] for place in places)
+            # Stretches with the same roster share its summary, which lives while one of them does.
+            summary = self._summaries.get(chosen) or Summary(chosen)
+            self._summaries[chosen] = summary
+            self._rosters[stretch, slots] = summary, len(self._viewers)
+        return summary
 
 
 def _read_maps(path: Path) -> Maps:

@@ -1,88 +1,97 @@
 """Presents a forecast as a streaming server uses it: times, viewports and tiles, in NumPy."""
 
-import dataclasses
 import functools
+import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, SupportsFloat, SupportsIndex
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from fovjax import sphere
+from fovjax.data.viewing import MAX_SECONDS
 from fovjax.errors import InputError
-from fovjax.forecasts import spans, spread
-from fovjax.forecasts.base import Forecast, optional
-from fovjax.forecasts.mixture import Mixture, Parts
-from fovjax.geometry import instants
+from fovjax.forecasts.base import Forecast
+from fovjax.forecasts.mixture import ABSENT, Mixture
+from fovjax.forecasts.spans import HEAD, Second
+from fovjax.geometry.frames import FUTURE
+from fovjax.geometry.harmonics import Normal
 from fovjax.geometry.tiles import Grid, select
 from fovjax.geometry.views import ALPHA, HEADSET_FOV, check_alpha
-from fovjax.serving import clock
+from fovjax.serving import clock, pieces, planning
 from fovjax.serving.parts import MixtureParts
+from fovjax.serving.pieces import Piece, Row
+
+LONGEST_SPAN = 60  # In seconds.
 
 _SHORTEST_SPAN = 1e-6  # Seconds. A shorter overlap with the rows is rounding, and counts as empty.
 _DRAWS_AT_ONCE = 1024  # Samples are drawn in blocks of this size, so that no count recompiles.
+_POOLED_PARTS = 1024  # A segment's mixture is padded to a multiple of this, for the same reason.
 
 
 class Answer(NamedTuple):
-    """What the compiled model returns for one request, for all 10 seconds.
+    """What a model has answered to one request.
 
     Attributes:
-        forecast: The model's `Forecast`.
-        mean: Its mean in each second.
-        std: Its STD in each second.
-        weights: The weights of its spread's shapes.
-        path: Its direction at each of `instants.LEADS`.
-        is_current: Whether the viewer's direction at the first of those is known.
+        now: The video time at which the first second begins.
+        seconds: A packed `Second` for each that the model was trained for.
+        is_own: Whether the distribution is the forecast's own, and not from the model's spread.
+        forecast: The model's `Forecast`, or None if that is nothing but the distribution.
+        distant: For a session, it returns the packed `Second` at any later index.
     """
 
-    forecast: Any
-    mean: Any
-    std: Any
-    weights: Any
-    path: Any
-    is_current: Any
+    now: float
+    seconds: Float[np.ndarray, "rows size"]
+    is_own: bool
+    forecast: Any = None
+    distant: Callable[[int], np.ndarray] | None = None
+
+    def piece(self, index: int, begin: float = 0.0, end: float = 1.0) -> Piece:
+        """Return the second at an index, or a part of it."""
+        if self.distant and index >= len(self.seconds):
+            return Piece(self.distant(index), self.now + index, True, begin, end)
+        return Piece(self.seconds[index], self.now + index, self.is_own, begin, end)
 
 
-class _Span(NamedTuple):
-    """A span of time, as `Prediction.during` pools it.
-
-    Attributes:
-        end: The video time at which it ends.
-        share: The share of it that lies in each of the 10 seconds.
-        forecast: A forecast for the part of each second that it covers.
-        distribution: What the tiles of those parts come from.
-    """
-
-    end: float
-    share: Float[np.ndarray, " 10"]
-    forecast: Any
-    distribution: Any
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
 class Prediction:
     """Says where one viewer is expected to look in each of the coming seconds.
 
-    `Predictor.predict` returns one. Row k covers the second of video that begins at `times[k]`.
-    There are 10 rows, or as many as the model was trained for. The result of `during` has a single
-    row, which covers the span that was asked for.
-
-    Attributes:
-        times: The video time at which each row begins, in seconds.
-        mean: The expected view direction in each row, as (x, y, z). The vector is shorter than 1
-            where the model is in doubt.
-        std: The expected standard deviation of x, y and z within each row.
+    `Predictor.predict` and `Session.predict` return one. Row k covers the second of video that
+    begins at `times[k]`. There are 10 rows, or as many as the model was trained for. The result of
+    `during` has a single row, which covers the span that was asked for.
     """
 
-    times: Float[np.ndarray, " rows"]
-    mean: Float[np.ndarray, "rows 3"]
-    std: Float[np.ndarray, "rows 3"]
-    _answer: Answer = dataclasses.field(repr=False)
-    _origin: float = dataclasses.field(repr=False)  # The video time of the lead time 0.
-    _span: _Span | None = dataclasses.field(default=None, repr=False)  # Set by `during`.
+    def __init__(self, answer: Answer, span: tuple[float, float, Row] | None = None) -> None:
+        self._answer, self._span = answer, span
+
+    def __repr__(self) -> str:
+        return "<Prediction from {:g} to {:g} s>".format(*self._limits)
+
+    @property
+    def times(self) -> Float[np.ndarray, " rows"]:
+        """The video time at which each row begins, in seconds."""
+        return self._limits[0] + np.arange(len(self.pieces))
+
+    @property
+    def mean(self) -> Float[np.ndarray, "rows 3"]:
+        """The expected direction (x, y, z) in each row. Doubt makes it shorter than 1."""
+        return self._moments[0]
+
+    @property
+    def std(self) -> Float[np.ndarray, "rows 3"]:
+        """The expected standard deviation of x, y and z within each row."""
+        return self._moments[1]
+
+    @property
+    def pieces(self) -> list[Row]:
+        """The seconds, or parts of seconds, that make up each row. This is for fovjax's own use."""
+        if self._span:
+            return [self._span[2]]
+        return [[self._answer.piece(index)] for index in range(len(self._answer.seconds))]
 
     def at(self, times: ArrayLike | SupportsFloat) -> Float[np.ndarray, "*times 2"]:
         """Return the best guess of the view direction at some instants.
@@ -107,8 +116,11 @@ class Prediction:
         flat, (first, last, slack) = given.astype(float).ravel(), self._limits
         if (outside := ~((flat >= first - slack) & (flat <= last + slack))).any():
             raise self._refusal(f"{flat[outside][0]:.8g} s")
-        path = np.asarray(self._answer.path, float)
-        directions = instants.interpolate(path, instants.LEADS, flat - self._origin)
+        every = [piece for row in self.pieces for piece in row]
+        starts = np.array([piece.time for piece in every])
+        index = starts[1:].searchsorted(flat, side="right")
+        heads = np.array([piece.second[:HEAD] for piece in every], float)
+        directions = Second.unpacked(heads[index]).along((flat - starts[index])[:, None])
         return np.stack(sphere.to_lonlat(directions), axis=-1).reshape(*given.shape, 2)
 
     @property
@@ -118,11 +130,10 @@ class Prediction:
         A model that predicts a point or a heatmap has no distribution of its own. It gets one
         around its centre, which is as wide as its errors on validation videos were.
         """
-        _, parts = _distribution(*self._spread_out, self._share)
-        weights, lon, lat = jax.tree.map(lambda x: np.array(x, float)[: len(self.times)], parts)
+        weights, lon, lon_std, lat, lat_std = self._parts.astype(float)
         # Going through a vector folds a centre that lies past a pole.
-        centres = sphere.to_lonlat(sphere.from_lonlat(lon.mean, lat.mean))
-        return MixtureParts(weights / weights.sum(axis=-1)[:, None], *centres, lon.std, lat.std)
+        centres = sphere.to_lonlat(sphere.from_lonlat(lon, lat))
+        return MixtureParts(weights / weights.sum(axis=-1)[:, None], *centres, lon_std, lat_std)
 
     def sample(
         self, count: SupportsIndex, seed: SupportsIndex = 0
@@ -147,8 +158,7 @@ class Prediction:
             raise InputError(f"`count` is the number of draws for each row, from 1: not {count}.")
         if not 0 <= seed < 2**32:
             raise InputError(f"`seed` is a whole number from 0 to {2**32 - 1}: not {seed}.")
-        mixture, _ = _distribution(*self._spread_out, self._share)
-        draw = functools.partial(_draws, mixture, np.uint32(seed))
+        draw = functools.partial(_draws, self._padded_mixture, np.uint32(seed))
         blocks = [draw(np.uint32(block)) for block in range(-(-count // _DRAWS_AT_ONCE))]
         directions = np.concatenate(blocks, axis=1, dtype=float)[: len(self.times), :count]
         return np.stack(sphere.to_lonlat(directions), axis=-1)
@@ -166,9 +176,17 @@ class Prediction:
             InputError: Unless `alpha` is above 0 and at most 3.
         """
         check_alpha(alpha)
-        forecast = (self._span or self._answer).forecast
-        directions = np.asarray(_centers(forecast, self._share, np.float32(alpha)), float)
-        return np.stack(sphere.to_lonlat(directions[: len(self.times)]), axis=-1)
+        forecast, factor, rows = self._answer.forecast, np.float32(alpha), self.pieces
+        if forecast is None or (self._span and any(piece.is_own for piece in rows[0])):
+            directions = np.asarray(_centers(self._padded_mixture, factor))
+        else:
+            directions = np.asarray(_centers(forecast, factor))
+            if self._span:  # A part of a second is centred on its own mean.
+                whole = [directions[round(piece.time - self._answer.now)] for piece in rows[0]]
+                narrow = sphere.unit(np.array([second.mean for second in self._narrowed]))
+                is_part = np.array([[piece.end - piece.begin < 1] for piece in rows[0]])
+                directions = (pieces.shares(rows[0]) @ np.where(is_part, narrow, whole))[None]
+        return np.stack(sphere.to_lonlat(directions[: len(rows)].astype(float)), axis=-1)
 
     def tiles(
         self, rows: int, cols: int, fov: Sequence[float] = HEADSET_FOV
@@ -187,11 +205,46 @@ class Prediction:
         Raises:
             InputError: If `rows`, `cols` or `fov` is out of range.
         """
-        grid = Grid(rows, cols, tuple(map(float, fov)))  # type: ignore[arg-type]
-        by_second = np.array(_tiles(*self._spread_out, grid))
-        if self._share is None:
-            return by_second[: len(self.times)]
-        return np.tensordot(self._share, by_second, axes=1)[None].clip(0, 1)
+        return pieces.in_view(self.pieces, Grid.of(rows, cols, fov))
+
+    def seen(
+        self, rows: int, cols: int, fov: Sequence[float] = HEADSET_FOV
+    ) -> Float[np.ndarray, "rows tile_rows tile_columns"]:
+        """Return the chance that any part of each tile comes into view, at any time in a row.
+
+        This is how likely the viewer is to notice a missing tile. It takes the arguments of
+        `tiles`, and its values are higher.
+        """
+        return pieces.seen(self.pieces, Grid.of(rows, cols, fov))
+
+    def plan(
+        self,
+        sizes: ArrayLike,
+        budget: SupportsFloat,
+        quality: ArrayLike | None = None,
+        fov: Sequence[float] = HEADSET_FOV,
+    ) -> Int[np.ndarray, "tile_rows tile_columns"]:
+        """Choose a level for every tile of a segment, for the best expected quality in view.
+
+        That is Σ w q, where w is the share of the view that a tile is expected to fill, and q is
+        the quality of its level. The plan's gain over the lowest levels is within 1% of the best
+        that the budget allows. Call this on the result of `during`.
+
+        Args:
+            sizes: The bits of each tile at each level, as [rows, cols, levels], lowest level first.
+            budget: The most bits that all tiles may take together.
+            quality: What each level is worth, such as its VMAF: [levels], or the shape of `sizes`.
+                By default it is the level's number, so that every step up counts the same.
+            fov: The headset's horizontal and vertical field of view, each from 10° to under 180°.
+
+        Returns:
+            The level of each tile, from 0 for the lowest.
+
+        Raises:
+            InputError: If the budget is less than the lowest levels take, an array has a wrong
+                shape or falls from one level to the next, or the prediction has several rows.
+        """
+        return plans([self], sizes, budget, quality, fov, None)[0]
 
     def select_tiles(
         self, rows: int, cols: int, coverage: float = 0.9, fov: Sequence[float] = HEADSET_FOV
@@ -222,85 +275,107 @@ class Prediction:
 
         Returns:
             A prediction with one row, in which each second is weighted by its overlap with the
-            span. Where the span covers only a part of a second, the forecast is for that part.
+            span. Where the span covers only a part of a second, the forecast is for that part. A
+            session's forecast leaves out what has been played already, and takes the seconds past
+            its last row from the audience.
 
         Raises:
-            InputError: If the span is empty or reaches outside the rows, or if this prediction is
-                itself a result of `during`.
+            InputError: If the span is empty, or if this prediction is itself a result of `during`.
+                Also if the span reaches outside the rows or, for a session's forecast, if it has
+                ended or is longer than 60 s.
         """
-        if self._share is not None:
+        if self._span:
             raise InputError("Call `during` on the forecast that `predict` returned.")
         start, end = clock.seconds("start", start), clock.seconds("end", end)
-        first, last, slack = self._limits
-        overlap = np.maximum(np.minimum(end, self.times + 1) - np.maximum(start, self.times), 0)
-        if not first - slack <= start < end <= last + slack or overlap.sum() < _SHORTEST_SPAN:
-            raise self._refusal(f"{start:.8g} to {end:.8g} s")
-        forecast, means, stds, weights, path, is_current = self._answer
-        distribution = forecast
-        if ((overlap > slack) & (overlap < 1 - slack)).any():
-            covered = spans.Covered.of(path, first - self._origin, start - first, end - first)
-            forecast, distribution, *moments = _narrowed(
-                forecast, weights, covered, is_current, len(self.times)
-            )
-            means, stds = jax.device_get(moments)
-        share = np.pad(overlap / overlap.sum(), (0, len(means) - len(overlap))).astype(np.float32)
-        mean = share @ means
-        std = np.sqrt(share @ (stds**2 + (means - mean) ** 2))
-        span = _Span(end, share, forecast, distribution)
-        return Prediction(
-            np.array([start]), mean[None], std[None], self._answer, self._origin, span
-        )
+        asked, (first, last, slack) = f"{start:.8g} to {end:.8g} s", self._limits
+        if self._answer.distant:
+            start, last = max(start, first), max(end, first)
+            if end - start > LONGEST_SPAN or end > MAX_SECONDS + LONGEST_SPAN:
+                limits = f"last {LONGEST_SPAN} s, within a video's first 24 hours"
+                raise InputError(f"A segment may {limits}, and not {asked}.")
+        if not first - slack <= start < end <= last + slack:
+            raise self._refusal(asked)
+        begin, stop, row = max(start, first) - first, min(end, last) - first, []
+        if stop - begin < _SHORTEST_SPAN:
+            raise self._refusal(asked)
+        for index in range(int(begin), math.ceil(stop - _SHORTEST_SPAN / 2)):
+            own = max(begin - index, 0.0), min(stop - index, 1.0)
+            row.append(self._answer.piece(index, *(own if own[1] - own[0] < 1 - slack else ())))
+        return Prediction(self._answer, (start, end, row))
+
+    @functools.cached_property
+    def _narrowed(self) -> list[Second]:
+        return pieces.narrowed([piece for row in self.pieces for piece in row])
+
+    @functools.cached_property
+    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
+        if not self._span:
+            every = Second.unpacked(self._answer.seconds)
+            return np.array(every.mean), np.array(every.std)
+        means, stds = np.array([(x.mean, x.std) for x in self._narrowed]).swapaxes(0, 1)
+        share = pieces.shares(self._span[2])[None]
+        return share @ means, np.sqrt(share @ (stds**2 + (means - share @ means) ** 2))
 
     @property
-    def _share(self) -> np.ndarray | None:
-        return self._span.share if self._span else None
+    def _parts(self) -> Float[np.ndarray, "5 rows parts"]:
+        """The parts' weights, and their means and STDs in longitude and then in latitude."""
+        parts = [np.array(second.parts).reshape(5, 1, -1) for second in self._narrowed]
+        if not self._span:
+            return np.concatenate(parts, axis=1)
+        for own, share in zip(parts, pieces.shares(self._span[2]), strict=True):
+            own[0] *= share
+        return np.concatenate(parts, axis=2)
 
     @property
-    def _spread_out(self) -> tuple[Any, np.ndarray]:
-        """The arguments of `spread.distribution`."""
-        return (
-            self._span.distribution if self._span else self._answer.forecast,
-            self._answer.weights,
-        )
+    def _padded_mixture(self) -> Mixture:
+        """The rows' distribution, in one of few shapes. The padding has no weight."""
+        _, rows, count = (parts := self._parts).shape
+        padding = (0, -count % _POOLED_PARTS) if self._span else (FUTURE - rows, 0)
+        return _as_mixture(np.pad(parts, [(0, 0), *((0, x) for x in padding)]))
 
     @property
     def _limits(self) -> tuple[float, float, float]:
         """The video times at which the rows begin and end, and how far rounding may move a time."""
-        last = self._span.end if self._span else float(self.times[-1]) + 1
-        return float(self.times[0]), last, max(clock.slack(last), _SHORTEST_SPAN)
+        now, seconds = self._answer[:2]
+        first, last = self._span[:2] if self._span else (now, now + len(seconds))
+        return first, last, max(clock.slack(last), _SHORTEST_SPAN)
 
     def _refusal(self, asked: str) -> InputError:
         first, last, _ = self._limits
-        return InputError(
-            f"This forecast covers {first:.8g} to {last:.8g} s, and cannot answer for {asked}."
-        )
+        covers = f"covers {first:.8g} to {last:.8g} s"
+        if self._answer.distant and not self._span and " to " in asked:
+            covers = f"begins at {first:.8g} s"
+        return InputError(f"This forecast {covers}, and cannot answer for {asked}.")
+
+
+def plans(
+    segments: Sequence[Prediction],
+    sizes: ArrayLike,
+    budget: Any,
+    quality: ArrayLike | None,
+    fov: Sequence[float],
+    count: int | None,
+) -> Int[np.ndarray, "segments rows cols"]:
+    """Return the plans of some segments. If `count` is given, each may have its own sizes."""
+    ladder, rows = planning.Ladder.of(sizes, quality, count), [x.pieces for x in segments]
+    grid = Grid.of(ladder.sizes.shape[1], ladder.sizes.shape[2], fov)
+    if any(len(own) > 1 for own in rows):
+        raise InputError("A plan is for one segment: call `during(start, end)` first.")
+    if not rows:
+        return np.zeros((0, grid.rows, grid.columns), int)
+    return planning.plan(pieces.in_view([row for (row,) in rows], grid), ladder, budget)
 
 
 @jax.jit
-def _narrowed(*arguments: Any) -> tuple[Any, Mixture, Array, Array]:
-    forecast, distribution = spans.narrowed(*arguments)
-    return forecast, distribution, forecast.mean, forecast.std
+def _as_mixture(parts: Float[Array, "5 rows parts"]) -> Mixture:
+    weights, *angles = parts
+    logits, movement = jnp.maximum(jnp.log(weights), ABSENT), jnp.zeros((len(weights), 2))
+    return Mixture(logits, Normal(*angles[:2]), Normal(*angles[2:]), movement)
 
 
 @jax.jit
-def _centers(forecast: Forecast, share: Array | None, alpha: Array) -> Float[Array, "rows 3"]:
-    if share is None:
-        return forecast.center(alpha)
-    if (mixture := optional(forecast, "mixture")) is not None:
-        return mixture.pooled(share).center(alpha)
-    return (share[:, None] * forecast.center(alpha)).sum(axis=0, keepdims=True)
-
-
-@functools.partial(jax.jit, static_argnums=2)
-def _tiles(forecast: Forecast, weights: Array, grid: Grid) -> Float[Array, "10 rows columns"]:
-    return spread.distribution(forecast, weights).tiles(grid)
-
-
-@jax.jit
-def _distribution(forecast: Forecast, weights: Array, share: Array | None) -> tuple[Mixture, Parts]:
-    mixture = spread.distribution(forecast, weights)
-    mixture = mixture if share is None else mixture.pooled(share)
-    return mixture, mixture.parts
+def _centers(forecast: Forecast, alpha: Array) -> Float[Array, "rows 3"]:
+    return forecast.center(alpha)
 
 
 @jax.jit

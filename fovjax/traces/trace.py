@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from fovjax import sphere
 from fovjax._runtime.settings import checked
-from fovjax.data.viewing import MAX_SECONDS, Track, resample, with_breaks
+from fovjax.data.viewing import Track, resample, with_breaks
 from fovjax.errors import InputError
-from fovjax.traces import conventions, playback
+from fovjax.traces import conventions, playback, samples
 from fovjax.traces.conventions import Directions
 from fovjax.traces.options import Convention
 from fovjax.traces.passes import Angle
@@ -56,9 +56,8 @@ class Trace:
     """
 
     def __init__(self, time: ArrayLike, lon: ArrayLike, lat: ArrayLike, viewer: Any = None) -> None:
-        time, *angles = _columns(time=time, lon=lon, lat=lat)
-        directions = conventions.directions("lonlat", np.array(angles).T, _LONLAT)
-        self._follow(time, directions, viewer)
+        columns = samples.columns(time=time, lon=lon, lat=lat)
+        self._follow(columns[0], conventions.directions("lonlat", columns[1:].T, _LONLAT), viewer)
 
     @classmethod
     def of(cls, time: np.ndarray, directions: Directions, played: Playback, viewer: Any) -> "Trace":
@@ -99,10 +98,9 @@ class Trace:
         Raises:
             InputError: If an option is missing or wrong, or `Trace` refuses the samples.
         """
-        if roll is not None and not options.get("euler"):
-            raise InputError("Name the order of the three angles, as in euler='YXZ' for Unity's.")
-        angles = _columns(yaw=yaw, pitch=pitch, **({} if roll is None else {"roll": roll}))
-        return cls._converted("angles", time, np.array(angles).T, viewer, options)
+        convention = checked(Convention, options)
+        columns = samples.of_angles(time, yaw, pitch, roll, convention)
+        return cls._converted("angles", columns, viewer, convention)
 
     @classmethod
     def from_quaternions(
@@ -123,7 +121,8 @@ class Trace:
             InputError: If an option is missing or wrong, a row is not four numbers, or `Trace`
                 refuses the samples.
         """
-        return cls._converted("quaternion", time, _rows(quaternions, 4), viewer, options)
+        columns = samples.of_rows(time, quaternions, 4)
+        return cls._converted("quaternion", columns, viewer, checked(Convention, options))
 
     @classmethod
     def from_vectors(
@@ -144,28 +143,22 @@ class Trace:
             InputError: If an option is missing or wrong, a row is not three numbers, or `Trace`
                 refuses the samples.
         """
-        return cls._converted("vector", time, _rows(vectors, 3), viewer, options)
+        columns = samples.of_rows(time, vectors, 3)
+        return cls._converted("vector", columns, viewer, checked(Convention, options))
 
     @classmethod
     def _converted(
-        cls, form: str, time: ArrayLike, values: np.ndarray, viewer: Any, options: dict[str, Any]
+        cls, form: str, columns: samples.Columns, viewer: Any, convention: Convention
     ) -> "Trace":
-        convention, trace = checked(Convention, options), cls.__new__(cls)
-        time, _ = _columns(time=time, directions=values[:, 0])
-        directions = conventions.directions(form, values, convention)
-        trace._follow(time / convention.ticks, directions, viewer, stacklevel=4)
+        directions = conventions.directions(form, columns[1:].T, convention)
+        trace = cls.__new__(cls)
+        trace._follow(columns[0] / convention.ticks, directions, viewer, stacklevel=4)
         return trace
 
     def _follow(
         self, time: np.ndarray, directions: Directions, viewer: Any, stacklevel: int = 3
     ) -> None:
-        if not (finite := np.isfinite(time)).all():
-            raise InputError(f"Sample {finite.argmin()} of time is not a finite number.")
-        if (reach := np.abs(time).max(initial=0)) > MAX_SECONDS:
-            raise InputError(
-                f"A time of {reach:g} is past the limit of {MAX_SECONDS} s. "
-                "Times are seconds since the video began."
-            )
+        samples.check_times(time)
         valid = ~np.isnan(directions.lon)
         time, directions = time[valid], Directions(*(x[valid] for x in directions))
         played = playback.follow(time, angle_within(directions), directions.doubtful)
@@ -269,26 +262,3 @@ def _averaged(time: np.ndarray, lon: np.ndarray, lat: np.ndarray) -> tuple[np.nd
     same = (lon[first] == lon[last]) & (lat[first] == lat[last])
     mean_lon, mean_lat = sphere.to_lonlat(np.add.reduceat(sphere.from_lonlat(lon, lat), first))
     return time[first], np.where(same, lon[first], mean_lon), np.where(same, lat[first], mean_lat)
-
-
-def _columns(**columns: ArrayLike) -> list[np.ndarray]:
-    arrays = [np.atleast_1d(_numbers(name, values)) for name, values in columns.items()]
-    if arrays[0].ndim > 1 or len({x.shape for x in arrays}) > 1:
-        shapes = ", ".join(f"{name} {x.shape}" for name, x in zip(columns, arrays, strict=True))
-        raise InputError(f"Each sample needs one value of each, but the shapes are {shapes}.")
-    return arrays
-
-
-def _rows(values: ArrayLike, width: int) -> np.ndarray:
-    rows = np.atleast_2d(_numbers("the rows", values))
-    rows = rows if rows.size else rows.reshape(0, width)
-    if rows.shape[1:] != (width,):
-        raise InputError(f"Each sample needs a row of {width} numbers, not the shape {rows.shape}.")
-    return rows
-
-
-def _numbers(name: str, values: ArrayLike) -> np.ndarray:
-    try:
-        return np.asarray(values, np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be numbers: {error}.") from None

@@ -87,4 +87,4 @@ def test_a_batch_takes_float32_times(persistence):
 
 def test_a_float32_copy_of_the_viewer_is_not_their_audience():
     me, copy = turning(86000.1, float), turning(86000.1, np.float32, 5)
-    assert Audience([copy]).others(me, slice(0, len(me)), frame_at(86000.1), 64) == []
+    assert Audience([copy]).others(me, slice(0, len(me)), frame_at(86000.1), 64).viewers == []

@@ -1,8 +1,7 @@
 """A prediction's mixture and its samples describe the distribution that its tiles come from."""
 
-import dataclasses
-
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -10,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fovjax
 from fovjax import Heatmaps, InputError, Moments, Prediction, sphere
 from fovjax.forecasts import spread
+from fovjax.forecasts.spans import Second
 from fovjax.serving.prediction import Answer
 from tests.forecasts.views import tiles_seen
 from tests.serving.test_predictor import AUDIENCE, ME, SPREAD
@@ -27,6 +27,12 @@ def mean_of(mixture):
     across, up = np.moveaxis(np.exp(-0.5 / mixture.concentrations), -1, 0)
     shrunk = mixture.directions * np.stack([across * up, across * up, up], axis=-1)
     return np.einsum("rp,rpx->rx", mixture.weights, shrunk)
+
+
+@jax.jit
+def seconds_of(forecast):
+    mixture = spread.distribution(forecast, jnp.asarray(spread.weights(SPREAD)))
+    return Second.of(forecast, mixture, jnp.ones((51, 3)), jnp.zeros(()), jnp.bool(True), 10).pack()
 
 
 def assert_consistent(forecast):
@@ -49,25 +55,22 @@ def test_a_point_or_a_heatmap_is_sampled_around_its_centre(kind):
     values = np.tile([-0.2, 0.01, 0.9, 0, 0, 0], (10, 1))  # Near the seam and the pole.
     values = values if kind is Moments else np.tile(20 * np.eye(18, 36) - 10, (10, 1, 1))
     whole = kind(np.float32(values))
-    times, mean = np.arange(10.0), np.array(jax.jit(lambda x: x.mean)(whole))
-    answer = Answer(whole, mean, 0 * mean, spread.weights(SPREAD), None, True)
-    forecast = Prediction(times, mean, 0 * mean, answer, 0.0)
+    forecast = Prediction(Answer(0.0, np.array(seconds_of(whole)), False, whole))
     assert_consistent(forecast)
     angles = sphere.great_circle(forecast.mixture.directions, forecast.mean[:, None])
     assert angles[forecast.mixture.weights > 1e-9].max() < 0.01
 
 
 def test_a_shorter_horizon_has_fewer_rows(crowd):
-    cut = {name: getattr(crowd, name)[:3] for name in ("times", "mean", "std")}
-    short = dataclasses.replace(crowd, **cut)
+    short = Prediction(crowd._answer._replace(seconds=crowd._answer.seconds[:3]))
     assert_array_equal(short.sample(5), crowd.sample(5)[:3])
     assert_array_equal(short.mixture.lon, crowd.mixture.lon[:3])
 
 
 def test_a_centre_past_a_pole_is_folded(crowd):
-    whole = crowd._answer.forecast
-    tipped = whole._replace(lat=whole.lat._replace(mean=np.full_like(whole.lat.mean, 100)))
-    mixture = dataclasses.replace(crowd, _answer=crowd._answer._replace(forecast=tipped)).mixture
+    seconds = crowd._answer.seconds.copy()
+    np.split(Second.unpacked(seconds).parts, 5, axis=1)[3][:] = 100
+    mixture = Prediction(crowd._answer._replace(seconds=seconds)).mixture
     assert_allclose(mixture.lat, 80)
     assert_allclose(abs(sphere.wrap(mixture.lon - crowd.mixture.lon)), 180)
 

@@ -1,0 +1,41 @@
+"""Computes trigonometric functions as polynomials, to the precision of float32.
+
+XLA's own do not vectorise on a CPU, and take five to ten times as long. Angles are in degrees.
+"""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+# The coefficients of arctan(t) / t in degrees, as a polynomial in t² for t from 0 to 1.
+_ARCTAN = np.polynomial.Chebyshev.interpolate(
+    lambda square: np.rad2deg(np.arctan(square**0.5)) / square**0.5, 8, domain=[0, 1]
+).convert(kind=np.polynomial.Polynomial)
+
+
+def cos(degrees: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
+    """Return the cosine of some angles, by the Taylor series of the sine of their complement."""
+    x = jnp.deg2rad(90 - jnp.abs(degrees - 360 * jnp.floor(degrees / 360 + 0.5)))
+    total = jnp.zeros_like(x)
+    for power in range(11, 0, -2):
+        total = 1 / math.factorial(power) - x * x * total
+    return x * total
+
+
+def sin(degrees: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
+    """Return the sine of some angles."""
+    return cos(degrees - 90)
+
+
+def arctan2(y: Float[Array, "*batch"], x: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
+    """Return the angle of each point (x, y), from -180° to 180°. That of the origin is 0."""
+    across, up = jnp.abs(x), jnp.abs(y)
+    ratio = jnp.minimum(across, up) / jnp.maximum(jnp.maximum(across, up), 1e-30)
+    total = jnp.zeros_like(ratio)
+    for coefficient in _ARCTAN.coef[::-1].tolist():
+        total = coefficient + ratio * ratio * total
+    angle = jnp.where(up > across, 90 - ratio * total, ratio * total)
+    angle = jnp.where(x < 0, 180 - angle, angle)
+    return jnp.where(y < 0, -angle, angle)

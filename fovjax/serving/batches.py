@@ -1,0 +1,64 @@
+"""Gives the tiles and plans of many predictions at once, which is faster than one by one."""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
+
+from fovjax.geometry.tiles import Grid
+from fovjax.geometry.views import HEADSET_FOV
+from fovjax.serving import pieces
+from fovjax.serving.prediction import Prediction, plans
+
+
+def tiles_batch(
+    forecasts: Iterable[Prediction], rows: int, cols: int, fov: Sequence[float] = HEADSET_FOV
+) -> list[Float[np.ndarray, "_ tile_rows tile_columns"]]:
+    """Return `Prediction.tiles` for each of some forecasts or segments, with the same arguments."""
+    return _for_each(pieces.in_view, forecasts, Grid.of(rows, cols, fov))
+
+
+def seen_batch(
+    forecasts: Iterable[Prediction], rows: int, cols: int, fov: Sequence[float] = HEADSET_FOV
+) -> list[Float[np.ndarray, "_ tile_rows tile_columns"]]:
+    """Return `Prediction.seen` for each of some forecasts or segments, with the same arguments."""
+    return _for_each(pieces.seen, forecasts, Grid.of(rows, cols, fov))
+
+
+def plan_batch(
+    segments: Iterable[Prediction],
+    sizes: ArrayLike,
+    budget: ArrayLike,
+    quality: ArrayLike | None = None,
+    fov: Sequence[float] = HEADSET_FOV,
+) -> Int[np.ndarray, "segments rows cols"]:
+    """Return `Prediction.plan` for each of some segments.
+
+    Args:
+        segments: The results of `Prediction.during`.
+        sizes: The bits of each tile at each level: [rows, cols, levels] for all segments, or
+            [segments, rows, cols, levels].
+        budget: The most bits to spend on a segment: one number for all, or one for each.
+        quality: What each level is worth: [levels], [rows, cols, levels] or the shape of `sizes`.
+        fov: The headset's horizontal and vertical field of view, in degrees.
+
+    Returns:
+        The level of each tile of each segment.
+
+    Raises:
+        InputError: If `Prediction.plan` would refuse any of them.
+    """
+    segments = list(segments)
+    return plans(segments, sizes, budget, quality, fov, len(segments))
+
+
+def _for_each(
+    read: Callable[..., np.ndarray], forecasts: Iterable[Prediction], grid: Grid
+) -> list[np.ndarray]:
+    rows = [forecast.pieces for forecast in forecasts]
+    if not rows:
+        return []
+    values = read([row for own in rows for row in own], grid)
+    return [values[a:b] for a, b in itertools.pairwise([0, *itertools.accumulate(map(len, rows))])]

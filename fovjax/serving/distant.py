@@ -1,0 +1,44 @@
+"""Supplies the seconds of a session's forecast that lie past the model's horizon."""
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from fovjax.data.roster import MAX_OTHERS
+from fovjax.data.viewing import frame_at
+from fovjax.forecasts import distant
+from fovjax.forecasts.spans import Second
+from fovjax.geometry.frames import FUTURE, PAST
+from fovjax.serving.requests import Request
+
+
+class Distant:
+    """Forecasts later seconds from the audience, ten at a time, when a segment first needs them.
+
+    Args:
+        request: The request that the model has answered.
+        seconds: The packed seconds of that answer.
+    """
+
+    def __init__(self, request: Request, seconds: Float[np.ndarray, "rows size"]) -> None:
+        self._request, self._near = request, seconds
+        self._blocks: dict[int, np.ndarray] = {}
+
+    def __call__(self, index: int) -> Float[np.ndarray, " size"]:
+        """Return the packed `Second` that begins `index` seconds after the request's `now`."""
+        within = (index - len(self._near)) % FUTURE
+        if (lead := index - within) not in self._blocks:
+            me, audience, now, _ = self._request
+            frame, others = frame_at(now + lead), np.zeros((MAX_OTHERS, FUTURE, 7), np.float32)
+            chosen = audience.others(me, self._request.recent(PAST), frame, MAX_OTHERS)
+            others[: len(chosen.places)] = chosen.seconds(frame)[:, PAST:]
+            last = Second.unpacked(self._near[-1]).mean
+            self._blocks[lead] = np.asarray(_packed_seconds(others, last, np.float32(lead)))
+        return self._blocks[lead][within]
+
+
+@jax.jit
+def _packed_seconds(
+    others: Float[Array, "others 10 7"], last: Float[Array, " 3"], lead: Float[Array, ""]
+) -> Float[Array, "10 size"]:
+    return distant.seconds(others[..., :6], others[..., 6] > 0, last, lead).pack()

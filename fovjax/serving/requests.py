@@ -1,0 +1,205 @@
+"""Checks a request for a forecast, and turns it into arrays of fixed shapes for the model."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, SupportsFloat
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from fovjax import sphere
+from fovjax.data.roster import MAX_OTHERS
+from fovjax.data.viewing import frame_at
+from fovjax.data.windows import Others, Saliency, Window, assemble
+from fovjax.errors import InputError
+from fovjax.exports import Export
+from fovjax.geometry import heatmaps
+from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames
+from fovjax.serving import clock
+from fovjax.serving.audience import Audience
+from fovjax.serving.session import Session
+from fovjax.serving.summary import Chosen, frames_of
+from fovjax.traces.trace import Trace
+
+_NOBODY = Audience()
+# Samples read before the history, to interpolate its start and to find a slow log's usual step.
+_EARLIER = 16
+# The frames for which a paused viewer is shown as still. With fewer, `crowd` trusts the viewer's
+# direction less, and leans towards the audience's.
+HELD_IN_A_PAUSE = 15
+
+
+class Request(NamedTuple):
+    """What a forecast is asked for.
+
+    Attributes:
+        me: The viewer's trace, if there is one.
+        audience: The video's other viewers.
+        now: The video time at which the forecast begins, in seconds.
+        is_live: Whether the trace is a session's.
+    """
+
+    me: Trace | None
+    audience: Audience
+    now: float
+    is_live: bool
+
+    @classmethod
+    def of(cls, me: Any, audience: Any, now: SupportsFloat | None) -> "Request":
+        """Check the arguments of `Predictor.predict`, and fill in their defaults.
+
+        Raises:
+            InputError: If one has the wrong type, or `now` is out of range.
+        """
+        if is_live := isinstance(me, Session):
+            me, audience = me.trace, me.audience if audience is None else audience
+        now = clock.checked_now(me, now)
+        if not isinstance(audience, Audience | None):
+            raise InputError(f"Build a fovjax.Audience from the {type(audience).__name__} first.")
+        return cls(me, _NOBODY if audience is None else audience, now, is_live)
+
+    def recent(self, history: int | float) -> slice:
+        """Return the viewer's samples in the last `history` seconds."""
+        if self.me is None:
+            return slice(0, 0)
+        time = self.me.time
+        return slice(*(clock.samples_until(time, x) for x in (self.now - history, self.now)))
+
+
+class Inputs(NamedTuple):
+    """The arrays of one window or of a batch. Those that the model does not read are None.
+
+    Each array costs a transfer to the device, so a mask is the last entry of what it masks.
+
+    Attributes:
+        numbers: The video time of the first future frame, `delay`, and how many slots are filled.
+        past: The viewer's direction in each frame of the last 10 s, as [300, 4].
+        others: The other viewers' mean and STD in 10 past and 10 future seconds, as [slots, 20, 7].
+        frames: Their direction in each frame of those seconds, as [slots, 600, 4].
+        maps: The saliency map of each future frame, as [300, 18, 36].
+        mapped: Which of those frames have a map.
+    """
+
+    numbers: Any
+    past: Any
+    others: Any
+    frames: Any
+    maps: Any
+    mapped: Any
+
+    @classmethod
+    def blank(cls, export: Export, requests: Sequence[Request], *batch: int) -> "Inputs":
+        """Return arrays of zeros that have room for any of some requests.
+
+        The number of slots is the same for every audience, so nothing is recompiled. Only for a
+        model that was trained with more than `MAX_OTHERS` does it grow, in powers of two.
+        """
+        reads, largest = export.model.reads, max(len(x.audience) for x in requests)
+        slots = min(export.description.max_others, max(MAX_OTHERS, 1 << largest.bit_length()))
+
+        def zeros(field: str, *shape: int, kind: type = np.float32) -> np.ndarray | None:
+            return np.zeros((*batch, *shape), kind) if field in ("", *reads) else None
+
+        return cls(
+            zeros("", 3),
+            zeros("", PAST * FPS, 4),
+            zeros("others", slots, PAST + FUTURE, 7),
+            zeros("others_heatmap", slots, (PAST + FUTURE) * FPS, 4),
+            zeros("saliency", FUTURE * FPS, heatmaps.ROWS, heatmaps.COLUMNS, kind=np.uint8),
+            zeros("saliency", FUTURE * FPS, kind=bool),
+        )
+
+    @property
+    def slots(self) -> int:
+        """The number of other viewers that one window has room for."""
+        return len(self.frames if self.others is None else self.others)
+
+    @property
+    def delay(self) -> Float[Array, ""]:
+        """The seconds from the last past frame to the request's `now`."""
+        return self.numbers[1]
+
+    def row(self, index: int) -> "Inputs":
+        """Return views of one window of a batch."""
+        return Inputs(*[None if x is None else x[index] for x in self])
+
+    def fill(self, export: Export, request: Request) -> Chosen | None:
+        """Write one request into blank arrays, and return the other viewers that it shows.
+
+        Raises:
+            InputError: If the model needs a history, an audience or saliency maps that it lacks.
+        """
+        model, name, history = export.model, export.description.model, export.description.history
+        (me, audience, now, _), recent = request, request.recent(history)
+        frame, others = frame_at(now) + model.reads_now, None
+        self.numbers[:2] = frame / FPS, 0 if model.reads_now else now - (frame - 1) / FPS
+        if me is not None and recent.stop > recent.start:
+            # A sample that is `now` but for rounding must still land on the last past frame.
+            newest = float(me.time[recent.stop - 1])
+            end = newest if now - newest <= 2 * clock.slack(now) else now
+            shift = (frame - 1) / FPS - end if model.reads_now else 0.0
+            self._fill_past(me, recent, frame, round(history * FPS), shift)
+        elif "history" not in model.can_lack:
+            raise InputError(
+                f"{name} needs the viewer's history, and there is no sample in the "
+                f"{history} s up to {now:g} s. `crowd` forecasts without."
+            )
+        if model.reads_audience:
+            others = audience.others(me, recent, frame, self.slots)
+            if not self._fill_others(others, frame, "audience" in model.can_lack):
+                raise InputError(
+                    f"{name} needs an audience, and no other viewer has watched the "
+                    f"{FUTURE} s from {now:g} s. `crowd` forecasts without."
+                )
+        if self.maps is not None:
+            maps = audience.maps(frame)
+            self.maps[: len(maps)], self.mapped[: len(maps)] = maps, True
+        return others
+
+    def window(self, export: Export) -> Window:
+        """Return the model's window, on the device."""
+
+        def others() -> Others:
+            present = jnp.arange(self.slots) < self.numbers[2]
+            return Others(self.others[..., :6], self.others[..., 6] > 0, present)
+
+        def heatmap() -> Array:
+            frames = self.frames.reshape(self.slots, PAST + FUTURE, FPS, 4)
+            return heatmaps.draw_average(Frames(frames[..., :3], frames[..., 3] > 0))
+
+        def saliency() -> Saliency:
+            maps = self.maps.reshape(FUTURE, FPS, *self.maps.shape[1:])
+            return Saliency(maps / 255, self.mapped.reshape(FUTURE, FPS))
+
+        past, history = self.past, export.description.history
+        return assemble(
+            export.model.reads,
+            *(past[:, :3], past[:, 3] > 0, history, self.numbers[0]),
+            others=others,
+            others_heatmap=heatmap,
+            saliency=saliency,
+        )
+
+    def _fill_past(self, me: Trace, recent: slice, frame: int, shown: int, shift: float) -> None:
+        """Resample the recent samples, `shift` seconds later, into the frames before `frame`."""
+        first, last = frame - PAST * FPS, slice(recent.stop - 1, recent.stop)
+        directions, known = self.past[:, :3], self.past[:, 3]
+        start = max(recent.start - _EARLIER, me.since_break(last.start))
+        track = me.track(max(first, 0), slice(start, recent.stop), shift)
+        track.copy_to(min(first, 0), directions, known)
+        if not known[-shown:-1].any():  # There is only one sample, and it has just come.
+            held = HELD_IN_A_PAUSE if me.time[last] in me.pauses else 1
+            if not known[-1]:  # It falls on no past frame.
+                directions[-1] = sphere.from_lonlat(me.lon[last], me.lat[last])
+            directions[-held:], known[-held:] = directions[-1], True
+
+    def _fill_others(self, others: Chosen, frame: int, can_lack: bool) -> bool:
+        """Write the other viewers into their slots, and return whether the model can answer."""
+        count = self.numbers[2] = len(others.places)
+        if self.others is not None:
+            self.others[:count] = others.seconds(frame)
+            can_lack = can_lack or self.others[:, PAST:, 6].any()
+        if self.frames is not None:
+            directions, valid = frames_of(others.viewers, frame - PAST * FPS, self.frames.shape[1])
+            self.frames[:count, :, :3], self.frames[:count, :, 3] = directions, valid
+        return bool(can_lack or frames_of(others.viewers, frame, FUTURE * FPS)[1].any())

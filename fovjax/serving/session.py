@@ -1,0 +1,81 @@
+"""Follows one viewer through one viewing, from the samples that a player reports."""
+
+from typing import Any, SupportsFloat
+
+from numpy.typing import ArrayLike
+
+from fovjax._runtime.settings import checked
+from fovjax.serving.audience import Audience
+from fovjax.serving.prediction import Prediction
+from fovjax.traces import samples
+from fovjax.traces.live import LiveLog
+from fovjax.traces.options import Convention
+from fovjax.traces.trace import Trace
+
+
+class Session:
+    """Takes a live viewer's samples, and forecasts from them. `Predictor.session` makes one.
+
+    Give the samples in the order they were taken, one at a time or many, each with the video's own
+    time. Pauses, stalls, seeks and lost tracking are read as they are in a table. Only the last
+    seconds are kept, so memory does not grow. Use a session from one thread at a time.
+
+    Attributes:
+        audience: The video's other viewers. It may be added to, or replaced, at any time.
+    """
+
+    def __init__(
+        self, predictor: Any, audience: Audience | None, viewer: Any, options: dict[str, Any]
+    ) -> None:
+        self.audience, self._predictor = audience, predictor
+        self._log = LiveLog(checked(Convention, options), viewer)
+
+    @property
+    def trace(self) -> Trace:
+        """The samples that the session still holds, which cover at least the last 10 s played."""
+        return self._log.trace()
+
+    def add(self, time: ArrayLike, lon: ArrayLike, lat: ArrayLike) -> None:
+        """Add one sample or several, as `Trace` takes them.
+
+        Args:
+            time: The video time of each, in seconds unless the session has `time_unit` or `fps`.
+            lon: The degrees right of the picture's centre, unless the session's options differ.
+            lat: The degrees above the horizon, likewise.
+
+        Raises:
+            InputError: If the values are not numbers or differ in length, a time is not finite or
+                is beyond 24 hours, or earlier samples had another form. Nothing is added then.
+        """
+        self._log.add("lonlat", samples.columns(time=time, lon=lon, lat=lat))
+
+    def add_angles(
+        self, time: ArrayLike, yaw: ArrayLike, pitch: ArrayLike, roll: ArrayLike | None = None
+    ) -> None:
+        """Add samples as `Trace.from_angles` takes them, in the session's convention."""
+        self._log.add("angles", samples.of_angles(time, yaw, pitch, roll, self._log.convention))
+
+    def add_quaternions(self, time: ArrayLike, quaternions: ArrayLike) -> None:
+        """Add samples as `Trace.from_quaternions` takes them, in the session's convention."""
+        self._log.add("quaternion", samples.of_rows(time, quaternions, 4))
+
+    def add_vectors(self, time: ArrayLike, vectors: ArrayLike) -> None:
+        """Add samples as `Trace.from_vectors` takes them, in the session's convention."""
+        self._log.add("vector", samples.of_rows(time, vectors, 3))
+
+    def predict(self, now: SupportsFloat | None = None) -> Prediction:
+        """Forecast where the viewer will look, as `Predictor.predict` does.
+
+        Args:
+            now: The video time at which the forecast begins, in seconds. The default is where
+                playback stands, or 0 before the first sample.
+
+        Returns:
+            A prediction whose `during` also answers for a segment that is already playing, and for
+            one that reaches past the last row.
+
+        Raises:
+            InputError: If `Predictor.predict` refuses. Also if the samples mix several movements or
+                have implausible latitudes: the session then forgets them, and takes new ones.
+        """
+        return self._predictor.predict(self, now=now)

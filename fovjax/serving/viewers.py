@@ -1,0 +1,92 @@
+"""Describes the members of an audience, and recognises the target viewer among them."""
+
+import dataclasses
+import functools
+
+import numpy as np
+from jaxtyping import Int
+
+from fovjax.data import roster
+from fovjax.data.viewing import Track, frame_at
+from fovjax.serving import clock
+from fovjax.traces.trace import Trace
+
+ROUNDING = 5e-4  # Seconds or degrees by which a copy in float32 may differ.
+
+
+@dataclasses.dataclass(eq=False)
+class Viewer:
+    """One trace of an audience. People are told apart by the hashes of their ids.
+
+    Attributes:
+        trace: Where the viewer looked. It has at least one sample.
+        position: Its place among the traces that the audience was given.
+        label: Its key in a mapping of traces or else its viewer's id, if that is known.
+        person: The hash of the viewer's id or else of the key, if there is either.
+        alias: The hash of the key, if there is one.
+    """
+
+    trace: Trace
+    position: int
+    label: str | None = None
+    person: bytes | None = None
+    alias: bytes | None = None
+
+    @classmethod
+    def of(cls, trace: Trace, position: int, key: str | None = None) -> "Viewer":
+        """Describe a trace, which a mapping may have held under `key`."""
+        person = hashed(key if trace.viewer is None else trace.viewer)
+        return cls(trace, position, trace.viewer if key is None else key, person, hashed(key))
+
+    @functools.cached_property
+    def order(self) -> tuple[bytes, str, int]:
+        """The key of the sampling order. The first samples stand in for a missing id."""
+        samples = self.trace.time[:64], self.trace.lon[:64], self.trace.lat[:64]
+        sampling_key = self.person or roster.sampling_key(np.stack(samples).tobytes().hex())
+        return sampling_key, (self.alias and self.label) or "", self.position
+
+    @functools.cached_property
+    def first_frame(self) -> int:
+        """The frame of the video with which `track` begins."""
+        return max(frame_at(float(self.trace.time[0])), 0)
+
+    @functools.cached_property
+    def track(self) -> Track:
+        """The trace at 30 frames a second."""
+        return self.trace.track(self.first_frame)
+
+    @functools.cached_property
+    def watched(self) -> Int[np.ndarray, " stretches"]:
+        """The video's stretches in which the track has a valid frame."""
+        # Most of a large audience is never on a roster, and so their tracks are not kept.
+        is_early = self.position <= roster.MAX_OTHERS
+        track = self.track if is_early else self.trace.track(self.first_frame)
+        return roster.watched(track.valid, self.first_frame)
+
+    def is_copy_of(self, me: Trace, samples: slice) -> bool:
+        """Return whether this is `me`, judged by some of its samples. `me` may be a growing log."""
+        other, last = self.trace, samples.stop - 1
+        if other is me:
+            return True
+        late = lateness(float(me.time[last]))
+        end = other.time.searchsorted(me.time[last] + late, side="right")
+        start = end - (samples.stop - samples.start)
+        if start < 0:
+            return False
+        pairs = (me.time, other.time), (me.lon, other.lon), (me.lat, other.lat)
+        gaps = [np.abs(own[samples] - its[start:end]).max() for own, its in pairs]
+        if gaps[0] > late or max(gaps[1:]) > ROUNDING:
+            return False
+        # Two people may hold still in the same place. Then only the same samples throughout do.
+        moved = max(np.ptp(me.lon[samples]), np.ptp(me.lat[samples])) > ROUNDING
+        return bool(moved or (me.viewer is None and all(np.array_equal(a, b) for a, b in pairs)))
+
+
+def hashed(name: str | None) -> bytes | None:
+    """Return the hash of an id, or None if there is no id."""
+    return None if name is None else roster.sampling_key(name)
+
+
+def lateness(time: float) -> float:
+    """Return the seconds by which a copy of a sample's time may differ. Late times round more."""
+    return max(ROUNDING, clock.slack(time) / 2)
