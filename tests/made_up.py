@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fovjax.evaluation import fetching, results
+from fovjax.evaluation import bitrates, fetching, results
 from fovjax.evaluation.results import Curves, ModelInfo, Result, ScoreKey
 from fovjax.evaluation.scores import Column, Example, Scores, columns_for
 from fovjax.models import MODELS, TABLE_2, build
@@ -56,6 +56,8 @@ def full(name, label="", sets=(SET,), alphas=(1.0, 1.25), own=(), seconds=10, vi
     for test_set in sets if more.get("parts") else ():
         parts[ScoreKey(test_set, 0)] = random(columns, len(members))
         parts[ScoreKey(test_set, tiles=True)] = random((*fetching.HELD, *fetching.FETCHED), 1)
+        plans = random((*bitrates.PLANNED, *bitrates.ORACLE), 1)
+        parts[ScoreKey(test_set, tiles=True, plans=True)] = plans
     losses = rng.uniform(1, 2, (len(members), 3))
     curves = Curves(np.array([5, 10, 15]), losses, losses + 1, losses[:, 0]) if horizons else None
     example = Example(*rng.random((2, 10, 18, 36))) if name in TABLE_2 else None

@@ -28,7 +28,7 @@ PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     for part in (
         *(parts.cpu, parts.sweep, parts.convlstm, parts.predictor, parts.table1),
         *(job_part.job, h100_part.h100, kernels_part.kernels),
-        *(parts.growth, parts.models, parts.scale, parts.reading, parts.fit),
+        *(parts.growth, parts.models, parts.scale, parts.reading, parts.fit, parts.calibration),
     )
 }
 DEFAULT = ("cpu", "sweep", "convlstm", "predictor", "table1")
@@ -47,12 +47,14 @@ def main() -> None:
 
     The exit status is 1 if a measurement failed.
     """
-    listed = "\n".join(f"  {name:10} {part.__doc__}" for name, part in PARTS.items())
+    listed = "\n".join(f"  {name:11} {part.__doc__}" for name, part in PARTS.items())
     flags = argparse.ArgumentParser(
         description=f"{__doc__}\nparts:\n{listed}", formatter_class=argparse.RawTextHelpFormatter
     )
     flags.add_argument("parts", nargs="*", metavar="PART", help=f"default: {' '.join(DEFAULT)}")
-    flags.add_argument("--raw_dir", type=path_argument, help="the real traces, for table1 and job")
+    flags.add_argument(
+        "--raw_dir", type=path_argument, help="the real traces, for the parts that need them"
+    )
     flags.add_argument("--against", type=path_argument, help="a checkout for job to time too")
     flags.add_argument("--only", default="", help="a regex for the rows of job, h100 and kernels")
     flags.add_argument("--out", type=path_argument, default="runs/bench.csv", help="%(default)s")

@@ -182,14 +182,30 @@ def table1(bench: Bench) -> Iterator[Row]:
 
 
 def predictor(bench: Bench) -> Iterator[Row]:
-    """Time the shipped model's forecasts on one CPU core, with 50 other viewers."""
-    for length, seconds in (("1 minute", 60), ("2 hours", 7200)):
-        figures = bench.call("serving:predict", {"JAX_PLATFORMS": "cpu"}, seconds=seconds)
-        shared = figures | {"device": "1 CPU core"}
-        latency = shared | figures.get("latency", {}) | {"target": 5}
-        yield bench.row(f"predict + tiles(6, 12), video of {length}", latency, "ms")
-        batched = shared | figures.get("batched", {})
-        yield bench.row(f"predict_batch, video of {length}", batched, "forecasts/s")
+    """Time the shipped model as a server on one CPU core: requests, audiences and restarts."""
+    aims = {"in batches": 2000, "one at a time": 1.5, "adding a viewer": 10, "forecast, warm": 3}
+    for work, function, arguments in (
+        ("samples to plan, video of 1 minute", "requests", {"seconds": 60}),
+        ("samples to plan, video of 2 hours", "requests", {"seconds": 7200}),
+        ("audience of 10,000", "audiences", {}),
+        ("new process", "restarts", {}),
+    ):
+        found = bench.call(f"serving:{function}", {"JAX_PLATFORMS": "cpu"}, **arguments)
+        for name, figures in ({"": found} if "note" in found else found).items():
+            target = next(({"target": aims[words]} for words in aims if words in name), {})
+            yield bench.row(f"{work}: {name}", figures | target | {"device": "1 CPU core"})
+
+
+def calibration(bench: Bench) -> Iterator[Row]:
+    """Check `seen`, and segments past the horizon, on real test videos. This needs --raw_dir."""
+    if bench.raw_dir is None:
+        yield bench.row("calibration", {"note": "not measured: needs --raw_dir"}, "share")
+        return
+    for folder in sorted(bench.raw_dir.iterdir()):
+        found = bench.call("calibration:check", folder=str(folder))
+        for work, value in found.items():
+            figures = {"note" if work == "note" else "median": value}
+            yield bench.row(f"{folder.name}: {work}", figures, "share")
 
 
 def fit(bench: Bench) -> Iterator[Row]:

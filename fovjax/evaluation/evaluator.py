@@ -15,7 +15,7 @@ import numpy as np
 from fovjax._runtime import devices
 from fovjax._runtime.compilation import awaited
 from fovjax.data.protocol import PAPER, WindowSet, evenly
-from fovjax.evaluation import at_instants, fetching, scoring
+from fovjax.evaluation import at_instants, bitrates, fetching, scoring
 from fovjax.evaluation.batches import Sums, Tally
 from fovjax.evaluation.extras import NO_EXTRAS, Extras
 from fovjax.evaluation.forecasting import Forecasted, Forecaster, Forecasts
@@ -90,6 +90,7 @@ class Evaluator:
         self._kernels, self._chosen = kernels, dict[Model, Model]()
         self._warming: dict[Model, concurrent.futures.Future[None]] = {}
         self._in_view: dict[tuple[TestSet, bytes], jax.Array] = {}
+        self._oracles: dict[TestSet, dict[bytes, np.ndarray]] = {name: {} for name in tests}
 
     def compile_in(self, pool: concurrent.futures.Executor, model: Model, members: int) -> None:
         """Start compiling, in `pool`, the programs that score a model with `members` members.
@@ -210,12 +211,12 @@ class Evaluator:
         trained: _Trained,
         most: int | None = None,
         progress: Progress | None = None,
-    ) -> dict[ScoreKey, Tally]:
+    ) -> dict[ScoreKey, Tally | bitrates.PlanTally]:
         """Run through a test set, or through its first `most` batches.
 
         Returns:
-            The tallies of seconds, of instants, and of the best member's tiles. Among the first
-            two, all smaller audiences share one, under the size `_EACH_SIZE`.
+            The tallies of seconds, of instants, and of the best member's tiles and plans. Among the
+            first two, all smaller audiences share one, under the size `_EACH_SIZE`.
         """
         model, members, best, fitted, horizons = trained
         windows, sizes = self.tests[test_set], self._sizes(test_set, model)
@@ -223,7 +224,7 @@ class Evaluator:
         at_most = len(members) * max(len(self._audiences), 1)
         tiled: list[int | None] = [] if fitted is None or test_set.swapped_maps else [None]
         tiled += [0] if tiled and 0 in sizes and "audience" in model.can_lack else []
-        tallies: dict[ScoreKey, Tally] = {}
+        tallies: dict[ScoreKey, Any] = {}
 
         def add(made: Forecasted, key: ScoreKey, columns: tuple[Column, ...], *sums: Sums) -> None:
             new = Tally(windows.videos, columns, windows.viewings)
@@ -248,11 +249,16 @@ class Evaluator:
             seen = (made.whole, made.situations) if size is None else (made.smaller, made.alone)
             mixtures = fetching.distributions((np.int32(index), shapes), seen)
             batch = mixtures, self._truly_in_view(test_set, made), made.truths, made.batch.of_video
-            columns = fetching.HELD + fetching.FETCHED
-            add(made, ScoreKey(test_set, size, tiles=True), columns, fetching.measure(None, batch))
+            sums, views = fetching.measure(None, batch)
+            add(made, ScoreKey(test_set, size, tiles=True), fetching.HELD + fetching.FETCHED, sums)
+            if size is None:
+                key = ScoreKey(test_set, tiles=True, plans=True)
+                tallies.setdefault(key, plans).add(made.batch, views)
 
         # Tiles are scored on some windows only. Those go first, in batches of their own.
         first = evenly(windows.size, fetching.MOST_WINDOWS)
+        planned = first[evenly(len(first), bitrates.MOST_WINDOWS)]
+        plans = bitrates.PlanTally(windows.videos, planned, self._oracles[test_set])
         for index in filter(len, (first, np.setdiff1d(np.arange(windows.size), first))):
             stream = self._forecaster.forecasts(model, members, windows.only(index), bool(sizes))
             for made in itertools.islice(stream, most):

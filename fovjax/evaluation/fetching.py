@@ -7,6 +7,7 @@ from jaxtyping import Array, Float
 
 from fovjax import sphere
 from fovjax._runtime import devices
+from fovjax.evaluation import bitrates
 from fovjax.evaluation.batches import Sums
 from fovjax.evaluation.forecasting import Forecasts
 from fovjax.evaluation.scores import Column
@@ -45,19 +46,24 @@ def distributions(shared: tuple[Array, Shapes], batch: tuple[Forecasts, Situatio
 
 
 @devices.WindowProgram
-def measure(_: None, batch: tuple[Mixture, Array, Frames, Array]) -> Sums:
+def measure(_: None, batch: tuple[Mixture, Array, Frames, Array]) -> tuple[Sums, bitrates.Views]:
     """Sum, by video, the shares of the view held and of the sphere fetched by the chosen tiles.
 
     Tiles are chosen for each coverage in `PERCENTS`. `batch` has each window's distribution, the
-    share of each tile that was truly in view, the true frames, and `Batch.of_video`.
+    share of each tile that was truly in view, the true frames, and `Batch.of_video`. The
+    views that plans are scored on are returned too.
     """
     mixtures, true, truths, of_video = batch
 
-    def one(pair: tuple[Mixture, Array]) -> Float[Array, "columns 10"]:
-        return jax.vmap(held_and_fetched, out_axes=1)(pair[0].tiles(GRID), pair[1])
+    def one(pair: tuple[Mixture, Array]) -> tuple[Array, ...]:
+        views = pair[0].tiles(GRID), pair[1]
+        return jax.vmap(held_and_fetched, out_axes=1)(*views), *map(_coarsened, views)
 
-    values = devices.in_groups(one, (mixtures, true), devices.forecasts_at_once() // _SPECTRA)
-    return Sums.of(values[:, None], truths.valid_seconds, of_video)
+    values, *views = devices.in_groups(
+        one, (mixtures, true), devices.forecasts_at_once() // _SPECTRA
+    )
+    valid = truths.valid_seconds
+    return Sums.of(values[:, None], valid, of_video), bitrates.Views(*views, valid=valid)  # type: ignore[misc]
 
 
 @devices.WindowProgram
@@ -97,3 +103,11 @@ def held_and_fetched(
         return jnp.stack([held, jnp.sum(chosen * _AREA)])
 
     return jax.vmap(at, out_axes=1)(jnp.array(PERCENTS) / 100).ravel()
+
+
+def _coarsened(shares: Float[Array, "10 18 36"]) -> Float[Array, "10 6 12"]:
+    """Return the share in view of each tile of `bitrates.GRID`, from those of its smaller tiles."""
+    rows, columns = bitrates.GRID.rows, bitrates.GRID.columns
+    area = _AREA.reshape(1, rows, GRID.rows // rows, columns, GRID.columns // columns)
+    weights = area / area.sum(axis=(2, 4), keepdims=True)
+    return jnp.sum(shares.reshape(-1, *area.shape[1:]) * weights, axis=(2, 4))

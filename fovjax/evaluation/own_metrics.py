@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 
 from fovjax._runtime import compilation, devices
 from fovjax.errors import InputError
-from fovjax.evaluation import at_instants, fetching
+from fovjax.evaluation import at_instants, bitrates, fetching
 from fovjax.evaluation.batches import Sums
 from fovjax.evaluation.metrics import METRICS
 from fovjax.evaluation.scores import Column, MetricCode
@@ -29,7 +29,8 @@ from fovjax.geometry.harmonics import Normal
 Function = Callable[..., Any]  # It takes a forecast and a `Truth`.
 
 _NAME = re.compile(r"\w[\w .@%°-]{0,63}")
-_TAKEN = {*METRICS, *(column.metric for column in fetching.HELD + fetching.FETCHED)}
+_OF_TILES = *fetching.HELD, *fetching.FETCHED, *bitrates.PLANNED, *bitrates.ORACLE
+_TAKEN = {*METRICS, *(column.metric for column in _OF_TILES)}
 _NEEDS_VALUES = (
     jax.errors.ConcretizationTypeError,
     jax.errors.NonConcreteBooleanIndexError,

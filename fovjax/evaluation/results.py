@@ -81,12 +81,14 @@ class ScoreKey(NamedTuple):
         audience: How many other viewers the model was given, or None for all of them.
         tiles: True for the scores of fetched tiles, which only the best member has.
         instants: True for the scores at each instant, in place of each second.
+        plans: With `tiles`, True for the scores of bitrate plans, which are on fewer windows.
     """
 
     test_set: TestSet
     audience: int | None = None
     tiles: bool = False
     instants: bool = False
+    plans: bool = False
 
 
 class Curves(NamedTuple):

@@ -54,10 +54,10 @@ class Grid:
         if len(self.fov) != 2 or not all(10 <= angle < 180 for angle in self.fov):
             raise InputError(f"fov is degrees across and up, from 10 to under 180: not {self.fov}.")
 
-    @classmethod
-    def of(cls, rows: int, columns: int, fov: Sequence[float]) -> "Grid":
+    @staticmethod
+    def of(rows: int, columns: int, fov: Sequence[float]) -> "Grid":
         """Return the grid for a caller's arguments, whose `fov` may be any sequence of numbers."""
-        return cls(rows, columns, tuple(map(float, fov)))  # type: ignore[arg-type]
+        return _checked_once(rows, columns, tuple(map(float, fov)))
 
     def in_view(
         self, weight: Float[Array, "seconds parts"], lon: Normal, lat: Normal
@@ -81,15 +81,20 @@ class Grid:
     def _expected(
         self,
         spectrum: Float[Array, "seconds lon_waves lat_waves"],
-        table: Float[np.ndarray, "lon_waves lat_waves rows"],
+        table: Float[np.ndarray, "harmonics lat_waves rows"],
         across: Float[Array, " harmonics"],
     ) -> Float[Array, "seconds rows columns"]:
         """Return the expectation of a `_series` at each tile, after smoothing it by `across`."""
         # Keep the einsum: JAX 0.10.2 miscompiles a product and a sum for a batch of one on a CPU.
-        by_row = jnp.einsum("sba,bar->bsr", spectrum, table, precision=harmonics.EXACT)
+        waves = spectrum.reshape(len(spectrum), 2, *table.shape[:2])
+        by_row = jnp.einsum("swna,nar->wnsr", waves, table, precision=harmonics.EXACT)
+        by_row = by_row.reshape(-1, len(spectrum), self.rows)
         lon = jnp.float32(sphere.bin_centres(self.rows, self.columns)[0])
         columns = harmonics.series(across, lon)
         return jnp.einsum("bsr,bc->src", by_row, columns, precision=harmonics.EXACT).clip(0, 1)
+
+
+_checked_once = functools.lru_cache(maxsize=64, typed=True)(Grid)
 
 
 @functools.lru_cache(maxsize=16)
@@ -138,7 +143,7 @@ def select(
 @functools.lru_cache(maxsize=16)
 def _series(
     grid: Grid, touching: bool, count: int
-) -> Float[np.ndarray, "lon_waves lat_waves rows"]:
+) -> Float[np.ndarray, "harmonics lat_waves rows"]:
     """Tabulate what the view shows of each row of tiles, as a two-dimensional Fourier series.
 
     Its variables are the offset from the head in longitude, and the head's latitude. It gives the
@@ -168,7 +173,7 @@ def _series(
     n = np.arange(count)[:, None]
     by_head = np.concatenate([np.where(n, 2, 1) * np.cos(n * head), 2 * np.sin(n * head)])
     table = by_head @ np.stack([row(index) for index in range(grid.rows)]) @ np.cos(n * offset).T
-    return np.tile(table / (len(head) * len(offset)), 2).T.astype(np.float32, order="C")
+    return (table / (len(head) * len(offset))).T.astype(np.float32, order="C")
 
 
 def _widened(

@@ -79,7 +79,7 @@ def write_report(directory: Path, results: Sequence[Result], context: Context) -
         "overview": main,
         "instants": timed,
         "differences": [comparison.table() for comparison in comparisons],
-        "tiles": [tables.fetching_table(*pair) for pair in by_set],
+        "tiles": [make(*x) for make in (tables.plan_table, tables.fetching_table) for x in by_set],
         "training": [tables.choices_table(scored)],
         "complete": [tables.complete_table(*pair) for pair in by_set],
     }

@@ -12,7 +12,7 @@ from jaxtyping import Float
 from fovjax import models
 from fovjax.data.protocol import PAPER
 from fovjax.data.provenance import USERS_OWN
-from fovjax.evaluation import fetching
+from fovjax.evaluation import bitrates, fetching
 from fovjax.evaluation.results import Result, ScoreKey, TestSet, common_seconds, on, test_sets_of
 from fovjax.evaluation.scores import Column
 from fovjax.geometry.frames import FUTURE
@@ -237,6 +237,23 @@ def fetching_table(results: Sequence[Result], test_set: TestSet) -> Table:
     )
     header = ["Model", names.ahead(seconds), *(f"At {lead} s" for lead in leads)]
     return Table(names.file_name("fetching", test_set.name), caption, header, rows)
+
+
+def plan_table(results: Sequence[Result], test_set: TestSet) -> Table:
+    """Return a table of the quality in view that each model's plans gave, at each budget."""
+    seconds, key = common_seconds(results), ScoreKey(test_set, tiles=True, plans=True)
+    scored = [(names.row_title(x, test_set), x.parts[key]) for x in results if key in x.parts]
+    rows = [(title, [x.overall(c, seconds)[0] for c in bitrates.PLANNED]) for title, x in scored]
+    for _, scores in scored[:1]:
+        oracle = [scores.overall(column, seconds)[0] for column in bitrates.ORACLE]
+        rows += [("(even spread)", bitrates.EVEN.tolist()), ("(oracle)", oracle)]
+    caption = (
+        f"{names.set_title(test_set)}: mean level in view, from 0 to 4, for budgets in multiples "
+        f"of the lowest level, {names.ahead(seconds)}"
+    )
+    header = ["Model", *(f"{percent / 100:g}x" for percent in bitrates.PERCENTS)]
+    cells = [[title, *(f"{value:.3f}" for value in values)] for title, values in rows]
+    return Table(names.file_name("quality", test_set.name), caption, header, cells)
 
 
 def choices_table(results: Sequence[Result]) -> Table:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from typing import SupportsFloat
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -30,7 +31,7 @@ def seen_batch(
 def plan_batch(
     segments: Iterable[Prediction],
     sizes: ArrayLike,
-    budget: ArrayLike,
+    budget: ArrayLike | SupportsFloat,
     quality: ArrayLike | None = None,
     fov: Sequence[float] = HEADSET_FOV,
 ) -> Int[np.ndarray, "segments rows cols"]:

@@ -6,6 +6,7 @@ from a later one. Instead, two times are the same if one is exactly the other's 
 comes from a float32 clock.
 """
 
+import math
 from typing import SupportsFloat
 
 import numpy as np
@@ -25,6 +26,8 @@ def seconds(name: str, time: SupportsFloat) -> float:
     Raises:
         InputError: If `time` is anything else. The message calls it `name`.
     """
+    if type(time) in (int, float):  # A server gets here several times for each request.
+        return float(time)
     array = np.asarray(time)
     if array.size != 1 or array.dtype.kind not in "iuf":
         raise InputError(f"`{name}` must be one number of seconds, not {time!r}.")
@@ -73,7 +76,7 @@ def samples_until(times: Float[np.ndarray, " samples"], now: float) -> int:
 
 def slack(time: float) -> float:
     """Return the most seconds by which rounding to float32 twice can move a time of this size."""
-    return float(np.spacing(np.float32(abs(time))))
+    return math.ulp(time) * 2.0**29  # A float64 has 29 more binary digits.
 
 
 def _was_float32(time: float) -> bool:

@@ -23,6 +23,7 @@ from fovjax.forecasts.spans import Second
 from fovjax.geometry.tiles import Grid
 
 _AT_ONCE = 48  # The most pieces in one call of a program.
+_GROUP = 3  # They are computed so many at a time. A segment of 2 s usually has three.
 
 
 class Piece(NamedTuple):
@@ -49,14 +50,16 @@ _Reading = Callable[[Second, Moments, Mixture, Array, Any], Array]
 
 def in_view(rows: Sequence[Row], grid: Grid) -> Float[np.ndarray, "rows tile_rows tile_columns"]:
     """Return the share of each tile that is expected in view, on average over each row."""
-    pieces, seconds, starts = _flattened(rows)
-    totals = np.add.reduceat(_read(_in_view, pieces, grid) * seconds[:, None, None], starts)
-    return np.minimum(totals / np.add.reduceat(seconds, starts)[:, None, None], 1)
+    pieces, starts = _flattened(rows)
+    weights = np.array([share for row in rows for share in shares(row)], np.float32)
+    pooled = np.add.reduceat(_read(_in_view, pieces, grid) * weights[:, None, None], starts)
+    return np.minimum(pooled, 1)
 
 
 def seen(rows: Sequence[Row], grid: Grid) -> Float[np.ndarray, "rows tile_rows tile_columns"]:
     """Return the chance that any part of each tile comes into view during each row."""
-    pieces, seconds, starts = _flattened(rows)
+    pieces, starts = _flattened(rows)
+    seconds = np.array([piece.end - piece.begin for piece in pieces], np.float32)
     return sightings.pooled(_read(_seen, pieces, grid), seconds, starts)
 
 
@@ -69,19 +72,17 @@ def narrowed(row: Row) -> list[Second]:
     return [found[place] for place in range(len(row))]
 
 
-def shares(row: Row) -> Float[np.ndarray, " pieces"]:
+def shares(row: Row) -> list[float]:
     """Return the share of a row's time that each of its pieces has."""
-    seconds = _flattened([row])[1]
-    return seconds / seconds.sum()
+    seconds = [piece.end - piece.begin for piece in row]
+    total = sum(seconds)
+    return [length / total for length in seconds]
 
 
-def _flattened(
-    rows: Sequence[Row],
-) -> tuple[Row, Float[np.ndarray, " pieces"], Int[np.ndarray, " rows"]]:
-    """Return the pieces of some rows, the length of each, and the index of each row's first."""
-    pieces = [piece for row in rows for piece in row]
+def _flattened(rows: Sequence[Row]) -> tuple[Row, Int[np.ndarray, " rows"]]:
+    """Return the pieces of some rows, and the index of each row's first."""
     starts = [0, *itertools.accumulate(map(len, rows[:-1]))]
-    return pieces, np.array([x.end - x.begin for x in pieces], np.float32), np.array(starts)
+    return [piece for row in rows for piece in row], np.array(starts)
 
 
 def _by_layout(pieces: Row) -> list[list[int]]:
@@ -97,11 +98,11 @@ def _read(reading: _Reading, pieces: Row, grid: Grid | None) -> np.ndarray:
     calls, results = _by_layout(pieces), []
     for places in calls:
         own = [pieces[place] for place in places]
-        # The last row holds the number of pieces, which saves a transfer.
+        # The last row holds the number of groups, which saves a transfer.
         table = np.zeros((_AT_ONCE + 1, 2 + len(own[0].second)), np.float32)
-        for row, piece in zip(table, own, strict=False):
-            row[0], row[1], row[2:] = piece.begin, piece.end, piece.second
-        table[-1, 0] = len(own)
+        table[: len(own), :2] = [(piece.begin, piece.end) for piece in own]
+        table[: len(own), 2:] = [piece.second for piece in own]
+        table[-1, 0] = -(-len(own) // _GROUP)
         results.append(_program(reading, own[0].is_own, grid)(table))
     values = [np.asarray(x)[: len(places)] for x, places in zip(results, calls, strict=True)]
     if len(values) == 1:
@@ -116,10 +117,14 @@ def _program(reading: _Reading, is_own: bool, grid: Grid | None) -> Callable[...
         return reading(second, *second.narrowed(row[0], row[1], is_own), row[1] - row[0], grid)
 
     def read_pieces(table: Float[Array, "places size"]) -> Array:
-        one = jax.jit(of_piece)  # So it is traced once, for its shape and for the loop.
-        results = jnp.zeros((_AT_ONCE, *jax.eval_shape(one, table[0]).shape))
-        count = jnp.int32(table[-1, 0])
-        return jax.lax.fori_loop(0, count, lambda k, x: x.at[k].set(one(table[k])), results)
+        of_group = jax.jit(jax.vmap(of_piece))  # It is traced once, for its shape and for the loop.
+        zeros = jnp.zeros((_AT_ONCE, *jax.eval_shape(of_group, table[:_GROUP]).shape[1:]))
+
+        def step(group: Array, results: Array) -> Array:
+            values = of_group(jax.lax.dynamic_slice_in_dim(table, _GROUP * group, _GROUP))
+            return jax.lax.dynamic_update_slice_in_dim(results, values, _GROUP * group, 0)
+
+        return jax.lax.fori_loop(0, jnp.int32(table[-1, 0]), step, zeros)
 
     return jax.jit(read_pieces)
 

@@ -23,6 +23,7 @@ from fovjax.geometry.harmonics import Normal
 from fovjax.geometry.tiles import Grid, select
 from fovjax.geometry.views import ALPHA, HEADSET_FOV, check_alpha
 from fovjax.serving import clock, pieces, planning
+from fovjax.serving.ladders import Ladder
 from fovjax.serving.parts import MixtureParts
 from fovjax.serving.pieces import Piece, Row
 
@@ -313,7 +314,7 @@ class Prediction:
             every = Second.unpacked(self._answer.seconds)
             return np.array(every.mean), np.array(every.std)
         means, stds = np.array([(x.mean, x.std) for x in self._narrowed]).swapaxes(0, 1)
-        share = pieces.shares(self._span[2])[None]
+        share = np.array([pieces.shares(self._span[2])], np.float32)
         return share @ means, np.sqrt(share @ (stds**2 + (means - share @ means) ** 2))
 
     @property
@@ -357,8 +358,8 @@ def plans(
     count: int | None,
 ) -> Int[np.ndarray, "segments rows cols"]:
     """Return the plans of some segments. If `count` is given, each may have its own sizes."""
-    ladder, rows = planning.Ladder.of(sizes, quality, count), [x.pieces for x in segments]
-    grid = Grid.of(ladder.sizes.shape[1], ladder.sizes.shape[2], fov)
+    ladder, rows = Ladder.of(sizes, quality, count), [x.pieces for x in segments]
+    grid = Grid.of(*ladder.grid, fov)
     if any(len(own) > 1 for own in rows):
         raise InputError("A plan is for one segment: call `during(start, end)` first.")
     if not rows:

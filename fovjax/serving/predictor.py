@@ -26,6 +26,7 @@ from fovjax.serving.distant import Distant
 from fovjax.serving.prediction import Answer, Prediction
 from fovjax.serving.requests import Inputs, Request
 from fovjax.serving.session import Session
+from fovjax.traces import live
 from fovjax.traces.trace import Trace
 
 if TYPE_CHECKING:
@@ -163,6 +164,7 @@ class Predictor:
             raise InputError(
                 f"{len(viewers)} viewers have {len(audiences)} audiences and {len(nows)} times."
             )
+        live.catch_up(viewer.log for viewer in viewers if isinstance(viewer, Session))
         requests, answers = list(map(Request.of, viewers, audiences, nows)), []
         for start in range(0, len(requests), BATCH):
             own = requests[start : start + BATCH]

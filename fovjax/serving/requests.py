@@ -1,5 +1,6 @@
 """Checks a request for a forecast, and turns it into arrays of fixed shapes for the model."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, SupportsFloat
 
@@ -7,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from fovjax import sphere
 from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.viewing import frame_at
 from fovjax.data.windows import Others, Saliency, Window, assemble
@@ -15,6 +15,7 @@ from fovjax.errors import InputError
 from fovjax.exports import Export
 from fovjax.geometry import heatmaps
 from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames
+from fovjax.geometry.trigonometry import cos, sin
 from fovjax.serving import clock
 from fovjax.serving.audience import Audience
 from fovjax.serving.session import Session
@@ -22,8 +23,8 @@ from fovjax.serving.summary import Chosen, frames_of
 from fovjax.traces.trace import Trace
 
 _NOBODY = Audience()
-# Samples read before the history, to interpolate its start and to find a slow log's usual step.
-_EARLIER = 16
+_FRAMES = np.arange(1.0 - PAST * FPS, 1)  # Those of the past, counted from its last.
+_TOLERANCE = 1e-6  # The frames by which a sample may miss one through rounding.
 # The frames for which a paused viewer is shown as still. With fewer, `crowd` trusts the viewer's
 # direction less, and leans towards the audience's.
 HELD_IN_A_PAUSE = 15
@@ -62,8 +63,8 @@ class Request(NamedTuple):
         """Return the viewer's samples in the last `history` seconds."""
         if self.me is None:
             return slice(0, 0)
-        time = self.me.time
-        return slice(*(clock.samples_until(time, x) for x in (self.now - history, self.now)))
+        time, now = self.me.time, self.now
+        return slice(clock.samples_until(time, now - history), clock.samples_until(time, now))
 
 
 class Inputs(NamedTuple):
@@ -73,7 +74,8 @@ class Inputs(NamedTuple):
 
     Attributes:
         numbers: The video time of the first future frame, `delay`, and how many slots are filled.
-        past: The viewer's direction in each frame of the last 10 s, as [300, 4].
+        past: For each frame of the last 10 s, how far it lies between two of the viewer's samples,
+            and their longitudes and latitudes, as [6, 300].
         others: The other viewers' mean and STD in 10 past and 10 future seconds, as [slots, 20, 7].
         frames: Their direction in each frame of those seconds, as [slots, 600, 4].
         maps: The saliency map of each future frame, as [300, 18, 36].
@@ -102,7 +104,7 @@ class Inputs(NamedTuple):
 
         return cls(
             zeros("", 3),
-            zeros("", PAST * FPS, 4),
+            zeros("", 6, PAST * FPS),
             zeros("others", slots, PAST + FUTURE, 7),
             zeros("others_heatmap", slots, (PAST + FUTURE) * FPS, 4),
             zeros("saliency", FUTURE * FPS, heatmaps.ROWS, heatmaps.COLUMNS, kind=np.uint8),
@@ -137,8 +139,8 @@ class Inputs(NamedTuple):
             # A sample that is `now` but for rounding must still land on the last past frame.
             newest = float(me.time[recent.stop - 1])
             end = newest if now - newest <= 2 * clock.slack(now) else now
-            shift = (frame - 1) / FPS - end if model.reads_now else 0.0
-            self._fill_past(me, recent, frame, round(history * FPS), shift)
+            end = end if model.reads_now else (frame - 1) / FPS
+            self._fill_past(me, recent, frame - 1, end, round(history * FPS))
         elif "history" not in model.can_lack:
             raise InputError(
                 f"{name} needs the viewer's history, and there is no sample in the "
@@ -171,33 +173,60 @@ class Inputs(NamedTuple):
             maps = self.maps.reshape(FUTURE, FPS, *self.maps.shape[1:])
             return Saliency(maps / 255, self.mapped.reshape(FUTURE, FPS))
 
-        past, history = self.past, export.description.history
         return assemble(
             export.model.reads,
-            *(past[:, :3], past[:, 3] > 0, history, self.numbers[0]),
+            *(self._directions(), self.past[5] > 0, export.description.history, self.numbers[0]),
             others=others,
             others_heatmap=heatmap,
             saliency=saliency,
         )
 
-    def _fill_past(self, me: Trace, recent: slice, frame: int, shown: int, shift: float) -> None:
-        """Resample the recent samples, `shift` seconds later, into the frames before `frame`."""
-        first, last = frame - PAST * FPS, slice(recent.stop - 1, recent.stop)
-        directions, known = self.past[:, :3], self.past[:, 3]
-        start = max(recent.start - _EARLIER, me.since_break(last.start))
-        track = me.track(max(first, 0), slice(start, recent.stop), shift)
-        track.copy_to(min(first, 0), directions, known)
-        if not known[-shown:-1].any():  # There is only one sample, and it has just come.
+    def _fill_past(self, me: Trace, recent: slice, frame: int, newest: float, shown: int) -> None:
+        """Find the samples on each side of each past frame, up to `frame` at the time `newest`.
+
+        The history begins after the last break, so it has no gap, and `viewing.resample` would
+        interpolate throughout. The device does that part.
+        """
+        last, past = recent.stop - 1, self.past
+        samples = slice(max(recent.start - 1, me.since_break(last)), recent.stop)
+        lon, lat, position = me.lon[samples], me.lat[samples], (me.time[samples] - newest) * FPS
+        place = np.interp(_FRAMES, position, np.arange(len(position)))
+        before = place.astype(int)
+        past[0], past[1], past[2] = place - before, lon[before], lat[before]
+        before += 1
+        past[3], past[4] = lon.take(before, mode="clip"), lat.take(before, mode="clip")
+        # These count from `frame`. The video has no frames before its time 0.
+        edges = (
+            max(math.ceil(position[0] - _TOLERANCE), -frame),
+            (position[-1] + _TOLERANCE) // 1 + 1,
+        )
+        first, end = (max(len(_FRAMES) - 1 + int(edge), 0) for edge in edges)
+        past[5, first:end] = 1
+        if max(first, len(_FRAMES) - shown) >= min(end, len(_FRAMES) - 1):
+            # There is only one sample, and it has just come.
+            if not past[5, -1]:  # It falls on no past frame.
+                past[:3, -1] = 0, lon[-1], lat[-1]
             held = HELD_IN_A_PAUSE if me.time[last] in me.pauses else 1
-            if not known[-1]:  # It falls on no past frame.
-                directions[-1] = sphere.from_lonlat(me.lon[last], me.lat[last])
-            directions[-held:], known[-held:] = directions[-1], True
+            past[:5, -held:], past[5, -held:] = past[:5, -1:], 1
+
+    def _directions(self) -> Float[Array, "300 3"]:
+        """Interpolate the past. A frame at a sample, or between two equal ones, is that exactly."""
+        share, *angles, known = self.past
+        before, after = (
+            jnp.stack([cos(lat) * cos(lon), cos(lat) * sin(lon), sin(lat)])
+            for lon, lat in (angles[:2], angles[2:])
+        )
+        share, step = share[None], after - before
+        mixed = jnp.where(share < 0.5, before + share * step, after - (1 - share) * step)
+        length = jnp.sqrt(jnp.maximum(sum(axis * axis for axis in mixed), 1e-20))
+        is_exact = (jnp.minimum(share, 1 - share) < _TOLERANCE)[0]
+        return (mixed * jnp.where(is_exact, known, known / length)[None]).T
 
     def _fill_others(self, others: Chosen, frame: int, can_lack: bool) -> bool:
         """Write the other viewers into their slots, and return whether the model can answer."""
         count = self.numbers[2] = len(others.places)
         if self.others is not None:
-            self.others[:count] = others.seconds(frame)
+            others.seconds(frame, self.others[:count])
             can_lack = can_lack or self.others[:, PAST:, 6].any()
         if self.frames is not None:
             directions, valid = frames_of(others.viewers, frame - PAST * FPS, self.frames.shape[1])

@@ -2,14 +2,13 @@
 
 from typing import Any, SupportsFloat
 
-from numpy.typing import ArrayLike
-
 from fovjax._runtime.settings import checked
 from fovjax.serving.audience import Audience
 from fovjax.serving.prediction import Prediction
 from fovjax.traces import samples
 from fovjax.traces.live import LiveLog
 from fovjax.traces.options import Convention
+from fovjax.traces.samples import Numbers
 from fovjax.traces.trace import Trace
 
 
@@ -22,20 +21,21 @@ class Session:
 
     Attributes:
         audience: The video's other viewers. It may be added to, or replaced, at any time.
+        log: The samples. This is for fovjax's own use.
     """
 
     def __init__(
         self, predictor: Any, audience: Audience | None, viewer: Any, options: dict[str, Any]
     ) -> None:
         self.audience, self._predictor = audience, predictor
-        self._log = LiveLog(checked(Convention, options), viewer)
+        self.log = LiveLog(checked(Convention, options), viewer)
 
     @property
     def trace(self) -> Trace:
         """The samples that the session still holds, which cover at least the last 10 s played."""
-        return self._log.trace()
+        return self.log.trace()
 
-    def add(self, time: ArrayLike, lon: ArrayLike, lat: ArrayLike) -> None:
+    def add(self, time: Numbers, lon: Numbers, lat: Numbers) -> None:
         """Add one sample or several, as `Trace` takes them.
 
         Args:
@@ -47,21 +47,21 @@ class Session:
             InputError: If the values are not numbers or differ in length, a time is not finite or
                 is beyond 24 hours, or earlier samples had another form. Nothing is added then.
         """
-        self._log.add("lonlat", samples.columns(time=time, lon=lon, lat=lat))
+        self.log.add("lonlat", samples.columns(time=time, lon=lon, lat=lat))
 
     def add_angles(
-        self, time: ArrayLike, yaw: ArrayLike, pitch: ArrayLike, roll: ArrayLike | None = None
+        self, time: Numbers, yaw: Numbers, pitch: Numbers, roll: Numbers | None = None
     ) -> None:
         """Add samples as `Trace.from_angles` takes them, in the session's convention."""
-        self._log.add("angles", samples.of_angles(time, yaw, pitch, roll, self._log.convention))
+        self.log.add("angles", samples.of_angles(time, yaw, pitch, roll, self.log.convention))
 
-    def add_quaternions(self, time: ArrayLike, quaternions: ArrayLike) -> None:
+    def add_quaternions(self, time: Numbers, quaternions: Numbers) -> None:
         """Add samples as `Trace.from_quaternions` takes them, in the session's convention."""
-        self._log.add("quaternion", samples.of_rows(time, quaternions, 4))
+        self.log.add("quaternion", samples.of_rows(time, quaternions, 4))
 
-    def add_vectors(self, time: ArrayLike, vectors: ArrayLike) -> None:
+    def add_vectors(self, time: Numbers, vectors: Numbers) -> None:
         """Add samples as `Trace.from_vectors` takes them, in the session's convention."""
-        self._log.add("vector", samples.of_rows(time, vectors, 3))
+        self.log.add("vector", samples.of_rows(time, vectors, 3))
 
     def predict(self, now: SupportsFloat | None = None) -> Prediction:
         """Forecast where the viewer will look, as `Predictor.predict` does.

@@ -1,9 +1,9 @@
 """The stored form of an audience: a NumPy archive of numbers, which holds no ids and no code."""
 
+import io
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
@@ -20,7 +20,7 @@ FORMAT_VERSION = 1
 _NO_HASH = bytes(32)
 
 
-def write(file: IO[bytes], viewers: Sequence[Viewer], maps: Maps | None) -> None:
+def write(file: io.BufferedIOBase, viewers: Sequence[Viewer], maps: Maps | None) -> None:
     """Write viewers in their sampling order, which tells nothing of when each of them came."""
     viewers = sorted(viewers, key=lambda viewer: viewer.order)
     traces = [viewer.trace for viewer in viewers]
@@ -37,7 +37,7 @@ def write(file: IO[bytes], viewers: Sequence[Viewer], maps: Maps | None) -> None
     np.savez(file, allow_pickle=False, **arrays, **({} if maps is None else {"maps": maps}))
 
 
-def read(file: IO[bytes], path: Path) -> tuple[list[Viewer], Maps | None]:
+def read(file: io.BufferedIOBase, path: Path) -> tuple[list[Viewer], Maps | None]:
     """Read the viewers and any saliency maps from a file. `path` names it in messages.
 
     Raises:

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from fovjax.data.roster import STRETCH
-from fovjax.geometry.frames import FPS, FUTURE, MIN_VALID_FRAMES, PAST
+from fovjax.geometry.frames import FPS, MIN_VALID_FRAMES, PAST
 from fovjax.serving.viewers import ROUNDING, Viewer, hashed, lateness
 from fovjax.traces.trace import Trace
 
@@ -24,6 +24,7 @@ class Summary:
 
     Attributes:
         viewers: The viewers. A viewer's index among them is called their place.
+        seconds: Returns the `_seconds` of a stretch.
     """
 
     def __init__(self, viewers: Sequence[Viewer]) -> None:
@@ -32,7 +33,7 @@ class Summary:
         for place, viewer in enumerate(viewers):
             for name in filter(None, (viewer.person, viewer.alias)):
                 self._places[name].add(place)
-        self._seconds = functools.cache(functools.partial(_seconds, viewers))
+        self.seconds = functools.cache(functools.partial(_seconds, viewers))
         self._samples = functools.cache(functools.partial(_samples, viewers))
 
     def without(self, me: Trace | None, recent: slice, most: int) -> "Chosen":
@@ -50,24 +51,13 @@ class Summary:
             places = np.array([place for place in places.tolist() if place not in own], int)
         return Chosen(self, places[:most])
 
-    def seconds(self, frame: int) -> Float[np.ndarray, "viewers 20 7"]:
-        """Return each viewer's mean, STD and validity in the 10 s on each side of a frame."""
-        stretch, within = divmod(frame - PAST * FPS, STRETCH)
-        second, phase = divmod(within, FPS)
-        around = [self._seconds(stretch + k)[phase] for k in range(3 if second else 2)]
-        return np.concatenate(around, axis=1)[:, second : second + PAST + FUTURE]
-
     def _copies(self, me: Trace, recent: slice) -> set[int]:
         """Return the places of the traces that are `me`. Only a few need a close look."""
         recent = recent if recent.stop > recent.start else slice(0, min(len(me), 64))
-        time, lon = float(me.time[recent.stop - 1]), me.lon[recent.stop - 1]
-        stretch, within = divmod(time, STRETCH / FPS)
-        times, lons, places = self._samples(int(stretch))
-        late = lateness(time) + ROUNDING
-        first, end = times.searchsorted(
-            np.array([within - late, within + late], np.float32)
-        ).tolist()
-        alike = places[first:end][abs(lons[first:end] - lon) <= 2 * ROUNDING].tolist()
+        time, lon = me.time.item(recent.stop - 1), me.lon.item(recent.stop - 1)
+        (times, lons, places), late = self._samples(int(time * FPS // STRETCH)), lateness(time)
+        near = slice(times.searchsorted(time - 2 * late), times.searchsorted(time + 2 * late))
+        alike = places[near][abs(lons[near] - lon) <= 2 * ROUNDING].tolist()
         return {place for place in alike if self.viewers[place].is_copy_of(me, recent)}
 
 
@@ -87,10 +77,19 @@ class Chosen(NamedTuple):
         """The viewer in each slot."""
         return [self.summary.viewers[place] for place in self.places]
 
-    def seconds(self, frame: int) -> Float[np.ndarray, "others 20 7"]:
-        """Return the rows of `Summary.seconds` that belong to these viewers."""
-        every = self.summary.seconds(frame)
-        return every if len(every) == len(self.places) else every[self.places]
+    def seconds(
+        self, frame: int, out: np.ndarray | None = None
+    ) -> Float[np.ndarray, "others 20 7"]:
+        """Return each viewer's mean, STD and validity in the 10 s on each side of a frame.
+
+        They are written to `out`, if that is given.
+        """
+        stretch, within = divmod(frame - PAST * FPS, STRETCH)
+        second, phase = divmod(within, FPS)
+        rows = slice(None) if len(self.places) == len(self.summary.viewers) else self.places
+        spans = slice(second, None), slice(None), slice(second)
+        around = [self.summary.seconds(stretch + k)[phase, rows, x] for k, x in enumerate(spans)]
+        return np.concatenate(around, axis=1, out=out)
 
 
 def frames_of(
@@ -121,12 +120,13 @@ def _seconds(viewers: Sequence[Viewer], stretch: int) -> Float[np.ndarray, "30 v
 
 
 def _samples(viewers: Sequence[Viewer], stretch: int) -> tuple[np.ndarray, ...]:
-    """Return all samples of a stretch by time: seconds into it, longitudes and viewers' places."""
-    start, columns = stretch * STRETCH / FPS, [np.zeros((3, 0))]
-    for place, viewer in enumerate(viewers):
-        time = viewer.trace.time
-        own = slice(*time.searchsorted([start - _OVERLAP, start + STRETCH / FPS + _OVERLAP]))
-        columns.append(np.array([time[own] - start, viewer.trace.lon[own], 0 * time[own] + place]))
-    every = np.concatenate(columns, axis=1, dtype=np.float32)
-    times, lons, places = every[:, every[0].argsort()]
-    return times.copy(), lons.copy(), places.astype(np.int32)
+    """Return the times, longitudes and viewers' places of all samples of a stretch, by time."""
+    edges = np.array([stretch, stretch + 1]) * STRETCH / FPS + [-_OVERLAP, _OVERLAP]
+    spans = [(viewer.trace, slice(*viewer.trace.time.searchsorted(edges))) for viewer in viewers]
+    times = np.concatenate([edges[:0], *(trace.time[own] for trace, own in spans)])
+    lons = np.concatenate([edges[:0], *(trace.lon[own] for trace, own in spans)], dtype=np.float32)
+    places = np.arange(len(spans), dtype=np.int32).repeat(
+        [own.stop - own.start for _, own in spans]
+    )
+    order = times.argsort()
+    return times[order], lons[order], places[order]

@@ -1,5 +1,6 @@
 """Converts a log's own angles, vectors or quaternions to fovjax's longitude and latitude."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -126,6 +127,7 @@ def _axes(names: str) -> Float[np.ndarray, "3 3"]:
     return np.eye(3)[["xyz".index(name[-1]) for name in names.split(",")]] * signs[:, None]
 
 
+@functools.lru_cache(maxsize=64)
 def _resolve(form: str, convention: Convention) -> dict[str, Any]:
     """Merge the form's defaults, the preset and the user's options. The later ones win.
 

@@ -14,6 +14,7 @@ _APART = 3.0  # Movements that are fewer degrees apart than this do no harm.
 _SPAN = 30  # The number of consecutive rows in which zigzags and leaps are counted.
 _ZIGZAGS, _LEAPS = 12, 5  # So many of either within one span reveal a second movement.
 _LAGS = 12  # How many rows back to look for the one that a row continues.
+REACH = _SPAN + _LAGS  # The rows that a verdict depends on.
 _FASTEST = 720.0  # A speed that no head reaches, in degrees a second.
 _ZIGZAG_SECONDS = 0.5  # A slower back and forth may be real, as when a viewer dances.
 _AT_ONCE = 0.02  # Rows that are fewer seconds apart than this are as good as simultaneous.
@@ -31,9 +32,9 @@ def check(time: Times, angle: Angle, rows: Int[np.ndarray, " rows"]) -> None:
     Raises:
         InputError: If the head seems to leap to and fro between several paths.
     """
-    for start in range(0, len(rows) - _SPAN - _LAGS + 1, _BLOCK):
-        block = slice(start, start + _BLOCK + _SPAN + _LAGS)
-        if (mixed := _mixed_spans(np.diff(time[block]), angle, rows[block])).any():
+    for start in range(0, len(rows) - REACH + 1, _BLOCK):
+        block = slice(start, start + _BLOCK + REACH)
+        if (mixed := mixed_spans(np.diff(time[block]), angle, rows[block])).any():
             raise InputError(
                 f"The head leaps to and fro at {time[block][mixed.argmax()]:g} s, as if several "
                 "viewers, videos or viewings were mixed. Keep them apart: as separate traces or, "
@@ -41,15 +42,19 @@ def check(time: Times, angle: Angle, rows: Int[np.ndarray, " rows"]) -> None:
             )
 
 
-def _mixed_spans(steps: np.ndarray, angle: Angle, rows: np.ndarray) -> np.ndarray:
-    """Return whether each span of `_SPAN` rows mixes several movements."""
+def mixed_spans(steps: np.ndarray, angle: Angle, rows: np.ndarray) -> np.ndarray:
+    """Return whether the `REACH` rows from each row mix several movements, or nothing if none do.
+
+    `steps` are the seconds from each row to the next.
+    """
 
     def moved(lag: int) -> np.ndarray:
         """Return the angle between each row and the one `lag` before, from row `_LAGS` on."""
         return angle(rows[_LAGS - lag : -lag], rows[_LAGS:])
 
     def count(flags: np.ndarray) -> np.ndarray:
-        total = np.append(0, np.cumsum(flags))
+        total = np.zeros(len(flags) + 1, np.int32)
+        flags.cumsum(dtype=np.int32, out=total[1:])
         return total[_SPAN:] - total[:-_SPAN]
 
     moves = angle(rows[:-1], rows[1:])
@@ -64,7 +69,7 @@ def _mixed_spans(steps: np.ndarray, angle: Angle, rows: np.ndarray) -> np.ndarra
     # Whatever their rates, the head leaps, and yet each row continues a recent one. Among many
     # movements that row is too far back to find, but then most rows leap in no time at all.
     leap = moves[_LAGS - 1 :] > 3 * _APART + _FASTEST * step
-    if leap.sum() >= _LEAPS:
+    if np.count_nonzero(leap) >= _LEAPS and count(leap).max() >= _LEAPS:
         goes_on = np.min([moved(lag) for lag in range(1, _LAGS + 1)], axis=0) < 2 * _APART
         mixed |= (count(leap & goes_on) >= _LEAPS) & (count(goes_on) >= _SPAN - 1)
         reverses = moved(2) < np.maximum(away, moves[_LAGS - 1 :])

@@ -1,5 +1,8 @@
 """Holds the end of a log that is still being written, in bounded memory."""
 
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -7,11 +10,13 @@ from jaxtyping import Bool, Float
 
 from fovjax.errors import InputError
 from fovjax.geometry.frames import PAST
-from fovjax.traces import conventions, playback, samples
+from fovjax.traces import conventions, interleaving, playback, samples
 from fovjax.traces.conventions import Directions
 from fovjax.traces.options import Convention
 from fovjax.traces.playback import Playback
 from fovjax.traces.trace import Trace, angle_within
+
+Rows = Float[np.ndarray, "4 _"]  # The time, and the fields of `Directions`.
 
 KEPT_SECONDS = PAST + 2  # Of playback. That allows a forecast from a little before the newest row.
 MOST_ROWS = 2**15
@@ -34,7 +39,7 @@ class LiveLog:
     def __init__(self, convention: Convention, viewer: Any) -> None:
         self.convention = convention
         self._form: tuple[str, int] | None = None
-        self._rows = np.zeros((4, 0))  # The time, and the fields of `Directions`.
+        self._rows, self._is_plain = np.zeros((4, 0)), True
         self._waiting: list[np.ndarray] = []
         self._count, self._trace = 0, Trace([], [], [], viewer)
 
@@ -64,26 +69,70 @@ class LiveLog:
         Raises:
             InputError: If `Trace` would refuse them. They are then forgotten, and the log goes on.
         """
-        if not self._waiting or self._form is None:
-            return self._trace
-        new = np.concatenate(self._waiting, axis=1)
-        found = conventions.directions(self._form[0], new[1:].T, self.convention)
-        new = np.array([new[0] / self.convention.ticks, *found])
-        rows = np.concatenate([self._rows, new[:, ~np.isnan(found.lon)]], axis=1)
-        time, directions = rows[0], Directions(rows[1], rows[2], rows[3] > 0)
-        # Rows that are refused are forgotten, or they would spoil every later forecast too.
-        self._rows, self._waiting, self._count = rows[:, :0], [], 0
-        try:
-            played = playback.follow(time, angle_within(directions), directions.doubtful)
-            self._trace = Trace.of(time, directions, played, self._trace.viewer)
-        except InputError:
-            self._trace = Trace([], [], [], self._trace.viewer)
-            raise
-        self._rows = _needed(rows, played)[:, -MOST_ROWS:]
+        if self._waiting:
+            catch_up([self])
         return self._trace
 
+    def _take(self, rows: Rows, is_plain: bool) -> None:
+        """Read the rows that are kept and the new ones, and forget those that are not needed."""
+        viewer, self._waiting, self._count = self._trace.viewer, [], 0
+        if is_plain:
+            self._trace = Trace.of_plain(rows[0], rows[1], rows[2], viewer)
+            start = rows[0].searchsorted(self._trace.now - KEPT_SECONDS) - _EARLIER
+            self._rows = rows[:, max(start, 0) :]
+            return
+        # Rows that are refused are forgotten, or they would spoil every later forecast too.
+        self._rows, self._is_plain, rows = rows[:, :0], True, rows[:, ~np.isnan(rows[1])]
+        time, directions = rows[0], Directions(rows[1], rows[2], rows[3] > 0)
+        try:
+            played = playback.follow(time, angle_within(directions), directions.doubtful)
+            self._trace = Trace.of(time, directions, played, viewer)
+        except InputError:
+            self._trace = Trace([], [], [], viewer)
+            raise
+        self._rows = _needed(rows, played)[:, -MOST_ROWS:]
+        self._is_plain = not self._rows.size or _are_plain([self._rows])[0]
 
-def _needed(rows: Float[np.ndarray, "4 rows"], played: Playback) -> Float[np.ndarray, "4 kept"]:
+
+def catch_up(logs: Iterable[LiveLog]) -> None:
+    """Read the rows that wait in some logs. Most of the work is done for many logs at once.
+
+    Raises:
+        InputError: If `LiveLog.trace` refuses one. The others lose nothing.
+    """
+    groups = defaultdict(list)
+    for log in dict.fromkeys(logs):
+        if log._waiting and log._form:
+            groups[log._form, log.convention].append(log)
+    for ((form, _), convention), group in groups.items():
+        new = np.concatenate([columns for log in group for columns in log._waiting], axis=1)
+        found = conventions.directions(form, new[1:].T, convention)
+        new = np.array([new[0] / convention.ticks, *found])
+        edges = itertools.pairwise([0, *itertools.accumulate(log._count for log in group)])
+        every = [
+            np.concatenate([log._rows, new[:, start:end]], axis=1)
+            for log, (start, end) in zip(group, edges, strict=True)
+        ]
+        # In a log that has been plain so far, only the new rows and those before them need a look.
+        ends = [
+            x[:, -log._count - interleaving.REACH :] for log, x in zip(group, every, strict=True)
+        ]
+        for log, rows, is_plain in zip(group, every, _are_plain(ends), strict=True):
+            log._take(rows, is_plain and log._is_plain)
+
+
+def _are_plain(logs: Sequence[Rows]) -> list[bool]:
+    """Return whether all rows of each of some logs, none of them empty, stand as they are."""
+    time, lon, lat, doubtful = np.concatenate(logs, axis=1)
+    starts = np.array([0, *itertools.accumulate(rows.shape[1] for rows in logs[:-1])])
+    directions = Directions(lon, lat, doubtful > 0)
+    marked = playback.irregular(time, angle_within(directions), starts)
+    # A latitude of NaN is marked too.
+    is_good = ~(marked | directions.doubtful) & (abs(lat) <= 90)
+    return np.logical_and.reduceat(is_good, starts).tolist()
+
+
+def _needed(rows: Rows, played: Playback) -> Rows:
     """Return the rows of the last `KEPT_SECONDS` that were played, in the order of the log."""
     time = rows[0]
     standing = np.sort(played.rows, kind="stable")

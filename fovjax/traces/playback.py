@@ -96,12 +96,29 @@ def follow(
     return account.playback()
 
 
+def irregular(
+    time: Times, angle: Angle, starts: Int[np.ndarray, " logs"]
+) -> Bool[np.ndarray, " rows"]:
+    """Mark the rows whose time or movement may give `follow` something to do or to refuse.
+
+    Several logs may be laid end to end. `starts` has the index of each one's first row.
+    """
+    steps = time - np.concatenate([time[:1], time[:-1]])
+    steps[starts] = MAX_GAP_SECONDS
+    marked = ~_runs_on(steps) | (time <= _NOT_BEGUN)
+    if len(time) >= interleaving.REACH:
+        mixed = interleaving.mixed_spans(steps[1:], angle, np.arange(len(time)))
+        marked[: len(mixed)] |= mixed
+    return marked
+
+
 def _is_plain(time: Times) -> bool:
     """Return whether time runs on from row to row, with no pause, seek, gap or code."""
-    if len(time) < 2 or time[0] <= _NOT_BEGUN:
-        return False
-    steps = time[1:] - time[:-1]
-    return bool(steps.min() > pauses.CREEP and steps.max() <= MAX_GAP_SECONDS)
+    return bool(len(time) > 1 and time[0] > _NOT_BEGUN and _runs_on(time[1:] - time[:-1]).all())
+
+
+def _runs_on(steps: Times) -> Bool[np.ndarray, " rows"]:
+    return (steps > pauses.CREEP) & (steps <= MAX_GAP_SECONDS)
 
 
 class _Account:

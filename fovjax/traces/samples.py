@@ -1,5 +1,7 @@
 """Checks the samples that a caller gives as numbers or arrays, and stacks them as columns."""
 
+from typing import SupportsFloat
+
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
@@ -8,10 +10,11 @@ from fovjax.data.viewing import MAX_SECONDS
 from fovjax.errors import InputError
 from fovjax.traces.options import Convention
 
+Numbers = ArrayLike | SupportsFloat  # One number, or an array of them.
 Columns = Float[np.ndarray, "numbers samples"]  # The times come first. It is always a new array.
 
 
-def columns(**named: ArrayLike) -> Columns:
+def columns(**named: Numbers) -> Columns:
     """Stack single numbers, or arrays of one length.
 
     Raises:
@@ -25,7 +28,7 @@ def columns(**named: ArrayLike) -> Columns:
 
 
 def of_angles(
-    time: ArrayLike, yaw: ArrayLike, pitch: ArrayLike, roll: ArrayLike | None, known: Convention
+    time: Numbers, yaw: Numbers, pitch: Numbers, roll: Numbers | None, known: Convention
 ) -> Columns:
     """Stack times and two or three angles.
 
@@ -37,7 +40,7 @@ def of_angles(
     return columns(time=time, yaw=yaw, pitch=pitch, **({} if roll is None else {"roll": roll}))
 
 
-def of_rows(time: ArrayLike, values: ArrayLike, width: int) -> Columns:
+def of_rows(time: Numbers, values: Numbers, width: int) -> Columns:
     """Stack times and a row of `width` numbers for each.
 
     Raises:
@@ -62,7 +65,7 @@ def check_times(time: Float[np.ndarray, " samples"]) -> None:
     )
 
 
-def _numbers(name: str, values: ArrayLike) -> np.ndarray:
+def _numbers(name: str, values: Numbers) -> np.ndarray:
     try:
         array = np.asarray(values, np.float64)
     except (TypeError, ValueError) as error:

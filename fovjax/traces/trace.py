@@ -1,5 +1,6 @@
 """The `Trace`, which holds one viewer's head directions as they were logged, at any rate."""
 
+import bisect
 import warnings
 from typing import Any
 
@@ -19,6 +20,7 @@ from fovjax.traces.playback import Cause, Playback
 _STRAY_SHARE = 0.25  # A trace with a larger share of latitudes past the poles has been misread.
 _POLE = 90.5  # A latitude beyond this lies past a pole by more than rounding.
 _LONLAT = Convention()
+_NO_BREAKS = np.zeros(0, int)
 _BLOCK = 2**15  # The angles that are computed at a time, to bound the memory.
 
 
@@ -68,6 +70,14 @@ class Trace:
         """
         trace = cls.__new__(cls)
         trace._keep(time, directions, played, viewer)
+        return trace
+
+    @classmethod
+    def of_plain(cls, time: np.ndarray, lon: np.ndarray, lat: np.ndarray, viewer: Any) -> "Trace":
+        """Make a trace of one or more rows, of which `playback.irregular` has marked none."""
+        trace = cls.__new__(cls)
+        trace.time, trace.lon, trace.lat, trace.now = time, lon, lat, time.item(-1)
+        trace.viewer, trace.breaks, trace.pauses, trace.dropped = viewer, _NO_BREAKS, time[:0], {}
         return trace
 
     @classmethod
@@ -160,11 +170,12 @@ class Trace:
     ) -> None:
         samples.check_times(time)
         valid = ~np.isnan(directions.lon)
-        time, directions = time[valid], Directions(*(x[valid] for x in directions))
+        if lost := len(valid) - int(np.count_nonzero(valid)):
+            time, directions = time[valid], Directions(*(x[valid] for x in directions))
         played = playback.follow(time, angle_within(directions), directions.doubtful)
         self._keep(time, directions, played, viewer)
-        if not valid.all():
-            self.dropped[Cause.LOST] = self.dropped.get(Cause.LOST, 0) + int(np.sum(~valid))
+        if lost:
+            self.dropped[Cause.LOST] = self.dropped.get(Cause.LOST, 0) + lost
         # The text has no counts, so that Python shows it once however often a player gets here.
         for cause in {Cause.LOST, Cause.STALE} & set(self.dropped):
             warnings.warn(f"Dropped samples {cause}. See `Trace.dropped`.", stacklevel=stacklevel)
@@ -175,12 +186,13 @@ class Trace:
         rows, (lon, lat, _) = played.rows, directions
         if len(rows) < len(time) or (rows[1:] < rows[:-1]).any():
             time, lon, lat = time[rows], lon[rows], lat[rows]
-        check_latitudes(past_poles(lat), len(lat), _STRAY_SHARE)
+        if tipped := abs(lat).max(initial=0) > 90:
+            check_latitudes(past_poles(lat), len(lat), _STRAY_SHARE)
         resumed, self.pauses = time[played.breaks], time[played.pauses]
         if (time[1:] == time[:-1]).any():
             time, lon, lat = _averaged(time, lon, lat)
-        over = (lat > 90) | (lat < -90)
-        if over.any():  # The head has tipped over and looks down the far side.
+        if tipped:  # The head has tipped over and looks down the far side.
+            over = (lat > 90) | (lat < -90)
             lon, lat = sphere.wrap(lon + 180 * over), np.where(over, sphere.wrap(180 - lat), lat)
         self.time, self.lon, self.lat = time, lon, lat
         self.viewer = None if viewer is None else str(viewer)
@@ -189,15 +201,15 @@ class Trace:
 
     def since_break(self, sample: int) -> int:
         """Return the index of the sample at which the history that leads to a sample begins."""
-        return int(self.breaks[self.breaks <= sample].max(initial=0))
+        count = bisect.bisect_right(self.breaks, sample)
+        return int(self.breaks[count - 1]) if count else 0
 
-    def track(self, first: int = 0, samples: slice = slice(None), shift: float = 0.0) -> Track:
+    def track(self, first: int = 0, samples: slice = slice(None)) -> Track:
         """Resample the trace to 30 frames a second.
 
         Args:
             first: The frame of the video with which the track begins.
             samples: The consecutive samples to use, of which there must be at least one.
-            shift: The seconds to add to their times first.
 
         Returns:
             The frames from `first` up to the last of those samples.
@@ -205,7 +217,7 @@ class Trace:
         start, stop, _ = samples.indices(len(self))
         breaks = self.breaks[(self.breaks > start) & (self.breaks < stop)] - start
         directions = sphere.from_lonlat(self.lon[samples], self.lat[samples])
-        return resample(*with_breaks(self.time[samples] + shift, directions, breaks), first)
+        return resample(*with_breaks(self.time[samples], directions, breaks), first)
 
     def __len__(self) -> int:
         return len(self.time)

@@ -38,6 +38,9 @@ def judge(form: str, values: Values, unit: str | None) -> tuple[np.ndarray, np.n
     values = np.asfortranarray(values)  # NumPy is slow to reduce along short rows.
     size, first = np.abs(values), values[:, 0]
     alike = (values == values[:, :1]).all(axis=1)
+    is_angle = form not in ("vector", "quaternion") and unit != "fractions"
+    if is_angle and size.max(initial=0) <= _FULL_TURN and not alike.any():  # As a live log is.
+        return alike, alike
     filler = alike & ((first == 0) | (first == -1))
     invalid = _has_code(size)
     if form in ("vector", "quaternion"):

@@ -22,6 +22,7 @@ DRAWERS: tuple[Drawer, ...] = (  # Within a section of the page, figures have th
     accuracy.by_audience,
     accuracy.example_heatmaps,
     instants.error_by_instant,
+    tiles.quality_by_budget,
     tiles.calibration,
     tiles.cost_of_coverage,
     training.learning_curves,

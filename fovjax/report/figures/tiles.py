@@ -1,12 +1,12 @@
-"""Draws how well the tiles that a player would fetch cover the view, and what they cost."""
+"""Draws how well the tiles that a player would fetch cover the view, what they cost, and plans."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fovjax.evaluation import fetching
+from fovjax.evaluation import bitrates, fetching
 from fovjax.evaluation.results import Result, ScoreKey, TestSet, common_seconds
-from fovjax.evaluation.scores import Scores
+from fovjax.evaluation.scores import Column, Scores
 from fovjax.report import names
 from fovjax.report.drawing import Plot, Sheet
 from fovjax.report.styles import Styles
@@ -60,11 +60,46 @@ def cost_of_coverage(results: Sequence[Result], styles: Styles) -> Iterator[Plot
         yield Plot(names.file_name("fetching", test_set.name), "tiles", caption, sheet.finish())
 
 
-def _tile_scores(results: Sequence[Result]) -> dict[TestSet, dict[str, Scores]]:
-    """Return the scores of tiles with the whole audience, by test set and then by model."""
+def quality_by_budget(results: Sequence[Result], styles: Styles) -> Iterator[Plot]:
+    """Yield the quality in view that each model's plans gave, against the budget of bits.
+
+    Qualities are averaged over the lead times that all models have in common.
+    """
+    if not (by_set := _tile_scores(results, plans=True)):
+        return
+    seconds, budgets = common_seconds(results), np.array(bitrates.PERCENTS) / 100
+    sheet = Sheet(len(by_set))
+
+    def means(scores: Scores, columns: Sequence[Column]) -> np.ndarray:
+        return np.stack([scores.overall(column, seconds) for column in columns], axis=1)
+
+    for axes, (test_set, by_name) in zip(sheet.panels, by_set.items(), strict=True):
+        oracle = means(next(iter(by_name.values())), bitrates.ORACLE)
+        sheet.line(axes, budgets, oracle, {"label": "(oracle)", "color": "0.6", "linewidth": 3})
+        even = {"label": "(even spread)", "color": "0.82", "linewidth": 3}
+        sheet.line(axes, budgets, bitrates.EVEN[None], even)
+        for name, scores in by_name.items():
+            sheet.line(axes, budgets, means(scores, bitrates.PLANNED), styles[name])
+        axes.set_xscale("log")
+        axes.set_xticks(budgets, [f"{budget:g}" for budget in budgets])
+        axes.minorticks_off()
+        axes.set_title(sheet.fitted(names.set_title(test_set)))
+    sheet.label_edges("Budget, in lowest levels", "Quality in view")
+    caption = (
+        "The mean level of what the viewer saw, from 0 to 4, if each second is planned from a "
+        "model's forecast. The 6x12 tiles have a made-up ladder, on which each level takes twice "
+        "the bits of the one below. The oracle knows where the viewer will look."
+    )
+    yield Plot("quality_by_budget", "tiles", caption, sheet.finish())
+
+
+def _tile_scores(
+    results: Sequence[Result], plans: bool = False
+) -> dict[TestSet, dict[str, Scores]]:
+    """Return the scores of tiles or of plans with the whole audience, by test set and by model."""
     found: dict[TestSet, dict[str, Scores]] = {}
     for result in results:
         for part, scores in result.parts.items():
-            if part == ScoreKey(part.test_set, tiles=True):
+            if part == ScoreKey(part.test_set, tiles=True, plans=plans):
                 found.setdefault(part.test_set, {})[result.name] = scores
     return found

@@ -1,0 +1,115 @@
+"""Plans against an exhaustive search, and against an exact dynamic programme on a full grid."""
+
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from fovjax import InputError
+from fovjax.geometry import tiles
+from fovjax.serving import planning
+from fovjax.serving.ladders import Ladder
+
+
+def plan(in_view, sizes, budget, quality=None):
+    return planning.plan(in_view[None], Ladder.of(sizes, quality, None), budget)[0]
+
+
+def total(values, levels):
+    return np.take_along_axis(values, levels[..., None], -1).sum()
+
+
+def gains_of(in_view, quality):
+    return (in_view * tiles.area(*in_view.shape))[..., None] * (quality - quality[..., :1])
+
+
+def case(rng, rows, columns, levels):
+    """Ladders that double, are ragged, tie or stand still, and forecasts from sharp to flat."""
+    shape = rows, columns, levels
+    sizes = [
+        rng.integers(1, 9, (rows, columns, 1)) * 2.0 ** np.arange(levels),
+        rng.integers(0, 12, shape).cumsum(axis=-1).astype(float),
+        np.broadcast_to(np.arange(1.0, levels + 1), shape),
+    ][rng.integers(3)]
+    quality = [np.arange(levels), rng.exponential(size=shape).round(1).cumsum(-1)][rng.integers(2)]
+    in_view = rng.uniform(size=(rows, columns)) ** rng.choice([0, 1, 6])
+    return in_view, sizes, np.broadcast_to(quality, shape)
+
+
+def test_small_plans_keep_the_budget_and_are_within_one_percent_of_the_best():
+    rng = np.random.default_rng(0)
+    for _ in range(400):
+        rows, columns, levels = [(1, 2, 5), (2, 2, 4), (2, 3, 3), (2, 4, 2)][rng.integers(4)]
+        in_view, sizes, quality = case(rng, rows, columns, levels)
+        budget = rng.integers(sizes[..., 0].sum(), sizes[..., -1].sum() + 2)
+        if rng.uniform() < 0.3:  # Sums of tenths round.
+            sizes, budget = sizes * 0.1, max(budget * 0.1 + 1e-3, sizes[..., 0].sum() * 0.1)
+        every = np.array(list(itertools.product(range(levels), repeat=rows * columns)))
+        gains = gains_of(in_view, quality)
+        cost, gain = (x.reshape(-1, levels)[range(rows * columns), every] for x in (sizes, gains))
+        found = plan(in_view, sizes, budget, quality)
+        assert total(sizes, found) <= budget
+        assert total(gains, found) >= 0.99 * gain.sum(1)[cost.sum(1) <= budget].max() - 1e-6
+
+
+def test_full_grids_are_within_one_percent_of_an_exact_programme():
+    rng = np.random.default_rng(1)
+    for _ in range(30):
+        in_view, sizes, quality = case(rng, 6, 12, 4)
+        costs, gains = (sizes - sizes[..., :1]).astype(int), gains_of(in_view, quality)
+        spare = int(costs[..., -1].sum() * rng.uniform() ** 3)
+        best = np.zeros(spare + 1)  # For each number of bits.
+        for options in zip(costs.reshape(72, -1), gains.reshape(72, -1), strict=True):
+            pairs = zip(*options, strict=True)
+            best = np.max([np.r_[[-np.inf] * c, best + g][: spare + 1] for c, g in pairs], axis=0)
+        found = plan(in_view, sizes, spare + sizes[..., 0].sum(), quality)
+        assert total(costs, found) <= spare
+        assert total(gains, found) >= 0.99 * best[-1] - 1e-6
+
+
+def test_a_batch_is_its_plans_one_by_one():
+    rng = np.random.default_rng(2)
+    in_view, sizes, quality = map(
+        np.array, zip(*(case(rng, 3, 4, 4) for _ in range(40)), strict=True)
+    )
+    budgets = sizes[..., 0].sum(axis=(1, 2)) * rng.uniform(1, 4, 40)
+    found = planning.plan(in_view, Ladder.of(sizes, quality, 40), budgets)
+    assert_array_equal(found, list(map(plan, in_view, sizes, budgets, quality)))
+
+
+SIZES = np.tile([0.1, 0.3, 0.7], (2, 3, 1))
+IN_VIEW = np.eye(2, 3)
+
+
+def test_the_ends_of_the_range_and_tiles_that_nobody_will_see():
+    assert not plan(IN_VIEW, SIZES, SIZES[..., 0].sum()).any()
+    assert not plan(IN_VIEW, SIZES[..., :1], 5).any()
+    for budget in (SIZES[..., 2].sum(), 10**18, np.inf):
+        assert (plan(IN_VIEW, SIZES, budget) == 2).all()
+    found = plan(IN_VIEW, SIZES, 2.05)
+    assert (found[IN_VIEW > 0].tolist(), found[IN_VIEW == 0].sum()) == ([2, 2], 1)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "budget", "quality", "message"),
+    [
+        (SIZES * 1e6, 5e5, None, "500,000 bits is below the 600,000"),
+        (SIZES, np.nan, None, "number of bits"),
+        (SIZES, "9", None, "number of bits"),
+        (SIZES, [9, 9], None, "number of bits"),
+        (SIZES[..., ::-1], 9, None, r"lowest first, but it falls at \[0, 0, 1\]"),
+        (SIZES[0], 9, None, r"must be \[rows, cols, levels\], not \[3, 3\]"),
+        (SIZES[None], 9, None, r"must be \[rows, cols, levels\]"),
+        (SIZES[..., :0], 9, None, r"must be \[rows, cols, levels\]"),
+        ([[[1, 2], [1]]], 9, None, "array of numbers"),
+        (SIZES - 1, 9, None, "negative"),
+        (SIZES * np.inf, 9, None, "finite"),
+        (np.ones((2, 3, 33)), 9, None, "up to 32 levels"),
+        (SIZES, 9, [1, 2], "each of the 3 levels"),
+        (SIZES, 9, [3, 2, 1], "`quality` must rise"),
+    ],
+)
+def test_what_cannot_be_planned_says_why(sizes, budget, quality, message):
+    with pytest.raises(InputError, match=message):
+        plan(IN_VIEW, sizes, budget, quality)
