@@ -95,6 +95,16 @@ def options(platform: str, brief: bool) -> dict[str, Any]:
     return {name: value for name, value in wanted.items() if _xla_knows(name, value)}
 
 
+def for_batches() -> dict[str, Any]:
+    """Return the `compiler_options` for a batch of forecasts.
+
+    By default, a CPU leaves sums to a library, along with all that leads up to them. Left to XLA,
+    they make a batch about a tenth faster.
+    """
+    option = "xla_cpu_experimental_ynn_fusion_type", "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    return dict([option]) if _xla_knows(*option) else {}
+
+
 @functools.cache
 def _xla_knows(name: str, value: Any) -> bool:
     """Return whether XLA accepts a compiler option, as options come and go between versions."""

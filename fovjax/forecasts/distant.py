@@ -2,7 +2,7 @@
 
 The distribution has a part for each other viewer, one for where the model last expected the target,
 and a band around the equator for a target who does something new. Its constants are the most likely
-ones on the validation videos of Shanghai, Tsinghua and Nasrabadi, with and without an audience.
+ones 10 to 20 s ahead, with and without an audience, on videos that are not for testing.
 """
 
 import jax.numpy as jnp
@@ -19,12 +19,12 @@ from fovjax.geometry.harmonics import Normal
 _BAND = np.array(
     [0, 120, 240], np.float32
 )  # At the widest STD, parts at these longitudes are uniform.
-_OTHERS_STDS = 20.0, 10.0  # In degrees of longitude and latitude.
-_LAT_STD = 15.0  # That of the band and of the target's own part.
-_OWN_DRIFT = 12.0  # The STD of the own part's longitude is this times the root of the lead time.
-_OTHERS_LAT_SHARE, _OWN_LAT_SHARE = 0.8, 0.5  # Heads return towards the equator.
+_OTHERS_STDS = 10.0, 6.7  # In degrees of longitude and latitude.
+_LAT_STD = 14.0  # That of the band and of the target's own part.
+_OWN_DRIFT = 10.9  # The STD of the own part's longitude is this times the root of the lead time.
+_OTHERS_LAT_SHARE, _OWN_LAT_SHARE = 0.83, 0.63  # Heads return towards the equator.
 # Each other viewer has the weight 1. The band's weight and the target's grow with their number.
-_BAND_WEIGHT, _OWN_WEIGHT, _GROWTH = 1.0, 1.0, 0.1
+_BAND_WEIGHT, _OWN_WEIGHT, _GROWTH = 1.8, 2.4, 0.05
 _USUAL_MOVEMENT = np.array([0.15, 0.04], np.float32)
 
 

@@ -318,7 +318,7 @@ class Mixture(NamedTuple):
         """
         smooth = jnp.exp(-0.5 * jnp.deg2rad(_SMOOTHING_STD * jnp.arange(_COARSE_HARMONICS)) ** 2)
         rows, columns = harmonics.series(smooth * up, lat), harmonics.series(smooth * across, lon)
-        spectrum = harmonics.spectrum(*self.parts, _COARSE_HARMONICS)
+        spectrum = harmonics.spectrum(*self.parts, _COARSE_HARMONICS, _COARSE_HARMONICS)
         by_row = jnp.einsum("sba,ar->srb", spectrum, rows, precision=harmonics.EXACT)
         return jnp.matmul(by_row, columns, precision=harmonics.EXACT)
 

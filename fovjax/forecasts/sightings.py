@@ -2,28 +2,34 @@
 
 A mixture says how likely a tile is to touch the view at one moment. A head that moves gives the
 tile more chances, so the odds are raised, and the seconds of a span are then combined. The
-constants are the most likely ones on the validation videos of Shanghai, Tsinghua and Nasrabadi.
+constants are the most likely ones on videos of Shanghai, Tsinghua and Nasrabadi that are not for
+testing.
 """
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-_GAIN = 1.0  # The logarithm of the factor by which a whole second raises the odds of one moment.
-_FRESH_SHARE = 0.3  # How much of another second's hazard is a new chance, and not the same one.
+from fovjax.geometry.frames import FUTURE
+
+# A span adds `_GAIN` √length / lead ^ `_FADING` to the log odds of one moment, both in seconds. The
+# further ahead it lies, the less the head's movement counts beside the doubt.
+_GAIN, _FADING = 0.6, 0.4
+_FRESH_SHARE = 0.22  # How much of another second's hazard is a new chance, and not the same one.
 _SURE = 1 - 1e-6
 
 
 def within_second(
-    touching: Float[Array, "rows columns"], seconds: Float[Array, ""]
+    touching: Float[Array, "rows columns"], seconds: Float[Array, ""], lead: Float[Array, ""]
 ) -> Float[Array, "rows columns"]:
     """Return each tile's chance of being seen within a span of up to a second.
 
     Args:
         touching: The chance that it touches the view at a random moment of the span.
         seconds: The length of the span.
+        lead: The lead time of the middle of the second that it lies in.
     """
-    odds = jnp.exp(_GAIN * jnp.sqrt(seconds)) * touching
+    odds = jnp.exp(_GAIN * jnp.sqrt(seconds) / jnp.minimum(lead, FUTURE) ** _FADING) * touching
     return odds / (odds + 1 - touching)
 
 

@@ -47,14 +47,14 @@ class Normal(NamedTuple):
 
 
 def spectrum(
-    weight: Float[Array, "seconds parts"], lon: Normal, lat: Normal, count: int
+    weight: Float[Array, "seconds parts"], lon: Normal, lat: Normal, across: int, up: int
 ) -> Float[Array, "seconds lon_waves lat_waves"]:
-    """Return a mixture's two-dimensional Fourier coefficients, `count` harmonics each way.
+    """Return a mixture's two-dimensional Fourier coefficients, with so many harmonics each way.
 
     Each is the weighted sum, over the parts, of one of `lon.waves` times one of `lat.waves`.
     """
-    weighted = weight[..., None] * lat.waves(count)
-    return jnp.einsum("skb,ska->sba", lon.waves(count), weighted, precision=EXACT)
+    weighted = weight[..., None] * lat.waves(up)
+    return jnp.einsum("skb,ska->sba", lon.waves(across), weighted, precision=EXACT)
 
 
 def box(width: float | Float[Array, ""], count: int) -> Float[Array, " count"]:

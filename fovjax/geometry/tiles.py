@@ -22,8 +22,9 @@ from fovjax.geometry.views import HEADSET_FOV
 
 MAX_ROWS, MAX_COLUMNS = 180, 360
 
-_HARMONICS = 64  # A forecast with an STD of 2° has next to nothing above these.
-_FEWER_HARMONICS = 40  # Tiles of at least 30° each way smooth it, and are still right to 0.005.
+# The harmonics in longitude and in latitude. A forecast with an STD of 2° has next to nothing above
+# the first. Large tiles and a large view smooth it, and are right to 0.007 with the second.
+_HARMONICS, _FEWER_HARMONICS = (64, 64), (24, 40)
 _SAMPLES = 256  # The view is tabulated at this many angles around a circle.
 
 
@@ -66,17 +67,18 @@ class Grid:
 
         The arguments are the parts of the distribution of the head's direction.
         """
-        count = _FEWER_HARMONICS if self.rows <= 6 and self.columns <= 12 else _HARMONICS
-        spectrum = harmonics.spectrum(weight, lon, lat, count)
-        across = harmonics.box(360 / self.columns, count)
-        return self._expected(spectrum, _series(self, False, count), across)
+        is_large = self.rows <= 6 and self.columns <= 12 and min(self.fov) >= 80
+        counts = _FEWER_HARMONICS if is_large else _HARMONICS
+        spectrum = harmonics.spectrum(weight, lon, lat, *counts)
+        across = harmonics.box(360 / self.columns, counts[0])
+        return self._expected(spectrum, _series(self, False, counts), across)
 
     def touching(
         self, weight: Float[Array, "seconds parts"], lon: Normal, lat: Normal
     ) -> Float[Array, "seconds rows columns"]:
         """Return the chance that any part of each tile is in view, for the same arguments."""
-        spectrum = harmonics.spectrum(weight, lon, lat, _HARMONICS)
-        return self._expected(spectrum, _series(self, True, _HARMONICS), jnp.ones(_HARMONICS))
+        spectrum = harmonics.spectrum(weight, lon, lat, *_HARMONICS)
+        return self._expected(spectrum, _series(self, True, _HARMONICS), jnp.ones(_HARMONICS[0]))
 
     def _expected(
         self,
@@ -142,7 +144,7 @@ def select(
 
 @functools.lru_cache(maxsize=16)
 def _series(
-    grid: Grid, touching: bool, count: int
+    grid: Grid, touching: bool, counts: tuple[int, int]
 ) -> Float[np.ndarray, "harmonics lat_waves rows"]:
     """Tabulate what the view shows of each row of tiles, as a two-dimensional Fourier series.
 
@@ -170,9 +172,9 @@ def _series(
         middles = (edges[1:] + edges[:-1]) / 2
         return np.tensordot(np.float32(np.cos(middles) / np.cos(middles).sum()), shown(middles), 1)
 
-    n = np.arange(count)[:, None]
+    m, n = (np.arange(count)[:, None] for count in counts)
     by_head = np.concatenate([np.where(n, 2, 1) * np.cos(n * head), 2 * np.sin(n * head)])
-    table = by_head @ np.stack([row(index) for index in range(grid.rows)]) @ np.cos(n * offset).T
+    table = by_head @ np.stack([row(index) for index in range(grid.rows)]) @ np.cos(m * offset).T
     return (table / (len(head) * len(offset))).T.astype(np.float32, order="C")
 
 

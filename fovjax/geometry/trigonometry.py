@@ -5,6 +5,7 @@ XLA's own do not vectorise on a CPU, and take five to ten times as long. Angles 
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -15,6 +16,7 @@ _ARCTAN = np.polynomial.Chebyshev.interpolate(
 ).convert(kind=np.polynomial.Polynomial)
 
 
+@jax.jit  # Then it is traced once for each shape, and not at each call.
 def cos(degrees: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
     """Return the cosine of some angles, by the Taylor series of the sine of their complement."""
     x = jnp.deg2rad(90 - jnp.abs(degrees - 360 * jnp.floor(degrees / 360 + 0.5)))
@@ -29,6 +31,7 @@ def sin(degrees: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
     return cos(degrees - 90)
 
 
+@jax.jit
 def arctan2(y: Float[Array, "*batch"], x: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
     """Return the angle of each point (x, y), from -180° to 180°. That of the origin is 0."""
     across, up = jnp.abs(x), jnp.abs(y)

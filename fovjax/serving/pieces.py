@@ -134,7 +134,7 @@ def _in_view(second: Second, _: Moments, mixture: Mixture, seconds: Array, grid:
 
 
 def _seen(second: Second, _: Moments, mixture: Mixture, seconds: Array, grid: Grid) -> Array:
-    return sightings.within_second(mixture.touching(grid)[0], seconds)
+    return sightings.within_second(mixture.touching(grid)[0], seconds, jnp.asarray(second.leads[1]))
 
 
 def _described(second: Second, moments: Moments, mixture: Mixture, *_: object) -> Array:

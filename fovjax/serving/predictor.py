@@ -24,7 +24,7 @@ from fovjax.models.base import Model, Params, forecast, renew
 from fovjax.serving.audience import Audience
 from fovjax.serving.distant import Distant
 from fovjax.serving.prediction import Answer, Prediction
-from fovjax.serving.requests import Inputs, Request
+from fovjax.serving.requests import Inputs, Needs, Request
 from fovjax.serving.session import Session
 from fovjax.traces import live
 from fovjax.traces.trace import Trace
@@ -78,9 +78,10 @@ class Predictor:
 
     def __init__(self, export: exports.Export) -> None:
         self.export, self._name = export, export.description.model
-        self._params = jax.device_put(export.params)
+        self._params, self._needs = jax.device_put(export.params), Needs.of(export)
         one = functools.partial(_answer, export)
-        self._one, self._many = jax.jit(one), jax.jit(jax.vmap(one, in_axes=(None, 0)))
+        self._one = jax.jit(one)
+        self._many = jax.jit(jax.vmap(one, (None, 0)), compiler_options=compilation.for_batches())
         self._attend = jax.jit(functools.partial(_attention, export))
 
     def session(
@@ -129,8 +130,8 @@ class Predictor:
                 saliency maps, and there are none at `now`.
         """
         request = Request.of(me, audience, now)
-        inputs = Inputs.blank(self.export, [request])
-        inputs.fill(self.export, request)
+        inputs = Inputs.blank(self._needs, [request])
+        inputs.fill(self._needs, request)
         return self._prediction(request, *_fetched(self._one(self._params, inputs)))
 
     def predict_batch(
@@ -168,9 +169,9 @@ class Predictor:
         requests, answers = list(map(Request.of, viewers, audiences, nows)), []
         for start in range(0, len(requests), BATCH):
             own = requests[start : start + BATCH]
-            inputs = Inputs.blank(self.export, own, BATCH)
+            inputs = Inputs.blank(self._needs, own, BATCH)
             for row, request in enumerate(own):
-                inputs.row(row).fill(self.export, request)
+                inputs.row(row).fill(self._needs, request)
             # The host fills the next batch while the device works on this one.
             answers.append(self._many(self._params, inputs))
             if len(answers) > 1:
@@ -216,8 +217,8 @@ class Predictor:
         if by not in NAMES:
             raise unknown("value of `by`", by, NAMES)
         request = Request.of(me, audience, now)
-        inputs = Inputs.blank(self.export, [request])
-        others = inputs.fill(self.export, request)
+        inputs = Inputs.blank(self._needs, [request])
+        others = inputs.fill(self._needs, request)
         weights = self._attend(self._params, inputs).get(by)
         if weights is None:
             built_in = "`crowd`, `ame_location` and `ame_hidden`" if by == "second" else "`crowd`"
@@ -247,7 +248,7 @@ def _answer(
 
     The forecast is under "own" if it has a distribution of its own, and else under "spread_out".
     """
-    window, horizon = inputs.window(export), export.description.horizon
+    window, horizon = inputs.window(Needs.of(export)), export.description.horizon
     result = forecast(export.model, params, window)
     mixture, kept = optional(result, "mixture"), {"own": result}
     if mixture is None:
@@ -259,7 +260,7 @@ def _answer(
 
 
 def _attention(export: exports.Export, params: Params, inputs: Inputs) -> dict[By, Array]:
-    return attention_of(export.model, params, inputs.window(export))
+    return attention_of(export.model, params, inputs.window(Needs.of(export)))
 
 
 def _fetched(answer: tuple[Any, dict[str, Any]]) -> tuple[np.ndarray, dict[str, Any]]:

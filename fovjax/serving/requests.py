@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.viewing import frame_at
-from fovjax.data.windows import Others, Saliency, Window, assemble
+from fovjax.data.windows import Field, Others, Saliency, Window, assemble
 from fovjax.errors import InputError
 from fovjax.exports import Export
 from fovjax.geometry import heatmaps
@@ -67,6 +67,28 @@ class Request(NamedTuple):
         return slice(clock.samples_until(time, now - history), clock.samples_until(time, now))
 
 
+class Needs(NamedTuple):
+    """What an export's model takes from a request. A Flax module's own attributes are slow to read.
+
+    The fields are those of `Model` and of `exports.Description`, whose `model` is `name` here.
+    """
+
+    name: str
+    history: int | float
+    max_others: int
+    reads: tuple[Field, ...]
+    reads_now: bool
+    reads_audience: bool
+    can_lack: tuple[str, ...]
+
+    @classmethod
+    def of(cls, export: Export) -> "Needs":
+        """Read them off an export."""
+        model, about = export.model, export.description
+        flags = model.reads, model.reads_now, model.reads_audience, model.can_lack
+        return cls(about.model, about.history, about.max_others, *flags)
+
+
 class Inputs(NamedTuple):
     """The arrays of one window or of a batch. Those that the model does not read are None.
 
@@ -90,14 +112,14 @@ class Inputs(NamedTuple):
     mapped: Any
 
     @classmethod
-    def blank(cls, export: Export, requests: Sequence[Request], *batch: int) -> "Inputs":
+    def blank(cls, needs: Needs, requests: Sequence[Request], *batch: int) -> "Inputs":
         """Return arrays of zeros that have room for any of some requests.
 
         The number of slots is the same for every audience, so nothing is recompiled. Only for a
         model that was trained with more than `MAX_OTHERS` does it grow, in powers of two.
         """
-        reads, largest = export.model.reads, max(len(x.audience) for x in requests)
-        slots = min(export.description.max_others, max(MAX_OTHERS, 1 << largest.bit_length()))
+        reads, largest = needs.reads, max(len(x.audience) for x in requests)
+        slots = min(needs.max_others, max(MAX_OTHERS, 1 << largest.bit_length()))
 
         def zeros(field: str, *shape: int, kind: type = np.float32) -> np.ndarray | None:
             return np.zeros((*batch, *shape), kind) if field in ("", *reads) else None
@@ -125,30 +147,33 @@ class Inputs(NamedTuple):
         """Return views of one window of a batch."""
         return Inputs(*[None if x is None else x[index] for x in self])
 
-    def fill(self, export: Export, request: Request) -> Chosen | None:
+    def fill(self, needs: Needs, request: Request) -> Chosen | None:
         """Write one request into blank arrays, and return the other viewers that it shows.
 
         Raises:
             InputError: If the model needs a history, an audience or saliency maps that it lacks.
         """
-        model, name, history = export.model, export.description.model, export.description.history
+        name, history = needs.name, needs.history
         (me, audience, now, _), recent = request, request.recent(history)
-        frame, others = frame_at(now) + model.reads_now, None
-        self.numbers[:2] = frame / FPS, 0 if model.reads_now else now - (frame - 1) / FPS
+        frame, others = frame_at(now) + needs.reads_now, None
+        self.numbers[0], self.numbers[1] = (
+            frame / FPS,
+            0 if needs.reads_now else now - (frame - 1) / FPS,
+        )
         if me is not None and recent.stop > recent.start:
             # A sample that is `now` but for rounding must still land on the last past frame.
             newest = float(me.time[recent.stop - 1])
             end = newest if now - newest <= 2 * clock.slack(now) else now
-            end = end if model.reads_now else (frame - 1) / FPS
+            end = end if needs.reads_now else (frame - 1) / FPS
             self._fill_past(me, recent, frame - 1, end, round(history * FPS))
-        elif "history" not in model.can_lack:
+        elif "history" not in needs.can_lack:
             raise InputError(
                 f"{name} needs the viewer's history, and there is no sample in the "
                 f"{history} s up to {now:g} s. `crowd` forecasts without."
             )
-        if model.reads_audience:
+        if needs.reads_audience:
             others = audience.others(me, recent, frame, self.slots)
-            if not self._fill_others(others, frame, "audience" in model.can_lack):
+            if not self._fill_others(others, frame, "audience" in needs.can_lack):
                 raise InputError(
                     f"{name} needs an audience, and no other viewer has watched the "
                     f"{FUTURE} s from {now:g} s. `crowd` forecasts without."
@@ -158,7 +183,7 @@ class Inputs(NamedTuple):
             self.maps[: len(maps)], self.mapped[: len(maps)] = maps, True
         return others
 
-    def window(self, export: Export) -> Window:
+    def window(self, needs: Needs) -> Window:
         """Return the model's window, on the device."""
 
         def others() -> Others:
@@ -174,8 +199,8 @@ class Inputs(NamedTuple):
             return Saliency(maps / 255, self.mapped.reshape(FUTURE, FPS))
 
         return assemble(
-            export.model.reads,
-            *(self._directions(), self.past[5] > 0, export.description.history, self.numbers[0]),
+            needs.reads,
+            *(self._directions(), self.past[5] > 0, needs.history, self.numbers[0]),
             others=others,
             others_heatmap=heatmap,
             saliency=saliency,

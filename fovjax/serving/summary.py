@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
 from fovjax.data.roster import STRETCH
 from fovjax.geometry.frames import FPS, MIN_VALID_FRAMES, PAST
@@ -46,10 +46,8 @@ class Summary:
         names = [self.viewers[place].person for place in own]
         for name in filter(None, [*names, None if me is None else hashed(me.viewer)]):
             own.update(self._places.get(name, ()))
-        places = np.arange(len(self.viewers))
-        if own:
-            places = np.array([place for place in places.tolist() if place not in own], int)
-        return Chosen(self, places[:most])
+        places = range(len(self.viewers))
+        return Chosen(self, ([x for x in places if x not in own] if own else places)[:most])
 
     def _copies(self, me: Trace, recent: slice) -> set[int]:
         """Return the places of the traces that are `me`. Only a few need a close look."""
@@ -70,7 +68,7 @@ class Chosen(NamedTuple):
     """
 
     summary: Summary
-    places: Int[np.ndarray, " others"]
+    places: Sequence[int]
 
     @property
     def viewers(self) -> list[Viewer]:
@@ -86,9 +84,13 @@ class Chosen(NamedTuple):
         """
         stretch, within = divmod(frame - PAST * FPS, STRETCH)
         second, phase = divmod(within, FPS)
-        rows = slice(None) if len(self.places) == len(self.summary.viewers) else self.places
-        spans = slice(second, None), slice(None), slice(second)
-        around = [self.summary.seconds(stretch + k)[phase, rows, x] for k, x in enumerate(spans)]
+        places, of_stretch = self.places, self.summary.seconds
+        rows: Any = slice(len(places)) if isinstance(places, range) else np.array(places, int)
+        around = (
+            of_stretch(stretch)[phase, rows, second:],
+            of_stretch(stretch + 1)[phase, rows],
+            of_stretch(stretch + 2)[phase, rows, :second],
+        )
         return np.concatenate(around, axis=1, out=out)
 
 

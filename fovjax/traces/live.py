@@ -40,6 +40,7 @@ class LiveLog:
         self.convention = convention
         self._form: tuple[str, int] | None = None
         self._rows, self._is_plain = np.zeros((4, 0)), True
+        self._is_tail = False  # Whether any rows have been forgotten.
         self._waiting: list[np.ndarray] = []
         self._count, self._trace = 0, Trace([], [], [], viewer)
 
@@ -79,18 +80,20 @@ class LiveLog:
         if is_plain:
             self._trace = Trace.of_plain(rows[0], rows[1], rows[2], viewer)
             start = rows[0].searchsorted(self._trace.now - KEPT_SECONDS) - _EARLIER
-            self._rows = rows[:, max(start, 0) :]
+            self._rows, self._is_tail = rows[:, max(start, 0) :], self._is_tail or bool(start > 0)
             return
         # Rows that are refused are forgotten, or they would spoil every later forecast too.
         self._rows, self._is_plain, rows = rows[:, :0], True, rows[:, ~np.isnan(rows[1])]
         time, directions = rows[0], Directions(rows[1], rows[2], rows[3] > 0)
         try:
-            played = playback.follow(time, angle_within(directions), directions.doubtful)
+            angle = angle_within(directions)
+            played = playback.follow(time, angle, directions.doubtful, is_tail=self._is_tail)
             self._trace = Trace.of(time, directions, played, viewer)
         except InputError:
             self._trace = Trace([], [], [], viewer)
             raise
         self._rows = _needed(rows, played)[:, -MOST_ROWS:]
+        self._is_tail |= self._rows.size < rows.size
         self._is_plain = not self._rows.size or _are_plain([self._rows])[0]
 
 

@@ -52,13 +52,16 @@ def newest_first(time: Times) -> bool:
     return bool(back > _BACKWARD * (back + on))
 
 
-def find(time: Times, angle: Angle, rows: Int[np.ndarray, " rows"]) -> Passes:
+def find(
+    time: Times, angle: Angle, rows: Int[np.ndarray, " rows"], is_tail: bool = False
+) -> Passes:
     """Divide some rows of a log into passes.
 
     Args:
         time: The video time of each of the rows, in seconds.
         angle: Gives the angle between the directions of two rows of the log.
         rows: The index of each of the rows in the log, oldest first.
+        is_tail: Whether the log's earlier rows have been forgotten.
     """
     usual, longest = usual_step(time), longest_step(time)
     back, begins = _steps_back_and_gaps(time, usual, longest)
@@ -73,6 +76,8 @@ def find(time: Times, angle: Angle, rows: Int[np.ndarray, " rows"]) -> Passes:
     throughout = (low <= time.min() + 2 * usual) & (high >= time.max() - 2 * usual)
     half = throughout & (throughout.sum() > 1) & ~fit.coincident
     seek = ~fit.copied & ((fit.twice & (fit.misfit | ~half)) | (fit.misfit & back[first]))
+    if is_tail:  # A step back to before all that is remembered meets those rows again.
+        seek[1:] |= back[first[1:]] & (low[1:] < np.minimum.accumulate(low)[:-1])
     stale = _stale(low, high, seek & back[first], back[first])
     return Passes(np.cumsum(seek, dtype=np.int32)[run], stale[run])
 

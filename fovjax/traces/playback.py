@@ -61,6 +61,7 @@ def follow(
     *,
     session: bool = False,
     first_only: bool = False,
+    is_tail: bool = False,
 ) -> Playback:
     """Work out what was played from one viewing's rows, given in the order they were logged.
 
@@ -74,6 +75,7 @@ def follow(
             a later row undercuts are dropped, the first row of each time stands, and a stall as
             short as the jitter is no pause. The published test sets are defined that way. If False,
             all those rows stand.
+        is_tail: Whether the log's earlier rows have been forgotten, as a live log's are.
 
     Raises:
         InputError: If several movements are mixed, or the rows of a pause are shuffled.
@@ -85,7 +87,7 @@ def follow(
     account = _Account(time, angle)
     if len(time) > 1:
         if not (time[1:] >= time[:-1]).all():
-            account.find_passes(doubtful, first_only)
+            account.find_passes(doubtful, first_only, is_tail)
         account.drop_before_start(session)
         account.drop_lost(doubtful)  # This comes first, so that lost rows replace no real ones.
         account.drop_rewatched()
@@ -150,12 +152,14 @@ class _Account:
             self.times = self.times[kept]
             self.passes = self.passes[kept]
 
-    def find_passes(self, doubtful: Bool[np.ndarray, " rows"], first_only: bool) -> None:
+    def find_passes(
+        self, doubtful: Bool[np.ndarray, " rows"], first_only: bool, is_tail: bool
+    ) -> None:
         """Divide the rows into passes, drop the stale ones, and sort each pass by time."""
         if passes.newest_first(self.times):
             self.order, self.rows, self.times = -1, self.rows[::-1], self.times[::-1]
         for _ in range(_MOST_RESETS):  # Dropping stale rows may leave more at the log's start.
-            self.passes, stale, shuffled = passes.find(self.times, self.angle, self.rows)
+            self.passes, stale, shuffled = passes.find(self.times, self.angle, self.rows, is_tail)
             if first_only and (undercut := stale & _undercut(self.times)).any():
                 stale = undercut
             last = self.passes == self.passes[-1]
@@ -204,7 +208,9 @@ class _Account:
         # A run is a stretch that one pass covers without a gap.
         ends = np.flatnonzero(seeks | (np.diff(self.times) > longest_step(self.times)))
         first, last = np.append(0, ends + 1), np.append(ends, len(self.times) - 1)
-        runs = zip(self.passes[first], self.times[first], self.times[last], strict=True)
+        # An earlier row right beside a run's end would be taken for a pause there.
+        lows, highs = self.times[first] - pauses.CREEP, self.times[last] + pauses.CREEP
+        runs = zip(self.passes[first], lows, highs, strict=True)
         self.keep(np.argsort(self.times, kind="stable").astype(np.int32))
         latest = np.zeros_like(self.passes)
         for number, low, high in runs:

@@ -9,10 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fovjax
 from experiments.benchmarks import calibration
-from fovjax import Audience, InputError, Trace, sphere
+from fovjax import Audience, InputError, Trace
 from fovjax.forecasts.mixture import Mixture
 from fovjax.geometry import tiles
 from tests.forecasts.test_mixture import CASES, samples
+from tests.helpers import direction
 from tests.serving.test_instants import apart, load, turning
 from tests.serving.test_predictor import AUDIENCE, ME
 from tests.traces.test_live import eventful
@@ -100,7 +101,7 @@ def test_past_the_horizon_the_audience_leads_and_doubt_is_admitted(name):
     me = turning(20.0, speed=0)
     alone, few, many = (session_of(me, watching(-30, n), name).predict() for n in (0, 2, 50))
     far = [forecast.during(43.5, 45.5) for forecast in (alone, few, many)]
-    lengths = [segment.mean[0] @ sphere.from_lonlat(*np.array([-28.0, 0])) for segment in far]
+    lengths = [segment.mean[0] @ direction(-28) for segment in far]
     assert lengths[0] < 0 < lengths[1] < lengths[2] < 0.9
     assert apart(far[2].at(44), np.array([-28, 0])) < 15
     fetched = [segment.select_tiles(6, 12).sum() for segment in far]

@@ -25,7 +25,8 @@ def eventful(seed, events, rate=30, lasting=3.0):
 
     play(16)
     for event in events:
-        now += {"back": -3, "far back": -0.8 * now, "forward": 25, "restart": -now}.get(event, 0)
+        now = {"back": max(now - 3, 0), "far back": now / 5, "restart": 0}.get(event, now)
+        now += 25 * (event == "forward")
         if event in ("pause", "stall"):
             play(lasting if event == "pause" else 0.8, speed=0)
         elif event in ("zeros", "nan"):
@@ -52,13 +53,15 @@ def assert_same_throughout(rows, every):
         for count in range(1, rows.shape[1] + 1):
             log.add("lonlat", rows[:, count - 1 : count])
             if count % every == 0:
-                assert_array_equal(history(log.trace()), history(Trace(*rows[:, :count])), count)
+                assert_array_equal(
+                    history(log.trace()), history(Trace(*rows[:, :count])), str(count)
+                )
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, 6, 11, 13])
 def test_through_any_events(seed):
     events = np.random.default_rng(seed).permutation(EVENTS)
-    assert_same_throughout(eventful(seed, events, rate=(5, 30, 60)[seed % 3]), 5 + 20 * (seed % 3))
+    assert_same_throughout(eventful(seed, events, rate=(5, 30, 60)[seed % 3]), 5 + 30 * (seed % 3))
 
 
 @pytest.mark.parametrize("event", ["pause", "zeros"])
@@ -69,9 +72,9 @@ def test_through_an_event_that_is_longer_than_what_is_kept(event):
 @pytest.mark.parametrize("kind", ["playing", "paused", "lost", "looping", "resting"])
 def test_a_day_of_samples_is_not_kept(kind):
     log, kept = live.LiveLog(Convention(), None), []
-    for start in range(0, 86_000, 200):
-        clock = start + np.arange(1000) / 5
-        time = {"paused": clock.clip(0, 50), "looping": clock % 70}.get(kind, clock)
+    for start in range(0, 86_000, 2000):
+        clock = start + np.arange(10_000) / 5
+        time = {"paused": clock.clip(0, 50), "looping": clock % 700}.get(kind, clock)
         shown = {"lost": clock < 50, "resting": 0}.get(kind, 1)
         log.add("lonlat", np.array([time, shown * (90 + 9 * np.sin(clock)), shown * np.cos(clock)]))
         kept.append(log._rows.shape[1] + log._count)

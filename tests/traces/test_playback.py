@@ -329,3 +329,12 @@ def test_real_movements_are_kept(name):
     trace = Trace(np.arange(len(lon)) / 10, lon, 0 * lon)
     assert_allclose(trace.lon, sphere.wrap(lon))
     assert not len(trace.breaks)
+
+
+@pytest.mark.parametrize("offset", [-1e-9, -0.001, 0.001])
+def test_a_second_pass_that_stands_beside_a_row_of_the_first_has_not_paused(offset):
+    first, second = np.arange(600) / 30, np.arange(150, 301) / 30 + offset
+    time = np.concatenate([first, second])
+    trace = Trace(time, np.where(np.arange(len(time)) < 600, 10, 100) + time, 0 * time + 5)
+    assert not len(trace.pauses)
+    assert trace.time[trace.since_break(int(trace.time.searchsorted(trace.now)))] == second[0]
