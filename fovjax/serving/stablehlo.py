@@ -12,17 +12,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fovjax import sphere
-from fovjax._runtime import files
 from fovjax.data.windows import Others, Saliency, Window, assemble
 from fovjax.errors import InputError
 from fovjax.exports import Export
-from fovjax.forecasts import spread
-from fovjax.forecasts.situation import Situation
 from fovjax.geometry import heatmaps
 from fovjax.geometry.frames import FPS, FUTURE, PAST
 from fovjax.geometry.tiles import Grid
 from fovjax.geometry.views import check_alpha
+from fovjax.serving import portable
 
 FORMAT_VERSION = 1
 
@@ -62,20 +59,15 @@ def write(export: Export, directory: Path, grid: Grid, alpha: float, platform: s
     check_alpha(alpha)
     if not export.model.learned:
         raise InputError(f"{export.description.model} is a baseline. Export a learned model.")
-    if directory.exists() and not {path.name for path in directory.iterdir()} <= set(_FILES):
-        raise InputError(f"{directory} has other files in it. Choose a new or empty folder.")
+    portable.check_folder(directory, _FILES)
     inputs = {k: v[:2] for k, v in _INPUTS.items() if v[2] in (None, *export.model.reads)}
     # In bfloat16, a batch and a single window round differently, by more than the check allows.
     export = dataclasses.replace(export, model=export.model.in_float32())
-    shapes = export.shapes
 
     def one(*arrays: jax.Array) -> tuple[jax.Array, ...]:
         window = _window(dict(zip(inputs, arrays, strict=True)), export)
-        forecast = export(window)
-        weights = shapes.weights(forecast, Situation.of(window))
-        centers = jnp.stack(sphere.to_lonlat(forecast.center(jnp.float32(alpha))), axis=-1)
-        answers = forecast.mean, centers, spread.distribution(forecast, weights).tiles(grid)
-        return tuple(x[: export.description.horizon] for x in answers)
+        outputs = portable.outputs(export, window, export(window), grid, alpha)
+        return tuple(outputs[name] for name in _OUTPUTS)
 
     scope, batched = jax.export.SymbolicScope(), jax.jit(jax.vmap(one))
     symbolic = functools.partial(jax.export.symbolic_shape, scope=scope)
@@ -93,26 +85,15 @@ def write(export: Export, directory: Path, grid: Grid, alpha: float, platform: s
         stored = jax.export.deserialize(runnable.serialize()).call
         difference = _check_agreement(stored, jax.jit(one), inputs)
 
-    signature = {
-        "format_version": FORMAT_VERSION,
-        "model": export.description.model,
+    signature = portable.signature(export, grid, alpha, FORMAT_VERSION) | {
         "platform": platform,
         "checked_on": here,
-        "jax_version": jax.__version__,
-        "alpha": alpha,
-        "fov": grid.fov,
         "inputs": _describe_arrays(inputs, wanted.in_avals),
         "outputs": _describe_arrays(_OUTPUTS, wanted.out_avals),
-        "terms": {
-            name: x.model_dump(include={"citation", "terms"})
-            for name, x in export.description.data.items()
-        },
     }
     text = json.dumps(signature, indent=1)
     contents = wanted.serialize(), wanted.mlir_module_serialized, text.encode()
-    for name, content in zip(_FILES, contents, strict=True):
-        with files.replacing(directory / name) as partial:
-            partial.write_bytes(bytes(content))
+    portable.write_files(directory, dict(zip(_FILES, contents, strict=True)))
     return difference
 
 
@@ -150,14 +131,8 @@ def _check_agreement(stored: Any, live: Any, inputs: dict[str, Any]) -> float:
             values = rng.uniform(size=[sizes.get(size) or int(size) for size in shape.split(", ")])
             arrays.append(values < 0.9 if kind is bool else (values / 2).astype(kind))
         singly = zip(*map(live, *arrays), strict=True)
-        for name, a, b in zip(_OUTPUTS, stored(*arrays), singly, strict=True):
-            gap = np.asarray(a) - np.asarray(b)
-            gap = np.abs(np.deg2rad(sphere.wrap(gap)) if name == "centers" else gap).max()
-            if not gap < 1e-3:
-                raise InputError(
-                    f"The exported {name} is {gap:g} off the model's. Nothing was written."
-                )
-            largest = max(largest, float(gap))
+        a, b = (dict(zip(_OUTPUTS, x, strict=True)) for x in (stored(*arrays), singly))
+        largest = max(largest, portable.difference(a, b))
     return largest
 
 
