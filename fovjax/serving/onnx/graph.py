@@ -1,0 +1,240 @@
+"""Builds an ONNX graph from operations on arrays of fixed shapes, and keeps it small.
+
+No operation or constant is stored twice, and what no output needs is left out. JAX spells out
+every broadcast, which ONNX's elementwise operators do by themselves, so most of those go too.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import DTypeLike
+from onnx import helper, numpy_helper
+
+OPSET = 18
+_IR_VERSION = 8  # The oldest that has this operator set. A runtime refuses one that is too new.
+_SMALL = 64  # A constant with no more elements is stored whole, even if they repeat.
+_SHORT_AXIS = 4  # ONNX Runtime's `Expand` is slow along a last axis that is no longer than this.
+
+Shape = Sequence[int]
+
+
+@dataclasses.dataclass(frozen=True)
+class Tensor:
+    """An array that the graph computes.
+
+    Attributes:
+        name: Its name in the graph.
+        shape: Its shape.
+        dtype: Its type.
+        expands: The smaller tensor of the same rank that it repeats, if it is a broadcast.
+        reshapes: The tensor that has the same elements, if it is a reshape.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    expands: "Tensor | None" = None
+    reshapes: "Tensor | None" = None
+
+
+Value = Tensor | np.ndarray  # A NumPy array is a constant.
+
+
+class Graph:
+    """Collects the nodes of a model, or of the body of a loop.
+
+    Args:
+        outer: The graph that holds the loop, if this is a body. The body may read its tensors.
+
+    Attributes:
+        label: The word with which the names of new nodes begin. A runtime's messages show it.
+    """
+
+    def __init__(self, outer: "Graph | None" = None) -> None:
+        self.label = "input"
+        self._is_body = outer is not None
+        self._numbers: itertools.count[int] = outer._numbers if outer else itertools.count()
+        self._constants: dict[Any, onnx.TensorProto] = outer._constants if outer else {}
+        self._inputs: list[onnx.ValueInfoProto] = []
+        self._nodes: dict[Any, onnx.NodeProto] = {}
+
+    def input(self, shape: Shape, dtype: DTypeLike, name: str = "") -> Tensor:
+        """Add an input of a fixed shape."""
+        tensor = Tensor(name or self._new_name(), tuple(shape), np.dtype(dtype))
+        self._inputs.append(_describe(tensor.name, tensor.shape, dtype))
+        return tensor
+
+    def padded_input(self, name: str, axis: str, blank: np.ndarray, keep_last: bool) -> Tensor:
+        """Add an input whose first axis may have any length, and bring it to a fixed shape.
+
+        Args:
+            name: The input's name.
+            axis: The name of its first axis.
+            blank: What an empty input becomes. Its rows fill up any input that is shorter.
+            keep_last: Whether a longer input keeps its last rows, rather than its first.
+        """
+        self._inputs.append(_describe(name, (axis, *blank.shape[1:]), blank.dtype))
+        given, rows = Tensor(name, (), blank.dtype), len(blank)
+        (joined,) = self.node("Concat", [blank, given] if keep_last else [given, blank], axis=0)
+        start, end = (-rows, np.iinfo(np.int64).max) if keep_last else (0, rows)
+        cut = self.op("Slice", [Tensor(joined, (), blank.dtype), ints(start), ints(end)], ())
+        return self.op("Reshape", [cut, ints(*blank.shape)], blank.shape)
+
+    def node(
+        self, kind: str, inputs: Sequence[Value | None], outputs: int = 1, **attributes: Any
+    ) -> list[str]:
+        """Add one of ONNX's operators, and return the names of its outputs."""
+        names = ["" if x is None else self._name(x) for x in inputs]
+        key = kind, *names, repr(attributes)
+        if key not in self._nodes:
+            results = [self._new_name() for _ in range(outputs)]
+            self._nodes[key] = helper.make_node(kind, names, results, results[0], **attributes)
+        return list(self._nodes[key].output)
+
+    def op(
+        self,
+        kind: str,
+        inputs: Sequence[Value],
+        shape: Shape,
+        dtype: DTypeLike | None = None,
+        **attributes: Any,
+    ) -> Tensor:
+        """Add an operator that has one output, which by default has the first input's type."""
+        (name,) = self.node(kind, inputs, **attributes)
+        return Tensor(name, tuple(map(int, shape)), np.dtype(dtype or inputs[0].dtype))
+
+    def map(
+        self, kind: str, *inputs: Value, dtype: DTypeLike | None = None, **attributes: Any
+    ) -> Value:
+        """Add an elementwise operator, whose output by default has the last input's type."""
+        small = [_unexpanded(x) for x in inputs]
+        shape = np.broadcast_shapes(*(x.shape for x in small))
+        result = self.op(kind, small, shape, dtype or inputs[-1].dtype, **attributes)
+        return self.expand(result, np.broadcast_shapes(*(x.shape for x in inputs)))
+
+    def cast(self, x: Value, dtype: DTypeLike) -> Value:
+        """Convert an array to a type."""
+        if isinstance(x, np.ndarray):
+            return x.astype(dtype)
+        return x if x.dtype == dtype else self.map("Cast", x, dtype=dtype, to=_code(dtype))
+
+    def expand(self, x: Value, shape: Shape) -> Value:
+        """Broadcast an array to a shape of the same rank."""
+        if x.shape == tuple(shape):
+            return x
+        if isinstance(x := _unexpanded(x), np.ndarray):
+            return np.broadcast_to(x, shape)
+        if x.shape == (*shape[:-1], 1) and shape[-1] <= _SHORT_AXIS:
+            result = self.op("Concat", [x] * shape[-1], shape, axis=-1)
+        else:
+            result = self.op("Expand", [x, ints(*shape)], shape)
+        return dataclasses.replace(result, expands=x)
+
+    def reshape(self, x: Value, shape: Shape) -> Value:
+        """Give an array another shape."""
+        if isinstance(x, np.ndarray):
+            return x.reshape(shape)
+        if (source := x.reshapes or x).shape == tuple(shape):
+            return source
+        result = self.op("Reshape", [source, ints(*shape)], shape)
+        return dataclasses.replace(result, reshapes=source)
+
+    def transpose(self, x: Value, order: Sequence[int]) -> Value:
+        """Put an array's axes in another order."""
+        if isinstance(x, np.ndarray):
+            return x.transpose(order)
+        shape, moved = [x.shape[k] for k in order], [k for k in order if x.shape[k] > 1]
+        if moved == sorted(moved):
+            return self.reshape(x, shape)
+        return self.op("Transpose", [x], shape, perm=list(map(int, order)))
+
+    def slice(self, x: Value, parts: Mapping[int, slice]) -> Value:
+        """Index some axes of an array, each with a Python slice."""
+        if isinstance(x, np.ndarray):
+            return x[tuple(parts.get(k, slice(None)) for k in range(x.ndim))]
+        kept = [range(size)[parts.get(k, slice(None))] for k, size in enumerate(x.shape)]
+        # ONNX counts a stop of -1 from the end, so a reversed axis must stop further out.
+        cuts = [
+            (r.start, r.stop if r.stop >= 0 else -size - 1, k, r.step)
+            for k, (r, size) in enumerate(zip(kept, x.shape, strict=True))
+            if r != range(size)
+        ]
+        limits = [ints(*column) for column in zip(*cuts, strict=True)]
+        return self.op("Slice", [x, *limits], list(map(len, kept))) if cuts else x
+
+    def concatenate(self, parts: Sequence[Value], axis: int) -> Value:
+        """Join arrays along an axis."""
+        parts = [x for x in parts if x.shape[axis]]
+        shape = list(parts[0].shape)
+        shape[axis] = sum(x.shape[axis] for x in parts)
+        return self.op("Concat", parts, shape, axis=axis) if len(parts) > 1 else parts[0]
+
+    def finish(self, outputs: Sequence[Value], names: Sequence[str] = ()) -> onnx.GraphProto:
+        """Return the graph that computes some outputs, under the names given or new ones."""
+        names = names or [self._new_name() for _ in outputs]
+        pairs = list(zip(names, outputs, strict=True))
+        nodes = [helper.make_node("Identity", [self._name(x)], [name]) for name, x in pairs]
+        needed = {node.input[0] for node in nodes}
+        for node in reversed(self._nodes.values()):
+            if needed.intersection(node.output):
+                nodes.append(node)
+                needed |= _reads(node)
+        constants = [x for x in self._constants.values() if x.name in needed and not self._is_body]
+        results = [_describe(name, x.shape, x.dtype) for name, x in pairs]
+        return helper.make_graph(nodes[::-1], "fovjax", self._inputs, results, constants)
+
+    def model(self, outputs: Mapping[str, Value]) -> onnx.ModelProto:
+        """Return the model that computes some named outputs."""
+        return helper.make_model(
+            self.finish(list(outputs.values()), list(outputs)),
+            ir_version=_IR_VERSION,
+            opset_imports=[helper.make_opsetid("", OPSET)],
+        )
+
+    def _new_name(self) -> str:
+        return f"{self.label}_{next(self._numbers)}"
+
+    def _name(self, x: Value) -> str:
+        """Return the name of a tensor, or store a constant and return its name."""
+        if isinstance(x, Tensor):
+            return x.name
+        if x.size > _SMALL and (small := _unexpanded(x)).shape != x.shape:
+            return self.node("Expand", [small, ints(*x.shape)])[0]
+        key = x.dtype.name, x.shape, x.tobytes()
+        if key not in self._constants:
+            self._constants[key] = numpy_helper.from_array(x, f"c{next(self._numbers)}")
+        return self._constants[key].name
+
+
+def ints(*values: int) -> np.ndarray:
+    """Return a list of sizes, axes or limits as ONNX's operators take it."""
+    return np.array(values, np.int64)
+
+
+def _unexpanded(x: Value) -> Value:
+    """Return the smallest array of the same rank that is known to broadcast to `x`."""
+    if isinstance(x, Tensor):
+        return x.expands or x
+    for axis in range(x.ndim):
+        first = x.take([0], axis)
+        # Comparing bytes takes NaN to equal itself, and tells -0 from 0.
+        x = first if np.broadcast_to(first, x.shape).tobytes() == x.tobytes() else x
+    return x
+
+
+def _reads(node: onnx.NodeProto) -> set[str]:
+    """Return the names that a node reads, including those that its body reads if it is a loop."""
+    inner = (_reads(x) for attribute in node.attribute for x in attribute.g.node)
+    return set(node.input).union(*inner)
+
+
+def _code(dtype: DTypeLike) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def _describe(name: str, shape: Sequence[int | str], dtype: DTypeLike) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, _code(dtype), shape)

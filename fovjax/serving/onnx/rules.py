@@ -1,0 +1,223 @@
+"""Translates the JAX primitives that have a close counterpart among ONNX's operators.
+
+A rule takes the graph, the primitive's operands and its parameters, and returns its result or a
+list of its results. `rewrites` expresses the other primitives in terms of these.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fovjax.serving.onnx.graph import Graph, Tensor, Value, ints
+
+Rule = Callable[..., Value | list[Value]]
+
+_ELEMENTWISE = {
+    name: name.capitalize()
+    for name in """abs acos acosh add asin asinh atan atanh ceil cos cosh div erf exp floor log max
+    min mul neg sign sin sinh sqrt sub tan tanh""".split()  # noqa: SIM905
+} | {"add_any": "Add", "logistic": "Sigmoid", "round_to_even": "Round"}
+_COMPARISONS = {
+    "eq": "Equal",
+    "ge": "GreaterOrEqual",
+    "gt": "Greater",
+    "le": "LessOrEqual",
+    "le_to": "LessOrEqual",
+    "lt": "Less",
+    "lt_to": "Less",
+}
+_LOGIC = ("and", "not", "or", "xor")
+_REDUCTIONS = {
+    "reduce_and": "ReduceMin",
+    "reduce_max": "ReduceMax",
+    "reduce_min": "ReduceMin",
+    "reduce_or": "ReduceMax",
+    "reduce_prod": "ReduceProd",
+    "reduce_sum": "ReduceSum",
+}
+_IDENTITIES = ("copy", "name", "optimization_barrier", "sharding_constraint", "stop_gradient")
+
+
+def _elementwise(kind: str, **options: Any) -> Rule:
+    return lambda graph, *operands, **_: graph.map(kind, *operands, **options)
+
+
+def _logic(name: str) -> Rule:
+    def rule(graph: Graph, *operands: Value) -> Value:
+        prefix = "" if operands[0].dtype == bool else "Bitwise"
+        return graph.map(prefix + name.capitalize(), *operands)
+
+    return rule
+
+
+def _comparison(kind: str) -> Rule:
+    def rule(graph: Graph, *operands: Value) -> Value:
+        return graph.map(kind, *(_numeric(graph, x) for x in operands), dtype=bool)
+
+    return rule
+
+
+def _reduction(kind: str) -> Rule:
+    def rule(graph: Graph, x: Value, *, axes: Sequence[int], **_: Any) -> Value:
+        if not axes:  # ONNX would take that to mean all axes.
+            return x
+        result = graph.op(kind, [_numeric(graph, x), ints(*axes)], _without(x, axes), keepdims=0)
+        return graph.cast(result, x.dtype)
+
+    return rule
+
+
+def _position(kind: str) -> Rule:
+    def rule(graph: Graph, x: Value, *, axes: Sequence[int], index_dtype: Any) -> Value:
+        options = {"axis": axes[0], "keepdims": 0}
+        index = graph.op(kind, [_numeric(graph, x)], _without(x, axes), np.int64, **options)
+        return graph.cast(index, index_dtype)
+
+    return rule
+
+
+def _select(graph: Graph, which: Value, *cases: Value) -> Value:
+    """Translate `select_n`. ONNX Runtime's `Where` does not take booleans as its cases."""
+    result, *others = (_numeric(graph, x) for x in cases)
+    for index, case in enumerate(others, 1):
+        is_case = which
+        if which.dtype != bool:
+            is_case = graph.map("Equal", which, np.array(index, which.dtype), dtype=bool)
+        result = graph.map("Where", is_case, case, result)
+    return graph.cast(result, cases[0].dtype)
+
+
+def _broadcast(
+    graph: Graph, x: Value, *, shape: Sequence[int], broadcast_dimensions: Sequence[int], **_: Any
+) -> Value:
+    x = x.expands or x if isinstance(x, Tensor) else x
+    sizes = dict(zip(broadcast_dimensions, x.shape, strict=True))
+    return graph.expand(graph.reshape(x, [sizes.get(k, 1) for k in range(len(shape))]), shape)
+
+
+def _reshape(
+    graph: Graph, x: Value, *, new_sizes: Sequence[int], dimensions: Any = None, **_: Any
+) -> Value:
+    return graph.reshape(graph.transpose(x, dimensions) if dimensions else x, new_sizes)
+
+
+def _slice(
+    graph: Graph, x: Value, *, start_indices: Any, limit_indices: Any, strides: Any
+) -> Value:
+    parts = map(slice, start_indices, limit_indices, strides or [1] * len(x.shape))
+    return graph.slice(x, dict(enumerate(parts)))
+
+
+def _dynamic_slice(graph: Graph, x: Value, *starts: Value, slice_sizes: Sequence[int]) -> Value:
+    """Translate `dynamic_slice`, which moves a slice that would stick out back inside."""
+    sizes = ints(*slice_sizes)
+    start = graph.concatenate([graph.reshape(graph.cast(k, np.int64), [1]) for k in starts], 0)
+    start = graph.map("Min", graph.map("Max", start, ints(0)), ints(*x.shape) - sizes)
+    cut = graph.op("Slice", [x, start, graph.map("Add", start, sizes)], slice_sizes)
+    return graph.op("Reshape", [cut, sizes], slice_sizes)  # This tells a runtime the shape.
+
+
+def _dot(
+    graph: Graph,
+    a: Value,
+    b: Value,
+    *,
+    dimension_numbers: Any,
+    preferred_element_type: Any,
+    **_: Any,
+) -> Value:
+    """Translate `dot_general`, as a batch of matrix products."""
+    (summed_a, summed_b), (batch_a, batch_b) = dimension_numbers
+    free_a = [k for k in range(len(a.shape)) if k not in (*summed_a, *batch_a)]
+    free_b = [k for k in range(len(b.shape)) if k not in (*summed_b, *batch_b)]
+    batch = [a.shape[k] for k in batch_a]
+
+    def matrices(x: Value, leading: Any, rows: Any, columns: Any) -> Value:
+        x = graph.cast(x, preferred_element_type or a.dtype)
+        sizes = (math.prod(x.shape[k] for k in axes) for axes in (rows, columns))
+        return graph.reshape(graph.transpose(x, [*leading, *rows, *columns]), [*batch, *sizes])
+
+    left, right = matrices(a, batch_a, free_a, summed_a), matrices(b, batch_b, summed_b, free_b)
+    product = graph.op("MatMul", [left, right], [*left.shape[:-1], right.shape[-1]])
+    shape = [*batch, *(a.shape[k] for k in free_a), *(b.shape[k] for k in free_b)]
+    return graph.reshape(product, shape)
+
+
+def _convolve(graph: Graph, x: Value, kernel: Value, *, shape: Any, **attributes: Any) -> Value:
+    return graph.op("Conv", [x, kernel], shape, **attributes)
+
+
+def _tile(graph: Graph, x: Value, *, reps: Sequence[int]) -> Value:
+    return graph.op("Tile", [x, ints(*reps)], (ints(*reps) * x.shape).tolist())
+
+
+def _cumsum(graph: Graph, x: Value, *, axis: int, reverse: bool) -> Value:
+    return graph.op("CumSum", [x, np.array(axis, np.int64)], x.shape, reverse=int(reverse))
+
+
+def _top_k(graph: Graph, x: Value, *, k: int, axis: int, largest: int = 1, **_: Any) -> list[Value]:
+    """Translate `top_k`. Equal values keep their order, and unlike in JAX, -0 equals 0."""
+    x, shape = _numeric(graph, x), (*x.shape[:axis], k, *x.shape[axis + 1 :])
+    values, indices = graph.node("TopK", [x, ints(k)], 2, axis=axis, largest=largest)
+    order = Tensor(indices, shape, np.dtype(np.int64))
+    return [Tensor(values, shape, x.dtype), graph.cast(order, np.int32)]
+
+
+def _sort(graph: Graph, *operands: Value, dimension: int, num_keys: int, **_: Any) -> list[Value]:
+    """Translate `sort`, as a stable sort by each key from the last to the first."""
+    arrays, shape = list(operands), operands[0].shape
+    for key in reversed(range(num_keys)):
+        order = _top_k(graph, arrays[key], k=shape[dimension], axis=dimension, largest=0)[1]
+        arrays = [graph.op("GatherElements", [x, order], shape, axis=dimension) for x in arrays]
+    return arrays
+
+
+def _take(graph: Graph, x: Value, indices: Value) -> Value:
+    return graph.op("Gather", [x, indices], (*indices.shape, *x.shape[1:]))
+
+
+def _put(graph: Graph, x: Value, indices: Value, updates: Value, *, reduction: str) -> Value:
+    return graph.op("ScatterElements", [x, indices, updates], x.shape, reduction=reduction)
+
+
+def _numeric(graph: Graph, x: Value) -> Value:
+    """Return booleans as integers, and any other array as it is."""
+    return graph.cast(x, np.int32) if x.dtype == bool else x
+
+
+def _without(x: Value, axes: Sequence[int]) -> list[int]:
+    """Return the shape of an array without some of its axes."""
+    return [size for k, size in enumerate(x.shape) if k not in axes]
+
+
+RULES: dict[str, Rule] = {
+    **{name: _elementwise(kind) for name, kind in _ELEMENTWISE.items()},
+    **{name: _comparison(kind) for name, kind in _COMPARISONS.items()},
+    **{name: _logic(name) for name in _LOGIC},
+    **{name: _reduction(kind) for name, kind in _REDUCTIONS.items()},
+    **dict.fromkeys(_IDENTITIES, lambda graph, *operands, **_: list(operands)),
+    "argmax": _position("ArgMax"),
+    "argmin": _position("ArgMin"),
+    "broadcast_in_dim": _broadcast,
+    "concatenate": lambda graph, *parts, dimension: graph.concatenate(parts, dimension),
+    "convert_element_type": lambda graph, x, *, new_dtype, **_: graph.cast(x, new_dtype),
+    "convolve": _convolve,
+    "cumsum": _cumsum,
+    "dot_general": _dot,
+    "dynamic_slice": _dynamic_slice,
+    "pow": lambda graph, x, y, **_: graph.map("Pow", x, graph.cast(y, x.dtype)),
+    "put": _put,
+    "rem": _elementwise("Mod", fmod=1),
+    "reshape": _reshape,
+    "rev": lambda graph, x, *, dimensions: graph.slice(x, dict.fromkeys(dimensions, np.s_[::-1])),
+    "select_n": _select,
+    "slice": _slice,
+    "sort": _sort,
+    "squeeze": lambda graph, x, *, dimensions: graph.reshape(x, _without(x, dimensions)),
+    "take": _take,
+    "tile": _tile,
+    "top_k": _top_k,
+    "transpose": lambda graph, x, *, permutation: graph.transpose(x, permutation),
+}
