@@ -1,0 +1,134 @@
+"""Generates the requests on which a graph is checked, with the answers that `predict` gives."""
+
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from fovjax import sphere
+from fovjax.errors import InputError
+from fovjax.exports import Export
+from fovjax.geometry import instants
+from fovjax.geometry.tiles import Grid
+from fovjax.serving.audience import NO_DATA, Audience
+from fovjax.serving.predictor import Predictor
+from fovjax.traces.trace import Trace
+
+Samples = Float[np.ndarray, "rows 3"]  # Video time, longitude and latitude.
+
+_LATE = 5 * 3600.0  # At this video time, neighbouring float32 values are 2 ms apart.
+
+
+class Case(NamedTuple):
+    """One request to the graph.
+
+    Attributes:
+        name: What is special about it.
+        inputs: The graph's inputs, by name.
+        outputs: What `predict` answers, by the names of the graph's outputs. It is empty if
+            `predict` refuses the request.
+    """
+
+    name: str
+    inputs: dict[str, np.ndarray]
+    outputs: dict[str, np.ndarray]
+
+
+def cases(export: Export, grid: Grid, alpha: float) -> list[Case]:
+    """Return varied requests with a model's answers. The requests are the same for every model."""
+    predictor, found = Predictor(export), list[Case]()
+    for name, samples, now, audience in _requests(np.random.default_rng(0)):
+        others = audience.slice(now)
+        # One case keeps the empty slots, to show that they may stay.
+        others = others[(others[..., 1] != NO_DATA).any(axis=1)] if found else others
+        inputs = {"samples": samples, "now": np.array([now], float), "audience": others}
+        found.append(Case(name, inputs, _answer(predictor, samples, now, audience, grid, alpha)))
+    return found
+
+
+def _answer(
+    predictor: Predictor, samples: Samples, now: float, audience: Audience, grid: Grid, alpha: float
+) -> dict[str, np.ndarray]:
+    with warnings.catch_warnings(action="ignore"):  # A trace warns of lost tracking.
+        me = Trace(*samples.T)
+    try:
+        forecast = predictor.predict(me, audience, now)
+    except InputError:
+        return {}
+    return {
+        "mean": forecast.mean,
+        "centers": forecast.centers(alpha),
+        "path": forecast.at(now + instants.LEADS[: len(forecast.times) * instants.PER_SECOND + 1]),
+        "tiles": forecast.tiles(grid.rows, grid.columns, grid.fov),
+    }
+
+
+def _requests(rng: np.random.Generator) -> Iterator[tuple[str, Samples, float, Audience]]:
+    """Yield each request's name, samples, `now` and audience."""
+    few, many, late = _audience(rng, 12), _audience(rng, 70), _audience(rng, 5, _LATE)
+
+    def clock(start: int | float, end: int | float, rate: int = 60) -> np.ndarray:
+        return start + np.arange(round((end - start) * rate) + 1) / rate
+
+    def log(*times: np.ndarray, rate: int = 60) -> Samples:
+        """Return a log whose head moves on from row to row, whatever the video time does."""
+        time = np.concatenate(times)
+        return np.column_stack([time, _head(rng, np.arange(len(time)) / rate)])
+
+    uneven = 9 + rng.uniform(0.004, 0.03, 700).cumsum()
+    lost, swapped = log(clock(12, 23)), log(clock(12, 23))
+    lost[rng.uniform(size=len(lost)) < 0.1, 1:] = lost[-20:-10, 1] = lost[-2:, 2] = np.nan
+    swapped[[-9, -6]] = swapped[[-6, -9]]
+    pause = clock(12, 21.5), np.full(40, 21.5)
+    logs = {
+        "60 samples a second": log(clock(12, 23.4)),
+        "uneven steps": log(uneven),
+        "a float32 clock": log(np.float32(clock(12, 21.7, 30)).astype(float), rate=30),
+        "a clock that ticks slower than the samples": log(clock(12, 23, 25).repeat(3), rate=75),
+        "lost tracking": lost,
+        "two rows out of order": swapped,
+        "one sample": log(np.array([17.01])),
+        "the start of the video": log(clock(0, 1.3)),
+        "after a seek ahead": log(clock(2, 9), clock(20.01, 22)),
+        "after a seek back": log(clock(14, 25), clock(19.005, 21)),
+        "during a pause": log(*pause),
+        "after a pause": log(*pause, clock(21.52, 22.3)),
+    }
+    for name, samples in logs.items():
+        yield name, samples, float(samples[-1, 0]), few
+    yield "5 samples a second, the last 0.13 s ago", log(clock(3, 16, 5), rate=5), 16.13, few
+    yield "one sample a second", log(clock(3, 16, 1), rate=1), 16.5, few
+    yield "samples after now", log(clock(5, 25)), 18.21, few
+    yield "the end of a stretch", log(clock(8, 19.99)), 19.99, few
+    yield "the start of a stretch", log(clock(8, 20)), 20.0, few
+    yield "no sample", np.zeros((0, 3)), 0.0, few
+    yield "no recent sample", log(clock(1, 3)), 25.0, few
+    yield "no audience", log(clock(12, 23)), 23.0, Audience()
+    yield "more than 64 others", log(clock(3, 14.5)), 14.5, many
+    yield "five hours in", log(clock(_LATE + 3.007, _LATE + 14, 90), rate=90), _LATE + 14.01, late
+
+
+def _audience(rng: np.random.Generator, size: int, start: float = 0.0) -> Audience:
+    """Return viewers of the 40 s from a time. Some begin late, stop early or have a gap.
+
+    Each is seen in every stretch of 10 s. Otherwise the viewers whom `predict` prefers for a model
+    with few slots need not be the first of the slice.
+    """
+    traces = {}
+    for viewer in range(size):
+        time, missed, gap = np.arange(0, 40, 0.1), rng.uniform(2, 9), rng.uniform(10, 30)
+        kinds = time >= 0, time > missed, time < 40 - missed, np.abs(time - gap) > missed / 2
+        time = time[kinds[viewer % len(kinds)]]
+        traces[viewer] = Trace(start + time, *_head(rng, time).T)
+    return Audience(traces)
+
+
+def _head(
+    rng: np.random.Generator, seconds: Float[np.ndarray, " rows"]
+) -> Float[np.ndarray, "rows 2"]:
+    """Return the longitude and latitude of a head that wanders smoothly, as a sum of waves."""
+    speeds = np.array([0.1, 0.4, 1.1, 2.9]) * rng.uniform(0.7, 1.3, (2, 4))
+    waves = np.sin(seconds[:, None, None] * speeds + rng.uniform(0, 2 * np.pi, (2, 4)))
+    return sphere.wrap(np.sum(waves * np.array([[150, 40, 12, 3], [20, 10, 4, 1]]), axis=-1))
