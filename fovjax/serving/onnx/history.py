@@ -14,18 +14,18 @@ from jaxtyping import Array, Bool, Float, Int
 from fovjax import sphere
 from fovjax.data.viewing import MAX_GAP_SECONDS, MAX_GAP_STEPS
 from fovjax.geometry.frames import FPS, PAST
+from fovjax.serving.requests import HELD_IN_A_PAUSE
 from fovjax.traces.passes import JITTER
 from fovjax.traces.pauses import TURNED
 
 MAX_SAMPLES = 2048  # Of a longer log, only the last rows are read.
 
-# These repeat numbers of `fovjax.traces` and the predictor. Every export checks the outcome.
+# These repeat numbers of `viewing`, `clock`, `pauses` and `playback`.
 _TOLERANCE = 1e-6  # Absorbs rounding, in frames or seconds.
 _SAME_TIME = 1e-9  # Seconds by which two sums for the same time may differ.
 _SHORTEST_PAUSE = 0.099  # In seconds.
 _COPIES = 4  # A row may have been saved so many times, without any pause.
 _LEAP, _LEAP_SPEED = 10.0, 360.0  # No head moves by more degrees plus degrees a second than these.
-_HELD_IN_A_PAUSE = 15  # The frames for which a paused viewer is shown as still.
 
 
 class _Ticks(NamedTuple):
@@ -92,7 +92,7 @@ def past_of(
 
     # If there is only one sample, and it has just come, it is shown even if it is on no frame.
     is_alone = ~known[-round(history * FPS) : -1].any()
-    count = jnp.where(ticks.paused[newest], _HELD_IN_A_PAUSE, 1)
+    count = jnp.where(ticks.paused[newest], HELD_IN_A_PAUSE, 1)
     held = is_alone & (np.arange(len(frames), 0, -1) <= count)
     past = jnp.where(held[:, None], past[-1:], past)
     known = (known | held) & is_recent

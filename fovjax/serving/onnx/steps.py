@@ -14,6 +14,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
+from fovjax._runtime import compilation
 from fovjax.serving.onnx.rewrites import OWN_PRIMITIVES, REWRITES
 
 # The primitives that only call a traced function, each with the parameter that holds it.
@@ -89,15 +90,20 @@ def _inline(closed: Any, arguments: Sequence[Variable], steps: list[Step]) -> li
     for var, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
         known[var] = Variable(var.aval, True, value)
 
-    def read(var: Any) -> Variable:
-        if isinstance(var, Literal):
-            return Variable(var.aval, True, np.asarray(var.val, var.aval.dtype))
-        return known[var]
-
     for equation in jaxpr.eqns:
-        results = _apply(equation, list(map(read, equation.invars)), steps)
+        results = _apply(equation, _read(equation.invars, known), steps)
         known.update(zip(equation.outvars, results, strict=True))
-    return list(map(read, jaxpr.outvars))
+    return _read(jaxpr.outvars, known)
+
+
+def _read(atoms: Sequence[Any], known: dict[Any, Variable]) -> list[Variable]:
+    """Return the variable for each of a traced function's names and literals."""
+    return [
+        Variable(x.aval, True, np.asarray(x.val, x.aval.dtype))
+        if isinstance(x, Literal)
+        else known[x]
+        for x in atoms
+    ]
 
 
 def _apply(equation: Any, operands: list[Variable], steps: list[Step]) -> list[Variable]:
@@ -135,6 +141,8 @@ def _compute(steps: Sequence[Step], wanted: Sequence[Variable]) -> None:
             known.update(zip(step.results, results, strict=True))
         return [known[x] for x in wanted]
 
-    values = jax.jit(program)(*(x.value for x in given)) if wanted else []
+    options = compilation.options(jax.default_backend(), brief=True)
+    run = jax.jit(program, compiler_options=options)
+    values = run(*(x.value for x in given)) if wanted else []
     for x, value in zip(wanted, values, strict=True):
         x.value = value
