@@ -16,7 +16,7 @@ Rule = Callable[..., Value | list[Value]]
 
 _ELEMENTWISE = {
     name: name.capitalize()
-    for name in """abs acos acosh add asin asinh atan atanh ceil cos cosh div erf exp floor log max
+    for name in """abs acos acosh add asin asinh atan atanh ceil cosh div erf exp floor log max
     min mul neg sign sin sinh sqrt sub tan tanh""".split()  # noqa: SIM905
 } | {"add_any": "Add", "logistic": "Sigmoid", "round_to_even": "Round"}
 _COMPARISONS = {
@@ -76,6 +76,13 @@ def _position(kind: str) -> Rule:
         return graph.cast(index, index_dtype)
 
     return rule
+
+
+def _cos(graph: Graph, x: Value, **_: Any) -> Value:
+    """Translate `cos`. Only the latest releases of ONNX Runtime have a `Cos` for float64."""
+    if x.dtype == np.float64:
+        return graph.map("Sin", graph.map("Sub", np.array(np.pi / 2), x))
+    return graph.map("Cos", x)
 
 
 def _select(graph: Graph, which: Value, *cases: Value) -> Value:
@@ -204,6 +211,7 @@ RULES: dict[str, Rule] = {
     "concatenate": lambda graph, *parts, dimension: graph.concatenate(parts, dimension),
     "convert_element_type": lambda graph, x, *, new_dtype, **_: graph.cast(x, new_dtype),
     "convolve": _convolve,
+    "cos": _cos,
     "cumsum": _cumsum,
     "dot_general": _dot,
     "dynamic_slice": _dynamic_slice,
