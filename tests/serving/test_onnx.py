@@ -78,7 +78,7 @@ def test_the_shipped_model_agrees_with_predict_given_only_onnxruntime_and_numpy(
     expected = live.mean, live.centers(), live.at(42 + np.arange(51) / 5), live.tiles(6, 12)
     for name, values in zip(("mean", "centers", "path", "tiles"), expected, strict=True):
         assert_agree(name, answers.pop(name), values)
-    assert len(answers) == 4 * 22
+    assert len(answers) == 4 * 26
     for name, pair in answers.items():
         assert_agree(name, *pair)
 

@@ -82,6 +82,10 @@ def _requests(rng: np.random.Generator) -> Iterator[tuple[str, Samples, float, A
     lost[rng.uniform(size=len(lost)) < 0.1, 1:] = lost[-20:-10, 1] = lost[-2:, 2] = np.nan
     swapped[[-9, -6]] = swapped[[-6, -9]]
     pause = clock(12, 21.5), np.full(40, 21.5)
+    leap, stall = log(*pause, clock(21.52, 22.3)), log(clock(12, 21.5), clock(21.5, 22))
+    leap[leap[:, 0] > 21.5, 1] += 90
+    stall[-31:, 1] += 90
+    repeated = log(clock(12, 23, 10), rate=10)
     logs = {
         "60 samples a second": log(clock(12, 23.4)),
         "uneven steps": log(uneven),
@@ -90,16 +94,20 @@ def _requests(rng: np.random.Generator) -> Iterator[tuple[str, Samples, float, A
         "lost tracking": lost,
         "two rows out of order": swapped,
         "one sample": log(np.array([17.01])),
-        "the start of the video": log(clock(0, 1.3)),
+        "the start of the video": log(clock(-0.2, 1.3)),
         "after a seek ahead": log(clock(2, 9), clock(20.01, 22)),
         "after a seek back": log(clock(14, 25), clock(19.005, 21)),
         "during a pause": log(*pause),
         "after a pause": log(*pause, clock(21.52, 22.3)),
+        "a leap at the end of a pause": leap,
+        "a turn within a stall of one row": stall,
+        "one row saved three times": np.insert(repeated, [-5, -5], repeated[-5], axis=0),
     }
     for name, samples in logs.items():
         yield name, samples, float(samples[-1, 0]), few
     yield "5 samples a second, the last 0.13 s ago", log(clock(3, 16, 5), rate=5), 16.13, few
-    yield "one sample a second", log(clock(3, 16, 1), rate=1), 16.5, few
+    yield "a sample every 2 s", log(clock(2, 16, 1)[::2], rate=1), 16.5, few
+    yield "now rounded up from the last sample", log(clock(12, 23)), 23 + 2e-6, few
     yield "samples after now", log(clock(5, 25)), 18.21, few
     yield "the end of a stretch", log(clock(8, 19.99)), 19.99, few
     yield "the start of a stretch", log(clock(8, 20)), 20.0, few
