@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -99,7 +99,7 @@ def _inline(closed: Any, arguments: Sequence[Variable], steps: list[Step]) -> li
 def _read(atoms: Sequence[Any], known: dict[Any, Variable]) -> list[Variable]:
     """Return the variable for each of a traced function's names and literals."""
     return [
-        Variable(x.aval, True, np.asarray(x.val, x.aval.dtype))
+        Variable(x.aval, True, np.asarray(x.val, cast(Any, x.aval).dtype))
         if isinstance(x, Literal)
         else known[x]
         for x in atoms
