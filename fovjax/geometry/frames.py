@@ -104,6 +104,8 @@ def complete(directions: Float[Array, "frames 3"], known: Bool[Array, " frames"]
     velocity = jnp.where(known[before], directions[last] - directions[before], 0)
     ahead = jnp.arange(1, COAST_FRAMES + 1)[:, None]
     coasting = unit(directions[last][None] + ahead * velocity[None])
+    # Scaling a head at rest to unit length again would move it by a rounding error.
+    coasting = jnp.where(velocity.any(), coasting, directions[last][None])
     coasted = len(known) - 1 + jnp.minimum(frame - last, COAST_FRAMES)
     filled = jnp.concatenate([directions, coasting])[jnp.where(frame > last, coasted, source)]
     valid = known | ((frame > last) & (frame <= last + COAST_FRAMES))

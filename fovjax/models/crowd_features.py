@@ -62,9 +62,12 @@ def features_of(window: Window) -> Features:
     audience = jnp.sum(moments.sum(axis=0)[:, :3] * _AUDIENCE_WEIGHTS[:, None], axis=0)
     lon, lat = sphere.to_lonlat(jnp.where(known, frames[-1], audience * jnp.array([1.0, 1, 0])))
 
+    # Subtracting before turning leaves exactly 0 for a head at rest. Otherwise the square root of
+    # the speed, below, would magnify rounding errors into differences of 1e-3 in the forecast.
+    moved = sphere.turn(frames[-1:] - frames[-1 - _VELOCITY_LAGS], -lon)
     frames = sphere.turn(frames, -lon)
     last, seconds = frames[-1], moments_of(frames.reshape(PAST, FPS, 3))
-    velocity = (last[None] - frames[-1 - _VELOCITY_LAGS]) * jnp.float32(_VELOCITY_GAINS)[:, None]
+    velocity = moved * jnp.float32(_VELOCITY_GAINS)[:, None]
 
     # Each coordinate gets its own [others, 20] array, as a last axis of 3 does not vectorise. One
     # product turns the means and separates the six moments, where slices would stride through all.
