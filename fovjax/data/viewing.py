@@ -14,7 +14,7 @@ MAX_SECONDS = 24 * 3600
 MAX_GAP_SECONDS = 1.0
 MAX_GAP_STEPS = 3
 
-_TOLERANCE = 1e-6  # Absorbs rounding, in frames or seconds: 0.1 has no exact binary form.
+TOLERANCE = 1e-6  # Absorbs rounding, in frames or seconds: 0.1 has no exact binary form.
 
 
 class Track(NamedTuple):
@@ -85,7 +85,7 @@ def frame_at(time: float) -> int:
     nearest = round(time * FPS)
     if float(np.float32(nearest / FPS)) == time:
         return nearest
-    return math.ceil(time * FPS - _TOLERANCE)
+    return math.ceil(time * FPS - TOLERANCE)
 
 
 def usual_step(time: Float[np.ndarray, " samples"]) -> float:
@@ -102,8 +102,8 @@ def longest_step(time: Float[np.ndarray, " samples"]) -> float:
     """
     steps = np.diff(time)
     if 2 * np.count_nonzero(steps > MAX_GAP_SECONDS / MAX_GAP_STEPS) < np.count_nonzero(steps > 0):
-        return MAX_GAP_SECONDS + _TOLERANCE  # Most logs are this fast, and need no median.
-    return max(MAX_GAP_SECONDS, MAX_GAP_STEPS * usual_step(time)) + _TOLERANCE
+        return MAX_GAP_SECONDS + TOLERANCE  # Most logs are this fast, and need no median.
+    return max(MAX_GAP_SECONDS, MAX_GAP_STEPS * usual_step(time)) + TOLERANCE
 
 
 def with_breaks(
@@ -139,13 +139,13 @@ def resample(
     time, directions = time[~marked], directions[~marked]
 
     position = time * FPS
-    frame = np.arange(first, np.floor(position[-1] + _TOLERANCE) + 1)
-    after = np.minimum(np.searchsorted(position, frame - _TOLERANCE), len(time) - 1)
-    delay = np.ceil(position[after] - frame - _TOLERANCE).astype(np.int32)
+    frame = np.arange(first, np.floor(position[-1] + TOLERANCE) + 1)
+    after = np.minimum(np.searchsorted(position, frame - TOLERANCE), len(time) - 1)
+    delay = np.ceil(position[after] - frame - TOLERANCE).astype(np.int32)
 
     bridged = np.concatenate([[False], np.diff(time) <= longest_step(time)]) & ~after_break
     valid = (delay == 0) | bridged[after]
-    taken = np.ceil(position[after_break] - _TOLERANCE).astype(int) - 1 - first
+    taken = np.ceil(position[after_break] - TOLERANCE).astype(int) - 1 - first
     valid[taken[taken >= 0]] = False
 
     mixed = np.stack([np.interp(frame, position, axis) for axis in directions.T], axis=-1)

@@ -16,7 +16,7 @@ from fovjax.data.viewing import MAX_SECONDS
 from fovjax.errors import InputError
 from fovjax.traces.trace import Trace
 
-_FLOAT64_SLACK = 1e-9  # Seconds by which two sums for the same time may differ in float64.
+FLOAT64_SLACK = 1e-9  # Seconds by which two sums for the same time may differ in float64.
 _EVIDENCE = 16  # The number of samples that must all fit float32 for their clock to count as one.
 
 
@@ -67,7 +67,7 @@ def samples_until(times: Float[np.ndarray, " samples"], now: float) -> int:
 
     A sample of a float32 clock counts if it is `now`, rounded up.
     """
-    count = int(times.searchsorted(now + _FLOAT64_SLACK, side="right"))
+    count = int(times.searchsorted(now + FLOAT64_SLACK, side="right"))
     if count < len(times) and times[count] == np.float32(now):
         around = times[max(count - _EVIDENCE, 0) : count + 1]
         return count + bool((around.astype(np.float32) == around).all())

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from fovjax.data.roster import MAX_OTHERS
-from fovjax.data.viewing import frame_at
+from fovjax.data.viewing import TOLERANCE, frame_at
 from fovjax.data.windows import Field, Others, Saliency, Window, assemble
 from fovjax.errors import InputError
 from fovjax.exports import Export
@@ -24,7 +24,6 @@ from fovjax.traces.trace import Trace
 
 _NOBODY = Audience()
 _FRAMES = np.arange(1.0 - PAST * FPS, 1)  # Those of the past, counted from its last.
-_TOLERANCE = 1e-6  # The frames by which a sample may miss one through rounding.
 # The frames for which a paused viewer is shown as still. With fewer, `crowd` trusts the viewer's
 # direction less, and leans towards the audience's.
 HELD_IN_A_PAUSE = 15
@@ -222,8 +221,8 @@ class Inputs(NamedTuple):
         past[3], past[4] = lon.take(before, mode="clip"), lat.take(before, mode="clip")
         # These count from `frame`. The video has no frames before its time 0.
         edges = (
-            max(math.ceil(position[0] - _TOLERANCE), -frame),
-            (position[-1] + _TOLERANCE) // 1 + 1,
+            max(math.ceil(position[0] - TOLERANCE), -frame),
+            (position[-1] + TOLERANCE) // 1 + 1,
         )
         first, end = (max(len(_FRAMES) - 1 + int(edge), 0) for edge in edges)
         past[5, first:end] = 1
@@ -244,7 +243,7 @@ class Inputs(NamedTuple):
         share, step = share[None], after - before
         mixed = jnp.where(share < 0.5, before + share * step, after - (1 - share) * step)
         length = jnp.sqrt(jnp.maximum(sum(axis * axis for axis in mixed), 1e-20))
-        is_exact = (jnp.minimum(share, 1 - share) < _TOLERANCE)[0]
+        is_exact = (jnp.minimum(share, 1 - share) < TOLERANCE)[0]
         return (mixed * jnp.where(is_exact, known, known / length)[None]).T
 
     def _fill_others(self, others: Chosen, frame: int, can_lack: bool) -> bool:

@@ -13,8 +13,8 @@ from fovjax.traces.passes import JITTER, Angle, Times
 TURNED = 30.0  # The mean of two directions that are more degrees apart is like neither of them.
 CREEP = 0.002  # Seconds by which a stopped clock may still change between two rows.
 _NEAR = 5  # The ticks on each side that show how many rows a tick usually has.
-_COPIES = 4  # A row may have been saved so many times, without any pause.
-_SHORTEST = 0.099  # The rows of a shorter stall, in seconds, are as well averaged.
+COPIES = 4  # A row may have been saved so many times, without any pause.
+SHORTEST_PAUSE = 0.099  # The rows of a shorter stall, in seconds, are as well averaged.
 
 
 def find(
@@ -52,15 +52,15 @@ def find(
     near, known = near.clip(0, len(first) - 1), (near >= 0) & (near < len(first))
     known &= ticked[near]
     typical = np.median(np.where(known, count[near], usual), axis=-1).max(axis=-1, initial=usual)
-    interval = np.median(lasts[ticked]) / usual if ticked.any() else _SHORTEST
+    interval = np.median(lasts[ticked]) / usual if ticked.any() else SHORTEST_PAUSE
     nearby = np.where(known, lasts[near] / count[near], interval).reshape(-1, 2 * _NEAR)
     interval = np.minimum(interval, np.median(nearby, axis=-1))
     # A clock that misses some ticks and then catches up has not been paused.
     expected = np.maximum(np.round(np.where(ticked, lasts, 0)[crowded] / interval), typical)
     begins, count = first[crowded], count[crowded]
-    stood = (count - expected) * interval >= (_SHORTEST if brief else JITTER)
+    stood = (count - expected) * interval >= (SHORTEST_PAUSE if brief else JITTER)
     moved = angle(rows[begins], rows[begins + count - 1])
-    copies = (moved == 0) & (count <= _COPIES * expected) & (crowded < len(first) - 1)
+    copies = (moved == 0) & (count <= COPIES * expected) & (crowded < len(first) - 1)
     turned = brief & (moved > TURNED) & (count >= 2 * expected)
     paused[crowded] = (stood & (count > 2 * expected) & ~copies) | turned
     return first, paused

@@ -20,7 +20,7 @@ from fovjax.errors import InputError
 from fovjax.traces import interleaving, passes, pauses, tracking
 from fovjax.traces.passes import Angle, Times
 
-_LEAP, _LEAP_SPEED = 10.0, 360.0  # No head moves by more degrees plus degrees a second than these.
+LEAP, LEAP_SPEED = 10.0, 360.0  # No head moves by more degrees plus degrees a second than these.
 _NOT_BEGUN = -1.0  # A time up to this may be a code which says that playback has not begun.
 # These two limits keep a log of garbage from taking quadratic time.
 _MOST_RESETS, _MOST_SEEKS = 10, 1000
@@ -256,7 +256,7 @@ class _Account:
             broken[paused[paused > 0] - 1] = True
             # The head may have moved on between the last row of a pause and the next one.
             on = paused[paused < len(steps)]
-            broken[on] |= self.angle(rows[on], rows[on + 1]) > _LEAP + _LEAP_SPEED * steps[on]
+            broken[on] |= self.angle(rows[on], rows[on + 1]) > LEAP + LEAP_SPEED * steps[on]
         broken &= steps > 0
         now = float(time[self.passes == self.passes.max()][-1]) if len(rows) else 0.0
         return Playback(rows, np.flatnonzero(broken) + 1, paused, now, self.dropped)

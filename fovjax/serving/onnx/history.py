@@ -12,20 +12,15 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from fovjax import sphere
-from fovjax.data.viewing import MAX_GAP_SECONDS, MAX_GAP_STEPS
+from fovjax.data.viewing import MAX_GAP_SECONDS, MAX_GAP_STEPS, TOLERANCE
 from fovjax.geometry.frames import FPS, PAST
+from fovjax.serving.clock import FLOAT64_SLACK
 from fovjax.serving.requests import HELD_IN_A_PAUSE
 from fovjax.traces.passes import JITTER
-from fovjax.traces.pauses import TURNED
+from fovjax.traces.pauses import COPIES, SHORTEST_PAUSE, TURNED
+from fovjax.traces.playback import LEAP, LEAP_SPEED
 
 MAX_SAMPLES = 2048  # Of a longer log, only the last rows are read.
-
-# These repeat numbers of `viewing`, `clock`, `pauses` and `playback`.
-_TOLERANCE = 1e-6  # Absorbs rounding, in frames or seconds.
-_SAME_TIME = 1e-9  # Seconds by which two sums for the same time may differ.
-_SHORTEST_PAUSE = 0.099  # In seconds.
-_COPIES = 4  # A row may have been saved so many times, without any pause.
-_LEAP, _LEAP_SPEED = 10.0, 360.0  # No head moves by more degrees plus degrees a second than these.
 
 
 class _Ticks(NamedTuple):
@@ -48,7 +43,7 @@ def frame_at(time: Float[Array, ""]) -> Float[Array, ""]:
     """Return the first frame at or after a time in seconds, as `viewing.frame_at` does."""
     nearest = jnp.round(time * FPS)
     is_rounded = (nearest / FPS).astype(np.float32) == time
-    return jnp.where(is_rounded, nearest, jnp.ceil(time * FPS - _TOLERANCE))
+    return jnp.where(is_rounded, nearest, jnp.ceil(time * FPS - TOLERANCE))
 
 
 def past_of(
@@ -68,16 +63,16 @@ def past_of(
         is no sample in the `history` seconds up to `now`.
     """
     ticks, row = _ticks(samples), _rows(samples)
-    newest = jnp.max(jnp.where(ticks.time <= now + _SAME_TIME, row, 0))
+    newest = jnp.max(jnp.where(ticks.time <= now + FLOAT64_SLACK, row, 0))
     oldest = jnp.max(jnp.where(ticks.broken & (row <= newest), row, 0))
     last_time = ticks.time[newest]
-    is_recent = (last_time > now - history + _SAME_TIME) & (last_time <= now + _SAME_TIME)
+    is_recent = (last_time > now - history + FLOAT64_SLACK) & (last_time <= now + FLOAT64_SLACK)
 
     frames = frame_at(now) + reads_now + np.arange(-PAST * FPS, 0)
     # A sample that is `now` but for rounding must still land on the last frame.
     end = jnp.where(now - last_time <= 2 * _float32_spacing(now), last_time, now)
     position = (ticks.time + (frames[-1] / FPS - end if reads_now else 0)) * FPS
-    known = (frames >= position[oldest] - _TOLERANCE) & (frames <= position[newest] + _TOLERANCE)
+    known = (frames >= position[oldest] - TOLERANCE) & (frames <= position[newest] + TOLERANCE)
     known &= frames >= 0
 
     # Counting the ticks that come before each frame takes fewer steps than a search.
@@ -118,20 +113,20 @@ def _ticks(samples: Float[Array, "rows 3"]) -> _Ticks:
     earliest, latest = directions[_delayed(last + 1, 0)], directions[last]
 
     lasts = jnp.diff(time, append=jnp.inf)
-    ticked = lasts <= jnp.maximum(MAX_GAP_SECONDS, MAX_GAP_STEPS * usual_step) + _TOLERANCE
+    ticked = lasts <= jnp.maximum(MAX_GAP_SECONDS, MAX_GAP_STEPS * usual_step) + TOLERANCE
     # A pause has many more rows than a tick of its length usually has. See `traces.pauses`.
     usual_count = jnp.where(ticked.any(), _middle(count.astype(float), ticked)[0], 1)
-    interval = jnp.where(usual_step > 0, usual_step / usual_count, _SHORTEST_PAUSE)
+    interval = jnp.where(usual_step > 0, usual_step / usual_count, SHORTEST_PAUSE)
     expected = jnp.maximum(jnp.round(jnp.where(ticked, lasts, 0) / interval), usual_count)
-    stood = ((count - expected) * interval >= _SHORTEST_PAUSE) & (count > 2 * expected)
-    copies = (earliest == latest).all(axis=1) & (count <= _COPIES * expected) & (lasts < jnp.inf)
+    stood = ((count - expected) * interval >= SHORTEST_PAUSE) & (count > 2 * expected)
+    copies = (earliest == latest).all(axis=1) & (count <= COPIES * expected) & (lasts < jnp.inf)
     turned = _is_further(earliest, latest, TURNED) & (count >= 2 * expected)
     paused = (stood & ~copies) | turned
 
     mean = sphere.unit(jnp.stack([_totals(tick, axis, len(row)) for axis in directions.T], axis=1))
     directions = jnp.where(paused[:, None], latest, mean)
     # The head may have moved on between the last row of a pause and the next one.
-    reach = jnp.where(ticked, _LEAP + _LEAP_SPEED * lasts, 0).clip(max=180)
+    reach = jnp.where(ticked, LEAP + LEAP_SPEED * lasts, 0).clip(max=180)
     leaps = paused & _is_further(directions, jnp.roll(directions, -1, axis=0), reach)
     return _Ticks(time, directions, paused, paused | _delayed(leaps | ~ticked, False))
 
