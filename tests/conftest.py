@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 from pathlib import Path
 
@@ -11,6 +12,13 @@ os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = "-1"
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each subprocess takes 10 s to import.
+
+# Most tests run their programs for a moment. XLA still applies all of its own optimisations to
+# them, but LLVM applies none, which takes a fifth of the time. See also `fully_optimised`.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" + (
+    " --xla_cpu_use_fusion_emitters=false"  # Later versions have no such option.
+    * importlib.metadata.version("jaxlib").startswith("0.10.")
+)
 
 import jax
 from jax._src import compiler
@@ -33,18 +41,17 @@ def raw_dir():
 
 
 @pytest.fixture(scope="module")
-def compiled_briefly():
-    """Compile as the product does for a short run: still optimised, but in half the time.
-
-    It is for tests of bookkeeping. Those of models, metrics and serving get XLA's full effort.
-    """
-    brief, original = compilation.options("cpu", brief=True), compiler.get_compile_options
+def fully_optimised():
+    """Compile as a user's process does. It is for the tests of models, metrics and serving."""
+    original, flags = compiler.get_compile_options, os.environ["XLA_FLAGS"]
+    usual = {"xla_backend_optimization_level": 3, "xla_cpu_use_fusion_emitters": True}
+    usual = {name: value for name, value in usual.items() if name in flags}
 
     def options(*arguments, env_options_overrides=None, **more):
-        overrides = brief | (env_options_overrides or {})
+        overrides = usual | (env_options_overrides or {})
         return original(*arguments, env_options_overrides=overrides, **more)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(compiler, "get_compile_options", options)
-        patch.setenv("XLA_FLAGS", " ".join(f"--{k}={v}".lower() for k, v in brief.items()))
+        patch.delenv("XLA_FLAGS")
         yield

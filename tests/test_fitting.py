@@ -20,7 +20,7 @@ from fovjax.training.sweep import CompiledSweep
 from tests import docs
 from tests.own_models import Noisy
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("compiled_briefly")]
+pytestmark = pytest.mark.slow
 
 RECIPE = {"steps": 8, "batch": 8, "validations": 2, "learning_rates": (0.03,)}
 

@@ -24,7 +24,7 @@ from tests.data.copies import EVERY_CHANGE, copied
 from tests.helpers import SET, parts_of, scores_of
 from tfds_builders import RECORDED
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fully_optimised")]
 
 COLUMNS = columns_for((1.0, 1.25), ("mse", "hit_rate", "tile_overlap"))
 TRAINED_ON = ("shanghai", "tsinghua", "nasrabadi")

@@ -92,7 +92,7 @@ def options(platform: str, brief: bool) -> dict[str, Any]:
         brief: Whether it will run for so short a time in all that compiling it is the larger cost.
     """
     wanted = _CHEAP_OPTIONS.get(platform, {}) if brief else {}
-    return {name: value for name, value in wanted.items() if _xla_knows(name, value)}
+    return _applicable(wanted)
 
 
 def for_batches() -> dict[str, Any]:
@@ -101,8 +101,14 @@ def for_batches() -> dict[str, Any]:
     By default, a CPU leaves sums to a library, along with all that leads up to them. Left to XLA,
     they make a batch about a tenth faster.
     """
-    option = "xla_cpu_experimental_ynn_fusion_type", "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
-    return dict([option]) if _xla_knows(*option) else {}
+    option = "xla_cpu_experimental_ynn_fusion_type"
+    return _applicable({option: "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"})
+
+
+def _applicable(wanted: dict[str, Any]) -> dict[str, Any]:
+    """Return the options that XLA knows, and that the user has not set in `XLA_FLAGS`."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    return {name: x for name, x in wanted.items() if name not in flags and _xla_knows(name, x)}
 
 
 @functools.cache

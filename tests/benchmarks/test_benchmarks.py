@@ -12,7 +12,7 @@ from experiments.benchmarks import census, h100_part, job, kernels_part, parts
 from experiments.benchmarks.measure import NotMeasuredError
 from fovjax._runtime import files
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("compiled_briefly")]
+pytestmark = pytest.mark.slow
 
 BENCH = parts.Bench("cpu", "a CPU", deadline=math.inf)
 NARROW = {"channels": [3, 2], "kernel": 3, "fcn": 4, "dtype": "float32"}

@@ -14,7 +14,7 @@ from fovjax.cli import main
 from tests import docs
 from tests.launcher.tiny import python, rows
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("compiled_briefly")]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

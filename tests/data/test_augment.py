@@ -8,8 +8,6 @@ from fovjax.data.augment import augmented
 from fovjax.data.viewing import Viewing, resample
 from tests.helpers import direction, locate, still, viewing, wandering
 
-pytestmark = pytest.mark.usefixtures("compiled_briefly")
-
 DRAWS = 400
 
 

@@ -8,8 +8,6 @@ from fovjax.data.viewing import Viewing, resample
 from fovjax.data.windows import gather_window
 from tests.helpers import direction, locate, still, truth_of, wandering, window_of
 
-pytestmark = pytest.mark.usefixtures("compiled_briefly")
-
 
 def assert_same(a, b):
     jax.tree.map(assert_array_equal, a, b)

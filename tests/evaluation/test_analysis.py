@@ -33,8 +33,6 @@ from tests.builders import raw
 from tests.helpers import SET, looking, pointing
 from tests.launcher.tiny import again, page, rows, tiny_flags, values
 
-pytestmark = pytest.mark.usefixtures("compiled_briefly")
-
 # Everyone looks at 0 for 10 s and then turns. Some stop early, so that seconds are masked.
 TURNS = {
     "=v": {"-p": (20, 20), "007": (60, 14), "q": (180, 20)},

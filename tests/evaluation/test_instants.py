@@ -17,8 +17,6 @@ from fovjax.report.figures.instants import error_by_instant
 from fovjax.report.styles import styles_of
 from tests.helpers import SET, direction, looking, parts_of, pointing, still, viewing
 
-pytestmark = pytest.mark.usefixtures("compiled_briefly")
-
 LEADS = np.arange(1, 16) / 5
 RULE = WindowRule(0.2, history=1, ahead=3, margin=90)
 

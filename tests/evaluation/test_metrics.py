@@ -12,6 +12,8 @@ from fovjax.geometry import frustum
 from fovjax.geometry.frames import Frames
 from tests.helpers import direction, looking, pointing, truth_of, wandering
 
+pytestmark = pytest.mark.usefixtures("fully_optimised")
+
 
 def evaluate(name, forecast, truth, alpha=1.25):
     metric = metrics.METRICS[name]

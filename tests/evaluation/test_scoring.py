@@ -29,7 +29,7 @@ from tests.helpers import (
     wandering,
 )
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("compiled_briefly")]
+pytestmark = pytest.mark.slow
 
 PERSISTENCE = models.build("persistence")
 COLUMNS = columns_for((1.0, 1.5))

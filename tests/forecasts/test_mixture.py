@@ -16,6 +16,8 @@ from fovjax.geometry.harmonics import Normal
 from tests.forecasts.views import tiles_seen
 from tests.helpers import direction, looking, pointing
 
+pytestmark = pytest.mark.usefixtures("fully_optimised")
+
 
 def mixture(*parts):
     """One second, from parts of (weight, lon, lat, lon's STD, lat's STD)."""

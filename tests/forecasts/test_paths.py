@@ -3,15 +3,12 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from numpy.testing import assert_allclose
 
 from fovjax import Mixture, Normal, Trajectories, models, sphere
 from fovjax.geometry import instants
 from fovjax.models.base import forecast
 from tests.helpers import direction, looking, random_params, wandering, window_of
-
-pytestmark = pytest.mark.usefixtures("compiled_briefly")
 
 
 def resting(*lons):

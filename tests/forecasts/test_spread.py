@@ -11,8 +11,6 @@ from fovjax.forecasts.situation import SIGNS, Situation
 from fovjax.geometry.frames import Frames
 from tests.helpers import direction, pointing, still, wandering, window_of
 
-pytestmark = pytest.mark.usefixtures("compiled_briefly")
-
 CALM = [still(f"p{k}", 0) for k in range(5)]
 RESTLESS = [wandering(f"p{k}", k) for k in range(5)]
 # The first 300 windows are calm and have small errors, and the other 300 are restless.

@@ -10,6 +10,8 @@ from fovjax.forecasts.maps import Heatmaps
 from fovjax.geometry import heatmaps
 from tests.helpers import direction, looking, pointing, still, truth_of, wandering, window_of
 
+pytestmark = pytest.mark.usefixtures("fully_optimised")
+
 
 def test_a_box_is_12_by_9_from_the_top_left_and_wraps_in_longitude_only():
     expected = np.zeros((18, 36))

@@ -16,7 +16,7 @@ from fovjax.training.sweep import CompiledSweep
 from tests.launcher.tiny import again, contents, page, rows, tiny_flags, values
 from tests.own_models import Noisy
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("compiled_briefly")]
+pytestmark = pytest.mark.slow
 
 NOISY = {
     "models": "tests.own_models:Noisy",

@@ -14,8 +14,6 @@ from tests.builders import raw
 from tests.launcher.tiny import again, as_flags, page, rows, values
 from tfds_builders import David, Jin2022, Shanghai
 
-pytestmark = pytest.mark.usefixtures("compiled_briefly")
-
 TESTED, VALIDATED, TRAINED = ("3", "4"), ("5",), ("1", "2")
 
 

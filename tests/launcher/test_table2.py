@@ -9,7 +9,7 @@ from fovjax import exports
 from fovjax.errors import InputError
 from fovjax.evaluation.scores import Column
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("compiled_briefly")]
+pytestmark = pytest.mark.slow
 
 
 def test_a_table_waits_for_maps_but_a_model_asked_for_by_name_does_not():

@@ -6,6 +6,8 @@ from fovjax import models
 from fovjax.models.base import forecast
 from tests.helpers import direction, still, viewing, wandering, window_of
 
+pytestmark = pytest.mark.usefixtures("fully_optimised")
+
 PAST, AHEAD = np.linspace(-10, 0, 300), np.linspace(0, 10, 300)
 
 

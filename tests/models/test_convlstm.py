@@ -13,7 +13,7 @@ from fovjax.models import convolution
 from fovjax.models.base import forecast, param_shapes
 from tests.helpers import looking, random_params, still, tiny, wandering, window_of
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fully_optimised")]
 
 
 @pytest.mark.parametrize("size", [1, 3, 5])

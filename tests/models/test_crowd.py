@@ -11,7 +11,7 @@ from fovjax.data.viewing import Track
 from fovjax.models.base import forecast
 from tests.helpers import random_params, truth_of, wandering, window_of
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fully_optimised")]
 
 VIEWINGS = [wandering(f"p{k}", k, frames=400 if k == 1 else 600) for k in range(5)]
 

@@ -13,10 +13,7 @@ from fovjax.forecasts.mixture import Mixture
 from fovjax.models.base import forecast
 from tests.helpers import random_params, tiny, wandering, window_of
 
-pytestmark = [
-    pytest.mark.parametrize("name", models.MODELS),
-    pytest.mark.usefixtures("compiled_briefly"),
-]
+pytestmark = pytest.mark.parametrize("name", models.MODELS)
 
 
 def answers(result):

@@ -12,7 +12,7 @@ from fovjax.models import recurrence
 from fovjax.models.base import forecast
 from tests.helpers import looking, random_params, tiny, wandering, window_of
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fully_optimised")]
 
 MODELS = ("single_lstm", "seq2seq", "mlp_mixing", "ame_location", "ame_hidden")
 

@@ -2,6 +2,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 from fovjax import models
@@ -10,6 +11,8 @@ from fovjax.models.heads import attend
 from fovjax.models.layers import Linear
 from fovjax.models.recurrence import LSTM
 from tests.helpers import direction, still, window_of
+
+pytestmark = pytest.mark.usefixtures("fully_optimised")
 
 
 def test_two_lstm_layers_equal_flaxs():

@@ -20,8 +20,6 @@ from fovjax.serving import stablehlo
 from tests.docs import ROOT
 from tests.helpers import random_params, tiny
 
-pytestmark = pytest.mark.usefixtures("compiled_briefly")
-
 
 @pytest.mark.parametrize(
     ("driver", "extras"), [("580.65.06", ["cuda"]), ("535.104", ["cuda12"]), ("It failed.", [])]

@@ -23,12 +23,12 @@ from fovjax.models.recurrence import LSTM, Memory
 from tests.helpers import direction, tiny
 from tests.serving.test_predictor import AUDIENCE, ME, OTHERS, SPREAD, made
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("compiled_briefly")]
+pytestmark = pytest.mark.slow
 
 GUESS = np.float32([0.2, -0.5, 0.3, 0, 0, 0])
 
 
-@pytest.fixture(scope="module", autouse=True)  # It precedes `compiled_briefly`, to share a program.
+@pytest.fixture(scope="module")
 def forecast():
     return fovjax.load().predict(ME, AUDIENCE, 12.0)
 

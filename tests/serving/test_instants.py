@@ -10,6 +10,8 @@ import fovjax
 from fovjax import Audience, InputError, Trace, sphere
 from tests.helpers import direction
 
+pytestmark = pytest.mark.usefixtures("fully_optimised")
+
 load = functools.cache(fovjax.load)
 
 

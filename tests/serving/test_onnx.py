@@ -27,8 +27,6 @@ from fovjax.serving.onnx.translation import translate
 from tests import docs
 from tests.helpers import random_params
 
-pytestmark = pytest.mark.usefixtures("compiled_briefly")
-
 # This follows the docs' Python client. It also runs the test vectors, and saves all answers.
 CLIENT = """
 import json
@@ -54,7 +52,7 @@ def export_of(model, **fields):
 
 
 @pytest.fixture(scope="module")
-def home(tmp_path_factory, compiled_briefly):
+def home(tmp_path_factory):
     """A folder in which the docs' command has been run."""
     with contextlib.chdir(home := tmp_path_factory.mktemp("onnx")):
         main(*docs.commands("docs/onnx.md", "fovjax"))

@@ -13,7 +13,7 @@ from fovjax.saliency import maps
 from fovjax.traces import reader
 from tests.helpers import direction, forecasts_of, random_params, tiny
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fully_optimised")]
 
 SPREAD = np.tile(np.linspace(1, 90, 64, dtype=np.float32), (10, 1))
 

@@ -14,10 +14,10 @@ from fovjax.serving.prediction import Answer
 from tests.forecasts.views import tiles_seen
 from tests.serving.test_predictor import AUDIENCE, ME, SPREAD
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("compiled_briefly")]
+pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module", autouse=True)  # It precedes `compiled_briefly`, to share a program.
+@pytest.fixture(scope="module")
 def crowd():
     return fovjax.load().predict(ME, AUDIENCE, 12.0)
 

@@ -18,7 +18,7 @@ from tests.serving.test_instants import apart, load, turning
 from tests.serving.test_predictor import AUDIENCE, ME
 from tests.traces.test_live import eventful
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fully_optimised")]
 
 SIZES = np.tile([10, 20, 40, 80], (6, 12, 1))
 

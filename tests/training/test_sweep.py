@@ -16,7 +16,7 @@ from fovjax.training.run import UNBORN, Run, TrainingData
 from fovjax.training.sweep import CompiledSweep
 from tests.helpers import tiny
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("compiled_briefly")]
+pytestmark = pytest.mark.slow
 
 RECIPE = Recipe(steps=20, batch=8, targets_per_moment=2, validations=2)
 RUN = Run(tiny("ame_location"), RECIPE)

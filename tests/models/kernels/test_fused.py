@@ -11,7 +11,7 @@ from fovjax.data.windows import Others, blank_window
 from fovjax.geometry.frames import Frames
 from fovjax.models.base import forecast, param_shapes
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("compiled_briefly")]
+pytestmark = pytest.mark.slow
 
 MODELS = ("single_lstm", "seq2seq", "mlp_mixing", "ame_location", "ame_hidden")
 MIXING = MODELS[2:]

@@ -18,7 +18,7 @@ from fovjax.training.recipe import Member, Recipe
 from fovjax.training.run import Run, TrainingData
 from tests.helpers import SET, random_params
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("compiled_briefly")]
+pytestmark = pytest.mark.slow
 
 UNINFORMED = spread.Spread(spread.UNINFORMED)
 MODEL = models.build("ame_location", {"width": 16})
