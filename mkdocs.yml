@@ -47,8 +47,10 @@ nav:
   - Forecasting:
       - docs/commands.md
       - docs/api.md
+      - docs/serving.md
       - docs/traces.md
       - docs/playback.md
+      - docs/onnx.md
       - docs/stablehlo.md
       - docs/model_card.md
   - Experiments:

@@ -8,10 +8,11 @@ from numpy.testing import assert_allclose
 
 from experiments._config.flags import load_config
 from experiments._run.data_set import DataSet
+from experiments.benchmarks import calibration
 from fovjax import exports, models, sphere
 from fovjax.data import provenance
 from fovjax.data.protocol import window_set
-from fovjax.evaluation import at_instants, exchange, fetching, scoring
+from fovjax.evaluation import at_instants, bitrates, exchange, fetching, scoring
 from fovjax.evaluation.batches import Tally
 from fovjax.evaluation.forecasting import Forecaster
 from fovjax.evaluation.results import ScoreKey
@@ -165,6 +166,23 @@ def test_the_shipped_model_keeps_its_promises_on_the_hardest_set(windows):
         scores = parts[ScoreKey(SET, audience, tiles=True)]
         assert_allclose(scores.overall(held, 10), 0.905, atol=0.025)
         assert_allclose(scores.by_second(held)[0, [0, 4, 9]], 0.9, atol=0.05)
+
+    def quality(parts):
+        scores = parts[ScoreKey(SET, tiles=True, plans=True)]
+        return np.concatenate([scores.overall(column, 10) for column in bitrates.PLANNED])
+
+    for baseline in map(exports.load, ("persistence", "knn")):
+        fitted = Spread(baseline.spread, baseline.response)
+        theirs = parts_of(baseline.model, [{}], some, fitted, audiences=())
+        assert (quality(parts) > quality(theirs)).all()
+
+
+def test_seen_is_calibrated_within_and_past_the_horizon(raw_dir, monkeypatch):
+    monkeypatch.setattr(calibration, "MOMENTS", 150)
+    figures = calibration.check(str(raw_dir / "nasrabadi"))
+    for span in ("1 s", "2 s", "2 s, past the horizon"):
+        assert figures[f"gap of seen, {span}"] < 0.08
+    assert_allclose(figures["view held, 2 s, past the horizon"], 0.9, atol=0.04)
 
 
 @pytest.fixture(scope="module")

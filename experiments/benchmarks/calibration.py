@@ -53,7 +53,7 @@ def moments(
 
 def in_view(heads: Float[np.ndarray, "frames 3"]) -> Bool[np.ndarray, "frames rows columns points"]:
     """Return which points of each tile are inside the view's frustum in each frame."""
-    ahead, right, up = (np.float32(axis) @ _points().T for axis in sphere.view_axes(heads))
+    ahead, right, up = (axis.astype(np.float32) @ _points().T for axis in sphere.view_axes(heads))
     across, tall = np.tan(np.deg2rad(HEADSET_FOV) / 2).tolist()
     inside = (abs(right) <= across * ahead) & (abs(up) <= tall * ahead)
     return inside.reshape(len(heads), ROWS, COLUMNS, -1)
@@ -94,8 +94,8 @@ def check(folder: str, split: str = "test", model: str = "crowd") -> Figures:
                     shares = view[chosen].sum() / view.sum(), area[chosen].sum()
                     held.setdefault(work, []).append(shares)
     figures = {f"gap of seen, {k}": largest_gap(*np.hstack(x)) for k, x in chances.items()}
-    for work, shares in held.items():
-        means = np.mean(shares, axis=0).tolist()
+    for work, every in held.items():
+        means = np.mean(every, axis=0).tolist()
         figures |= {f"view held, {work}": means[0], f"sphere fetched, {work}": means[1]}
     return figures
 

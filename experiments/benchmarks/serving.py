@@ -1,5 +1,6 @@
 """Times the shipped model on one core, as a streaming server would call it."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -46,7 +47,7 @@ def requests(seconds: int) -> Figures:
     *others, me = _traces(OTHERS + 1, seconds)
     audience = fovjax.Audience(others)
     sizes = (1e4 * rng.lognormal(0, 0.5, (*GRID, 1)) * 2 ** np.arange(LEVELS)).round()
-    budgets = sizes[..., 0].sum() * np.exp(rng.uniform(*np.log(BUDGETS), VIEWERS))
+    budgets = sizes[..., 0].sum() * np.exp(rng.uniform(*np.log(BUDGETS), size=VIEWERS))
     starts = rng.integers(10 * RATE, (seconds - 10 - ROUNDS * SEGMENT) * RATE, VIEWERS)
 
     def samples(end: int, count: int) -> list[np.ndarray]:
@@ -75,7 +76,7 @@ def requests(seconds: int) -> Figures:
             forecast = predictor.predict(viewer(k, ends[k]), audience)
             segment(forecast, ends[k]).plan(sizes, budgets[k])
 
-        return [1e3 * timed(lambda k=k: serve(k))[1] for k in range(VIEWERS)]  # type: ignore[misc]
+        return [1e3 * timed(functools.partial(serve, k))[1] for k in range(VIEWERS)]
 
     def batched(viewer: Callable[[int, int], Any], ends: list[int]) -> list[float]:
         def serve() -> None:
@@ -107,16 +108,10 @@ def audiences(viewers: int = 10_000) -> Figures:
 
     traces, predictor = _traces(viewers + 100, 60), fovjax.load()
     audience, building = timed(lambda: fovjax.Audience(traces[:viewers]))
-    predictor.predict(None, audience, 20.0)
-    adding, after = np.transpose(
-        [
-            [
-                timed(lambda x=x: audience.add(x))[1],
-                timed(lambda: predictor.predict(None, audience, 20.0))[1],
-            ]  # type: ignore[misc]
-            for x in traces[viewers:]
-        ]
-    )
+    predict = functools.partial(predictor.predict, None, audience, 20.0)
+    predict()
+    calls = ((functools.partial(audience.add, trace), predict) for trace in traces[viewers:])
+    adding, after = np.transpose([[timed(call)[1] for call in pair] for pair in calls])
     with tempfile.TemporaryDirectory() as folder:
         _, saving = timed(lambda: audience.save(Path(folder, "audience.npz")))
         _, loading = timed(lambda: fovjax.Audience.load(Path(folder, "audience.npz")))

@@ -51,13 +51,14 @@ def keep_programs() -> None:
     """
     warnings.showwarning = functools.partial(_mend_cache, warnings.showwarning)
     settings = jax.config.values
+    if settings["jax_persistent_cache_min_compile_time_secs"] == 1:  # That is JAX's default.
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     if settings["jax_compilation_cache_dir"] is None and settings["jax_enable_compilation_cache"]:
         with contextlib.suppress(OSError):
             folder = platformdirs.user_cache_path("fovjax", ensure_exists=True)
             if os.access(folder, os.W_OK):
                 jax.config.update("jax_compilation_cache_dir", str(folder))
                 jax.config.update("jax_compilation_cache_max_size", 2**30)
-                jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
                 compilation_cache.reset_cache()  # JAX looks for a folder only once by itself.
 
 

@@ -117,8 +117,7 @@ class Audience:
         """
         if not (path := files.local_path(path)).is_file():
             raise InputError(f"{path} is not a file. `Audience.save` writes one.")
-        with path.open("rb") as file:
-            return cls()._restored(*stored_audience.read(file, path))
+        return cls()._restored(*stored_audience.read(path.read_bytes(), path))
 
     def __getstate__(self) -> bytes:
         stored_audience.write(file := io.BytesIO(), self._viewers, self._maps)
@@ -126,7 +125,7 @@ class Audience:
 
     def __setstate__(self, state: bytes) -> None:
         Audience.__init__(self)
-        self._restored(*stored_audience.read(io.BytesIO(state), Path("pickle")))
+        self._restored(*stored_audience.read(state, Path("pickle")))
 
     def slice(self, now: SupportsFloat, viewer: Any = None) -> Int16[np.ndarray, "64 902 2"]:
         """Return what a client needs of the audience to run an ONNX export for 10 s of video.

@@ -1,7 +1,6 @@
 """The stored form of an audience: a NumPy archive of numbers, which holds no ids and no code."""
 
 import io
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -37,20 +36,20 @@ def write(file: io.BufferedIOBase, viewers: Sequence[Viewer], maps: Maps | None)
     np.savez(file, allow_pickle=False, **arrays, **({} if maps is None else {"maps": maps}))
 
 
-def read(file: io.BufferedIOBase, path: Path) -> tuple[list[Viewer], Maps | None]:
-    """Read the viewers and any saliency maps from a file. `path` names it in messages.
+def read(content: bytes, path: Path) -> tuple[list[Viewer], Maps | None]:
+    """Read the viewers and any saliency maps from a file's content. `path` names it in messages.
 
     Raises:
         InputError: If the file is not an audience, is damaged, or is from a later release.
     """
     try:
-        with np.load(file, allow_pickle=False) as archive:
+        with np.load(io.BytesIO(content), allow_pickle=False) as archive:
             arrays = files.migrated(path, dict(archive), FORMAT_VERSION, {})
         maps = arrays.pop("maps", None)
         return _viewers(**arrays), maps
-    except InputError:
+    except (InputError, MemoryError):
         raise
-    except (ValueError, KeyError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile) as error:
+    except Exception as error:  # The parsers of the archive and of its headers raise many kinds.
         raise InputError(f"{path} is damaged, or was not written by `Audience.save`.") from error
 
 

@@ -6,7 +6,7 @@ The work is done for one stretch of 10 s at a time, when a request first reaches
 import functools
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float

@@ -58,7 +58,7 @@ def mixed_spans(steps: np.ndarray, angle: Angle, rows: np.ndarray) -> np.ndarray
         return total[_SPAN:] - total[:-_SPAN]
 
     moves = angle(rows[:-1], rows[1:])
-    if moves.max() <= _APART:  # This is by far the commonest case.
+    if np.count_nonzero(moves > _APART) < _LEAPS:  # This is by far the commonest case.
         return np.zeros(0, bool)
     away, step = moves[_LAGS - 2 : -1], steps[_LAGS - 1 :]
     # Between two movements of one rate, the head jumps away and straight back.

@@ -114,10 +114,11 @@ def test_what_the_commands_print_and_write(printed, home):
 def test_the_examples_of_the_readme_and_the_api_give_their_answers(printed, run):
     checks = {
         "README.md": """
-chosen, centers = forecast.during(22.0, 24.0).select_tiles(6, 12), forecast.centers()
+segment, centers = forecast.during(22.0, 24.0), forecast.centers()
+chosen, levels = segment.select_tiles(6, 12), segment.plan(sizes, 2e7)
 assert centers.shape == (10, 2) and 8 < chosen.sum() < 60
 row, column = int((90 - centers[2, 1]) // 30), int((180 + centers[2, 0]) // 30)
-assert chosen[0, row, column]
+assert chosen[0, row, column] and levels[row, column] == 3
 """,
         "docs/api.md": """
 assert forecasts[1].times[0] == 0 and abs(forecasts[0].mean - forecast.mean).max() < 1e-4

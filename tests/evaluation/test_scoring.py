@@ -9,7 +9,7 @@ from fovjax._runtime import devices
 from fovjax.data import protocol
 from fovjax.data.protocol import TEST, TRAIN, window_set
 from fovjax.data.windows import Subset, gather_truth, gather_window
-from fovjax.evaluation import fetching, metrics, scoring
+from fovjax.evaluation import bitrates, fetching, metrics, scoring
 from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.results import ModelInfo, Result, ScoreKey
 from fovjax.evaluation.scores import Column, columns_for
@@ -91,6 +91,17 @@ def test_fetching_scores_the_tiles_that_a_user_would_be_given():
     assert_allclose(held, [0.905, 0], atol=0.015)
     view = np.arcsin(np.sin(np.pi / 3) * np.sin(np.pi / 4)) / np.pi  # Of the sphere.
     assert_allclose(fetched, 0.93 * view, atol=0.01)
+
+    plans = parts[ScoreKey(SET, tiles=True, plans=True)]
+    planned, oracle = (
+        np.array([plans.by_video(c, 10)[0] / 10 for c in columns]).T
+        for columns in (bitrates.PLANNED, bitrates.ORACLE)
+    )
+    assert_allclose(planned[0], oracle[0], atol=0.05)  # This viewer holds still.
+    assert_allclose(oracle[1], oracle[0], atol=0.01)
+    assert (oracle[0] > bitrates.EVEN + 0.9).all()
+    assert_allclose(planned[1, :4], 0, atol=0.01)  # This one has turned right around.
+    assert_allclose(bitrates.EVEN, [0.5, 1, 1.5, 2, 2.5, 3])
 
 
 @pytest.fixture(scope="module")

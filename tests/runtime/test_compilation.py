@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -35,3 +36,39 @@ def test_a_cache_that_cannot_be_mended_gives_a_warning_and_no_error(tmp_path, mo
     show, warning = mock.Mock(), "Error reading persistent compilation cache entry for 'jit_f'"
     compilation._mend_cache(show, warning)
     show.assert_called_once_with(warning)
+
+
+SERVER = """
+import os, sys
+for name in [name for name in os.environ if "COMPILATION_CACHE" in name or name == "XLA_FLAGS"]:
+    del os.environ[name]
+import jax, fovjax
+jax.numpy.zeros(1)  # The program has used JAX before.
+events = []
+jax.monitoring.register_event_listener(lambda event, **_: events.append(event.split("/")[-1]))
+session = fovjax.load("persistence").session()
+session.add(1, 2, 3)
+session.predict().during(2, 4).plan([[[1, 2]]], 2)
+print(events.count("cache_hits"), events.count("cache_misses"))
+print(*{"optax", "pandas", "scipy", "matplotlib", "pyarrow", "onnx", "cv2"} & set(sys.modules))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="moves the cache folder as Linux does")
+def test_a_restarted_server_compiles_nothing_and_imports_little(tmp_path):
+    first, second = (python("-c", SERVER, XDG_CACHE_HOME=str(tmp_path)) for _ in range(2))
+    hits, stored = map(int, first.stdout.split())
+    assert (hits, stored >= 2) == (0, True)
+    assert (second.stdout, second.stderr) == (f"{stored} 0\n\n", "")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="moves the cache folder as Linux does")
+def test_a_cache_folder_that_cannot_be_made_is_done_without(tmp_path):
+    (tmp_path / "file").touch()
+    script = (
+        SERVER.split("events")[0]
+        + "fovjax.load('knn'); print(jax.config.jax_compilation_cache_dir)"
+    )
+    assert python("-c", script, XDG_CACHE_HOME=str(tmp_path / "file")).stdout == "None\n"

@@ -96,7 +96,14 @@ def test_a_file_that_is_no_audience_is_refused_and_never_run(tmp_path):
     Audience(crowd(3)).save(path := tmp_path / "a.npz")
     whole, arrays = path.read_bytes(), dict(np.load(path))
     flipped = whole[:2000] + bytes([whole[2000] ^ 1]) + whole[2001:]
-    for content in (b"", b"time,lon,lat\n", whole[:-99], flipped, pickle.dumps(Audience())):
+    for content in (
+        b"",
+        b"time,lon,lat\n",
+        whole[:-99],
+        flipped,
+        whole.replace(b"}", b"|"),
+        pickle.dumps(Audience()),
+    ):
         path.write_bytes(content)
         with pytest.raises(InputError, match=r"a\.npz is damaged, or was not written by"):
             Audience.load(path)

@@ -5,7 +5,8 @@ is what it forecast for `scene` when it was written. `v2/workdir` is a whole wor
 and with outside predictions, whose format there is version 1. `v3` is its `seq2seq` as an
 export of version 3, beside the checkpoints of a sweep that grew. `v2/scores` and `v3/scores`
 have scores of those versions. `v3` also has the last `crowd` without paths and a `knn`. `v4` is a
-workdir of `knn`, whose spread has a response, and of a `crowd` with paths.
+workdir of `knn`, whose spread has a response, and of a `crowd` with paths. `v1/audience.npz` is
+`audience_of_version_1` below.
 """
 
 import itertools
@@ -223,3 +224,18 @@ def test_version_4_has_scores_of_instants_and_a_crowd_with_paths():
     (timed,) = (scores for key, scores in parts.items() if key.instants)
     assert [x.metric for x in timed.columns] == ["instant_error", "instant_error_best_of_5"]
     assert timed.counts.shape == (2, 50)
+
+
+def audience_of_version_1():
+    time = np.r_[np.arange(40) / 4, 14 + np.arange(40) / 4]
+    ids = {"a": "a", "a#2": "a", "b": None}
+    traces = (fovjax.Trace(time, k * time, time, ids[key]) for k, key in enumerate(ids, 1))
+    return fovjax.Audience(dict(zip(ids, traces, strict=True)))
+
+
+def test_an_audience_of_version_1_opens_and_still_knows_its_viewers():
+    opened = fovjax.Audience.load(Path(__file__).parent / "v1/audience.npz")
+    for viewer, others in ((None, 3), ("a", 1), ("b", 2)):
+        found = opened.slice(12, viewer)
+        assert_allclose(found, audience_of_version_1().slice(12, viewer), atol=1)
+        assert (found[..., 1].max(axis=1) > 0).sum() == others
