@@ -15,8 +15,8 @@ from fovjax.evaluation.batches import Batch
 from fovjax.evaluation.scores import Column, Scores
 from fovjax.geometry import tiles
 from fovjax.geometry.frames import FUTURE
-from fovjax.serving import planning
 from fovjax.serving.ladders import Ladder
+from fovjax.serving.planning import Upgrades
 
 GRID = tiles.Grid(6, 12)
 MOST_WINDOWS = 512
@@ -91,8 +91,8 @@ def quality(
     weights /= weights.sum(axis=(1, 2), keepdims=True)
     values = np.zeros((len(true), len(PERCENTS)))
     for rows in (slice(start, start + _AT_ONCE) for start in range(0, len(true), _AT_ONCE)):
+        upgrades = Upgrades(np.nan_to_num(expected[rows]), _LADDER)
         for column, percent in enumerate(PERCENTS):
-            budget = _LADDER.lowest[0] * percent / 100
-            levels = planning.plan(np.nan_to_num(expected[rows]), _LADDER, budget)
+            levels = upgrades.plan(_LADDER.lowest[0] * percent / 100)
             values[rows, column] = (levels * weights[rows]).sum(axis=(1, 2))
     return np.where(np.isfinite(expected).all(axis=(1, 2))[:, None], values, np.nan)

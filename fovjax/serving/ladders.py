@@ -25,6 +25,7 @@ class Ladder(NamedTuple):
         gains: The quality that it has beyond that.
         steps: The bits from each level to the next.
         slopes: The gain for each bit at each of those steps. See `_slopes`.
+        least_step: The fewest bits that any step takes.
         lowest: The bits of each segment with all tiles at their lowest level.
         highest: Those with all at their highest.
         is_exact: Whether all sizes are whole numbers, whose sums do not round.
@@ -35,6 +36,7 @@ class Ladder(NamedTuple):
     gains: Float[np.ndarray, "segments tiles levels"]
     steps: Float[np.ndarray, "segments tiles steps"]
     slopes: Float[np.ndarray, "segments tiles steps"]
+    least_step: float
     lowest: list[float]
     highest: list[float]
     is_exact: bool
@@ -121,8 +123,8 @@ def _prepared(
     steps = np.maximum(costs[..., 1:] - costs[..., :-1], _LEAST_STEP)
     lowest, highest = (bits[..., level].sum(axis=1).tolist() for level in (0, -1))
     is_exact = bool((bits == bits.round()).all())
-    slopes = _slopes(steps, gains)
-    return Ladder((rows, columns), costs, gains, steps, slopes, lowest, highest, is_exact)
+    slopes, least = _slopes(steps, gains), float(steps.min(initial=np.inf))
+    return Ladder((rows, columns), costs, gains, steps, slopes, least, lowest, highest, is_exact)
 
 
 def _slopes(

@@ -19,50 +19,56 @@ _BOUND_TOLERANCE, _SEARCH_TOLERANCE = 0.008, 0.001
 _LEAST_WEIGHT = 1e-7  # Bits that no tile in view can use still go to the others.
 
 
-def plan(
-    in_view: Float[np.ndarray, "segments rows columns"], ladder: Ladder, budget: Any
-) -> Int[np.ndarray, "segments rows columns"]:
-    """Return the level of each tile that gives the best expected quality in view, to within 1%.
+class Upgrades:
+    """Ranks every step up a tile's ladder by its expected gain for each bit, for some segments.
 
     Args:
-        in_view: The share of each tile's area that is expected in view.
+        in_view: The share of each tile's area that is expected in view, in each segment.
         ladder: The tiles' sizes and qualities.
-        budget: The most bits for all tiles of a segment: one number, or one for each segment.
-
-    Raises:
-        InputError: If a budget is no number, or is less than the lowest levels take.
     """
-    count, spare = len(in_view), ladder.spare(budget, len(in_view))
-    _, tile_count, top = ladder.steps.shape
-    weights = ((in_view + _LEAST_WEIGHT) * tiles.area(*ladder.grid)).reshape(count, -1, 1)
-    slopes = (weights * ladder.slopes).reshape(count, -1)
-    order = (-slopes).argsort()
-    own = np.arange(count)[:, None]
-    slopes, costs = (
-        slopes[own, order],
-        ladder.steps.reshape(len(ladder.steps), -1)[own % len(ladder.steps), order],
-    )
-    spent, gained = costs.cumsum(axis=1), (costs * slopes).cumsum(axis=1)
-    plans, prices, bounds = np.empty((count, tile_count), int), np.zeros(count), np.zeros(count)
-    for k, bits in enumerate(spare):
-        # Take the steepest steps up to the first that does not fit, and then any that still do.
-        taken = int(spent[k].searchsorted(bits, "right"))
-        if taken == tile_count * top:
-            plans[k] = top
-            continue
-        left, prices[k] = bits - (spent.item(k, taken - 1) if taken else 0), slopes.item(k, taken)
-        bounds[k] = (gained.item(k, taken - 1) if taken else 0) + slopes.item(k, taken) * left
-        plans[k] = np.bincount(order[k, :taken] // top, minlength=tile_count)
-        _fill(plans[k], left, order[k, taken:], costs[k, taken:], top)
-    gains = weights * ladder.gains
-    reached = _at(gains, plans).sum(axis=1)
-    rooms = bounds - reached / (1 - _BOUND_TOLERANCE)
-    for k in (rooms > 0).nonzero()[0]:
-        options = ladder.costs[k % len(ladder.costs)], gains[k]
-        if found := _search(*options, prices[k], spare[k], rooms[k], reached[k]):
-            plans[k] = found[0]
-            _fill(plans[k], found[1], order[k], costs[k], top)
-    return plans.reshape(in_view.shape)
+
+    def __init__(self, in_view: Float[np.ndarray, "segments rows columns"], ladder: Ladder) -> None:
+        count, self._ladder = len(in_view), ladder
+        weights = ((in_view + _LEAST_WEIGHT) * tiles.area(*ladder.grid)).reshape(count, -1, 1)
+        slopes, own = (weights * ladder.slopes).reshape(count, -1), np.arange(count)[:, None]
+        steps = ladder.steps.reshape(len(ladder.steps), -1)
+        self._order, self._gains = (-slopes).argsort(), weights * ladder.gains
+        self._slopes, self._costs = slopes[own, self._order], steps[own % len(steps), self._order]
+        self._spent = self._costs.cumsum(axis=1)
+        self._gained = (self._costs * self._slopes).cumsum(axis=1)
+
+    def plan(self, budget: Any) -> Int[np.ndarray, "segments rows columns"]:
+        """Return each tile's level for the best expected quality in view, to within 1%.
+
+        Args:
+            budget: The most bits for all tiles of a segment: one number, or one for each segment.
+
+        Raises:
+            InputError: If a budget is no number, or is less than the lowest levels take.
+        """
+        ladder, order, costs, count = self._ladder, self._order, self._costs, len(self._order)
+        spare, (_, tile_count, top) = ladder.spare(budget, count), ladder.steps.shape
+        plans, (prices, bounds) = np.full((count, tile_count), top), np.zeros((2, count))
+        for k, bits in enumerate(spare):
+            # Take the steepest steps up to the first that does not fit, and then any that still do.
+            if (taken := int(self._spent[k].searchsorted(bits, "right"))) == tile_count * top:
+                continue
+            spent, gained = (
+                x.item(k, taken - 1) * (taken > 0) for x in (self._spent, self._gained)
+            )
+            prices[k] = price = self._slopes.item(k, taken)
+            bounds[k] = gained + price * (bits - spent)
+            plans[k] = np.bincount(order[k, :taken] // top, minlength=tile_count)
+            if bits - spent >= ladder.least_step:
+                _fill(plans[k], bits - spent, order[k, taken:], costs[k, taken:], top)
+        reached = _at(self._gains, plans).sum(axis=1)
+        rooms = bounds - reached / (1 - _BOUND_TOLERANCE)
+        for k in (rooms > 0).nonzero()[0]:
+            options = ladder.costs[k % len(ladder.costs)], self._gains[k]
+            if found := _search(*options, prices[k], spare[k], rooms[k], reached[k]):
+                plans[k] = found[0]
+                _fill(plans[k], found[1], order[k], costs[k], top)
+        return plans.reshape(count, *ladder.grid)
 
 
 def _fill(

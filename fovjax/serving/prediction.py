@@ -22,10 +22,11 @@ from fovjax.geometry.frames import FUTURE
 from fovjax.geometry.harmonics import Normal
 from fovjax.geometry.tiles import Grid, select
 from fovjax.geometry.views import ALPHA, HEADSET_FOV, check_alpha
-from fovjax.serving import clock, pieces, planning
+from fovjax.serving import clock, pieces
 from fovjax.serving.ladders import Ladder
 from fovjax.serving.parts import MixtureParts
 from fovjax.serving.pieces import Piece, Row
+from fovjax.serving.planning import Upgrades
 
 LONGEST_SPAN = 60  # In seconds.
 
@@ -364,7 +365,7 @@ def plans(
         raise InputError("A plan is for one segment: call `during(start, end)` first.")
     if not rows:
         return np.zeros((0, grid.rows, grid.columns), int)
-    return planning.plan(pieces.in_view([row for (row,) in rows], grid), ladder, budget)
+    return Upgrades(pieces.in_view([row for (row,) in rows], grid), ladder).plan(budget)
 
 
 @jax.jit

@@ -48,9 +48,11 @@ def test_bfloat16_is_for_devices_that_have_it(device, fast, monkeypatch):
     assert devices.has_fast_bfloat16() == fast
 
 
-def test_an_option_that_xla_has_dropped_is_left_out(monkeypatch):
+def test_an_option_that_xla_has_dropped_or_the_user_has_set_is_left_out(monkeypatch):
     known = {"xla_backend_optimization_level": 1}
     monkeypatch.setitem(compilation._CHEAP_OPTIONS, "cpu", known | {"xla_gone": True})
+    assert compilation.options("cpu", brief=True) == {}  # The tests set that level themselves.
+    monkeypatch.delenv("XLA_FLAGS")
     assert compilation.options("cpu", brief=True) == known
     assert compilation.options("cpu", brief=False) == compilation.options("tpu", brief=True) == {}
 

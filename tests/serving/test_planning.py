@@ -8,12 +8,12 @@ from numpy.testing import assert_array_equal
 
 from fovjax import InputError
 from fovjax.geometry import tiles
-from fovjax.serving import planning
 from fovjax.serving.ladders import Ladder
+from fovjax.serving.planning import Upgrades
 
 
 def plan(in_view, sizes, budget, quality=None):
-    return planning.plan(in_view[None], Ladder.of(sizes, quality, None), budget)[0]
+    return Upgrades(in_view[None], Ladder.of(sizes, quality, None)).plan(budget)[0]
 
 
 def total(values, levels):
@@ -74,7 +74,7 @@ def test_a_batch_is_its_plans_one_by_one():
         np.array, zip(*(case(rng, 3, 4, 4) for _ in range(40)), strict=True)
     )
     budgets = sizes[..., 0].sum(axis=(1, 2)) * rng.uniform(1, 4, 40)
-    found = planning.plan(in_view, Ladder.of(sizes, quality, 40), budgets)
+    found = Upgrades(in_view, Ladder.of(sizes, quality, 40)).plan(budgets)
     assert_array_equal(found, list(map(plan, in_view, sizes, budgets, quality)))
 
 

@@ -106,7 +106,7 @@ def test_past_the_horizon_the_audience_leads_and_doubt_is_admitted(name):
     assert apart(far[2].at(44), np.array([-28, 0])) < 15
     fetched = [segment.select_tiles(6, 12).sum() for segment in far]
     assert fetched[0] > max(fetched[2], alone.select_tiles(6, 12)[-1].sum() - 1)
-    assert far[2].tiles(6, 12).min() > 0.005  # Even fifty who agree rule nothing out.
+    assert far[2].tiles(6, 12)[0, 2:4].min() > 0.02  # Even fifty who agree rule out no longitude.
 
     across, parts = many.during(29, 32), (many.during(29, 30), many.during(30, 32))
     for get in (lambda x: x.mean, lambda x: x.tiles(6, 12)):

@@ -136,7 +136,8 @@ def test_a_workdir_of_version_2_reruns_without_training_or_losing_a_row(tmp_path
 
     def assert_no_row_is_lost():
         after = [row for row in rows(workdir) if row["model"] != "more"]
-        after = [row for row in after if row["metric"] != "instant_error"]  # These rows are new.
+        later = "instant_error", "plan_quality", "oracle_quality"  # These rows are new.
+        after = [row for row in after if not row["metric"].startswith(later)]
         new = {"value": "", "settings": ""}
         assert [row | {"value": ""} for row in after] == [row | new for row in before]
         assert_allclose(of_seconds(after), of_seconds(before), atol=2e-3)
