@@ -47,21 +47,23 @@ class Session:
             InputError: If the values are not numbers or differ in length, a time is not finite or
                 is beyond 24 hours, or earlier samples had another form. Nothing is added then.
         """
-        self.log.add("lonlat", samples.columns(time=time, lon=lon, lat=lat))
+        if not self.log.add_one("lonlat", time, lon, lat):
+            self.log.add("lonlat", samples.columns(time=time, lon=lon, lat=lat))
 
     def add_angles(
         self, time: Numbers, yaw: Numbers, pitch: Numbers, roll: Numbers | None = None
     ) -> None:
         """Add samples as `Trace.from_angles` takes them, in the session's convention."""
-        self.log.add("angles", samples.of_angles(time, yaw, pitch, roll, self.log.convention))
+        if not self.log.add_one("angles", time, yaw, pitch, *([] if roll is None else [roll])):
+            self.log.add("angles", samples.of_angles(time, yaw, pitch, roll, self.log.convention))
 
     def add_quaternions(self, time: Numbers, quaternions: Numbers) -> None:
         """Add samples as `Trace.from_quaternions` takes them, in the session's convention."""
-        self.log.add("quaternion", samples.of_rows(time, quaternions, 4))
+        self._add_rows("quaternion", time, quaternions, 4)
 
     def add_vectors(self, time: Numbers, vectors: Numbers) -> None:
         """Add samples as `Trace.from_vectors` takes them, in the session's convention."""
-        self.log.add("vector", samples.of_rows(time, vectors, 3))
+        self._add_rows("vector", time, vectors, 3)
 
     def predict(self, now: SupportsFloat | None = None) -> Prediction:
         """Forecast where the viewer will look, as `Predictor.predict` does.
@@ -79,3 +81,8 @@ class Session:
                 have implausible latitudes: the session then forgets them, and takes new ones.
         """
         return self._predictor.predict(self, now=now)
+
+    def _add_rows(self, form: str, time: Numbers, rows: Numbers, width: int) -> None:
+        is_row = isinstance(rows, list | tuple) and len(rows) == width
+        if not (is_row and self.log.add_one(form, time, *rows)):  # type: ignore[misc]
+            self.log.add(form, samples.of_rows(time, rows, width))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
+from fovjax.data.viewing import MAX_SECONDS
 from fovjax.errors import InputError
 from fovjax.geometry.frames import PAST
 from fovjax.traces import conventions, interleaving, playback, samples
@@ -21,6 +22,7 @@ Rows = Float[np.ndarray, "4 _"]  # The time, and the fields of `Directions`.
 KEPT_SECONDS = PAST + 2  # Of playback. That allows a forecast from a little before the newest row.
 MOST_ROWS = 2**15
 
+_PLAIN_NUMBERS = frozenset({float, int, np.float64, np.float32})
 _EARLIER = 32  # The rows kept before those seconds, which show a slow log's usual step.
 _EDGE = 300  # The rows kept at each end of a pause or of lost tracking, by which those are known.
 _MOST_WAITING = 512  # So many new rows may wait to be converted, which is cheaper for many at once.
@@ -42,6 +44,8 @@ class LiveLog:
         self._rows, self._is_plain = np.zeros((4, 0)), True
         self._is_tail = False  # Whether any rows have been forgotten.
         self._waiting: list[np.ndarray] = []
+        self._loose: list[float] = []  # The numbers of single samples that follow those.
+        self._latest = MAX_SECONDS * convention.ticks
         self._count, self._trace = 0, Trace([], [], [], viewer)
 
     def add(self, form: str, columns: samples.Columns) -> None:
@@ -59,10 +63,21 @@ class LiveLog:
             raise InputError("Give all of a session's samples in the same form as its first.")
         if not columns.size:
             return
+        self._gather_loose()
         self._waiting.append(columns)
-        self._count += columns.shape[1]
-        if self._count > _MOST_WAITING:
-            self.trace()
+        self._counted(columns.shape[1])
+
+    def add_one(self, form: str, *numbers: Any) -> bool:
+        """Add one sample of plain numbers, ten times as fast as `add`, and return whether it did.
+
+        It leaves to `add` a log's first sample, arrays, and all that has to be refused.
+        """
+        is_plain = _PLAIN_NUMBERS.issuperset(map(type, numbers))
+        if not (is_plain and self._form == (form, len(numbers)) and abs(numbers[0]) < self._latest):
+            return False
+        self._loose += numbers
+        self._counted(1)
+        return True
 
     def trace(self) -> Trace:
         """Return what stands of the rows that are kept.
@@ -70,9 +85,19 @@ class LiveLog:
         Raises:
             InputError: If `Trace` would refuse them. They are then forgotten, and the log goes on.
         """
-        if self._waiting:
+        if self._count:
             catch_up([self])
         return self._trace
+
+    def _counted(self, rows: int) -> None:
+        self._count += rows
+        if self._count > _MOST_WAITING:
+            catch_up([self])
+
+    def _gather_loose(self) -> None:
+        if self._loose and self._form:
+            self._waiting.append(np.array(self._loose, float).reshape(-1, self._form[1]).T)
+            self._loose = []
 
     def _take(self, rows: Rows, is_plain: bool) -> None:
         """Read the rows that are kept and the new ones, and forget those that are not needed."""
@@ -105,7 +130,8 @@ def catch_up(logs: Iterable[LiveLog]) -> None:
     """
     groups = defaultdict(list)
     for log in dict.fromkeys(logs):
-        if log._waiting and log._form:
+        if log._count and log._form:
+            log._gather_loose()
             groups[log._form, log.convention].append(log)
     for ((form, _), convention), group in groups.items():
         new = np.concatenate([columns for log in group for columns in log._waiting], axis=1)

@@ -58,8 +58,9 @@ def test_every_form_of_sample_means_what_it_does_in_a_trace():
     ]:
         session = load("crowd").session(time_unit="ms", **options)
         getattr(session, f"add_{form}")(time[:5], *(x[:5] for x in arguments))
-        for row in range(5, 9):
-            getattr(session, f"add_{form}")(time[row], *(x[row] for x in arguments))
+        for row in range(5, 9):  # As lists and as arrays in turn.
+            own = (x[row].tolist() if row % 2 else x[row] for x in arguments)
+            getattr(session, f"add_{form}")(time[row], *own)
         whole = getattr(Trace, f"from_{form}")(time, *arguments, time_unit="ms", **options)
         for column in ("time", "lon", "lat"):
             assert_allclose(getattr(session.trace, column), getattr(whole, column))
