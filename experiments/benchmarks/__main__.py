@@ -4,6 +4,7 @@
     python -m experiments.benchmarks job h100       # Run only these parts.
 
 The results are printed and stored in --out, where they replace earlier rows of the same comparison.
+All that the measurements print is appended to the file of that name that ends in .log.
 """
 
 import argparse
@@ -18,7 +19,7 @@ from pathlib import Path
 import tabulate
 
 from experiments.benchmarks import h100_part, job_part, kernels_part, parts
-from experiments.benchmarks.measure import in_own_process
+from experiments.benchmarks.measure import in_own_process, log_to
 from experiments.benchmarks.parts import Bench, Row
 from fovjax._runtime import files
 from fovjax.cli.arguments import path_argument
@@ -26,7 +27,7 @@ from fovjax.cli.arguments import path_argument
 PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     part.__name__: part
     for part in (
-        *(parts.cpu, parts.sweep, parts.convlstm, parts.predictor, parts.table1),
+        *(parts.cpu, parts.sweep, parts.convlstm, parts.predictor, job_part.table1),
         *(job_part.job, h100_part.h100, kernels_part.kernels),
         *(parts.growth, parts.models, parts.scale, parts.reading, parts.fit, parts.calibration),
     )
@@ -63,6 +64,7 @@ def main() -> None:
     if wrong := [name for name in arguments.parts if name not in PARTS]:
         flags.error(f"there is no part {wrong[0]!r}: choose from {', '.join(PARTS)}")
 
+    log_to(arguments.out.with_suffix(".log"))
     device = in_own_process("training:device", 120)
     minutes = arguments.minutes or (120 if device["platform"] == "cpu" else 8)
     raw_dir, against = (x and x.absolute() for x in (arguments.raw_dir, arguments.against))

@@ -18,12 +18,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from experiments.benchmarks.measure import NotMeasuredError
+from experiments.benchmarks.measure import NotMeasuredError, log_output
 
 ROOT = Path(__file__).parents[2]
 TOTAL, BESIDE_TRAINING = "total", "all but the training steps"
 
 _FOVJAX = ("-c", "from fovjax.cli import main; main()")
+_LAUNCH = ("-m", "experiments.launch", "--workdir", "OUT")
 # What a command prints as each stage begins.
 _STAGES = {
     "preparing data": re.compile(r": preparing "),
@@ -48,6 +49,13 @@ class Job(NamedTuple):
     needs_traces: bool = False
 
 
+def table1_job(raw_dir: Path | None, seeds: int, *flags: str) -> Job:
+    """Return the command that reproduces Table I with so many seeds, and any further flags."""
+    config = ("--config=table1", f"--config.data.raw_dir={raw_dir}")
+    every = f"--config.sweep.seeds={','.join(map(str, range(seeds)))}"
+    return Job(f"table1, {seeds} seeds", (*_LAUNCH, *config, every, *flags), needs_traces=True)
+
+
 def jobs(inputs: Path, raw_dir: Path | None) -> Iterator[Job]:
     """Yield every command to time.
 
@@ -55,13 +63,10 @@ def jobs(inputs: Path, raw_dir: Path | None) -> Iterator[Job]:
         inputs: The folder that `job_inputs.write` fills before the commands run.
         raw_dir: The folder with the public data sets, if there is one.
     """
-    launch = ("-m", "experiments.launch", "--workdir", "OUT")
-    table1 = (*launch, "--config=table1", f"--config.data.raw_dir={raw_dir}")
-    seeds = f"--config.sweep.seeds={','.join(map(str, range(16)))}"
-    yield Job("quickstart", (*launch, "--config=quickstart"))
-    yield Job("table1, 3 seeds", table1, needs_traces=True)
-    scoring = ("--config.models=ame_location", "--config.train.steps=2", seeds)
-    yield Job("table1, ame_location, 16 seeds, 2 steps", (*table1, *scoring), needs_traces=True)
+    yield Job("quickstart", (*_LAUNCH, "--config=quickstart"))
+    yield table1_job(raw_dir, 3)
+    scoring = table1_job(raw_dir, 16, "--config.models=ame_location", "--config.train.steps=2")
+    yield scoring._replace(name="table1, ame_location, 16 seeds, 2 steps")
     for name in ("simulated", "shanghai", "tsinghua", "nasrabadi"):
         recorded = name != "simulated"
         folder = f"raw_dir={str(Path(raw_dir or '', name))!r}" if recorded else ""
@@ -100,13 +105,16 @@ def seconds_by_stage(
     """
     env = {name: x for name, x in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
     env |= {"XDG_CACHE_HOME": str(caches), "TFDS_DATA_DIR": str(caches / "tfds")}
-    env |= {"PYTHONPATH": str(checkout), "PYTHONDONTWRITEBYTECODE": ""}
+    path = os.pathsep.join(filter(None, [str(checkout), os.getenv("PYTHONPATH")]))
+    env |= {"PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": ""}
     command = [sys.executable, *(str(out) if x == "OUT" else x for x in job.arguments)]
     seconds, stage, printed = collections.defaultdict[str, float](float), "starting", ""
     began = last = time.monotonic()
-    with subprocess.Popen(
-        command, cwd=checkout, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
-    ) as process:
+    stdout, pipe = out.with_name(f"{out.name}.stdout"), subprocess.PIPE
+    with (
+        stdout.open("wb") as file,
+        subprocess.Popen(command, cwd=checkout, env=env, stdout=file, stderr=pipe) as process,
+    ):
         assert process.stderr is not None
         (watchdog := threading.Timer(limit, process.kill)).start()
         # Read chunks and not lines, because a progress bar does not end its line.
@@ -117,6 +125,7 @@ def seconds_by_stage(
             stage = max(begun)[1] if begun else stage
     watchdog.cancel()
     ended = time.monotonic()
+    log_output(command, printed, stdout.read_text(errors="replace"))
     if process.returncode:
         why = "out of time" if ended - began >= limit else f"failed: {printed.strip()[-200:]}"
         raise NotMeasuredError(why)

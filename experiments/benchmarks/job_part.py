@@ -1,5 +1,6 @@
-"""Defines the benchmark `job`, which turns the timings of `job.py` into rows of `bench.csv`."""
+"""Defines the parts `job` and `table1`, which turn the timings of `job.py` into rows."""
 
+import os
 import re
 import sys
 import tempfile
@@ -7,7 +8,15 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from experiments.benchmarks.job import BESIDE_TRAINING, ROOT, TOTAL, Job, jobs, seconds_by_stage
+from experiments.benchmarks.job import (
+    BESIDE_TRAINING,
+    ROOT,
+    TOTAL,
+    Job,
+    jobs,
+    seconds_by_stage,
+    table1_job,
+)
 from experiments.benchmarks.measure import NotMeasuredError, in_own_process
 from experiments.benchmarks.parts import Bench, Row
 
@@ -32,6 +41,25 @@ def job(bench: Bench) -> Iterator[Row]:
                 yield from _rows(bench, one, "warm" in states)
             except NotMeasuredError as error:
                 yield bench.row(one.name, {"note": f"not measured: {error}"}, "s")
+
+
+def table1(bench: Bench) -> Iterator[Row]:
+    """Time Table I with 32 seeds on a GPU by stage, compiling everything. It needs --raw_dir."""
+    prepared = os.getenv("TFDS_DATA_DIR") or Path.home() / "tensorflow_datasets"
+    one = table1_job(bench.raw_dir, 32, f"--config.data.cache_dir={prepared}")
+    whole = bench.row(f"{one.name}: {TOTAL}", {"target": 120}, "s")
+    if bench.platform != "gpu" or bench.raw_dir is None:
+        yield whole | {"device": "GPU", "note": "not measured: needs a GPU and --raw_dir"}
+        return
+    try:
+        with tempfile.TemporaryDirectory() as caches:
+            stages = _timed(bench, one, ROOT, Path(caches))
+    except NotMeasuredError as error:
+        yield whole | {"note": f"not measured: {error}"}
+        return
+    yield whole | {"median": stages.pop(TOTAL)}
+    for stage, seconds in stages.items():
+        yield bench.row(f"{one.name}: {stage}", {"median": seconds}, "s")
 
 
 def _rows(bench: Bench, one: Job, warm: bool) -> Iterator[Row]:

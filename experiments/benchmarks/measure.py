@@ -1,17 +1,22 @@
 """Takes each measurement in a new process, so that it shares no memory or devices."""
 
 import json
+import logging
 import os
 import pkgutil
 import resource
+import shlex
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 Figures = dict[str, Any]
+
+_log = logging.getLogger(__name__)
 
 
 class NotMeasuredError(Exception):
@@ -40,9 +45,22 @@ def in_own_process(
         done = subprocess.run(command, env=env, capture_output=True, timeout=left, text=True)
     except subprocess.TimeoutExpired:
         raise NotMeasuredError("out of time") from None
+    log_output(command, done.stderr, done.stdout)
     if done.returncode:
         raise NotMeasuredError(f"failed: {(done.stderr.strip() or 'killed').splitlines()[-1]}")
     return json.loads(done.stdout.splitlines()[-1])
+
+
+def log_to(path: Path) -> None:
+    """Append to a file all that each later measurement prints, such as a failure's traceback."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _log.addHandler(logging.FileHandler(path, encoding="utf-8"))
+    _log.setLevel(logging.INFO)
+
+
+def log_output(command: Sequence[str], *printed: str) -> None:
+    """Write a command and what it has printed to the file of `log_to`, if there is one."""
+    _log.info("\n".join([f"$ {shlex.join(command)}", *printed]))
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:

@@ -171,16 +171,6 @@ def cpu(bench: Bench) -> Iterator[Row]:
     return bench.compare("ame_location, 8 members", peers, gpu=False, **size)
 
 
-def table1(bench: Bench) -> Iterator[Row]:
-    """Time all of Table I with 32 seeds on a GPU. This needs --raw_dir."""
-    row = {"work": "table1, 32 seeds", "device": "GPU", "unit": "s", "target": 120}
-    if bench.platform != "gpu" or bench.raw_dir is None:
-        yield row | {"note": "not measured: needs a GPU and --raw_dir"}
-        return
-    figures = bench.call("scale:table1", seeds=32, raw_dir=str(bench.raw_dir))
-    yield row | {"device": bench.device} | figures
-
-
 def predictor(bench: Bench) -> Iterator[Row]:
     """Time the shipped model as a server on one CPU core: requests, audiences and restarts."""
     aims = {"in batches": 2000, "one at a time": 1.5, "adding a viewer": 10, "forecast, warm": 3}

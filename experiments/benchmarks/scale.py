@@ -1,17 +1,12 @@
-"""Times the stages of an experiment on a simulated data set of any size, and a whole Table I."""
+"""Times the stages of an experiment on a simulated data set of any size."""
 
 import contextlib
 import io
 import tempfile
-from pathlib import Path
 
 import jax
 
 import tfds_builders
-from experiments._config.flags import load_config
-from experiments._run.datasets import DataSets
-from experiments._run.pipeline import run_experiment
-from experiments._run.workdir import Workdir
 from experiments.benchmarks import workload
 from experiments.benchmarks.measure import Figures, peak_host_bytes, timed
 from fovjax import models
@@ -64,23 +59,3 @@ def stages(videos: int, viewers: int, seconds: int) -> Figures:
     _, evaluating = timed(lambda: evaluator.scored(result, run.model, [params], None))
     times = {"prepare": prepare, "train": training, "evaluate": evaluating}
     return times | {"peak_bytes": peak_host_bytes()}
-
-
-def table1(seeds: int, raw_dir: str) -> Figures:
-    """Time the `table1` experiment from prepared data to the report, including compilation.
-
-    Args:
-        seeds: The number of seeds to train each model with.
-        raw_dir: The folder with the public data sets.
-
-    Returns:
-        The seconds of this one run under `median`, the peak main memory under `peak_bytes`, and
-        JAX's `version`.
-    """
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        flags = {"data.raw_dir": raw_dir, "sweep.seeds": list(range(seeds))}
-        config = load_config("table1", [f"--config.{key}={value}" for key, value in flags.items()])
-        for data_set in DataSets(config).every.values():
-            data_set.builder.download_and_prepare()
-        _, seconds = timed(lambda: run_experiment(config, Workdir(Path(folder))))
-    return {"median": seconds, "peak_bytes": peak_host_bytes(), "version": f"jax {jax.__version__}"}

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from experiments.benchmarks import __main__ as command
-from experiments.benchmarks import census, h100_part, job, kernels_part, parts
+from experiments.benchmarks import census, h100_part, job, job_part, kernels_part, parts
 from experiments.benchmarks.measure import NotMeasuredError
 from fovjax._runtime import files
 
@@ -20,7 +20,7 @@ NARROW = {"channels": [3, 2], "kernel": 3, "fcn": 4, "dtype": "float32"}
 
 def test_without_a_gpu_its_rows_have_no_figure(tmp_path):
     for _ in range(2):
-        for row in (*parts.sweep(BENCH), *parts.convlstm(BENCH), *parts.table1(BENCH)):
+        for row in (*parts.sweep(BENCH), *parts.convlstm(BENCH), *job_part.table1(BENCH)):
             command.store(tmp_path / "bench.csv", row)
     rows = list(csv.DictReader((tmp_path / "bench.csv").read_text().splitlines()))
     assert len(rows) == 11
@@ -125,7 +125,9 @@ def test_the_largest_kernels_fit_the_smallest_card_without_spilling():
     assert {row["median"] for row in rows if "spilled" in row["unit"]} == {0}
 
 
-def test_a_job_is_split_into_the_stages_that_it_announces(tmp_path):
+def test_a_job_is_split_into_the_stages_that_it_announces(tmp_path, caplog):
+    caplog.set_level("INFO")
+
     def stages(code):
         one = job.Job("job", ("-c", f"import os, sys; print({code}, file=sys.stderr)"))
         return job.seconds_by_stage(one, tmp_path, tmp_path, tmp_path / "out", limit=60)
@@ -135,6 +137,8 @@ def test_a_job_is_split_into_the_stages_that_it_announces(tmp_path):
     assert sum(seconds.values()) == pytest.approx(2 * seconds["total"])
     with pytest.raises(NotMeasuredError, match="ZeroDivisionError"):
         stages("1 / 0")
+    assert "knn: scoring\n" in caplog.text
+    assert "Traceback" in caplog.text
 
 
 def test_training_is_counted_at_its_median_rate(tmp_path):
