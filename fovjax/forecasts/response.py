@@ -60,7 +60,9 @@ class Response(NamedTuple):
         ones = np.ones((shape[-1], 1), np.float32)  # NumPy sums a short axis faster as a product.
 
         def cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
-            weight = np.exp(logs + inputs @ flat.reshape(shape).astype(np.float32))
+            logits = logs + inputs @ flat.reshape(shape).astype(np.float32)
+            # A line search may try slopes whose weights would overflow.
+            weight = np.exp(logits - logits.max(axis=-1, keepdims=True))
             weight /= weight @ ones
             chance = (joint := weight * densities) @ ones
             gradient = inputs.swapaxes(1, 2) @ (weight - np.mean(joint / chance, axis=0))

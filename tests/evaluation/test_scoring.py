@@ -120,6 +120,7 @@ def test_a_sweep_scores_as_each_member_does_window_by_window(ragged, name, monke
     model, columns = tiny(name), columns_for((1.25,), ("mse", "hit_rate"))
     members = [jax.tree.map(lambda x, k=k: x / k, random_params(model)) for k in (2, 3, 4)]
     monkeypatch.setattr(fetching, "MOST_WINDOWS", 60)  # The rest come in a second pass.
+    monkeypatch.delenv("XLA_FLAGS")  # This scores enough for the product's options to pay.
     parts = parts_of(model, members, ragged, spread.UNINFORMED, alphas=(1.25,), audiences=(0, 2))
     assert (parts[ScoreKey(SET)].windows, parts[ScoreKey(SET, tiles=True)].windows) == (
         ragged.size,

@@ -3,10 +3,12 @@
 import jax
 import numpy as np
 import pytest
+import scipy.optimize
 from numpy.testing import assert_allclose
 
 from fovjax import exports, models, sphere
 from fovjax.forecasts import spread
+from fovjax.forecasts.response import Response
 from fovjax.forecasts.situation import SIGNS, Situation
 from fovjax.geometry.frames import Frames
 from tests.helpers import direction, pointing, still, wandering, window_of
@@ -70,3 +72,16 @@ def test_the_response_is_stored_with_an_export(fitted, tmp_path):
     jax.tree.map(
         np.testing.assert_array_equal, exports.load(tmp_path / "x").response, fitted.response
     )
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_fit_of_a_response_comes_back_from_slopes_that_would_overflow(monkeypatch):
+    rng, minimize = np.random.default_rng(0), scipy.optimize.minimize
+
+    def from_afar(cost, start, **options):
+        return minimize(cost, start + rng.normal(0, 50, start.shape), **options)
+
+    monkeypatch.setattr(scipy.optimize, "minimize", from_afar)
+    signs, densities = rng.normal(size=(50, 10, SIGNS)), np.ones((50, 10, 2, 3), np.float32)
+    fitted = Response.fit(np.full((10, 3), 1 / 3, np.float32), np.float32(signs), densities)
+    assert_allclose(fitted.slopes, 0, atol=1e-2)  # No shape is likelier than another.
