@@ -47,7 +47,7 @@ def requests(seconds: int) -> Figures:
     *others, me = _traces(OTHERS + 1, seconds)
     audience = fovjax.Audience(others)
     sizes = (1e4 * rng.lognormal(0, 0.5, (*GRID, 1)) * 2 ** np.arange(LEVELS)).round()
-    budgets = sizes[..., 0].sum() * np.exp(rng.uniform(*np.log(BUDGETS), size=VIEWERS))
+    budgets = sizes[..., 0].sum() * rng.permutation(np.geomspace(*BUDGETS, num=VIEWERS))
     starts = rng.integers(10 * RATE, (seconds - 10 - ROUNDS * SEGMENT) * RATE, VIEWERS)
 
     def samples(end: int, count: int) -> list[np.ndarray]:

@@ -66,7 +66,7 @@ class PlanTally:
         kept = []
         for batch, views in self._batches:
             wanted = batch.real & np.isin(batch.windows, self._windows)
-            arrays = batch.windows, batch.addresses.video, *jax.device_get(views)
+            arrays: tuple[Any, ...] = batch.windows, batch.addresses.video, *jax.device_get(views)
             kept.append([x[wanted] for x in arrays])
         windows, video, expected, true, valid = map(np.concatenate, zip(*kept, strict=True))
         if (key := windows.tobytes()) not in self._oracles:
