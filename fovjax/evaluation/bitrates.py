@@ -91,7 +91,7 @@ def quality(
     weights /= weights.sum(axis=(1, 2), keepdims=True)
     values = np.zeros((len(true), len(PERCENTS)))
     for rows in (slice(start, start + _AT_ONCE) for start in range(0, len(true), _AT_ONCE)):
-        upgrades = Upgrades(np.nan_to_num(expected[rows]), _LADDER)
+        upgrades = Upgrades(expected[rows], _LADDER)
         for column, percent in enumerate(PERCENTS):
             levels = upgrades.plan(_LADDER.lowest[0] * percent / 100)
             values[rows, column] = (levels * weights[rows]).sum(axis=(1, 2))

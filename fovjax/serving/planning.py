@@ -29,7 +29,8 @@ class Upgrades:
 
     def __init__(self, in_view: Float[np.ndarray, "segments rows columns"], ladder: Ladder) -> None:
         count, self._ladder = len(in_view), ladder
-        weights = ((in_view + _LEAST_WEIGHT) * tiles.area(*ladder.grid)).reshape(count, -1, 1)
+        # NaN becomes the least weight too, or the steps would be sorted in any order.
+        weights = (np.fmax(in_view, _LEAST_WEIGHT) * tiles.area(*ladder.grid)).reshape(count, -1, 1)
         slopes, own = (weights * ladder.slopes).reshape(count, -1), np.arange(count)[:, None]
         steps = ladder.steps.reshape(len(ladder.steps), -1)
         self._order, self._gains = (-slopes).argsort(), weights * ladder.gains
@@ -53,9 +54,8 @@ class Upgrades:
             # Take the steepest steps up to the first that does not fit, and then any that still do.
             if (taken := int(self._spent[k].searchsorted(bits, "right"))) == tile_count * top:
                 continue
-            spent, gained = (
-                x.item(k, taken - 1) * (taken > 0) for x in (self._spent, self._gained)
-            )
+            spent = self._spent.item(k, taken - 1) if taken else 0
+            gained = self._gained.item(k, taken - 1) if taken else 0
             prices[k] = price = self._slopes.item(k, taken)
             bounds[k] = gained + price * (bits - spent)
             plans[k] = np.bincount(order[k, :taken] // top, minlength=tile_count)
@@ -101,9 +101,9 @@ def _search(
     """Look for a plan that gains more than `reached`, and return it with the bits that it leaves.
 
     A level's profit is its gain less its bits at the `price` of the step that did not fit, and its
-    regret is how much less that is than its tile's best. A plan is below the bound
-    by at least the sum of its regrets, so one with more than `room` is not worth finding. That
-    settles most tiles. The others are added in turn to all partial plans that no other outdoes.
+    regret is how much less that is than its tile's best. A plan is below the bound by at least the
+    sum of its regrets, so one with more than `room` is not worth finding. That settles most tiles.
+    The others are added in turn to all partial plans that no other outdoes.
     """
     profits = gains - price * costs
     regrets = profits.max(axis=1, keepdims=True) - profits

@@ -155,10 +155,8 @@ class Inputs(NamedTuple):
         name, history = needs.name, needs.history
         (me, audience, now, _), recent = request, request.recent(history)
         frame, others = frame_at(now) + needs.reads_now, None
-        self.numbers[0], self.numbers[1] = (
-            frame / FPS,
-            0 if needs.reads_now else now - (frame - 1) / FPS,
-        )
+        self.numbers[0] = frame / FPS
+        self.numbers[1] = 0 if needs.reads_now else now - (frame - 1) / FPS
         if me is not None and recent.stop > recent.start:
             # A sample that is `now` but for rounding must still land on the last past frame.
             newest = float(me.time[recent.stop - 1])
@@ -219,14 +217,11 @@ class Inputs(NamedTuple):
         past[0], past[1], past[2] = place - before, lon[before], lat[before]
         before += 1
         past[3], past[4] = lon.take(before, mode="clip"), lat.take(before, mode="clip")
-        # These count from `frame`. The video has no frames before its time 0.
-        edges = (
-            max(math.ceil(position[0] - TOLERANCE), -frame),
-            (position[-1] + TOLERANCE) // 1 + 1,
-        )
-        first, end = (max(len(_FRAMES) - 1 + int(edge), 0) for edge in edges)
+        final = len(_FRAMES) - 1  # The index of `frame`. The video has none before its frame 0.
+        first = max(final + math.ceil(position[0] - TOLERANCE), final - frame, 0)
+        end = max(final + math.floor(position[-1] + TOLERANCE) + 1, 0)
         past[5, first:end] = 1
-        if max(first, len(_FRAMES) - shown) >= min(end, len(_FRAMES) - 1):
+        if max(first, len(_FRAMES) - shown) >= min(end, final):
             # There is only one sample, and it has just come.
             if not past[5, -1]:  # It falls on no past frame.
                 past[:3, -1] = 0, lon[-1], lat[-1]
