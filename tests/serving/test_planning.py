@@ -87,7 +87,7 @@ def test_the_ends_of_the_range_and_tiles_that_nobody_will_see():
     assert not plan(IN_VIEW, SIZES[..., :1], 5).any()
     for budget in (SIZES[..., 2].sum(), 10**18, np.inf):
         assert (plan(IN_VIEW, SIZES, budget) == 2).all()
-    assert 1.9 < total(SIZES, plan(IN_VIEW * np.nan, SIZES, 2.05)) <= 2.05
+    assert (plan(IN_VIEW * np.nan, SIZES, 2.05) == 1).all()  # With no forecast, bits are spread.
     found = plan(IN_VIEW, SIZES, 2.05)
     assert (found[IN_VIEW > 0].tolist(), found[IN_VIEW == 0].sum()) == ([2, 2], 1)
 
