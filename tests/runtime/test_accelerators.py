@@ -1,5 +1,6 @@
 """What differs on a GPU or a TPU, as far as it can be checked without one."""
 
+import filecmp
 import os
 import re
 import subprocess
@@ -17,6 +18,7 @@ from fovjax.forecasts.spread import UNINFORMED
 from fovjax.geometry.tiles import Grid
 from fovjax.models import convolution
 from fovjax.serving import stablehlo
+from fovjax.serving.onnx import writer
 from tests.docs import ROOT
 from tests.helpers import random_params, tiny
 
@@ -90,3 +92,14 @@ def test_an_export_asks_for_float32_whatever_the_default_precision(name, setting
     products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", stored.mlir_module())
     assert products
     assert all("HIGHEST" in line and "bf16" not in line for line in products)
+
+
+@pytest.mark.slow
+def test_an_onnx_export_is_the_same_where_products_are_rounded(tmp_path):
+    model = tiny("seq2seq")
+    export = Export(Description.of(model), model, random_params(model), UNINFORMED)
+    writer.write(export, tmp_path / "exact", Grid(2, 4))
+    with jax.default_matmul_precision("F16_F16_F16"):  # Even a CPU rounds them under this setting.
+        writer.write(export, tmp_path / "rounded", Grid(2, 4))
+    for name in ("model.onnx", "vectors.bin"):
+        assert filecmp.cmp(tmp_path / "exact" / name, tmp_path / "rounded" / name, shallow=False)

@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 import onnx
 import onnxruntime
@@ -55,7 +56,9 @@ def write(
     directory = local_path(directory)
     portable.check_folder(directory, _FILES)
     export = dataclasses.replace(export, model=export.model.in_float32())
-    model = function.build(export, grid, alpha)
+    # By default, an accelerator would round the products in the graph's constants and the answers.
+    with jax.default_matmul_precision("highest"):
+        model, requests = function.build(export, grid, alpha), cases(export, grid, alpha)
     signature: dict[str, Any] = portable.signature(export, grid, alpha, FORMAT_VERSION) | {
         "opset": OPSET,
         "max_samples": history.MAX_SAMPLES,
@@ -68,7 +71,6 @@ def write(
 
     session, shapes = _open(content), {x["name"]: x["shape"] for x in signature["outputs"]}
     refused = {name: np.full(shape, np.nan) for name, shape in shapes.items()}
-    requests = cases(export, grid, alpha)
     difference = max(_difference(session, case) for case in requests)
     index, arrays = _vectors([x._replace(outputs=x.outputs or refused) for x in requests])
     contents = content, json.dumps(signature, indent=1).encode(), index, arrays
