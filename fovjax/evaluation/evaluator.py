@@ -32,6 +32,8 @@ from fovjax.models.kernels import choice
 ALPHAS = (1.0, ALPHA)
 AUDIENCES = (0, 1, 2, 5, 10)
 
+# Test windows times members. At an H100's rates, the fused kernels would save 3 s on so many.
+_BRIEF_WINDOWS = 10_000_000
 _EACH_SIZE = -1  # Stands for all the smaller audiences, which are measured together.
 _SPARE_BATCHES = 128  # Forecasting so many for one member takes about as long as compiling does.
 
@@ -164,8 +166,11 @@ class Evaluator:
             parts[ScoreKey(test_set, instants=True)] = instants
         return dataclasses.replace(result, parts=parts)
 
+    def _is_brief(self, members: int) -> bool:
+        return members * sum(windows.size for windows in self.tests.values()) < _BRIEF_WINDOWS
+
     def _warm_up_candidates(self, model: Model, members: int) -> None:
-        *on_trial, last = choice.candidates(model, self._kernels)
+        *on_trial, last = choice.candidates(model, self._kernels, self._is_brief(members))
         self.warm_up(last, members)
         for candidate in on_trial:
             with contextlib.suppress(Exception):  # Its trial meets the same error, and reports it.
@@ -184,8 +189,8 @@ class Evaluator:
             return (choice.Outcome((x.whole, x.smaller)) for x in batches).__next__
 
         if model not in self._chosen:
-            job = f"{model.label}: scoring"
-            self._chosen[model] = choice.choose(job, model, self._kernels, prepare)
+            job, brief = f"{model.label}: scoring", self._is_brief(len(members))
+            self._chosen[model] = choice.choose(job, model, self._kernels, prepare, brief)
         return self._chosen[model]
 
     def _parts(

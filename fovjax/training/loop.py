@@ -65,7 +65,8 @@ class Training:
             self._state = checkpoints.restore(checkpoint_dir, sweep.state_shapes(run, members))
         self._done = 0 if self._state is None else int(self._state.round[0])
         self._data = None if self.finished else data()
-        self._kernels, self._candidates = kernels, choice.candidates(run.model, kernels)
+        self._kernels, self._brief = kernels, sweep.is_brief(run, len(members), jax.device_count())
+        self._candidates = choice.candidates(run.model, kernels, self._brief)
         self._sweeps: dict[Model, concurrent.futures.Future[sweep.CompiledSweep]] = {}
         self._trials: dict[Model, concurrent.futures.Future[choice.Trial]] = {}
 
@@ -148,7 +149,8 @@ class Training:
                 return awaited(trials[model])
             return compile_trial(self._run_of(model), members, data)
 
-        model = choice.choose(f"{self._title}: training", run.model, self._kernels, prepare)
+        job = f"{self._title}: training"
+        model = choice.choose(job, run.model, self._kernels, prepare, self._brief)
         run, compiled = self._run_of(model), awaited(sweeps[model]) if model in sweeps else None
         state = sweep.start(run, members, data, self._params) if state is None else state
         if jax.process_count() > 1:

@@ -54,6 +54,12 @@ def state_shapes(run: Run, members: Sequence[Member]) -> RunState:
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct((len(members), *x.shape), x.dtype), one)
 
 
+def is_brief(run: Run, members: int, devices: int) -> bool:
+    """Return whether a sweep on so many devices takes less time to train than to compile well."""
+    windows = run.recipe.steps * run.recipe.batch * -(-members // devices)
+    return windows < _BRIEF_WINDOWS and not convolves(run.model)
+
+
 class CompiledSweep:
     """Spreads members over devices, and holds the program that advances them all by a round.
 
@@ -171,8 +177,7 @@ class CompiledSweep:
             out_specs=_MEMBERS,
             check_vma=False,  # The zero state of an LSTM's scan is the same on every device.
         )
-        windows = self._run.recipe.steps * self._run.recipe.batch * self._padded // self._mesh.size
-        brief = windows < _BRIEF_WINDOWS and not (self._thorough or convolves(self._run.model))
+        brief = not self._thorough and is_brief(self._run, self._padded, self._mesh.size)
         shardings = tuple(NamedSharding(self._mesh, spec) for spec in specs)
         options = compilation.options(self._mesh.devices[0].platform, brief)
         program = jax.jit(

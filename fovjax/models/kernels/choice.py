@@ -46,18 +46,21 @@ def check(setting: str) -> None:
         raise InputError(f"kernels is fused, but the fused kernels {obstacle}.")
 
 
-def candidates(model: Model, setting: Setting) -> list[Model]:
+def candidates(model: Model, setting: Setting, brief: bool = False) -> list[Model]:
     """Return the model on each path that `choose` may take: the fused kernels, XLA or both.
 
     The likelier comes first, so that it can be compiled first.
     """
-    fused = None if setting == "xla" or kernels.obstacle() else model.with_kernels()
+    unwanted = setting == "xla" or (setting == "auto" and brief)
+    fused = None if unwanted or kernels.obstacle() else model.with_kernels()
     if fused is None:
         return [model]
     return [fused] if setting == "fused" else [fused, model]
 
 
-def choose(job: str, model: Model, setting: Setting, prepare: Callable[[Model], Trial]) -> Model:
+def choose(
+    job: str, model: Model, setting: Setting, prepare: Callable[[Model], Trial], brief: bool = False
+) -> Model:
     """Return the model set to run on the fused kernels or on XLA, which are the two paths.
 
     On a GPU, a model that has kernels logs one line that says which path it takes and why.
@@ -68,15 +71,19 @@ def choose(job: str, model: Model, setting: Setting, prepare: Callable[[Model], 
         setting: With `auto`, the kernels are taken only if they build, agree with XLA and are
             faster. The other settings take their path wherever it exists, without a trial.
         prepare: Given the model on one path, it returns a function that does a sample of the job.
+        brief: Whether the job is so short that a trial would take longer than the kernels could
+            save. `auto` then takes XLA without one.
 
     Raises:
         InputError: If a failed trial has left the device unusable.
     """
-    chosen, *rival = candidates(model, setting)
+    chosen, *rival = candidates(model, setting, brief)
     reason = "that was asked for"
     if rival:
         won, reason = _verdict(prepare, chosen, model)
         chosen = chosen if won else model
+    elif setting == "auto" and brief:
+        reason = "the job is too short to repay building the fused kernels"
     elif chosen is model and setting != "xla":
         reason = f"the fused kernels {kernels.obstacle() or f'cover only {model.kernels_cover}'}"
     if model.kernels_cover and (chosen is not model or rival or devices.platform() == "gpu"):

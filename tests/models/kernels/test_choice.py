@@ -30,9 +30,9 @@ def no_trial(model):
     pytest.fail("There is nothing to try.")
 
 
-def chosen(capsys, model=MODEL, setting="auto", prepare=no_trial):
-    found = choice.choose("job", model, setting, prepare)
-    assert found in choice.candidates(model, setting)
+def chosen(capsys, model=MODEL, setting="auto", prepare=no_trial, brief=False):
+    found = choice.choose("job", model, setting, prepare, brief)
+    assert found in choice.candidates(model, setting, brief)
     said = capsys.readouterr().err
     assert said.count("\n") <= 1
     return found != model, said
@@ -89,10 +89,18 @@ def test_no_fallback_is_promised_on_a_spoiled_device(gpu):
 
 
 @pytest.mark.parametrize("setting", ["fused", "xla"])
-def test_the_setting_overrides_the_trial(setting, gpu, capsys):
-    taken, said = chosen(capsys, setting=setting)
+@pytest.mark.parametrize("brief", [False, True])
+def test_the_setting_overrides_the_trial(setting, brief, gpu, capsys):
+    taken, said = chosen(capsys, setting=setting, brief=brief)
     assert taken == (setting == "fused")
     assert "asked for" in said
+
+
+def test_a_brief_job_gets_no_trial(gpu, capsys):
+    assert chosen(capsys, brief=True) == (
+        False,
+        "job runs on XLA, because the job is too short to repay building the fused kernels.\n",
+    )
 
 
 def test_what_stands_in_the_way_is_named(gpu, capsys):

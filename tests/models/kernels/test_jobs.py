@@ -13,7 +13,7 @@ from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.results import ModelInfo, Result
 from fovjax.forecasts import spread
 from fovjax.models.kernels import choice
-from fovjax.training import checkpoints, loop
+from fovjax.training import checkpoints, loop, sweep
 from fovjax.training.recipe import Member, Recipe
 from fovjax.training.run import Run, TrainingData
 from tests.helpers import SET, random_params
@@ -36,6 +36,8 @@ def data():
 @pytest.fixture
 def fused_is_faster(monkeypatch):
     monkeypatch.setattr(choice, "_least_seconds", lambda trials: [1.0, 2.0])
+    monkeypatch.setattr(sweep, "_BRIEF_WINDOWS", 0)
+    monkeypatch.setattr("fovjax.evaluation.evaluator._BRIEF_WINDOWS", 0)
 
 
 @pytest.mark.usefixtures("fused_is_faster")
@@ -63,6 +65,19 @@ def test_twenty_steps_follow_xla_and_resume_there(data, launches, tmp_path, monk
     for state in (fused, resumed):
         assert_allclose(state.train_loss, plain.train_loss, rtol=1e-3)
         assert_allclose(state.validation_loss, plain.validation_loss, rtol=1e-3)
+
+
+def test_a_short_job_trains_and_scores_without_a_trial(data, launches):
+    windows = protocol.window_set(VIEWINGS, protocol.TEST).thinned(4)
+    training = loop.Training("ame", RUN, MEMBERS, lambda: data, None)
+    evaluator = Evaluator({SET: windows}, audiences=(1,), kernels="auto")
+    with compilation.background() as pool:
+        training.compile_in(pool)
+        evaluator.compile_in(pool, MODEL, 1)
+        training.finish()
+        result = Result("model", ModelInfo("model"))
+        evaluator.scored(result, MODEL, [random_params(MODEL)], UNINFORMED)
+    assert not launches
 
 
 def test_the_trial_catches_a_kernel_with_a_wrong_gradient(data, launches, monkeypatch, capsys):
