@@ -17,7 +17,7 @@ def highest(
         1 for each value that is taken, and 0 for the rest. Values that tie for the last places
         share them equally, so their position does not matter.
     """
-    rank = _ordinal(values)
+    rank = _ordinal(_computed_once(values))
 
     def refine(found: Array, bit: Array) -> tuple[Array, None]:
         enough = jnp.sum(jnp.where(rank >= (found | bit), weights, 0)) >= total
@@ -30,6 +30,17 @@ def highest(
     each = jnp.maximum(jnp.sum(tied * weights) / count, 1e-30)
     places = jnp.clip(jnp.ceil((total - jnp.sum(above * weights)) / each), 1, count)
     return above + tied * (places / count)
+
+
+def _computed_once(values: Float[Array, " count"]) -> Float[Array, " count"]:
+    """Return the values unchanged, and make XLA compute them only once.
+
+    XLA would otherwise compute them at every use, and can round them differently each time. A value
+    could then count both as tied with the last one and as above it. The division prevents that on
+    a CPU, and the barrier does elsewhere.
+    """
+    values, one = jax.lax.optimization_barrier((values, jnp.float32(1)))
+    return values / one
 
 
 def _ordinal(values: Float[Array, "*shape"]) -> UInt32[Array, "*shape"]:

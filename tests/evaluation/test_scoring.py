@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -56,6 +58,20 @@ def test_no_window_is_lost_or_counted_twice_across_batches():
     windows = window_set([turning("a", "v", 0, 150)], TRAIN)
     scores = scores_of(PERSISTENCE, [{}], windows, COLUMNS)
     assert_array_equal(scores.counts[0], 150 - np.arange(10))
+
+
+def test_tile_overlap_is_the_same_in_one_program_as_step_by_step():
+    windows = window_set([wandering(f"p{k}", k) for k in range(16)], TRAIN)
+    made = forecasts_of(PERSISTENCE, {}, windows)
+    truths = jax.vmap(gather_truth, (None, 0))(windows.corpus, windows.addresses)
+    expected = jax.vmap(metrics.tile_overlap)(made, truths) * truths.valid_seconds
+    scores = scores_of(PERSISTENCE, [{}], windows, COLUMNS)
+    found = scores.sums[0, :, COLUMNS.index(Column("tile_overlap"))]
+    assert_allclose(found.sum(axis=0), expected.sum(axis=0), atol=1e-3)
+
+    # Whether two copies of the ranking round alike depends on the processor, so there must be one.
+    program = jax.jit(jax.vmap(metrics.tile_overlap)).lower(made, truths).compile()
+    assert len(re.findall(r"u32\S* bitcast-convert", program.as_text())) == 1
 
 
 def test_the_spread_is_the_quantiles_of_the_angle():
