@@ -5,8 +5,9 @@ is what it forecast for `scene` when it was written. `v2/workdir` is a whole wor
 and with outside predictions, whose format there is version 1. `v3` is its `seq2seq` as an
 export of version 3, beside the checkpoints of a sweep that grew. `v2/scores` and `v3/scores`
 have scores of those versions. `v3` also has the last `crowd` without paths and a `knn`. `v4` is a
-workdir of `knn`, whose spread has a response, and of a `crowd` with paths. `v1/audience.npz` is
-`audience_of_version_1` below.
+workdir of `knn`, whose spread has a response, and of a `crowd` with paths. `v4/workdir` is a
+whole workdir of commit 9c12629, with scores of plans. `v1/audience.npz` is `audience_of_version_1`
+below.
 """
 
 import itertools
@@ -225,6 +226,31 @@ def test_version_4_has_scores_of_instants_and_a_crowd_with_paths():
     (timed,) = (scores for key, scores in parts.items() if key.instants)
     assert [x.metric for x in timed.columns] == ["instant_error", "instant_error_best_of_5"]
     assert timed.counts.shape == (2, 50)
+
+
+def test_scores_of_version_4_open_whole():
+    home = Workdir(HERE / "v4/workdir")
+    results = [stored.load(home.scores(name)).result for name in ("knn", "ame_location")]
+    assert to_csv(results, "paper") == (home.path / "results.csv").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scored_again", [False, True])
+def test_a_workdir_of_version_4_gives_its_rows_again(scored_again, tmp_path, monkeypatch):
+    workdir = shutil.copytree(HERE / "v4/workdir", tmp_path / "out")
+    before = rows(workdir)
+    monkeypatch.delattr(CompiledSweep, "advance")
+    monkeypatch.setattr("fovjax.report.page._save", lambda plots, folder: [])
+    if scored_again:
+        shutil.rmtree(workdir / "scores")
+    changes = {"models": "knn,ame_location", "train.steps": 8, "eval.audiences": "0,"}
+    again(workdir, tiny_flags(tmp_path / "cache", **changes, **{"per_model.ame_location.width": 2}))
+    after = rows(workdir)
+    assert [row | {"value": ""} for row in after] == [row | {"value": ""} for row in before]
+    assert_allclose(of_seconds(after), of_seconds(before), 1e-5, 1e-5)
+    # With six windows, one tile more or less changes a mean by this much.
+    tolerance = 0.02 if scored_again else 0
+    assert_allclose(*([float(row["value"]) for row in x] for x in (after, before)), atol=tolerance)
 
 
 def audience_of_version_1():
