@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -111,10 +110,9 @@ def tile_overlap(forecast: Forecast, truth: Frames) -> Float[Array, " seconds"]:
     `forecast.tile_ranking()`. Bins that tie for the last places share them equally, so their
     position does not matter.
     """
-    seen = (heatmaps.share_in_view(truth) > 0).reshape(len(truth.valid), -1)
-    ranking = forecast.tile_ranking().reshape(seen.shape)
+    seen = heatmaps.ever_in_view(truth).reshape(len(truth.valid), -1)
     count = jnp.maximum(jnp.float32(seen).sum(axis=-1), 1)
-    chosen = jax.vmap(selection.highest, (0, None, 0))(ranking, jnp.ones(seen.shape[1]), count)
+    chosen = selection.highest(forecast.tile_ranking().reshape(seen.shape), count)
     return jnp.sum(chosen * seen, axis=-1) / count
 
 

@@ -57,6 +57,19 @@ def share_in_view(frames: Frames) -> Float[Array, "*batch 18 36"]:
     return _sum_of_boxes(frames.directions, frames.valid / count)
 
 
+def ever_in_view(frames: Frames) -> Bool[Array, "*batch 18 36"]:
+    """Return the bins that are in view in any valid frame of each second.
+
+    That is where `share_in_view` is above 0. With a column's 18 rows as the bits of one number, it
+    needs no matrix product.
+    """
+    rows, columns = _boxes(frames.directions)
+    bit = jnp.broadcast_to(1 << jnp.arange(ROWS), rows.shape)
+    of_frame = jnp.where(frames.valid, jnp.sum(rows * bit, axis=-1), 0)
+    of_column = jnp.bitwise_or.reduce(columns * of_frame[..., None], axis=-2)
+    return (of_column[..., None, :] & bit[..., 0, :, None]) > 0
+
+
 def blur(heatmap: Float[Array, "*batch 18 36"]) -> Float[Array, "*batch 18 36"]:
     """Blur each row of a heatmap in longitude, wrapping around at the picture's edges.
 
@@ -105,18 +118,24 @@ def _offsets(
     return (rows - lat) / (HEATMAP_FOV[1] / 2), sphere.wrap(columns - lon) / (HEATMAP_FOV[0] / 2)
 
 
+def _boxes(
+    directions: Float[Array, "*batch 3"],
+) -> tuple[Bool[Array, "*batch 18"], Bool[Array, "*batch 36"]]:
+    """Return the rows and the columns of the view's box around each direction.
+
+    The box is half open, so that it still has 12 x 9 bins when its edges fall on bins' centres.
+    """
+    rows, columns = ((offset > -1) & (offset <= 1) for offset in _offsets(directions))
+    return rows, columns
+
+
 def _sum_of_boxes(
     directions: Float[Array, "*batch frames 3"], weight: Float[Array, "*batch frames"]
 ) -> Float[Array, "*batch 18 36"]:
     """Return, for each bin, the total weight of the frames that have it in their view's box.
 
-    A box is the outer product of its rows and its columns, so the sum is a matrix product. The box
-    is half open, so that it still has 12 x 9 bins when its edges fall on bins' centres.
+    A box is the outer product of its rows and its columns, so the sum is a matrix product.
     """
-
-    def inside(offset: Float[Array, "*shape"]) -> Bool[Array, "*shape"]:
-        return (offset > -1) & (offset <= 1)
-
-    rows, columns = map(inside, _offsets(directions))
+    rows, columns = _boxes(directions)
     weighted = rows * weight[..., None]
     return jnp.einsum("...fr,...fc->...rc", weighted, jnp.float32(columns), precision=EXACT)

@@ -16,9 +16,10 @@ from jaxtyping import Array, Bool, Float
 
 from fovjax import sphere
 from fovjax.errors import InputError
-from fovjax.geometry import harmonics
+from fovjax.geometry import harmonics, selection
 from fovjax.geometry.harmonics import Normal
 from fovjax.geometry.views import HEADSET_FOV
+from fovjax.sphere import Arr
 
 MAX_ROWS, MAX_COLUMNS = 180, 360
 
@@ -106,40 +107,23 @@ def area(rows: int, columns: int) -> Float[np.ndarray, "rows columns"]:
     return np.broadcast_to(bands[:, None] / columns, (rows, columns))
 
 
-def ranked(
-    in_view: Float[np.ndarray, "*batch rows columns"],
-) -> tuple[np.ndarray, Float[np.ndarray, "*batch tiles"]]:
-    """Sort tiles by the expected share of their area that is in view, highest first.
-
-    Returns:
-        The tiles' flat indices in that order and, for each, the share of the view that the tiles
-        before it are expected to hold.
-    """
-    values = in_view.reshape(*in_view.shape[:-2], -1)
-    order = np.argsort(-values, axis=-1)
-    held = np.take_along_axis(values * area(*in_view.shape[-2:]).ravel(), order, axis=-1)
-    total = held.cumsum(axis=-1)
-    return order, (total - held) / total[..., -1:]
-
-
 def select(
-    in_view: Float[np.ndarray, "*batch rows columns"], coverage: float
-) -> Bool[np.ndarray, "*batch rows columns"]:
+    in_view: Float[Arr, "*batch rows columns"], coverage: float | Float[Array, ""]
+) -> Bool[Arr, "*batch rows columns"]:
     """Choose the best tiles, until they are expected to hold a given share of the view.
+
+    Players call this on NumPy arrays, and scoring on a device. Of tiles that tie for the last
+    places, those that come first in the picture are chosen.
 
     Args:
         in_view: The expected share of each tile's area that is in view.
-        coverage: The share of the view's solid angle to hold. A coverage of 1 chooses every tile.
-
-    Raises:
-        InputError: If `coverage` is not in (0, 1].
+        coverage: The share of the view's solid angle to hold, above 0. A coverage of 1 chooses
+            every tile.
     """
-    if not 0 < coverage <= 1:
-        raise InputError(f"coverage is a share above 0 and up to 1, such as 0.9: not {coverage}.")
-    order, before = ranked(in_view)
-    chosen = np.empty(order.shape, bool)
-    np.put_along_axis(chosen, order, (before < coverage) | (coverage == 1), axis=-1)
-    return chosen.reshape(in_view.shape)
+    values = in_view.reshape(*in_view.shape[:-2], -1)
+    held = values * area(*in_view.shape[-2:]).reshape(*[1] * (values.ndim - 1), -1)
+    chosen = selection.until(values, held, coverage * held.sum(axis=-1))
+    return chosen.reshape(in_view.shape) | (coverage == 1)
 
 
 @functools.lru_cache(maxsize=16)

@@ -13,6 +13,7 @@ MOST_LEVELS = 32
 
 _ROUNDING = 1e-12  # The share of a budget that is held back if sums of the sizes are not exact.
 _LEAST_STEP = 1e-30  # A step that is free counts as so many bits, so that its slope is finite.
+_AMPLE = np.finfo(float).max  # The bits to spare if a budget allows the highest levels.
 _MOST_CACHED = 4096  # Ladders of up to so many sizes are cached, as many viewers share a segment.
 
 
@@ -23,7 +24,7 @@ class Ladder(NamedTuple):
         grid: The number of rows and of columns of tiles.
         costs: The bits that each level takes beyond its tile's lowest.
         gains: The quality that it has beyond that.
-        steps: The bits from each level to the next.
+        steps: The bits from each level to the next. From the top level, they are infinite.
         slopes: The gain for each bit at each of those steps. See `_slopes`.
         least_step: The fewest bits that any step takes.
         lowest: The bits of each segment with all tiles at their lowest level.
@@ -34,8 +35,8 @@ class Ladder(NamedTuple):
     grid: tuple[int, int]
     costs: Float[np.ndarray, "segments tiles levels"]
     gains: Float[np.ndarray, "segments tiles levels"]
-    steps: Float[np.ndarray, "segments tiles steps"]
-    slopes: Float[np.ndarray, "segments tiles steps"]
+    steps: Float[np.ndarray, "segments tiles levels"]
+    slopes: Float[np.ndarray, "segments tiles levels"]
     least_step: float
     lowest: list[float]
     highest: list[float]
@@ -63,7 +64,7 @@ class Ladder(NamedTuple):
         prepare = _prepared if bits.size <= _MOST_CACHED else _prepared.__wrapped__
         return prepare(bits.tobytes(), bits.shape, values.tobytes(), values.shape)
 
-    def spare(self, budget: Any, count: int) -> list[float]:
+    def spare(self, budget: Any, count: int) -> Float[np.ndarray, " {count}"]:
         """Return the bits that each of `count` segments has beyond the lowest levels.
 
         Raises:
@@ -71,7 +72,8 @@ class Ladder(NamedTuple):
         """
         given = np.asarray(budget)
         is_numbers = given.dtype.kind in "iuf" and given.shape in ((), (count,))
-        budgets = given.ravel().tolist() * (1 if given.ndim else count) if is_numbers else [np.nan]
+        repeats = 1 if given.ndim else len(self.lowest)
+        budgets = given.ravel().tolist() * repeats if is_numbers else [np.nan]
         spare = []
         for k, bits in enumerate(budgets):
             lowest, highest = self.lowest[k % len(self.lowest)], self.highest[k % len(self.lowest)]
@@ -85,8 +87,8 @@ class Ladder(NamedTuple):
                 )
             usable = bits if self.is_exact else max(bits * (1 - _ROUNDING), lowest)
             # Free steps must fit too.
-            spare.append(np.inf if bits >= highest else usable - lowest + _LEAST_STEP**0.5)
-        return spare
+            spare.append(_AMPLE if bits >= highest else usable - lowest + _LEAST_STEP**0.5)
+        return np.full(count, spare)
 
 
 def _numbers(name: str, values: ArrayLike) -> np.ndarray:
@@ -123,7 +125,9 @@ def _prepared(
     steps = np.maximum(costs[..., 1:] - costs[..., :-1], _LEAST_STEP)
     lowest, highest = (bits[..., level].sum(axis=1).tolist() for level in (0, -1))
     is_exact = bool((bits == bits.round()).all())
-    slopes, least = _slopes(steps, gains), float(steps.min(initial=np.inf))
+    slopes, top = _slopes(steps, gains), np.zeros((*steps.shape[:2], 1))
+    steps, slopes = np.concatenate([steps, top + np.inf], 2), np.concatenate([slopes, top], 2)
+    least = float(steps.min())
     return Ladder((rows, columns), costs, gains, steps, slopes, least, lowest, highest, is_exact)
 
 

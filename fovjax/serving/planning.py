@@ -17,6 +17,7 @@ from fovjax.serving.ladders import Ladder
 # A plan's gain over the lowest levels is short of the best by at most the sum of these shares.
 _BOUND_TOLERANCE, _SEARCH_TOLERANCE = 0.008, 0.001
 _LEAST_WEIGHT = 1e-7  # Bits that no tile in view can use still go to the others.
+_NO_RANK = np.int32(2**31 - 1)
 
 
 class Upgrades:
@@ -28,15 +29,24 @@ class Upgrades:
     """
 
     def __init__(self, in_view: Float[np.ndarray, "segments rows columns"], ladder: Ladder) -> None:
-        count, self._ladder = len(in_view), ladder
+        count, (_, tile_count, levels) = len(in_view), ladder.steps.shape
         # NaN becomes the least weight too, or the steps would be sorted in any order.
         weights = (np.fmax(in_view, _LEAST_WEIGHT) * tiles.area(*ladder.grid)).reshape(count, -1, 1)
-        slopes, own = (weights * ladder.slopes).reshape(count, -1), np.arange(count)[:, None]
-        steps = ladder.steps.reshape(len(ladder.steps), -1)
-        self._order, self._gains = (-slopes).argsort(), weights * ladder.gains
-        self._slopes, self._costs = slopes[own, self._order], steps[own % len(steps), self._order]
-        self._spent = self._costs.cumsum(axis=1)
-        self._gained = (self._costs * self._slopes).cumsum(axis=1)
+        slopes, self._gains, self._ladder = weights * ladder.slopes, weights * ladder.gains, ladder
+        # Arrays of [segments, tiles, levels] are read by flat index, which NumPy does fastest.
+        self._lowest = np.arange(0, slopes.size, levels).reshape(count, tile_count)
+        self._steps = ladder.steps.repeat(count // len(ladder.steps), axis=0)
+        # The steps from the top levels come last, and the first of them stands for them all.
+        order = (-slopes).reshape(count, -1).argsort()[:, : tile_count * (levels - 1) + 1]
+        order += self._lowest[:, :1]
+        self._ranks = np.full(slopes.shape, _NO_RANK)
+        self._ranks.ravel()[order[:, :-1]] = np.arange(order.shape[1] - 1)
+        self._ranks_by_level = self._ranks.transpose(2, 0, 1).copy()
+        self._slopes, costs = slopes.take(order), self._steps.take(order[:, :-1])
+        # These add up all the steps before each one.
+        self._spent, self._gained = np.zeros((2, *order.shape))
+        costs.cumsum(axis=1, out=self._spent[:, 1:])
+        (costs * self._slopes[:, :-1]).cumsum(axis=1, out=self._gained[:, 1:])
 
     def plan(self, budget: Any) -> Int[np.ndarray, "segments rows columns"]:
         """Return each tile's level for the best expected quality in view, to within 1%.
@@ -47,47 +57,39 @@ class Upgrades:
         Raises:
             InputError: If a budget is no number, or is less than the lowest levels take.
         """
-        ladder, order, costs, count = self._ladder, self._order, self._costs, len(self._order)
-        spare, (_, tile_count, top) = ladder.spare(budget, count), ladder.steps.shape
-        plans, (prices, bounds) = np.full((count, tile_count), top), np.zeros((2, count))
-        for k, bits in enumerate(spare):
-            # Take the steepest steps up to the first that does not fit, and then any that still do.
-            if (taken := int(self._spent[k].searchsorted(bits, "right"))) == tile_count * top:
-                continue
-            spent = self._spent.item(k, taken - 1) if taken else 0
-            gained = self._gained.item(k, taken - 1) if taken else 0
-            prices[k] = price = self._slopes.item(k, taken)
-            bounds[k] = gained + price * (bits - spent)
-            plans[k] = np.bincount(order[k, :taken] // top, minlength=tile_count)
-            if bits - spent >= ladder.least_step:
-                _fill(plans[k], bits - spent, order[k, taken:], costs[k, taken:], top)
-        reached = _at(self._gains, plans).sum(axis=1)
+        ladder, (count, ranks) = self._ladder, self._spent.shape
+        spare = ladder.spare(budget, count)
+        # Take the steepest steps up to the first that does not fit, and then any that still do.
+        taken = ((self._spent > spare[:, None]).argmax(axis=1) - 1) % ranks
+        is_taken = self._ranks_by_level < taken.astype(_NO_RANK.dtype)[:, None]
+        places = self._lowest + is_taken.sum(axis=0, dtype=np.int8)
+        unfit = np.arange(0, count * ranks, ranks) + taken
+        prices, left = self._slopes.take(unfit), spare - self._spent.take(unfit)
+        bounds = self._gained.take(unfit) + prices * left
+        self._fill(places, left)
+        reached = self._gains.take(places).sum(axis=1)
         rooms = bounds - reached / (1 - _BOUND_TOLERANCE)
         for k in (rooms > 0).nonzero()[0]:
             options = ladder.costs[k % len(ladder.costs)], self._gains[k]
             if found := _search(*options, prices[k], spare[k], rooms[k], reached[k]):
-                plans[k] = found[0]
-                _fill(plans[k], found[1], order[k], costs[k], top)
-        return plans.reshape(count, *ladder.grid)
+                places[k] = self._lowest[k] + found[0]
+                self._fill(places[k, None], np.array([found[1]]))
+        return (places - self._lowest).reshape(count, *ladder.grid)
 
+    def _fill(
+        self, places: Int[np.ndarray, "segments tiles"], left: Float[np.ndarray, " segments"]
+    ) -> None:
+        """Spend the bits that are left on the steepest next steps that fit, in place.
 
-def _fill(
-    levels: Int[np.ndarray, " tiles"],
-    left: float,
-    steps: Int[np.ndarray, " steps"],
-    costs: Float[np.ndarray, " steps"],
-    top: int,
-) -> None:
-    """Spend the bits that are left on each of some steps that comes next for its tile, in place."""
-    while len(fits := (costs <= left).nonzero()[0]):
-        for place in fits.tolist():
-            tile, level = divmod(steps.item(place), top)
-            if levels.item(tile) == level:
-                break
-        else:
-            return
-        levels[tile], left = level + 1, left - costs.item(place)
-        steps, costs = steps[place + 1 :], costs[place + 1 :]
+        `places` has the flat index of each tile's level. Each pass takes a step in every segment.
+        """
+        while len(rows := (left >= self._ladder.least_step).nonzero()[0]):
+            own = places.take(rows, axis=0)
+            fits = self._steps.take(own) <= left[rows, None]
+            tile = np.where(fits, self._ranks.take(own), _NO_RANK).argmin(axis=1)
+            chosen = rows * own.shape[1] + tile
+            left[rows] -= self._steps.take(places.take(chosen))  # Below 0 if no step fitted.
+            places.ravel()[chosen] += left[rows] >= 0
 
 
 def _search(
@@ -109,7 +111,7 @@ def _search(
     regrets = profits.max(axis=1, keepdims=True) - profits
     levels, allowed = regrets.argmin(axis=1), regrets <= room
     is_open = allowed.sum(axis=1) > 1
-    cost, gain = (_at(x, levels)[~is_open].sum(keepdims=True) for x in (costs, gains))
+    cost, gain = (x[~is_open, levels[~is_open]].sum(keepdims=True) for x in (costs, gains))
     regret, trail = np.zeros(1), []
     grain = max(_SEARCH_TOLERANCE * reached / max(is_open.sum(), 1), 1e-300)
     for tile in np.flatnonzero(is_open):
@@ -129,10 +131,3 @@ def _search(
     for tile, kept in reversed(trail):
         state, levels[tile] = divmod(kept[state], costs.shape[1])
     return levels, float(spare - cost[-1])
-
-
-def _at(
-    values: Float[np.ndarray, "*batch levels"], levels: Int[np.ndarray, "*batch"]
-) -> Float[np.ndarray, "*batch"]:
-    """Return each tile's value at its level."""
-    return values.take(levels + np.arange(0, values.size, values.shape[-1]).reshape(levels.shape))

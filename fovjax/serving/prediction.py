@@ -266,7 +266,9 @@ class Prediction:
         Raises:
             InputError: If an argument is out of range.
         """
-        return select(self.tiles(rows, cols, fov), float(coverage))
+        if not 0 < (share := float(coverage)) <= 1:
+            raise InputError(f"coverage is a share above 0 and up to 1, such as 0.9: not {share}.")
+        return select(self.tiles(rows, cols, fov), share)
 
     def during(self, start: SupportsFloat, end: SupportsFloat) -> "Prediction":
         """Pool the rows into one forecast for a span of time, such as a media segment.
