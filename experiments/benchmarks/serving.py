@@ -101,6 +101,22 @@ def requests(seconds: int) -> Figures:
     return {name: x | shared for name, x in figures.items()}
 
 
+def new_places() -> Figures:
+    """Time forecasts where no request has been in a two-hour video, in the form of `requests`."""
+    _use_one_core()
+    import fovjax
+
+    *others, me = _traces(OTHERS + 1, 7200)
+    predictor, audience = fovjax.load(), fovjax.Audience(others)
+
+    def forecast(end: int) -> float:
+        recent = fovjax.Trace(*(x[end - 10 * RATE : end] for x in (me.time, me.lon, me.lat)))
+        return 1e3 * timed(lambda: predictor.predict(recent, audience).mean)[1]
+
+    _, *each = map(forecast, range(20 * RATE, 7100 * RATE, 40 * RATE + 1))
+    return {"a forecast at a new place": _spread(np.array(each), 5, 95) | {"unit": "ms"}}
+
+
 def audiences(viewers: int = 10_000) -> Figures:
     """Time the work on an audience of many viewings of a minute, in the form of `requests`."""
     _use_one_core()

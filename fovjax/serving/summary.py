@@ -1,10 +1,11 @@
 """Summarises the viewers on a roster once, so that a request only has to copy a few rows.
 
-The work is done for one stretch of 10 s at a time, when a request first reaches it.
+The work is done for one stretch of 10 s at a time, once several requests have reached it. Until
+then, each request summarises only the seconds that it needs, and gets exactly the same values.
 """
 
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,11 +13,13 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from fovjax.data.roster import STRETCH
-from fovjax.geometry.frames import FPS, MIN_VALID_FRAMES, PAST
+from fovjax.geometry.frames import FPS, FUTURE, MIN_VALID_FRAMES, PAST
 from fovjax.serving.viewers import ROUNDING, Viewer, hashed, lateness
 from fovjax.traces.trace import Trace
 
 _OVERLAP = 0.01  # The seconds by which a stretch's samples reach into its neighbours, for rounding.
+_DIRECT_REQUESTS = 3  # Summarising a stretch takes about as long as so many requests do without.
+_UNIT = 2.0**22  # Directions are counted in steps of 1 / _UNIT, so that float64 sums them exactly.
 
 
 class Summary:
@@ -24,7 +27,6 @@ class Summary:
 
     Attributes:
         viewers: The viewers. A viewer's index among them is called their place.
-        seconds: Returns the `_seconds` of a stretch.
     """
 
     def __init__(self, viewers: Sequence[Viewer]) -> None:
@@ -33,8 +35,22 @@ class Summary:
         for place, viewer in enumerate(viewers):
             for name in filter(None, (viewer.person, viewer.alias)):
                 self._places[name].add(place)
-        self.seconds = functools.cache(functools.partial(_seconds, viewers))
+        self._seconds = functools.cache(functools.partial(_every_second, viewers))
         self._samples = functools.cache(functools.partial(_samples, viewers))
+        self._requests = Counter[int]()  # By the stretch of their present.
+
+    def seconds(self, frame: int, rows: Any) -> Sequence[Float[np.ndarray, "others _ 7"]]:
+        """Return the 20 seconds around a frame for the viewers at `rows`, in consecutive parts."""
+        stretch, within = divmod(frame - PAST * FPS, STRETCH)
+        self._requests[stretch + 1] += 1
+        if self._requests[stretch + 1] <= _DIRECT_REQUESTS:
+            return [_seconds_from(self.viewers, frame - PAST * FPS)[rows]]
+        second, phase = divmod(within, FPS)
+        return (
+            self._seconds(stretch)[phase, rows, second:],
+            self._seconds(stretch + 1)[phase, rows],
+            self._seconds(stretch + 2)[phase, rows, :second],
+        )
 
     def without(self, me: Trace | None, recent: slice, most: int) -> "Chosen":
         """Return the first `most` viewers who are not the target.
@@ -53,7 +69,11 @@ class Summary:
         """Return the places of the traces that are `me`. Only a few need a close look."""
         recent = recent if recent.stop > recent.start else slice(0, min(len(me), 64))
         time, lon = me.time.item(recent.stop - 1), me.lon.item(recent.stop - 1)
-        (times, lons, places), late = self._samples(int(time * FPS // STRETCH)), lateness(time)
+        stretch, late = int(time * FPS // STRETCH), lateness(time)
+        if self._requests[stretch] < _DIRECT_REQUESTS:
+            times, lons, places = _samples_between(self.viewers, time - 2 * late, time + 2 * late)
+        else:
+            times, lons, places = self._samples(stretch)
         near = slice(times.searchsorted(time - 2 * late), times.searchsorted(time + 2 * late))
         alike = places[near][abs(lons[near] - lon) <= 2 * ROUNDING].tolist()
         return {place for place in alike if self.viewers[place].is_copy_of(me, recent)}
@@ -82,16 +102,9 @@ class Chosen(NamedTuple):
 
         They are written to `out`, if that is given.
         """
-        stretch, within = divmod(frame - PAST * FPS, STRETCH)
-        second, phase = divmod(within, FPS)
-        places, of_stretch = self.places, self.summary.seconds
-        rows: Any = slice(len(places)) if isinstance(places, range) else np.array(places, int)
-        around = (
-            of_stretch(stretch)[phase, rows, second:],
-            of_stretch(stretch + 1)[phase, rows],
-            of_stretch(stretch + 2)[phase, rows, :second],
-        )
-        return np.concatenate(around, axis=1, out=out)
+        places = self.places
+        rows = slice(len(places)) if isinstance(places, range) else np.array(places, int)
+        return np.concatenate(self.summary.seconds(frame, rows), axis=1, out=out)
 
 
 def frames_of(
@@ -105,25 +118,50 @@ def frames_of(
     return directions, valid
 
 
-def _seconds(viewers: Sequence[Viewer], stretch: int) -> Float[np.ndarray, "30 viewers 10 7"]:
-    """Summarise every run of 30 frames that begins in a stretch, as `frames.summarise` would.
+def _seconds_from(viewers: Sequence[Viewer], frame: int) -> Float[np.ndarray, "viewers 20 7"]:
+    """Summarise the 20 seconds that begin with a frame."""
+    steps, valid = _in_steps(viewers, frame, (PAST + FUTURE) * FPS)
+    runs, ones = steps.reshape(3, -1, FPS), np.ones(FPS)
+    sums = runs @ ones, np.einsum("arf,arf->ar", runs, runs), [valid.reshape(-1, FPS) @ ones]
+    by_second = _summarised(np.concatenate(sums)).T.astype(np.float32)
+    return by_second.reshape(len(viewers), PAST + FUTURE, 7)
+
+
+def _every_second(viewers: Sequence[Viewer], stretch: int) -> Float[np.ndarray, "30 viewers 10 7"]:
+    """Summarise every run of 30 frames that begins in a stretch, by differences of running sums.
 
     The result is indexed by the run's first frame within its second, the viewer, and that second.
-    Differences of running sums give all runs at once. In float64 they are exact enough for an STD.
     """
-    directions, valid = frames_of(viewers, stretch * STRETCH - 1, STRETCH + FPS)
-    axes = np.moveaxis(directions, -1, 0).astype(float, order="C")
-    totals = np.concatenate([axes, axes * axes, valid[None]]).cumsum(axis=-1)
-    sums = totals[..., FPS:] - totals[..., :-FPS]
-    sums *= (sums[6] >= MIN_VALID_FRAMES) / np.maximum(sums[6], 1)
-    sums[3:6] = np.sqrt(np.maximum(sums[3:6] - sums[:3] ** 2, 0))
-    by_phase = sums.reshape(7, len(viewers), STRETCH // FPS, FPS).transpose(3, 1, 2, 0)
+    steps, valid = _in_steps(viewers, stretch * STRETCH - 1, STRETCH + FPS)
+    totals = np.concatenate([steps, steps * steps, valid[None]]).cumsum(axis=-1)
+    runs = _summarised(totals[..., FPS:] - totals[..., :-FPS])
+    by_phase = runs.reshape(7, len(viewers), STRETCH // FPS, FPS).transpose(3, 1, 2, 0)
     return by_phase.astype(np.float32, order="C")
 
 
+def _in_steps(viewers: Sequence[Viewer], first: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return `frames_of` with the directions in whole steps, as [3, viewers, count]."""
+    directions, valid = frames_of(viewers, first, count)
+    directions *= _UNIT
+    return np.moveaxis(np.rint(directions, out=directions), -1, 0).astype(float, order="C"), valid
+
+
+def _summarised(sums: Float[np.ndarray, "7 *runs"]) -> Float[np.ndarray, "7 *runs"]:
+    """Turn sums of steps, of their squares and of the mask into what `frames.summarise` returns."""
+    sums *= (sums[6] >= MIN_VALID_FRAMES) / np.maximum(sums[6], 1)
+    sums[3:6] = np.sqrt(np.maximum(sums[3:6] - sums[:3] ** 2, 0))
+    sums[:6] /= _UNIT
+    return sums
+
+
 def _samples(viewers: Sequence[Viewer], stretch: int) -> tuple[np.ndarray, ...]:
-    """Return the times, longitudes and viewers' places of all samples of a stretch, by time."""
-    edges = np.array([stretch, stretch + 1]) * STRETCH / FPS + [-_OVERLAP, _OVERLAP]
+    start, end = np.array([stretch, stretch + 1]) * STRETCH / FPS + [-_OVERLAP, _OVERLAP]
+    return _samples_between(viewers, start, end)
+
+
+def _samples_between(viewers: Sequence[Viewer], start: float, end: float) -> tuple[np.ndarray, ...]:
+    """Return the times, longitudes and viewers' places of all samples in a span, by time."""
+    edges = np.array([start, end])
     spans = [(viewer.trace, slice(*viewer.trace.time.searchsorted(edges))) for viewer in viewers]
     times = np.concatenate([edges[:0], *(trace.time[own] for trace, own in spans)])
     lons = np.concatenate([edges[:0], *(trace.lon[own] for trace, own in spans)], dtype=np.float32)

@@ -129,3 +129,17 @@ def test_a_slice_has_the_frames_around_a_stretch_without_the_viewer():
     assert abs(sphere.wrap(lon - other.lon)).max() < 0.003
     assert abs(lat + 10).max() < 0.003
     assert (Audience().slice(0)[..., 1] == NO_DATA).all()
+
+
+def test_a_forecast_is_the_same_whether_or_not_its_stretch_has_been_summarised():
+    time, rng = np.arange(1500) / 30, np.random.default_rng(0)
+    lons = [*sphere.wrap(rng.normal(0, 1, (3, 1500)).cumsum(axis=1)), np.full(1500, 33.3)]
+    logs = ((time[k * 90 :], lon[k * 90 :]) for k, lon in enumerate(lons))
+    me, *others = (Trace(own, lon, lon / 4) for own, lon in logs)
+    audience = Audience([*others, Trace(me.time, me.lon, me.lat)])
+    for frame in (0, 317, 899, 1490):
+        recent = slice(max(frame - 300, 0), frame)
+        first, *later = (audience.others(me, recent, frame, 64).seconds(frame) for _ in range(6))
+        assert first.shape == (3, 20, 7)  # The copy of the target is left out.
+        assert first.any()
+        assert all((x == first).all() for x in later)
