@@ -31,7 +31,7 @@ test-fast: setup  ## Run only the quick tests.
 	$(PYTEST) -m 'not slow'
 
 # ARGS="job h100 kernels" runs other parts. Those need no PyTorch.
-bench: $(if $(ARGS),$(if $(filter cpu sweep convlstm,$(ARGS))$(filter -%,$(firstword $(ARGS))),peer),peer) \
+bench: $(if $(ARGS),$(if $(filter gpu cpu sweep transformer convlstm,$(ARGS))$(filter -%,$(firstword $(ARGS))),peer),peer) \
 		$(if $(filter h100 kernels,$(ARGS)),cross-compiler) accelerator  ## Time fovjax beside PyTorch.
 	$(BIN)/python -m experiments.benchmarks $(ARGS)
 

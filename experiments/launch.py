@@ -23,10 +23,11 @@ from experiments._config.schema import Config
 from experiments._run import command, datasets
 from experiments._run.pipeline import run_experiment
 from experiments._run.workdir import Workdir
-from fovjax._runtime import devices
+from fovjax._runtime import compilation, devices
 from fovjax.errors import DeviceMemoryError, InputError
 from fovjax.evaluation.table import ResultTable
-from fovjax.training import cluster
+from fovjax.models.base import Model
+from fovjax.training import cluster, sweep
 
 
 def launch(
@@ -63,6 +64,8 @@ def main(config: Config, arguments: argparse.Namespace) -> None:
         raise InputError("Give all of --coordinator, --num_processes and --process_id, or none.")
     members = len(config.trained_sweep.model_copy(update={"grid": {}}).members)
     devices.split_cpu(-(-members // (arguments.num_processes or 1)))
+    if not (arguments.distributed or arguments.coordinator) and _is_brief(config, members):
+        compilation.spare_unrolling()
     if arguments.distributed or arguments.coordinator:
         # A process that found a program in its cache would not join the others in tuning it.
         jax.config.update("jax_enable_compilation_cache", False)
@@ -82,6 +85,15 @@ def main(config: Config, arguments: argparse.Namespace) -> None:
             cluster.dismiss()
         raise
     cluster.dismiss()
+
+
+def _is_brief(config: Config, members: int) -> bool:
+    """Return whether each model would take a CPU longer to compile than to train."""
+    learned = [name for name in config.model_names()[0] if config.class_of(name).learned]
+    if any(config.class_of(name).windows_at_once < Model.windows_at_once for name in learned):
+        return False  # Its windows are far more work than an LSTM's.
+    recipes, turns = list(map(config.recipe, learned)), -(-members // compilation.cores())
+    return bool(recipes) and all(x.steps * x.batch * turns < sweep.BRIEF_WINDOWS for x in recipes)
 
 
 def _flags() -> argparse.ArgumentParser:

@@ -19,11 +19,13 @@ os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" + (
     " --xla_cpu_use_fusion_emitters=false"  # Later versions have no such option.
     * importlib.metadata.version("jaxlib").startswith("0.10.")
 )
+os.environ["XLA_FLAGS"] += " --xla_backend_extra_options=xla_cpu_disable_loop_unrolling"
 
 import jax
 from jax._src import compiler
 
-from fovjax._runtime import compilation, logs
+from fovjax._runtime import compilation, devices, logs
+from fovjax.evaluation import fetching, forecasting, scorers
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 logs.show()
@@ -55,3 +57,8 @@ def fully_optimised():
         patch.setattr(compiler, "get_compile_options", options)
         patch.delenv("XLA_FLAGS")
         yield
+    # Later tests compare scores to the last digit with those of other processes.
+    for module in (fetching, forecasting, scorers):
+        for program in vars(module).values():
+            if isinstance(program, devices.WindowProgram):
+                program._jitted.cache_clear()

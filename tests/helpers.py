@@ -8,15 +8,14 @@ from fovjax import models, sphere
 from fovjax.data.corpus import in_corpus_order, pack
 from fovjax.data.viewing import Track, Viewing
 from fovjax.data.windows import Address, gather_truth, gather_window
-from fovjax.evaluation import scoring
-from fovjax.evaluation.batches import Tally
+from fovjax.evaluation import at_instants, scorers
 from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.forecasting import Forecaster
 from fovjax.evaluation.results import ModelInfo, Result, TestSet
 from fovjax.forecasts.points import Moments
 from fovjax.forecasts.spread import Spread
 from fovjax.geometry.frames import Frames
-from fovjax.models.base import param_shapes
+from fovjax.models.base import forecast_shapes, param_shapes
 
 SET = TestSet("test")
 
@@ -63,18 +62,30 @@ def forecasts_of(model, params, windows, audience=None):
     """What scoring forecasts for each window, with everyone or with so many others."""
     forecaster = Forecaster([windows], () if audience is None else (audience,))
     parts = [
-        jax.tree.map(lambda x, real=batch.real: np.asarray(x)[real, 0], smaller or whole)
-        for batch, _, whole, smaller, *_ in forecaster.forecasts(model, [params], windows)
+        jax.tree.map(lambda x, real=y.batch.real: np.asarray(x)[real, 0, 0], y.smaller or y.whole)
+        for y in forecaster.of_model(model, [params], windows, forecaster.load(model, 1))
     ]
     return jax.tree.map(lambda *x: np.concatenate(x), *parts)
 
 
+def measured(stream, windows, forecast, columns, members=1, audiences=()):
+    """Only some columns, and instants, which is quicker than all that a report has."""
+    kinds = {"seconds": columns, "instants": at_instants.columns_of(forecast)}
+    scorer = scorers.MetricScorer(windows, [10] * members, scorers.measure, kinds, audiences)
+    scorers.run(stream, [scorer])
+    return tuple(scorer.parts().values())
+
+
 def scores_of(model, members, windows, columns):
-    """Only some columns, with the whole audience, which is quicker than all that a report has."""
-    tally = Tally(windows.videos, columns)
-    for batch, truths, whole, *_ in Forecaster([windows]).forecasts(model, members, windows):
-        tally.add(batch, scoring.measure(None, (whole, truths, batch.of_video), columns, 1))
-    return tally.scores()
+    forecaster = Forecaster([windows])
+    stream = forecaster.of_model(model, members, windows, forecaster.load(model, len(members)))
+    return measured(stream, windows, forecast_shapes(model), columns, len(members))[0]
+
+
+def scores_of_arrays(forecasts, windows, columns):
+    """The scores of seconds and of instants, for one forecast of each window."""
+    stream = Forecaster([windows]).of_arrays(forecasts, windows)
+    return measured(stream, windows, jax.tree.map(lambda x: x[0], forecasts), columns)
 
 
 def parts_of(model, members, windows, spread, **options):

@@ -55,9 +55,9 @@ def full(name, label="", sets=(SET,), alphas=(1.0, 1.25), own=(), seconds=10, vi
     parts = {ScoreKey(test_set): random(columns, len(members)) for test_set in sets}
     for test_set in sets if more.get("parts") else ():
         parts[ScoreKey(test_set, 0)] = random(columns, len(members))
-        parts[ScoreKey(test_set, tiles=True)] = random((*fetching.HELD, *fetching.FETCHED), 1)
+        parts[ScoreKey(test_set, kind="tiles")] = random((*fetching.HELD, *fetching.FETCHED), 1)
         plans = random((*bitrates.PLANNED, *bitrates.ORACLE), 1)
-        parts[ScoreKey(test_set, tiles=True, plans=True)] = plans
+        parts[ScoreKey(test_set, kind="plans")] = plans
     losses = rng.uniform(1, 2, (len(members), 3))
     curves = Curves(np.array([5, 10, 15]), losses, losses + 1, losses[:, 0]) if horizons else None
     example = Example(*rng.random((2, 10, 18, 36))) if name in TABLE_2 else None

@@ -12,17 +12,14 @@ from experiments.benchmarks import calibration
 from fovjax import exports, models, sphere
 from fovjax.data import provenance
 from fovjax.data.protocol import window_set
-from fovjax.evaluation import at_instants, bitrates, exchange, fetching, scoring
-from fovjax.evaluation.batches import Tally
-from fovjax.evaluation.forecasting import Forecaster
+from fovjax.evaluation import at_instants, bitrates, exchange, fetching
 from fovjax.evaluation.results import ScoreKey
 from fovjax.evaluation.scores import Column, columns_for
 from fovjax.forecasts.spread import Spread
-from fovjax.models.base import forecast_shapes
 from fovjax.report import paper
 from tests import docs
 from tests.data.copies import EVERY_CHANGE, copied
-from tests.helpers import SET, parts_of, scores_of
+from tests.helpers import SET, parts_of, scores_of, scores_of_arrays
 from tfds_builders import RECORDED
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fully_optimised")]
@@ -129,7 +126,7 @@ def test_persistence_from_the_written_windows_equals_the_built_in_row(
     exchange.write_windows(tmp_path / "w.npz", windows("shanghai"), "paper", with_future=False)
     exec(docs.blocks("docs/predictions.md")[0], {})
     outside = exchange.read_predictions(tmp_path / "p.npz", windows("shanghai"))
-    scores, _ = scoring.score_forecasts(outside, windows("shanghai"), COLUMNS)
+    scores, _ = scores_of_arrays(outside, windows("shanghai"), COLUMNS)
     built_in = scores_of(models.build("persistence"), [{}], windows("shanghai"), COLUMNS)
     for column in COLUMNS:
         assert_allclose(scores.by_second(column), built_in.by_second(column), atol=1e-6, rtol=0)
@@ -163,12 +160,12 @@ def test_the_shipped_model_keeps_its_promises_on_the_hardest_set(windows):
     parts = parts_of(export.model, [export.params], some, export.spread, audiences=(0,))
     held = fetching.HELD[fetching.PERCENTS.index(90)]
     for audience in (None, 0):
-        scores = parts[ScoreKey(SET, audience, tiles=True)]
+        scores = parts[ScoreKey(SET, audience, kind="tiles")]
         assert_allclose(scores.overall(held, 10), 0.905, atol=0.025)
         assert_allclose(scores.by_second(held)[0, [0, 4, 9]], 0.9, atol=0.05)
 
     def quality(parts):
-        scores = parts[ScoreKey(SET, tiles=True, plans=True)]
+        scores = parts[ScoreKey(SET, kind="plans")]
         return np.concatenate([scores.overall(column, 10) for column in bitrates.PLANNED])
 
     for baseline in map(exports.load, ("persistence", "knn")):
@@ -202,13 +199,9 @@ def degrees(raw_dir, cache):
     @functools.cache
     def measured(model, name):
         export, some, error = exports.load(model), windows(name), at_instants.ERROR
-        columns = at_instants.columns_of(forecast_shapes(export.model))
-        tallies = {given: Tally(some.videos, columns) for given in ("alone", "audience")}
-        for made in Forecaster([some], (0,)).forecasts(export.model, [export.params], some):
-            for given, own in (("alone", made.smaller or made.whole), ("audience", made.whole)):
-                batch = own, made.truths, made.situations.present, made.batch.of_video
-                tallies[given].add(made.batch, at_instants.measure(np.int32([10]), batch, 1, False))
-        every = {given: tally.scores() for given, tally in tallies.items()}
+        parts = parts_of(export.model, [export.params], some, None, audiences=(0,))
+        whole = parts[ScoreKey(SET, kind="instants")]
+        every = {"alone": parts.get(ScoreKey(SET, 0, "instants"), whole), "audience": whole}
         return some.size, {
             given: np.r_[x.by_second(error)[0, 0], x.overall(error, 1), x.overall(error, 10)]
             for given, x in every.items()
@@ -255,4 +248,4 @@ def test_the_shipped_baselines_keep_their_promise_on_the_hardest_set(windows, mo
     spread = Spread(export.spread, export.response)
     parts = parts_of(export.model, [{}], windows("nasrabadi"), spread, alphas=(1.0,), audiences=())
     held = fetching.HELD[fetching.PERCENTS.index(90)]
-    assert 0.85 <= parts[ScoreKey(SET, tiles=True)].overall(held, 10)[0] <= 0.94
+    assert 0.85 <= parts[ScoreKey(SET, kind="tiles")].overall(held, 10)[0] <= 0.94

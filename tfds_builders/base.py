@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, ClassVar
 
-from fovjax._runtime.devices import cores
+from fovjax._runtime.compilation import cores
 from fovjax._runtime.files import local_path
 from fovjax.data.viewing import Track, Viewing
 from fovjax.errors import InputError
@@ -130,9 +130,12 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
     def _find_files(self, root: Path) -> dict[str, list[tuple[str, int, Path]]]:
         """Return each video's files, as the viewer, the number of the viewing and the path."""
         found: dict[tuple[str, str], dict[str, Path]] = collections.defaultdict(dict)
+        pattern = re.compile(f"/(?:{self.PATTERN})$")
         for folder, _, names in os.walk(root, followlinks=True):
-            for path in (Path(folder, name) for name in names):
-                if match := re.search(f"/(?:{self.PATTERN})$", path.absolute().as_posix()):
+            parent, whole = Path(folder), Path(folder).absolute().as_posix()
+            for name in names:
+                if match := pattern.search(f"{whole}/{name}"):
+                    path = parent / name
                     first = found[self.video_id(match), match["viewer"]].setdefault(path.name, path)
                     if first != path:
                         raise InputError(f"{first} and {path} are one viewing. Remove one copy.")

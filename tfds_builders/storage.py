@@ -103,7 +103,8 @@ def read_split(
             records = (record for table in tables for record in table.column(0).to_pylist())
         else:
             raw = tfds.decode.DeserializeMethod.RAW_BYTES
-            records = builder.as_data_source(split, deserialize_method=raw)
+            source = builder.as_data_source(split, deserialize_method=raw)
+            records = source.__getitems__(range(len(source)))  # Far faster than one at a time.
         examples = list(map(features.deserialize_example_np, records))
     except (OSError, RuntimeError, IndexError, pyarrow.ArrowException) as error:
         raise prepared.damaged(builder.data_dir) from error

@@ -17,7 +17,7 @@ from absl.flags import argparse_flags
 from experiments._config.flags import SHIPPED, load_config
 from experiments._config.schema import Config
 from experiments._run.workdir import Workdir
-from fovjax._runtime import logs
+from fovjax._runtime import helpers, logs
 from fovjax._runtime.compilation import tune_process
 from fovjax.cli.arguments import path_argument
 from fovjax.errors import InputError, OptionError
@@ -58,6 +58,7 @@ def run(main: Callable[[Config, argparse.Namespace], Any], flags: argparse.Argum
         logging.getLogger("jax").setLevel(logging.WARNING)
         tfds.disable_progress_bar()
         tune_process()
+        helpers.start("fovjax.report.figures")
         logs.show()
         try:
             stop_on_signals()

@@ -5,6 +5,7 @@ import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from experiments._run.datasets import DataSets
 from experiments._run.entry import Entry
 from experiments._run.workdir import Workdir
 from fovjax import exports
-from fovjax._runtime import arrays
+from fovjax._runtime import arrays, devices
+from fovjax._runtime.compilation import awaited
 from fovjax.data.protocol import TRAIN
 from fovjax.errors import InputError
 from fovjax.evaluation import stored
@@ -31,8 +33,16 @@ from fovjax.training.run import RunState
 _SCORE_KEYS = ("test_set", "metric", "alpha", "value", "windows")  # What an export keeps of a row.
 
 
+class _Outcome(NamedTuple):
+    """A model's scores, the digest of what they are for, and any export that is to be written."""
+
+    result: Result
+    origin: str = ""
+    export: exports.Export | None = None
+
+
 class Outcomes:
-    """Scores, caches and exports trained models."""
+    """Scores, caches and exports trained models. They are scored while later ones train."""
 
     def __init__(
         self,
@@ -47,6 +57,10 @@ class Outcomes:
         self._seen_sets: dict[str, list[TestSet]] = {}  # By model, from `refuse_seen_videos`.
         sizes = scoring.alphas, scoring.audiences
         self._evaluator = Evaluator(sets.tests, *sizes, sets.validation, kernels, protocol, extras)
+        # With two, a CPU scores one model while the host finishes another. An accelerator has
+        # memory set aside for one.
+        self._workers = concurrent.futures.ThreadPoolExecutor(1 + (devices.platform() == "cpu"))
+        self._begun: dict[str, concurrent.futures.Future[_Outcome]] = {}
 
     def refuse_seen_videos(
         self, entries: Sequence[Entry], pretrained: Mapping[str, exports.Export]
@@ -58,8 +72,11 @@ class Outcomes:
         tests, allowed = self._sets.tests, self._scoring.allow_seen
         every = {entry.name: entry.seen if entry.fingerprint.recipe else {} for entry in entries}
         every |= {name: Contender.of_export(name, x).seen or {} for name, x in pretrained.items()}
+        checked: dict[int, list[TestSet]] = {}  # Most models share one record.
         for name, seen in every.items():
-            self._seen_sets[name] = contaminated(name, seen, tests, allowed)
+            if id(seen) not in checked:
+                checked[id(seen)] = contaminated(name, seen, tests, allowed)
+            self._seen_sets[name] = checked[id(seen)]
 
     def refuse_broken_metrics(self, entries: Sequence[Entry]) -> None:
         """Raise an `InputError` if one of the user's metrics cannot be compiled for a model."""
@@ -75,20 +92,29 @@ class Outcomes:
             for variant, members in alike(variants).items():
                 self._evaluator.compile_in(pool, variant, len(members))
 
-    def result(self, entry: Entry, states: list[RunState] | None) -> Result:
-        """Return a model's scores, which are computed only if the stored ones are out of date.
+    def begin(self, entry: Entry, states: list[RunState] | None) -> None:
+        """Have a model scored in the background, after those that were begun before it.
 
         `states` has each of the model's programs at the end of training, or is None to read those
-        from its checkpoints. A model that is trained in this workdir is also exported.
+        from its checkpoints.
         """
-        origin, states = "", states or entry.finished_states()
-        if entry.model is None or states is None:
-            result = self._stored(entry, None) or Result(entry.name, ModelInfo(entry.name))
-        else:
-            contender = entry.contender(states, self._sets.validation)
-            origin, result = self._origin(entry, contender.params), contender.result
-            if result.members:
-                result = self._scored(entry, contender, origin)
+        self._begun[entry.name] = self._workers.submit(self._outcome, entry, states)
+
+    def wait(self) -> None:
+        """Wait until the devices have scored all that was begun."""
+        for outcome in self._begun.values():
+            awaited(outcome)
+
+    def stop(self) -> None:
+        """Drop what was begun. A model that is being scored stops at its next batch."""
+        self._evaluator.stop()
+        self._workers.shutdown(wait=False, cancel_futures=True)
+
+    def result(self, entry: Entry) -> Result:
+        """Wait for the scores of a model that was begun, store them, and write any new export."""
+        result, origin, export = awaited(self._begun[entry.name])
+        if export:
+            exports.save(export, entry.home.export(entry.fingerprint.name))
         result = dataclasses.replace(result, seen=self._seen_sets[entry.name])
         if origin or entry.home is not self._workdir:
             kept = stored.Stored(result, origin, self._sets.conditions)
@@ -102,7 +128,19 @@ class Outcomes:
         stored.save(self._workdir.scores(name), stored.Stored(result, name, self._sets.conditions))
         return result
 
-    def _scored(self, entry: Entry, contender: Contender, origin: str) -> Result:
+    def _outcome(self, entry: Entry, states: list[RunState] | None) -> _Outcome:
+        """Return a model's scores, which are computed only if the stored ones are out of date.
+
+        This writes nothing, so a command may end while it runs.
+        """
+        states = states or entry.finished_states()
+        if entry.model is None or states is None:
+            return _Outcome(self._stored(entry, None) or Result(entry.name, ModelInfo(entry.name)))
+        contender = entry.contender(states, self._sets.validation)
+        origin = self._origin(entry, contender.params)
+        if not contender.result.members:
+            return _Outcome(contender.result, origin)
+
         folder, ours = entry.home.export(entry.fingerprint.name), entry.home is self._workdir
         old = _opened(folder, entry.model) if ours else exports.load(folder, entry.model)
         kept = self._stored(entry, origin)
@@ -124,11 +162,8 @@ class Outcomes:
             result = dataclasses.replace(kept, info=contender.result.info)
         else:
             (result,) = score([contender], self._evaluator)
-        if ours:
-            export = self._export(entry, contender._replace(result=result))
-            if not (old and old.is_same(export)):
-                exports.save(export, folder)
-        return result
+        export = self._export(entry, contender._replace(result=result)) if ours else None
+        return _Outcome(result, origin, None if old and export and old.is_same(export) else export)
 
     def _stored(self, entry: Entry, origin: str | None) -> Result | None:
         """Return a model's stored result if it was saved with the digest `origin`, or else None.
@@ -145,7 +180,8 @@ class Outcomes:
 
     def _origin(self, entry: Entry, members: Sequence[Params]) -> str:
         """Return a digest of what a model's scores depend on, apart from `DataSet.conditions`."""
-        facts = {"version": exports.VERSION, "audiences": self._scoring.audiences}
+        versions = exports.VERSION, stored.FORMAT_VERSION
+        facts = {"version": versions, "audiences": self._scoring.audiences}
         maps = self._sets.test_maps_digests() if entry.fingerprint.reads_maps else []
         text = json.dumps(
             [facts, entry.fingerprint.model_dump(exclude={"parts"}), maps], sort_keys=True

@@ -1,12 +1,16 @@
 """An experiment from end to end: plan, train, score and report."""
 
+import contextlib
 import functools
 import itertools
+from pathlib import Path
+from typing import Any
 
 import jax
 
 from experiments._config.schema import Config
 from experiments._run.datasets import DataSets
+from experiments._run.entry import Entry
 from experiments._run.outcomes import Outcomes
 from experiments._run.plan import Plan
 from experiments._run.workdir import Workdir
@@ -33,31 +37,31 @@ def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
         own = [entry.name for entry in entries]
         added = {name: x for name, x in workdir.from_files().items() if name not in own}
         check_reference(reference, [*own, *plan.pretrained, *added])
-        outcomes.refuse_seen_videos(entries, plan.pretrained)
         outcomes.refuse_broken_metrics(entries)
 
         trainings: dict[str, list[Training]] = {}
-        for entry in (entry for entry in entries if entry.name in plan.names):
-            workdir.record(entry.fingerprint)
+        planned = [entry for entry in entries if entry.name in plan.names]
+        for entry in planned:
             start = plan.starts[entry.name].params if entry.name in plan.starts else None
             for folder, program in entry.programs.items():
                 data = functools.partial(sets.training, program.run)
                 training = Training(entry.name, *program, data, folder, start, kernels)
                 trainings.setdefault(entry.name, []).append(training)
-        settings = config.model_dump_json(indent=1)
-        files.write_text(workdir.path / "config.json", settings)
 
-        with compilation.background() as pool:
+        with compilation.background() as pool, contextlib.ExitStack() as stack:
+            stack.callback(outcomes.stop)
             if jax.process_count() == 1:  # A cluster's processes compile each program together.
                 for training in itertools.chain(*trainings.values()):
                     training.compile_in(pool)
                 for entry in entries:
                     outcomes.compile_in(pool, entry)
-            tensorboard = workdir.path / "tensorboard"
-            states = {
-                name: [x.finish(tensorboard / name) for x in own] for name, own in trainings.items()
-            }
-            results = [outcomes.result(entry, states.get(entry.name)) for entry in entries]
+            outcomes.refuse_seen_videos(entries, plan.pretrained)  # This takes seconds too.
+            for entry in planned:
+                workdir.record(entry.fingerprint)
+            settings = config.model_dump_json(indent=1)
+            files.write_text(workdir.path / "config.json", settings)
+            _train_and_score(entries, trainings, outcomes, workdir.path / "tensorboard")
+            results = list(map(outcomes.result, entries))
             results += itertools.starmap(outcomes.of_pretrained, plan.pretrained.items())
 
         results += [extras.current(x.under(name, sets.conditions)) for name, x in added.items()]
@@ -71,3 +75,22 @@ def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
             f"Every run of {', '.join(failed)} diverged. Add lower values to sweep.learning_rates."
         )
     return results
+
+
+def _train_and_score(
+    entries: list[Entry], trainings: dict[str, list[Training]], outcomes: Outcomes, logs: Path
+) -> None:
+    """Train the models in turn. Beside each that leaves room, score those that are ready."""
+    ready: list[tuple[Entry, Any]] = [(x, None) for x in entries if x.name not in trainings]
+    for entry in (entry for entry in entries if entry.name in trainings):
+        states = []
+        for training in trainings[entry.name]:
+            if training.leaves_room():
+                while ready:
+                    outcomes.begin(*ready.pop(0))
+            else:
+                outcomes.wait()
+            states.append(training.finish(logs / entry.name))
+        ready.append((entry, states))
+    for pair in ready:
+        outcomes.begin(*pair)

@@ -27,12 +27,13 @@ from fovjax.cli.arguments import path_argument
 PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     part.__name__: part
     for part in (
-        *(parts.cpu, parts.sweep, parts.convlstm, parts.predictor, job_part.table1),
+        *(parts.cpu, parts.sweep, parts.transformer, parts.convlstm, parts.predictor),
+        *(job_part.table1, job_part.gpu),
         *(job_part.job, h100_part.h100, kernels_part.kernels),
         *(parts.growth, parts.models, parts.scale, parts.reading, parts.fit, parts.calibration),
     )
 }
-DEFAULT = ("cpu", "sweep", "convlstm", "predictor", "table1")
+DEFAULT = ("cpu", "sweep", "transformer", "convlstm", "predictor", "table1")
 
 _FIGURES = ("median", "low", "high", "compile_s", "peak_bytes", "version")
 COLUMNS = (
@@ -59,14 +60,14 @@ def main() -> None:
     flags.add_argument("--against", type=path_argument, help="a checkout for job to time too")
     flags.add_argument("--only", default="", help="a regex for the rows of job, h100 and kernels")
     flags.add_argument("--out", type=path_argument, default="runs/bench.csv", help="%(default)s")
-    flags.add_argument("--minutes", type=float, help="the time limit: 120 on a CPU, or else 8")
+    flags.add_argument("--minutes", type=float, help="the time limit: 120 on a CPU, or else 9.5")
     arguments, began = flags.parse_args(), time.monotonic()
     if wrong := [name for name in arguments.parts if name not in PARTS]:
         flags.error(f"there is no part {wrong[0]!r}: choose from {', '.join(PARTS)}")
 
     log_to(arguments.out.with_suffix(".log"))
     device = in_own_process("training:device", 120)
-    minutes = arguments.minutes or (120 if device["platform"] == "cpu" else 8)
+    minutes = arguments.minutes or (120 if device["platform"] == "cpu" else 9.5)
     raw_dir, against = (x and x.absolute() for x in (arguments.raw_dir, arguments.against))
     deadline = began + 60 * minutes - 2
     bench = Bench(device["platform"], device["name"], deadline, raw_dir, against, arguments.only)

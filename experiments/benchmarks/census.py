@@ -45,8 +45,11 @@ _Computation = dict[str, _Instruction]  # Instructions by name. The last is the 
 def kernels(hlo: str) -> list[Kernel]:
     """List the GPU kernels that a program launches, given the text (HLO) that XLA compiled it to.
 
+    Of two branches, it counts the one that launches less. A round of training has one branch that
+    draws the first weights, and all later rounds take the other.
+
     Raises:
-        ValueError: If a loop's length or a branch depends on the data, so that no count exists.
+        ValueError: If a loop's length depends on the data, so that no count exists.
     """
     computations = _parse(hlo)
 
@@ -55,9 +58,12 @@ def kernels(hlo: str) -> list[Kernel]:
             called = re.search(r"(?:body|calls|to_apply)=%([\w.-]+)", attributes)
             inner = computations[called[1]] if called else {}
             trips = re.search(r'"known_trip_count":\{"n":"(\d+)"', attributes)
-            if opcode == "conditional" or (opcode == "while" and not trips):
+            if opcode == "while" and not trips:
                 raise ValueError(f"How often the kernels of {name} run is not known.")
-            if opcode in ("while", "call"):
+            if opcode == "conditional":
+                branches = (computations[x] for x in re.findall(r"%([\w.-]+)", attributes))
+                yield from min((list(walk(branch, times)) for branch in branches), key=len)
+            elif opcode in ("while", "call"):
                 yield from walk(inner, times * (int(trips[1]) if trips else 1))
             elif opcode == "fusion":
                 yield Kernel(name, times, _fusion_bytes(inner))

@@ -14,6 +14,7 @@ from experiments.benchmarks.parts import Bench, Row
 CROSS_COMPILER = Path(sys.prefix, "cross-compiler")  # Where `make cross-compiler` puts it.
 MISSING = "needs JAX's CUDA plugin and Triton, which `make cross-compiler` installs on Linux"
 
+_DEVICE, _COMPILING = "H100, compiled only", "table1, 32 seeds, tracing and compiling"
 COMPILERS = 2  # How many processes run at once. A busy machine changes timings, but not counts.
 
 
@@ -38,6 +39,7 @@ class Work(NamedTuple):
 
 
 _BATCH = {"batch": 32}
+_FUSED_TARGETS = ("bytes/step", 1.3e9), ("launches/step", 45), ("launches/batch", 1000)
 _FEATURES = ("others", "saliency", "others_saliency", "mixing", "mixing_saliency")
 LSTMS = ("single_lstm", "seq2seq", "mlp_mixing", "ame_location", "ame_hidden")
 _ON_BOTH_PATHS = (
@@ -47,10 +49,10 @@ _ON_BOTH_PATHS = (
 )
 WORKS = (
     Work("ame_location", 256, _BATCH, {}, (("bytes/step", 5.5e9),)),
-    Work("ame_location", 256, _BATCH, {}, (("bytes/step", 2e9), ("launches/step", 100)), True),
+    Work("ame_location", 256, _BATCH, {}, _FUSED_TARGETS, True),
     *(work._replace(fused=fused) for work in _ON_BOTH_PATHS for fused in (False, True)),
     Work("convlstm", 1, _BATCH, {}, (("bytes/step", 20e9),)),
-    Work("crowd", 256, {}, {}),
+    Work("crowd", 256, {}, {}, (("bytes/step", 16e9),)),
     *(Work(f"convlstm_{features}", 1, _BATCH, {}) for features in _FEATURES),
 )
 
@@ -62,17 +64,22 @@ def h100(bench: Bench) -> Iterator[Row]:
     with concurrent.futures.ThreadPoolExecutor(COMPILERS) as pool:
         for found in pool.map(lambda pair: rows(bench, *pair), wanted):
             yield from found
+    if re.search(bench.only, _COMPILING):  # This one is a timing, so it runs alone.
+        seconds = cross_compile(bench, "h100:table1")
+        for stage, value in seconds.items():
+            figures = {"note" if stage == "note" else "median": value, "device": _DEVICE}
+            yield bench.row(f"{_COMPILING}: {stage}", figures, "s")
 
 
 def rows(bench: Bench, work: Work, kind: str) -> list[Row]:
-    """Compile a `training` step or a `scoring` batch, and return a row for each of three counts.
+    """Compile `training` or `scoring`, and return three rows of counts for a step or a batch.
 
     The counts are the kernel launches, the bytes moved and the temporary memory.
     """
     size = {"model": work.model, "members": work.members, "settings": work.settings}
     size |= {"recipe": work.recipe} if kind == "training" else {}
     counts = cross_compile(bench, f"h100:{kind}", **size, fused=work.fused)
-    shared: Row = {"work": _name(work, kind), "device": "H100, compiled only"}
+    shared: Row = {"work": _name(work, kind), "device": _DEVICE}
     shared |= {key: counts[key] for key in ("note", "version") if key in counts}
     per, found = "step" if kind == "training" else "batch", []
     units = {"launches": f"launches/{per}", "bytes": f"bytes/{per}", "temporary": "temporary bytes"}

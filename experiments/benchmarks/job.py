@@ -49,6 +49,18 @@ class Job(NamedTuple):
     needs_traces: bool = False
 
 
+QUICKSTART = Job("quickstart", (*_LAUNCH, "--config=quickstart"))
+
+
+def preparation(name: str, raw_dir: Path | None, data_dir: str | None = None) -> Job:
+    """Return a command that prepares a data set, in `data_dir` or else in the default cache."""
+    recorded = name != "simulated"
+    folder = f"raw_dir={str(Path(raw_dir or '', name))!r}, " * recorded
+    builder = f"b.{name.title()}({folder}data_dir={data_dir!r})"
+    code = f"import tfds_builders as b; {builder}.viewings('train')"
+    return Job(f"preparing {name}", ("-c", code), recorded)
+
+
 def table1_job(raw_dir: Path | None, seeds: int, *flags: str) -> Job:
     """Return the command that reproduces Table I with so many seeds, and any further flags."""
     config = ("--config=table1", f"--config.data.raw_dir={raw_dir}")
@@ -63,15 +75,12 @@ def jobs(inputs: Path, raw_dir: Path | None) -> Iterator[Job]:
         inputs: The folder that `job_inputs.write` fills before the commands run.
         raw_dir: The folder with the public data sets, if there is one.
     """
-    yield Job("quickstart", (*_LAUNCH, "--config=quickstart"))
+    yield QUICKSTART
     yield table1_job(raw_dir, 3)
     scoring = table1_job(raw_dir, 16, "--config.models=ame_location", "--config.train.steps=2")
     yield scoring._replace(name="table1, ame_location, 16 seeds, 2 steps")
     for name in ("simulated", "shanghai", "tsinghua", "nasrabadi"):
-        recorded = name != "simulated"
-        folder = f"raw_dir={str(Path(raw_dir or '', name))!r}" if recorded else ""
-        code = f"import tfds_builders as b; b.{name.title()}({folder}).viewings('train')"
-        yield Job(f"preparing {name}", ("-c", code), recorded)
+        yield preparation(name, raw_dir)
     for size in ("small", "large"):
         table, video = (str(inputs / f"{size}.{ending}") for ending in ("csv", "mp4"))
         request = ("--video=scene000", "--viewer=viewer1", "--now=20", "--tiles=6x12")
@@ -156,6 +165,7 @@ def training_seconds(workdir: Path, printed: str) -> float:
         rates = dict(re.findall(rf"{shown}\| (\d+)/[^\r\n]* ([\d,]+) windows/s", printed))
         if rates:
             recipe, sweep = fields["recipe"], fields["sweep"]
-            windows = recipe["steps"] * recipe["batch"] * math.prod(map(len, sweep.values()))
+            axes = [*sweep.pop("grid", {}).values(), *sweep.values()]
+            windows = recipe["steps"] * recipe["batch"] * math.prod(map(len, axes))
             total += windows / statistics.median(int(x.replace(",", "")) for x in rates.values())
     return total

@@ -1,24 +1,28 @@
-"""Defines the parts `job` and `table1`, which turn the timings of `job.py` into rows."""
+"""Defines the parts `job`, `table1` and `gpu`, which turn the timings of `job.py` into rows."""
 
+import dataclasses
+import functools
 import os
 import re
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from experiments.benchmarks.job import (
     BESIDE_TRAINING,
+    QUICKSTART,
     ROOT,
     TOTAL,
     Job,
     jobs,
+    preparation,
     seconds_by_stage,
     table1_job,
 )
-from experiments.benchmarks.measure import NotMeasuredError, in_own_process
-from experiments.benchmarks.parts import Bench, Row
+from experiments.benchmarks.measure import NotMeasuredError
+from experiments.benchmarks.parts import Bench, Row, convlstm, sweep, transformer
 
 
 def job(bench: Bench) -> Iterator[Row]:
@@ -35,46 +39,62 @@ def job(bench: Bench) -> Iterator[Row]:
             if one.needs_traces and bench.raw_dir is None:
                 yield bench.row(one.name, {"note": "not measured: needs --raw_dir"}, "s")
                 continue
-            try:
-                if one.name.startswith("fovjax") and not (inputs / "large.mp4").exists():
-                    in_own_process("job_inputs:write", 600, folder=folder)
-                yield from _rows(bench, one, "warm" in states)
-            except NotMeasuredError as error:
-                yield bench.row(one.name, {"note": f"not measured: {error}"}, "s")
+            lacks_inputs = one.name.startswith("fovjax") and not (inputs / "large.mp4").exists()
+            if lacks_inputs and (failure := bench.call("job_inputs:write", folder=folder)):
+                yield bench.row(one.name, failure, "s")
+                continue
+            yield from _rows(bench, one, dict.fromkeys(states))
 
 
 def table1(bench: Bench) -> Iterator[Row]:
-    """Time Table I with 32 seeds on a GPU by stage, compiling everything. It needs --raw_dir."""
-    prepared = os.getenv("TFDS_DATA_DIR") or Path.home() / "tensorflow_datasets"
+    """Time Table I with 32 seeds on a GPU, on prepared data. It needs --raw_dir."""
+    prepared = os.getenv("TFDS_DATA_DIR") or str(Path.home() / "tensorflow_datasets")
     one = table1_job(bench.raw_dir, 32, f"--config.data.cache_dir={prepared}")
-    whole = bench.row(f"{one.name}: {TOTAL}", {"target": 120}, "s")
     if bench.platform != "gpu" or bench.raw_dir is None:
-        yield whole | {"device": "GPU", "note": "not measured: needs a GPU and --raw_dir"}
+        note = {"device": "GPU", "note": "not measured: needs a GPU and --raw_dir"}
+        yield bench.row(one.name, note, "s")
         return
-    try:
-        with tempfile.TemporaryDirectory() as caches:
-            stages = _timed(bench, one, ROOT, Path(caches))
-    except NotMeasuredError as error:
-        yield whole | {"note": f"not measured: {error}"}
-        return
-    yield whole | {"median": stages.pop(TOTAL)}
-    for stage, seconds in stages.items():
-        yield bench.row(f"{one.name}: {stage}", {"median": seconds}, "s")
+    first = [preparation(name, bench.raw_dir, prepared) for name in ("shanghai", "tsinghua")]
+    yield from _rows(bench, one, {"empty": 60, "warm": 35}, first)
 
 
-def _rows(bench: Bench, one: Job, warm: bool) -> Iterator[Row]:
-    theirs = {}
-    if bench.against:
-        with tempfile.TemporaryDirectory() as caches:
-            theirs = _timed(bench, one, bench.against, Path(caches))
-    with tempfile.TemporaryDirectory() as caches:
-        for state in ("empty", "warm")[: 1 + warm]:
-            for stage, seconds in _timed(bench, one, ROOT, Path(caches)).items():
-                row = bench.row(f"{_work(one, state)}: {stage}", {"median": seconds}, "s")
-                if state == "empty" and stage in (TOTAL, BESIDE_TRAINING) and stage in theirs:
-                    peer = {"peer": "--against", "peer_median": theirs[stage]}
-                    row |= peer | {"ratio": theirs[stage] / seconds}
-                yield row
+def gpu(bench: Bench) -> Iterator[Row]:
+    """Run all that needs a GPU, the most important first. Table I needs --raw_dir."""
+    if bench.platform != "gpu":
+        yield bench.row("gpu", {"device": "GPU", "note": "not measured: needs a GPU"}, "s")
+        return
+    quickstart = functools.partial(_rows, one=QUICKSTART, targets={"empty": None, "warm": None})
+    # Each may take up to a share of the time that is left, so that none can use up the others'.
+    in_order = (table1, 0.4), (quickstart, 0.3), (sweep, 0.5), (transformer, 0.5), (convlstm, 1)
+    for part, share in in_order:
+        now = time.monotonic()
+        yield from part(dataclasses.replace(bench, deadline=now + share * (bench.deadline - now)))
+
+
+def _rows(
+    bench: Bench, one: Job, targets: Mapping[str, float | None], first: Sequence[Job] = ()
+) -> Iterator[Row]:
+    """Time a command with empty caches, and again with warm ones if `targets` names those.
+
+    `targets` has the seconds to stay under, and `first` any commands to run before, untimed.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        ours, theirs = Path(folder, "ours"), Path(folder, "theirs")
+        try:
+            for earlier in first:
+                _timed(bench, earlier, ROOT, ours)
+            for state in ("empty", "warm")[: 1 + ("warm" in targets)]:
+                peer = _timed(bench, one, bench.against, theirs) if bench.against else {}
+                for stage, seconds in _timed(bench, one, ROOT, ours).items():
+                    row = bench.row(f"{_work(one, state)}: {stage}", {"median": seconds}, "s")
+                    if stage in (TOTAL, BESIDE_TRAINING) and stage in peer:
+                        row |= {"peer": "--against", "peer_median": peer[stage]}
+                        row |= {"ratio": peer[stage] / seconds}
+                    elif stage == TOTAL and targets.get(state):
+                        row |= {"target": targets[state]}
+                    yield row
+        except NotMeasuredError as error:
+            yield bench.row(one.name, {"note": f"not measured: {error}"}, "s")
 
 
 def _work(one: Job, state: str) -> str:

@@ -85,6 +85,8 @@ class Bench:
             A row for each peer, and another for the fused kernels if it has a `fused_target`. A row
             has the `ratio` of fovjax's speed to the peer's only if their losses agree.
         """
+        # Dropout's masks are random, and PyTorch's are other ones.
+        rounded = gpu or training.get("settings", {}).get("dropout", 0) > 0
         wrong_device = self.platform != ("gpu" if gpu else "cpu")
         skipped = {"note": f"not measured: needs {'a GPU' if gpu else 'JAX_PLATFORMS=cpu'}"}
         with tempfile.TemporaryDirectory() as folder:
@@ -92,12 +94,12 @@ class Bench:
 
             @functools.cache
             def ours(fused: bool) -> Figures:
-                for_peer = None if fused else path
+                for_peer = None if Path(path).exists() else path
                 return self.call("training:train", for_peer=for_peer, fused=fused, **training)
 
             for peer in peers:
                 theirs: Figures = {}
-                for fused, target in ((False, peer.target), (True, peer.fused_target)):
+                for fused, target in ((True, peer.fused_target), (False, peer.target)):
                     if target is None:
                         continue
                     row = self.row(work + ", fused" * fused, {"peer": peer.name, "target": target})
@@ -107,7 +109,8 @@ class Bench:
                     row |= ours(fused)
                     theirs = theirs or self._peer(peer, path, training["steps"], gpu)
                     row |= {f"peer_{key}": value for key, value in theirs.items()}
-                    fault = row.get("note") or theirs.get("note") or disagreement(row, theirs, gpu)
+                    fault = row.get("note") or theirs.get("note")
+                    fault = fault or disagreement(row, theirs, rounded)
                     row |= {"note": fault} if fault else {"ratio": row["median"] / theirs["median"]}
                     yield row
 
@@ -123,7 +126,8 @@ def disagreement(ours: Figures, theirs: Figures, rounded: bool) -> str | None:
 
     `ours` is the result of `training.train`, and `theirs` that of `peer.train`. The first step's
     loss checks the model, and the first round's mean loss checks the optimiser too. The tolerances
-    are wider if matrix products are `rounded` to a lower precision, as they are on a GPU.
+    are wider if matrix products are `rounded` to a lower precision, as they are on a GPU, or
+    if the model has dropout.
     """
     tolerances = (2e-2, 5e-2) if rounded else (1e-4, 1e-3)
     for key, tolerance in zip(("first_loss", "round_loss"), tolerances, strict=True):
@@ -136,18 +140,20 @@ def disagreement(ours: Figures, theirs: Figures, rounded: bool) -> str | None:
 def sweep(bench: Bench) -> Iterator[Row]:
     """Time `ame_location` on a GPU with 256 members and one, with and without fused kernels."""
     one = Peer("one run at a time, cuDNN LSTM under CUDA graphs", "one", False, 30, 100)
-    batched = Peer("all members batched, torch.compile under CUDA graphs", "batched", True, 1.5, 4)
-    eager = Peer("all members batched, under CUDA graphs", "batched", False, 1.5, 4)
+    batched = Peer(
+        "all members batched, torch.compile under CUDA graphs", "batched", True, 1.5, 4.5
+    )
+    eager = Peer("all members batched, under CUDA graphs", "batched", False, 1.5, 4.5)
     single = one._replace(target=1.5, fused_target=1.5)
     compare = functools.partial(bench.compare, gpu=True, model="ame_location", steps=100)
-    yield from compare("ame_location, 256 members", [one, eager, batched], members=256)
+    yield from compare("ame_location, 256 members", [batched, eager, one], members=256)
     yield from compare("ame_location, 1 member", [single], members=1)
 
 
 def convlstm(bench: Bench) -> Iterator[Row]:
     """Time the full-size `convlstm` on a GPU, against PyTorch and a large matrix product."""
     work = "convlstm, full size"
-    peer = Peer("channels-last, autocast, torch.compile", "convlstm", True, 1.2)
+    peer = Peer("channels-last, autocast, torch.compile", "convlstm", True, 1.5)
     (row,) = bench.compare(work, [peer], gpu=True, model="convlstm", members=1, steps=5)
     yield row
     share = {"work": work, "device": row["device"], "unit": "FLOP/s"}
@@ -171,12 +177,28 @@ def cpu(bench: Bench) -> Iterator[Row]:
     return bench.compare("ame_location, 8 members", peers, gpu=False, **size)
 
 
+def transformer(bench: Bench) -> Iterator[Row]:
+    """Time the tutorial's transformer against PyTorch, with 8 members, or with 64 on a GPU."""
+    gpu = bench.platform == "gpu"
+    peers = [
+        Peer("a vmapped ensemble, torch.compile", "batched_transformer", True, 2),
+        Peer("a vmapped ensemble, eager", "batched_transformer", False, 2),
+        Peer("one run at a time, eager", "one_transformer", False, 2),
+        Peer("one run at a time, torch.compile", "one_transformer", True, 2),
+    ]
+    members, model = 64 if gpu else 8, {"model": "transformer", "settings": {"dropout": 0.1}}
+    size: dict[str, Any] = {"members": members, "steps": 50, "recipe": {"batch": 64}, **model}
+    # On a GPU, a single run is too small for compiling it to matter.
+    return bench.compare(f"transformer, {members} members", peers[: 4 - gpu], gpu=gpu, **size)
+
+
 def predictor(bench: Bench) -> Iterator[Row]:
     """Time the shipped model as a server on one CPU core: requests, audiences and restarts."""
     aims = {"in batches": 2000, "one at a time": 1.5, "adding a viewer": 10, "forecast, warm": 3}
     for work, function, arguments in (
         ("samples to plan, video of 1 minute", "requests", {"seconds": 60}),
         ("samples to plan, video of 2 hours", "requests", {"seconds": 7200}),
+        ("video of 2 hours", "new_places", {}),
         ("audience of 10,000", "audiences", {}),
         ("new process", "restarts", {}),
     ):

@@ -8,13 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from experiments.benchmarks import peer_models
+from experiments.benchmarks import peer_models, peer_transformer
 from experiments.benchmarks.measure import Figures, peak_host_bytes, rates, timed
 
 _MODELS: dict[str, Any] = {
     "one": peer_models.OneAME,
     "batched": peer_models.BatchedAME,
     "convlstm": peer_models.PeerConvLSTM,
+    "one_transformer": peer_transformer.OneTransformer,
+    "batched_transformer": peer_transformer.BatchedTransformer,
 }
 
 
@@ -26,7 +28,8 @@ def train(path: str, model: str, steps: int, device: str, compiled: bool = False
     Args:
         path: The file of data, initial weights and batches that `training.train` wrote.
         model: "one" trains a single member of `ame_location`, "batched" trains all of its members
-            at once, and "convlstm" trains a single member of `convlstm`.
+            at once, and "convlstm" trains a single member of `convlstm`. "one_transformer" and
+            "batched_transformer" are like the first two, for the tutorial's transformer.
         steps: The number of training steps in each timing. Nothing is validated between them.
         device: "cpu" or "cuda".
         compiled: Whether to use `torch.compile`.
@@ -56,7 +59,7 @@ def train(path: str, model: str, steps: int, device: str, compiled: bool = False
         optimizer.zero_grad()
         losses = network(*batch)
         losses.sum().backward()
-        if model == "batched":
+        if model.startswith("batched"):
             _clip_each_member([x.grad for x in weights])
         else:
             torch.nn.utils.clip_grad_norm_(weights, 1.0)
@@ -86,9 +89,9 @@ def train(path: str, model: str, steps: int, device: str, compiled: bool = False
 
 def _clip_each_member(gradients: list[Tensor]) -> None:
     norms = torch.cat([x.flatten(1) for x in gradients], 1).norm(dim=1)
-    scale = (1 / norms.clamp(min=1))[:, None, None]
+    scale = 1 / norms.clamp(min=1)
     for gradient in gradients:
-        gradient.mul_(scale)
+        gradient.mul_(scale.view(-1, *[1] * (gradient.ndim - 1)))
 
 
 def _prepared(

@@ -40,14 +40,23 @@ class Windows(nn.Module):
         """Return the target's mean and STD from its last past second onward, as [..., 11, 6]."""
         return self.moments[(self.offset[viewing] + now // 30)[..., None] + self.seconds[9:]]
 
-    def others(self, video: Tensor, now: Tensor, viewing: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the other viewers' mean and STD in each future second, and a mask.
+    def own_seconds(self, now: Tensor, viewing: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the target's mean and STD in all 20 seconds, as [..., 20, 6], and their mask."""
+        second = (now // 30)[..., None] + self.seconds
+        index = self.offset[viewing][..., None] + second
+        inside = second < self.length[viewing][..., None]
+        return self.moments[index], inside & self.recorded[index]
 
-        The values are [..., 10, others, 6]. The mask is [..., 10, others], and true where a viewing
-        is not the target's and has a valid second.
+    def others(
+        self, video: Tensor, now: Tensor, viewing: Tensor, first: int = 10
+    ) -> tuple[Tensor, Tensor]:
+        """Return the other viewers' mean and STD in each second from `first` on, and a mask.
+
+        The values are [..., seconds, others, 6]. The mask is [..., seconds, others], and true where
+        a viewing is not the target's and has a valid second. The future begins with second 10.
         """
         audience = self.audience[video][..., None, :]
-        second = ((now // 30)[..., None] + self.seconds[10:])[..., None]
+        second = ((now // 30)[..., None] + self.seconds[first:])[..., None]
         index = self.offset[audience] + second
         valid = (audience != viewing[..., None, None]) & (second < self.length[audience])
         return self.moments[index], valid & self.recorded[index]
@@ -73,7 +82,8 @@ def _attend(
     return weights[..., :1] * guess + (weights[..., None, 1:] @ others)[..., 0, :]
 
 
-def _masked_mean(losses: Tensor, valid: Tensor) -> Tensor:
+def masked_mean(losses: Tensor, valid: Tensor) -> Tensor:
+    """Return the mean of the valid losses over the last two axes, the windows and the seconds."""
     return (losses * valid).sum((-2, -1)) / valid.sum((-2, -1))
 
 
@@ -117,7 +127,7 @@ class OneAME(nn.Module):
             back = query @ embedding.weight
             outputs.append(_attend(guess, query, back, embedding.bias, others[:, t], present[:, t]))
         errors = (torch.stack(outputs[1:], 1) - own[:, 1:]).square().sum(-1)
-        return _masked_mean(errors, valid[:, 10:])[None]
+        return masked_mean(errors, valid[:, 10:])[None]
 
 
 class BatchedAME(nn.Module):
@@ -154,7 +164,7 @@ class BatchedAME(nn.Module):
             known = others[:, :, t], present[:, :, t]
             outputs.append(_attend(guess, query, back, p["embedding_bias"], *known))
         errors = (torch.stack(outputs[1:], 2) - own[:, :, 1:]).square().sum(-1)
-        return _masked_mean(errors, valid[:, :, 10:])
+        return masked_mean(errors, valid[:, :, 10:])
 
 
 class _Conv(nn.Module):
@@ -218,7 +228,7 @@ class PeerConvLSTM(nn.Module):
                 x = logits[-1].sigmoid()
         predicted, true = torch.cat(logits, 1), maps[:, 10:]
         losses = functional.binary_cross_entropy_with_logits(predicted, true, reduction="none")
-        return _masked_mean(losses.mean((2, 3)), valid[:, 10:])[None]
+        return masked_mean(losses.mean((2, 3)), valid[:, 10:])[None]
 
     @staticmethod
     def _step(cells: nn.ModuleList, x: Tensor, state: list[tuple[Tensor, ...]]) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import traverse_util
 
 from experiments.benchmarks import workload
 from experiments.benchmarks.measure import Figures, peak_host_bytes, rates, timed
@@ -108,14 +109,15 @@ def _write_for_peer(path: str, run: Run, members: list[Member], data: TrainingDa
     """Save the corpus, initial weights, batches and learning rates that a peer trains with."""
 
     def batches(data: TrainingData, member: Member) -> Any:
-        keys = jax.vmap(lambda index: run.key_of(member, index))(jnp.arange(run.recipe.steps))
-        return jax.vmap(lambda key: run.sample(data, key))(keys)
+        draw = functools.partial(run.draw, data, member)
+        return jax.vmap(draw)(jnp.arange(run.recipe.steps)).batch
 
     addresses = jax.jit(jax.vmap(batches, (None, 0), 1))(data, sweep.stack(members))
     corpus, start = data.train, jax.jit(jax.vmap(run.start))(sweep.stack(members))
+    settings = {"dropout": getattr(run.model, "dropout", 0.0)}
     np.savez(
         path,
-        **{f"params/{name}": x for name, x in start.params.items()},
+        **traverse_util.flatten_dict({"params": start.params, "settings": settings}, sep="/"),
         video=addresses.video,
         now=addresses.now,
         viewing=addresses.viewing[..., 0],

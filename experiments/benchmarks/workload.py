@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from experiments.benchmarks.transformer import Transformer
 from fovjax import models, sphere
 from fovjax.data import protocol, simulation
 from fovjax.data.viewing import Track, Viewing
@@ -21,7 +22,7 @@ def model(name: str, settings: dict[str, Any] | None, fused: bool) -> Model:
     Raises:
         ValueError: If `fused` is set, and there are no fused kernels for this model at this size.
     """
-    plain = models.build(name, settings)
+    plain = models.build(Transformer if name == "transformer" else name, settings)
     if (chosen := plain.with_kernels() if fused else plain) is None:
         raise ValueError(f"The fused kernels do not cover {name} at this size.")
     return chosen

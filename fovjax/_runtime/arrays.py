@@ -1,6 +1,7 @@
 """Saves and restores pytrees of arrays through Orbax, and checks that they come back whole."""
 
 import contextlib
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ import orbax.checkpoint as ocp
 
 from fovjax._runtime import files
 from fovjax.errors import InputError
+
+_one_at_a_time = threading.Lock()  # Orbax numbers its operations in global state.
 
 
 def digest(tree: Any) -> str:
@@ -66,7 +69,7 @@ def _checkpointer() -> Iterator[ocp.Checkpointer]:
     """
     alone = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
     as_first = mock.patch.object(jax, "process_index", return_value=0)
-    with as_first if jax.process_count() > 1 else contextlib.nullcontext():
+    with _one_at_a_time, as_first if jax.process_count() > 1 else contextlib.nullcontext():
         handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
         with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
             yield checkpointer

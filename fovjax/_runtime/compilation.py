@@ -2,10 +2,12 @@
 
 import concurrent.futures
 import contextlib
+import enum
 import functools
 import gc
 import os
 import re
+import threading
 import uuid
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,22 +16,48 @@ from typing import Any
 
 import jax
 import platformdirs
+import psutil
 from jax.experimental.compilation_cache import compilation_cache
 
 from fovjax._runtime import files
 
-_THREADS = 4  # Tracing holds Python's lock, so one traces while the others are in XLA.
-# By platform. They are for programs that take longer to compile than to run.
-_CHEAP_OPTIONS: dict[str, dict[str, Any]] = {
-    "cpu": {
+_FEWEST_THREADS = 4  # Tracing holds Python's lock, so one traces while the others are in XLA.
+_tracing = threading.RLock()
+
+
+class Effort(enum.Enum):
+    """How hard the compiler tries to make a program fast.
+
+    Attributes:
+        QUICK: For a program that takes longer to compile than to run.
+        CONVOLUTIONS: For such a program with convolutions. A GPU still times those to choose the
+            best, and a CPU compiles it in full.
+        FULL: For a program that runs for long. A GPU times its products to choose the best.
+    """
+
+    QUICK = enum.auto()
+    CONVOLUTIONS = enum.auto()
+    FULL = enum.auto()
+
+
+# cuBLAS has nothing to compile. Triton's products are each built and timed for many sizes of tile,
+# and for some of ours the default size does not build at all.
+_CUBLAS = {"xla_gpu_enable_triton_gemm": False}
+_OPTIONS: dict[tuple[str, Effort], dict[str, Any]] = {
+    ("cpu", Effort.QUICK): {
         "xla_backend_optimization_level": 1,
         "xla_llvm_disable_expensive_passes": True,
         "xla_cpu_use_fusion_emitters": False,
         "xla_cpu_parallel_codegen_split_count": 2,
     },
-    # cuBLAS has nothing to compile. Triton kernels are each built for many sizes of tile, and for
-    # some of scoring's products the default size does not build at all.
-    "gpu": {"xla_gpu_enable_triton_gemm": False},
+    # `xla_cpu_prefer_vector_width=512` is faster, but with it XLA's code for `crowd` crashes.
+    ("cpu", Effort.FULL): {},
+    ("gpu", Effort.QUICK): {
+        **_CUBLAS,
+        "xla_gpu_autotune_level": 0,
+        "xla_disable_hlo_passes": "triton-softmax-rewriter",  # One such kernel can take seconds.
+    },
+    ("gpu", Effort.CONVOLUTIONS): _CUBLAS,
 }
 
 
@@ -40,7 +68,22 @@ def tune_process() -> None:
     gc.freeze()
     gc.set_threshold(50_000)
     jax.config.update("jax_include_full_tracebacks_in_locations", False)
+    import threadpoolctl  # A server that only forecasts need not wait for this import.
+
+    # The host's products are small, and idle BLAS threads would spin on cores that XLA needs.
+    threadpoolctl.threadpool_limits(1, "blas")
     keep_programs()
+
+
+def spare_unrolling() -> None:
+    """Have a command that only runs briefly compile for a CPU without unrolling loops.
+
+    That takes a quarter less time, and its programs a few percent more. XLA reads this setting only
+    from the environment, so call this before JAX starts. The user's own such options are kept.
+    """
+    flags, name = os.getenv("XLA_FLAGS", ""), "--xla_backend_extra_options"
+    if name not in flags:
+        os.environ["XLA_FLAGS"] = f"{flags} {name}=xla_cpu_disable_loop_unrolling".strip()
 
 
 @functools.cache
@@ -85,15 +128,15 @@ def _mend_cache(
         show(message, *rest, **named)
 
 
-def options(platform: str, brief: bool) -> dict[str, Any]:
-    """Return the `compiler_options` for `jax.jit`. docs/benchmarks.md says what they gain.
+def options(platform: str, effort: Effort) -> dict[str, Any]:
+    """Return the `compiler_options` for `jax.jit`. docs/benchmarks.md says what they gain."""
+    return _applicable(_OPTIONS.get((platform, effort), {}))
 
-    Args:
-        platform: Where the program will run.
-        brief: Whether it will run for so short a time in all that compiling it is the larger cost.
-    """
-    wanted = _CHEAP_OPTIONS.get(platform, {}) if brief else {}
-    return _applicable(wanted)
+
+def for_one_core() -> dict[str, Any]:
+    """Return the `compiler_options` for a CPU device that has no second core to share work with."""
+    alone = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    return _applicable(alone | {"xla_cpu_multi_thread_eigen": False})
 
 
 def for_batches() -> dict[str, Any]:
@@ -122,14 +165,28 @@ def _xla_knows(name: str, value: Any) -> bool:
     return True
 
 
+def cores() -> int:
+    """Count the cores that this process may use, which a scheduler may keep below the host's."""
+    return len(psutil.Process().cpu_affinity()) if psutil.LINUX else psutil.cpu_count() or 1
+
+
 @contextlib.contextmanager
 def background() -> Iterator[concurrent.futures.Executor]:
     """Yield threads to compile in. Work that has not begun when the block ends is dropped."""
-    pool = concurrent.futures.ThreadPoolExecutor(_THREADS)
+    pool = concurrent.futures.ThreadPoolExecutor(max(_FEWEST_THREADS, cores()))
     try:
         yield pool
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def traced(program: Any, *arguments: Any) -> Any:
+    """Trace a jitted function, in one thread at a time.
+
+    Tracing holds Python's lock. Threads that traced side by side would all finish last.
+    """
+    with _tracing:
+        return program.trace(*arguments)
 
 
 def awaited(future: concurrent.futures.Future[Any]) -> Any:

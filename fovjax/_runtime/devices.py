@@ -11,26 +11,21 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import psutil
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxlib import xla_client
 
 from fovjax._runtime import compilation
+from fovjax._runtime.compilation import Effort, cores
 
 _MOST_CPU_DEVICES = 8  # Each needs working memory of its own.
 
 
-class _Rehearsal(NamedTuple):
+class _CompileOnly(NamedTuple):
     device: Any
     compiled: list[Any]
 
 
-_rehearsal = contextvars.ContextVar[_Rehearsal | None]("rehearsal", default=None)
-
-
-def cores() -> int:
-    """Count the cores that this process may use, which a scheduler may keep below the host's."""
-    return len(psutil.Process().cpu_affinity()) if psutil.LINUX else psutil.cpu_count() or 1
+_compile_only = contextvars.ContextVar[_CompileOnly | None]("compile_only", default=None)
 
 
 def split_cpu(members: int = 1) -> None:
@@ -78,17 +73,12 @@ def _cpu_devices(count: int) -> list[Any]:
 
 def platform() -> str:
     """Return the kind of device that programs are traced for: `cpu`, `gpu` or `tpu`."""
-    return _first_device().platform
-
-
-def forecasts_at_once() -> int:
-    """Return how many forecasts to measure side by side: to fit a CPU's cache or fill a GPU."""
-    return 96 if platform() == "cpu" else 4096
+    return first().platform
 
 
 def compute_capability() -> int:
     """Return the compute capability of the NVIDIA GPU, as 90 for 9.0, or 0 for other devices."""
-    version = getattr(_first_device(), "compute_capability", "")
+    version = getattr(first(), "compute_capability", "")
     found = re.match(r"(\d+)\.(\d)", version)  # AMD's cards have a name here, such as gfx942.
     return int(found[1] + found[2]) if found else 0
 
@@ -100,8 +90,8 @@ def has_fast_bfloat16() -> bool:
 
 def describe() -> str:
     """Return the number and kind of JAX's devices in words, such as "2 CPU devices"."""
-    first, count, hosts = jax.devices()[0], jax.device_count(), jax.process_count()
-    kind = "CPU" if first.platform == "cpu" else first.device_kind
+    one, count, hosts = jax.devices()[0], jax.device_count(), jax.process_count()
+    kind = "CPU" if one.platform == "cpu" else one.device_kind
     return f"{count} {kind} device{'s' * (count > 1)}" + f" in {hosts} processes" * (hosts > 1)
 
 
@@ -112,16 +102,27 @@ def in_groups(function: Callable[[Any], Any], xs: Any, size: int) -> Any:
     the groups are made equal, with repeats for padding.
     """
     count = len(jax.tree.leaves(xs)[0])
-    if size == 1 or count == 1:
+    if count == 1:
+        return jax.tree.map(lambda y: y[None], function(jax.tree.map(lambda x: x[0], xs)))
+    if size == 1:
         return jax.lax.map(function, xs)
     if size >= count:
         return jax.vmap(function)(xs)
-    turns = -(-count // size)
-    padded = turns * -(-count // turns)
-    if padded > count:
-        xs = jax.tree.map(lambda x: x[np.arange(padded) % count], xs)
-    ys = jax.lax.map(function, xs, batch_size=padded // turns)
+    size = evened(count, size)
+    if spare := -count % size:
+        xs = jax.tree.map(lambda x: x[np.arange(count + spare) % count], xs)
+    ys = jax.lax.map(function, xs, batch_size=size)
     return jax.tree.map(lambda y: y[:count], ys)
+
+
+def in_cached_groups(function: Callable[[Any], Any], xs: Any, size: int) -> Any:
+    """Map over the first axis: in groups that fit a CPU's cache, or at once on an accelerator."""
+    return in_groups(function, xs, size) if platform() == "cpu" else jax.vmap(function)(xs)
+
+
+def evened(count: int, most: int) -> int:
+    """Return the smallest size of group that needs no more turns for `count` items than `most`."""
+    return -(-count // -(-count // most))
 
 
 def on_every_device(tree: Any) -> Any:
@@ -143,23 +144,23 @@ class WindowProgram:
         self._function, self.__doc__ = function, function.__doc__
         self._jitted, self._lock = functools.cache(self._jit), threading.Lock()
 
-    def __call__(self, shared: Any, batch: Any, *static: Any, brief: bool = True) -> Any:
+    def __call__(self, shared: Any, batch: Any, *static: Any, effort: Effort = Effort.QUICK) -> Any:
         """Start the program, and compile it first if need be.
 
         `shared` goes whole to every device, and `batch` is split among them. Each new value of
-        `static` is compiled anew. `brief` asks for quick compiling rather than the fastest program.
+        `static` is compiled anew. `effort` says how hard the compiler tries to make it fast.
         """
         with self._lock:
-            program, compiling = self._jitted(_local_mesh(), brief, *static)
-        if (rehearsal := _rehearsal.get()) is None:
+            program, compiling = self._jitted(_local_mesh(), effort, *static)
+        if (mode := _compile_only.get()) is None:
             return program(shared, batch)
         with compiling:  # Of two threads with the same shapes, the second finds them compiled.
-            lowered = program.lower(shared, batch)
-            rehearsal.compiled.append(compiled := lowered.compile())
+            lowered = compilation.traced(program, shared, batch).lower()
+            mode.compiled.append(compiled := lowered.compile())
         shapes, shardings = compilation.shapes_of(lowered.out_info), compiled.output_shardings
         return jax.tree.map(lambda x, sharding: x.update(sharding=sharding), shapes, shardings)
 
-    def _jit(self, mesh: Mesh, brief: bool, *static: Any) -> tuple[Any, Any]:
+    def _jit(self, mesh: Mesh, effort: Effort, *static: Any) -> tuple[Any, Any]:
         def on_device(shared: Any, batch: Any) -> Any:
             return self._function(shared, batch, *static)
 
@@ -167,7 +168,9 @@ class WindowProgram:
         specs = PartitionSpec(), PartitionSpec("windows")
         layout: dict[str, Any] = {"mesh": mesh, "in_specs": specs, "out_specs": specs[1]}
         sharded = jax.shard_map(on_device, **layout, check_vma=False)
-        options = compilation.options(platform(), brief)
+        options = compilation.options(platform(), effort)
+        if (platform(), effort) == ("cpu", Effort.FULL):
+            options |= compilation.for_batches()
         return jax.jit(sharded, compiler_options=options), threading.Lock()
 
 
@@ -181,13 +184,19 @@ def only_compiling(device: Any = None) -> Iterator[list[Any]]:
     Yields:
         A list that the executables are added to.
     """
-    outer = _rehearsal.get()
-    rehearsal = outer if outer and device is None else _Rehearsal(device, [])
-    token = _rehearsal.set(rehearsal)
+    outer, mode = _compile_only.get(), _CompileOnly(device or _stand_in(), [])
+    token = _compile_only.set(mode)
     try:
-        yield rehearsal.compiled
+        yield mode.compiled
     finally:
-        _rehearsal.reset(token)
+        _compile_only.reset(token)
+        if outer:
+            outer.compiled.extend(mode.compiled)
+
+
+def is_only_compiling() -> bool:
+    """Return whether the caller is within `only_compiling`."""
+    return _compile_only.get() is not None
 
 
 def local_count() -> int:
@@ -196,10 +205,11 @@ def local_count() -> int:
 
 
 def _stand_in() -> Any:
-    return rehearsal.device if (rehearsal := _rehearsal.get()) else None
+    return mode.device if (mode := _compile_only.get()) else None
 
 
-def _first_device() -> Any:
+def first() -> Any:
+    """Return the device that programs are traced for."""
     return _stand_in() or jax.local_devices()[0]
 
 

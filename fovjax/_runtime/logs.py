@@ -6,7 +6,10 @@ import sys
 
 class _Terminal(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(record.getMessage(), file=sys.stderr)
+        from tqdm import tqdm  # `fovjax --help` need not wait for this import.
+
+        with tqdm.external_write_mode(sys.stderr):  # It moves any progress bar out of the way.
+            print(record.getMessage(), file=sys.stderr)
 
 
 def show() -> None:

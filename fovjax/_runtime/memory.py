@@ -1,6 +1,6 @@
-"""Tells how much memory a device has."""
+"""Tells how much memory a device has, and sizes work to fit in it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -24,3 +24,38 @@ def spare(devices: Sequence[Any]) -> int:
     if stats is None:
         return psutil.virtual_memory().available // (2 * len(devices))
     return (stats["bytes_limit"] - stats["bytes_in_use"]) // 2
+
+
+def needed_by(programs: Sequence[Any]) -> int:
+    """Return the bytes that compiled programs take on a device, if they run in turn.
+
+    That is the most working memory of any of them, and the largest results twice over, as those of
+    one program are still held while the next runs. A TPU may not tell, and then it is 0.
+    """
+    known = [x for program in programs if (x := program.memory_analysis())]
+    results = (x.output_size_in_bytes - x.alias_size_in_bytes for x in known)
+    return max((x.temp_size_in_bytes for x in known), default=0) + 2 * max(results, default=0)
+
+
+def largest_that_fits(
+    size: int, bytes_needed: Callable[[int], int], room: int, rounded: Callable[[int], int]
+) -> int:
+    """Compile for a size of work, and then for smaller ones until one fits or the size is 1.
+
+    Args:
+        size: The size to try first.
+        bytes_needed: Compiles for a size, and returns the bytes that this takes.
+        room: The bytes that may be taken.
+        rounded: Returns the largest size that can be used, up to a given one.
+    """
+    while True:
+        size = rounded(size)
+        try:
+            needed = bytes_needed(size)
+        except jax.errors.JaxRuntimeError as error:  # A TPU's compiler refuses what won't fit.
+            if size == 1 or not is_exhausted(error):
+                raise
+            needed = 2 * room
+        if needed <= room or size == 1:
+            return size
+        size = max(1, size * room // needed)

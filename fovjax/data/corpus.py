@@ -19,6 +19,7 @@ from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames, Seconds
 from fovjax.geometry.heatmaps import COLUMNS, ROWS
 
 BYTES_PER_FRAME = 42  # A frame's direction, mask and delay, and the second that begins with it.
+_MOST_PADDED = 2**27  # In bytes.
 _MARGIN = 2 * (PAST + FUTURE)  # Empty seconds at both ends, so that no window's slice is clamped.
 
 
@@ -160,6 +161,24 @@ def pack(
     )
 
 
+def with_one_shape(corpora: Sequence[Corpus]) -> list[Corpus]:
+    """Pad corpora on the host so that one compiled program gathers from them all.
+
+    They always get the same number of slots. An array that would grow too large keeps its size.
+    """
+
+    def padded(x: np.ndarray, *every: np.ndarray, fill: int = 0) -> np.ndarray:
+        shape = np.max([other.shape for other in every], axis=0).astype(int)
+        if x.shape == tuple(shape) or (fill == 0 and shape.prod() * x.itemsize > _MOST_PADDED):
+            return x
+        return np.pad(x, [(0, spare) for spare in shape - x.shape], constant_values=fill)
+
+    every = jax.device_get(list(corpora))
+    rosters = [padded(x.rosters, *(other.rosters for other in every), fill=-1) for x in every]
+    every = [x._replace(rosters=own) for x, own in zip(every, rosters, strict=True)]
+    return [jax.tree.map(padded, x, *every) for x in every]
+
+
 def pack_saliency(videos: Sequence[Maps]) -> PackedSaliency:
     """Pack each video's maps onto the device. The videos must be in the corpus's order."""
     length = np.array([len(maps) for maps in videos])
@@ -169,7 +188,7 @@ def pack_saliency(videos: Sequence[Maps]) -> PackedSaliency:
 
 @functools.cache
 def _seconds_program() -> Callable[[Array, Array], Seconds]:
-    options = compilation.options(jax.default_backend(), brief=True)
+    options = compilation.options(jax.default_backend(), compilation.Effort.QUICK)
     return jax.jit(_seconds_from_every_frame, compiler_options=options)
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from fovjax import sphere
+from fovjax._runtime.compilation import cores
 from fovjax.data.viewing import Track
 from fovjax.geometry.frames import FPS
 
@@ -100,7 +101,8 @@ def matches(signatures: Sequence[str], viewings: Sequence[Candidates]) -> list[M
     owner = np.repeat(np.arange(len(viewings)), [len(one) for one in viewings])
     tree = KDTree(np.concatenate(viewings), leafsize=32, balanced_tree=False)
     found = []
-    for index, rows in enumerate(tree.query_ball_point(levels, _ROUGH_TOLERANCES * radius)):
+    near = tree.query_ball_point(levels, _ROUGH_TOLERANCES * radius, workers=cores())
+    for index, rows in enumerate(near):
         close = np.linalg.norm(tree.data[rows] - levels[index], axis=1) <= radius[index]
         closely = set(owner[rows][close].tolist())
         found += [Match(index, one, one in closely) for one in set(owner[rows].tolist())]

@@ -15,7 +15,16 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from fovjax.data.corpus import Corpus
 from fovjax.geometry import heatmaps
-from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames, Seconds, complete, moments_of
+from fovjax.geometry.frames import (
+    FPS,
+    FUTURE,
+    PAST,
+    Frames,
+    Seconds,
+    SummarisedFrames,
+    complete,
+    moments_of,
+)
 
 Field = Literal["others", "others_heatmap", "saliency"]
 
@@ -141,6 +150,7 @@ def assemble(
     known: Bool[Array, " 300"],
     history: int | float | Float[Array, ""],
     time: Float[Array, ""],
+    unbroken: bool = False,
     **sources: Callable[[], Any],
 ) -> Window:
     """Put a window together. Training, scoring, serving and StableHLO all build theirs here.
@@ -151,11 +161,12 @@ def assemble(
         known: Which of those frames were recorded and had reached the server.
         history: How many of the last seconds the window may show.
         time: The seconds of video before the future begins.
+        unbroken: Whether the known frames are sure to follow one another.
         **sources: For each field, a function that makes it. Only those in `reads` are called.
     """
     fields = _masked_fields(0, 0, 0) | {name: sources[name]() for name in reads}
     shown = known & (jnp.arange(-PAST * FPS, 0) >= -jnp.round(history * FPS))
-    return Window(past=complete(past, shown), time=time, **fields)
+    return Window(past=complete(past, shown, unbroken), time=time, **fields)
 
 
 def since_break(known: Bool[Array, " 300"], valid: Bool[Array, " 300"]) -> Bool[Array, " 300"]:
@@ -205,13 +216,24 @@ def gather_window(
     known = since_break(valid & (known_at <= address.now), valid)
     past = directions, known, corpus.history, address.now / FPS
     maps = functools.partial(_gather_saliency, corpus, address)
-    return assemble(reads, *past, others=others, others_heatmap=heatmap, saliency=maps)
+    return assemble(reads, *past, True, others=others, others_heatmap=heatmap, saliency=maps)
 
 
 def gather_truth(corpus: Corpus, address: Address) -> Frames:
     """Return the target's frames in the next 10 seconds, which no model receives."""
     directions, valid, _ = _gather_frames(corpus, address, 0, FUTURE)
     return truth_of(directions, valid, corpus.ahead)
+
+
+def gather_summarised_truth(corpus: Corpus, address: Address) -> Frames:
+    """Return the same as `gather_truth`, with each second's mean and STD from the corpus.
+
+    For a loss that reads only those, XLA gathers no frame at all.
+    """
+    own = _gather_seconds(corpus, jnp.reshape(address.viewing, 1), address.now, 0, FUTURE)
+    valid = own.valid[0] & (jnp.arange(FUTURE) < corpus.ahead)
+    summary = Seconds(jnp.where(valid[:, None], own.moments[0], 0), valid)
+    return SummarisedFrames.of(gather_truth(corpus, address), summary)
 
 
 def truth_of(

@@ -7,9 +7,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from fovjax._runtime import devices
-from fovjax.evaluation.batches import Sums
-from fovjax.evaluation.forecasting import Forecasts
 from fovjax.evaluation.scores import Column
 from fovjax.forecasts.base import Forecast, optional
 from fovjax.forecasts.paths import path_of
@@ -56,24 +53,3 @@ def errors(
         each = instants.errors(optional(forecast, "alternatives"), truth.up_to(horizon))
         rows.append(each[jnp.argmin(each.sum(axis=-1))])
     return jnp.stack(rows)
-
-
-@devices.WindowProgram
-def measure(
-    horizons: Int[Array, " forecasts"],
-    batch: tuple[Forecasts, Frames, Array, Array],
-    most: int,
-    per_window: bool,
-) -> Sums:
-    """Return `errors` for a batch of windows, summed by video.
-
-    `horizons` has one value for each forecast of a window. `batch` is as for `Sums.measured`, with
-    each window's `Window.present` before `of_video`.
-    """
-
-    def one(member: tuple[Forecast, Array], truth: Frames, present: Array) -> Array:
-        return errors(member[0], truth, present, member[1])
-
-    forecasts, *rest = batch
-    members = forecasts, jnp.broadcast_to(horizons, (len(batch[-1]), len(horizons)))
-    return Sums.measured(one, (members, *rest), most, per_window, lambda x: instants.of_truth(x)[1])

@@ -1,6 +1,6 @@
 """Splits a set of windows into batches for the local devices, and adds up their sums by video."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -12,12 +12,13 @@ from fovjax._runtime import devices
 from fovjax.data.protocol import WindowSet, in_batches
 from fovjax.data.windows import Address
 from fovjax.evaluation.scores import Column, Scores, WindowScores
-from fovjax.geometry.frames import FPS, Frames
+from fovjax.geometry.frames import FPS
 from fovjax.geometry.harmonics import EXACT
 
-WINDOWS_AT_ONCE = 128
-_COARSE = 512  # 128 angles of up to 180°, in steps of 1/512, still sum exactly in 24 bits.
+_COARSE = 64  # 1,024 angles of up to 180°, in steps of 1/64, still sum exactly in 24 bits.
+_CACHED_FORECASTS = 4  # The metrics of so many fit in a CPU's cache.
 _FEWEST_VIDEOS = 16  # Places for sums on a device. Most sets need fewer, and so share a program.
+_WINDOWS_A_VIDEO = 32  # A larger batch has a place for every so many of its windows.
 
 
 class Batch(NamedTuple):
@@ -41,21 +42,23 @@ class Batch(NamedTuple):
 
 
 def batches(
-    windows: WindowSet, size: int = WINDOWS_AT_ONCE, share: bool = False
+    windows: WindowSet, size: int = 128, share: bool = False, only: np.ndarray | None = None
 ) -> Iterator[Batch]:
     """Yield batches that have `size` windows for each local device.
 
     With `share`, windows of the same moment are put in rows where that needs little padding, so
-    that they can share the work on their audience.
+    that they can share the work on their audience. `only` has the rising indices of the windows to
+    take, if not all are wanted.
     """
     count, addresses = devices.local_count(), jax.device_get(windows.addresses)
-    index, real = in_batches(addresses, size, share)
+    only = np.arange(windows.size) if only is None else only
+    index, real = in_batches(Address(*(x[only] for x in addresses)), size, share)
     targets, spare = index.shape[-1], ((0, -len(index) % count), (0, 0))
-    index = np.pad(index.reshape(-1, size), spare, "edge")
+    index = only[np.pad(index.reshape(-1, size), spare, "edge")]
     real = np.pad(real.reshape(-1, size), spare)
     video = addresses.video[index]
     place = np.cumsum(np.diff(video, prepend=video[:, :1]) != 0, axis=1)
-    sums = max(_FEWEST_VIDEOS, 1 << int(place.max()).bit_length())
+    sums = max(_FEWEST_VIDEOS, size // _WINDOWS_A_VIDEO, 1 << int(place.max()).bit_length())
     videos = np.zeros((len(index), sums), int)
     np.put_along_axis(videos, place, video, axis=1)
     for start in range(0, len(index), count):
@@ -63,6 +66,15 @@ def batches(
         own, kept, places, named = (x[rows].ravel() for x in (index, real, place, videos))
         of_video = (places[:, None] == np.arange(sums)) & kept[:, None]
         yield Batch(own, kept, Address(*(x[own] for x in addresses)), targets, of_video, named)
+
+
+def of_each_forecast(metrics: Callable[..., Any], forecasts: Any, *truths: Any) -> Any:
+    """Map `metrics(forecast, *truths)` over the forecasts of [places, audiences, members]."""
+    # With the windows outermost, what depends on the truth alone is worked out once for all.
+    axes = (0, *[None] * len(truths))
+    of_window = jax.vmap(jax.vmap(metrics, axes), axes)
+    at_once = max(_CACHED_FORECASTS // jax.tree.leaves(forecasts)[0].shape[2], 1)
+    return devices.in_cached_groups(lambda x: of_window(*x), (forecasts, *truths), at_once)
 
 
 class Sums(NamedTuple):
@@ -74,55 +86,26 @@ class Sums(NamedTuple):
     On request, `by_window` has each window's own values, and the mask of its valid lead times.
     """
 
-    coarse: Float[Array, "sums forecasts columns times"]
-    rest: Float[Array, "sums forecasts columns times"]
-    counts: Float[Array, "sums times"]
-    by_window: (
-        tuple[Float[Array, "places forecasts columns times"], Bool[Array, "places times"]] | None
-    )
-
-    @classmethod
-    def measured(
-        cls,
-        metrics: Callable[..., Float[Array, "columns times"]],
-        batch: tuple[Any, ...],
-        most: int,
-        per_window: bool,
-        counted: Callable[[Frames], Bool[Array, " times"]] = lambda truth: truth.valid_seconds,
-    ) -> "Sums":
-        """Measure every forecast of a batch, and add up the values.
-
-        Args:
-            metrics: Returns the values of one forecast.
-            batch: The forecasts as [windows, forecasts], the true frames, any further arguments of
-                `metrics` for each window, and `Batch.of_video`.
-            most: The most forecasts that a window has in any call. It decides how many windows are
-                measured side by side, so that equal forecasts get equal scores to the last bit.
-            per_window: Whether to fill in `by_window`.
-            counted: Returns the lead times at which a window's values count.
-        """
-        # With the members innermost, what depends on the truth alone is worked out once for all.
-        *arguments, of_video = batch
-        over_members = jax.vmap(metrics, (0, *[None] * (len(arguments) - 1)))
-        at_once = max(devices.forecasts_at_once() // most, 1)
-        values = devices.in_groups(lambda x: over_members(*x), tuple(arguments), at_once)
-        valid = jax.vmap(counted)(arguments[1])
-        sums = cls.of(values, valid, of_video)
-        return sums._replace(by_window=(values, valid)) if per_window else sums
+    coarse: Float[Array | np.ndarray, "sums audiences members columns times"]
+    rest: Float[Array | np.ndarray, "sums audiences members columns times"]
+    counts: Float[Array | np.ndarray, "sums times"]
+    by_window: tuple[Any, Any] | None = None
 
     @classmethod
     def of(
         cls,
-        values: Float[Array, "places forecasts columns times"],
+        values: Float[Array, "places audiences members columns times"],
         valid: Bool[Array, "places times"],
         of_video: Bool[Array, "places sums"],
+        per_window: bool = False,
     ) -> "Sums":
         """Add up the values of each video's valid lead times.
 
         `values` has the metrics of each window's forecasts, and `valid` says at which lead times
         they count. `of_video` is True where a window counts toward a video's sum.
         """
-        values = jnp.where(valid[:, None, None], values, 0)
+        kept = (values, valid) if per_window else None
+        values = jnp.where(valid[:, None, None, None], values, 0)
 
         def by_video(terms: Array) -> Array:
             return jnp.tensordot(jnp.float32(of_video.T), jnp.float32(terms), 1, precision=EXACT)
@@ -132,67 +115,56 @@ class Sums(NamedTuple):
         values = jnp.where(broken, 0, values)
         coarse = jnp.round(values * _COARSE) / _COARSE
         rest = jnp.where(by_video(broken) > 0, jnp.nan, by_video(values - coarse))
-        return cls(by_video(coarse), rest, by_video(valid), None)
+        return cls(by_video(coarse), rest, by_video(valid), kept)
 
 
 class Tally:
     """Adds up the `Sums` of a set's batches on the host, in float64.
 
     Args:
-        videos: The ids of the set's videos.
+        windows: The set.
         columns: The metrics that are added up.
-        viewings: The set's `WindowSet.viewings`. They are needed if the sums have `by_window`.
+        members: The number of members. Any beyond them in a batch are padding.
     """
 
-    def __init__(
-        self,
-        videos: tuple[str, ...],
-        columns: tuple[Column, ...],
-        viewings: Sequence[tuple[str, int]] = (),
-    ) -> None:
-        self._videos, self.columns, self._viewings, self._windows = videos, columns, viewings, 0
-        self._pending: list[tuple[Batch, tuple[Sums, ...]]] = []
-        self._by_window: list[list[np.ndarray]] = []
-        self._values: Any = None
+    def __init__(self, windows: WindowSet, columns: tuple[Column, ...], members: int = 1) -> None:
+        self._set, self._columns, self._members, self._windows = windows, columns, members, 0
+        self._sums: Any = None  # As [videos, audiences, members, columns, times].
         self._counts: Any = None
+        self._values: Any = None  # The same for each window, with the whole audience.
+        self._valid: Any = None
 
-    def add(self, batch: Batch, *sums: Sums) -> None:
-        """Add a batch's sums, which may come from several programs that each take some columns.
+    def add(self, batch: Batch, sums: Sums, first: int = 0) -> None:
+        """Add a batch's sums, which are for the members from the index `first` on."""
+        (_, audiences, group, *shape), videos = sums.rest.shape, len(self._set.videos)
+        if self._sums is None:
+            padded = self._members + -self._members % group
+            self._sums = np.zeros((videos, audiences, padded, *shape))
+            self._counts = np.zeros((videos, shape[-1]), int)
+            if sums.by_window:
+                self._values = np.zeros((self._set.size, padded, *shape), np.float32)
+                self._valid = np.zeros((self._set.size, shape[-1]), bool)
+        members = slice(first, first + group)
+        for place in np.flatnonzero(sums.counts.any(axis=1)):
+            total = sums.coarse[place].astype(float) + sums.rest[place]
+            self._sums[batch.videos[place], :, members] += total
+        if first == 0:
+            np.add.at(self._counts, batch.videos, sums.counts.astype(int))
+            self._windows += int(batch.real.sum())
+        if sums.by_window:
+            own, (values, valid) = batch.windows[batch.real], sums.by_window
+            self._values[own, members], self._valid[own] = values[batch.real, 0], valid[batch.real]
 
-        Only the batch before it is waited for, so the devices stay busy.
-        """
-        if isinstance(sums[0].counts, jax.Array):  # And not a shape, in a warm-up.
-            self._collect()
-        self._pending.append((batch, sums))
-        self._windows += int(batch.real.sum())
-
-    def scores(self) -> Scores:
-        """Return the sums so far as `Scores`, in which each forecast of a window is one member."""
-        self._collect()
-        values, counts = self._values.swapaxes(0, 1), self._counts.astype(int)
-        return Scores(self._videos, self.columns, values, counts, self._windows, None, self._kept())
-
-    def _collect(self) -> None:
-        while self._pending:
-            batch, on_device = self._pending.pop()
-            parts = jax.device_get(on_device)
-            sums = np.concatenate([x.coarse.astype(float) + x.rest for x in parts], axis=2)
-            if self._values is None:
-                self._values = np.zeros((len(self._videos), *sums.shape[1:]))
-                self._counts = np.zeros((len(self._videos), sums.shape[-1]))
-            np.add.at(self._values, batch.videos, sums)
-            np.add.at(self._counts, batch.videos, parts[0].counts)
-            if parts[0].by_window is not None:
-                values, valid = zip(*(x.by_window for x in parts), strict=True)
-                arrays = *batch.addresses, np.concatenate(values, axis=2), valid[0]
-                self._by_window.append([np.asarray(x)[batch.real] for x in arrays])
+    def scores(self) -> list[Scores]:
+        """Return the scores so far, for each size of audience."""
+        by_audience, kept = np.moveaxis(self._sums[:, :, : self._members], 0, 2), self._kept()
+        rest = self._counts, self._windows, None, kept
+        return [Scores(self._set.videos, self._columns, x.copy(), *rest) for x in by_audience]
 
     def _kept(self) -> WindowScores | None:
-        """Return the values of single windows in the set's order, or None if there are none."""
-        if not self._by_window:
+        if self._values is None:
             return None
-        video, now, own, values, valid = map(np.concatenate, zip(*self._by_window, strict=True))
-        order = np.lexsort((own, now, video))
-        viewer, viewing = zip(*(self._viewings[index] for index in own[order]), strict=True)
-        keys = video[order], viewer, np.array(viewing), now[order] / FPS
-        return WindowScores(*keys, values[order].swapaxes(0, 1), valid[order])
+        video, now, own = jax.device_get(self._set.addresses)
+        viewer, viewing = zip(*(self._set.viewings[index] for index in own), strict=True)
+        values = self._values[:, : self._members].swapaxes(0, 1)
+        return WindowScores(video, viewer, np.array(viewing), now / FPS, values, self._valid)

@@ -5,16 +5,11 @@ the one below. A segment is one second. Its quality is Σ w q, where w is the sh
 that a tile filled, and q is the tile's level from 0 to 4.
 """
 
-from typing import Any, NamedTuple
-
-import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Float
 
-from fovjax.evaluation.batches import Batch
-from fovjax.evaluation.scores import Column, Scores
+from fovjax.evaluation.scores import Column
 from fovjax.geometry import tiles
-from fovjax.geometry.frames import FUTURE
 from fovjax.serving.ladders import Ladder
 from fovjax.serving.planning import Upgrades
 
@@ -29,55 +24,6 @@ EVEN = np.interp(np.array(PERCENTS) / 100, SIZES, np.arange(len(SIZES)))
 
 _LADDER = Ladder.of(np.broadcast_to(SIZES, (GRID.rows, GRID.columns, 5)), None, None)
 _AT_ONCE = 256  # So many segments' arrays fit in a processor's cache.
-
-
-class Views(NamedTuple):
-    """The share of each tile that a model expected in view, and the share that truly was."""
-
-    expected: Float[Array | np.ndarray, "places 10 6 12"]
-    true: Float[Array | np.ndarray, "places 10 6 12"]
-    valid: Bool[Array | np.ndarray, "places 10"]
-
-
-class PlanTally:
-    """Collects the views of some windows from the batches of a set, and scores plans for them.
-
-    Args:
-        videos: The ids of the set's videos.
-        windows: The indices of the windows to score.
-        oracles: A cache of the oracle's scores on this set, which all models share.
-    """
-
-    def __init__(
-        self,
-        videos: tuple[str, ...],
-        windows: Int[np.ndarray, " windows"],
-        oracles: dict[bytes, np.ndarray],
-    ) -> None:
-        self._videos, self._windows, self._oracles = videos, windows, oracles
-        self._batches: list[tuple[Batch, Any]] = []
-
-    def add(self, batch: Batch, views: Any) -> None:
-        """Keep a batch's `Views`, without waiting for the device."""
-        self._batches.append((batch, views))
-
-    def scores(self) -> Scores:
-        """Return the sums of `PLANNED` and then of `ORACLE`, for one member."""
-        kept = []
-        for batch, views in self._batches:
-            wanted = batch.real & np.isin(batch.windows, self._windows)
-            arrays: tuple[Any, ...] = batch.windows, batch.addresses.video, *jax.device_get(views)
-            kept.append([x[wanted] for x in arrays])
-        windows, video, expected, true, valid = map(np.concatenate, zip(*kept, strict=True))
-        if (key := windows.tobytes()) not in self._oracles:
-            self._oracles[key] = quality(true[valid], true[valid])
-        values = np.hstack([quality(expected[valid], true[valid]), self._oracles[key]])
-        window, second = np.nonzero(valid)
-        sums = np.zeros((len(self._videos), FUTURE, values.shape[1]))
-        counts = np.zeros(sums.shape[:2], int)
-        np.add.at(sums, (video[window], second), values)
-        np.add.at(counts, (video[window], second), 1)
-        return Scores(self._videos, PLANNED + ORACLE, sums.swapaxes(1, 2)[None], counts, len(video))
 
 
 def quality(

@@ -112,20 +112,20 @@ class Contender(NamedTuple):
     def groups(self) -> dict[Model, list[int]]:
         """Return the indices of the members that can be scored together, under their model.
 
-        The best member's group comes first.
+        The best member comes first in its group, and that group comes first.
         """
         assert self.model is not None
         if len(self.result.members) == 1:
             return {self.model: [0]}
         groups = alike([grid.model_of(self.model, member) for member in self.result.members])
         best = self.result.best()
-        return dict(sorted(groups.items(), key=lambda group: best not in group[1]))
+        ordered = sorted(groups.items(), key=lambda group: best not in group[1])
+        return {model: sorted(own, key=lambda index: index != best) for model, own in ordered}
 
     def with_spread(self, evaluator: Evaluator) -> "Contender":
         """Return the contender with its best member's spread, fitted on validation windows."""
         model, indices = next(iter(self.groups().items()))
-        best, params = indices.index(self.result.best()), [self.params[k] for k in indices]
-        return self._replace(spread=evaluator.fit_spread(model, params, best))
+        return self._replace(spread=evaluator.fit_spread(model, [self.params[k] for k in indices]))
 
     def export(
         self, config: Mapping[str, Any], rule: WindowRule, **described: Any

@@ -13,10 +13,11 @@ from fovjax.data import protocol, provenance
 from fovjax.data import saliency as saliency_maps
 from fovjax.errors import InputError, OptionError
 from fovjax.evaluation.contender import Contender
-from fovjax.evaluation.evaluator import Evaluator, Progress
+from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.extras import Extras
 from fovjax.evaluation.own_metrics import Function, OwnMetrics
 from fovjax.evaluation.results import Result, TestSet
+from fovjax.evaluation.scorers import Progress
 from fovjax.evaluation.scores import Scores
 from fovjax.evaluation.table import ResultTable
 from fovjax.geometry.frames import FUTURE, PAST
@@ -109,7 +110,7 @@ def score(
     with compilation.background() as pool:
         groups = [x.groups() if x.model is not None else {} for x in contenders]
         jobs = [(model, len(members)) for own in groups for model, members in own.items()]
-        for job in jobs[:0:-1]:  # Baselines tend to come first, and compile quickest.
+        for job in jobs[:1] + jobs[:0:-1]:  # Baselines tend to come first, and compile quickest.
             test.compile_in(pool, *job)
         for contender, own, marked in zip(contenders, groups, seen, strict=True):
             _log.info(f"{contender.result.name}: scoring {size:,} windows")
@@ -163,7 +164,7 @@ def _scored(
         spread = None
     order = np.argsort(np.concatenate(list(groups.values())))
     scores = {
-        key: own if key.tiles else Scores.joined([part.parts[key] for part in parts], order)
+        key: own if key.is_of_best else Scores.joined([part.parts[key] for part in parts], order)
         for key, own in parts[0].parts.items()
     }
     return dataclasses.replace(result, parts=scores, example=parts[0].example)

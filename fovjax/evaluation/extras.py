@@ -36,7 +36,7 @@ class Extras:
 
         def kept(key: ScoreKey, scores: Scores) -> Scores:
             by_window = scores.by_window if self.per_window else None
-            if key.instants:
+            if key.kind == "instants":
                 return scores._replace(by_window=by_window)
             is_current = self.metrics.is_current
             codes = {n: x for n, x in (scores.codes or {}).items() if is_current(n, x, forecast)}
@@ -57,7 +57,7 @@ class Extras:
         every = result.scores.values()
         lacking = (c for c in self.metrics.columns if any(c not in x.columns for x in every))
         words = [f"the metric {column.metric}" for column in lacking]
-        if any(ScoreKey(name, instants=True) not in result.parts for name in result.scores):
+        if any(ScoreKey(name, kind="instants") not in result.parts for name in result.scores):
             words.append("instants")
         if self.per_window and any(scores.by_window is None for scores in every):
             words.append("each window")

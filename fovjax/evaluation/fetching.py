@@ -1,5 +1,7 @@
 """Scores the tiles that a player would fetch: their share of the sphere, and of the true view."""
 
+from typing import Any, NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,18 +9,19 @@ from jaxtyping import Array, Float
 
 from fovjax import sphere
 from fovjax._runtime import devices
+from fovjax.data.protocol import WindowSet, evenly
 from fovjax.evaluation import bitrates
-from fovjax.evaluation.batches import Sums
-from fovjax.evaluation.forecasting import Forecasts
-from fovjax.evaluation.scores import Column
+from fovjax.evaluation.batches import Batch, Sums, Tally
+from fovjax.evaluation.forecasting import Forecasted, Forecasts
+from fovjax.evaluation.scorers import Parts
+from fovjax.evaluation.scores import Column, Scores
 from fovjax.forecasts import spread
 from fovjax.forecasts.base import Forecast
-from fovjax.forecasts.mixture import Mixture
 from fovjax.forecasts.situation import Situation
 from fovjax.forecasts.spread import Shapes
-from fovjax.geometry import selection, tiles
+from fovjax.geometry import tiles
 from fovjax.geometry.frames import Frames
-from fovjax.geometry.harmonics import Normal
+from fovjax.geometry.harmonics import EXACT, Normal
 
 GRID = tiles.Grid(18, 36)
 MOST_WINDOWS = 4096
@@ -26,66 +29,100 @@ PERCENTS = (30, 50, 70, 80, 90, 95, 98)  # The coverage that is asked of `tiles.
 HELD = tuple(Column(f"view_held_{percent}") for percent in PERCENTS)
 FETCHED = tuple(Column(f"sphere_fetched_{percent}") for percent in PERCENTS)
 
-_AREA = tiles.area(GRID.rows, GRID.columns).ravel().astype(np.float32)
-_SPECTRA = 24  # A window's spectrum takes as much memory as the metrics of so many forecasts.
+_AREA = tiles.area(GRID.rows, GRID.columns).astype(np.float32)
 
 
-@devices.WindowProgram
-def distributions(shared: tuple[Array, Shapes], batch: tuple[Forecasts, Situation]) -> Mixture:
-    """Return one forecast of each window as a distribution.
+class TiledWindows:
+    """The windows of a set whose tiles are scored, and what all models share of their truth.
 
-    `shared` is that forecast's index, and the shapes to use if it has no distribution.
+    Attributes:
+        windows: The set.
+        tiled: The indices of the windows whose tiles are scored.
+        planned: The indices of those among them whose plans are scored too.
     """
-    (index, shapes), (forecasts, situations) = shared, batch
 
-    def one(forecast: Forecast, situation: Situation) -> Mixture:
-        mixture = spread.distribution(forecast, shapes.weights(forecast, situation))
-        return mixture._replace(paths=None)
+    def __init__(self, windows: WindowSet) -> None:
+        self.windows, self.tiled = windows, evenly(windows.size, MOST_WINDOWS)
+        self.planned = self.tiled[evenly(len(self.tiled), bitrates.MOST_WINDOWS)]
+        self._in_view: dict[bytes, Any] = {}
+        self._oracles: dict[bytes, np.ndarray] = {}
 
-    return jax.vmap(one)(jax.tree.map(lambda x: x[:, index], forecasts), situations)
+    def in_view(self, made: Forecasted) -> Any:
+        """Return the share of each tile that was truly in view in a batch."""
+        if devices.is_only_compiling():
+            return _truly_in_view(None, made.truths)
+        if (key := made.batch.windows.tobytes()) not in self._in_view:
+            self._in_view[key] = _truly_in_view(None, made.truths)
+        return self._in_view[key]
+
+    def oracle(self, windows: np.ndarray, true: np.ndarray) -> np.ndarray:
+        """Return the quality of the plans that know the `true` views of these windows."""
+        if (key := windows.tobytes()) not in self._oracles:
+            self._oracles[key] = bitrates.quality(true, true)
+        return self._oracles[key]
 
 
-@devices.WindowProgram
-def measure(_: None, batch: tuple[Mixture, Array, Frames, Array]) -> tuple[Sums, bitrates.Views]:
-    """Sum, by video, the shares of the view held and of the sphere fetched by the chosen tiles.
+class _Views(NamedTuple):
+    """The share of each tile of `bitrates.GRID` that was expected in view, and that truly was."""
 
-    Tiles are chosen for each coverage in `PERCENTS`. `batch` has each window's distribution, the
-    share of each tile that was truly in view, the true frames, and `Batch.of_video`. The
-    views that plans are scored on are returned too.
+    expected: Any
+    true: Any
+    valid: Any
+
+
+class TileScorer:
+    """Scores the tiles of the first member's forecasts and, with the whole audience, its plans.
+
+    Args:
+        shared: The windows.
+        shapes: The member's spread.
+        audience: None for the whole audience, or 0 for none.
     """
-    mixtures, true, truths, of_video = batch
 
-    def one(pair: tuple[Mixture, Array]) -> tuple[Array, ...]:
-        views = pair[0].tiles(GRID), pair[1]
-        return jax.vmap(held_and_fetched, out_axes=1)(*views), *map(_coarsened, views)
+    def __init__(self, shared: TiledWindows, shapes: Shapes, audience: int | None) -> None:
+        self._shared, self._shapes, self._audience = shared, shapes, audience
+        self._tally = Tally(shared.windows, HELD + FETCHED)
+        self._planned: list[tuple[Any, ...]] = []
 
-    values, *views = devices.in_groups(
-        one, (mixtures, true), devices.forecasts_at_once() // _SPECTRA
-    )
-    valid = truths.valid_seconds
-    return Sums.of(values[:, None], valid, of_video), bitrates.Views(*views, valid=valid)  # type: ignore[misc]
+    def measure(self, made: Forecasted) -> tuple[Sums, _Views] | None:
+        """Return the sums of `HELD` and `FETCHED`, and the views to plan for."""
+        if made.member:
+            return None
+        true = self._shared.in_view(made), made.truths, made.batch.of_video
+        return _measure(self._shapes, (*made.of_first[self._audience], *true))
 
+    def add(self, batch: Batch, member: int, measured: tuple[Sums, _Views]) -> None:
+        """Add the sums to their tally, and keep the views of the windows that get plans."""
+        self._tally.add(batch, measured[0])
+        wanted = batch.real & np.isin(batch.windows, self._shared.planned)
+        arrays = batch.windows, batch.addresses.video, *measured[1]
+        self._planned.append(tuple(x[wanted] for x in arrays))
 
-@devices.WindowProgram
-def in_view(_: None, truths: Frames) -> Float[Array, "places 10 18 36"]:
-    """Return the share of each tile that was truly in view, on average over a second's frames."""
-
-    def one(truth: Frames) -> Float[Array, "10 18 36"]:
-        # The valid frames of a second are a mixture too, whose parts have no width.
-        weight = truth.valid / jnp.maximum(truth.valid.sum(axis=-1, keepdims=True), 1)
-        lon, lat = (Normal(x, jnp.zeros_like(x)) for x in sphere.to_lonlat(truth.directions))
-        return GRID.in_view(weight, lon, lat)
-
-    return devices.in_groups(one, truths, devices.forecasts_at_once() // _SPECTRA)
+    def parts(self) -> Parts:
+        """Return the scores. All the plans are made here, at once."""
+        (scores,) = self._tally.scores()
+        if self._audience is not None:
+            return {(self._audience, "tiles"): scores}
+        columns = map(np.concatenate, zip(*self._planned, strict=True))
+        windows, video, expected, true, valid = columns
+        oracle = self._shared.oracle(windows, true[valid])
+        values = np.hstack([bitrates.quality(expected[valid], true[valid]), oracle])
+        (window, second), counts = np.nonzero(valid), np.zeros_like(scores.counts)
+        sums = np.zeros((*counts.shape, values.shape[1]))
+        np.add.at(sums, (video[window], second), values)
+        np.add.at(counts, (video[window], second), 1)
+        names, sums = bitrates.PLANNED + bitrates.ORACLE, sums.swapaxes(1, 2)[None]
+        plans = Scores(scores.videos, names, sums, counts, len(windows))
+        return {(None, "tiles"): scores, (None, "plans"): plans}
 
 
 def held_and_fetched(
-    expected: Float[Array, "18 36"], true: Float[Array, "18 36"]
-) -> Float[Array, " columns"]:
-    """Score the tiles that `tiles.select` takes for each of `PERCENTS`, without sorting them.
+    expected: Float[Array, "10 18 36"], true: Float[Array, "10 18 36"]
+) -> Float[Array, "columns 10"]:
+    """Score the tiles that `tiles.select` takes in each second, for each of `PERCENTS`.
 
     With a the tiles' areas and s the choice (1 or 0), held = Σ s a true / Σ a true, and fetched =
-    Σ s a. Of tiles that tie for the last places, `select` takes any. Here they have equal shares.
+    Σ s a.
 
     Args:
         expected: The share of each tile that the forecast expects in view.
@@ -94,15 +131,39 @@ def held_and_fetched(
     Returns:
         The values of `HELD`, and then those of `FETCHED`.
     """
-    expected, true = expected.ravel(), true.ravel() * _AREA
-    weights = expected * _AREA
+    chosen = jax.vmap(tiles.select, (None, 0), 1)(expected, jnp.array(PERCENTS) / 100)
+    area, true = _AREA.reshape(1, -1), true.reshape(len(true), -1)
+    true = true * area / jnp.maximum(jnp.sum(true * area, axis=-1, keepdims=True), 1e-9)
+    shares = jnp.stack([true, jnp.broadcast_to(area, true.shape)], axis=-1)
+    flat = jnp.float32(chosen).reshape(*chosen.shape[:2], -1)
+    return jnp.matmul(flat, shares, precision=EXACT).T.reshape(-1, len(true))
 
-    def at(coverage: Array) -> Float[Array, " 2"]:
-        chosen = selection.highest(expected, weights, coverage * weights.sum())
-        held = jnp.sum(chosen * true) / jnp.maximum(true.sum(), 1e-9)
-        return jnp.stack([held, jnp.sum(chosen * _AREA)])
 
-    return jax.vmap(at, out_axes=1)(jnp.array(PERCENTS) / 100).ravel()
+@devices.WindowProgram
+def _measure(
+    shapes: Shapes, batch: tuple[Forecasts, Situation, Array, Frames, Array]
+) -> tuple[Sums, _Views]:
+    def one(forecast: Forecast, situation: Situation, true: Array) -> tuple[Array, ...]:
+        expected = spread.distribution(forecast, shapes.weights(forecast, situation)).tiles(GRID)
+        return held_and_fetched(expected, true), _coarsened(expected), _coarsened(true)
+
+    *arguments, truths, of_video = batch
+    values, expected, true = devices.in_cached_groups(lambda x: one(*x), arguments, 1)
+    valid = truths.valid_seconds
+    return Sums.of(values[:, None, None], valid, of_video), _Views(expected, true, valid)
+
+
+@devices.WindowProgram
+def _truly_in_view(_: None, truths: Frames) -> Float[Array, "places 10 18 36"]:
+    """Return the share of each tile that was truly in view, on average over a second's frames."""
+
+    def one(truth: Frames) -> Float[Array, "10 18 36"]:
+        # The valid frames of a second are a mixture too, whose parts have no width.
+        weight = truth.valid / jnp.maximum(truth.valid.sum(axis=-1, keepdims=True), 1)
+        lon, lat = (Normal(x, jnp.zeros_like(x)) for x in sphere.to_lonlat(truth.directions))
+        return GRID.in_view(weight, lon, lat)
+
+    return devices.in_cached_groups(one, truths, 1)
 
 
 def _coarsened(shares: Float[Array, "10 18 36"]) -> Float[Array, "10 6 12"]:

@@ -1,10 +1,11 @@
-"""Makes every member's forecasts for every size of audience, a batch of windows at a time.
+"""Makes the stream of forecasts that is scored, from a model or from arrays that a file held.
 
 Gathering and forecasting are separate programs. The first depends on the corpus and not on the
 model, and the second on the model and not on the corpus, so each is compiled as seldom as can be.
 """
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
 from typing import Any, NamedTuple
 
 import jax
@@ -13,9 +14,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from fovjax._runtime import devices
-from fovjax.data.corpus import Corpus
+from fovjax._runtime.compilation import Effort
+from fovjax.data.corpus import Corpus, with_one_shape
 from fovjax.data.protocol import WindowSet
-from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.windows import Address, Field, Subset, Window, gather_truth, gather_window
 from fovjax.evaluation.batches import Batch, batches
 from fovjax.forecasts.situation import Situation
@@ -26,88 +27,140 @@ Forecasts = Any  # A `Forecast` whose arrays have more leading axes.
 
 EVERYONE = 2**30  # The size of an audience that is not cut.
 _FEW_WINDOWS = 16  # Sets that have no more than this for each device get smaller batches.
-_BRIEF_FORECASTS = 100_000  # On fewer, a thorough compilation costs more time than it saves.
-_SLOTS_AT_ONCE = 512  # Members side by side, times the slots of a window. It bounds their memory.
+_ACCELERATED = 8  # An accelerator takes up to so many times a CPU's windows at once.
+_CPU_MEMBERS = 8  # They share the work on the truth, and their forecasts still fit in a cache.
+_MOST_FORECASTS = 2**16  # Windows times members at once. More would not keep a GPU any busier.
+_BRIEF_FORECASTS = 100_000  # On fewer, a thorough compilation costs a CPU more time than it saves.
 
 
-class Audiences(NamedTuple):
-    """The parts of a window that depend on the size of its audience.
+class Load(NamedTuple):
+    """How many windows a device takes at once, for how many members, and how they are compiled."""
 
-    For each size, `present` says which slots of other viewers are kept, and `heatmap` is the
-    average heatmap of those viewers.
+    windows: int
+    members: int
+    effort: Effort
+
+    @property
+    def size(self) -> int:
+        """The windows times the members."""
+        return self.windows * self.members
+
+
+class Forecasted(NamedTuple):
+    """A batch of windows, with the forecasts of some members. The arrays stay on the devices.
+
+    Attributes:
+        batch: The windows.
+        member: The index of the first of these members.
+        truths: The windows' true futures.
+        presents: Each window's `Window.present`.
+        whole: The forecasts with the whole audience, as [places, 1, members].
+        smaller: Those with each smaller audience, as [places, audiences, members], or None.
+        of_first: The first of these members' forecasts, and the situations that it saw. They are
+            under None for the whole audience, and under 0 for none, if that is among the sizes.
+        effort: How hard to compile a program that measures all of these forecasts.
     """
+
+    batch: Batch
+    member: int
+    truths: Frames
+    presents: Any
+    whole: Forecasts
+    smaller: Forecasts | None
+    of_first: dict[int | None, tuple[Forecasts, Situation]]
+    effort: Effort = Effort.QUICK
+
+
+class _Audiences(NamedTuple):
+    """For each size of audience, the slots of others that are kept, and their average heatmap."""
 
     present: Bool[Array, "*batch sizes slots"]
     heatmap: Float[Array, "*batch sizes seconds 18 36"]
 
 
-class Forecasted(NamedTuple):
-    """A batch with its forecasts.
+class Forecaster:
+    """Forecasts some sets of windows, in batches whose shapes are the same for all sets.
 
     Attributes:
-        batch: The windows.
-        truths: Their true futures.
-        whole: The forecasts with the whole audience, as [places, members].
-        smaller: Those with each smaller audience, as [places, sizes * members], or None.
-        situations: The windows' situations with the whole audience, as far as the model sees them.
-        alone: The same with no audience.
+        slots: The number of slots for other viewers in every window.
+        is_stopped: Once another thread sets it, every stream raises a `CancelledError`.
     """
 
-    batch: Batch
-    truths: Frames
-    whole: Forecasts
-    smaller: Forecasts | None
-    situations: Situation
-    alone: Situation
-
-
-class Forecaster:
-    """Runs models on some sets of windows, in batches whose shapes are the same for all sets."""
-
     def __init__(self, sets: Sequence[WindowSet], audiences: Sequence[int] = ()) -> None:
-        """Put the sets' corpora on the devices.
-
-        Args:
-            sets: Every set of windows that will be forecast.
-            audiences: The sizes to cut the audience to, beside leaving it whole.
-        """
+        """Put the corpora of `sets` on the devices. `audiences` are sizes to cut audiences to."""
         self._sizes = np.array([EVERYONE, *np.minimum(audiences, EVERYONE)], np.int32)
-        self._slots = max(windows.corpus.rosters.shape[1] for windows in sets)
+        self.slots = max(windows.corpus.rosters.shape[1] for windows in sets)
+        self.is_stopped = False
         self._windows = sum(windows.size for windows in sets)
-        self._few = max(x.size for x in sets) <= _FEW_WINDOWS * devices.local_count()
-        self._placed = {id(x.corpus): (x.corpus, devices.on_every_device(x.corpus)) for x in sets}
+        self._largest = max(windows.size for windows in sets) / devices.local_count()
+        # The corpora are kept, so that no other object takes one's id.
+        self._corpora = {id(windows.corpus): windows.corpus for windows in sets}
+        placed = map(devices.on_every_device, with_one_shape(list(self._corpora.values())))
+        self._placed = dict(zip(self._corpora, placed, strict=True))
 
-    def forecasts(
-        self, model: Model, members: Sequence[Params], windows: WindowSet, smaller: bool = True
+    def load(self, model: Model, members: int, most: int = _MOST_FORECASTS) -> Load:
+        """Return the load for a sweep, with no more than `most` windows times members.
+
+        The members are cut first, so that all models keep the same batches for as long as possible.
+        """
+        platform, usual = devices.platform(), model.windows_at_once
+        sizes = [min(usual, _FEW_WINDOWS), usual] + [_ACCELERATED * usual] * (platform != "cpu")
+        windows = next((size for size in sizes if size >= self._largest), sizes[-1])
+        windows = min(windows, 1 << most.bit_length() - 1)
+        forecasts = self._windows * members * (len(self._sizes) if model.reads_audience else 1)
+        group, effort = most // windows, Effort.QUICK  # Tuning would outlast an accelerator's work.
+        if convolves(model):
+            group, effort = 1, Effort.CONVOLUTIONS
+        elif platform == "cpu" and forecasts >= _BRIEF_FORECASTS:
+            group, effort = min(group, _CPU_MEMBERS), Effort.FULL
+        elif platform == "cpu":
+            group = 1  # All models then share the programs of the metrics.
+        return Load(windows, devices.evened(members, group), effort)
+
+    def of_model(
+        self,
+        model: Model,
+        members: Sequence[Params],
+        windows: WindowSet,
+        load: Load,
+        only: np.ndarray | None = None,
+        smaller: bool = True,
     ) -> Iterator[Forecasted]:
-        """Yield each batch's forecasts, which stay on the devices.
+        """Yield the forecasts of each batch, for one group of members after another.
 
         Every model is given the same random others in a window. Without `smaller`, or for a model
-        that reads no audience, there are forecasts for the whole audience alone.
+        that reads no audience, there are forecasts for the whole audience alone. `only` is as for
+        `batches`.
         """
-        stacked = devices.on_every_device(jax.tree.map(lambda *x: np.stack(x), *members))
+        groups = {}
+        for first in range(0, len(members), load.members):
+            own = (members[(first + k) % len(members)] for k in range(load.members))
+            groups[first] = devices.on_every_device(jax.tree.map(lambda *x: np.stack(x), *own))
+        sizes = self._sizes if smaller and model.reads_audience else self._sizes[:1]
         # The others' moments are cheap to gather, so most models can share one program for it.
         reads = tuple(sorted({"others", *model.reads}))
-        sizes = len(self._sizes) if smaller and model.reads_audience else 1
-        gathered_sizes = self._sizes[:sizes] if "others_heatmap" in reads else self._sizes
-        shared = self._placed[id(windows.corpus)][1], gathered_sizes
-        brief = self._windows * len(members) * sizes < _BRIEF_FORECASTS and not convolves(model)
-        brief |= devices.platform() != "cpu"  # An accelerator scores in less time than it tunes.
-        for batch in batches(windows, self.batch_size(model), model.shares_audience):
-            *gathered, truths, situations, alone = _gather(
-                shared, batch.addresses, reads, self._slots
-            )
-            static = model, revision(model), len(members), sizes, batch.targets
-            whole, cut = _forecast(stacked, gathered, *static, brief=brief)
-            seen = situations if "others" in model.reads else alone
-            yield Forecasted(batch, truths, whole, cut, seen, alone)
+        measuring = Effort.FULL if load.effort is Effort.FULL else Effort.QUICK
+        gathered_sizes = sizes if "others_heatmap" in reads else self._sizes
+        shared = self._placed[id(windows.corpus)], gathered_sizes
+        for batch in batches(windows, load.windows, model.shares_audience, only):
+            *inputs, truths, seen, alone = _gather(shared, batch.addresses, reads)
+            seen = seen if "others" in model.reads else alone
+            static = model, revision(model), load.members, tuple(sizes.tolist()), batch.targets
+            for first, stacked in groups.items():
+                if self.is_stopped:
+                    raise CancelledError
+                whole, cut, own, own_alone = _forecast(stacked, inputs, *static, effort=load.effort)
+                of_first = {None: (own, seen), 0: (own_alone, alone)}
+                forecasts = whole, cut, of_first
+                yield Forecasted(batch, first, truths, alone.present, *forecasts, measuring)
 
-    def batch_size(self, model: Model) -> int:
-        """Return how many windows each device takes at once."""
-        if self._few:
-            return min(model.windows_at_once, _FEW_WINDOWS)
-        on_cpu = devices.platform() == "cpu"
-        return model.windows_at_once if on_cpu else max(model.windows_at_once, _FEW_WINDOWS)
+    def of_arrays(self, forecasts: Forecasts, windows: WindowSet) -> Iterator[Forecasted]:
+        """Yield forecasts that are on the host, with one for each window along their first axis."""
+        shared = self._placed[id(windows.corpus)], self._sizes
+        for batch in batches(windows):
+            _, _, truths, _, alone = _gather(shared, batch.addresses, ("others",))
+            own = jax.tree.map(lambda x, k=batch.windows: np.asarray(x)[k, None, None], forecasts)
+            yield Forecasted(batch, 0, truths, alone.present, own, None, {})
 
 
 @devices.WindowProgram
@@ -115,18 +168,15 @@ def _gather(
     shared: tuple[Corpus, Int[Array, " sizes"]],
     addresses: Address,
     reads: tuple[Field, ...],
-    slots: int,
-) -> tuple[Window, Audiences, Frames, Situation, Situation]:
+) -> tuple[Window, _Audiences, Frames, Situation, Situation]:
     corpus, sizes = shared
 
-    def one(address: Address) -> tuple[Window, Audiences, Frames, Situation, Situation]:
+    def one(address: Address) -> tuple[Window, _Audiences, Frames, Situation, Situation]:
         key = jax.random.fold_in(jax.random.key(address.now), address.viewing)
 
-        def cut_to(size: Int[Array, ""]) -> tuple[Window, Audiences]:
+        def cut_to(size: Int[Array, ""]) -> tuple[Window, _Audiences]:
             window = gather_window(corpus, address, reads, erase=False, subset=Subset(size, key))
-            others = jax.tree.map(lambda x: _padded(x, slots), window.others)
-            varying = Audiences(others.present, window.others_heatmap)
-            window = window._replace(others=others)
+            varying = _Audiences(window.others.present, window.others_heatmap)
             return _with(window, jax.tree.map(lambda x: jnp.zeros(0, x.dtype), varying)), varying
 
         window, audiences = jax.vmap(cut_to, out_axes=(None, 0))(sizes)
@@ -143,16 +193,17 @@ def _forecast(
     model: Model,
     _revision: int,
     members: int,
-    sizes: int,
+    sizes: tuple[int, ...],
     targets: int,
-) -> tuple[Forecasts, Forecasts | None]:
+) -> tuple[Forecasts, ...]:
+    """Return `whole` and `smaller`, and the first member's forecasts with everyone and alone."""
     rows = len(gathered[0].time) // targets
     windows, audiences = jax.tree.map(lambda x: x.reshape(rows, targets, *x.shape[1:]), gathered)
-    audiences = jax.tree.map(lambda x: x[:, :, :sizes], audiences)
+    audiences = jax.tree.map(lambda x: x[:, :, : len(sizes)], audiences)
     of_rows = jax.tree.map(lambda x: x[:, 0], windows.others)
 
     def of_member(params: Params) -> Forecasts:
-        def one(others: Any, window: Window, audience: Audiences) -> Forecasts:
+        def one(others: Any, window: Window, audience: _Audiences) -> Forecasts:
             window = _with(window._replace(others=others), audience)
             others = window.others if model.shares_audience else window.others.erased()
             if "others" not in model.reads:
@@ -164,20 +215,18 @@ def _forecast(
         over_sizes = jax.vmap(one, in_axes=(None, None, 0))
         return jax.vmap(jax.vmap(over_sizes, in_axes=(None, 0, 0)))(of_rows, windows, audiences)
 
-    slots = max(audiences.present.shape[-1], MAX_OTHERS)
-    group = max(_SLOTS_AT_ONCE // slots, 1) if side_by_side(model, devices.platform()) else 1
+    group = members if side_by_side(model, devices.platform()) else 1
     every = devices.in_groups(lambda x: of_member(x[0]), (stacked, jnp.arange(members)), group)
-    # From [members, rows, targets, sizes] to [places, sizes * members].
-    shape = rows * targets, sizes * members
+    shape = rows * targets, len(sizes), members  # From [members, rows, targets, sizes].
     every = jax.tree.map(lambda x: jnp.moveaxis(x, 0, 3).reshape(*shape, *x.shape[4:]), every)
-    whole = jax.tree.map(lambda x: x[:, :members], every)
-    return whole, jax.tree.map(lambda x: x[:, members:], every) if sizes > 1 else None
+
+    def part(*index: Any) -> Forecasts:
+        return jax.tree.map(lambda x: x[:, *index], every)
+
+    smaller = part(slice(1, None)) if len(sizes) > 1 else None
+    return part(slice(1)), smaller, part(0, 0), part(sizes.index(0), 0) if 0 in sizes else None
 
 
-def _with(window: Window, audience: Audiences) -> Window:
+def _with(window: Window, audience: _Audiences) -> Window:
     others = window.others._replace(present=audience.present)
     return window._replace(others=others, others_heatmap=audience.heatmap)
-
-
-def _padded(x: Array, slots: int) -> Array:
-    return jnp.pad(x, [(0, slots - len(x))] + [(0, 0)] * (x.ndim - 1))

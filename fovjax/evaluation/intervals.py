@@ -37,7 +37,8 @@ class Difference(NamedTuple):
 
         Each model's score is the mean over the seeds of its best learning rate.
         """
-        key = ScoreKey(test_set, instants=at_instants.trajectories_in(column.metric) > 0)
+        is_timed = at_instants.trajectories_in(column.metric) > 0
+        key = ScoreKey(test_set, kind="instants" if is_timed else "seconds")
         sums = (x.parts[key].by_video(column, seconds)[x.chosen()] for x in (a, b))
         first, second = (of_seeds.mean(axis=0) for of_seeds in sums)
         scores = a.parts[key]

@@ -111,9 +111,7 @@ def tile_overlap(forecast: Forecast, truth: Frames) -> Float[Array, " seconds"]:
     position does not matter.
     """
     seen = heatmaps.ever_in_view(truth).reshape(len(truth.valid), -1)
-    count = jnp.maximum(jnp.float32(seen).sum(axis=-1), 1)
-    chosen = selection.highest(forecast.tile_ranking().reshape(seen.shape), count)
-    return jnp.sum(chosen * seen, axis=-1) / count
+    return selection.among_highest(forecast.tile_ranking().reshape(seen.shape), seen)
 
 
 def _frame_mean(values: Float[Array, "seconds 30"], truth: Frames) -> Float[Array, " seconds"]:

@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 from fovjax._runtime import compilation, devices
 from fovjax.errors import InputError
 from fovjax.evaluation import at_instants, bitrates, fetching
-from fovjax.evaluation.batches import Sums
+from fovjax.evaluation.batches import Sums, of_each_forecast
 from fovjax.evaluation.metrics import METRICS
 from fovjax.evaluation.scores import Column, MetricCode
 from fovjax.evaluation.truth import Truth
@@ -55,7 +55,8 @@ class OwnMetrics:
 
     Attributes:
         columns: One column for each metric.
-        measure: The program. It is called as `scoring.measure` is, but without the columns.
+        measure: The program, which is called as `scorers.measure` is. It is apart from that one, so
+            that editing a metric never compiles fovjax's own again.
     """
 
     def __init__(self, given: Mapping[str, Function] | Iterable[Function] = ()) -> None:
@@ -98,11 +99,15 @@ class OwnMetrics:
                 return self._code(name, forecast).digest == stored.digest
         return False
 
-    def _measure_own(self, _: None, batch: Any, most: int, per_window: bool) -> Sums:
+    def _measure_own(
+        self, _: Array, batch: Any, columns: tuple[Column, ...], per_window: bool
+    ) -> dict[str, Sums]:
         def one(forecast: Any, truth: Frames) -> Float[Array, "columns 10"]:
-            return jnp.stack([self._values(name, forecast, truth) for name in self._functions])
+            return jnp.stack([self._values(x.metric, forecast, truth) for x in columns])
 
-        return Sums.measured(one, batch, most, per_window)
+        forecasts, truths, _, of_video = batch
+        values = of_each_forecast(one, forecasts, truths)
+        return {"seconds": Sums.of(values, truths.valid_seconds, of_video, per_window)}
 
     def _values(self, name: str, forecast: Any, truth: Frames) -> Float[Array, " 10"]:
         """Call a metric on one window, and explain what is wrong if it cannot be compiled."""

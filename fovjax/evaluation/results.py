@@ -5,7 +5,7 @@ import dataclasses
 import io
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -16,6 +16,8 @@ from fovjax.evaluation.scores import Example, Scores
 from fovjax.geometry.frames import FUTURE
 from fovjax.models.base import Model
 from fovjax.training.recipe import BASELINE, Member
+
+Kind = Literal["seconds", "tiles", "plans", "instants"]  # In the order of `results.csv`.
 
 COLUMNS = (
     *("model", "test_set", "seed", "learning_rate", "horizon", "audience", "second"),
@@ -79,16 +81,18 @@ class ScoreKey(NamedTuple):
     Attributes:
         test_set: The videos that they were taken on.
         audience: How many other viewers the model was given, or None for all of them.
-        tiles: True for the scores of fetched tiles, which only the best member has.
-        instants: True for the scores at each instant, in place of each second.
-        plans: With `tiles`, True for the scores of bitrate plans, which are on fewer windows.
+        kind: Whether they are the metrics of each second, the errors at each instant, or the scores
+            of fetched tiles or of bitrate plans.
     """
 
     test_set: TestSet
     audience: int | None = None
-    tiles: bool = False
-    instants: bool = False
-    plans: bool = False
+    kind: Kind = "seconds"
+
+    @property
+    def is_of_best(self) -> bool:
+        """Whether only the best member has these scores."""
+        return self.kind in ("tiles", "plans")
 
 
 class Curves(NamedTuple):
@@ -143,7 +147,7 @@ class Result:
     @property
     def with_everyone(self) -> dict[ScoreKey, Scores]:
         """The scores of seconds and of instants with the whole audience."""
-        return {p: scores for p, scores in self.parts.items() if p.audience is None and not p.tiles}
+        return {p: x for p, x in self.parts.items() if p.audience is None and not p.is_of_best}
 
     @property
     def horizons(self) -> list[int]:
@@ -189,17 +193,17 @@ class Result:
         member = self.members[index]
         horizon, cells_of_member = member.horizon or FUTURE, member.cells()
         for part, every in self.parts.items():
-            if part.tiles and index != self.best():
+            if part.is_of_best and index != self.best():
                 continue
-            scores = every if part.tiles else every._replace(sums=every.sums[index, None])
+            scores = every if part.is_of_best else every._replace(sums=every.sums[index, None])
             counts = scores.counts.sum(axis=0)
             reached = np.flatnonzero((counts > 0) & (scores.leads <= horizon))
             for column in scores.columns:
                 means = scores.by_second(column)[0]
                 cells: list[Any] = [(None, scores.overall(column, horizon)[0], scores.windows)]
                 cells += [(scores.leads[k].item(), means[k], counts[k]) for k in reached]
-                if part.instants and np.isnan(means).all():  # Only other members have this column.
-                    continue
+                if part.kind == "instants" and np.isnan(means).all():
+                    continue  # Only other members have this column.
                 for second, value, windows in cells:
                     yield {
                         "model": self.name,

@@ -88,6 +88,13 @@ class Scores(NamedTuple):
         sums = np.concatenate([scores.sums for scores in groups])[order]
         return first._replace(sums=sums, by_window=windows)
 
+    def beside(self, other: "Scores") -> "Scores":
+        """Return these scores followed by the columns of others, which are on the same windows."""
+        sums, kept = np.concatenate([self.sums, other.sums], axis=2), self.by_window
+        if kept and other.by_window:
+            kept = kept._replace(values=np.concatenate([kept.values, other.by_window.values], 2))
+        return self._replace(columns=self.columns + other.columns, sums=sums, by_window=kept)
+
     @property
     def per_second(self) -> int:
         """The number of lead times in a second."""

@@ -18,7 +18,7 @@ from fovjax.evaluation.results import Curves, ModelInfo, Result, ScoreKey, TestS
 from fovjax.evaluation.scores import Column, Example, MetricCode, Scores, WindowScores
 from fovjax.training.recipe import Member
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 Conditions = Mapping[str, Any]  # By the name of a test set, what `conditions_of` gave for it.
 
@@ -84,7 +84,8 @@ def load(path: Path) -> Stored:
     """
     try:
         content = serialization.msgpack_restore(path.read_bytes())
-        migrations = {1: stored_version_1.migrate, 2: _from_version_2, 3: _from_version_3}
+        migrations = {1: stored_version_1.migrate, 2: _from_version_2}
+        migrations |= {3: _from_version_3, 4: _from_version_4}
         content = files.migrated(path, content, FORMAT_VERSION, migrations)
         return Stored(_result(**content["result"]), content["origin"], content["conditions"])
     except InputError:
@@ -106,6 +107,14 @@ def _from_version_3(content: dict[str, Any]) -> dict[str, Any]:
     """Version 3 had no scores of instants."""
     for part in content["result"]["parts"]:
         part["key"]["instants"] = False
+    return content
+
+
+def _from_version_4(content: dict[str, Any]) -> dict[str, Any]:
+    """Version 4 told the kind of a part by flags. Plans also had the flag of tiles."""
+    for key in (part["key"] for part in content["result"]["parts"]):
+        kinds = [kind for kind in ("plans", "tiles", "instants") if key.pop(kind, False)]
+        key["kind"] = kinds[0] if kinds else "seconds"
     return content
 
 

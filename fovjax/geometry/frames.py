@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from fovjax._runtime import devices
-from fovjax.sphere import Arr, unit
+from fovjax.sphere import Arr
 
 FPS = 30
 PAST = 10  # Seconds of history.
@@ -56,6 +56,31 @@ class Frames(NamedTuple):
         return Seconds(*summarise(self.directions, self.valid))
 
 
+class SummarisedFrames(Frames):
+    """Frames whose seconds were summarised beforehand, as those of a corpus are.
+
+    A copy, such as `_replace` or a JAX transformation makes, summarises its own frames again.
+    """
+
+    _summary: Seconds | None = None
+
+    @classmethod
+    def of(cls, frames: Frames, summary: Seconds) -> "SummarisedFrames":
+        """Return `frames`, with what their method `seconds` would compute."""
+        known = cls(*frames)
+        known._summary = summary
+        return known
+
+    @property
+    def valid_seconds(self) -> Bool[Array, "*batch"]:
+        """Whether each second has the 15 valid frames that it needs to count."""
+        return self._summary.valid if self._summary else super().valid_seconds
+
+    def seconds(self) -> Seconds:
+        """Return the mean and STD of each second's valid frames, and which seconds count."""
+        return self._summary or super().seconds()
+
+
 def summarise(
     directions: Float[Arr, "*batch frames 3"], valid: Bool[Arr, "*batch frames"]
 ) -> tuple[Float[Arr, "*batch 6"], Bool[Arr, "*batch"]]:
@@ -90,24 +115,38 @@ def moments_of(directions: Float[Array, "*batch 30 3"]) -> Float[Array, "*batch 
     return summarise(directions, jnp.ones(directions.shape[:-1], bool))[0]
 
 
-def complete(directions: Float[Array, "frames 3"], known: Bool[Array, " frames"]) -> Frames:
+def complete(
+    directions: Float[Array, "frames 3"], known: Bool[Array, " frames"], unbroken: bool = False
+) -> Frames:
     """Fill in a history so that every frame has a value, using the known frames alone.
 
     The newest sample of a slow log is some frames old. From there the head coasts at its last
     velocity for up to `COAST_FRAMES` frames, which count as valid. Any other gap repeats the frame
     before it, except that a gap at the start repeats the frame after it. If no frame is known, all
     directions are zero.
+
+    `unbroken` promises that the known frames follow one another, which spares a GPU a gather.
     """
     frame = jnp.arange(len(known))
-    source = jax.lax.cummax(jnp.where(known, frame, jnp.argmax(known)))
-    last, before = source[-1], jnp.maximum(source[-1] - 1, 0)
+    first, last = jnp.min(jnp.where(known, frame, frame[-1])), jnp.max(jnp.where(known, frame, 0))
+    is_any, before = first <= last, jnp.maximum(last - 1, 0)
     velocity = jnp.where(known[before], directions[last] - directions[before], 0)
-    ahead = jnp.arange(1, COAST_FRAMES + 1)[:, None]
-    coasting = unit(directions[last][None] + ahead * velocity[None])
-    # Scaling a head at rest to unit length again would move it by a rounding error.
-    coasting = jnp.where(velocity.any(), coasting, directions[last][None])
-    coasted = len(known) - 1 + jnp.minimum(frame - last, COAST_FRAMES)
-    filled = jnp.concatenate([directions, coasting])[jnp.where(frame > last, coasted, source)]
+    newest, ahead = directions[last], jnp.minimum(frame - last, COAST_FRAMES)
+
+    def coasted(frames: Int[Array, " count"]) -> Float[Array, "count 3"]:
+        terms = newest * newest, 2 * newest * velocity, velocity * velocity
+        length = jnp.sqrt(terms[0].sum() + frames * (terms[1].sum() + frames * terms[2].sum()))
+        # Scaling a head at rest to unit length again would move it by a rounding error.
+        length = jnp.where(velocity.any(), jnp.maximum(length, 1e-10), 1)
+        return (newest[None] + frames[:, None] * velocity[None]) / length[:, None]
+
+    if unbroken and devices.platform() != "cpu":  # There, a gather stores an index for each frame.
+        filled = jnp.where(known[:, None], directions, directions[first][None])
+        filled = jnp.where(ahead[:, None] > 0, coasted(ahead), filled)
+    else:
+        source = jax.lax.cummax(jnp.where(known, frame, first))
+        table = jnp.concatenate([directions, coasted(jnp.arange(1, COAST_FRAMES + 1))])
+        filled = table[jnp.where(ahead > 0, len(known) - 1 + ahead, source)]
     valid = known | ((frame > last) & (frame <= last + COAST_FRAMES))
-    filled = jnp.where(known.any(), filled, 0).reshape(-1, FPS, 3)
-    return Frames(filled, (valid & known.any()).reshape(-1, FPS))
+    filled = jnp.where(is_any, filled, 0).reshape(-1, FPS, 3)
+    return Frames(filled, (valid & is_any).reshape(-1, FPS))

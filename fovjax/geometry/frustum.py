@@ -18,6 +18,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from fovjax import sphere
+from fovjax.geometry import trigonometry
 
 Vector = Sequence[Array]
 
@@ -86,12 +87,13 @@ def shared_fraction(
 
     tangents = [*_tangents(own, height, slope, axis=1)]
     tangents += [*_tangents(port, port_height, port_slope, axis=0)]
-    # Multiplying complex numbers adds their angles, so one slow arctangent does the work of eight.
+    # Multiplying complex numbers adds their angles, so one arctangent does the work of eight.
     real, imaginary = 1.0, tangents[0]
     for tangent in tangents[1:]:
         real, imaginary = real - imaginary * tangent, imaginary + real * tangent
     whole = 4 * jnp.arcsin(own.half**2 / (1 + own.half**2))
-    return jnp.clip(2 * jnp.arctan2(imaginary, real) / whole, 0, 1).reshape(view.shape[:-1])
+    shared = 2 * jnp.deg2rad(trigonometry.arctan2(imaginary, jnp.asarray(real)))
+    return jnp.clip(shared / whole, 0, 1).reshape(view.shape[:-1])
 
 
 def _tangents(

@@ -5,13 +5,13 @@ future frame, and the one 10 s ahead is the last. A path has one direction for t
 then one for each instant.
 """
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from fovjax import sphere
 from fovjax.geometry.frames import FPS, FUTURE, Frames
+from fovjax.geometry.products import small_product
 from fovjax.sphere import Arr
 
 PER_SECOND = 5
@@ -55,8 +55,7 @@ def interpolate(
     place = np.interp(leads, knots, np.arange(len(knots)))
     weights = np.maximum(1 - np.abs(place[:, None] - np.arange(len(knots))), 0)
     # A gather would do less arithmetic, but its gradient is a slow scatter.
-    with jax.default_matmul_precision("highest"):
-        mixed = directions.swapaxes(-1, -2) @ weights.T.astype(directions.dtype)
+    mixed = small_product(directions.swapaxes(-1, -2), weights.T.astype(directions.dtype))
     return sphere.unit(mixed.swapaxes(-1, -2))
 
 

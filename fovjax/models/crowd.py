@@ -3,7 +3,8 @@
 The model is not from the paper. docs/crowd.md describes its design.
 """
 
-from typing import Annotated, ClassVar
+import functools
+from typing import Annotated, Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -15,8 +16,9 @@ from fovjax.data.windows import Window
 from fovjax.forecasts.mixture import ABSENT, MAX_SPREAD, MIN_SPREAD, Mixture
 from fovjax.geometry.frames import FUTURE
 from fovjax.geometry.harmonics import Normal
+from fovjax.geometry.products import small_product
 from fovjax.models.attention import BY_HEAD, BY_SECOND
-from fovjax.models.base import Model
+from fovjax.models.base import Model, Params
 from fovjax.models.crowd_features import Features, features_of
 from fovjax.models.crowd_paths import Paths
 from fovjax.models.hints import gradient_once
@@ -30,6 +32,16 @@ _OWN_LON_SCALE, _OTHERS_LON_SCALE, _LAT_SCALE = 60, 20.0, 15
 _LAT_STD_RANGE = 40  # A part's STD in latitude is at most this many degrees above `MIN_SPREAD`.
 _OWN_STD_LOGITS, _OTHERS_STD_LOGIT = (-3, 0.5), -1.5  # Own parts start from narrow to wide.
 _MOVEMENT_SHIFT, _PULL_SHIFT, _LAT_STD_SHIFT = 2.5, 1, 1  # Subtracted so that each starts small.
+
+
+def _in_kernels_type(*operands: Any, **_: Any) -> list[Any]:
+    """Cast a dense layer's input, kernel and bias to the kernel's type."""
+    return [x.astype(operands[1].dtype) for x in operands]
+
+
+# A layer over the other viewers' tokens. Flax's default would promote a rounded kernel to float32,
+# which is right for the target's token, on which the first instants depend.
+_TokenLayer = functools.partial(nn.Dense, promote_dtype=_in_kernels_type)
 
 
 class Crowd(Model):
@@ -78,6 +90,11 @@ class Crowd(Model):
         """Whether a request's past ends with the newest sample, as it does if there are `paths`."""
         return self.paths
 
+    @nn.nowrap
+    def in_bfloat16(self, params: Params) -> Params:
+        """Cast the kernels to bfloat16. The other viewers' tokens then have that type as well."""
+        return jax.tree.map(lambda x: x.astype(jnp.bfloat16) if x.ndim == 2 else x, params)
+
     @nn.compact
     def __call__(self, window: Window, training: bool = False) -> Mixture:
         """Return the mixtures of all ten future seconds, which are computed in one pass."""
@@ -85,18 +102,20 @@ class Crowd(Model):
         bearing = jnp.deg2rad(seen.lon) + jnp.array([0, -jnp.pi / 2])
         inputs = jnp.concatenate([seen.target, jnp.cos(bearing)]) if self.compass else seen.target
         target = nn.Dense(self.width)(nn.relu(nn.Dense(2 * self.width)(inputs)))
-        others = nn.Dense(self.width)(seen.others) + nn.Dense(self.width)(_normed(target))[None]
+        others = _TokenLayer(self.width)(seen.others)
+        others += nn.Dense(self.width)(_normed(target)).astype(others.dtype)[None]
 
         for _ in range(self.depth):
-            others += self._feed_forward(others, 2)
+            others += self._feed_forward(others, 2, _TokenLayer)
             normed, watching = _normed(others), seen.others_valid.any(axis=0)
             target += nn.Dense(self.width)(self._attend(normed, watching))
-            target += self._feed_forward(target, 4)
-            others += nn.Dense(self.width, kernel_init=_ZERO_INIT)(_normed(target))[None]
+            target += self._feed_forward(target, 4, nn.Dense)
+            update = nn.Dense(self.width, kernel_init=_ZERO_INIT)(_normed(target))
+            others += update.astype(others.dtype)[None]
 
-        target, others = _normed(target), nn.relu(nn.Dense(self.width)(_normed(others)))
+        target, others = _normed(target), nn.relu(_TokenLayer(self.width)(_normed(others)))
         own = nn.Dense(_OUTPUTS_PER_PART * FUTURE * self.own_parts, kernel_init=_SMALL_INIT)(target)
-        joined = nn.Dense(_OUTPUTS_PER_PART * FUTURE, kernel_init=_SMALL_INIT)(others)
+        joined = _TokenLayer(_OUTPUTS_PER_PART * FUTURE, kernel_init=_SMALL_INIT)(others)
         movement = nn.Dense(2 * FUTURE, kernel_init=_SMALL_INIT)(target)
         movement = nn.softplus(movement - _MOVEMENT_SHIFT)
         outputs = jnp.concatenate([own.reshape(-1, self.own_parts), joined.T], axis=-1)
@@ -118,15 +137,15 @@ class Crowd(Model):
 
         An extra token of zeros takes part in the softmax, so that the audience may be empty.
         """
-        scores = jnp.where(valid[None], nn.Dense(_ATTENTION_HEADS)(others).T, ABSENT)
+        scores = jnp.where(valid[None], _TokenLayer(_ATTENTION_HEADS)(others).T, ABSENT)
         weights = nn.softmax(jnp.concatenate([scores, jnp.zeros((_ATTENTION_HEADS, 1))], axis=-1))
         self.sow("intermediates", BY_HEAD, weights)
-        return (weights[:, :-1] @ others).ravel()
+        return jnp.float32(weights[:, :-1].astype(others.dtype) @ others).ravel()
 
     @nn.nowrap
-    def _feed_forward(self, x: Float[Array, "*tokens width"], factor: int) -> Array:
-        hidden = nn.relu(nn.Dense(factor * self.width)(_normed(x)))
-        return nn.Dense(self.width, kernel_init=_ZERO_INIT)(hidden)
+    def _feed_forward(self, x: Float[Array, "*tokens width"], factor: int, layer: Any) -> Array:
+        hidden = nn.relu(layer(factor * self.width)(_normed(x)))
+        return layer(self.width, kernel_init=_ZERO_INIT)(hidden)
 
     @nn.nowrap
     def _mixture(
@@ -162,6 +181,7 @@ class Crowd(Model):
 
 
 def _normed(x: Float[Array, "*tokens width"]) -> Float[Array, "*tokens width"]:
-    """Apply RMS normalisation. The mean is a product, which a CPU runs faster than a short sum."""
-    width = x.shape[-1]
-    return x * jax.lax.rsqrt((x * x) @ jnp.full((width, 1), 1 / width) + 1e-5)
+    """Apply RMS normalisation, in float32 whatever the type of `x`."""
+    width, wide = x.shape[-1], jnp.float32(x)
+    square = small_product(wide * wide, jnp.full((width, 1), 1 / width))
+    return (wide * jax.lax.rsqrt(square + 1e-5)).astype(x.dtype)

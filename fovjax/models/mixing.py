@@ -9,10 +9,10 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Bool, Float
 from pydantic import PositiveInt
 
-from fovjax.data.windows import Window
+from fovjax.data.windows import Others, Window
 from fovjax.forecasts.points import Moments
 from fovjax.geometry.frames import FUTURE, PAST
 from fovjax.models import heads, kernels
@@ -57,7 +57,7 @@ class MLPMixing(Recurrent):
         layer = Linear.declare(self, "mixing", 6 * (1 + self.slots), 6, _half_own_half_others)
 
         # Each second's output is affine in the guess, with coefficients that are known beforehand.
-        moments, valid = _by_future_second(moments[chosen], valid[chosen])
+        moments, valid = _by_future_second(jax.tree.map(lambda x: x[chosen], window.others))
         own, by_slot = jnp.split(layer.kernel, [6])
         offset = Linear(by_slot, layer.bias)((moments * valid[..., None]).reshape(FUTURE, -1))
         slope = Linear(by_slot.reshape(self.slots, -1), own.ravel())(jnp.float32(~valid))
@@ -89,11 +89,12 @@ class AMELocation(Recurrent):
         W u_tar is linear in the hidden state, as the guess is, so one layer reads out both.
         """
         embed = Linear.declare(self, "embedding", 6, self.embedding)
-        moments, valid = _by_future_second(window.others.moments, window.others.valid)
+        moments, valid = _by_future_second(window.others)
         decoder, state = self.encode(window)
-        guess, back = self.projection(), embed.kernel.T
-        query = Linear(guess.kernel @ embed.kernel @ back, embed(guess.bias) @ back)
-        readout = _join_outputs(guess, query)
+        guess, kernel = self.projection(), embed.kernel
+        onward = Linear(_inner(kernel, kernel), _inner(embed.bias, kernel))
+        query = jax.tree.map(lambda x: _inner(x, onward.kernel), guess)  # That kernel is symmetric.
+        readout = _join_outputs(guess, query._replace(bias=query.bias + onward.bias))
         return decode(decoder, state, window, readout, heads.by_location, (moments.mT, valid), self)
 
 
@@ -132,11 +133,16 @@ class AMEHidden(Recurrent):
         embed = Linear.declare(self, "embedding", self.width, self.embedding)
         read = functools.partial(self.lstm("others", 6).run, kept=FUTURE)
         _, states = jax.vmap(read)(jnp.where(others.recorded[..., None], others.moments, 0))
-        moments, valid = _by_future_second(others.moments, others.valid)
+        moments, valid = _by_future_second(others)
         decoder, state = self.encode(window)
         readout = _join_outputs(self.projection(), embed)
         known = embed(states).swapaxes(0, 1), moments.mT, valid
         return decode(decoder, state, window, readout, heads.by_hidden_state, known, self)
+
+
+def _inner(x: Float[Array, "*rows inner"], y: Float[Array, "columns inner"]) -> Array:
+    """Return the small product x yᵀ as a sum, which a GPU fuses with the work around it."""
+    return jnp.sum(x[..., None, :] * jnp.broadcast_to(y, (*x.shape[:-1], *y.shape)), axis=-1)
 
 
 def _join_outputs(*layers: Linear) -> Linear:
@@ -144,9 +150,12 @@ def _join_outputs(*layers: Linear) -> Linear:
     return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=-1), *layers)
 
 
-def _by_future_second(*arrays: Array) -> tuple[Array, ...]:
-    """Keep the future seconds of arrays of [others, 20, ...], as [10, others, ...]."""
-    return tuple(x[:, PAST:].swapaxes(0, 1) for x in arrays)
+def _by_future_second(
+    others: Others,
+) -> tuple[Float[Array, "10 others 6"], Bool[Array, "10 others"]]:
+    """Return the others' future moments, and their mask. XLA then gathers none of their past."""
+    valid = others.recorded[:, PAST:] & others.present[:, None]
+    return others.moments[:, PAST:].swapaxes(0, 1), valid.T
 
 
 def _half_own_half_others(

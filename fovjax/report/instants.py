@@ -34,8 +34,8 @@ def scores_of(result: Result, test_set: TestSet, alone: bool) -> Scores | None:
     A model that never reads the audience is always alone.
     """
     if not result.info.reads_audience:
-        return result.parts.get(ScoreKey(test_set, instants=True)) if alone else None
-    return result.parts.get(ScoreKey(test_set, 0 if alone else None, instants=True))
+        return result.parts.get(ScoreKey(test_set, kind="instants")) if alone else None
+    return result.parts.get(ScoreKey(test_set, 0 if alone else None, kind="instants"))
 
 
 def table(results: Sequence[Result], test_set: TestSet) -> Table:

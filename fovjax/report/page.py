@@ -1,19 +1,19 @@
 """Writes the report of a run: `results.csv`, `figures/`, `tables/` and `report.html`."""
 
 import base64
+import functools
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
 
-from fovjax._runtime import files
+from fovjax._runtime import files, helpers
 from fovjax.evaluation.results import Result, on, test_sets_of, to_csv
-from fovjax.report import drawing, figures, instants, names, tables, tex
-from fovjax.report.comparison import compare
-from fovjax.report.drawing import Plot
+from fovjax.report import instants, names, tables, tex
+from fovjax.report.comparison import Comparison, compare
 
 _DPI = 220
 _FORMATS = ("png", "pdf")
@@ -63,18 +63,18 @@ def write_report(directory: Path, results: Sequence[Result], context: Context) -
         The main tables and the notices, as text for a terminal.
     """
     scored = [result for result in results if result.members]
-    files.write_text(directory / "results.csv", to_csv(scored, context.protocol))
-
     by_set = [(on(scored, test_set), test_set) for test_set in test_sets_of(scored)]
     comparisons = [compare(rows, name, context.reference) for rows, name in by_set if len(rows) > 1]
+    images = _save((scored, comparisons), directory.absolute() / "figures")
+    files.write_text(directory / "results.csv", to_csv(scored, context.protocol))
+
     main = tables.main_tables(scored, context.protocol, context.waiting)
     timed = [instants.table(*pair) for pair in by_set]
-    plots = list(figures.plots(scored, comparisons) if scored else ())
     published = list(filter(None, (instants.notice(name, context.protocol) for _, name in by_set)))
     if published:  # These papers score instants, so the report opens with those.
         main, timed = timed + main, []
         moved = {"instants": "overview", "overview": "accuracy"}
-        plots = [plot._replace(section=moved.get(plot.section, plot.section)) for plot in plots]
+        images = (x._replace(section=moved.get(x.section, x.section)) for x in images)
     every = {
         "overview": main,
         "instants": timed,
@@ -101,25 +101,45 @@ def write_report(directory: Path, results: Sequence[Result], context: Context) -
         notices=notices,
         tables=by_section,
         latex=tex.save(itertools.chain(*by_section.values()), directory / "tables"),
-        images=_save(plots, directory / "figures"),
+        images=list(images),
     )
     files.write_text(directory / "report.html", page)
     return "\n\n".join([summary, *map(str, by_section["overview"]), *notices])
 
 
-def _save(plots: Iterable[Plot], folder: Path) -> list[_Image]:
-    """Write each figure as PDF and PNG, and delete those that only an earlier report drew."""
-    images, before = [], _drawn_before(folder)
-    for name, section, caption, figure in plots:
+def _save(shown: tuple[Sequence[Result], Sequence[Comparison]], folder: Path) -> Iterator[_Image]:
+    """Begin to write the figures of some results and comparisons, and return their images.
+
+    Once all have been returned, the figures that only an earlier report drew are deleted.
+    """
+    before = _drawn_before(folder)
+    begun = helpers.shared_out(functools.partial(_drawn, *shown, folder)) if shown[0] else ()
+
+    def images() -> Iterator[_Image]:
+        for image in itertools.chain.from_iterable(begun):
+            before.discard(image.name)
+            yield image
+        for name, ending in itertools.product(before, _FORMATS):
+            (folder / f"{name}.{ending}").unlink(missing_ok=True)
+
+    return images()
+
+
+def _drawn(
+    results: Sequence[Result], comparisons: Sequence[Comparison], folder: Path, only: slice
+) -> list[list[_Image]]:
+    """Write a slice of `figures.plots` as PDF and PNG."""
+    from fovjax.report import drawing, figures  # A command's helpers import Matplotlib for it.
+
+    def saved(plot: drawing.Plot) -> _Image:
         with drawing.house_style():
             for ending in _FORMATS:
-                drawing.save(figure, folder / f"{name}.{ending}", _DPI)
-        width, height = figure.get_size_inches()
-        png = base64.b64encode((folder / f"{name}.png").read_bytes()).decode()
-        images.append(_Image(name, section, caption, width, height, png))
-    for name, ending in itertools.product(before - {image.name for image in images}, _FORMATS):
-        (folder / f"{name}.{ending}").unlink(missing_ok=True)
-    return images
+                drawing.save(plot.figure, folder / f"{plot.name}.{ending}", _DPI)
+        width, height = plot.figure.get_size_inches()
+        png = base64.b64encode((folder / f"{plot.name}.png").read_bytes()).decode()
+        return _Image(plot.name, plot.section, plot.caption, width, height, png)
+
+    return [list(map(saved, own)) for own in figures.plots(results, comparisons, only)]
 
 
 def _drawn_before(folder: Path) -> set[str]:

@@ -224,7 +224,7 @@ def fetching_table(results: Sequence[Result], test_set: TestSet) -> Table:
     rows = []
     for result in results:
         for audience, suffix in ((None, ""), (0, ", no others")):
-            if scores := result.parts.get(ScoreKey(test_set, audience, tiles=True)):
+            if scores := result.parts.get(ScoreKey(test_set, audience, kind="tiles")):
                 held, fetched = (
                     [scores.overall(c, seconds)[0], *scores.by_second(c)[0, leads - 1]]
                     for c in columns
@@ -241,7 +241,7 @@ def fetching_table(results: Sequence[Result], test_set: TestSet) -> Table:
 
 def plan_table(results: Sequence[Result], test_set: TestSet) -> Table:
     """Return a table of the quality in view that each model's plans gave, at each budget."""
-    seconds, key = common_seconds(results), ScoreKey(test_set, tiles=True, plans=True)
+    seconds, key = common_seconds(results), ScoreKey(test_set, kind="plans")
     scored = [(names.row_title(x, test_set), x.parts[key]) for x in results if key in x.parts]
     rows = [(title, [x.overall(c, seconds)[0] for c in bitrates.PLANNED]) for title, x in scored]
     for _, scores in scored[:1]:

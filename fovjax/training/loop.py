@@ -23,10 +23,10 @@ from fovjax.data.protocol import WindowSet
 from fovjax.geometry.frames import FUTURE
 from fovjax.models.base import Model, Params
 from fovjax.models.kernels import choice
+from fovjax.models.kernels.trial import Sample
 from fovjax.training import checkpoints, cluster, sweep
 from fovjax.training.recipe import Member, Recipe, as_text
 from fovjax.training.run import Run, RunState, TrainingData
-from fovjax.training.trial import compile_trial
 
 CHECKPOINT_SECONDS = 10  # Rounds that are quicker than this share a checkpoint.
 
@@ -58,17 +58,18 @@ class Training:
         kernels: choice.Setting = "auto",
     ) -> None:
         self._name, self._run, self._members, self._params = name, run, members, params
-        self._checkpoint_dir, self._state = checkpoint_dir, None
+        self._checkpoint_dir, self._state, self._is_announced = checkpoint_dir, None, False
         alike = {key: x for key, x in members[0].settings.items() if key not in run.varied}
         self._title = " ".join([name, *(f"{key}={as_text(x)}" for key, x in alike.items())])
         if checkpoint_dir and checkpoints.newest_first(checkpoint_dir):
             self._state = checkpoints.restore(checkpoint_dir, sweep.state_shapes(run, members))
         self._done = 0 if self._state is None else int(self._state.round[0])
         self._data = None if self.finished else data()
-        self._kernels, self._brief = kernels, sweep.is_brief(run, len(members), jax.device_count())
-        self._candidates = choice.candidates(run.model, kernels, self._brief)
         self._sweeps: dict[Model, concurrent.futures.Future[sweep.CompiledSweep]] = {}
-        self._trials: dict[Model, concurrent.futures.Future[choice.Trial]] = {}
+        if self._data is not None:
+            brief = sweep.is_brief(run, len(members), jax.device_count())
+            sample = sample_of(run, -(-len(members) // jax.device_count()), self._data)
+            self._choice = choice.Choice(run.model, kernels, sample, brief)
 
     @property
     def finished(self) -> bool:
@@ -81,11 +82,22 @@ class Training:
             if self._checkpoint_dir:
                 _summary_writer()  # Importing is far slower once other threads are tracing.
             room = memory.spare(jax.local_devices())  # Measured before any sweep holds memory.
-            likeliest, work = self._candidates[0], (self._members, self._data)
+            likeliest, work = self._choice.likeliest, (self._members, self._data)
             build = functools.partial(sweep.CompiledSweep, room=room)
             self._sweeps[likeliest] = pool.submit(build, self._run_of(likeliest), *work)
-            for model in self._candidates if len(self._candidates) > 1 else ():
-                self._trials[model] = pool.submit(compile_trial, self._run_of(model), *work)
+            self._choice.compile_in(pool)
+
+    def leaves_room(self) -> bool:
+        """Wait until the sweep is compiled, and return whether other work may share its devices.
+
+        That is so if it was compiled ahead of time, and fits in its half of their memory.
+        """
+        if self.finished or not self._sweeps:
+            return self.finished
+        self._announce()
+        with contextlib.suppress(Exception):  # `finish` meets the same error.
+            return awaited(self._sweeps[self._choice.likeliest]).fits
+        return False
 
     def finish(self, tensorboard_dir: Path | None = None) -> RunState:
         """Train every member to the end, and return the final state on the host.
@@ -138,27 +150,32 @@ class Training:
         """
         run, members, data, state = self._run, self._members, self._data, self._state
         assert data is not None
-        step = f", to resume at step {run.recipe.step_after(self._done)}" if self._done else ""
-        _log.info(f"{self._title}: compiling a sweep of {len(members)}{step}")
-        sweeps, trials, self._sweeps, self._trials = self._sweeps, self._trials, {}, {}
-
-        def prepare(model: Model) -> choice.Trial:
-            if model in sweeps:
-                awaited(sweeps[model])  # A failure to build it counts as that of the trial.
-            if model in trials:
-                return awaited(trials[model])
-            return compile_trial(self._run_of(model), members, data)
-
+        self._announce()
+        sweeps, self._sweeps = self._sweeps, {}
         job = f"{self._title}: training"
-        model = choice.choose(job, run.model, self._kernels, prepare, self._brief)
+        model = self._choice.settled(job, lambda model: model in sweeps and awaited(sweeps[model]))
         run, compiled = self._run_of(model), awaited(sweeps[model]) if model in sweeps else None
         state = sweep.start(run, members, data, self._params) if state is None else state
         if jax.process_count() > 1:
             return cluster.lead(self._name, run, members, data, state), state
         return compiled or sweep.CompiledSweep(run, members, data), state
 
+    def _announce(self) -> None:
+        """Say that the sweep is being compiled, unless that has been said."""
+        step = f", to resume at step {self._run.recipe.step_after(self._done)}" * bool(self._done)
+        if not self._is_announced:
+            _log.info(f"{self._title}: compiling a sweep of {len(self._members)}{step}")
+        self._is_announced = True
+
     def _run_of(self, model: Model) -> Run:
         return dataclasses.replace(self._run, model=model)
+
+
+def sample_of(run: Run, members: int, data: TrainingData) -> Sample:
+    """Return the shape of a sweep on a device with so many members, for the kernels' trial."""
+    slots, trained = (corpus.rosters.shape[1] for corpus in (data.validation, data.train))
+    recipe = run.recipe
+    return Sample(members, recipe.batch, slots, trained, recipe.targets_per_moment, run.bfloat16)
 
 
 def untrained_loss(model: Model, validation: WindowSet) -> float:

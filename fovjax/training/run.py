@@ -11,22 +11,51 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int, Key, PRNGKeyArray
 
+from fovjax._runtime.devices import in_groups
 from fovjax.data.augment import augmented
 from fovjax.data.corpus import Corpus
 from fovjax.data.protocol import TRAIN, WindowSet, addresses_of, by_moment, in_batches
 from fovjax.data.viewing import Viewing
-from fovjax.data.windows import Address, Window, blank_window, gather_truth, gather_window
+from fovjax.data.windows import (
+    Address,
+    Window,
+    blank_window,
+    gather_summarised_truth,
+    gather_window,
+)
 from fovjax.errors import InputError
 from fovjax.forecasts.base import Forecast, optional
 from fovjax.geometry.frames import FUTURE, Frames
 from fovjax.models import modes, swept
 from fovjax.models.base import Model, Params, forecast, initial_params
+from fovjax.models.hints import stored_transposed
 from fovjax.training.recipe import Member, Recipe
-
-Carry = tuple[Params, optax.OptState]
 
 SHARED_RECIPE_KEYS = ("clip", "weight_decay")  # The members of one program may differ in these.
 UNBORN = -1  # The round of a state that holds nothing yet. `advance` begins by drawing its weights.
+_MOST_DRAWN = 2**17  # A round of up to so many windows draws all their addresses at once.
+
+
+class Carry(NamedTuple):
+    """What one training step hands to the next.
+
+    Attributes:
+        params: The parameters, with any statistics.
+        optimizer: The optimiser's state.
+        rounded: The bfloat16 copies of learned parameters, with None for those that have none. An
+            update writes them as it passes over the parameters, which saves another pass.
+    """
+
+    params: Params
+    optimizer: optax.OptState
+    rounded: Params
+
+
+class Draw(NamedTuple):
+    """The random choices of one training step: its batch, and the key for all others."""
+
+    batch: Address
+    key: PRNGKeyArray
 
 
 class TrainingData(NamedTuple):
@@ -105,8 +134,8 @@ class Run:
     Attributes:
         model: The model to train.
         recipe: How to train it.
-        bfloat16: Whether training steps use bfloat16 for the matrix products that the model allows.
-            The parameters, the optimiser and validation stay in float32.
+        bfloat16: Whether training steps use bfloat16 for the matrix products that the model allows,
+            and for Muon's. The parameters, Adam and validation stay in float32.
         varied: The settings in which the members differ, each with all of their values. A member's
             own value takes the place of the one that `model` or `recipe` has.
 
@@ -137,6 +166,7 @@ class Run:
         if self.recipe.optimizer == "muon":
             # At this size of update, Adam's usual learning rates suit Muon too.
             rule = optax.contrib.muon(schedule, weight_decay=decay, consistent_rms=0.4)
+            rule = _with_rounded_matrices(rule) if self.bfloat16 else rule
         elif "weight_decay" in self.varied or decay:
             rule = optax.adamw(schedule, weight_decay=decay, mask=_matrices)
         else:
@@ -160,29 +190,39 @@ class Run:
         loss = self.validate(data, member, params)
         return self.start(member)._replace(params=params, best_params=params, best_loss=loss)
 
-    def step(
-        self, data: TrainingData, member: Member, carry: Carry, index: Int[Array, ""]
-    ) -> tuple[Carry, Float[Array, ""]]:
-        """Update the parameters once, on the batch of step number `index`.
-
-        `carry` is the pair (parameters, optimiser state). The result is the new pair, and the
-        batch's loss before the update.
-        """
-        params, optimizer = carry
-        (loss, statistics), gradient = self.gradient(
-            params, data, member, self.key_of(member, index)
-        )
+    def carry(self, params: Params, optimizer: optax.OptState) -> Carry:
+        """Return what a step begins from, given the parameters and the optimiser's state."""
         learned, _ = modes.split(params)
-        updates, optimizer = self.optimizer(member).update(gradient, optimizer, learned)
+        cast = self.model.in_bfloat16(learned) if self.bfloat16 else learned
+        rounded = jax.tree.map(lambda x, own: None if own is x else own, learned, cast)
+        return Carry(params, optimizer, rounded)
+
+    def step(
+        self, data: TrainingData, member: Member, carry: Carry, drawn: Draw
+    ) -> tuple[Carry, Float[Array, ""]]:
+        """Update the parameters once, and return the batch's loss before the update as well."""
+        learned, statistics = modes.split(carry.params)
+        used = jax.tree.map(lambda x, own: x if own is None else own, learned, carry.rounded)
+        differentiated = jax.value_and_grad(self.loss, has_aux=True)
+        (loss, statistics), gradient = differentiated(used, statistics, data, member, drawn)
+        gradient = jax.tree.map(lambda g, x: g.astype(x.dtype), gradient, learned)
+        updates, optimizer = self.optimizer(member).update(gradient, carry.optimizer, learned)
         learned = jax.tree.map(lambda p, u: p + member.learning_rate * u, learned, updates)
-        return (modes.joined(learned, statistics), optimizer), loss
+        return self.carry(modes.joined(learned, statistics), optimizer), loss
 
     def advance(self, data: TrainingData, member: Member, state: RunState) -> RunState:
         """Train for one round, validate, and keep the parameters if they are the best so far."""
         state = jax.lax.cond(state.round == UNBORN, lambda: self.start(member), lambda: state)
-        step = functools.partial(self.step, data, member)
         indices = state.round * self.recipe.round_steps + jnp.arange(self.recipe.round_steps)
-        (params, optimizer), losses = jax.lax.scan(step, (state.params, state.optimizer), indices)
+        draw = functools.partial(self.draw, data, member)
+        is_short = len(indices) * self.recipe.batch <= _MOST_DRAWN
+
+        def step(carry: Carry, given: Any) -> tuple[Carry, Array]:
+            return self.step(data, member, carry, given if is_short else draw(given))
+
+        first = self.carry(state.params, state.optimizer)
+        given = jax.vmap(draw)(indices) if is_short else indices
+        (params, optimizer, _), losses = jax.lax.scan(step, first, given)
         loss = self.validate(data, member, params)
         better = loss < state.best_loss  # A NaN loss is never better.
         return RunState(
@@ -196,9 +236,10 @@ class Run:
             first_loss=jnp.where(state.round == 0, losses[0], state.first_loss),
         )
 
-    def key_of(self, member: Member, index: Int[Array, ""]) -> PRNGKeyArray:
-        """Return the random key of a member's step number `index`."""
-        return jax.random.fold_in(_keys(member)[1], index)
+    def draw(self, data: TrainingData, member: Member, index: Int[Array, ""]) -> Draw:
+        """Return the random choices of a member's step number `index`."""
+        key = jax.random.fold_in(_keys(member)[1], index)
+        return Draw(self.sample(data, key), key)
 
     def sample(self, data: TrainingData, key: PRNGKeyArray) -> Address:
         """Draw the addresses of one training batch: moments with `targets_per_moment` targets each.
@@ -242,21 +283,15 @@ class Run:
         total, count = jax.lax.map(batch_sums, batches).sum(axis=0)
         return total / count
 
-    def gradient(
-        self, params: Params, data: TrainingData, member: Member, key: PRNGKeyArray
-    ) -> tuple[tuple[Float[Array, ""], Params], Params]:
-        """Return the result of `loss`, and the loss's gradient in the learned parameters."""
-        return jax.value_and_grad(self.loss, has_aux=True)(*modes.split(params), data, member, key)
-
     def loss(
         self,
         learned: Params,
         statistics: Params,
         data: TrainingData,
         member: Member,
-        key: PRNGKeyArray,
+        drawn: Draw,
     ) -> tuple[Float[Array, ""], Params]:
-        """Return the mean loss of the training batch that `key` draws, and the updated statistics.
+        """Return the mean loss of a training batch, and the updated statistics.
 
             loss = Σ m[w, s] · l[w, s] / max(Σ m[w, s], 1)
 
@@ -264,8 +299,8 @@ class Run:
         forecast defines. m is 1 where the second is valid and within the member's horizon, and 0
         elsewhere.
         """
-        learned = self.model.in_bfloat16(learned) if self.bfloat16 else learned
-        params, batch = modes.joined(learned, statistics), self.sample(data, key)
+        learned = jax.tree.map(lambda x: stored_transposed(x) if x.ndim == 2 else x, learned)
+        params, (batch, key) = modes.joined(learned, statistics), drawn
 
         def of_window(address: Address, keys: tuple[Array, Array]) -> tuple[Array, Params]:
             window, truth = self._example(
@@ -298,7 +333,7 @@ class Run:
             return augmented(corpus, address, self.model.reads, self.recipe.augment, augment_key)
         erase = not self.model.shares_audience
         window = gather_window(corpus, address, self.model.reads, erase=erase)
-        return window, gather_truth(corpus, address)
+        return window, gather_summarised_truth(corpus, address)
 
 
 def _sums(result: Forecast, truth: Frames, member: Member) -> Float[Array, " 2"]:
@@ -320,9 +355,32 @@ def _clipped(most: Any, gradient: Params, params: Params | None) -> Params:
     return optax.tree.scale(jnp.minimum(1, most / norm), gradient)
 
 
+def _with_rounded_matrices(rule: optax.GradientTransformation) -> optax.GradientTransformation:
+    """Give Muon its gradients and momenta in bfloat16, so that it orthogonalises in that type.
+
+    The state is still kept in float32, so a checkpoint resumes with either precision.
+    """
+
+    def update(gradient: Any, state: Any, params: Any = None) -> Any:
+        given = gradient, state
+        rounded = jax.tree.map(lambda x: x.astype(jnp.bfloat16) if x.ndim == 2 else x, given)
+        return jax.tree.map(
+            lambda x, old: x.astype(old.dtype), rule.update(*rounded, params), given
+        )
+
+    return optax.GradientTransformation(rule.init, update)
+
+
 def _over_rows(function: Callable[..., Any]) -> Callable[..., Any]:
     """Map over moments and then over targets, so that work on the moment alone is done once."""
-    return jax.vmap(jax.vmap(function, in_axes=(Address(None, None, 0), 0)))  # type: ignore[arg-type]
+
+    def of_moment(address: Address, keys: Any) -> Any:
+        def of_target(viewing: Array, keys: Any) -> Any:
+            return function(address._replace(viewing=viewing), keys)
+
+        return in_groups(lambda x: of_target(*x), (address.viewing, keys), len(address.viewing))
+
+    return jax.vmap(of_moment)
 
 
 def _keys(member: Member) -> Key[Array, " 2"]:

@@ -9,14 +9,17 @@ import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from fovjax._runtime import compilation, memory
-from fovjax._runtime.devices import for_training, in_groups
+from fovjax._runtime.compilation import Effort
+from fovjax._runtime.devices import evened, for_training, in_groups
 from fovjax.errors import DeviceMemoryError
 from fovjax.models.base import Params, convolves, side_by_side
 from fovjax.training.recipe import Member
 from fovjax.training.run import UNBORN, Run, RunState, TrainingData
 
 _MEMBERS, _SHARED = PartitionSpec("members"), PartitionSpec()
-_BRIEF_WINDOWS = 300_000  # With fewer windows a device, compiler tuning costs more than it saves.
+BRIEF_WINDOWS = 300_000  # With fewer a device, a thorough compilation or the kernels do not repay.
+# An H100 trains so many windows of an LSTM in 15 s. Tuning its products would save a fifth of that.
+_UNTUNED_WINDOWS = 50_000_000
 
 
 def stack(members: Sequence[Member], keys: Iterable[str] = ()) -> Member:
@@ -56,8 +59,23 @@ def state_shapes(run: Run, members: Sequence[Member]) -> RunState:
 
 def is_brief(run: Run, members: int, devices: int) -> bool:
     """Return whether a sweep on so many devices takes less time to train than to compile well."""
-    windows = run.recipe.steps * run.recipe.batch * -(-members // devices)
-    return windows < _BRIEF_WINDOWS and not convolves(run.model)
+    return _windows(run, members, devices) < BRIEF_WINDOWS and not convolves(run.model)
+
+
+def effort_for(run: Run, members: int, devices: Sequence[Any], is_long: bool = False) -> Effort:
+    """Return how hard to compile a sweep, or with `is_long` one of any number of steps.
+
+    The fused kernels leave too few products for tuning those ever to repay.
+    """
+    if run.model == run.model.with_kernels():
+        return Effort.QUICK
+    least = _UNTUNED_WINDOWS if devices[0].platform == "gpu" else BRIEF_WINDOWS
+    repays = is_long or convolves(run.model) or _windows(run, members, len(devices)) >= least
+    return Effort.FULL if repays else Effort.QUICK
+
+
+def _windows(run: Run, members: int, devices: int) -> int:
+    return run.recipe.steps * run.recipe.batch * -(-members // devices)
 
 
 class CompiledSweep:
@@ -68,6 +86,8 @@ class CompiledSweep:
 
     Attributes:
         group: How many members a device runs side by side. Its groups take turns.
+        program: The compiled program.
+        fits: Whether it stays within the room that it was given. A single member may not.
     """
 
     def __init__(
@@ -103,21 +123,17 @@ class CompiledSweep:
 
         per_device = -(-len(members) // len(devices))
         group = group or (per_device if side_by_side(run.model, devices[0].platform) else 1)
-        while True:
-            turns = -(-per_device // group)
-            self.group = -(-per_device // turns)  # The smallest that needs no more turns.
-            self._padded = len(devices) * self.group * turns
-            try:
-                self._advance = self._compile()
-            except jax.errors.JaxRuntimeError as error:  # A TPU's compiler refuses what won't fit.
-                if self.group == 1 or not memory.is_exhausted(error):
-                    self._explain(error)
-                group = self.group // 2
-                continue
-            analysis = self._advance.memory_analysis()  # A TPU may give none.
-            if analysis is None or analysis.temp_size_in_bytes <= room or self.group == 1:
-                break
-            group = max(1, self.group * room // analysis.temp_size_in_bytes)
+
+        def bytes_needed(size: int) -> int:
+            self.group, self._padded = size, len(devices) * (per_device + -per_device % size)
+            self.program = self._compile()
+            self.fits = (needed := memory.needed_by([self.program])) <= room
+            return needed
+
+        try:
+            memory.largest_that_fits(group, bytes_needed, room, lambda x: evened(per_device, x))
+        except jax.errors.JaxRuntimeError as error:
+            self._explain(error)
 
     def rounds(self, state: RunState) -> Iterator[RunState]:
         """Train from a state to the end, and yield the state on the host after each round.
@@ -147,7 +163,7 @@ class CompiledSweep:
         `state` must come from `place` or from this method. Its memory is reused, so it cannot be
         used again.
         """
-        return self._advance(*self._constants, state)
+        return self.program(*self._constants, state)
 
     def fetch(self, state: RunState) -> RunState:
         """Copy a state from the devices to the host, without the members that `place` repeated."""
@@ -177,15 +193,18 @@ class CompiledSweep:
             out_specs=_MEMBERS,
             check_vma=False,  # The zero state of an LSTM's scan is the same on every device.
         )
-        brief = not self._thorough and is_brief(self._run, self._padded, self._mesh.size)
+        effort = effort_for(self._run, self._padded, list(self._mesh.devices), self._thorough)
         shardings = tuple(NamedSharding(self._mesh, spec) for spec in specs)
-        options = compilation.options(self._mesh.devices[0].platform, brief)
+        options = compilation.options(platform := self._mesh.devices[0].platform, effort)
+        fills_cores = platform == "cpu" and len(self._mesh.local_devices) >= compilation.cores()
+        if fills_cores and not convolves(self._run.model):
+            options |= compilation.for_one_core()
         program = jax.jit(
             sharded, in_shardings=shardings, donate_argnums=2, compiler_options=options
         )
         padded = [self._members[0]] * self._padded
         inputs = self._data, stack(padded, self._run.varied), state_shapes(self._run, padded)
-        return program.lower(*compilation.shapes_of(inputs)).compile()
+        return compilation.traced(program, *compilation.shapes_of(inputs)).lower().compile()
 
     def _explain(self, error: jax.errors.JaxRuntimeError) -> NoReturn:
         """Raise the error again, as a `DeviceMemoryError` if the device ran out of memory."""

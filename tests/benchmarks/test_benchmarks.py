@@ -16,16 +16,46 @@ pytestmark = pytest.mark.slow
 
 BENCH = parts.Bench("cpu", "a CPU", deadline=math.inf)
 NARROW = {"channels": [3, 2], "kernel": 3, "fcn": 4, "dtype": "float32"}
+NO_DROPOUT = {"members": 2, "settings": {"dropout": 0.0}}
 
 
 def test_without_a_gpu_its_rows_have_no_figure(tmp_path):
     for _ in range(2):
-        for row in (*parts.sweep(BENCH), *parts.convlstm(BENCH), *job_part.table1(BENCH)):
+        every = parts.sweep, parts.convlstm, job_part.table1, job_part.gpu
+        for row in (row for part in every for row in part(BENCH)):
             command.store(tmp_path / "bench.csv", row)
     rows = list(csv.DictReader((tmp_path / "bench.csv").read_text().splitlines()))
-    assert len(rows) == 11
+    assert len(rows) == 12
     assert all(row["note"].startswith("not measured") for row in rows)
     assert not any(row["ratio"] or row["median"] for row in rows)
+
+
+def test_a_part_that_hangs_leaves_time_for_the_later_ones(monkeypatch, tmp_path):
+    clock, asked = [0.0], []
+
+    def hang(bench, what):
+        asked.append((what, bench.deadline - clock[0]))
+        clock[0] = bench.deadline
+
+    def timed(bench, one, *_):
+        if one.name.startswith("preparing"):
+            return {}
+        hang(bench, one.name)
+        raise NotMeasuredError("out of time")
+
+    def call(bench, function, env=None, **arguments):
+        hang(bench, arguments.get("model"))
+        return {"note": "not measured: out of time"}
+
+    monkeypatch.setattr(job_part.time, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(job_part, "_timed", timed)
+    monkeypatch.setattr(parts.Bench, "call", call)
+    list(job_part.gpu(parts.Bench("gpu", "a GPU", deadline=570, raw_dir=tmp_path)))
+    given_time = [what for what, seconds in asked if seconds > 45]
+    assert given_time == [
+        "table1, 32 seeds", "quickstart", "ame_location", "transformer", "convlstm"
+    ]  # fmt: skip
+    assert clock[0] <= 570
 
 
 def test_a_measured_row_outlives_a_later_failure(tmp_path):
@@ -47,6 +77,7 @@ def test_a_peer_with_another_loss_gets_no_ratio():
     ("model", "kinds", "size"),
     [
         ("ame_location", ["one", "batched"], {"members": 2}),
+        ("transformer", ["one_transformer", "batched_transformer"], NO_DROPOUT),
         ("convlstm", ["convlstm"], {"members": 1, "settings": NARROW, "recipe": {"batch": 2}}),
     ],
 )
@@ -95,8 +126,7 @@ def test_the_census_multiplies_loops_out_and_counts_slices_and_no_scratch():
 @pytest.mark.parametrize(
     ("work", "kind"),
     [
-        (h100_part.Work("ame_location", 4, {"batch": 8}, {}), "training"),
-        (h100_part.Work("mlp_mixing", 256, {}, {}, fused=True), "scoring"),
+        (h100_part.Work("mlp_mixing", 4, {"batch": 8}, {}), "training"),
         (h100_part.Work("convlstm", 2, {"batch": 2}, {"channels": [8], "kernel": 3}), "training"),
     ],
 )
@@ -108,13 +138,15 @@ def test_it_compiles_for_an_h100(work, kind, monkeypatch):
 
 
 @pytest.mark.skipif(not h100_part.CROSS_COMPILER.exists(), reason=h100_part.MISSING)
-def test_a_fused_step_stays_within_its_launches_and_bytes(monkeypatch):
+def test_a_fused_sweep_stays_within_its_launches_and_bytes():
     bench = parts.Bench("cpu", "a CPU", deadline=time.monotonic() + 600)
     work = next(work for work in h100_part.WORKS if work.fused)
     launches, moved, _ = h100_part.rows(bench, work, "training")
-    assert launches.get("note") is None
-    assert 4 < launches["median"] <= 100
-    assert moved["median"] <= 2e9
+    scoring, *_ = h100_part.rows(bench, work, "scoring")
+    assert (launches.get("note"), scoring.get("note")) == (None, None)
+    assert 4 < launches["median"] <= 45
+    assert moved["median"] <= 1.3e9
+    assert 4 < scoring["median"] <= 1000
 
 
 @pytest.mark.skipif(not h100_part.CROSS_COMPILER.exists(), reason=h100_part.MISSING)
@@ -142,7 +174,8 @@ def test_a_job_is_split_into_the_stages_that_it_announces(tmp_path, caplog):
 
 
 def test_training_is_counted_at_its_median_rate(tmp_path):
-    fields = {"recipe": {"steps": 30, "batch": 100}, "sweep": {"seeds": [0, 1], "horizons": [10]}}
+    sweep = {"seeds": [0, 1], "horizons": [10], "grid": {}}
+    fields = {"recipe": {"steps": 30, "batch": 100}, "sweep": sweep}
     files.write_text(tmp_path / "checkpoints/seq2seq/fingerprint.json", json.dumps(fields))
     rounds = [("seq2seq", 10, "100"), ("seq2seq", 20, "2,000"), ("other", 30, "7")]
     rounds += [("seq2seq", 30, "3,000")] * 3  # The last bar is drawn more than once.

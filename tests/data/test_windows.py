@@ -1,11 +1,13 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fovjax import sphere
+from fovjax.data.corpus import with_one_shape
 from fovjax.data.viewing import Viewing, resample
-from fovjax.data.windows import gather_window
+from fovjax.data.windows import gather_summarised_truth, gather_truth, gather_window
 from tests.helpers import direction, locate, still, truth_of, wandering, window_of
 
 
@@ -103,3 +105,27 @@ def test_those_who_watch_a_stretch_stand_for_a_large_audience():
     stayed = [still(f"stayed{k}", 90, frames=1500) for k in range(3)]
     others = window_of([still("me", 0, frames=1500), *early, *stayed], 900, max_others=4).others
     assert others.valid[:, 10:].all(axis=1).sum() == 3
+
+
+@pytest.mark.parametrize("now", [300, 317, 449, 580])
+def test_the_corpus_has_the_truths_seconds_already(now):
+    gapped = wandering("a", 0)
+    gapped.track.valid[400:440] = False
+    corpus, address = locate([gapped, wandering("b", 1)], now)
+    corpus = corpus._replace(ahead=jnp.int32(8))
+    found, expected = gather_summarised_truth(corpus, address), gather_truth(corpus, address)
+    assert (found.valid_seconds == expected.valid_seconds).all()
+    assert_allclose(found.seconds().moments, expected.seconds().moments, atol=1e-6)
+    assert not found._replace(valid=found.valid & False).valid_seconds.any()
+
+
+def test_corpora_that_are_padded_to_one_shape_give_the_same_windows():
+    small, address = locate([wandering("a", 0, 400), wandering("b", 1)])
+    large, _ = locate([wandering(f"p{k}", k, video=f"v{k % 2}") for k in range(9)])
+    padded, other = jax.device_put(with_one_shape([small, large]))
+    assert jax.tree.map(jnp.shape, padded) == jax.tree.map(jnp.shape, other)
+    reads = "others", "others_heatmap", "saliency"
+    found, expected = (gather_window(x, address, reads) for x in (padded, small))
+    assert not found.others.present[2:].any()
+    found = found._replace(others=jax.tree.map(lambda x: x[:2], found.others))
+    jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-6), found, expected)

@@ -113,8 +113,11 @@ def test_an_edit_in_a_notebook_is_scored_and_only_it_is_compiled(
     monkeypatch.setattr(logging.getLogger("fovjax"), "handlers", [caplog.handler])
     monkeypatch.setitem(globals(), "LIMIT", 100)  # The function object is the same as before.
     own = {"near": near, "lon_or_nan": lambda forecast, truth: 1 / truth.lon[:, 0]}
-    with jax.log_compiles():
+    jax.config.update("jax_log_compiles", True)  # A `with` would not reach the compiling threads.
+    try:
         edited = fovjax.evaluate(still, TRACES, metrics=own, per_window=True)
+    finally:
+        jax.config.update("jax_log_compiles", False)
     assert_allclose(overall(edited, "near"), 29 / 39)
     assert "Compiling jit(_measure_own)" in caplog.text
     assert "Compiling jit(measure)" not in caplog.text

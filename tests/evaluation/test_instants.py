@@ -8,14 +8,23 @@ from numpy.testing import assert_allclose
 import fovjax
 from fovjax import InputError, Trace
 from fovjax.data.protocol import WindowRule, window_set
-from fovjax.evaluation import at_instants, exchange, scoring
+from fovjax.evaluation import at_instants, exchange
 from fovjax.evaluation.results import ScoreKey, TestSet
 from fovjax.evaluation.scores import Column, Scores
 from fovjax.models import build
 from fovjax.report import instants
 from fovjax.report.figures.instants import error_by_instant
 from fovjax.report.styles import styles_of
-from tests.helpers import SET, direction, looking, parts_of, pointing, still, viewing
+from tests.helpers import (
+    SET,
+    direction,
+    looking,
+    parts_of,
+    pointing,
+    scores_of_arrays,
+    still,
+    viewing,
+)
 
 LEADS = np.arange(1, 16) / 5
 RULE = WindowRule(0.2, history=1, ahead=3, margin=90)
@@ -58,9 +67,9 @@ def test_the_rows_of_instants_have_the_angle_that_the_head_has_turned():
 def test_a_model_of_whole_seconds_is_interpolated_from_where_the_viewer_looks():
     windows = window_set([still("me", 0), still("other", 20)], RULE, held_out={("v", "me")})
     parts = parts_of(build("average"), [{}], windows, None, alphas=(1.0,), audiences=(0,))
-    errors = parts[ScoreKey(SET, instants=True)].by_second(at_instants.ERROR)[0, :15]
+    errors = parts[ScoreKey(SET, kind="instants")].by_second(at_instants.ERROR)[0, :15]
     assert_allclose(errors, 20 * np.minimum(LEADS * 60 / 31, 1), atol=0.1)
-    assert parts[ScoreKey(SET, 0, instants=True)].overall(at_instants.ERROR, 3) < 1e-3
+    assert parts[ScoreKey(SET, 0, kind="instants")].overall(at_instants.ERROR, 3) < 1e-3
 
 
 def test_seconds_past_the_horizon_neither_bend_the_path_nor_choose_the_best():
@@ -79,7 +88,7 @@ def predicted(tmp_path, windows, directions):
     every = np.broadcast_to(directions, (windows.size, *directions.shape))
     np.savez(tmp_path / "p.npz", directions=every, **keys)
     forecasts = exchange.read_predictions(tmp_path / "p.npz", windows)
-    return scoring.score_forecasts(forecasts, windows, (Column("angle_error"),))
+    return scores_of_arrays(forecasts, windows, (Column("angle_error"),))
 
 
 def test_the_best_of_several_is_one_whole_trajectory(tmp_path):

@@ -61,7 +61,9 @@ def inside(points, centre, degrees):
 @pytest.fixture(params=["unoptimised", "default", "cheap"])
 def shared_fraction(request):
     """Each way of compiling fuses and rounds differently, which the clipping must not mind."""
-    options = compilation.options("cpu", brief=request.param == "cheap")
+    options = compilation.options(
+        "cpu", compilation.Effort["QUICK" if request.param == "cheap" else "FULL"]
+    )
     if request.param == "unoptimised":
         options = {"xla_backend_optimization_level": 0}
     return jax.jit(lambda *arguments: frustum.shared_fraction(*arguments), compiler_options=options)

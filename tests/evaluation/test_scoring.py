@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fovjax import models
-from fovjax._runtime import devices
+from fovjax import InputError, models
+from fovjax._runtime import devices, memory
 from fovjax.data import protocol
 from fovjax.data.protocol import TEST, TRAIN, window_set
 from fovjax.data.windows import Subset, gather_truth, gather_window
-from fovjax.evaluation import bitrates, fetching, metrics, scoring
+from fovjax.evaluation import bitrates, fetching, forecasting, metrics, scorers
 from fovjax.evaluation.evaluator import Evaluator
+from fovjax.evaluation.extras import Extras
+from fovjax.evaluation.forecasting import Forecaster
 from fovjax.evaluation.results import ModelInfo, Result, ScoreKey
 from fovjax.evaluation.scores import Column, columns_for
 from fovjax.forecasts import spread
@@ -26,6 +28,7 @@ from tests.helpers import (
     parts_of,
     random_params,
     scores_of,
+    scores_of_arrays,
     tiny,
     viewing,
     wandering,
@@ -76,7 +79,7 @@ def test_tile_overlap_is_the_same_in_one_program_as_step_by_step():
 
 def test_the_spread_is_the_quantiles_of_the_angle():
     viewings = [turning("a", "v", 20, 5), turning("b", "v", 100, 5)]
-    fitted = Evaluator({}, validation=window_set(viewings, TEST)).fit_spread(PERSISTENCE, [{}], 0)
+    fitted = Evaluator({}, validation=window_set(viewings, TEST)).fit_spread(PERSISTENCE, [{}])
     fitted = fitted.quantiles
     assert_allclose(fitted[:5, [10, 50]], [[20, 100]] * 5, atol=1e-3)
     assert_allclose(fitted[5:].mean(axis=1), 90, atol=1e-3)  # Never seen: anywhere on the sphere.
@@ -99,7 +102,7 @@ def test_a_smaller_audience_is_a_random_part_of_the_whole():
 def test_fetching_scores_the_tiles_that_a_user_would_be_given():
     windows = window_set([turning("a", "v1", 0, 10), turning("a", "v2", 180, 10)], TEST)
     parts = parts_of(PERSISTENCE, [{}], windows, np.ones((10, 64), np.float32))
-    scores = parts[ScoreKey(SET, tiles=True)]
+    scores = parts[ScoreKey(SET, kind="tiles")]
     index = fetching.PERCENTS.index(90)
     held, fetched = (
         scores.by_video(c[index], 10)[0] / 10 for c in (fetching.HELD, fetching.FETCHED)
@@ -108,7 +111,7 @@ def test_fetching_scores_the_tiles_that_a_user_would_be_given():
     view = np.arcsin(np.sin(np.pi / 3) * np.sin(np.pi / 4)) / np.pi  # Of the sphere.
     assert_allclose(fetched, 0.93 * view, atol=0.01)
 
-    plans = parts[ScoreKey(SET, tiles=True, plans=True)]
+    plans = parts[ScoreKey(SET, kind="plans")]
     planned, oracle = (
         np.array([plans.by_video(c, 10)[0] / 10 for c in columns]).T
         for columns in (bitrates.PLANNED, bitrates.ORACLE)
@@ -138,7 +141,7 @@ def test_a_sweep_scores_as_each_member_does_window_by_window(ragged, name, monke
     monkeypatch.setattr(fetching, "MOST_WINDOWS", 60)  # The rest come in a second pass.
     monkeypatch.delenv("XLA_FLAGS")  # This scores enough for the product's options to pay.
     parts = parts_of(model, members, ragged, spread.UNINFORMED, alphas=(1.25,), audiences=(0, 2))
-    assert (parts[ScoreKey(SET)].windows, parts[ScoreKey(SET, tiles=True)].windows) == (
+    assert (parts[ScoreKey(SET)].windows, parts[ScoreKey(SET, kind="tiles")].windows) == (
         ragged.size,
         60,
     )
@@ -160,25 +163,101 @@ def test_a_sweep_scores_as_each_member_does_window_by_window(ragged, name, monke
         assert_allclose(scores.sums[member][:, kept], expected, 1e-3, 1e-3)
 
 
-def test_the_host_starts_no_more_programs_for_more_members_or_audiences(ragged, monkeypatch):
+@pytest.fixture
+def accelerator(monkeypatch):
+    """Scoring takes its loads, and traces its programs, as it does for a GPU."""
+    monkeypatch.setattr(devices, "platform", lambda: "gpu")
+    yield
+    jax.clear_caches()
+
+
+def sweep_of(model, count):
+    return [jax.tree.map(lambda x, k=k: x / k, random_params(model)) for k in range(2, 2 + count)]
+
+
+def assert_same_parts(found, expected, tolerance=1e-4):
+    assert list(found) == list(expected)
+    for key, scores in expected.items():
+        assert_array_equal(found[key].counts, scores.counts)
+        means = (x.sums.sum(axis=(1, 3)) / x.counts.sum() for x in (found[key], scores))
+        assert_allclose(*means, tolerance, 2e-3 if key.is_of_best else tolerance)
+
+
+def test_an_accelerator_takes_all_members_at_once_and_scores_as_a_cpu(ragged, monkeypatch, request):
     model, started, call = tiny("ame_location"), [], devices.WindowProgram.__call__
+    options = {"spread": spread.UNINFORMED, "alphas": (1.25,)}
+    expected = parts_of(model, sweep_of(model, 3), ragged, audiences=(0, 2), **options)
 
     def counted(program, *arguments, **options):
         started[-1] += 1
         return call(program, *arguments, **options)
 
+    request.getfixturevalue("accelerator")
     monkeypatch.setattr(devices.WindowProgram, "__call__", counted)
     for members, audiences in ((1, (1,)), (3, (0, 2))):
         started.append(0)
-        parts_of(
-            model,
-            [random_params(model)] * members,
-            ragged,
-            spread.UNINFORMED,
-            alphas=(1.25,),
-            audiences=audiences,
-        )
+        found = parts_of(model, sweep_of(model, members), ragged, audiences=audiences, **options)
     assert started[0] == started[1] > 0
+    assert_same_parts(found, expected)
+
+
+def test_the_load_fills_an_accelerator_and_shrinks_by_members_first(ragged, accelerator):
+    model, large = tiny("ame_location"), ragged.only(np.arange(8000) // 100)
+    load = Forecaster([large]).load
+    assert load(model, 32)[:2] == (1024, 32)
+    assert load(model, 250)[:2] == (1024, 63)
+    assert load(model, 32, most=5000)[:2] == (1024, 4)
+    assert load(model, 32, most=700)[:2] == (512, 1)
+    assert load(tiny("convlstm"), 32)[:2] == (32, 1)
+
+
+def test_a_warm_up_finds_a_load_that_fits(ragged, monkeypatch):
+    evaluator = Evaluator({SET: ragged}, (1.25,), ())
+    needs = iter([5000, 900])
+    monkeypatch.setattr(memory, "needed_by", lambda programs: next(needs))
+    assert evaluator.warm_up(PERSISTENCE, 1, room=1000).windows == 16
+
+
+def failing_above(most, monkeypatch):
+    """Make measuring run out of memory for more than `most` forecasts on a device."""
+    measure, loads = scorers.MetricScorer.measure, []
+
+    def limited(scorer, made):
+        places, _, members = made.whole.moments.shape[:3]
+        loads.append((places // devices.local_count(), members))
+        if np.prod(loads[-1]) > most:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory.")
+        return measure(scorer, made)
+
+    monkeypatch.setattr(scorers.MetricScorer, "measure", limited)
+    return loads
+
+
+def test_scoring_takes_fewer_members_when_memory_runs_out(ragged, monkeypatch):
+    model, options = tiny("seq2seq"), {"alphas": (1.25,), "extras": Extras(per_window=True)}
+    arguments = model, sweep_of(model, 5), ragged, spread.UNINFORMED
+    expected, loads = parts_of(*arguments, **options), failing_above(300, monkeypatch)
+    monkeypatch.setattr(forecasting, "_BRIEF_FORECASTS", 0)  # A CPU then groups the members.
+    found = parts_of(*arguments, **options)
+    assert loads == [(128, 5), *[(128, 2)] * 3]  # The last group is padded.
+    assert_same_parts(found, expected)
+    values = (x[ScoreKey(SET)].by_window.values[:, :, 0] for x in (found, expected))
+    assert_allclose(*values, atol=1e-4)
+
+
+def test_scoring_takes_fewer_windows_and_at_last_says_that_none_fits(ragged, monkeypatch):
+    monkeypatch.setattr(type(PERSISTENCE), "windows_at_once", 2)
+    loads = failing_above(0, monkeypatch)
+    with pytest.raises(InputError, match="even to score one window"):
+        parts_of(PERSISTENCE, [{}], ragged, None)
+    assert loads == [(2, 1), (1, 1)]
+
+
+def test_plans_are_scored_on_as_many_windows_however_large_the_set(ragged, monkeypatch):
+    monkeypatch.setattr(fetching, "MOST_WINDOWS", 20)
+    monkeypatch.setattr(bitrates, "MOST_WINDOWS", 10)
+    parts = parts_of(PERSISTENCE, [{}], ragged, spread.UNINFORMED, alphas=(1.25,))
+    assert [parts[ScoreKey(SET, kind=kind)].windows for kind in ("tiles", "plans")] == [20, 10]
 
 
 def test_after_a_warm_up_scoring_compiles_nothing(ragged, caplog):
@@ -187,16 +266,16 @@ def test_after_a_warm_up_scoring_compiles_nothing(ragged, caplog):
     evaluator = Evaluator({SET: ragged}, (1.25,), (0, 2), validation=ragged)
     evaluator.warm_up(model, len(members))
     with jax.log_compiles():
-        evaluator.scored(result, model, members, evaluator.fit_spread(model, members, 0))
+        evaluator.scored(result, model, members, evaluator.fit_spread(model, members))
     assert "Compiling" not in caplog.text
 
 
 def test_the_spread_is_the_best_members_from_either_program(ragged, monkeypatch):
-    model, evaluator = tiny("ame_location"), Evaluator({}, audiences=(0,), validation=ragged)
+    model, evaluator = tiny("ame_location"), Evaluator({SET: ragged}, (), (0,), ragged)
     members = [jax.tree.map(lambda x, k=k: x * k, random_params(model)) for k in (0.1, 1)]
-    first, second = (evaluator.fit_spread(model, members, best).quantiles for best in (0, 1))
+    first, second = (evaluator.fit_spread(model, x).quantiles for x in (members, members[::-1]))
     monkeypatch.setattr("fovjax.evaluation.evaluator._SPARE_BATCHES", 0)
-    assert_allclose(evaluator.fit_spread(model, members, 1).quantiles, second, atol=1e-2)
+    assert_allclose(evaluator.fit_spread(model, members[::-1]).quantiles, second, atol=1e-2)
     assert np.abs(first - second).max() > 1
 
 
@@ -227,14 +306,20 @@ def test_a_forecast_that_is_no_number_spoils_only_its_own_video():
     windows = window_set([turning("a", f"v{k}", 0, 10) for k in range(3)], TEST)
     moments = np.zeros((3, 10, 6), np.float32)
     moments[1, 4] = np.nan
-    scores, _ = scoring.score_forecasts(Moments(moments), windows, COLUMNS[:1])
+    scores, _ = scores_of_arrays(Moments(moments), windows, COLUMNS[:1])
     assert_allclose(scores.by_video(Column("mse"), 10)[0], [10, np.nan, 10], 1e-6)
 
 
-def test_tiles_are_chosen_on_the_device_as_select_chooses_them():
+@pytest.mark.parametrize("levels", [4, 2**20])  # With few levels, most tiles tie.
+def test_the_tiles_that_are_scored_are_those_that_a_player_gets(levels):
     rng, area = np.random.default_rng(0), tiles.area(18, 36)
-    for expected, true in rng.uniform(size=(20, 2, 18, 36)).astype(np.float32) ** 4:
-        chosen = np.stack([tiles.select(expected, percent / 100) for percent in fetching.PERCENTS])
-        held = (chosen * true * area).sum(axis=(1, 2)) / (true * area).sum()
-        found = jax.jit(fetching.held_and_fetched)(expected, true)
-        assert_allclose(found, [*held, *(chosen * area).sum(axis=(1, 2))], atol=1e-5)
+    expected, true = np.float32(np.round(rng.uniform(size=(2, 10, 18, 36)) ** 4 * levels) / levels)
+    chosen = np.stack([tiles.select(expected, percent / 100) for percent in fetching.PERCENTS])
+    held = (chosen * true * area).sum(axis=(2, 3)) / (true * area).sum(axis=(1, 2))
+    found = jax.jit(fetching.held_and_fetched)(expected, true)
+    assert_allclose(found, [*held, *(chosen * area).sum(axis=(2, 3))], atol=1e-5)
+
+    # They are the first by value, and then by place, that hold enough.
+    order = np.argsort(-expected[0], axis=None, kind="stable")
+    before = np.append(0, (expected[0] * area).ravel()[order].cumsum())
+    assert_array_equal(chosen[4, 0].ravel()[order], before[:-1] < 0.9 * before[-1])

@@ -18,7 +18,7 @@ def test_another_workdirs_models_join_the_report_untouched(workdir, flags, tmp_p
     before, mine = contents(workdir), ["--config.models=persistence", f"--config.compare={workdir}"]
     with monkeypatch.context() as patch:
         again(tmp_path / "a", flags, *mine[:1])
-        patch.delattr(Forecaster, "forecasts")  # The stored scores hold.
+        patch.delattr(Forecaster, "of_model")  # The stored scores hold.
         again(tmp_path / "a", flags, *mine)
     assert rows(tmp_path / "a") == rows(workdir)
 

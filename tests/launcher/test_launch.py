@@ -99,7 +99,7 @@ def test_another_fingerprint_is_refused_and_nothing_changes(workdir, flags, chan
 def test_the_same_command_again_trains_and_scores_nothing(workdir, flags, monkeypatch):
     before = rows(workdir)
     monkeypatch.delattr(CompiledSweep, "advance")
-    monkeypatch.delattr(Forecaster, "forecasts")
+    monkeypatch.delattr(Forecaster, "of_model")
     again(workdir, flags)
     assert rows(workdir) == before
 

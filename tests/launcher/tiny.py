@@ -16,6 +16,7 @@ import pytest
 from experiments._config.flags import load_config
 from experiments._run.pipeline import run_experiment
 from experiments._run.workdir import Workdir
+from fovjax._runtime import helpers
 
 
 def as_flags(settings):
@@ -59,6 +60,7 @@ def launch(*flags, module="experiments.launch", cwd="."):
         mock.patch.object(sys, "argv", [module, *flags]),
         mock.patch.object(os, "_exit", sys.exit),
         mock.patch.object(signal, "signal"),
+        mock.patch.object(helpers, "start"),  # This process has JAX's threads, and must not fork.
         pytest.raises(SystemExit) as ended,
     ):
         runpy.run_path(importlib.util.find_spec(module).origin, run_name="__main__")

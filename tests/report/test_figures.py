@@ -59,7 +59,7 @@ def test_no_figure_is_a_single_column_of_dots():
         for c in (x.curves for x in every)
     )
     every = [dataclasses.replace(x, curves=curves) for x, curves in zip(every, once, strict=True)]
-    plots = {plot.name: plot.figure for plot in figures.plots(every)}
+    plots = {plot.name: plot.figure for own in figures.plots(every) for plot in own}
     by_second = {f"{x}_by_second" for x in ("hit_rate", "heatmap_models", "angle_error")}
     assert plots.keys() == {*by_second, "heatmaps"}
     (axes,) = plots["angle_error_by_second"].axes

@@ -12,15 +12,21 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from fovjax import models
 from fovjax._runtime import compilation, devices
 from fovjax.exports import Description, Export
 from fovjax.forecasts.spread import UNINFORMED
+from fovjax.geometry import frames
 from fovjax.geometry.tiles import Grid
 from fovjax.models import convolution
+from fovjax.models.base import forecast
 from fovjax.serving import stablehlo
 from fovjax.serving.onnx import writer
+from fovjax.training import sweep
+from fovjax.training.recipe import Recipe
+from fovjax.training.run import Run
 from tests.docs import ROOT
-from tests.helpers import random_params, tiny
+from tests.helpers import random_params, tiny, wandering, window_of
 
 
 @pytest.mark.parametrize(
@@ -52,11 +58,46 @@ def test_bfloat16_is_for_devices_that_have_it(device, fast, monkeypatch):
 
 def test_an_option_that_xla_has_dropped_or_the_user_has_set_is_left_out(monkeypatch):
     known = {"xla_backend_optimization_level": 1}
-    monkeypatch.setitem(compilation._CHEAP_OPTIONS, "cpu", known | {"xla_gone": True})
-    assert compilation.options("cpu", brief=True) == {}  # The tests set that level themselves.
+    quick, slow = compilation.Effort.QUICK, compilation.Effort.CONVOLUTIONS
+    monkeypatch.setitem(compilation._OPTIONS, ("cpu", quick), known | {"xla_gone": True})
+    assert compilation.options("cpu", quick) == {}  # The tests set that level themselves.
     monkeypatch.delenv("XLA_FLAGS")
-    assert compilation.options("cpu", brief=True) == known
-    assert compilation.options("cpu", brief=False) == compilation.options("tpu", brief=True) == {}
+    assert compilation.options("cpu", quick) == known
+    assert compilation.options("cpu", slow) == compilation.options("tpu", quick) == {}
+
+
+def test_a_gpu_tunes_products_only_for_a_long_sweep_without_the_fused_kernels():
+    def effort(model, members):
+        return sweep.effort_for(
+            Run(model, Recipe()), members, [types.SimpleNamespace(platform="gpu")]
+        )
+
+    model, efforts = models.build("seq2seq"), compilation.Effort
+    assert effort(model, 32) == effort(model.with_kernels(), 1024) == efforts.QUICK
+    assert effort(model, 1024) == effort(tiny("convlstm"), 1) == efforts.FULL
+    assert compilation.options("gpu", efforts.QUICK)["xla_gpu_autotune_level"] == 0
+    assert "xla_gpu_autotune_level" not in compilation.options("gpu", efforts.CONVOLUTIONS)
+
+
+@pytest.mark.parametrize("span", [(0, 0), (0, 300), (40, 297), (5, 200), (299, 300), (80, 81)])
+def test_an_accelerator_fills_in_a_past_as_a_cpu_does(span, monkeypatch):
+    directions = jnp.asarray(wandering("a", 0, 300).track.directions)
+    known = jnp.zeros(300, bool).at[slice(*span)].set(True)
+    expected = frames.complete(directions, known)
+    monkeypatch.setattr(devices, "platform", lambda: "gpu")
+    found = frames.complete(directions, known, unbroken=True)
+    assert_allclose(found.directions, expected.directions, atol=1e-6)
+    assert (found.valid == expected.valid).all()
+
+
+@pytest.mark.slow
+def test_an_accelerator_forecasts_with_crowd_as_a_cpu_does(monkeypatch):
+    model, window = tiny("crowd"), window_of([wandering(f"p{k}", k) for k in range(4)])
+    params = random_params(model)
+    expected = jax.jit(lambda: forecast(model, params, window))()
+    monkeypatch.setattr(devices, "platform", lambda: "gpu")
+    found = jax.jit(lambda: forecast(model, params, window))()
+    jax.tree.map(lambda a, b: assert_allclose(a, b, 1e-3, 1e-3), found, expected)
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 7, 9])

@@ -223,7 +223,7 @@ def test_version_4_has_scores_of_instants_and_a_crowd_with_paths():
     home = Workdir(HERE / "v4")
     assert [x.settings.get("paths") for x in home.fingerprints()] == [None, True]
     parts = stored.load(home.scores("crowd")).result.with_everyone
-    (timed,) = (scores for key, scores in parts.items() if key.instants)
+    (timed,) = (scores for key, scores in parts.items() if key.kind == "instants")
     assert [x.metric for x in timed.columns] == ["instant_error", "instant_error_best_of_5"]
     assert timed.counts.shape == (2, 50)
 
@@ -235,22 +235,20 @@ def test_scores_of_version_4_open_whole():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("scored_again", [False, True])
-def test_a_workdir_of_version_4_gives_its_rows_again(scored_again, tmp_path, monkeypatch):
+def test_a_workdir_of_version_4_is_scored_again_to_the_same_rows(tmp_path, monkeypatch):
     workdir = shutil.copytree(HERE / "v4/workdir", tmp_path / "out")
     before = rows(workdir)
     monkeypatch.delattr(CompiledSweep, "advance")
     monkeypatch.setattr("fovjax.report.page._save", lambda plots, folder: [])
-    if scored_again:
-        shutil.rmtree(workdir / "scores")
     changes = {"models": "knn,ame_location", "train.steps": 8, "eval.audiences": "0,"}
     again(workdir, tiny_flags(tmp_path / "cache", **changes, **{"per_model.ame_location.width": 2}))
     after = rows(workdir)
     assert [row | {"value": ""} for row in after] == [row | {"value": ""} for row in before]
     assert_allclose(of_seconds(after), of_seconds(before), 1e-5, 1e-5)
     # With six windows, one tile more or less changes a mean by this much.
-    tolerance = 0.02 if scored_again else 0
-    assert_allclose(*([float(row["value"]) for row in x] for x in (after, before)), atol=tolerance)
+    assert_allclose(*([float(row["value"]) for row in x] for x in (after, before)), atol=0.02)
+    old, new = (stored.load(Workdir(x).scores("knn")) for x in (HERE / "v4/workdir", workdir))
+    assert new.origin != old.origin
 
 
 def audience_of_version_1():

@@ -44,8 +44,9 @@ class Bare(fovjax.Model):
 def test_batch_statistics_are_those_of_the_whole_batch_and_are_not_learned(windows):
     run = Run(Bare(), Recipe(batch=8, targets_per_moment=2, weight_decay=0.5))
     data, state, step = TrainingData.of(windows, windows, run), run.start(MEMBER), jnp.int32(3)
-    (params, _), _ = jax.jit(run.step)(data, MEMBER, (state.params, state.optimizer), step)
-    video, now, viewing = run.sample(data, run.key_of(MEMBER, step))
+    carry, drawn = run.carry(state.params, state.optimizer), run.draw(data, MEMBER, step)
+    params = jax.jit(run.step)(data, MEMBER, carry, drawn)[0].params
+    video, now, viewing = drawn.batch
     batch = Address(video.repeat(2), now.repeat(2), viewing.ravel())
     inputs = jax.jit(jax.vmap(lambda x: gather_window(data.train, x, ()).last_moments))(batch)
     statistics = modes.split(params)[1]

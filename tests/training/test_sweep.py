@@ -4,6 +4,7 @@ import types
 import jax
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fovjax import InputError
@@ -63,6 +64,24 @@ def test_each_member_matches_its_solo_run(data, swept):
             state = advance(data, member, state)
         assert_close(state, pick(swept, index))
     assert len(set(swept.best_loss[:4])) == 4
+
+
+def test_a_long_round_draws_the_same_batches_step_by_step(data, swept, monkeypatch):
+    monkeypatch.setattr("fovjax.training.run._MOST_DRAWN", 0)
+    assert_close(finish(data, MEMBERS[:1]), pick(swept, slice(1)))
+
+
+@pytest.mark.slow
+def test_crowd_in_bfloat16_follows_float32_and_keeps_its_state_in_float32(data):
+    recipe = RECIPE.model_copy(update={"optimizer": "muon", "weight_decay": 0.2})
+    model, member = tiny("crowd").clone(paths=False), Member(0, 3e-3, 10)
+    runs = [Run(model, recipe, bfloat16) for bfloat16 in (False, True)]
+    start = jax.jit(runs[0].start)(member)
+    exact, rounded = (jax.jit(run.advance)(data, member, start) for run in runs)
+    assert jax.tree.map(lambda x: x.dtype, rounded) == jax.tree.map(lambda x: x.dtype, exact)
+    assert 0 < abs(rounded.train_loss[0] / exact.train_loss[0] - 1) < 0.01
+    moved = [ravel_pytree(x.params)[0] - ravel_pytree(start.params)[0] for x in (exact, rounded)]
+    assert np.corrcoef(moved)[0, 1] > 0.9
 
 
 def test_four_devices_match_one(data, swept):
@@ -136,11 +155,12 @@ def test_the_best_parameters_are_kept(data):
 
 def test_the_loss_stops_at_the_horizon(data):
     params, validate = RUN.start(MEMBERS[0]).params, jax.jit(RUN.validate)
-    # Spoil all frames from 13 s on: those of the target only, as the others are read elsewhere.
-    corpus = data.validation
-    frames = 30 * corpus.offset[:, None] + np.arange(390, 660)[None]
-    spoiled = corpus._replace(directions=corpus.directions.at[frames].multiply(-1))
-    first = data.validation_real & (data.validation_addresses.now == 300)[..., None]
+    # Spoil one target's seconds from 13 s on, and validate on their window at 10 s alone.
+    corpus, (_, now, viewing) = data.validation, data.validation_addresses
+    first = data.validation_real & (now == 300)[..., None]
+    first &= viewing == (target := viewing[first][0])
+    moments = corpus.seconds.moments.at[:, corpus.offset[target] + np.arange(13, 22)].multiply(-1)
+    spoiled = corpus._replace(seconds=corpus.seconds._replace(moments=moments))
 
     def changes(horizon):
         a, b = (

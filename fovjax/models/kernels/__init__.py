@@ -4,8 +4,8 @@ XLA reads an LSTM's weights from memory again at every step. Here one program ke
 weights on the chip while it takes a block of windows through all steps. The idea is FlashRNN's
 (Pöppel, Beck and Hochreiter 2024), with the members of a sweep in place of its heads.
 
-`choice` decides whether to use them, and is the only module here that imports without Triton.
-`fused` offers them as JAX functions, and `launch` starts them. The other modules are Triton code.
+`choice` decides by a `trial` whether to use them, and only those two import without Triton. `fused`
+offers them as JAX functions, and `launch` starts them. The other modules are Triton code.
 """
 
 import importlib.util

@@ -1,19 +1,23 @@
 """Chooses between the fused kernels and XLA, by trying both on the device at hand."""
 
+import concurrent.futures
 import logging
 import sys
 import timeit
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from fovjax._runtime import devices
+from fovjax._runtime.compilation import awaited
 from fovjax.errors import InputError, unknown
 from fovjax.models import kernels
 from fovjax.models.base import Model
+from fovjax.models.kernels import trial
+from fovjax.models.kernels.trial import Outcome, Sample, Trial, Verdict
 
 Setting = Literal["auto", "fused", "xla"]
 
@@ -22,16 +26,6 @@ _VALUE_TOLERANCE, _GRADIENT_TOLERANCE = 0.01, 0.05
 _TIMINGS = 10
 
 _log = logging.getLogger(__name__)
-
-
-class Outcome(NamedTuple):
-    """What one path computes in a trial. Each field is a pytree of arrays."""
-
-    values: Any
-    gradients: Any = None
-
-
-Trial = Callable[[], Outcome]
 
 
 def check(setting: str) -> None:
@@ -46,75 +40,101 @@ def check(setting: str) -> None:
         raise InputError(f"kernels is fused, but the fused kernels {obstacle}.")
 
 
-def candidates(model: Model, setting: Setting, brief: bool = False) -> list[Model]:
-    """Return the model on each path that `choose` may take: the fused kernels, XLA or both.
-
-    The likelier comes first, so that it can be compiled first.
-    """
-    unwanted = setting == "xla" or (setting == "auto" and brief)
-    fused = None if unwanted or kernels.obstacle() else model.with_kernels()
-    if fused is None:
-        return [model]
-    return [fused] if setting == "fused" else [fused, model]
-
-
-def choose(
-    job: str, model: Model, setting: Setting, prepare: Callable[[Model], Trial], brief: bool = False
-) -> Model:
-    """Return the model set to run on the fused kernels or on XLA, which are the two paths.
-
-    On a GPU, a model that has kernels logs one line that says which path it takes and why.
+class Choice:
+    """Decides whether a job runs on the fused kernels or on XLA, which are the two paths.
 
     Args:
-        job: What the line begins with, such as "seq2seq: training".
         model: The model on the XLA path.
         setting: With `auto`, the kernels are taken only if they build, agree with XLA and are
             faster. The other settings take their path wherever it exists, without a trial.
-        prepare: Given the model on one path, it returns a function that does a sample of the job.
-        brief: Whether the job is so short that a trial would take longer than the kernels could
-            save. `auto` then takes XLA without one.
+        sample: The shape of the job.
+        brief: Whether the job is so short that building the kernels would take longer than they
+            could save. `auto` then takes XLA without a trial.
 
-    Raises:
-        InputError: If a failed trial has left the device unusable.
+    Attributes:
+        likeliest: The model on the path that will probably be taken, to compile ahead of time.
     """
-    chosen, *rival = candidates(model, setting, brief)
-    reason = "that was asked for"
-    if rival:
-        won, reason = _verdict(prepare, chosen, model)
-        chosen = chosen if won else model
-    elif setting == "auto" and brief:
-        reason = "the job is too short to repay building the fused kernels"
-    elif chosen is model and setting != "xla":
-        reason = f"the fused kernels {kernels.obstacle() or f'cover only {model.kernels_cover}'}"
-    if model.kernels_cover and (chosen is not model or rival or devices.platform() == "gpu"):
-        path = "XLA" if chosen is model else "the fused kernels"
-        _log.info(f"{job} runs on {path}, because {reason}.")
-    return chosen
+
+    def __init__(self, model: Model, setting: Setting, sample: Sample, brief: bool = False) -> None:
+        self._model, self._sample, self._is_forced = model, sample.bounded(), setting != "auto"
+        self._compiling: dict[Model, concurrent.futures.Future[Trial]] = {}
+        self._verdict: Verdict | None = None
+        if setting == "xla":
+            self._verdict = Verdict(False, "that was asked for")
+        elif setting == "auto" and brief:
+            reason = "the job is too short to repay building the fused kernels"
+            self._verdict = Verdict(False, reason)
+        elif (obstacle := kernels.obstacle()) or model.with_kernels() is None:
+            reason = obstacle or f"cover only {model.kernels_cover}"
+            self._verdict = Verdict(False, f"the fused kernels {reason}")
+        elif setting == "fused":
+            self._verdict = Verdict(True, "that was asked for")
+        elif earlier := trial.recalled(model, self._sample):
+            self._verdict = earlier._replace(reason=f"in an earlier trial {earlier.reason}")
+        is_likely = self._verdict is None or self._verdict.won
+        self.likeliest = (is_likely and model.with_kernels()) or model
+
+    def compile_in(self, pool: concurrent.futures.Executor) -> None:
+        """Start compiling the trial in the background, if one has to be held."""
+        for model in (self.likeliest, self._model) if self._verdict is None else ():
+            self._compiling[model] = pool.submit(trial.compiled, model, self._sample)
+
+    def settled(self, job: str, build: Callable[[Model], Any] = lambda model: None) -> Model:
+        """Hold any trial that is needed, and return the model on the path to take.
+
+        On a GPU, a model that has kernels logs one line that says which path it takes and why.
+
+        Args:
+            job: What that line begins with, such as "seq2seq: training".
+            build: Compiles the job itself. With `auto`, XLA is taken if that fails on the kernels.
+
+        Raises:
+            InputError: If a failed trial has left the device unusable.
+        """
+        won, reason = self._verdict or self._held()
+        if won and not self._is_forced:
+            try:
+                build(self.likeliest)
+            except Exception as error:  # Triton, ptxas and the driver have errors of their own.
+                won, reason = _failure("the job did not build on the fused kernels", error)
+        is_of_interest = self.likeliest != self._model or devices.platform() == "gpu"
+        if self._model.kernels_cover and is_of_interest:
+            _log.info(f"{job} runs on {'the fused kernels' if won else 'XLA'}, because {reason}.")
+        return self.likeliest if won else self._model
+
+    def _held(self) -> Verdict:
+        """Hold the trial. A failure to run it may not last, so only other verdicts are kept."""
+        trials, outcomes = [], []
+        for path, model in (("the fused kernels", self.likeliest), ("XLA", self._model)):
+            try:
+                begun = self._compiling.pop(model, None)
+                trials.append(awaited(begun) if begun else trial.compiled(model, self._sample))
+                outcomes.append(jax.device_get(trials[-1]()))
+            except Exception as error:  # As in `settled`.
+                return _failure(f"the trial failed on {path}", error)
+        verdict = _disagreement(*outcomes) or _timed(trials)
+        trial.remember(self._model, self._sample, verdict)
+        return verdict
 
 
-def _verdict(prepare: Callable[[Model], Trial], fused: Model, plain: Model) -> tuple[bool, str]:
-    """Return whether the kernels win, and the reason."""
-    trials, outcomes = [], []
-    for path, model in (("the fused kernels", fused), ("XLA", plain)):
-        try:
-            trials.append(prepare(model))
-            outcomes.append(jax.device_get(trials[-1]()))
-        except Exception as error:  # Triton, ptxas and the driver each have errors of their own.
-            cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
-            _check_device(cause)
-            return False, f"the trial failed on {path} ({cause})"
+def _disagreement(fused: Outcome, plain: Outcome) -> Verdict | None:
+    """Return a verdict against the kernels if any of their arrays differs from XLA's."""
     for field, tolerance in (("values", _VALUE_TOLERANCE), ("gradients", _GRADIENT_TOLERANCE)):
-        pairs = zip(*(jax.tree.leaves(getattr(x, field)) for x in outcomes), strict=True)
+        pairs = zip(*(jax.tree.leaves(getattr(x, field)) for x in (fused, plain)), strict=True)
         for a, b in pairs:
             difference, size = (float(np.linalg.norm(x)) for x in (a - b, b))
             if not difference <= tolerance * size:  # A NaN fails too.
-                share = difference / max(size, 1e-30)
-                return False, f"the fused kernels' {field} differ from XLA's by {share:.1%}"
+                share = f"{difference / max(size, 1e-30):.1%}"
+                return Verdict(False, f"the fused kernels' {field} differ from XLA's by {share}")
+    return None
+
+
+def _timed(trials: list[Trial]) -> Verdict:
     seconds, rival_seconds = _least_seconds(trials)
     times = f"{1000 * seconds:.3g} ms against XLA's {1000 * rival_seconds:.3g} ms"
     if seconds < rival_seconds:
-        return True, f"they agree with XLA and are faster: {times}"
-    return False, f"the fused kernels are no faster: {times}"
+        return Verdict(True, f"they agree with XLA and are faster: {times}")
+    return Verdict(False, f"the fused kernels are no faster: {times}")
 
 
 def _least_seconds(trials: list[Trial]) -> list[float]:
@@ -133,15 +153,20 @@ def _least_seconds(trials: list[Trial]) -> list[float]:
         sys.setswitchinterval(usual)
 
 
-def _check_device(cause: str) -> None:
-    """Raise an `InputError` that quotes `cause` if a failed kernel has left the GPU unusable.
+def _failure(what: str, error: Exception) -> Verdict:
+    """Return the verdict for an error, after checking that it has left the GPU usable.
 
     Some faults, such as an illegal address, spoil a GPU until the process ends.
+
+    Raises:
+        InputError: If the GPU is unusable.
     """
+    cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
     try:
         jnp.ones(2).sum().block_until_ready()
-    except jax.errors.JaxRuntimeError as error:
+    except jax.errors.JaxRuntimeError as spoiled:
         raise InputError(
             f"The trial of the fused kernels left the GPU unusable ({cause}). "
             "Run again with the setting `kernels` at xla."
-        ) from error
+        ) from spoiled
+    return Verdict(False, f"{what} ({cause})")

@@ -30,7 +30,8 @@ def decode_forward(
     taped_hiddens: Pointer,  # [STEPS, tape.row(WIDTH)]
     taped_gates: Pointer,  # [STEPS, 4 WIDTH]
     taped_cells: Pointer,  # [STEPS, WIDTH]
-    taped_readouts: Pointer,  # [STEPS, 6 + QUERY]
+    taped_readouts: Pointer,  # [STEPS, tape.aligned(6 + QUERY)]
+    taped_divisors: Pointer,  # [STEPS]
     HEAD: tl.constexpr,
     WIDTH: tl.constexpr,
     QUERY: tl.constexpr,
@@ -71,7 +72,9 @@ def decode_forward(
             tape.store_inputs(tape.inputs_of(taped_hiddens, moment, WIDTH), hidden, 0, WIDTH)
             _store_readout(taped_readouts, moment, guess, query, QUERY)
         second = _of_step(known, step, KEYS, VALUES, OTHERS)
-        output = heads.forward(HEAD, guess, query, second, QUERY, OTHERS)
+        output, log_divisor = heads.forward(HEAD, guess, query, second, QUERY, OTHERS)
+        if TAPE:
+            tl.store(tiles.own(taped_divisors, moment, 1), log_divisor)
         tiles.store(tiles.own(outputs, moment, MOMENTS), output, MOMENTS)
 
 
@@ -87,8 +90,10 @@ def decode_backward(
     taped_gates: Pointer,
     taped_cells: Pointer,
     taped_readouts: Pointer,
+    taped_divisors: Pointer,
+    outputs: Pointer,
     d_gates: Pointer,  # [STEPS, 4 WIDTH]. This and those below are outputs.
-    d_readouts: Pointer,  # [STEPS, 6 + QUERY]
+    d_readouts: Pointer,  # [STEPS, tape.aligned(6 + QUERY)]
     d_heads: Pointer,  # [STEPS, 6], which is `d_outputs` plus what comes through the feedback.
     d_first_hidden: Pointer,
     d_first_cell: Pointer,
@@ -114,7 +119,10 @@ def decode_backward(
     d_outputs = tiles.find(d_outputs, sharing, 5, windows, STEPS * MOMENTS)
     taped_gates = tiles.find(taped_gates, sharing, 6, windows, STEPS * 4 * WIDTH)
     taped_cells = tiles.find(taped_cells, sharing, 7, windows, STEPS * WIDTH)
-    taped_readouts = tiles.find(taped_readouts, sharing, 8, windows, STEPS * (MOMENTS + QUERY))
+    READOUT: tl.constexpr = tape.aligned(MOMENTS + QUERY)
+    taped_readouts = tiles.find(taped_readouts, sharing, 8, windows, STEPS * READOUT)
+    taped_divisors = tiles.find(taped_divisors, sharing, 9, windows, STEPS)
+    outputs = tiles.find(outputs, sharing, 10, windows, STEPS * MOMENTS)
 
     d_hidden = tl.zeros((WIDTH, tiles.BLOCK), tl.float32)
     d_memory = tl.zeros_like(d_hidden)
@@ -125,10 +133,9 @@ def decode_backward(
         d_output += tiles.load(d_outputs + step * MOMENTS, MOMENTS)
         tiles.store(tiles.own(d_heads, moment, MOMENTS), d_output, MOMENTS)
 
-        readouts = taped_readouts + step * (MOMENTS + QUERY)
-        guess, query = tiles.load(readouts, MOMENTS), tiles.load(readouts + MOMENTS, QUERY)
+        taped = taped_readouts + step * READOUT, outputs + step * MOMENTS, taped_divisors + step
         second = _of_step(known, step, KEYS, VALUES, OTHERS)
-        d_guess, d_query = heads.backward(HEAD, guess, query, second, d_output, QUERY, OTHERS)
+        d_guess, d_query = heads.backward(HEAD, taped, second, d_output, QUERY, OTHERS)
         _store_readout(d_readouts, moment, d_guess, d_query, QUERY)
         d_hidden = tiles.add_product(d_hidden, to_guess, d_guess)
         if QUERY > 0:
@@ -190,7 +197,9 @@ def _of_step(
 def _store_readout(
     array: Pointer, moment: tl.tensor, guess: Tile, query: Tile, QUERY: tl.constexpr
 ) -> None:
-    rows = tiles.own(array, moment, MOMENTS + QUERY)
+    USED: tl.constexpr = MOMENTS + QUERY
+    rows = tiles.own(array, moment, tape.aligned(USED))
     tiles.store(rows, guess, MOMENTS)
     if QUERY > 0:
         tiles.store(rows + MOMENTS, query, QUERY)
+    tiles.store(rows + USED, tl.zeros((8, tiles.BLOCK), tl.float32), tape.aligned(USED) - USED)

@@ -54,6 +54,7 @@ def read(
 
     def forward(given: tuple[Linear, Array], taping: bool) -> tuple[Any, Any]:
         (layer, xs), skipped = given, 0 if taping else len(tapes)
+        xs = xs.astype(low)  # The kernel would round them too, but only after reading them.
         options = sizes | {"HELD": held, "TAPE": taping}
         found = launch(reading.read_forward, layer, [xs], results + tapes, skipped, **options)
         return found[:3], found[3:]
@@ -90,34 +91,40 @@ def decode(
     keys, values, others = (0 if x is None else x.size // FUTURE for x in KNOWN[head](known))
     sizes: dict[str, Any] = {"HEAD": head.__name__, "WIDTH": width, "QUERY": readouts - 6}
     sizes |= {"KEYS": keys or values, "VALUES": values, "OTHERS": others, "STEPS": FUTURE}
+    padded = tape.aligned(readouts)
     gates, outputs = Shape((FUTURE, 4 * width), low), _float32(FUTURE, 6)
     tapes = [Shape((FUTURE, tape.row(inputs)), low) for inputs in (width + 6, width)]
-    tapes += [gates, Shape((FUTURE, width), low), _float32(FUTURE, readouts)]
-    d_ports = [gates, Shape((FUTURE, readouts), low), outputs, *(_float32(*x.shape) for x in start)]
+    tapes += [gates, Shape((FUTURE, width), low), _float32(FUTURE, padded), _float32(FUTURE)]
+    d_ports = [gates, Shape((FUTURE, padded), low), outputs, *(_float32(*x.shape) for x in start)]
     held = _all_weights_fit(layer)
+
+    def read_of(known: Any) -> tuple[Any, ...]:
+        """Round the moments that attention reads to the layer's type, which halves their bytes."""
+        keys, values, valid = KNOWN[head](known)
+        return keys, values if valid is None else values.astype(low), valid
 
     def forward(given: Any, taping: bool) -> tuple[Any, Any]:
         layer, readout, known, start = given
         found = launch(
             decoding.decode_forward,
             [layer.kernel, readout.kernel, layer.bias, readout.bias],
-            [*KNOWN[head](known), *start],
+            [*read_of(known), *start],
             [outputs, *tapes],
             skipped=0 if taping else len(tapes),
             **sizes,
             TAPE=taping,
         )
-        return found[0], found[1:]
+        return found[0], [*found[1:], found[0]]
 
     def ports(given: Any, taped: Any) -> list[Array]:
-        (layer, readout, known, start), (inputs, hiddens, _, _, read_out) = given, taped
+        (layer, readout, known, start), (inputs, hiddens, _, _, read_out, *_) = given, taped
         linear = _through_weights(layer, inputs, width), _through_weights(readout, hiddens, width)
-        return [*linear, jax.vmap(head)(read_out, known).output, *start]
+        return [*linear, jax.vmap(head)(read_out[:, :readouts], known).output, *start]
 
     def backward(given: Any, taped: Any, d_outputs: Array) -> list[Array]:
         layer, readout, known, _ = given
         weights = [layer.kernel, readout.kernel]
-        arrays = [*KNOWN[head](known), d_outputs, *taped[2:]]
+        arrays = [*read_of(known), d_outputs, *taped[2:]]
         return launch(decoding.decode_backward, weights, arrays, d_ports, **sizes, HELD=held)
 
     return _differentiable(_Recurrence(forward, ports, backward), (layer, readout, known, start))
@@ -162,10 +169,14 @@ _with_gradient.defvjp(_keep, _pull_back)
 def _through_weights(
     layer: Linear, taped: Float[Array, "time row"], width: int
 ) -> Float[Array, "time outputs"]:
-    """Apply a layer to its taped inputs, which have the hidden state first and a 1 for the bias."""
+    """Apply a layer to its taped inputs, which have the hidden state first and a 1 for the bias.
+
+    The outputs are padded with zeros, as the rows of the tape are.
+    """
     rows = jnp.concatenate([layer.kernel[-width:], layer.kernel[:-width]]), layer.bias[None]
     matrix = jnp.concatenate([x.astype(taped.dtype) for x in rows])
-    return taped @ jnp.pad(matrix, ((0, taped.shape[-1] - len(matrix)), (0, 0)))
+    spare = taped.shape[-1] - len(matrix), tape.aligned(len(layer.bias)) - len(layer.bias)
+    return taped @ jnp.pad(matrix, [(0, count) for count in spare])
 
 
 def _all_weights_fit(layer: Linear) -> bool:

@@ -32,13 +32,14 @@ def forward(
     known: Known,
     QUERY: tl.constexpr,
     OTHERS: tl.constexpr,
-) -> Tile:
+) -> tuple[Tile, tl.tensor]:
     """Return one second's mean and STD for each window, from the head that is named `HEAD`.
 
     `guess` is the decoder's own mean and STD. `query`, of `QUERY` features, is what attention
     compares the `OTHERS` other viewers with. `known` has the addresses of the second's keys, values
-    and mask.
+    and mask. The second result is each window's log Σ exp(scores), if the head attends.
     """
+    log_divisor = tl.zeros((tiles.BLOCK,), tl.float32)
     if HEAD == "unmixed":
         output = guess
     elif HEAD == "affine":
@@ -47,31 +48,35 @@ def forward(
     else:
         guess, query = _vectors(guess, MOMENTS), _vectors(query, QUERY)
         own_key = guess if HEAD == "by_location" else query
-        output = _tile(_attend(guess, query, _dot(query, own_key), known, QUERY, OTHERS)[0])
-    return output
+        mixed, log_sum = _attend(guess, query, _dot(query, own_key), known, QUERY, OTHERS)
+        output, log_divisor = _tile(mixed), tl.reshape(log_sum, (tiles.BLOCK,))
+    return output, log_divisor
 
 
 @triton.jit
 def backward(
     HEAD: tl.constexpr,
-    guess: Tile,
-    query: Tile,
+    taped: tl.tuple,
     known: Known,
     d_output: Tile,
     QUERY: tl.constexpr,
     OTHERS: tl.constexpr,
 ) -> tuple[Tile, Tile]:
-    """Return the gradients of the guess and of the query, given that of the output."""
+    """Return the gradients of the guess and of the query, given that of the output.
+
+    `taped` has each window's addresses of its guess and query, its output and its log divisor.
+    """
     if HEAD == "unmixed":
-        d_guess, d_query = d_output, tl.zeros_like(query)
+        d_guess, d_query = d_output, tl.zeros_like(d_output)
     elif HEAD == "affine":
         d_guess = _tile(_times(_vectors(d_output, MOMENTS), known[0], 1, MOMENTS))
-        d_query = tl.zeros_like(query)
+        d_query = tl.zeros_like(d_output)
     else:
-        guess, query = _vectors(guess, MOMENTS), _vectors(query, QUERY)
+        guess, query = _load(taped[0], MOMENTS), _load(taped[0] + MOMENTS, QUERY)
         own_key = guess if HEAD == "by_location" else query
+        attended = _load(taped[1], MOMENTS), tl.load(taped[2])[:, None, None]
         d_guess, d_query, d_own_score = _attend_backward(
-            guess, query, _dot(query, own_key), known, _vectors(d_output, MOMENTS), QUERY, OTHERS
+            query, _dot(query, own_key), attended, known, _vectors(d_output, MOMENTS), QUERY, OTHERS
         )
         d_query += d_own_score * own_key
         if HEAD == "by_location":
@@ -122,21 +127,21 @@ def _attend(
 
 @triton.jit
 def _attend_backward(
-    guess: Vectors,
     query: Vectors,
     own_score: Vectors,
+    attended: tl.tuple,
     known: Known,
     d_output: Vectors,
     QUERY: tl.constexpr,
     OTHERS: tl.constexpr,
 ) -> tuple[Vectors, Vectors, Vectors]:
-    """Return the gradients of the first three arguments of `_attend`.
+    """Return the gradients of the first three arguments of `_attend`, given its results.
 
     With weights α and output y, the gradient of score i is α_i (x_i - y) · dy. These add up to
     zero, which gives that of the guess's own score. Without others it is then exactly zero, and not
     a rounding error that Adam would scale up to a full step.
     """
-    output, log_divisor = _attend(guess, query, own_score, known, QUERY, OTHERS)
+    output, log_divisor = attended
     along_output = _dot(output, d_output)
     d_query = tl.zeros((tiles.BLOCK, query.shape[1], _LANES), tl.float32)
     d_scores = tl.zeros((tiles.BLOCK, 1, _LANES), tl.float32)
@@ -166,7 +171,13 @@ def _read_features(
 ) -> Vectors:
     feature = tl.arange(0, 8 if COUNT <= 8 else tiles.padded(COUNT))[None, :, None]
     addresses = rows[:, None, None] + other + feature * OTHERS
-    return tl.load(addresses, (feature < COUNT) & (other < OTHERS), 0.0)
+    return tl.load(addresses, (feature < COUNT) & (other < OTHERS), 0.0).to(tl.float32)
+
+
+@triton.jit
+def _load(rows: Rows, COUNT: tl.constexpr) -> Vectors:
+    """Read `COUNT` values from each address, in the layout of a head."""
+    return _read_features(rows, tl.zeros((1, 1, 1), tl.int32), COUNT, 1)
 
 
 @triton.jit

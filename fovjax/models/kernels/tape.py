@@ -15,12 +15,18 @@ from fovjax.models.kernels.tiles import Pointer, Rows, Tile
 
 
 @triton.constexpr_function
+def aligned(count: int) -> int:
+    """Round up to a multiple of 8. XLA would pad a copy of any other row before multiplying it."""
+    return -(-count // 8) * 8
+
+
+@triton.constexpr_function
 def row(inputs: int) -> int:
     """Return how many values the tape keeps of one step's input to a layer of `inputs` inputs.
 
     They are the inputs and a 1 for the bias, padded to a multiple of 8.
     """
-    return (inputs // 8 + 1) * 8
+    return aligned(inputs + 1)
 
 
 @triton.jit

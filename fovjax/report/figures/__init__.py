@@ -31,11 +31,16 @@ DRAWERS: tuple[Drawer, ...] = (  # Within a section of the page, figures have th
 )
 
 
-def plots(results: Sequence[Result], comparisons: Sequence[Comparison] = ()) -> Iterator[Plot]:
-    """Yield every figure that the results have the data for, and one for each comparison."""
+def plots(
+    results: Sequence[Result], comparisons: Sequence[Comparison] = (), only: slice = slice(None)
+) -> Iterator[list[Plot]]:
+    """Yield the figures of each drawer, and then of each comparison, or of a slice of those.
+
+    A drawer has no figures if the results lack its data.
+    """
     styles = styles_of(results)
     of_comparisons: list[Drawer] = [functools.partial(differences.gaps, x) for x in comparisons]
-    for draw in (*DRAWERS, *of_comparisons):
+    for draw in (*DRAWERS, *of_comparisons)[only]:
         with house_style():  # It must not stay in force while the caller runs.
             drawn = list(draw(results, styles))
-        yield from drawn
+        yield drawn

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fovjax.evaluation import bitrates, fetching
-from fovjax.evaluation.results import Result, ScoreKey, TestSet, common_seconds
+from fovjax.evaluation.results import Kind, Result, ScoreKey, TestSet, common_seconds
 from fovjax.evaluation.scores import Column, Scores
 from fovjax.report import names
 from fovjax.report.drawing import Plot, Sheet
@@ -65,7 +65,7 @@ def quality_by_budget(results: Sequence[Result], styles: Styles) -> Iterator[Plo
 
     Qualities are averaged over the lead times that all models have in common.
     """
-    if not (by_set := _tile_scores(results, plans=True)):
+    if not (by_set := _tile_scores(results, "plans")):
         return
     seconds, budgets = common_seconds(results), np.array(bitrates.PERCENTS) / 100
     sheet = Sheet(len(by_set))
@@ -94,12 +94,12 @@ def quality_by_budget(results: Sequence[Result], styles: Styles) -> Iterator[Plo
 
 
 def _tile_scores(
-    results: Sequence[Result], plans: bool = False
+    results: Sequence[Result], kind: Kind = "tiles"
 ) -> dict[TestSet, dict[str, Scores]]:
     """Return the scores of tiles or of plans with the whole audience, by test set and by model."""
     found: dict[TestSet, dict[str, Scores]] = {}
     for result in results:
         for part, scores in result.parts.items():
-            if part == ScoreKey(part.test_set, tiles=True, plans=plans):
+            if part == ScoreKey(part.test_set, kind=kind):
                 found.setdefault(part.test_set, {})[result.name] = scores
     return found

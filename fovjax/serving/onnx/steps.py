@@ -141,7 +141,7 @@ def _compute(steps: Sequence[Step], wanted: Sequence[Variable]) -> None:
             known.update(zip(step.results, results, strict=True))
         return [known[x] for x in wanted]
 
-    options = compilation.options(jax.default_backend(), brief=True)
+    options = compilation.options(jax.default_backend(), compilation.Effort.QUICK)
     run = jax.jit(program, compiler_options=options)
     values = run(*(x.value for x in given)) if wanted else []
     for x, value in zip(wanted, values, strict=True):

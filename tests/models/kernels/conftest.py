@@ -2,6 +2,7 @@ import importlib
 import inspect
 import sys
 
+import platformdirs
 import pytest
 
 from fovjax._runtime import devices
@@ -31,3 +32,8 @@ def launches(interpreter, monkeypatch):
     monkeypatch.setattr(devices, "compute_capability", lambda: 90)
     interpreter.launches.clear()
     return interpreter.launches
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_trials(tmp_path, monkeypatch):
+    monkeypatch.setattr(platformdirs, "user_cache_path", lambda *_, **__: tmp_path / "cache")

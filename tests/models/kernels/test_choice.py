@@ -3,6 +3,7 @@
 import importlib.util
 import itertools
 import types
+from unittest import mock
 
 import jax
 import numpy as np
@@ -10,11 +11,13 @@ import pytest
 
 from fovjax import InputError, models
 from fovjax._runtime import devices
-from fovjax.models.kernels import choice
-from fovjax.models.kernels.choice import Outcome
+from fovjax.models.kernels import choice, trial
+from fovjax.models.kernels.trial import Outcome, Sample
 from tests.launcher.tiny import again, python
 
 MODEL = models.build("seq2seq")
+NO_CACHE = {"jax_enable_compilation_cache": False}
+SAMPLE = Sample(members=32, windows=128, slots=34, training_slots=35)
 RIGHT = Outcome(np.ones(3), {"large": np.full(9, 100.0), "small": np.ones(2)})
 
 
@@ -30,9 +33,11 @@ def no_trial(model):
     pytest.fail("There is nothing to try.")
 
 
-def chosen(capsys, model=MODEL, setting="auto", prepare=no_trial, brief=False):
-    found = choice.choose("job", model, setting, prepare, brief)
-    assert found in choice.candidates(model, setting, brief)
+def chosen(capsys, model=MODEL, setting="auto", prepare=no_trial, brief=False, **more):
+    with mock.patch.object(trial, "compiled", lambda model, sample: prepare(model)):
+        deciding = choice.Choice(model, setting, more.pop("sample", SAMPLE), brief)
+        found = deciding.settled("job", **more)
+    assert found in (model, deciding.likeliest)
     said = capsys.readouterr().err
     assert said.count("\n") <= 1
     return found != model, said
@@ -63,6 +68,56 @@ def test_the_kernels_must_agree_and_be_faster(outcome, seconds, fused, reason, g
     assert reason in said
 
 
+def agreeing(model):
+    return lambda: RIGHT
+
+
+@pytest.fixture
+def won_before(gpu, capsys):
+    gpu.setattr(choice, "_least_seconds", lambda trials: [0.001, 0.002])
+    assert chosen(capsys, prepare=agreeing)[0]
+
+
+@pytest.mark.usefixtures("won_before")
+def test_a_verdict_is_remembered_for_any_number_of_members_that_fills_the_card(capsys):
+    taken, said = chosen(capsys, sample=SAMPLE._replace(members=256))
+    assert taken
+    assert "because in an earlier trial they agree with XLA and are faster: 1 ms" in said
+
+
+def test_a_verdict_against_the_kernels_is_remembered_but_an_error_is_not(gpu, capsys):
+    assert "trial failed" in chosen(capsys, prepare=lambda model: 1 / 0)[1]
+    wrong = RIGHT._replace(values=np.zeros(3))
+    assert not chosen(capsys, prepare=lambda model: lambda: wrong if model.fused else RIGHT)[0]
+    assert "in an earlier trial the fused kernels' values differ" in chosen(capsys)[1]
+
+
+@pytest.mark.usefixtures("won_before")
+@pytest.mark.parametrize(
+    "change", ["card", "versions", "source", "model", "slots", "precision", "file", "no cache"]
+)
+def test_what_a_verdict_depends_on_has_the_trial_held_again(change, gpu, capsys, tmp_path):
+    model = MODEL.clone(width=32) if change == "model" else MODEL
+    changes = {"slots": {"slots": 48}, "precision": {"bfloat16": True}}.get(change, {})
+    if change == "card":
+        gpu.setattr(devices, "compute_capability", lambda: 90)
+    elif change in ("versions", "source"):
+        gpu.setattr(trial, "_versions" if change == "versions" else "_source_digest", lambda: "new")
+    elif change == "file":
+        next(tmp_path.rglob("*.json")).write_text('{"won": tr')
+    elif change == "no cache":
+        gpu.setattr(jax, "config", types.SimpleNamespace(values=jax.config.values | NO_CACHE))
+    said = chosen(capsys, model, prepare=agreeing, sample=SAMPLE._replace(**changes))[1]
+    assert "because they agree" in said
+
+
+@pytest.mark.usefixtures("won_before")
+def test_a_job_that_does_not_build_falls_back_whatever_is_remembered(capsys):
+    taken, said = chosen(capsys, build=lambda model: 1 / 0)
+    assert not taken
+    assert "the job did not build on the fused kernels (ZeroDivisionError" in said
+
+
 def test_a_failure_to_build_falls_back(gpu, capsys):
     def broken(model):
         raise RuntimeError("ptxas exited\nwith an error")
@@ -79,13 +134,13 @@ def test_a_failure_of_xla_is_not_blamed_on_the_kernels(gpu, capsys):
     assert "failed on XLA (ZeroDivisionError" in said
 
 
-def test_no_fallback_is_promised_on_a_spoiled_device(gpu):
+def test_no_fallback_is_promised_on_a_spoiled_device(gpu, capsys):
     def illegal(*arguments):
         raise jax.errors.JaxRuntimeError("CUDA_ERROR_ILLEGAL_ADDRESS")
 
     gpu.setattr(choice, "jnp", types.SimpleNamespace(ones=illegal))
     with pytest.raises(InputError, match=r"unusable .*ILLEGAL_ADDRESS.*xla"):
-        choice.choose("job", MODEL, "auto", illegal)
+        chosen(capsys, prepare=illegal)
 
 
 @pytest.mark.parametrize("setting", ["fused", "xla"])
@@ -135,7 +190,8 @@ import sys
 import experiments.launch, experiments._run.pipeline
 from fovjax import models
 from fovjax.models import base, kernels
-base.param_shapes(kernels.choice.choose("job", models.build("ame_hidden"), "auto", None))
+sample = kernels.trial.Sample(1, 1, 1)
+base.param_shapes(kernels.choice.Choice(models.build("ame_hidden"), "auto", sample).settled("job"))
 print([name for name in sys.modules if "triton" in name and not name.startswith("jax")])
 """
     assert python("-c", code).stdout == "[]\n"

@@ -1,7 +1,5 @@
 """Training and scoring through the interpreted kernels."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -13,6 +11,7 @@ from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.results import ModelInfo, Result
 from fovjax.forecasts import spread
 from fovjax.models.kernels import choice
+from fovjax.models.kernels.trial import Sample
 from fovjax.training import checkpoints, loop, sweep
 from fovjax.training.recipe import Member, Recipe
 from fovjax.training.run import Run, TrainingData
@@ -36,7 +35,7 @@ def data():
 @pytest.fixture
 def fused_is_faster(monkeypatch):
     monkeypatch.setattr(choice, "_least_seconds", lambda trials: [1.0, 2.0])
-    monkeypatch.setattr(sweep, "_BRIEF_WINDOWS", 0)
+    monkeypatch.setattr(sweep, "BRIEF_WINDOWS", 0)
     monkeypatch.setattr("fovjax.evaluation.evaluator._BRIEF_WINDOWS", 0)
 
 
@@ -86,11 +85,17 @@ def test_the_trial_catches_a_kernel_with_a_wrong_gradient(data, launches, monkey
     right = cell.input_gradient
     monkeypatch.setattr(cell, "input_gradient", lambda *arguments: right(*arguments) * 0.5)
 
-    def prepare(model):
-        return loop.compile_trial(dataclasses.replace(RUN, model=model), MEMBERS, data)
-
-    assert choice.choose("job", MODEL, "auto", prepare) == MODEL
+    assert choice.Choice(MODEL, "auto", loop.sample_of(RUN, 1, data)).settled("job") == MODEL
     assert "gradients differ" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["mlp_mixing", "ame_location", "ame_hidden"])
+def test_right_kernels_pass_the_trial_in_bfloat16_with_room_to_spare(name, launches, monkeypatch):
+    monkeypatch.setattr(choice, "_least_seconds", lambda trials: [1.0, 2.0])
+    for tolerance in ("_VALUE_TOLERANCE", "_GRADIENT_TOLERANCE"):
+        monkeypatch.setattr(choice, tolerance, getattr(choice, tolerance) / 2)
+    sample = Sample(1, 4, slots=3, training_slots=5, targets=2, bfloat16=True)
+    assert choice.Choice(models.build(name, {"width": 32}), "auto", sample).settled("job").fused
 
 
 @pytest.mark.usefixtures("fused_is_faster")
@@ -108,7 +113,7 @@ def test_scores_equal_xlas(launches, capsys):
     assert not launches
     found = parts("auto")
     assert "scoring runs on the fused kernels" in capsys.readouterr().err
-    assert len(launches) == 2 * 2 * 4  # The trial and the one batch: two kernels on four devices.
+    assert len(launches) == 2 * (1 + 4)  # Two kernels: in the trial, and then on four devices.
     assert found.keys() == expected.keys()
     for part, scores in expected.items():
         assert np.any(scores.sums)

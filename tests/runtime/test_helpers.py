@@ -1,0 +1,43 @@
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from fovjax._runtime import compilation, helpers
+from tests.launcher.tiny import python
+
+pytestmark = pytest.mark.skipif(
+    sys.platform != "linux" or compilation.cores() < 2, reason="has no helpers here"
+)
+
+START = """
+import os, signal, time, psutil
+from fovjax._runtime import helpers
+def squares(only):
+    return [(k * k, os.getpid() == command) for k in range(7)[only]]
+command = os.getpid()
+helpers.start("json")
+"""
+
+
+def test_without_helpers_the_work_is_done_in_turn():
+    assert list(helpers.shared_out(lambda only: [1, 2, 3][only])) == [1, 2, 3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("killed", [False, True])
+def test_helpers_do_the_work_in_order_unless_one_was_killed(killed):
+    kill = "psutil.Process().children()[0].kill(); time.sleep(0.5)\n" * killed
+    done = python("-c", START + kill + "print(list(helpers.shared_out(squares)))")
+    assert (done.stdout, done.stderr) == (f"{[(k * k, killed) for k in range(7)]}\n", "")
+
+
+@pytest.mark.slow
+def test_helpers_end_with_a_command_that_is_killed():
+    script = START + "print(flush=True); time.sleep(600)"
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as command:
+        command.stdout.readline()
+        assert psutil.Process(command.pid).children()
+        command.kill()
+        assert command.communicate(timeout=60)[0] == b""  # A helper would keep the pipe open.
