@@ -43,6 +43,7 @@ class Effort(enum.Enum):
 # cuBLAS has nothing to compile. Triton's products are each built and timed for many sizes of tile,
 # and for some of ours the default size does not build at all.
 _CUBLAS = {"xla_gpu_enable_triton_gemm": False}
+# On a CPU, `xla_cpu_prefer_vector_width=512` is faster, but XLA's code for `crowd` then crashes.
 _OPTIONS: dict[tuple[str, Effort], dict[str, Any]] = {
     ("cpu", Effort.QUICK): {
         "xla_backend_optimization_level": 1,
@@ -50,8 +51,6 @@ _OPTIONS: dict[tuple[str, Effort], dict[str, Any]] = {
         "xla_cpu_use_fusion_emitters": False,
         "xla_cpu_parallel_codegen_split_count": 2,
     },
-    # `xla_cpu_prefer_vector_width=512` is faster, but with it XLA's code for `crowd` crashes.
-    ("cpu", Effort.FULL): {},
     ("gpu", Effort.QUICK): {
         **_CUBLAS,
         "xla_gpu_autotune_level": 0,
