@@ -43,7 +43,8 @@ _EDGES_OF_COPIES = np.concatenate(
     [np.rint(_EDGES * FPS / rate).astype(int) + _SHIFTS[:, None] for rate in _FRAME_RATES]
 )
 
-Candidates = Float[np.ndarray, "clocks steps"]
+# A row for each clock that the viewing is long enough for, so viewings differ in their number.
+Candidates = Float[np.ndarray, "_ steps"]
 
 
 class Match(NamedTuple):
