@@ -1,9 +1,12 @@
-"""Provides identity functions that steer XLA to a faster program."""
+"""Steers XLA to a faster program, without changing what is computed."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
-from jaxtyping import Array, Float
+from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
+from jaxtyping import Array
 
 from fovjax._runtime import devices
 
@@ -23,9 +26,47 @@ def _gradient_once_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     return primals[0], jax.lax.optimization_barrier(tangents[0])
 
 
-def stored_transposed(kernel: Float[Array, "inputs outputs"]) -> Float[Array, "inputs outputs"]:
-    """Return the kernel unchanged, and keep XLA from folding a transpose into its gradient.
+def with_flat_products(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a function that computes the same, with the weights' gradients as plain products.
 
-    A CPU runs the folded product at half the speed. An accelerator is not slowed, and gets no hint.
+    A weight's gradient sums over several leading axes of two arrays, such as the windows and the
+    time steps. On a CPU, XLA would first copy one of them into its transpose, which takes longer
+    than the product. Once those axes are merged, it multiplies the arrays where they lie.
     """
-    return jax.lax.optimization_barrier(kernel.T).T if devices.platform() == "cpu" else kernel
+    if devices.platform() != "cpu":
+        return function
+
+    def rewritten(*arguments: Any) -> Any:
+        traced, shapes = jax.make_jaxpr(lambda: function(*arguments), return_shape=True)()
+        jaxpr = traced.jaxpr.replace(eqns=list(map(_flattened, traced.eqns)))
+        results = jaxpr_as_fun(ClosedJaxpr(jaxpr, traced.consts))()
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+    return rewritten
+
+
+def _flattened(equation: JaxprEqn) -> JaxprEqn:
+    """Return a product over leading axes as one of two matrices, and anything else as it is."""
+    if equation.primitive is not jax.lax.dot_general_p:
+        return equation
+    (left, right), (batch, _) = equation.params["dimension_numbers"]
+    if batch or not left or left != right or max(left) >= len(left):
+        return equation
+    options = {key: equation.params[key] for key in ("precision", "preferred_element_type")}
+
+    def of_matrices(x: Array, y: Array) -> Array:
+        product = jax.lax.dot_general(x, y, (((0,), (0,)), ((), ())), **options)
+        return jax.lax.optimization_barrier(product)  # Or XLA may swap the two again.
+
+    @jax.jit
+    def flat(*operands: Array) -> Array:
+        x, y = (
+            z.reshape(math.prod(z.shape[: len(left)]), math.prod(z.shape[len(left) :]))
+            for z in operands
+        )
+        # The product is up to three times as fast with the wider matrix on the right.
+        product = of_matrices(x, y) if x.shape[1] <= y.shape[1] else of_matrices(y, x).T
+        return product.reshape(operands[0].shape[len(left) :] + operands[1].shape[len(left) :])
+
+    (call,) = jax.make_jaxpr(flat)(*(x.aval for x in equation.invars)).eqns
+    return call.replace(invars=equation.invars, outvars=equation.outvars)

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from fovjax.models.hints import gradient_once, stored_transposed
+from fovjax.models.hints import gradient_once
 from fovjax.models.layers import Linear
 
 Layers = tuple[Any, ...]  # Each maps its inputs, joined along their last axis, to an array.
@@ -139,7 +139,6 @@ def _scan_jvp(step: Step, length: int, primals: Any, tangents: Any) -> tuple[Any
 
     zeros = [jnp.zeros((length, len(layer.bias)), layer.kernel.dtype) for layer in layers]
     result, linear, inputs = jax.linearize(offset_scan, zeros, carry, xs, has_aux=True)
-    changes = [change._replace(kernel=stored_transposed(change.kernel)) for change in changes]
     return result, linear([change(inputs[k]) for k, change in enumerate(changes)], *other_tangents)
 
 

@@ -28,7 +28,7 @@ from fovjax.forecasts.base import Forecast, optional
 from fovjax.geometry.frames import FUTURE, Frames
 from fovjax.models import modes, swept
 from fovjax.models.base import Model, Params, forecast, initial_params
-from fovjax.models.hints import stored_transposed
+from fovjax.models.hints import with_flat_products
 from fovjax.training.recipe import Member, Recipe
 
 SHARED_RECIPE_KEYS = ("clip", "weight_decay")  # The members of one program may differ in these.
@@ -203,7 +203,7 @@ class Run:
         """Update the parameters once, and return the batch's loss before the update as well."""
         learned, statistics = modes.split(carry.params)
         used = jax.tree.map(lambda x, own: x if own is None else own, learned, carry.rounded)
-        differentiated = jax.value_and_grad(self.loss, has_aux=True)
+        differentiated = with_flat_products(jax.value_and_grad(self.loss, has_aux=True))
         (loss, statistics), gradient = differentiated(used, statistics, data, member, drawn)
         gradient = jax.tree.map(lambda g, x: g.astype(x.dtype), gradient, learned)
         updates, optimizer = self.optimizer(member).update(gradient, carry.optimizer, learned)
@@ -299,7 +299,6 @@ class Run:
         forecast defines. m is 1 where the second is valid and within the member's horizon, and 0
         elsewhere.
         """
-        learned = jax.tree.map(lambda x: stored_transposed(x) if x.ndim == 2 else x, learned)
         params, (batch, key) = modes.joined(learned, statistics), drawn
 
         def of_window(address: Address, keys: tuple[Array, Array]) -> tuple[Array, Params]:
