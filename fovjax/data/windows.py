@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.lax import dynamic_slice, dynamic_slice_in_dim
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
@@ -205,10 +206,11 @@ def gather_window(
 
     def others() -> Others:
         # Past and future are gathered apart, so that XLA drops the half that a model does not read.
-        gather = functools.partial(_gather_seconds, corpus, viewings, address.now)
-        halves = Others(*gather(-PAST, 0), present), Others(*gather(0, FUTURE), present)
-        moments, recorded, _ = zip(*(x.erased() if erase else x for x in halves), strict=True)
-        return Others(jnp.concatenate(moments, 1), jnp.concatenate(recorded, 1), present)
+        shown = jnp.where(present, viewings, -1) if erase else viewings
+        gather = functools.partial(_gather_seconds, corpus, shown, address.now, erase=erase)
+        halves = zip(gather(-PAST, 0), gather(0, FUTURE), strict=True)
+        moments, recorded = (jnp.concatenate(x, axis=1) for x in halves)
+        return Others(moments.reshape(*recorded.shape, 6), recorded, present)
 
     def heatmap() -> Float[Array, "20 18 36"]:
         return heatmaps.draw_average(_gather_audience(corpus, address, viewings, present))
@@ -222,7 +224,7 @@ def gather_window(
 def gather_truth(corpus: Corpus, address: Address) -> Frames:
     """Return the target's frames in the next 10 seconds, which no model receives."""
     directions, valid, _ = _gather_frames(corpus, address, 0, FUTURE)
-    return truth_of(directions, valid, corpus.ahead)
+    return truth_of(jnp.where(valid[:, None], directions, 0), valid, corpus.ahead)
 
 
 def gather_summarised_truth(corpus: Corpus, address: Address) -> Frames:
@@ -230,9 +232,10 @@ def gather_summarised_truth(corpus: Corpus, address: Address) -> Frames:
 
     For a loss that reads only those, XLA gathers no frame at all.
     """
-    own = _gather_seconds(corpus, jnp.reshape(address.viewing, 1), address.now, 0, FUTURE)
-    valid = own.valid[0] & (jnp.arange(FUTURE) < corpus.ahead)
-    summary = Seconds(jnp.where(valid[:, None], own.moments[0], 0), valid)
+    viewings = jnp.reshape(address.viewing, 1)
+    moments, recorded = _gather_seconds(corpus, viewings, address.now, 0, FUTURE)
+    valid = recorded[0] & (jnp.arange(FUTURE) < corpus.ahead)
+    summary = Seconds(jnp.where(valid[:, None], moments.reshape(FUTURE, 6), 0), valid)
     return SummarisedFrames.of(gather_truth(corpus, address), summary)
 
 
@@ -279,30 +282,43 @@ def _gather_frames(
 ) -> tuple[Float[Array, "frames 3"], Bool[Array, " frames"], Int[Array, " frames"]]:
     """Return the target's directions, their mask, and the frame at which each became known.
 
-    They run from `first` to `end`, which are in seconds relative to `address.now`.
+    They run from `first` to `end`, which are in seconds relative to `address.now`. A direction
+    outside the mask may be another viewing's.
     """
     frame = address.now + jnp.arange(first * FPS, end * FPS)
     start = FPS * corpus.offset[address.viewing] + frame[0]
     columns = corpus.directions, corpus.valid, corpus.delay
     directions, valid, delay = (dynamic_slice_in_dim(x, start, len(frame)) for x in columns)
     valid &= (frame >= 0) & (frame < FPS * corpus.length[address.viewing])
-    return jnp.where(valid[:, None], directions, 0), valid, frame + delay
+    return directions, valid, frame + delay
 
 
 def _gather_seconds(
-    corpus: Corpus, viewings: Int[Array, " slots"], now: Int[Array, ""], first: int, end: int
-) -> Seconds:
-    """Return some viewings' moments from `first` to `end`, in seconds relative to `now`."""
-    whole, phase = jnp.divmod(now, FPS)
-    second = whole + jnp.arange(first, end)
+    corpus: Corpus,
+    viewings: Int[Array, " slots"],
+    now: Int[Array, ""],
+    first: int,
+    end: int,
+    erase: bool = False,
+) -> tuple[Float[Array, "slots values"], Bool[Array, "slots seconds"]]:
+    """Return some viewings' moments from `first` to `end` seconds after `now`, and their mask.
 
-    def gather(viewing: Int[Array, ""]) -> Seconds:
-        start, span = corpus.offset[viewing] + second[0], len(second)
-        # Second -1 is the empty one before a viewing: from a late phase, it reaches into it.
-        inside = (viewing >= 0) & (second >= -1) & (second < corpus.length[viewing])
-        moments = dynamic_slice(corpus.seconds.moments, (phase, start, 0), (1, span, 6))[0]
+    A viewing's moments lie in one row, because a CPU is slow on rows of six. Those that are not
+    valid may be another viewing's, unless `erase` sets them to zero.
+    """
+    (whole, phase), steps = jnp.divmod(now, FPS), np.arange(first, end, dtype=np.int32)
+
+    def gather(viewing: Array) -> tuple[Array, Array]:
+        def inside(second: Array) -> Array:
+            # Second -1 is the empty one before a viewing: from a late phase, it reaches into it.
+            return (viewing >= 0) & (second >= -1) & (second < corpus.length[viewing])
+
+        start, span = corpus.offset[viewing] + whole + first, len(steps)
+        moments = dynamic_slice(corpus.seconds.moments, (phase, start, 0), (1, span, 6)).ravel()
         valid = dynamic_slice(corpus.seconds.valid, (phase, start), (1, span))[0]
-        return Seconds(moments, inside & valid)
+        if erase:
+            moments = jnp.where(inside(whole + steps.repeat(6)), moments, 0)
+        return moments, valid & inside(whole + steps)
 
     return jax.vmap(gather)(viewings)
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from fovjax._runtime import devices
@@ -125,28 +126,29 @@ def complete(
     before it, except that a gap at the start repeats the frame after it. If no frame is known, all
     directions are zero.
 
-    `unbroken` promises that the known frames follow one another, which spares a GPU a gather.
+    `unbroken` promises that the known frames follow one another, which spares a slow gather.
     """
     frame = jnp.arange(len(known))
     first, last = jnp.min(jnp.where(known, frame, frame[-1])), jnp.max(jnp.where(known, frame, 0))
     is_any, before = first <= last, jnp.maximum(last - 1, 0)
-    velocity = jnp.where(known[before], directions[last] - directions[before], 0)
-    newest, ahead = directions[last], jnp.minimum(frame - last, COAST_FRAMES)
+    oldest, newest = directions[first], directions[last]
+    velocity = jnp.where(known[before], newest - directions[before], 0)
+    if not unbroken:
+        directions = directions[jax.lax.cummax(jnp.where(known, frame, 0))]
 
-    def coasted(frames: Int[Array, " count"]) -> Float[Array, "count 3"]:
-        terms = newest * newest, 2 * newest * velocity, velocity * velocity
-        length = jnp.sqrt(terms[0].sum() + frames * (terms[1].sum() + frames * terms[2].sum()))
-        # Scaling a head at rest to unit length again would move it by a rounding error.
-        length = jnp.where(velocity.any(), jnp.maximum(length, 1e-10), 1)
-        return (newest[None] + frames[:, None] * velocity[None]) / length[:, None]
+    # The rest works on one row of all coordinates, because a CPU is slow on rows of three.
+    own_frame, axis = np.divmod(np.arange(directions.size, dtype=np.int32), 3)
 
-    if unbroken and devices.platform() != "cpu":  # There, a gather stores an index for each frame.
-        filled = jnp.where(known[:, None], directions, directions[first][None])
-        filled = jnp.where(ahead[:, None] > 0, coasted(ahead), filled)
-    else:
-        source = jax.lax.cummax(jnp.where(known, frame, first))
-        table = jnp.concatenate([directions, coasted(jnp.arange(1, COAST_FRAMES + 1))])
-        filled = table[jnp.where(ahead > 0, len(known) - 1 + ahead, source)]
+    def repeated(vector: Float[Array, " 3"]) -> Float[Array, " coordinates"]:
+        return jnp.where(axis == 0, vector[0], jnp.where(axis == 1, vector[1], vector[2]))
+
+    ahead = jnp.clip(own_frame - last, 0, COAST_FRAMES)
+    terms = newest * newest, 2 * newest * velocity, velocity * velocity
+    length = jnp.sqrt(terms[0].sum() + ahead * (terms[1].sum() + ahead * terms[2].sum()))
+    # Scaling a head at rest to unit length again would move it by a rounding error.
+    length = jnp.where(velocity.any(), jnp.maximum(length, 1e-10), 1)
+    coasted = (repeated(newest) + ahead * repeated(velocity)) / length
+    filled = jnp.where(own_frame < first, repeated(oldest), directions.ravel())
+    filled = jnp.where(is_any, jnp.where(ahead > 0, coasted, filled), 0)
     valid = known | ((frame > last) & (frame <= last + COAST_FRAMES))
-    filled = jnp.where(is_any, filled, 0).reshape(-1, FPS, 3)
-    return Frames(filled, (valid & is_any).reshape(-1, FPS))
+    return Frames(filled.reshape(-1, FPS, 3), (valid & is_any).reshape(-1, FPS))

@@ -18,6 +18,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from fovjax.errors import InputError
+from fovjax.models.masks import quick_key
 from fovjax.models.swept import Swept
 
 Params = dict[str, Any]
@@ -35,6 +36,7 @@ _SWITCHES = {
     nn.MultiHeadDotProductAttention: "deterministic",
     nn.BatchNorm: "use_running_average",
 }
+_DROPPING = nn.Dropout, nn.MultiHeadDotProductAttention
 
 
 def split(params: Params) -> tuple[Params, Params]:
@@ -154,7 +156,8 @@ class _Call:
         def make_rng(name: str = "params") -> Any:
             if name not in self._streams:
                 raise _NewStreamError(name)
-            return type(module).make_rng(module, name)
+            key = type(module).make_rng(module, name)
+            return quick_key(key) if self._training and isinstance(module, _DROPPING) else key
 
         def sow(col: str, *args: Any, **kwargs: Any) -> bool:
             self.sown.add(col)
