@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -30,6 +29,15 @@ HELD = tuple(Column(f"view_held_{percent}") for percent in PERCENTS)
 FETCHED = tuple(Column(f"sphere_fetched_{percent}") for percent in PERCENTS)
 
 _AREA = tiles.area(GRID.rows, GRID.columns).astype(np.float32)
+
+
+def _pooling(sizes: Float[np.ndarray, " small"], count: int) -> Float[np.ndarray, "small large"]:
+    """Return each row's or column's share of the larger one that it lies in, by their sizes."""
+    weights = np.eye(count, dtype=np.float32).repeat(len(sizes) // count, axis=0) * sizes[:, None]
+    return weights / weights.sum(axis=0)
+
+
+_POOLING = _pooling(_AREA[:, 0], bitrates.GRID.rows), _pooling(_AREA[0], bitrates.GRID.columns)
 
 
 class TiledWindows:
@@ -131,12 +139,12 @@ def held_and_fetched(
     Returns:
         The values of `HELD`, and then those of `FETCHED`.
     """
-    chosen = jax.vmap(tiles.select, (None, 0), 1)(expected, jnp.array(PERCENTS) / 100)
+    chosen = tiles.select(expected[:, None], jnp.array([PERCENTS]) / 100)
     area, true = _AREA.reshape(1, -1), true.reshape(len(true), -1)
     true = true * area / jnp.maximum(jnp.sum(true * area, axis=-1, keepdims=True), 1e-9)
-    shares = jnp.stack([true, jnp.broadcast_to(area, true.shape)], axis=-1)
     flat = jnp.float32(chosen).reshape(*chosen.shape[:2], -1)
-    return jnp.matmul(flat, shares, precision=EXACT).T.reshape(-1, len(true))
+    held = jnp.einsum("spt,st->ps", flat, true, precision=EXACT)
+    return jnp.concatenate([held, jnp.matmul(flat, area[0], precision=EXACT).T])
 
 
 @devices.WindowProgram
@@ -168,7 +176,4 @@ def _truly_in_view(_: None, truths: Frames) -> Float[Array, "places 10 18 36"]:
 
 def _coarsened(shares: Float[Array, "10 18 36"]) -> Float[Array, "10 6 12"]:
     """Return the share in view of each tile of `bitrates.GRID`, from those of its smaller tiles."""
-    rows, columns = bitrates.GRID.rows, bitrates.GRID.columns
-    area = _AREA.reshape(1, rows, GRID.rows // rows, columns, GRID.columns // columns)
-    weights = area / area.sum(axis=(2, 4), keepdims=True)
-    return jnp.sum(shares.reshape(-1, *area.shape[1:]) * weights, axis=(2, 4))
+    return jnp.einsum("src,ri,cj->sij", shares, *_POOLING, precision=EXACT)

@@ -15,8 +15,8 @@ _FOLDS = 27  # The most slices that `_held` adds.
 
 
 def until(
-    values: Float[Arr, "*batch count"],
-    weights: Float[Arr, "*batch count"],
+    values: Float[Arr, "*#batch count"],
+    weights: Float[Arr, "*#batch count"],
     total: Float[Arr, "*batch"] | np.floating,
 ) -> Bool[Arr, "*batch count"]:
     """Take values from the highest down, until their weights add up to `total`.
@@ -27,11 +27,16 @@ def until(
     rank, sizes, wanted = _in_whole_numbers(values, weights, total)
     last = _lowest_taken(rank, sizes, wanted)
     above, tied = rank > last, rank == last
-    if xp is np and np.count_nonzero(tied) == last.size:  # Nothing ties, as is usual.
-        return above | tied
-    earliness = xp.where(tied, xp.broadcast_to(xp.arange(count, 0, -1), tied.shape), 0)
-    left = wanted - xp.sum(above * sizes, axis=-1)
-    return above | (tied & (earliness >= _lowest_taken(earliness, tied * sizes, left, count)))
+
+    def with_earliest() -> Any:
+        earliness = xp.where(tied, xp.broadcast_to(xp.arange(count, 0, -1), tied.shape), 0)
+        left = wanted - xp.sum(above * sizes, axis=-1)
+        return above | (tied & (earliness >= _lowest_taken(earliness, tied * sizes, left, count)))
+
+    has_ties = xp.count_nonzero(tied) != last.size  # That is rare.
+    if xp is np:
+        return with_earliest() if has_ties else above | tied
+    return jax.lax.cond(has_ties, with_earliest, lambda: above | tied)
 
 
 def among_highest(
@@ -69,7 +74,7 @@ def _lowest_taken(
         return jnp.where(is_enough[..., None], found | bit, found), None
 
     bits = jnp.asarray(1 << np.arange(most.bit_length())[::-1], rank.dtype)
-    return jax.lax.scan(refine, jnp.zeros_like(rank[..., :1]), bits)[0]
+    return jax.lax.scan(refine, jnp.zeros((*total.shape, 1), rank.dtype), bits)[0]
 
 
 def _in_whole_numbers(values: Any, weights: Any, total: Any) -> tuple[Any, Any, Any]:

@@ -10,6 +10,7 @@ import functools
 import numbers
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
@@ -84,17 +85,19 @@ class Grid:
     def _expected(
         self,
         spectrum: Float[Array, "seconds lon_waves lat_waves"],
-        table: Float[np.ndarray, "harmonics lat_waves rows"],
+        table: Float[np.ndarray, "harmonics rows lat_waves"],
         across: Float[Array, " harmonics"],
     ) -> Float[Array, "seconds rows columns"]:
         """Return the expectation of a `_series` at each tile, after smoothing it by `across`."""
         # Keep the einsum: JAX 0.10.2 miscompiles a product and a sum for a batch of one on a CPU.
-        waves = spectrum.reshape(len(spectrum), 2, *table.shape[:2])
-        by_row = jnp.einsum("swna,nar->wnsr", waves, table, precision=harmonics.EXACT)
-        by_row = by_row.reshape(-1, len(spectrum), self.rows)
+        waves = spectrum.reshape(-1, len(table), table.shape[-1]).swapaxes(0, 1)
+        # Copying whole rows of waves is quick. XLA would otherwise copy them number by number.
+        waves = jax.lax.optimization_barrier(waves)
+        by_row = jnp.einsum("nra,nba->nrb", table, waves, precision=harmonics.EXACT)
+        by_row = by_row.reshape(len(table), self.rows, len(spectrum), 2)
         lon = jnp.float32(sphere.bin_centres(self.rows, self.columns)[0])
-        columns = harmonics.series(across, lon)
-        return jnp.einsum("bsr,bc->src", by_row, columns, precision=harmonics.EXACT).clip(0, 1)
+        columns = harmonics.series(across, lon).reshape(2, len(table), self.columns)
+        return jnp.einsum("nrsw,wnc->src", by_row, columns, precision=harmonics.EXACT).clip(0, 1)
 
 
 _checked_once = functools.lru_cache(maxsize=64, typed=True)(Grid)
@@ -108,7 +111,7 @@ def area(rows: int, columns: int) -> Float[np.ndarray, "rows columns"]:
 
 
 def select(
-    in_view: Float[Arr, "*batch rows columns"], coverage: float | Float[Array, ""]
+    in_view: Float[Arr, "*#batch rows columns"], coverage: float | Float[Array, "*#batch"]
 ) -> Bool[Arr, "*batch rows columns"]:
     """Choose the best tiles, until they are expected to hold a given share of the view.
 
@@ -118,18 +121,20 @@ def select(
     Args:
         in_view: The expected share of each tile's area that is in view.
         coverage: The share of the view's solid angle to hold, above 0. A coverage of 1 chooses
-            every tile.
+            every tile. On a device it may be an array, which broadcasts against the leading axes.
     """
     values = in_view.reshape(*in_view.shape[:-2], -1)
     held = values * area(*in_view.shape[-2:]).reshape(*[1] * (values.ndim - 1), -1)
-    chosen = selection.until(values, held, coverage * held.sum(axis=-1))
-    return chosen.reshape(in_view.shape) | (coverage == 1)
+    total = coverage * held.sum(axis=-1)
+    is_whole = values.__array_namespace__().broadcast_to(coverage == 1, total.shape)
+    chosen = selection.until(values, held, total) | is_whole[..., None]
+    return chosen.reshape(*total.shape, *in_view.shape[-2:])
 
 
 @functools.lru_cache(maxsize=16)
 def _series(
     grid: Grid, touching: bool, counts: tuple[int, int]
-) -> Float[np.ndarray, "harmonics lat_waves rows"]:
+) -> Float[np.ndarray, "harmonics rows lat_waves"]:
     """Tabulate what the view shows of each row of tiles, as a two-dimensional Fourier series.
 
     Its variables are the offset from the head in longitude, and the head's latitude. It gives the
@@ -159,7 +164,7 @@ def _series(
     m, n = (np.arange(count)[:, None] for count in counts)
     by_head = np.concatenate([np.where(n, 2, 1) * np.cos(n * head), 2 * np.sin(n * head)])
     table = by_head @ np.stack([row(index) for index in range(grid.rows)]) @ np.cos(m * offset).T
-    return (table / (len(head) * len(offset))).T.astype(np.float32, order="C")
+    return (table / (len(head) * len(offset))).transpose(2, 0, 1).astype(np.float32, order="C")
 
 
 def _widened(
