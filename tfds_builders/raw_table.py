@@ -141,6 +141,7 @@ def read_table(
     numeric: Collection[str],
     header: bool = False,
     separator: str = ",",
+    unused: Collection[str] = (),
 ) -> RawTable:
     """Read a file of separated fields in which every row has the same columns.
 
@@ -150,6 +151,7 @@ def read_table(
         numeric: The columns to parse as numbers. The rest are kept as text.
         header: Whether the first line is a header, which must then equal `columns`.
         separator: The character between two fields.
+        unused: Columns to leave out of the result, which is quicker.
 
     Returns:
         The rows, with methods to check and convert them.
@@ -169,13 +171,14 @@ def read_table(
         raise InputError(f"{path}, line 1: the file has no samples. Download it again.")
 
     types = {name: pyarrow.float64() if name in numeric else pyarrow.string() for name in columns}
+    kept = [name for name in columns if name not in unused]
 
     def parse(lines: str) -> pyarrow.Table:
         return pyarrow.csv.read_csv(
             pyarrow.py_buffer(f"{lines}\n".encode()),
             pyarrow.csv.ReadOptions(column_names=columns, use_threads=False),
             pyarrow.csv.ParseOptions(delimiter=separator),
-            pyarrow.csv.ConvertOptions(column_types=types, null_values=[]),
+            pyarrow.csv.ConvertOptions(column_types=types, null_values=[], include_columns=kept),
         )
 
     try:

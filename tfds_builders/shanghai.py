@@ -63,7 +63,8 @@ class Shanghai(RecordedBuilder):
         Raises:
             InputError: If the file is malformed.
         """
-        table = read_table(path, _COLUMNS, numeric=("u", "v", *["number"] * self.HAS_CLOCK))
+        numeric = ("u", "v", *["number"] * self.HAS_CLOCK)
+        table = read_table(path, _COLUMNS, numeric, unused={*_COLUMNS} - {*numeric, "forward"})
         table.require(table.says("forward", "forward"), "field 3 must be 'forward'")
         u, v = (table.within(column, -0.01, 1.01) for column in "uv")  # Some are a hair outside.
         directions = sphere.from_lonlat((u - 0.5) * 360, (v.clip(0, 1) - 0.5) * 180)

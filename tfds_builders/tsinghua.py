@@ -53,7 +53,8 @@ class Tsinghua(RecordedBuilder):
         Raises:
             InputError: If the file is malformed.
         """
-        table = read_table(path, _COLUMNS, numeric=("PlaybackTime", *_QUATERNION), header=True)
+        numeric = ("PlaybackTime", *_QUATERNION)
+        table = read_table(path, _COLUMNS, numeric, header=True, unused={*_COLUMNS} - {*numeric})
         time, quaternions = table.playback("PlaybackTime", table.unit_vectors(*_QUATERNION))
         forward = sphere.rotated(np.array([0.0, 0, 1]), quaternions)
         return resample(time, sphere.turn(sphere.from_unity(forward), 90.0))

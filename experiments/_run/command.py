@@ -58,8 +58,8 @@ def run(main: Callable[[Config, argparse.Namespace], Any], flags: argparse.Argum
         logging.getLogger("jax").setLevel(logging.WARNING)
         tfds.disable_progress_bar()
         tune_process()
-        helpers.start("fovjax.report.figures")
         logs.show()
+        helpers.start("fovjax.report.figures")
         try:
             stop_on_signals()
             if arguments.config is None:

@@ -11,13 +11,14 @@ from typing import Any
 import tfds_builders
 from experiments._config.schema import Config, Data
 from experiments._run import scenes
-from fovjax._runtime import files
+from fovjax._runtime import files, helpers
 from fovjax.data import protocol, provenance, saliency
 from fovjax.data.corpus import Maps
 from fovjax.data.protocol import WindowRule, WindowSet
 from fovjax.data.viewing import Viewing
 from fovjax.errors import InputError, unknown
 from fovjax.evaluation import stored
+from tfds_builders.base import RecordedBuilder
 
 
 class DataSet:
@@ -51,6 +52,11 @@ class DataSet:
             )
         self._viewings: dict[str, list[Viewing]] = {}
 
+    def prepare_ahead(self) -> None:
+        """Have another process begin to prepare a public data set that is not in the cache."""
+        if isinstance(self.builder, RecordedBuilder) and not self.builder.is_prepared():
+            helpers.begin(functools.partial(_prepare, self.builder))
+
     def viewings(self, split: str) -> list[Viewing]:
         """Return the viewings of a split, which are prepared and read on first use.
 
@@ -66,9 +72,9 @@ class DataSet:
                 "least two, one to train on and one to validate on."
             )
         if not self._viewings:
-            logging.getLogger(__name__).info(f"{self.name}: preparing {self.builder.data_dir}")
-            with contextlib.redirect_stdout(io.StringIO()):  # TFDS announces a download.
-                self.builder.download_and_prepare()
+            if not self.builder.is_prepared():
+                logging.getLogger(__name__).info(f"{self.name}: preparing {self.builder.data_dir}")
+            _prepare(self.builder)
         if split not in self._viewings:
             self._viewings[split] = self._of_viewers(split)
         return self._viewings[split]
@@ -141,6 +147,11 @@ class DataSet:
     @functools.cached_property
     def _map_folder(self) -> Path:
         return self._data.saliency_dir or scenes.saliency_dir(self.builder)
+
+
+def _prepare(builder: tfds_builders.TraceBuilder) -> None:
+    with contextlib.redirect_stdout(io.StringIO()):  # TFDS announces a download.
+        builder.download_and_prepare()
 
 
 def _builder(name: str, raw: Path, data: Data, true_rates: bool) -> tfds_builders.TraceBuilder:

@@ -50,6 +50,9 @@ class DataSets:
         windows.
         """
         split, self._with_maps = self._eval.split, with_maps
+        read = dict.fromkeys([*(self.every[name] for name in self._eval.test_sets), *self.sources])
+        for data_set in list(read)[1:]:  # Preparing holds Python's lock, so threads gain little.
+            data_set.prepare_ahead()
         for name in self._eval.test_sets:
             data_set, own = self.every[name], TestSet(name, split)
             windows = data_set.windows(split)

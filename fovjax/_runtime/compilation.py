@@ -179,13 +179,17 @@ def background() -> Iterator[concurrent.futures.Executor]:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def traced(program: Any, *arguments: Any) -> Any:
-    """Trace a jitted function, in one thread at a time.
+def lowered(program: Any, platform: str, *arguments: Any) -> Any:
+    """Trace and lower a jitted function, in one thread at a time.
 
-    Tracing holds Python's lock. Threads that traced side by side would all finish last.
+    Both hold Python's lock, so threads that did them side by side would all finish last. Only for
+    a GPU do they lower at once, because that includes building any fused kernels.
     """
     with _tracing:
-        return program.trace(*arguments)
+        traced = program.trace(*arguments)
+        if platform == "cpu":
+            return traced.lower()
+    return traced.lower()
 
 
 def awaited(future: concurrent.futures.Future[Any]) -> Any:

@@ -155,7 +155,7 @@ class WindowProgram:
         if (mode := _compile_only.get()) is None:
             return program(shared, batch)
         with compiling:  # Of two threads with the same shapes, the second finds them compiled.
-            lowered = compilation.traced(program, shared, batch).lower()
+            lowered = compilation.lowered(program, platform(), shared, batch)
             mode.compiled.append(compiled := lowered.compile())
         shapes, shardings = compilation.shapes_of(lowered.out_info), compiled.output_shardings
         return jax.tree.map(lambda x, sharding: x.update(sharding=sharding), shapes, shardings)

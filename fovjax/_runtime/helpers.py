@@ -32,9 +32,19 @@ def start(module: str) -> None:
     global _pool
     if not _pool and sys.platform == "linux" and cores() > 1 and threading.active_count() == 1:
         context = multiprocessing.get_context("fork")
-        _pool = concurrent.futures.ProcessPoolExecutor(_count(), context, _begin, (module,))
+        _pool = concurrent.futures.ProcessPoolExecutor(_count(), context, _set_up, (module,))
         _pool.submit(int)  # The first task makes the pool fork.
         atexit.register(_pool.shutdown)
+
+
+def begin(function: Callable[[], Any]) -> None:
+    """Have a helper get ahead with work whose result is kept on disk, if there is a helper.
+
+    The caller must still do the work itself. It then finds the result, or meets the same error.
+    """
+    with contextlib.suppress(concurrent.futures.BrokenExecutor):
+        if _pool:
+            _pool.submit(function)
 
 
 def shared_out(function: Callable[[slice], list[Any]]) -> Iterator[Any]:
@@ -59,7 +69,7 @@ def _count() -> int:
     return min(cores(), _MOST)
 
 
-def _begin(module: str) -> None:
+def _set_up(module: str) -> None:
     """Leave Ctrl-C to the command, and end with it, however it ends."""
 
     def end_with_command() -> None:

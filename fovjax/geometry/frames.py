@@ -96,7 +96,7 @@ def summarise(
     frames, divisor = valid.shape[-1], xp.maximum(count, 1)[..., None].astype(directions.dtype)
     flat, mask = directions.reshape(*valid.shape[:-1], 3 * frames), xp.repeat(valid, 3, axis=-1)
 
-    def average(values: Float[Arr, "*batch values"]) -> Float[Arr, "*batch 3"]:
+    def average(values: Arr) -> Arr:
         values = xp.where(mask, values, 0)
         if xp is jnp and devices.platform() != "cpu":  # There, XLA fuses this sum with the gather.
             return values.reshape(directions.shape).sum(axis=-2) / divisor

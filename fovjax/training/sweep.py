@@ -204,7 +204,7 @@ class CompiledSweep:
         )
         padded = [self._members[0]] * self._padded
         inputs = self._data, stack(padded, self._run.varied), state_shapes(self._run, padded)
-        return compilation.traced(program, *compilation.shapes_of(inputs)).lower().compile()
+        return compilation.lowered(program, platform, *compilation.shapes_of(inputs)).compile()
 
     def _explain(self, error: jax.errors.JaxRuntimeError) -> NoReturn:
         """Raise the error again, as a `DeviceMemoryError` if the device ran out of memory."""

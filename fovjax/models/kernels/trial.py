@@ -105,7 +105,7 @@ def compiled(model: Model, sample: Sample) -> Trial:
     options = compilation.options(devices.platform(), compilation.Effort.QUICK)
     layout = jax.sharding.SingleDeviceSharding(devices.first())
     program = jax.jit(jax.vmap(of_member), in_shardings=layout, compiler_options=options)
-    executable = compilation.traced(program, *inputs).lower().compile()
+    executable = compilation.lowered(program, devices.platform(), *inputs).compile()
     placed = functools.cache(lambda: jax.device_put(inputs, layout))
     return lambda: executable(*placed())
 
