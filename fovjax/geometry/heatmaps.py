@@ -101,8 +101,9 @@ def nearness(direction: Float[Array, "*batch 3"]) -> Float[Array, "*batch 18 36"
 
     Nearer bins get higher values.
     """
-    up, right = map(jnp.abs, _offsets(direction))
-    return -jnp.maximum(up[..., :, None], right[..., None, :])
+    # All bins lie in one row until the end, which a CPU is four times as fast on.
+    up, right = map(jnp.abs, _offsets(direction, LAT.repeat(COLUMNS), np.tile(LON, ROWS)))
+    return -jnp.maximum(up, right).reshape(*direction.shape[:-1], ROWS, COLUMNS)
 
 
 def _weighted_sum(heatmap: Float[Array, "*batch 18 36"]) -> Float[Array, "*batch 3"]:
@@ -111,10 +112,12 @@ def _weighted_sum(heatmap: Float[Array, "*batch 18 36"]) -> Float[Array, "*batch
 
 def _offsets(
     direction: Float[Array, "*batch 3"],
-) -> tuple[Float[Array, "*batch 18"], Float[Array, "*batch 36"]]:
-    """Return the offsets from a direction to each row and column, in half fields of view."""
+    lats: Float[np.ndarray, " lats"],
+    lons: Float[np.ndarray, " lons"],
+) -> tuple[Float[Array, "*batch lats"], Float[Array, "*batch lons"]]:
+    """Return the offsets from a direction to some latitudes and longitudes, in half views."""
     lon, lat = (angle[..., None] for angle in sphere.to_lonlat(direction))
-    rows, columns = (jnp.float32(x).reshape(*(1,) * (lon.ndim - 1), -1) for x in (LAT, LON))
+    rows, columns = (jnp.float32(x).reshape(*(1,) * (lon.ndim - 1), -1) for x in (lats, lons))
     return (rows - lat) / (HEATMAP_FOV[1] / 2), sphere.wrap(columns - lon) / (HEATMAP_FOV[0] / 2)
 
 
@@ -125,7 +128,7 @@ def _boxes(
 
     The box is half open, so that it still has 12 x 9 bins when its edges fall on bins' centres.
     """
-    rows, columns = ((offset > -1) & (offset <= 1) for offset in _offsets(directions))
+    rows, columns = ((offset > -1) & (offset <= 1) for offset in _offsets(directions, LAT, LON))
     return rows, columns
 
 
