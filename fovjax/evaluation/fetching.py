@@ -13,7 +13,7 @@ from fovjax.evaluation import bitrates
 from fovjax.evaluation.batches import Batch, Sums, Tally
 from fovjax.evaluation.forecasting import Forecasted, Forecasts
 from fovjax.evaluation.scorers import Parts
-from fovjax.evaluation.scores import Column, Scores
+from fovjax.evaluation.scores import Column
 from fovjax.forecasts import spread
 from fovjax.forecasts.base import Forecast
 from fovjax.forecasts.situation import Situation
@@ -64,7 +64,7 @@ class TiledWindows:
         return self._in_view[key]
 
     def oracle(self, windows: np.ndarray, true: np.ndarray) -> np.ndarray:
-        """Return the quality of the plans that know the `true` views of these windows."""
+        """Return the quality of the plans that know the `true` views in a batch of windows."""
         if (key := windows.tobytes()) not in self._oracles:
             self._oracles[key] = bitrates.quality(true, true)
         return self._oracles[key]
@@ -89,8 +89,8 @@ class TileScorer:
 
     def __init__(self, shared: TiledWindows, shapes: Shapes, audience: int | None) -> None:
         self._shared, self._shapes, self._audience = shared, shapes, audience
-        self._tally = Tally(shared.windows, HELD + FETCHED)
-        self._planned: list[tuple[Any, ...]] = []
+        self._tiles = Tally(shared.windows, HELD + FETCHED)
+        self._plans = Tally(shared.windows, bitrates.PLANNED + bitrates.ORACLE)
 
     def measure(self, made: Forecasted) -> tuple[Sums, _Views] | None:
         """Return the sums of `HELD` and `FETCHED`, and the views to plan for."""
@@ -100,28 +100,28 @@ class TileScorer:
         return _measure(self._shapes, (*made.of_first[self._audience], *true))
 
     def add(self, batch: Batch, member: int, measured: tuple[Sums, _Views]) -> None:
-        """Add the sums to their tally, and keep the views of the windows that get plans."""
-        self._tally.add(batch, measured[0])
-        wanted = batch.real & np.isin(batch.windows, self._shared.planned)
-        arrays = batch.windows, batch.addresses.video, *measured[1]
-        self._planned.append(tuple(x[wanted] for x in arrays))
+        """Add the sums to their tally, and make and score the batch's plans all at once."""
+        sums, (expected, true, valid) = measured
+        self._tiles.add(batch, sums)
+        if self._audience is None:
+            wanted = batch.real & np.isin(batch.windows, self._shared.planned)
+            valid = valid & wanted[:, None]
+            oracle = self._shared.oracle(batch.windows, true[valid])
+            values = np.zeros((*valid.shape, 2 * len(bitrates.PERCENTS)))
+            values[valid] = np.hstack([bitrates.quality(expected[valid], true[valid]), oracle])
+            # Each window is a sum of its own.
+            own, values = (
+                batch._replace(real=wanted, videos=np.asarray(batch.addresses.video)),
+                values.mT[:, None, None],
+            )
+            self._plans.add(own, Sums(values, np.zeros_like(values), valid))
 
     def parts(self) -> Parts:
-        """Return the scores. All the plans are made here, at once."""
-        (scores,) = self._tally.scores()
-        if self._audience is not None:
-            return {(self._audience, "tiles"): scores}
-        columns = map(np.concatenate, zip(*self._planned, strict=True))
-        windows, video, expected, true, valid = columns
-        oracle = self._shared.oracle(windows, true[valid])
-        values = np.hstack([bitrates.quality(expected[valid], true[valid]), oracle])
-        (window, second), counts = np.nonzero(valid), np.zeros_like(scores.counts)
-        sums = np.zeros((*counts.shape, values.shape[1]))
-        np.add.at(sums, (video[window], second), values)
-        np.add.at(counts, (video[window], second), 1)
-        names, sums = bitrates.PLANNED + bitrates.ORACLE, sums.swapaxes(1, 2)[None]
-        plans = Scores(scores.videos, names, sums, counts, len(windows))
-        return {(None, "tiles"): scores, (None, "plans"): plans}
+        """Return the scores."""
+        parts: Parts = {(self._audience, "tiles"): self._tiles.scores()[0]}
+        return (
+            parts | {(None, "plans"): self._plans.scores()[0]} if self._audience is None else parts
+        )
 
 
 def held_and_fetched(

@@ -16,6 +16,7 @@ from experiments._config.flags import load_config
 from experiments._run.data_set import DataSet
 from experiments._run.datasets import count_at_hand
 from fovjax import read_traces, sphere
+from fovjax._runtime import helpers
 from fovjax.data.viewing import Viewing, resample
 from fovjax.errors import InputError
 from fovjax.traces.reader import as_viewings
@@ -240,6 +241,19 @@ def test_prepared_data_opens_without_the_raw_files(tmp_path, caplog):
     with pytest.raises(InputError, match="needs the raw files"):
         builder.download_and_prepare(download_config=anew)
     assert builder.is_prepared()
+
+
+def test_the_launcher_has_another_process_prepare_what_is_not_in_the_cache(tmp_path, monkeypatch):
+    raw.smallest(Nasrabadi, tmp_path / "nasrabadi")
+    settings = {"data.raw_dir": tmp_path, "data.cache_dir": tmp_path / "cache"}
+    data_set, sent = DataSet("nasrabadi", load_config("table1", settings)), []
+    monkeypatch.setattr(helpers, "begin", lambda job: sent.append(pickle.dumps(job)))
+    data_set.prepare_ahead()
+    pickle.loads(sent.pop())()
+    data_set.prepare_ahead()
+    assert not sent
+    shutil.rmtree(tmp_path / "nasrabadi")
+    assert len(data_set.viewings("test")) == len(Nasrabadi.test_videos)
 
 
 def test_the_launcher_reads_a_prepared_copy(tmp_path):

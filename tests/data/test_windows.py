@@ -8,6 +8,7 @@ from fovjax import sphere
 from fovjax.data.corpus import with_one_shape
 from fovjax.data.viewing import Viewing, resample
 from fovjax.data.windows import gather_summarised_truth, gather_truth, gather_window
+from fovjax.geometry.frames import complete
 from tests.helpers import direction, locate, still, truth_of, wandering, window_of
 
 
@@ -129,3 +130,13 @@ def test_corpora_that_are_padded_to_one_shape_give_the_same_windows():
     assert not found.others.present[2:].any()
     found = found._replace(others=jax.tree.map(lambda x: x[:2], found.others))
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-6), found, expected)
+
+
+@pytest.mark.parametrize("span", [(0, 0), (0, 300), (40, 297), (5, 200), (299, 300), (80, 81)])
+def test_an_unbroken_past_is_filled_in_as_any_other_and_from_its_known_frames_alone(span):
+    directions = jnp.asarray(wandering("a", 0, 300).track.directions)
+    known = jnp.zeros(300, bool).at[slice(*span)].set(True)
+    expected = complete(directions, known)
+    found = complete(jnp.where(known[:, None], directions, jnp.nan), known, unbroken=True)
+    assert_allclose(found.directions, expected.directions, atol=1e-6, equal_nan=False)
+    assert_array_equal(found.valid, expected.valid)

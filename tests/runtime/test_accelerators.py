@@ -16,7 +16,6 @@ from fovjax import models
 from fovjax._runtime import compilation, devices
 from fovjax.exports import Description, Export
 from fovjax.forecasts.spread import UNINFORMED
-from fovjax.geometry import frames
 from fovjax.geometry.tiles import Grid
 from fovjax.models import convolution
 from fovjax.models.base import forecast
@@ -77,17 +76,6 @@ def test_a_gpu_tunes_products_only_for_a_long_sweep_without_the_fused_kernels():
     assert effort(model, 1024) == effort(tiny("convlstm"), 1) == efforts.FULL
     assert compilation.options("gpu", efforts.QUICK)["xla_gpu_autotune_level"] == 0
     assert "xla_gpu_autotune_level" not in compilation.options("gpu", efforts.CONVOLUTIONS)
-
-
-@pytest.mark.parametrize("span", [(0, 0), (0, 300), (40, 297), (5, 200), (299, 300), (80, 81)])
-def test_an_accelerator_fills_in_a_past_as_a_cpu_does(span, monkeypatch):
-    directions = jnp.asarray(wandering("a", 0, 300).track.directions)
-    known = jnp.zeros(300, bool).at[slice(*span)].set(True)
-    expected = frames.complete(directions, known)
-    monkeypatch.setattr(devices, "platform", lambda: "gpu")
-    found = frames.complete(directions, known, unbroken=True)
-    assert_allclose(found.directions, expected.directions, atol=1e-6)
-    assert (found.valid == expected.valid).all()
 
 
 @pytest.mark.slow

@@ -34,6 +34,13 @@ def test_helpers_do_the_work_in_order_unless_one_was_killed(killed):
 
 
 @pytest.mark.slow
+def test_work_that_is_begun_ahead_is_done_by_a_helper_and_may_fail_in_silence():
+    tell = "def tell(): print(os.getpid() == command, flush=True); raise ValueError\n"
+    done = python("-c", tell + START + "helpers.begin(tell)")
+    assert (done.stdout, done.stderr) == ("False\n", "")
+
+
+@pytest.mark.slow
 def test_helpers_end_with_a_command_that_is_killed():
     script = START + "print(flush=True); time.sleep(600)"
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as command:
