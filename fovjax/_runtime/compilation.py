@@ -7,6 +7,7 @@ import functools
 import gc
 import os
 import re
+import sys
 import threading
 import uuid
 import warnings
@@ -66,6 +67,8 @@ def tune_process() -> None:
     # the imports made.
     gc.freeze()
     gc.set_threshold(50_000)
+    # A thread that feeds a device would wait 5 ms for Python's lock whenever another one traces.
+    sys.setswitchinterval(0.0005)
     jax.config.update("jax_include_full_tracebacks_in_locations", False)
     import threadpoolctl  # A server that only forecasts need not wait for this import.
 

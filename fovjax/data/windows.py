@@ -277,6 +277,7 @@ def _masked_fields(slots: int, heatmap: int, saliency: int) -> dict[str, Any]:
     }
 
 
+@functools.partial(jax.jit, static_argnums=(2, 3))  # Then it is traced once for all models.
 def _gather_frames(
     corpus: Corpus, address: Address, first: int, end: int
 ) -> tuple[Float[Array, "frames 3"], Bool[Array, " frames"], Int[Array, " frames"]]:
@@ -293,6 +294,7 @@ def _gather_frames(
     return directions, valid, frame + delay
 
 
+@functools.partial(jax.jit, static_argnums=(3, 4, 5))
 def _gather_seconds(
     corpus: Corpus,
     viewings: Int[Array, " slots"],

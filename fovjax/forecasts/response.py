@@ -61,8 +61,8 @@ class Response(NamedTuple):
 
         def cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
             logits = logs + inputs @ flat.reshape(shape).astype(np.float32)
-            # A line search may try slopes whose weights would overflow.
-            weight = np.exp(logits - logits.max(axis=-1, keepdims=True))
+            # A line search may try slopes whose weights would overflow. The copy is for speed.
+            weight = np.exp(logits - logits.mT.copy().max(axis=1)[..., None])
             weight /= weight @ ones
             chance = (joint := weight * densities) @ ones
             gradient = inputs.swapaxes(1, 2) @ (weight - np.mean(joint / chance, axis=0))

@@ -1,5 +1,6 @@
 """Defines the two time scales: frames, 30 a second, and each second's mean and STD."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -116,6 +117,7 @@ def moments_of(directions: Float[Array, "*batch 30 3"]) -> Float[Array, "*batch 
     return summarise(directions, jnp.ones(directions.shape[:-1], bool))[0]
 
 
+@functools.partial(jax.jit, static_argnums=2)  # Then it is traced once for all models.
 def complete(
     directions: Float[Array, "frames 3"], known: Bool[Array, " frames"], unbroken: bool = False
 ) -> Frames:
