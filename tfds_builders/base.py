@@ -35,7 +35,7 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
     LAYOUT: ClassVar[str]
     PATTERN: ClassVar[str]
     ID_DIGITS: ClassVar[int] = 0
-    READERS = min(cores(), 8)
+    READERS = min(max(cores() // 2, 1), 8)  # Two threads on two cores are slower than one.
 
     def __init__(
         self, *, raw_dir: StrPath | None = None, data_dir: StrPath | None = None, **kwargs: Any

@@ -2,6 +2,7 @@
 
 import abc
 import collections
+import itertools
 import shutil
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -316,6 +317,9 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         def examples(video: str) -> list[tuple[str, Any]]:
             return [(repr(viewing[:3]), _example(viewing)) for viewing in self.read(video)]
 
+        if self.READERS == 1:
+            yield from itertools.chain.from_iterable(map(examples, videos))
+            return
         # Some videos are read ahead in threads, while TFDS encodes the one before them.
         with ThreadPoolExecutor(self.READERS) as pool:
             ahead = collections.deque[Future[list[tuple[str, Any]]]]()

@@ -121,7 +121,7 @@ def _levels(
     start = first_second(track)
     edges = edges[start + edges[:, -1] <= len(track.valid)]
     frames = track.directions[start : start + edges.max(initial=0)]
-    sums = np.diff(np.cumsum(frames, axis=0, dtype=float)[edges - 1], axis=1)
+    sums = np.diff(np.cumsum(frames, axis=0, dtype=float).take(edges - 1, axis=0), axis=1)
     sums = sums[sums.any(axis=2).all(axis=1)]  # The direction of an invalid frame is zero.
     return (len(_DIGITS) - 1) * np.sqrt(sphere.great_circle(sums[:, :-1], sums[:, 1:]) / 180)
 

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from fovjax import sphere
 from fovjax.evaluation.truth import Truth
 from fovjax.forecasts.base import Forecast
-from fovjax.geometry import frustum, heatmaps, selection
+from fovjax.geometry import frustum, heatmaps, selection, trigonometry
 from fovjax.geometry.frames import Frames
 from fovjax.geometry.views import VIEWPORT_FOV
 
@@ -44,7 +44,7 @@ def angle_error(forecast: Forecast, truth: Frames) -> Float[Array, " seconds"]:
     where c is `forecast.center(1)`.
     """
     centres = forecast.center(jnp.float32(1))[:, None]
-    return _frame_mean(sphere.great_circle(centres, truth.directions), truth)
+    return _frame_mean(trigonometry.angle_between(centres, truth.directions), truth)
 
 
 def hit_rate(

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from fovjax import sphere
+from fovjax.geometry import trigonometry
 from fovjax.geometry.frames import FPS, FUTURE, Frames
 from fovjax.geometry.products import small_product
 from fovjax.sphere import Arr
@@ -63,7 +64,7 @@ def errors(paths: Float[Array, "*batch 51 3"], truth: Frames) -> Float[Array, "*
     """Return the degrees between paths and the truth at each instant, or 0 where it is unknown."""
     directions, valid = of_truth(truth)
     ahead = paths[..., 1:, :]
-    angles = sphere.great_circle(ahead, jnp.broadcast_to(directions, ahead.shape))
+    angles = trigonometry.angle_between(ahead, jnp.broadcast_to(directions, ahead.shape))
     return jnp.where(jnp.broadcast_to(valid, angles.shape), angles, 0)
 
 

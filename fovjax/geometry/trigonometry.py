@@ -42,3 +42,12 @@ def arctan2(y: Float[Array, "*batch"], x: Float[Array, "*batch"]) -> Float[Array
     angle = jnp.where(up > across, 90 - ratio * total, ratio * total)
     angle = jnp.where(x < 0, 180 - angle, angle)
     return jnp.where(y < 0, -angle, angle)
+
+
+def angle_between(
+    a: Float[Array, "*#batch 3"], b: Float[Array, "*#batch 3"]
+) -> Float[Array, "*batch"]:
+    """Return `sphere.great_circle` of two directions, by way of the `arctan2` above."""
+    (x, y, z), (u, v, w) = jnp.unstack(a, axis=-1), jnp.unstack(b, axis=-1)
+    sine = jnp.sqrt((y * w - z * v) ** 2 + (z * u - x * w) ** 2 + (x * v - y * u) ** 2)
+    return arctan2(sine, x * u + y * v + z * w)

@@ -2,6 +2,7 @@ import jax
 import numpy as np
 from numpy.testing import assert_allclose
 
+from fovjax import sphere
 from fovjax.geometry import trigonometry
 
 DEGREES = np.arange(-720, 720, 0.125, np.float32)
@@ -21,3 +22,10 @@ def test_the_arctangent_is_right_in_every_quadrant_and_at_the_origin():
         y, x = np.float32([np.sin(RADIANS), np.cos(RADIANS)]) * np.float32(radius) + 0
         found = trigonometry.arctan2(jax.device_put(y), jax.device_put(x))
         assert_allclose(found, np.rad2deg(np.arctan2(y, x, dtype=float)), atol=3e-5)
+
+
+def test_the_angle_between_directions_is_the_great_circles_from_tiny_to_opposite():
+    a, nudge = np.float32(np.random.default_rng(0).normal(size=(2, 500, 3)))
+    for b in (a, a + 1e-4 * nudge, 3 * nudge, -a, 0 * a):
+        found = trigonometry.angle_between(*jax.device_put((a, b)))
+        assert_allclose(found, sphere.great_circle(np.float64(a), np.float64(b)), atol=5e-5)
