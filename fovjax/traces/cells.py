@@ -24,6 +24,7 @@ _CLOCK = re.compile(r"(?:0 days )?(?:(\d+):)?(\d+):((?:[0-5]?\d|60)(?:[.,]\d*)?)
 _HUGE_SECONDS = 1e100  # A later time counts as infinite, because sums of such times may overflow.
 _TIMES = ("time", "frame")
 _BRACKETS = "()[] \t\xa0"  # Unity prints a quaternion as (x, y, z, w).
+_ENCLOSED = re.compile(r"\s*\(\s*(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*\)\s*")
 
 
 def is_empty(cell: str) -> bool:
@@ -113,6 +114,11 @@ class Parser:
             return values / ticks
 
         filled = column.to_numpy(object, na_value="")
+        if any(enclosed := [bool(_ENCLOSED.fullmatch(str(cell))) for cell in filled]):
+            raise InputError(
+                f"{self._has(column[enclosed].astype(str), role)}, which a spreadsheet may mean as "
+                "negative. Save the numbers without brackets, and with a minus sign where due."
+            )
         text = pd.Series([str(cell).strip(_BRACKETS) for cell in filled], column.index, object)
         plain = np.array([x.replace("−", "-").replace(",", ".") for x in text.to_numpy()], object)
         values = pd.to_numeric(plain, errors="coerce").astype(np.float64) / ticks

@@ -11,6 +11,7 @@ import numpy as np
 from fovjax.data.viewing import MAX_SECONDS, usual_step
 from fovjax.errors import InputError
 from fovjax.geometry.frames import FPS, PAST
+from fovjax.traces import passes
 from fovjax.traces.collection import Log
 from fovjax.traces.options import TICKS, TableOptions
 from fovjax.traces.table import Ids
@@ -46,13 +47,17 @@ class _Clock(NamedTuple):
     def of(cls, log: Log) -> "_Clock":
         samples = log.samples
         time = samples.time
-        time = time if (time[1:] >= time[:-1]).all() else np.sort(time)
+        # Sorting would weave the passes of a looping video together, and shorten the steps.
+        if not (time[1:] >= time[:-1]).all() and (
+            passes.newest_first(time) or passes.is_shuffled(time)
+        ):
+            time = np.sort(time)
         step, frames = usual_step(time), False
         if step == 1 and len(time) >= _MANY_SECONDS and not (time % 1).any():
             angle = angle_within(samples.directions)
             order = np.argsort(samples.time)
             frames = bool(0 < np.quantile(angle(order[:-1], order[1:]), 0.95) < _BRISK_TURN)
-        return cls(log.tables[0].source.name, time[0], time[-1], step, len(time), frames)
+        return cls(log.tables[0].source.name, time.min(), time.max(), step, len(time), frames)
 
 
 def check(logs: Mapping[Ids, Log], options: TableOptions) -> None:

@@ -14,14 +14,18 @@ from fovjax.traces.options import Convention
 Column = Float[np.ndarray, " samples"]
 
 # Unity is left-handed, and its Euler angles are degrees. OpenXR and WebXR are right-handed.
-# `turn` is the degrees by which the picture's centre lies to the right of forward. Unity's players
-# disagree on that, so the plain preset leaves it open.
+# `turn` is the degrees by which the picture's centre lies to the right of forward. Players that are
+# made with Unity or three.js disagree on that, so the plain presets leave it open.
 _UNITY = {"axes": "+z,+x,+y", "positive_yaw": "right", "positive_pitch": "down", "unit": "degrees"}
 _XR = {"axes": "-z,+x,+y", "positive_yaw": "left", "positive_pitch": "up"}
+_THREEJS = _XR | {"unit": "radians"}
 _PRESETS: dict[str, dict[str, Any]] = {
     "unity": _UNITY,
     "unity-skybox": _UNITY | {"center": 0.0, "turn": 90.0},
-    "threejs": _XR | {"unit": "radians", "center": 0.0, "turn": -90.0},
+    "threejs": _THREEJS,
+    "threejs-sphere": _THREEJS | {"center": 0.0, "turn": -90.0},
+    "threejs-webxr": _THREEJS | {"center": 0.0},
+    "threejs-background": _THREEJS | {"center": 0.0, "turn": 90.0},
     "openxr": _XR | {"center": 0.0},
     "webxr": _XR | {"center": 0.0},
 }
@@ -151,7 +155,14 @@ def _resolve(form: str, convention: Convention) -> dict[str, Any]:
             "turn every direction. Give preset=unity-skybox for the stock skybox, or add `center`: "
             "0 if the centre is straight ahead (+Z), 90 if it is at +X, and -90 if it is at -X."
         )
-    if convention.preset == "threejs" and form == "angles" and preset and not convention.euler:
+    if preset is _THREEJS and convention.center is None:
+        raise InputError(
+            "three.js's players disagree on where the picture's centre lies, and a wrong guess "
+            "would turn every direction. Give preset=threejs-sphere if it is at -X, as on a "
+            "mirrored SphereGeometry; threejs-webxr if it is at -Z, as in the WebXR video example; "
+            "threejs-background if it is at +X, as on a scene's background; or else add `center`."
+        )
+    if convention.is_threejs and form == "angles" and preset and not convention.euler:
         raise InputError(
             "three.js's angles are a longitude and a latitude only in the order YXZ, so name their "
             "order: euler=XYZ for `camera.rotation` as it comes, or else its `rotation.order`."

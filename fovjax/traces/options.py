@@ -20,6 +20,16 @@ IDS = ("video", "viewer", "viewing")
 ROLES = (*IDS, "time", "frame", "roll", *(role for roles in FORMS.values() for role in roles))
 IGNORED = "_"  # The role of a column that is not to be read.
 TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+Preset = Literal[
+    "unity",
+    "unity-skybox",
+    "threejs",
+    "threejs-sphere",
+    "threejs-webxr",
+    "threejs-background",
+    "openxr",
+    "webxr",
+]
 
 
 def _check_axes(text: str) -> str:
@@ -61,8 +71,9 @@ class Convention(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=
     field's description says what it means.
     """
 
-    preset: Literal["unity", "unity-skybox", "threejs", "openxr", "webxr"] | None = _option(
-        "an engine's axes and signs, and where it has the picture's centre; unity needs center"
+    preset: Preset | None = _option(
+        "an engine's axes and signs, and where it has the picture's centre; unity and threejs "
+        "need center"
     )
     unit: Literal["degrees", "radians", "fractions"] | None = _option("the unit of angles")
     positive_yaw: Literal["right", "left"] | None = _option("the way that yaw grows")
@@ -89,6 +100,11 @@ class Convention(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=
         if fps and known.data.get("time_unit"):
             raise ValueError("says that times are frame numbers, so leave out time_unit")
         return fps
+
+    @property
+    def is_threejs(self) -> bool:
+        """Whether the preset is one of those for three.js."""
+        return str(self.preset).startswith("threejs")
 
     @property
     def ticks(self) -> float:

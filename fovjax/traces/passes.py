@@ -65,7 +65,7 @@ def find(
     """
     usual, longest = usual_step(time), longest_step(time)
     back, begins = _steps_back_and_gaps(time, usual, longest)
-    if (shuffled := _is_shuffled(time)) or not back.any():
+    if (shuffled := is_shuffled(time)) or not back.any():
         return Passes(np.zeros(len(time), np.int32), np.zeros(len(time), bool), shuffled)
 
     # A run is a series of rows in which time neither steps back nor leaves a gap.
@@ -82,7 +82,7 @@ def find(
     return Passes(np.cumsum(seek, dtype=np.int32)[run], stale[run])
 
 
-def _is_shuffled(time: Times) -> bool:
+def is_shuffled(time: Times) -> bool:
     """Return whether time turns back so often, and so far, that the rows' order means nothing."""
     far = np.clip(_SHUFFLED * np.ptp(time), _LEAST_JITTER, JITTER)
     back = np.diff(time, prepend=time[:1]) < -far

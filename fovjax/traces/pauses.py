@@ -15,6 +15,26 @@ CREEP = 0.002  # Seconds by which a stopped clock may still change between two r
 _NEAR = 5  # The ticks on each side that show how many rows a tick usually has.
 COPIES = 4  # A row may have been saved so many times, without any pause.
 SHORTEST_PAUSE = 0.099  # The rows of a shorter stall, in seconds, are as well averaged.
+_SLOW_TICK = 0.11  # In seconds. The rows of a clock of 10 Hz or more are averaged.
+_HALF_EMPTY = 0.75  # A tick with at most this share of the usual rows is nearer to half than whole.
+
+
+def ticks_slowly(time: Times, is_cut: bool) -> bool:
+    """Return whether a clock ticks so seldom that only the first row of a tick is at its time.
+
+    A browser's `timeupdate` does, and the mean of a tick's rows would lie well ahead. But the mean
+    is right for times that were rounded to the nearest, which shows in a half-empty tick at 0.
+
+    Args:
+        time: The sorted times of a log's rows, in seconds.
+        is_cut: Whether rows of the first tick have been forgotten, or dropped as a pause.
+    """
+    first = np.flatnonzero(np.diff(time, prepend=-np.inf))
+    count, lasts = np.diff(first), np.diff(time[first])
+    if not len(count) or np.median(count) < 2 or np.median(lasts) <= _SLOW_TICK:
+        return False
+    rates = count / lasts
+    return bool(is_cut or time[0] != 0 or rates[0] > _HALF_EMPTY * np.median(rates))
 
 
 def find(

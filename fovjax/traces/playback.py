@@ -74,7 +74,7 @@ def follow(
         first_only: How to thin the rows of a clock that jitters or ticks slowly. If True, rows that
             a later row undercuts are dropped, the first row of each time stands, and a stall as
             short as the jitter is no pause. The published test sets are defined that way. If False,
-            all those rows stand.
+            all those rows stand, unless `pauses.ticks_slowly`.
         is_tail: Whether the log's earlier rows have been forgotten, as a live log's are.
 
     Raises:
@@ -93,7 +93,7 @@ def follow(
         account.drop_rewatched()
         account.check()
         account.drop_paused(session, brief=not first_only)
-    if first_only:
+    if first_only or account.ticks_slowly(is_tail):
         account.keep(np.diff(account.times, prepend=-np.inf) > 0)
     return account.playback()
 
@@ -245,6 +245,11 @@ class _Account:
         kept = ~np.repeat(paused, count) | (self.rows == np.repeat(standing, count))
         self.keep(kept, Cause.FROZEN if session else Cause.PAUSED)
         self.resumed = self.resumed if session else standing[paused]
+
+    def ticks_slowly(self, is_tail: bool) -> bool:
+        """Return whether only the first row of each time counts. A shuffled log has no first."""
+        is_cut = is_tail or np.isin(self.rows[:1], self.resumed).any()
+        return bool(self.order) and pauses.ticks_slowly(self.times, bool(is_cut))
 
     def playback(self) -> Playback:
         """Return the rows that stand, with the breaks between them."""

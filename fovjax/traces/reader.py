@@ -26,6 +26,7 @@ from fovjax.traces.trace import Trace, angle_within
 Traces = dict[str, dict[str, Trace]]
 
 _MOST_WARNINGS = 10  # With more notes than this, a summary stands for them.
+_MAY_BE_CLIPS = "They may be different videos, as in a playlist: if so, add a column `video`."
 
 
 class Reading(NamedTuple):
@@ -95,7 +96,7 @@ def read(origin: Origin | Iterable[Origin], options: TableOptions) -> Reading:
             keys = [_add(traces, ids, k, x) for k, x in enumerate(_traces_of(log, viewer, options))]
         if len(keys) > 1:
             apart = f"{len(keys)} viewings, which are split into {', '.join(map(repr, keys))}"
-            splits.append(f"{name}: {who} has {apart}.")
+            splits.append(f"{name}: {who} has {apart}. {_MAY_BE_CLIPS}")
 
     counts = [sentence for table in found.tables for sentence in table.notes()]
     if not traces:
@@ -168,7 +169,9 @@ def _totals(found: Collection, splits: list[str]) -> list[str]:
         for cause, counts in by_cause.items()
     ]
     if splits:
-        sentences.append(f"Split {len(splits):,} logs in which a video was watched again.")
+        sentences.append(
+            f"Split {len(splits):,} logs in which a video was watched again. {_MAY_BE_CLIPS}"
+        )
     if found.skipped:
         sentences.append(f"Skipped {len(found.skipped):,} tables. The first: {found.skipped[0]}")
     return [f"{sentence} `fovjax inspect` lists them." for sentence in sentences]

@@ -209,7 +209,7 @@ class TableReader:
     def _watch_directions(self, values: np.ndarray, lat: np.ndarray) -> None:
         """Count the signs of misreading, given a chunk's sure rows and all its latitudes."""
         form, unit, size = self._layout.form, self._options.unit, np.abs(values[:, :2])
-        if unit is None and self._options.preset == "threejs":
+        if unit is None and self._options.is_threejs:
             unit = "radians"
         if form in ("vector", "quaternion"):
             length = np.linalg.norm(values, axis=-1)

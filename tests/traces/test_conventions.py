@@ -32,6 +32,7 @@ def logs(lon, lat, roll):
     robot = Rotation.from_euler("ZYX", np.c_[-lon - 90, -lat, roll], degrees=True)
     skybox = Rotation.from_euler("Y", 90, degrees=True) * unity  # The centre is at +X.
     three = Rotation.from_euler("Y", 90, degrees=True) * xr  # The centre is at -X.
+    background = Rotation.from_euler("Y", -90, degrees=True) * xr  # The centre is at +X.
     angles = {"unit": "degrees", "positive_yaw": "right", "positive_pitch": "up", "center": 0}
     return {
         "lonlat": ("lon,lat", np.c_[lon, lat], {}),
@@ -59,11 +60,17 @@ def logs(lon, lat, roll):
         "openxr quaternions": ("qx,qy,qz,qw", -xr.as_quat(), {"preset": "openxr"}),
         "skybox quaternions": ("qx,qy,qz,qw", skybox.as_quat(), {"preset": "unity-skybox"}),
         "skybox angles": ("yaw,pitch", np.c_[lon + 90, -lat], {"preset": "unity-skybox"}),
-        "three.js vectors": ("x,y,z", three.apply([0, 0, -1]), {"preset": "threejs"}),
+        "three.js vectors": ("x,y,z", three.apply([0, 0, -1]), {"preset": "threejs-sphere"}),
+        "three.js in WebXR": ("qx,qy,qz,qw", xr.as_quat(), {"preset": "threejs-webxr"}),
+        "three.js background": (
+            "yaw,pitch",
+            euler(background, "YXZ", "yx"),
+            {"preset": "threejs-background", "euler": "YXZ"},
+        ),
         "three.js camera": (
             "yaw,pitch,roll",
             euler(three, "XYZ", "yxz"),
-            {"preset": "threejs", "euler": "XYZ"},
+            {"preset": "threejs-sphere", "euler": "XYZ"},
         ),
         "three.js turned back, with no roll": (
             "yaw,pitch",
@@ -124,8 +131,12 @@ def test_a_convention_round_trips_in_a_table_and_live(name, seed, tmp_path):
         (lambda: Trace.from_quaternions([0], [[0, 0, 0, 1]]), "preset=unity"),
         (lambda: Trace.from_vectors([0], [[0, 0, 1]], preset="unity"), "unity-skybox.*`center`"),
         (lambda: Trace.from_angles([0], [1], [2], preset="unity"), "unity-skybox.*`center`"),
-        (lambda: Trace.from_angles([0], [1], [2], preset="threejs"), "euler=XYZ"),
-        (lambda: Trace.from_angles([0], [1], [2], preset="threejs", euler="xyz"), "on roll"),
+        (lambda: Trace.from_angles([0], [1], [2], preset="threejs-webxr"), "euler=XYZ"),
+        (
+            lambda: Trace.from_vectors([0], [[0, 0, 1]], preset="threejs"),
+            "threejs-sphere.*`center`",
+        ),
+        (lambda: Trace.from_angles([0], [1], [2], preset="threejs-sphere", euler="xyz"), "on roll"),
         (lambda: Trace.from_angles([0], [1], [2], roll=[3], preset="unity-skybox"), "euler="),
         (lambda: Trace.from_angles([0], [1], [2], euler="XyZ"), "intrinsic"),
         (lambda: Trace.from_vectors([0], [[0, 0, 1]], axes="x,x,y"), "each of x, y and z"),

@@ -104,9 +104,23 @@ def test_a_slow_clock_is_no_pause_but_can_pause(rate, ticks):
     rows[:, 0] = np.floor(rows[:, 0] * ticks + 1e-9) / ticks
     trace = Trace(*rows.T)
     assert (len(trace), len(trace.breaks), trace.dropped) == (30 * ticks, 0, {})
-    assert trace.lon[5] == pytest.approx(rows[rows[:, 0] == trace.time[5], 1].mean(), abs=0.05)
+    tick = rows[rows[:, 0] == trace.time[5], 1]
+    assert trace.lon[5] == pytest.approx(tick[0] if ticks < 10 else tick.mean(), abs=0.05)
     paused = pause(rows[-1], 3 * rate)
     assert_allclose(rows_of(Trace(*np.r_[rows, paused].T))[-1], paused[-1])
+
+
+@pytest.mark.parametrize("clock", ["uneven ticks", "after a pause", "newest first", "rounded"])
+def test_a_slow_clock_puts_no_direction_ahead_of_its_time(clock):
+    frame = np.arange(600)
+    ticks = np.cumsum(np.r_[0, np.random.default_rng(0).choice([15, 30], 40)])
+    time = ticks[ticks.searchsorted(frame, "right") - 1] / 60
+    time = np.floor(frame / 60 + 0.501) if clock == "rounded" else time
+    rows = np.c_[time, frame / 6 - 50, np.full(600, 5)]
+    rows = np.r_[rows[[0] * 300], rows] if clock == "after a pause" else rows
+    trace = Trace(*rows[:: -1 if clock == "newest first" else 1].T)
+    assert len(trace) == len(np.unique(time))
+    assert_allclose(trace.lon[1:-1], 10 * trace.time[1:-1] - 50, atol=0.1, equal_nan=False)
 
 
 def test_a_clock_that_catches_up_or_a_rate_that_changes_is_no_pause():

@@ -177,6 +177,8 @@ def woven(*rates):
 
 
 REFUSED = {
+    "a spreadsheet's negative": (with_cell(9, 4, "(12.50)"), "Line 9 has '(12.50)' for lat, which"),
+    "the same with a decimal comma": (with_cell(9, 3, '"(12,5)"'), "may mean as negative"),
     "passes of two rates": (woven(10, 90), "`viewing` column"),
     "three passes": (woven(10, 10, 10), "`viewing` column"),
     "microseconds": (text(changed(2, lambda t: f"{float(t) * 1e6:.0f}")), "Give time_unit=us"),
@@ -270,6 +272,15 @@ def test_a_wrong_unit_of_time_is_not_taken_on_trust(read):
         read(text(), time_unit="ms")
     with pytest.raises(InputError, match="Give time_unit=us"):
         read(REFUSED["microseconds"][0], time_unit="ms")
+
+
+def test_many_loops_of_a_fast_log_are_viewings_that_may_be_other_videos(read):
+    time = np.arange(432) / 72 + np.random.default_rng(0).uniform(0, 0.002, (20, 432))
+    lon = 50 * np.sin(time + np.arange(20)[:, None])
+    rows = [[f"{t:.4f}", f"{x:.1f}", "3"] for t, x in zip(time.flat, lon.flat, strict=True)]
+    with pytest.warns(UserWarning, match="20 viewings.*may be different videos"):
+        (viewings,) = read(text(rows, HEADER[2:])).values()
+    assert list(map(len, viewings.values())) == [432] * 20
 
 
 def test_a_cell_that_is_missing_between_spaces_shifts_nothing(read):
