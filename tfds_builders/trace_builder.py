@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from fovjax._runtime.files import digest
-from fovjax.data.protocol import TEST, TRAIN, VALIDATION, WindowRule, split_videos
+from fovjax.data.protocol import TEST, TRAIN, VALIDATION, WindowRule, held_out_of, split_videos
 from fovjax.data.viewing import Track, Viewing
 from fovjax.errors import InputError, unknown
 from fovjax.geometry.frames import FPS, summarise
@@ -62,7 +62,7 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         test_videos: The ids of the videos in the test split.
         validation_videos: Those of the validation split. By default it is every tenth of the rest.
         test_viewers: If the data set's protocol also holds out people, the ids of those for
-            testing. The splits here keep every viewer, and the launcher leaves these out.
+            testing. The stored splits keep them, and `traces` and the launcher leave them out.
         validation_viewers: The same for validation.
         variant: A word for a way of reading the data that is not the default. A prepared copy is
             opened only by a builder of the same variant.
@@ -222,7 +222,8 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         """Read one split as `fovjax.read_traces` would, for `fovjax.fit` and `fovjax.evaluate`.
 
         Resampling the traces gives back the split's viewings, with their gaps and delays. A trace's
-        samples are frames of its viewing, and not the rows of the raw file.
+        samples are frames of its viewing, and not the rows of the raw file. Test viewers are left
+        out of the other splits, and validation viewers out of training.
 
         Args:
             split: "train", "validation" or "test".
@@ -234,7 +235,8 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         Raises:
             InputError: If the split is unknown, a raw file is malformed or the cache is damaged.
         """
-        return as_traces(self.viewings(split))
+        absent = held_out_of(split, self.validation_viewers, self.test_viewers)
+        return as_traces(x for x in self.viewings(split) if x.viewer not in absent)
 
     def viewings_of(self, videos: Collection[str]) -> list[Viewing]:
         """Read the viewings of some videos, whichever splits they are stored in.

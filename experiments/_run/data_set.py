@@ -128,8 +128,8 @@ class DataSet:
         return record.including(self.viewings("train"), self.viewings("validation"))
 
     def _of_viewers(self, split: str) -> list[Viewing]:
-        later = {"train": ("validation", "test"), "validation": ("test",), "test": ()}[split]
-        absent, targets = {x for name in later for x in self._targets[name]}, self._targets[split]
+        absent = protocol.held_out_of(split, self._targets["validation"], self._targets["test"])
+        targets = self._targets[split]
         kept = [v for v in self.builder.viewings_of(self.splits[split]) if v.viewer not in absent]
         viewers = {v.viewer for v in kept}
         # A part of a download may lack some of the builder's own viewers, but a typed id must

@@ -173,6 +173,11 @@ def split_videos(
     return {"train": train, "validation": validation, "test": [v for v in ordered if v in test]}
 
 
+def held_out_of(split: str, validation: Iterable[str], test: Iterable[str]) -> set[str]:
+    """Return the people whom a split must not show, given those for validation and for testing."""
+    return {"train": {*validation, *test}, "validation": set(test)}.get(split, set())
+
+
 def window_set(
     viewings: Iterable[Viewing],
     protocol: WindowRule,

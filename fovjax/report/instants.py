@@ -18,14 +18,14 @@ _PAPERS = {
 AUDIENCES = {True: "alone", False: "with the audience"}  # By whether a model is alone.
 
 
-def notice(test_set: TestSet, protocol: str) -> str | None:
+def notice(test_set: TestSet, protocol: str) -> str:
     """Return what to tell a reader who compares with a later paper, if these are its windows."""
     if papers := _PAPERS.get((test_set, protocol)):
         return (
             f"These are the test windows of {papers}, where a model is given no other viewers. "
             'Only the rows marked "alone" compare with the published figures.'
         )
-    return None
+    return ""
 
 
 def scores_of(result: Result, test_set: TestSet, alone: bool) -> Scores | None:

@@ -69,9 +69,9 @@ def write_report(directory: Path, results: Sequence[Result], context: Context) -
     files.write_text(directory / "results.csv", to_csv(scored, context.protocol))
 
     main = tables.main_tables(scored, context.protocol, context.waiting)
-    timed = [instants.table(*pair) for pair in by_set]
-    published = list(filter(None, (instants.notice(name, context.protocol) for _, name in by_set)))
-    if published:  # These papers score instants, so the report opens with those.
+    notice = functools.partial(instants.notice, protocol=context.protocol)
+    timed = [instants.table(rows, name)._replace(note=notice(name)) for rows, name in by_set]
+    if any(x.note for x in timed):  # These papers score instants, so the report opens with those.
         main, timed = timed + main, []
         moved = {"instants": "overview", "overview": "accuracy"}
         images = (x._replace(section=moved.get(x.section, x.section)) for x in images)
@@ -89,7 +89,7 @@ def write_report(directory: Path, results: Sequence[Result], context: Context) -
     trained = f"Trained on: {'; '.join(map(names.data_title, sets))}. " if sets else ""
     summary = f"{trained}Protocol: {context.protocol}. Mean ± STD over seeds."
     notes = (comparison.note for comparison in comparisons if comparison.note)
-    notices = [*published, *tables.divergences(results), *context.notices, *notes]
+    notices = [*tables.divergences(results), *context.notices, *notes]
     loader = jinja2.PackageLoader("fovjax.report", ".")
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True

@@ -34,6 +34,7 @@ class Table(NamedTuple):
         published: The columns that hold values from the paper.
         words: The columns that hold words. The others hold numbers.
         heading: Which of the main tables it is, such as "Table I", if it is one.
+        note: What a reader must know of this table alone.
     """
 
     name: str
@@ -44,6 +45,7 @@ class Table(NamedTuple):
     published: Collection[int] = ()
     words: Collection[int] = (0,)
     heading: str = ""
+    note: str = ""
 
     @property
     def title(self) -> str:
@@ -52,7 +54,7 @@ class Table(NamedTuple):
 
     def __str__(self) -> str:
         body = tabulate.tabulate(self.rows, self.header, disable_numparse=True)
-        return f"{self.title}\n{body}"
+        return "\n".join(filter(None, [self.title, body, self.note]))
 
 
 def scored_columns(results: Sequence[Result], test_set: TestSet) -> list[Column]:

@@ -47,6 +47,8 @@ def test_held_out_viewers_are_the_only_targets_and_in_no_audience(settings):
     assert people(data_set, "train") == [TRAINED, TRAINED]
     assert people(data_set, "validation") == [VALIDATED, TRAINED]
     assert people(data_set, "test") == [TESTED, TRAINED + VALIDATED]
+    for split, shown in {"train": TRAINED, "validation": TRAINED + VALIDATED}.items():
+        assert all(set(x) == set(shown) for x in data_set.builder.traces(split).values())
 
 
 def test_a_protocol_can_name_its_own_viewers(settings):
@@ -100,6 +102,7 @@ def test_the_report_has_models_alone_and_with_the_audience(settings, tmp_path, c
 
     printed = capsys.readouterr().out
     assert printed.index("Instants. Jin 2022: 18 test windows") < printed.index("Scores. Jin 2022")
+    assert printed.index("compare with the published") < printed.index("Scores. Jin 2022")
     for text in (printed, page(tmp_path)):
         assert "compare with the published figures" in text
         assert "with the audience" in text
