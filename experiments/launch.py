@@ -23,7 +23,7 @@ from experiments._config.schema import Config
 from experiments._run import command, datasets
 from experiments._run.pipeline import run_experiment
 from experiments._run.workdir import Workdir
-from fovjax._runtime import compilation, devices
+from fovjax._runtime import compilation, devices, stopping
 from fovjax.errors import DeviceMemoryError, InputError
 from fovjax.evaluation.table import ResultTable
 from fovjax.models.base import Model
@@ -70,7 +70,7 @@ def main(config: Config, arguments: argparse.Namespace) -> None:
         # A process that found a program in its cache would not join the others in tuning it.
         jax.config.update("jax_enable_compilation_cache", False)
         cluster.join(*by_hand)
-        command.stop_on_signals()  # JAX has just taken SIGTERM for itself.
+        stopping.on_signals()  # JAX has just taken SIGTERM for itself.
     workdir = command.workdir_of(arguments)
     # Checkpoints count before data, so that a run is never begun anew without a word.
     if not cluster.elect([workdir.progress(), datasets.count_at_hand(config)]):

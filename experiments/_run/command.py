@@ -17,7 +17,7 @@ from absl.flags import argparse_flags
 from experiments._config.flags import SHIPPED, load_config
 from experiments._config.schema import Config
 from experiments._run.workdir import Workdir
-from fovjax._runtime import helpers, logs
+from fovjax._runtime import helpers, logs, stopping
 from fovjax._runtime.compilation import tune_process
 from fovjax.cli.arguments import path_argument
 from fovjax.errors import InputError, OptionError
@@ -61,7 +61,7 @@ def run(main: Callable[[Config, argparse.Namespace], Any], flags: argparse.Argum
         logs.show()
         helpers.start("fovjax.report.figures")
         try:
-            stop_on_signals()
+            stopping.on_signals()
             if arguments.config is None:
                 raise InputError(f"Give --config: one of {', '.join(SHIPPED)}, or a Python file.")
             main(load_config(arguments.config, overrides), arguments)
@@ -73,20 +73,6 @@ def run(main: Callable[[Config, argparse.Namespace], Any], flags: argparse.Argum
             _leave("Stopped. The same command resumes.", 128 + (*stop.args, signal.SIGINT)[0])
 
     app.run(guarded, flags_parser=lambda argv: flags.parse_known_args(argv[1:]))
-
-
-def stop_on_signals() -> None:
-    """Make SIGTERM stop the command as Ctrl-C does, so that it saves its work.
-
-    Schedulers send SIGTERM repeatedly, so only a second Ctrl-C cuts the saving short.
-    """
-
-    def stop(number: int, frame: Any) -> None:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        raise KeyboardInterrupt(number)
-
-    signal.signal(signal.SIGTERM, stop)
-    signal.signal(signal.SIGINT, stop)
 
 
 def _leave(message: str, status: int) -> NoReturn:

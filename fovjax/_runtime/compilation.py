@@ -20,7 +20,7 @@ import platformdirs
 import psutil
 from jax.experimental.compilation_cache import compilation_cache
 
-from fovjax._runtime import files
+from fovjax._runtime import files, stopping
 
 _FEWEST_THREADS = 4  # Tracing holds Python's lock, so one traces while the others are in XLA.
 _tracing = threading.RLock()
@@ -74,6 +74,7 @@ def tune_process() -> None:
 
     # The host's products are small, and idle BLAS threads would spin on cores that XLA needs.
     threadpoolctl.threadpool_limits(1, "blas")
+    warnings.showwarning = functools.partial(_mend_cache, warnings.showwarning)
     keep_programs()
 
 
@@ -94,7 +95,6 @@ def keep_programs() -> None:
 
     A process that cannot write there, as in a read-only container, goes without.
     """
-    warnings.showwarning = functools.partial(_mend_cache, warnings.showwarning)
     settings = jax.config.values
     if settings["jax_persistent_cache_min_compile_time_secs"] == 1:  # That is JAX's default.
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
@@ -198,6 +198,7 @@ def lowered(program: Any, platform: str, *arguments: Any) -> Any:
 def awaited(future: concurrent.futures.Future[Any]) -> Any:
     """Wait for a result, waking often to handle any signal that landed on another thread."""
     while not future.done():
+        stopping.safe_point()
         concurrent.futures.wait([future], timeout=0.2)
     return future.result()
 

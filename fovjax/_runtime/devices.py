@@ -16,6 +16,7 @@ from jaxlib import xla_client
 
 from fovjax._runtime import compilation
 from fovjax._runtime.compilation import Effort, cores
+from fovjax.errors import InputError
 
 _MOST_CPU_DEVICES = 8  # Each needs working memory of its own.
 
@@ -69,6 +70,24 @@ def _best_cpu_count(members: int) -> int:
 def _cpu_devices(count: int) -> list[Any]:
     client: Any = xla_client.make_cpu_client(num_devices=count)
     return client.devices()
+
+
+def refuse_after_fork() -> None:
+    """Raise an `InputError` in a process that was forked from one which had called this.
+
+    A forked process has none of JAX's threads, so its first computation would wait for ever.
+    """
+    if _first_process() != os.getpid():
+        raise InputError(
+            "This process was forked after a model was loaded, and JAX cannot run in it. Start "
+            "workers with multiprocessing.get_context('spawn'), or call fovjax.load only in each "
+            "worker, and not in the process that forks them."
+        )
+
+
+@functools.cache
+def _first_process() -> int:
+    return os.getpid()
 
 
 def platform() -> str:

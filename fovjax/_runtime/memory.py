@@ -1,16 +1,30 @@
 """Tells how much memory a device has, and sizes work to fit in it."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import psutil
 
+_GROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
+
+def of_host() -> tuple[int, int]:
+    """Return the bytes of the host's memory that this process may use, and how many are free.
+
+    A container or a scheduler such as Slurm may allow far less than the host has.
+    """
+    host = psutil.virtual_memory()
+    total = min([host.total, *_group_limits()])
+    return total, max(min(host.available, total - psutil.Process().memory_info().rss), 0)
+
 
 def of_device() -> int:
     """Return the bytes that a local device has in all. A CPU's devices share the host's."""
     stats = jax.local_devices()[0].memory_stats()
-    return stats["bytes_limit"] if stats else psutil.virtual_memory().total
+    return stats["bytes_limit"] if stats else of_host()[0]
 
 
 def is_exhausted(error: jax.errors.JaxRuntimeError) -> bool:
@@ -22,7 +36,7 @@ def spare(devices: Sequence[Any]) -> int:
     """Return half of the bytes that each of these local devices has free."""
     stats = devices[0].memory_stats()
     if stats is None:
-        return psutil.virtual_memory().available // (2 * len(devices))
+        return of_host()[1] // (2 * len(devices))
     return (stats["bytes_limit"] - stats["bytes_in_use"]) // 2
 
 
@@ -59,3 +73,16 @@ def largest_that_fits(
         if needed <= room or size == 1:
             return size
         size = max(1, size * room // needed)
+
+
+def _group_limits() -> Iterator[int]:
+    """Yield the memory limits of this process's Linux control groups, and of those above them."""
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
+        _, controllers, group = line.split(":", 2)  # Only version 1 names its controllers.
+        name, own = (
+            "memory.limit_in_bytes" if controllers else "memory.max",
+            Path(group.lstrip("/")),
+        )
+        for folder in (own, *own.parents):
+            with contextlib.suppress(OSError, ValueError):  # With no limit, the file says "max".
+                yield int((_GROUPS / controllers / folder / name).read_text())

@@ -60,7 +60,13 @@ class Grid:
     @staticmethod
     def of(rows: int, columns: int, fov: Sequence[float]) -> "Grid":
         """Return the grid for a caller's arguments, whose `fov` may be any sequence of numbers."""
-        return _checked_once(rows, columns, tuple(map(float, fov)))
+        try:
+            angles = tuple(map(float, fov))
+        except (TypeError, ValueError):
+            raise InputError(
+                f"fov is two numbers, the degrees across and up: not {fov!r}."
+            ) from None
+        return _checked_once(rows, columns, angles)
 
     def in_view(
         self, weight: Float[Array, "seconds parts"], lon: Normal, lat: Normal

@@ -94,12 +94,14 @@ class Audience:
         """Write the audience to a file, with its saliency maps and with hashes in place of ids.
 
         Args:
-            path: The file, such as "coaster.npz". One that is there is replaced.
+            path: The file, such as "coaster.npz". One that is there is replaced. Only its owner
+                may read it.
 
         Raises:
             InputError: If `path` is a folder or a URL.
         """
         with files.replacing(files.local_path(path)) as partial, partial.open("wb") as file:
+            partial.chmod(0o600)  # Where people looked is personal data.
             stored_audience.write(file, self._viewers, self._maps)
 
     @classmethod

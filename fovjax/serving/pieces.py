@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from fovjax._runtime import devices
 from fovjax.forecasts import sightings
 from fovjax.forecasts.mixture import Mixture
 from fovjax.forecasts.points import Moments
@@ -95,6 +96,7 @@ def _by_layout(pieces: Row) -> list[list[int]]:
 
 def _read(reading: _Reading, pieces: Row, grid: Grid | None) -> np.ndarray:
     """Return what `reading` gives for each piece, along the first axis."""
+    devices.refuse_after_fork()
     calls, results = _by_layout(pieces), []
     for places in calls:
         own = [pieces[place] for place in places]

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from fovjax import sphere
+from fovjax._runtime import devices
 from fovjax.data.viewing import MAX_SECONDS
 from fovjax.errors import InputError
 from fovjax.forecasts.base import Forecast
@@ -160,6 +161,7 @@ class Prediction:
             raise InputError(f"`count` is the number of draws for each row, from 1: not {count}.")
         if not 0 <= seed < 2**32:
             raise InputError(f"`seed` is a whole number from 0 to {2**32 - 1}: not {seed}.")
+        devices.refuse_after_fork()
         draw = functools.partial(_draws, self._padded_mixture, np.uint32(seed))
         blocks = [draw(np.uint32(block)) for block in range(-(-count // _DRAWS_AT_ONCE))]
         directions = np.concatenate(blocks, axis=1, dtype=float)[: len(self.times), :count]
@@ -178,6 +180,7 @@ class Prediction:
             InputError: Unless `alpha` is above 0 and at most 3.
         """
         check_alpha(alpha)
+        devices.refuse_after_fork()
         forecast, factor, rows = self._answer.forecast, np.float32(alpha), self.pieces
         if forecast is None or (self._span and any(piece.is_own for piece in rows[0])):
             directions = np.asarray(_centers(self._padded_mixture, factor))

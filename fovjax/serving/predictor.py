@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from fovjax import exports
-from fovjax._runtime import compilation
+from fovjax._runtime import compilation, devices
 from fovjax.errors import InputError, unknown
 from fovjax.forecasts import spread
 from fovjax.forecasts.base import optional
@@ -57,6 +57,7 @@ def load(
         InputError: If the export is missing, damaged or from a later release, or if `model` is
             needed and is missing or does not match.
     """
+    devices.refuse_after_fork()
     compilation.keep_programs()
     if model is not None:
         renew(type(model) if isinstance(model, Model) else model)
@@ -77,6 +78,7 @@ class Predictor:
     """
 
     def __init__(self, export: exports.Export) -> None:
+        devices.refuse_after_fork()
         self.export, self._name = export, export.description.model
         self._params, self._needs = jax.device_put(export.params), Needs.of(export)
         one = functools.partial(_answer, export)

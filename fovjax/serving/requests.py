@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from fovjax._runtime import devices
 from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.viewing import TOLERANCE, frame_at
 from fovjax.data.windows import Field, Others, Saliency, Window, assemble
@@ -49,8 +50,9 @@ class Request(NamedTuple):
         """Check the arguments of `Predictor.predict`, and fill in their defaults.
 
         Raises:
-            InputError: If one has the wrong type, or `now` is out of range.
+            InputError: If one has the wrong type, `now` is out of range, or the process is a fork.
         """
+        devices.refuse_after_fork()
         if is_live := isinstance(me, Session):
             me, audience = me.trace, me.audience if audience is None else audience
         now = clock.checked_now(me, now)

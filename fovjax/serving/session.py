@@ -3,6 +3,7 @@
 from typing import Any, SupportsFloat
 
 from fovjax._runtime.settings import checked
+from fovjax.errors import InputError
 from fovjax.serving.audience import Audience
 from fovjax.serving.prediction import Prediction
 from fovjax.traces import samples
@@ -21,13 +22,15 @@ class Session:
 
     Attributes:
         audience: The video's other viewers. It may be added to, or replaced, at any time.
+        predictor: The model that `predict` uses. A session is pickled without it, so set it in
+            the process that takes the session over.
         log: The samples. This is for fovjax's own use.
     """
 
     def __init__(
         self, predictor: Any, audience: Audience | None, viewer: Any, options: dict[str, Any]
     ) -> None:
-        self.audience, self._predictor = audience, predictor
+        self.audience, self.predictor = audience, predictor
         self.log = LiveLog(checked(Convention, options), viewer)
 
     @property
@@ -80,7 +83,12 @@ class Session:
             InputError: If `Predictor.predict` refuses. Also if the samples mix several movements or
                 have implausible latitudes: the session then forgets them, and takes new ones.
         """
-        return self._predictor.predict(self, now=now)
+        if self.predictor is None:
+            raise InputError("A session is pickled without its model. Set `session.predictor`.")
+        return self.predictor.predict(self, now=now)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"predictor": None}
 
     def _add_rows(self, form: str, time: Numbers, rows: Numbers, width: int) -> None:
         is_row = isinstance(rows, list | tuple) and len(rows) == width

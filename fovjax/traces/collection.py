@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-import psutil
 
+from fovjax._runtime import memory
 from fovjax.errors import InputError
 from fovjax.traces import formats
 from fovjax.traces.layout import NoTracesError
@@ -70,7 +70,7 @@ class Collection:
         self.logs: dict[Ids, Log] = {}
         self.tables: list[TableReader] = []
         self.skipped: list[str] = []
-        self._room = psutil.virtual_memory().available
+        self._room = memory.of_host()[1]
         for source in sources:
             with errors_naming(source.name):
                 self._check_size(source)

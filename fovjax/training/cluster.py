@@ -7,6 +7,7 @@ which need no shared disk, and all of them run the same rounds.
 import itertools
 import os
 import re
+import socket
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -27,6 +28,7 @@ from fovjax.training.run import Run, RunState, TrainingData
 
 _WORDS = 2**20  # The 32-bit words in one broadcast. A fixed size is compiled only once.
 _TIMEOUT_MS = 14 * 24 * 3600 * 1000  # A lost host is noticed sooner, by its missing heartbeat.
+_OWN_NAME = "127.0.1.1"  # What Debian and Ubuntu resolve a host's own name to.
 _messages = itertools.count()
 
 
@@ -40,12 +42,15 @@ def join(coordinator: str | None, processes: int | None, index: int | None) -> N
         index: This process's index among them.
 
     Raises:
-        InputError: If no cluster is found, or a Slurm node's GPUs cannot be shared equally.
+        InputError: If no cluster is found, or a Slurm node's GPUs cannot be shared equally. Also
+            if this is process 0, and the others could not reach it at the coordinator's address.
     """
     options: dict[str, Any]
     if coordinator:
         # Unless it is told otherwise, the coordinator would listen on every address of its host.
         bind = os.getenv("JAX_COORDINATOR_BIND_ADDRESS", coordinator)
+        if index == 0:
+            _check_address(bind)
         options = {"coordinator_bind_address": bind, "cluster_detection_method": "deactivate"}
     else:
         options = {"local_device_ids": slurm_gpus(os.environ)}
@@ -56,6 +61,25 @@ def join(coordinator: str | None, processes: int | None, index: int | None) -> N
             f"No cluster to join: {error} Outside Slurm and TPU VMs, give the coordinator's "
             "address, the number of processes and this process's id."
         ) from None
+
+
+def _check_address(address: str) -> None:
+    """Raise an `InputError` unless this host can listen at HOST:PORT for other processes."""
+    host, _, port = address.rpartition(":")
+    try:
+        family, *_, place = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
+        if place[0] != _OWN_NAME:
+            socket.create_server(place, family=family).close()
+    except OSError as error:  # JAX would crash on this.
+        raise InputError(
+            f"Process 0 cannot listen at {address}: {error}. Give --coordinator an address of its "
+            "own host, and a port that is free."
+        ) from None
+    if place[0] == _OWN_NAME:
+        raise InputError(
+            f"On this host, {host} stands for {_OWN_NAME}, which no other host can reach. Give "
+            "--coordinator the host's IP address, or 127.0.0.1 if all processes run here."
+        )
 
 
 def slurm_gpus(environment: Mapping[str, str]) -> list[int] | None:
@@ -76,14 +100,17 @@ def slurm_gpus(environment: Mapping[str, str]) -> list[int] | None:
     runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", layout)
     tasks = [int(count) for count, nodes in runs for _ in range(int(nodes or 1))][int(node)]
     gpus = len(visible.split(","))
-    if "SLURM_GPUS_PER_TASK" in environment or gpus == 1:  # The task sees only its own.
+    asked = re.findall(r"(?:^|:)(\d+)(?=,|$)", environment.get("SLURM_GPUS_PER_TASK", ""))
+    each = sum(map(int, asked))  # Slurm writes a number, or kinds and numbers, as in "a100:2".
+    if gpus in (1, each):  # The task sees only its own.
         return list(range(gpus))
-    if gpus % tasks:
+    if gpus % tasks and not each:
         raise InputError(
             f"This node's {gpus} GPUs cannot be shared equally among its {tasks} tasks. "
             "Give srun --ntasks-per-node=1."
         )
-    return list(range(gpus // tasks * int(task), gpus // tasks * (int(task) + 1)))
+    each = each or gpus // tasks
+    return list(range(each * int(task), each * (int(task) + 1)))
 
 
 def elect(claim: Sequence[int]) -> bool:

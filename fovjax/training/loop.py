@@ -17,7 +17,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool
 
-from fovjax._runtime import memory, progress
+from fovjax._runtime import memory, progress, stopping
 from fovjax._runtime.compilation import awaited
 from fovjax.data.protocol import WindowSet
 from fovjax.geometry.frames import FUTURE
@@ -120,7 +120,7 @@ class Training:
         bar = progress.bar(self._title, recipe.steps, "step", initial=first, **logged)
         # A thread that waits on the device hears no signal until the round is over.
         worker = concurrent.futures.ThreadPoolExecutor(1)
-        with writer or contextlib.nullcontext(), bar:
+        with stopping.held_back(), writer or contextlib.nullcontext(), bar:
             try:
                 for index in range(self._done, recipe.rounds):
                     began = time.monotonic()

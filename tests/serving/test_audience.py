@@ -143,3 +143,8 @@ def test_a_forecast_is_the_same_whether_or_not_its_stretch_has_been_summarised()
         assert first.shape == (3, 20, 7)  # The copy of the target is left out.
         assert first.any()
         assert all((x == first).all() for x in later)
+
+
+def test_only_its_owner_can_read_a_saved_audience(tmp_path):
+    Audience([ME]).save(tmp_path / "audience.npz")
+    assert (tmp_path / "audience.npz").stat().st_mode & 0o777 == 0o600

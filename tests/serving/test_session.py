@@ -1,8 +1,10 @@
 """Sessions, the segments that only they answer for, and tiles and plans in batches."""
 
 import io
+import pickle
 
 import jax
+import jaxtyping
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -172,3 +174,22 @@ def test_batches_are_their_members_one_by_one_and_compile_nothing_new(caplog):
         [],
         (0, 6, 12),
     )
+
+
+def test_a_session_moves_to_another_worker_with_its_samples_and_audience():
+    session = session_of(ME, AUDIENCE)
+    moved = pickle.loads(pickle.dumps(session))
+    with pytest.raises(InputError, match=r"session\.predictor"):
+        moved.predict()
+    moved.predictor = session.predictor
+    for own in (session, moved):
+        own.add(ME.now + 0.1, ME.lon[-1] + 1, ME.lat[-1])
+    assert_allclose(moved.predict().mean, session.predict().mean, atol=1e-6, equal_nan=False)
+
+
+@pytest.mark.parametrize("fov", [100, None, ("wide", 90)])
+def test_a_field_of_view_that_is_not_two_numbers_is_refused(fov, monkeypatch):
+    forecast = session_of(ME).predict()
+    monkeypatch.setattr(jaxtyping.config, "jaxtyping_disable", True)  # As it is for users.
+    with pytest.raises(InputError, match="two numbers"):
+        forecast.tiles(6, 12, fov)

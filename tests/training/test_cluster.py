@@ -1,3 +1,5 @@
+import socket
+
 import jax
 import pytest
 
@@ -22,6 +24,8 @@ def slurm(layout, node, task, visible, **more):
         (slurm("4(x2),2", 2, 1, "4,5,6,7"), [2, 3]),
         (slurm("4", 0, 3, "0"), [0]),
         (slurm("2", 0, 1, "0,1", SLURM_GPUS_PER_TASK="2"), [0, 1]),
+        (slurm("4", 0, 2, "0,1,2,3", SLURM_GPUS_PER_TASK="1"), [2]),
+        (slurm("3", 0, 1, "0,1,2,3,4,5,6,7", SLURM_GPUS_PER_TASK="a100:2"), [2, 3]),
         (slurm("1", 0, 0, "0,1", JAX_LOCAL_DEVICE_IDS="1"), None),
         (slurm("1", 0, 0, ""), None),
         ({}, None),
@@ -43,7 +47,21 @@ def test_the_coordinator_binds_to_its_own_address_unless_the_user_names_one(monk
         bound.append(coordinator_bind_address)
 
     monkeypatch.setattr(jax.distributed, "initialize", initialize)
-    cluster.join("localhost:1234", 2, 0)
-    monkeypatch.setenv("JAX_COORDINATOR_BIND_ADDRESS", "127.0.0.2:1234")
-    cluster.join("localhost:1234", 2, 0)
-    assert bound == ["localhost:1234", "127.0.0.2:1234"]
+    cluster.join("localhost:0", 2, 0)
+    monkeypatch.setenv("JAX_COORDINATOR_BIND_ADDRESS", "127.0.0.1:0")
+    cluster.join("localhost:0", 2, 0)
+    assert bound == ["localhost:0", "127.0.0.1:0"]
+
+
+def test_a_coordinator_that_nobody_could_reach_is_refused(monkeypatch):
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **__: None)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as taken,
+        pytest.raises(InputError, match="is free"),
+    ):
+        cluster.join(f"127.0.0.1:{taken.getsockname()[1]}", 2, 0)
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda *_, **__: [(socket.AF_INET, ("127.0.1.1", 0))]
+    )
+    with pytest.raises(InputError, match="no other host can reach"):
+        cluster.join("node7:1234", 2, 0)
