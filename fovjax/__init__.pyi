@@ -1,5 +1,6 @@
 from . import report as report
 from .data.windows import Window as Window
+from .errors import BatchError as BatchError
 from .errors import InputError as InputError
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.truth import Truth as Truth

@@ -3,6 +3,7 @@
 import difflib
 import importlib.util
 from collections.abc import Iterable
+from typing import Any
 
 _MOST_CHOICES = 25  # A message lists no more than these.
 
@@ -13,6 +14,24 @@ class InputError(ValueError):
 
 class DeviceMemoryError(InputError):
     """A program does not fit in a device's memory."""
+
+
+class BatchError(InputError):
+    """Some items of a batch were refused. The message names the first.
+
+    Attributes:
+        refused: The error of each of those, by its index in the batch.
+        answers: The answer to each item of the batch, or None where it was refused.
+    """
+
+    def __init__(self, refused: dict[int, InputError], answers: list[Any]) -> None:
+        super().__init__(refused, answers)
+        self.refused, self.answers = refused, answers
+
+    def __str__(self) -> str:
+        first, more = min(self.refused), len(self.refused) - 1
+        others = f" So were {more} more, which are in the error's `refused`." * bool(more)
+        return f"Item {first} of the batch was refused: {self.refused[first]}{others}"
 
 
 class OptionError(InputError):

@@ -108,12 +108,12 @@ class DataSet:
 
     def maps(self, split: str) -> dict[str, Maps]:
         """Return the saliency maps of a split by video id, aligned in time with the traces."""
-        return saliency.for_videos(self._map_folder, self.viewings(split), self.builder.HAS_CLOCK)
+        return saliency.for_videos(self.map_folder, self.viewings(split), self.builder.HAS_CLOCK)
 
     def maps_digest(self, *splits: str) -> str:
         """Return a digest of the files that hold the saliency maps of some splits."""
         videos = sorted(video for split in splits for video in self.splits[split])
-        return files.digest(saliency.find(self._map_folder, video).read_bytes() for video in videos)
+        return files.digest(saliency.find(self.map_folder, video).read_bytes() for video in videos)
 
     def credit(self) -> dict[str, Any]:
         """Return the data set's BibTeX entry as `citation`, and its terms of use as `terms`."""
@@ -145,8 +145,11 @@ class DataSet:
         return [v for v in kept if v.video in watched]
 
     @functools.cached_property
-    def _map_folder(self) -> Path:
-        return self._data.saliency_dir or scenes.saliency_dir(self.builder)
+    def map_folder(self) -> Path:
+        """The folder of the saliency maps, or its subfolder with this data set's name."""
+        if not (given := self._data.saliency_dir):
+            return scenes.saliency_dir(self.builder)
+        return given / self.name if (given / self.name).is_dir() else given
 
 
 def _prepare(builder: tfds_builders.TraceBuilder) -> None:

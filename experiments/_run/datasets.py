@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import re
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,8 @@ class DataSets:
         windows.
         """
         split, self._with_maps = self._eval.split, with_maps
+        if with_maps:
+            self._refuse_shared_maps()
         read = dict.fromkeys([*(self.every[name] for name in self._eval.test_sets), *self.sources])
         for data_set in list(read)[1:]:  # Preparing holds Python's lock, so threads gain little.
             data_set.prepare_ahead()
@@ -97,6 +100,16 @@ class DataSets:
         # signatures recognise a copy at either rate, and those of the true rates would not.
         records = ((x, self.every[x.name].record()) for x in self.sources)
         return {x.name: own.model_copy(update={"digest": x.builder.digest}) for x, own in records}
+
+    def _refuse_shared_maps(self) -> None:
+        """Raise an `InputError` if videos of two data sets would get the same file of maps."""
+        for a, b in itertools.combinations(self.every.values(), 2):
+            both = set(a.builder.videos()) & set(b.builder.videos())
+            if both and self._data.saliency_dir and a.map_folder == b.map_folder:
+                raise InputError(
+                    f"Both {a.name} and {b.name} have a video {min(both)!r}, so they cannot share "
+                    f"one folder of maps. Put each set's in its own, as in {a.map_folder / a.name}."
+                )
 
     @functools.cached_property
     def _train(self) -> WindowSet:

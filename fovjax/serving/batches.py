@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import SupportsFloat
+from typing import Any, SupportsFloat
 
 import numpy as np
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
+from fovjax.errors import BatchError, InputError
 from fovjax.geometry.tiles import Grid
 from fovjax.geometry.views import HEADSET_FOV
 from fovjax.serving import pieces
@@ -49,10 +50,28 @@ def plan_batch(
         The level of each tile of each segment.
 
     Raises:
-        InputError: If `Prediction.plan` would refuse any of them.
+        InputError: If an argument is not for one segment or for each.
+        BatchError: If `Prediction.plan` would refuse any of them. It holds the other plans.
     """
     segments = list(segments)
-    return plans(segments, sizes, budget, quality, fov, len(segments))
+    try:
+        return plans(segments, sizes, budget, quality, fov, len(segments))
+    except InputError as error:
+        whole = error
+    try:  # An argument has one axis more if each segment has its own.
+        given: Any = (sizes, 3), (budget, 0), (quality, 3)
+        own = [x if np.ndim(x) > axes else [x] * len(segments) for x, axes in given]
+        items = list(zip(segments, *own, strict=True))
+    except ValueError:
+        raise whole from None
+    refused, answers = {}, list[Any]()
+    for index, (segment, *arguments) in enumerate(items):
+        try:
+            answers.append(segment.plan(*arguments, fov=fov))
+        except InputError as error:
+            refused[index] = error
+            answers.append(None)
+    raise BatchError(refused, answers) if refused else whole
 
 
 def _for_each(

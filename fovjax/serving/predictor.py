@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 
 from fovjax import exports
 from fovjax._runtime import compilation, devices
-from fovjax.errors import InputError, unknown
+from fovjax.errors import BatchError, InputError, unknown
 from fovjax.forecasts import spread
 from fovjax.forecasts.base import optional
 from fovjax.forecasts.paths import path_of
@@ -155,8 +155,8 @@ class Predictor:
             One prediction for each viewer, in the same order.
 
         Raises:
-            InputError: If the numbers of viewers, audiences and times differ, or if `predict` would
-                refuse any of the requests.
+            InputError: If the numbers of viewers, audiences and times differ.
+            BatchError: If `predict` would refuse any request. It holds the other predictions.
         """
         viewers = list(viewers)
         audiences = audience if isinstance(audience, Sequence) else [audience] * len(viewers)
@@ -167,13 +167,24 @@ class Predictor:
             raise InputError(
                 f"{len(viewers)} viewers have {len(audiences)} audiences and {len(nows)} times."
             )
-        live.catch_up(viewer.log for viewer in viewers if isinstance(viewer, Session))
-        requests, answers = list(map(Request.of, viewers, audiences, nows)), []
+        broken = live.catch_up(viewer.log for viewer in viewers if isinstance(viewer, Session))
+        requests, refused, answers = [], {}, []
+        for index, given in enumerate(zip(viewers, audiences, nows, strict=True)):
+            try:
+                if isinstance(given[0], Session) and given[0].log in broken:
+                    raise broken[given[0].log]
+                requests.append(Request.of(*given))
+            except InputError as error:
+                refused[index] = error
+                requests.append(Request.of(None, None, None))  # It only keeps the place.
         for start in range(0, len(requests), BATCH):
             own = requests[start : start + BATCH]
             inputs = Inputs.blank(self._needs, own, BATCH)
             for row, request in enumerate(own):
-                inputs.row(row).fill(self._needs, request)
+                try:
+                    inputs.row(row).fill(self._needs, request)
+                except InputError as error:
+                    refused.setdefault(start + row, error)
             # The host fills the next batch while the device works on this one.
             answers.append(self._many(self._params, inputs))
             if len(answers) > 1:
@@ -183,7 +194,10 @@ class Predictor:
             for seconds, others in map(_fetched, answers)
             for row in range(BATCH)
         )
-        return [self._prediction(x, *row) for x, row in zip(requests, rows, strict=False)]
+        made = [self._prediction(x, *row) for x, row in zip(requests, rows, strict=False)]
+        if refused:
+            raise BatchError(refused, [None if k in refused else x for k, x in enumerate(made)])
+        return made
 
     def attention(
         self,

@@ -86,13 +86,17 @@ class LiveLog:
             InputError: If `Trace` would refuse them. They are then forgotten, and the log goes on.
         """
         if self._count:
-            catch_up([self])
+            self._catch_up()
         return self._trace
 
     def _counted(self, rows: int) -> None:
         self._count += rows
         if self._count > _MOST_WAITING:
-            catch_up([self])
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        if refused := catch_up([self]):
+            raise refused[self]
 
     def _gather_loose(self) -> None:
         if self._loose and self._form:
@@ -122,13 +126,13 @@ class LiveLog:
         self._is_plain = not self._rows.size or _are_plain([self._rows])[0]
 
 
-def catch_up(logs: Iterable[LiveLog]) -> None:
+def catch_up(logs: Iterable[LiveLog]) -> dict[LiveLog, InputError]:
     """Read the rows that wait in some logs. Most of the work is done for many logs at once.
 
-    Raises:
-        InputError: If `LiveLog.trace` refuses one. The others lose nothing.
+    Returns:
+        The error of each log whose rows `Trace` refuses. Those rows are forgotten.
     """
-    groups = defaultdict(list)
+    groups, refused = defaultdict(list), {}
     for log in dict.fromkeys(logs):
         if log._count and log._form:
             log._gather_loose()
@@ -147,7 +151,11 @@ def catch_up(logs: Iterable[LiveLog]) -> None:
             x[:, -log._count - interleaving.REACH :] for log, x in zip(group, every, strict=True)
         ]
         for log, rows, is_plain in zip(group, every, _are_plain(ends), strict=True):
-            log._take(rows, is_plain and log._is_plain)
+            try:
+                log._take(rows, is_plain and log._is_plain)
+            except InputError as error:
+                refused[log] = error
+    return refused
 
 
 def _are_plain(logs: Sequence[Rows]) -> list[bool]:
