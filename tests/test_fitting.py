@@ -8,7 +8,6 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import fovjax
 import tfds_builders
@@ -18,6 +17,7 @@ from fovjax.data import simulation
 from fovjax.models import modes
 from fovjax.training.sweep import CompiledSweep
 from tests import docs
+from tests.arrays import assert_allclose
 from tests.own_models import Noisy
 
 pytestmark = pytest.mark.slow

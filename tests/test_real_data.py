@@ -4,7 +4,6 @@ import functools
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from experiments._config.flags import load_config
 from experiments._run.data_set import DataSet
@@ -18,6 +17,7 @@ from fovjax.evaluation.scores import Column, columns_for
 from fovjax.forecasts.spread import Spread
 from fovjax.report import paper
 from tests import docs
+from tests.arrays import assert_allclose
 from tests.data.copies import EVERY_CHANGE, copied
 from tests.helpers import SET, parts_of, scores_of, scores_of_arrays
 from tfds_builders import RECORDED

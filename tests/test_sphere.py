@@ -1,7 +1,7 @@
 import numpy as np
-from numpy.testing import assert_allclose
 
 from fovjax import sphere
+from tests.arrays import assert_allclose
 from tests.helpers import direction
 
 

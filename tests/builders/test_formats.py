@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
 
 from fovjax import Trace, sphere
 from fovjax.errors import InputError
+from tests.arrays import assert_allclose, assert_array_equal
 from tests.builders import raw
 from tests.helpers import direction
 from tfds_builders import RECORDED, David, Jin2022, Nasrabadi, Rcqoea, Shanghai, Tsinghua

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
-from numpy.testing import assert_allclose, assert_array_equal
 
 from experiments._config.flags import load_config
 from experiments._run.data_set import DataSet
@@ -22,6 +21,7 @@ from fovjax.errors import InputError
 from fovjax.traces.reader import as_viewings
 from fovjax.traces.trace import Trace
 from tests import docs
+from tests.arrays import assert_allclose, assert_array_equal
 from tests.builders import raw
 from tfds_builders import RECORDED, Custom, Nasrabadi, Shanghai, Simulated, storage
 from tfds_builders.traces import as_traces

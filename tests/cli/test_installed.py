@@ -7,11 +7,11 @@ import sys
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import fovjax
 from fovjax.cli import main
 from tests import docs
+from tests.arrays import assert_allclose
 from tests.launcher.tiny import python, rows
 
 pytestmark = pytest.mark.slow

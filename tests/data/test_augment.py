@@ -1,11 +1,11 @@
 import jax
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from fovjax import sphere
 from fovjax.data.augment import augmented
 from fovjax.data.viewing import Viewing, resample
+from tests.arrays import assert_allclose
 from tests.helpers import direction, locate, still, viewing, wandering
 
 DRAWS = 400

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
 
 from fovjax.data import saliency
 from fovjax.data.corpus import pack_saliency
 from fovjax.data.windows import gather_window
 from fovjax.errors import InputError
 from fovjax.saliency import maps
+from tests.arrays import assert_allclose, assert_array_equal
 from tests.helpers import locate, still
 
 

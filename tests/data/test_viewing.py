@@ -1,9 +1,9 @@
 import numpy as np
-from numpy.testing import assert_allclose, assert_array_equal
 
 from fovjax import sphere
 from fovjax.data.viewing import resample
 from fovjax.geometry.frames import summarise
+from tests.arrays import assert_allclose, assert_array_equal
 from tests.helpers import direction
 
 

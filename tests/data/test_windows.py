@@ -2,13 +2,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
 
 from fovjax import sphere
 from fovjax.data.corpus import with_one_shape
 from fovjax.data.viewing import Viewing, resample
 from fovjax.data.windows import gather_summarised_truth, gather_truth, gather_window
 from fovjax.geometry.frames import complete
+from tests.arrays import assert_allclose, assert_array_equal
 from tests.helpers import direction, locate, still, truth_of, wandering, window_of
 
 
@@ -138,5 +138,5 @@ def test_an_unbroken_past_is_filled_in_as_any_other_and_from_its_known_frames_al
     known = jnp.zeros(300, bool).at[slice(*span)].set(True)
     expected = complete(directions, known)
     found = complete(jnp.where(known[:, None], directions, jnp.nan), known, unbroken=True)
-    assert_allclose(found.directions, expected.directions, atol=1e-6, equal_nan=False)
+    assert_allclose(found.directions, expected.directions, atol=1e-6)
     assert_array_equal(found.valid, expected.valid)

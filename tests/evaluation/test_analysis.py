@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
 
 import fovjax
 from experiments._config.flags import load_config
@@ -29,6 +28,7 @@ from fovjax.evaluation.scores import Column, Scores, WindowScores
 from fovjax.evaluation.table import ResultTable
 from fovjax.training.recipe import BASELINE, Member
 from tests import docs
+from tests.arrays import assert_allclose
 from tests.builders import raw
 from tests.helpers import SET, looking, pointing
 from tests.launcher.tiny import again, page, rows, tiny_flags, values

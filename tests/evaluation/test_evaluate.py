@@ -7,7 +7,6 @@ import logging
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
 
 import fovjax
 from fovjax import exports, models
@@ -17,6 +16,7 @@ from fovjax.data.provenance import DataRecord
 from fovjax.evaluation import results
 from fovjax.evaluation.evaluate import contaminated
 from fovjax.traces import reader
+from tests.arrays import assert_allclose
 from tests.helpers import random_params, tiny
 from tests.launcher.tiny import page, rows, values
 

@@ -3,7 +3,6 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import fovjax
 from fovjax import InputError, Trace
@@ -15,6 +14,7 @@ from fovjax.models import build
 from fovjax.report import instants
 from fovjax.report.figures.instants import error_by_instant
 from fovjax.report.styles import styles_of
+from tests.arrays import assert_allclose
 from tests.helpers import (
     SET,
     direction,

@@ -2,7 +2,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from fovjax import sphere
 from fovjax._runtime import compilation
@@ -10,6 +9,7 @@ from fovjax.evaluation import metrics
 from fovjax.forecasts.points import Moments
 from fovjax.geometry import frustum
 from fovjax.geometry.frames import Frames
+from tests.arrays import assert_allclose
 from tests.helpers import direction, looking, pointing, truth_of, wandering
 
 pytestmark = pytest.mark.usefixtures("fully_optimised")

@@ -11,6 +11,7 @@ from fovjax.evaluation.intervals import Difference
 from fovjax.evaluation.results import Curves, Result, to_csv
 from fovjax.evaluation.scores import Column
 from fovjax.training.recipe import Member
+from tests.arrays import assert_allclose
 from tests.made_up import SET, about, by_video, scores, swept
 
 
@@ -53,7 +54,7 @@ def test_an_interval_is_paired_and_as_wide_as_theory_says():
     a, b = by_video("knn", hardness + gain), by_video("average", hardness)
     low, high = Difference.of(a, b, SET, Column("mse"), 10).interval()
     error = 1.96 * gain.std() / 20
-    np.testing.assert_allclose([low, high], gain.mean() + np.array([-error, error]), atol=0.01)
+    assert_allclose([low, high], gain.mean() + np.array([-error, error]), atol=0.01)
 
 
 def test_a_stored_result_comes_back_whole(tmp_path):

@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
 
 from fovjax import InputError, models
 from fovjax._runtime import devices, memory
@@ -21,6 +20,7 @@ from fovjax.forecasts import spread
 from fovjax.forecasts.points import Moments
 from fovjax.geometry import tiles
 from fovjax.models.base import forecast
+from tests.arrays import assert_allclose, assert_array_equal
 from tests.helpers import (
     SET,
     direction,

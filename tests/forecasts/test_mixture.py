@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from fovjax import sphere
 from fovjax.evaluation import metrics
@@ -13,6 +12,7 @@ from fovjax.forecasts.maps import Heatmaps
 from fovjax.forecasts.mixture import MIN_SPREAD, Mixture
 from fovjax.geometry import tiles
 from fovjax.geometry.harmonics import Normal
+from tests.arrays import assert_allclose
 from tests.forecasts.views import tiles_seen
 from tests.helpers import direction, looking, pointing
 

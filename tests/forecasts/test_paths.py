@@ -3,11 +3,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.testing import assert_allclose
 
 from fovjax import Mixture, Normal, Trajectories, models, sphere
 from fovjax.geometry import instants
 from fovjax.models.base import forecast
+from tests.arrays import assert_allclose
 from tests.helpers import direction, looking, random_params, wandering, window_of
 
 

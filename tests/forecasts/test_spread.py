@@ -4,13 +4,13 @@ import jax
 import numpy as np
 import pytest
 import scipy.optimize
-from numpy.testing import assert_allclose
 
 from fovjax import exports, models, sphere
 from fovjax.forecasts import spread
 from fovjax.forecasts.response import Response
 from fovjax.forecasts.situation import SIGNS, Situation
 from fovjax.geometry.frames import Frames
+from tests.arrays import assert_allclose, assert_array_equal
 from tests.helpers import direction, pointing, still, wandering, window_of
 
 CALM = [still(f"p{k}", 0) for k in range(5)]
@@ -69,9 +69,7 @@ def test_only_with_a_response_do_wide_shapes_lie_nearer_to_the_equator(fitted):
 def test_the_response_is_stored_with_an_export(fitted, tmp_path):
     model = models.build("persistence")
     exports.save(exports.Export(exports.Description.of(model), model, {}, *fitted), tmp_path / "x")
-    jax.tree.map(
-        np.testing.assert_array_equal, exports.load(tmp_path / "x").response, fitted.response
-    )
+    jax.tree.map(assert_array_equal, exports.load(tmp_path / "x").response, fitted.response)
 
 
 @pytest.mark.filterwarnings("error")

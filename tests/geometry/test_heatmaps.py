@@ -2,12 +2,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from fovjax import sphere
 from fovjax.evaluation import metrics
 from fovjax.forecasts.maps import Heatmaps
 from fovjax.geometry import heatmaps
+from tests.arrays import assert_allclose
 from tests.helpers import direction, looking, pointing, still, truth_of, wandering, window_of
 
 pytestmark = pytest.mark.usefixtures("fully_optimised")

@@ -1,9 +1,9 @@
 import jax
 import numpy as np
-from numpy.testing import assert_allclose
 
 from fovjax import sphere
 from fovjax.geometry import trigonometry
+from tests.arrays import assert_allclose
 
 DEGREES = np.arange(-720, 720, 0.125, np.float32)
 RADIANS = np.deg2rad(DEGREES, dtype=float)

@@ -4,11 +4,11 @@ import shutil
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import fovjax
 from fovjax import InputError, exports
 from fovjax.evaluation.forecasting import Forecaster
+from tests.arrays import assert_allclose
 from tests.launcher.tiny import again, contents, page, rows, values
 
 pytestmark = [pytest.mark.usefixtures("no_figures"), pytest.mark.slow]

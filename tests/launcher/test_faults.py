@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from fovjax import InputError, exports
+from tests.arrays import assert_allclose
 from tests.launcher.tiny import (
     again,
     contents,

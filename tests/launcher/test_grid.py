@@ -4,7 +4,6 @@ import sys
 
 import flax.linen as nn
 import pytest
-from numpy.testing import assert_allclose
 
 import fovjax
 from experiments import configs
@@ -13,6 +12,7 @@ from experiments.launch import launch
 from fovjax import InputError
 from fovjax.training import loop
 from fovjax.training.sweep import CompiledSweep
+from tests.arrays import assert_allclose
 from tests.launcher.tiny import again, contents, page, rows, tiny_flags, values
 from tests.own_models import Noisy
 

@@ -3,13 +3,13 @@
 import jax
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from experiments._config.flags import load_config
 from experiments._run.data_set import DataSet
 from experiments._run.datasets import DataSets
 from fovjax import InputError
 from fovjax.data.windows import audience_at, gather_window
+from tests.arrays import assert_allclose
 from tests.builders import raw
 from tests.launcher.tiny import again, as_flags, page, rows, values
 from tfds_builders import David, Jin2022, Shanghai
@@ -40,6 +40,15 @@ def people(data_set, split):
     slots, used = map(np.array, jax.vmap(audience_at, (None, 0))(windows.corpus, windows.addresses))
     indices = windows.addresses.viewing.tolist(), slots[used]
     return [tuple(sorted({windows.viewings[k][0] for k in own})) for own in indices]
+
+
+def test_two_data_sets_with_the_same_video_ids_need_a_folder_of_maps_each(settings, tmp_path):
+    both = settings | {"eval.test_sets": ("jin2022", "david"), "data.saliency_dir": tmp_path}
+    with pytest.raises(InputError, match="cannot share one folder of maps"):
+        DataSets(load_config("jin2022", both)).prepare(with_maps=True)
+    (tmp_path / "jin2022").mkdir()
+    with pytest.raises(InputError, match=r"jin2022.\d+\.npz is missing"):
+        DataSets(load_config("jin2022", both)).prepare(with_maps=True)
 
 
 def test_held_out_viewers_are_the_only_targets_and_in_no_audience(settings):

@@ -4,7 +4,6 @@ import json
 import re
 
 import pytest
-from numpy.testing import assert_allclose
 
 from experiments._config.flags import load_config
 from experiments._run.data_set import DataSet
@@ -14,6 +13,7 @@ from fovjax.errors import InputError
 from fovjax.evaluation.forecasting import Forecaster
 from fovjax.evaluation.scores import columns_for
 from fovjax.training.sweep import CompiledSweep
+from tests.arrays import assert_allclose
 from tests.builders import raw
 from tests.helpers import scores_of
 from tests.launcher.tiny import again, contents, launch, page, python, rows, values

@@ -7,7 +7,6 @@ import sys
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import fovjax
 from experiments import windows
@@ -17,6 +16,7 @@ from experiments.score import add_predictions
 from fovjax import InputError
 from fovjax.evaluation.metrics import METRICS
 from tests import docs
+from tests.arrays import assert_allclose
 from tests.builders import raw
 from tests.launcher.tiny import again, contents, launch, launch_process, page, python, rows, values
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from fovjax import models
 from fovjax.models.base import forecast
+from tests.arrays import assert_allclose
 from tests.helpers import direction, still, viewing, wandering, window_of
 
 pytestmark = pytest.mark.usefixtures("fully_optimised")

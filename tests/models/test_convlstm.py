@@ -4,13 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from fovjax import models, sphere
 from fovjax.data.windows import blank_window
 from fovjax.geometry import heatmaps
 from fovjax.models import convolution
 from fovjax.models.base import forecast, param_shapes
+from tests.arrays import assert_allclose
 from tests.helpers import looking, random_params, still, tiny, wandering, window_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fully_optimised")]

@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
 
 from fovjax import models, sphere
 from fovjax.data.viewing import Track
 from fovjax.models.base import forecast
+from tests.arrays import assert_allclose, assert_array_equal
 from tests.helpers import random_params, truth_of, wandering, window_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fully_optimised")]

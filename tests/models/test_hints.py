@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from fovjax.models.hints import with_flat_products
 from fovjax.models.masks import quick_key
+from tests.arrays import assert_allclose
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ def test_flat_products_give_the_same_gradients(formula, inputs, weights):
     gradient = jax.grad(lambda *z: jnp.sin(jnp.einsum(formula, *z)).sum(), (0, 1))
     found, expected = jax.jit(with_flat_products(gradient))(x, kernel), gradient(x, kernel)
     for own, true in zip(found, expected, strict=True):
-        assert_allclose(own, true, atol=1e-5, equal_nan=False)
+        assert_allclose(own, true, atol=1e-5)
 
 
 def test_a_weights_gradient_becomes_one_product_with_the_wider_matrix_on_the_right():

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
 
 from fovjax import models
 from fovjax.forecasts.mixture import Mixture
 from fovjax.models.base import forecast
+from tests.arrays import assert_allclose, assert_array_equal
 from tests.helpers import random_params, tiny, wandering, window_of
 
 pytestmark = pytest.mark.parametrize("name", models.MODELS)

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from fovjax.models import recurrence
 from fovjax.models.base import forecast
+from tests.arrays import assert_allclose
 from tests.helpers import looking, random_params, tiny, wandering, window_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fully_optimised")]

@@ -3,13 +3,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from fovjax import models
 from fovjax.models.base import forecast, initial_params
 from fovjax.models.heads import attend
 from fovjax.models.layers import Linear
 from fovjax.models.recurrence import LSTM
+from tests.arrays import assert_allclose
 from tests.helpers import direction, still, window_of
 
 pytestmark = pytest.mark.usefixtures("fully_optimised")

@@ -1,6 +1,5 @@
 import dataclasses
 
-import numpy as np
 from matplotlib import cbook
 
 from fovjax import Trace
@@ -11,6 +10,7 @@ from fovjax.report import drawing, figures, pictures
 from fovjax.report.comparison import compare
 from fovjax.report.figures import accuracy, differences, training
 from fovjax.report.styles import styles_of
+from tests.arrays import assert_allclose
 from tests.made_up import SET, full
 
 
@@ -31,7 +31,7 @@ def test_each_entry_of_a_legend_names_its_own_curve():
     curves = {line.get_color(): line.get_ydata() for line in figure.axes[0].lines}
     for result, key in zip(every, legend.legend_handles, strict=True):
         expected = result.scores[SET].by_second(Column("angle_error"))[0]
-        np.testing.assert_allclose(curves[key.get_color()], expected)
+        assert_allclose(curves[key.get_color()], expected)
 
 
 def test_any_number_of_models_look_different_and_fovjaxs_keep_their_looks():
@@ -64,7 +64,7 @@ def test_no_figure_is_a_single_column_of_dots():
     assert plots.keys() == {*by_second, "heatmaps"}
     (axes,) = plots["angle_error_by_second"].axes
     means = [x.scores[SET].overall(Column("angle_error"), 1).mean() for x in every]
-    np.testing.assert_allclose([bar.get_width() for bar in axes.patches], means)
+    assert_allclose([bar.get_width() for bar in axes.patches], means)
     assert [label.get_text() for label in axes.get_yticklabels()] == ["Seq2seq", "ConvLSTM"]
 
 
@@ -83,7 +83,7 @@ def test_the_figure_of_differences_has_the_tables_intervals():
     for axes, cell in zip(figure.axes, table.rows[0][1:], strict=True):
         _, interval, mean = (line.get_xdata() for line in axes.lines)
         numbers = [float(x.strip("[],")) for x in cell.split()]
-        np.testing.assert_allclose([*mean, *interval], numbers, atol=5e-5)
+        assert_allclose([*mean, *interval], numbers, atol=5e-5)
     hints = [axes.get_xlabel() for axes in figure.axes]
     assert hints == ["better →", "better →", "← better", "better →", ""]
 

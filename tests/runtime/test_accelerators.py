@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from fovjax import models
 from fovjax._runtime import compilation, devices
@@ -24,6 +23,7 @@ from fovjax.serving.onnx import writer
 from fovjax.training import sweep
 from fovjax.training.recipe import Recipe
 from fovjax.training.run import Run
+from tests.arrays import assert_allclose
 from tests.docs import ROOT
 from tests.helpers import random_params, tiny, wandering, window_of
 

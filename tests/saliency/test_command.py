@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from fovjax.cli import main
 from fovjax.saliency import maps
+from tests.arrays import assert_allclose
 
 
 def fovjax(*arguments):

@@ -1,10 +1,10 @@
 import av
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from fovjax.errors import InputError
 from fovjax.saliency import video
+from tests.arrays import assert_allclose
 from tests.saliency.clips import encode, scene
 
 PICTURES = [np.roll(scene(0), shift, axis=1) for shift in range(8)]

@@ -2,12 +2,12 @@ import av
 import numpy as np
 import onnx
 import pytest
-from numpy.testing import assert_allclose
 
 from fovjax import sphere
 from fovjax.errors import InputError
 from fovjax.saliency import detectors, video
 from fovjax.saliency.extract import extract
+from tests.arrays import assert_allclose
 from tests.helpers import direction, peak
 
 

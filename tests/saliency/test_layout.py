@@ -1,12 +1,12 @@
 import av
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
 
 from fovjax.cli import main
 from fovjax.errors import InputError
 from fovjax.saliency import video
 from fovjax.saliency.options import VideoOptions
+from tests.arrays import assert_array_equal
 from tests.saliency.clips import box, encode, inject, remux, scene, st3d, sv3d, uuid, xml
 
 LEFT, OTHER = scene(0), scene(1)

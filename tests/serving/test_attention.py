@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import fovjax
@@ -20,6 +19,7 @@ from fovjax.exports import Description, Export
 from fovjax.models.attention import attention_of
 from fovjax.models.base import param_shapes
 from fovjax.models.recurrence import LSTM, Memory
+from tests.arrays import assert_allclose
 from tests.helpers import direction, tiny
 from tests.serving.test_predictor import AUDIENCE, ME, OTHERS, SPREAD, made
 

@@ -6,13 +6,13 @@ import threading
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
 
 from fovjax import Audience, InputError, Trace, sphere
 from fovjax.geometry.frames import summarise
 from fovjax.saliency import maps
 from fovjax.serving.audience import NO_DATA, SLICE_UNIT
 from fovjax.serving.summary import frames_of
+from tests.arrays import assert_allclose, assert_array_equal
 from tests.serving.test_predictor import part, paused, trace
 
 ME = trace("anna@example.org", 0, end=40)

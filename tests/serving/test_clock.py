@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
 
 import fovjax
 from fovjax import Audience, InputError, Trace
 from fovjax.data.viewing import MAX_SECONDS, frame_at
 from fovjax.serving import clock
+from tests.arrays import assert_allclose, assert_array_equal
 
 # Times that float32 rounds up, down, and to a whole second.
 NOWS = [41.7, 41.3, 3600.1, 3600.2, 8190.7, 65530.1, 86000.1, 86000.002, 86389.9]

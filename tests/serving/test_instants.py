@@ -4,10 +4,10 @@ import functools
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
 
 import fovjax
 from fovjax import Audience, InputError, Trace, sphere
+from tests.arrays import assert_allclose, assert_array_equal
 from tests.helpers import direction
 
 pytestmark = pytest.mark.usefixtures("fully_optimised")

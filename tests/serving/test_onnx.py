@@ -14,7 +14,6 @@ import onnx
 import onnxruntime
 import pytest
 from jax import lax
-from numpy.testing import assert_allclose
 
 import fovjax
 from fovjax.cli import main
@@ -25,6 +24,7 @@ from fovjax.serving.onnx import history, writer
 from fovjax.serving.onnx.graph import Graph
 from fovjax.serving.onnx.translation import translate
 from tests import docs
+from tests.arrays import assert_allclose
 from tests.helpers import random_params
 
 # This follows the docs' Python client. It also runs the test vectors, and saves all answers.
@@ -105,7 +105,7 @@ def test_a_long_log_keeps_its_last_rows_and_an_impossible_time_gives_nan(home):
         nobody = np.zeros((0, 902, 2), np.int16)
         return session.run(None, {"samples": samples, "now": [now], "audience": nobody})[0]
 
-    assert_allclose(mean(log), mean(log[-1100:]), atol=1e-6, equal_nan=False)
+    assert_allclose(mean(log), mean(log[-1100:]), atol=1e-6)
     assert all(np.isnan(mean(log, now)).all() for now in (-1.0, 1e300, np.nan))
 
 

@@ -4,12 +4,12 @@ import itertools
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
 
 from fovjax import InputError
 from fovjax.geometry import tiles
 from fovjax.serving.ladders import Ladder
 from fovjax.serving.planning import Upgrades
+from tests.arrays import assert_array_equal
 
 
 def plan(in_view, sizes, budget, quality=None):

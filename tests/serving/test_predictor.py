@@ -1,7 +1,6 @@
 import jax
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
 
 import fovjax
 from fovjax import Audience, InputError, Predictor, Trace, models, sphere
@@ -11,6 +10,7 @@ from fovjax.forecasts import spread
 from fovjax.geometry import tiles
 from fovjax.saliency import maps
 from fovjax.traces import reader
+from tests.arrays import assert_allclose, assert_array_equal
 from tests.helpers import direction, forecasts_of, random_params, tiny
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fully_optimised")]

@@ -4,13 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
 
 import fovjax
 from fovjax import Heatmaps, InputError, Moments, Prediction, sphere
 from fovjax.forecasts import spread
 from fovjax.forecasts.spans import Second
 from fovjax.serving.prediction import Answer
+from tests.arrays import assert_allclose, assert_array_equal
 from tests.forecasts.views import tiles_seen
 from tests.serving.test_predictor import AUDIENCE, ME, SPREAD
 

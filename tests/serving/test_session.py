@@ -7,13 +7,13 @@ import jax
 import jaxtyping
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
 
 import fovjax
 from experiments.benchmarks import calibration
 from fovjax import Audience, InputError, Trace
 from fovjax.forecasts.mixture import Mixture
 from fovjax.geometry import tiles
+from tests.arrays import assert_allclose, assert_array_equal
 from tests.forecasts.test_mixture import CASES, samples
 from tests.helpers import direction
 from tests.serving.test_instants import apart, load, turning
@@ -184,7 +184,7 @@ def test_a_session_moves_to_another_worker_with_its_samples_and_audience():
     moved.predictor = session.predictor
     for own in (session, moved):
         own.add(ME.now + 0.1, ME.lon[-1] + 1, ME.lat[-1])
-    assert_allclose(moved.predict().mean, session.predict().mean, atol=1e-6, equal_nan=False)
+    assert_allclose(moved.predict().mean, session.predict().mean, atol=1e-6)
 
 
 @pytest.mark.parametrize("fov", [100, None, ("wide", 90)])
@@ -193,3 +193,21 @@ def test_a_field_of_view_that_is_not_two_numbers_is_refused(fov, monkeypatch):
     monkeypatch.setattr(jaxtyping.config, "jaxtyping_disable", True)  # As it is for users.
     with pytest.raises(InputError, match="two numbers"):
         forecast.tiles(6, 12, fov)
+
+
+def test_a_batch_names_what_it_refuses_and_keeps_the_other_answers():
+    past_the_pole = load("crowd").session()
+    past_the_pole.add(ME.time, ME.lon, ME.lat + 150)
+    good = session_of(ME)
+    with pytest.raises(fovjax.BatchError, match=r"Item 1 .*So were 1 more") as raised:
+        load("crowd").predict_batch([good, past_the_pole, good, ME], now=[None, None, -5.0, None])
+    first, second, third, last = raised.value.answers
+    assert (second, third, sorted(raised.value.refused)) == (None, None, [1, 2])
+    for forecast in (first, last):
+        assert_allclose(forecast.mean, good.predict().mean, atol=1e-4)
+
+    segment = first.during(ME.now + 2, ME.now + 4)
+    with pytest.raises(fovjax.BatchError, match=r"Item 1 .*budget") as raised:
+        fovjax.plan_batch([segment, segment, first], SIZES, [2000, 1, 2000])
+    assert_array_equal(raised.value.answers[0], segment.plan(SIZES, 2000))
+    assert sorted(pickle.loads(pickle.dumps(raised.value)).refused) == [1, 2]

@@ -17,7 +17,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import fovjax
 from experiments._config.flags import load_config
@@ -34,6 +33,7 @@ from fovjax.saliency import maps
 from fovjax.training import checkpoints
 from fovjax.training.run import RunState
 from fovjax.training.sweep import CompiledSweep
+from tests.arrays import assert_allclose
 from tests.launcher.tiny import again, rows, tiny_flags
 
 HERE = Path(__file__).parent

@@ -4,11 +4,11 @@ import warnings
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
 from scipy.spatial.transform import Rotation
 
 import fovjax
 from fovjax import InputError, Trace, sphere
+from tests.arrays import assert_array_equal
 from tests.helpers import direction
 
 

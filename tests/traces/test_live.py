@@ -4,11 +4,11 @@ import warnings
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
 
 from fovjax import InputError, Trace
 from fovjax.traces import live
 from fovjax.traces.options import Convention
+from tests.arrays import assert_array_equal
 
 EVENTS = ("pause", "stall", "back", "far back", "forward", "zeros", "nan", "restart")
 

@@ -4,12 +4,12 @@ import functools
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
 
 import fovjax
 from fovjax import InputError, Trace, sphere
 from fovjax.traces import passes
 from fovjax.traces.playback import Cause
+from tests.arrays import assert_allclose, assert_array_equal
 from tests.helpers import direction
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dropped samples")
@@ -120,7 +120,7 @@ def test_a_slow_clock_puts_no_direction_ahead_of_its_time(clock):
     rows = np.r_[rows[[0] * 300], rows] if clock == "after a pause" else rows
     trace = Trace(*rows[:: -1 if clock == "newest first" else 1].T)
     assert len(trace) == len(np.unique(time))
-    assert_allclose(trace.lon[1:-1], 10 * trace.time[1:-1] - 50, atol=0.1, equal_nan=False)
+    assert_allclose(trace.lon[1:-1], 10 * trace.time[1:-1] - 50, atol=0.1)
 
 
 def test_a_clock_that_catches_up_or_a_rate_that_changes_is_no_pause():

@@ -5,12 +5,12 @@ import re
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import fovjax
 from fovjax import InputError
 from fovjax.cli import main
 from fovjax.traces import collection, formats, reader
+from tests.arrays import assert_allclose
 
 HEADER = ["video", "viewer", "time", "lon", "lat"]
 ROWS = [

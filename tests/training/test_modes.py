@@ -5,7 +5,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
 
 import fovjax
 from fovjax import InputError, models
@@ -16,6 +15,7 @@ from fovjax.models.base import alike, check_model, forecast
 from fovjax.training import grid
 from fovjax.training.recipe import Member, Recipe, Sweep
 from fovjax.training.run import Run, TrainingData
+from tests.arrays import assert_allclose, assert_array_equal
 from tests.helpers import random_params, tiny
 from tests.own_models import Noisy
 

@@ -5,7 +5,6 @@ import jax
 import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
-from numpy.testing import assert_allclose, assert_array_equal
 
 from fovjax import InputError
 from fovjax._runtime import compilation
@@ -15,6 +14,7 @@ from fovjax.training import loop, sweep
 from fovjax.training.recipe import Member, Recipe, Sweep
 from fovjax.training.run import UNBORN, Run, TrainingData
 from fovjax.training.sweep import CompiledSweep
+from tests.arrays import assert_allclose, assert_array_equal
 from tests.helpers import tiny
 
 pytestmark = pytest.mark.slow

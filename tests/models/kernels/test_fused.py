@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from fovjax import models
 from fovjax.data.windows import Others, blank_window
 from fovjax.geometry.frames import Frames
 from fovjax.models.base import forecast, param_shapes
+from tests.arrays import assert_allclose
 
 pytestmark = pytest.mark.slow
 

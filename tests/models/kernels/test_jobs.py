@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from fovjax import models
 from fovjax._runtime import compilation
@@ -15,6 +14,7 @@ from fovjax.models.kernels.trial import Sample
 from fovjax.training import checkpoints, loop, sweep
 from fovjax.training.recipe import Member, Recipe
 from fovjax.training.run import Run, TrainingData
+from tests.arrays import assert_allclose
 from tests.helpers import SET, random_params
 
 pytestmark = pytest.mark.slow
