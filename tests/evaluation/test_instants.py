@@ -121,7 +121,9 @@ def test_members_with_other_numbers_of_trajectories_keep_their_own_columns():
 
     five = at_instants.best_of(5)
     groups = scores(at_instants.ERROR), scores(at_instants.ERROR, five)
-    assert_allclose(Scores.joined(groups, np.array([1, 0])).overall(five, 10), [1, np.nan])
+    assert_allclose(
+        Scores.joined(groups, np.array([1, 0])).overall(five, 10), [1, np.nan], equal_nan=True
+    )
 
 
 @pytest.mark.parametrize(("key", "value"), [("stride", 0.25), ("stride", 0), ("history", 0.5)])
