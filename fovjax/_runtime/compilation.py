@@ -137,8 +137,12 @@ def options(platform: str, effort: Effort) -> dict[str, Any]:
 
 def for_one_core() -> dict[str, Any]:
     """Return the `compiler_options` for a CPU device that has no second core to share work with."""
-    alone = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-    return _applicable(alone | {"xla_cpu_multi_thread_eigen": False})
+    alone = {
+        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+        "xla_cpu_multi_thread_eigen": False,
+        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # More stays in the cache.
+    }
+    return _applicable(alone)
 
 
 def for_batches() -> dict[str, Any]:
