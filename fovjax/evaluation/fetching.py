@@ -110,10 +110,8 @@ class TileScorer:
             values = np.zeros((*valid.shape, 2 * len(bitrates.PERCENTS)))
             values[valid] = np.hstack([bitrates.quality(expected[valid], true[valid]), oracle])
             # Each window is a sum of its own.
-            own, values = (
-                batch._replace(real=wanted, videos=np.asarray(batch.addresses.video)),
-                values.mT[:, None, None],
-            )
+            own = batch._replace(real=wanted, videos=np.asarray(batch.addresses.video))
+            values = values.mT[:, None, None]
             self._plans.add(own, Sums(values, np.zeros_like(values), valid))
 
     def parts(self) -> Parts:

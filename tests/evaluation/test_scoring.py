@@ -307,7 +307,7 @@ def test_a_forecast_that_is_no_number_spoils_only_its_own_video():
     moments = np.zeros((3, 10, 6), np.float32)
     moments[1, 4] = np.nan
     scores, _ = scores_of_arrays(Moments(moments), windows, COLUMNS[:1])
-    assert_allclose(scores.by_video(Column("mse"), 10)[0], [10, np.nan, 10], 1e-6)
+    assert_allclose(scores.by_video(Column("mse"), 10)[0], [10, np.nan, 10], 1e-6, equal_nan=True)
 
 
 @pytest.mark.parametrize("levels", [4, 2**20])  # With few levels, most tiles tie.
