@@ -79,10 +79,8 @@ def _group_limits() -> Iterator[int]:
     """Yield the memory limits of this process's Linux control groups, and of those above them."""
     for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
         _, controllers, group = line.split(":", 2)  # Only version 1 names its controllers.
-        name, own = (
-            "memory.limit_in_bytes" if controllers else "memory.max",
-            Path(group.lstrip("/")),
-        )
+        name = "memory.limit_in_bytes" if controllers else "memory.max"
+        own = Path(group.lstrip("/"))
         for folder in (own, *own.parents):
             with contextlib.suppress(OSError, ValueError):  # With no limit, the file says "max".
                 yield int((_GROUPS / controllers / folder / name).read_text())
