@@ -78,7 +78,8 @@ def follow(
         is_tail: Whether the log's earlier rows have been forgotten, as a live log's are.
 
     Raises:
-        InputError: If several movements are mixed, or the rows of a pause are shuffled.
+        InputError: If several movements are mixed, or the rows of a pause or of a slow clock are
+            shuffled.
     """
     if _is_plain(time) and not doubtful.any():  # A live player asks this for every forecast.
         rows = np.arange(len(time), dtype=np.int32)
@@ -247,9 +248,21 @@ class _Account:
         self.resumed = self.resumed if session else standing[paused]
 
     def ticks_slowly(self, is_tail: bool) -> bool:
-        """Return whether only the first row of each time counts. A shuffled log has no first."""
+        """Return whether only the first row of each time counts.
+
+        Raises:
+            InputError: If so, but the rows of a time differ and their order is lost.
+        """
         is_cut = is_tail or np.isin(self.rows[:1], self.resumed).any()
-        return bool(self.order) and pauses.ticks_slowly(self.times, bool(is_cut))
+        is_slow = pauses.ticks_slowly(self.times, bool(is_cut))
+        if is_slow and not self.order:
+            shared = np.flatnonzero(np.diff(self.times) == 0)
+            if self.angle(self.rows[shared], self.rows[shared + 1]).any():
+                raise InputError(
+                    "The clock ticks slowly and the rows are shuffled, so it is unknown which row "
+                    "of a tick was taken at its time. Keep the order of logging."
+                )
+        return is_slow
 
     def playback(self) -> Playback:
         """Return the rows that stand, with the breaks between them."""

@@ -123,6 +123,15 @@ def test_a_slow_clock_puts_no_direction_ahead_of_its_time(clock):
     assert_allclose(trace.lon[1:-1], 10 * trace.time[1:-1] - 50, atol=0.1)
 
 
+def test_a_shuffled_log_is_refused_only_if_the_rows_of_a_slow_tick_differ():
+    shuffled, rows = np.random.default_rng(0).permutation, clean(rate=5)
+    assert_allclose(rows_of(Trace(*shuffled(np.r_[rows, rows]).T)), rows)
+    rows = clean(rate=60)
+    rows[:, 0] = np.floor(rows[:, 0] * 4 + 1e-9) / 4
+    with pytest.raises(InputError, match="ticks slowly and the rows are shuffled"):
+        Trace(*shuffled(rows).T)
+
+
 def test_a_clock_that_catches_up_or_a_rate_that_changes_is_no_pause():
     rows = clean(rate=30)
     rows[100:115, 0] = rows[100, 0]
