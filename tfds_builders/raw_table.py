@@ -16,7 +16,7 @@ from scipy.spatial.transform import Rotation
 from fovjax import sphere
 from fovjax.data.viewing import with_breaks
 from fovjax.errors import InputError
-from fovjax.traces import playback
+from fovjax.traces import playback, tracking
 
 MAX_SECONDS = 3600.0  # The longest video in these data sets lasts 655 s.
 _SLACK = 0.05  # How far rounding may take the length of a unit vector from 1.
@@ -124,7 +124,7 @@ class RawTable:
         unit = values / np.sqrt(length.clip(min=1e-20))[:, None]
         along_an_axis = np.einsum("ij->i", np.abs(unit)) < 1 + 1e-9  # Placeholders point that way.
         try:
-            played = playback.follow(time, angle, along_an_axis, first_only=True)
+            played = playback.follow(time, angle, tracking.ODD * along_an_axis, first_only=True)
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from None
         for cause, rows in played.dropped.items():

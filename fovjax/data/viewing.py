@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from fovjax import sphere
+from fovjax.data import resampling
+from fovjax.data.columns import Scalar, Times, certainly, median
+from fovjax.data.resampling import TOLERANCE
 from fovjax.geometry.frames import FPS
 
 MAX_SECONDS = 24 * 3600
 
 MAX_GAP_SECONDS = 1.0
 MAX_GAP_STEPS = 3
-
-TOLERANCE = 1e-6  # Absorbs rounding, in frames or seconds: 0.1 has no exact binary form.
 
 
 class Track(NamedTuple):
@@ -88,22 +88,22 @@ def frame_at(time: float) -> int:
     return math.ceil(time * FPS - TOLERANCE)
 
 
-def usual_step(time: Float[np.ndarray, " samples"]) -> float:
+def usual_step(time: Times) -> Scalar:
     """Return the median of the seconds by which a log's time advances, or 0 if it never does."""
-    steps = np.diff(time)
-    steps = steps[steps > 0]
-    return float(np.median(steps, overwrite_input=True)) if len(steps) else 0.0
+    steps = time[1:] - time[:-1]
+    return median(steps, steps > 0, 0)
 
 
-def longest_step(time: Float[np.ndarray, " samples"]) -> float:
+def longest_step(time: Times) -> Scalar:
     """Return the longest gap between samples, in seconds, that `resample` bridges in a log.
 
     It is `MAX_GAP_SECONDS` or `MAX_GAP_STEPS` times the usual step, whichever is longer.
     """
-    steps = np.diff(time)
-    if 2 * np.count_nonzero(steps > MAX_GAP_SECONDS / MAX_GAP_STEPS) < np.count_nonzero(steps > 0):
+    xp, steps = time.__array_namespace__(), time[1:] - time[:-1]
+    slow = xp.count_nonzero(steps > MAX_GAP_SECONDS / MAX_GAP_STEPS)
+    if certainly(2 * slow < xp.count_nonzero(steps > 0)):
         return MAX_GAP_SECONDS + TOLERANCE  # Most logs are this fast, and need no median.
-    return max(MAX_GAP_SECONDS, MAX_GAP_STEPS * usual_step(time)) + TOLERANCE
+    return xp.maximum(MAX_GAP_SECONDS, MAX_GAP_STEPS * usual_step(time)) + TOLERANCE
 
 
 def with_breaks(
@@ -148,6 +148,8 @@ def resample(
     taken = np.ceil(position[after_break] - TOLERANCE).astype(int) - 1 - first
     valid[taken[taken >= 0]] = False
 
-    mixed = np.stack([np.interp(frame, position, axis) for axis in directions.T], axis=-1)
-    resampled = np.where(valid[:, None], sphere.unit(mixed), 0).astype(np.float32)
-    return Track(resampled, valid, np.where(valid, delay, 0))
+    before, share = resampling.places(position, frame)
+    axes = directions.T.astype(float, order="C")
+    start, end = (axes.take(k, axis=1, mode="clip") for k in (before, before + 1))
+    resampled = np.where(valid[:, None], resampling.interpolate(start, end, share), 0)
+    return Track(resampled.astype(np.float32, order="C"), valid, np.where(valid, delay, 0))

@@ -16,6 +16,9 @@ PAST = 10  # Seconds of history.
 FUTURE = 10  # Seconds forecast.
 MIN_VALID_FRAMES = 15  # A second with fewer valid frames is masked everywhere.
 COAST_FRAMES = 8  # How far `complete` extrapolates: a little over one step of a 5 Hz log.
+# The frames for which a lone sample, as in a pause, is shown as still. With fewer, `crowd` trusts
+# the viewer's direction less, and leans towards the audience's.
+HELD_FRAMES = 15
 
 
 class Seconds(NamedTuple):
@@ -125,8 +128,8 @@ def complete(
 
     The newest sample of a slow log is some frames old. From there the head coasts at its last
     velocity for up to `COAST_FRAMES` frames, which count as valid. Any other gap repeats the frame
-    before it, except that a gap at the start repeats the frame after it. If no frame is known, all
-    directions are zero.
+    before it, except that a gap at the start repeats the frame after it. A lone known frame, as in
+    a pause, counts as held for `HELD_FRAMES` frames. If no frame is known, all directions are zero.
 
     `unbroken` promises that the known frames follow one another, which spares a slow gather.
     """
@@ -152,5 +155,6 @@ def complete(
     coasted = (repeated(newest) + ahead * repeated(velocity)) / length
     filled = jnp.where(own_frame < first, repeated(oldest), directions.ravel())
     filled = jnp.where(is_any, jnp.where(ahead > 0, coasted, filled), 0)
-    valid = known | ((frame > last) & (frame <= last + COAST_FRAMES))
+    held = jnp.where(first == last, HELD_FRAMES, 0)
+    valid = known | ((frame > last - held) & (frame <= last + COAST_FRAMES))
     return Frames(filled.reshape(-1, FPS, 3), (valid & is_any).reshape(-1, FPS))

@@ -2,6 +2,7 @@
 
 import io
 import os
+import secrets
 import threading
 import weakref
 from collections import Counter
@@ -20,16 +21,19 @@ from fovjax.errors import InputError
 from fovjax.geometry.frames import FPS, FUTURE, PAST
 from fovjax.serving import clock, stored_audience
 from fovjax.serving.summary import Chosen, Summary, frames_of
-from fovjax.serving.viewers import Viewer
+from fovjax.serving.viewers import Viewer, hashed
 from fovjax.traces.trace import Trace
 
 # A slice reaches from the past of a stretch's first moment to the future of its last. That future
-# may begin two frames after the stretch's last frame.
+# may begin two frames after the stretch's last frame. One more frame holds the stretch's mark.
 SLICE_FRAMES = PAST * FPS + roster.STRETCH + 2 + FUTURE * FPS
 SLICE_UNIT = 180 / 2**15  # The degrees that a step of a slice's integers stands for.
 NO_DATA = -(2**15)  # A slice's latitude in a frame that was not recorded.
 
 _NO_SAMPLES = slice(0, 0)
+# An id with more viewings than the first is a person's only if it has at most half of the audience.
+# One with more than the second never is. It is shared, as "guest" is.
+_FEW_VIEWINGS, _MOST_VIEWINGS = 3, 32
 
 
 class Audience:
@@ -39,6 +43,9 @@ class Audience:
     fixed sample, which does not depend on the order of the traces and prefers those who watch the
     seconds being forecast. Threads may share an audience, also while one of them adds to it. A
     pickle holds what `save` writes.
+
+    A viewer's id keeps their own viewings out of their audience. An id that many share, such as
+    "guest", does not: one with over 32 viewings, or with over 3 that are most of the audience.
 
     Args:
         traces: A mapping from viewer ids to traces, or a list of traces. A trace may begin late,
@@ -58,11 +65,13 @@ class Audience:
     ) -> None:
         self._viewers: list[Viewer] = []  # It only grows, so a reader needs no lock.
         self._lock, self._given = threading.Lock(), 0
+        self._salt = secrets.token_bytes(stored_audience.SALT_BYTES)
         self._people, self._labels = Counter[bytes | None](), Counter[str | None]()
+        self._repeats = Counter[int]()  # How many ids have each number of viewings.
         self._spare = 1  # The most traces of one person, who may be the target.
         self._last_stretch = 0
-        # By stretch and number of slots: the roster, and of how many viewers it was chosen.
-        self._rosters: dict[tuple[int, int], tuple[Summary, int]] = {}
+        # By stretch and size: the roster, of how many viewers it was chosen, and its spare slots.
+        self._rosters: dict[tuple[int, int], tuple[Summary, int, int]] = {}
         self._summaries = weakref.WeakValueDictionary[tuple[Viewer, ...], Summary]()
         self._maps = None if saliency is None else _read_maps(files.local_path(saliency))
         if isinstance(traces, Mapping):
@@ -102,7 +111,7 @@ class Audience:
         """
         with files.replacing(files.local_path(path)) as partial, partial.open("wb") as file:
             partial.chmod(0o600)  # Where people looked is personal data.
-            stored_audience.write(file, self._viewers, self._maps)
+            stored_audience.write(file, self._viewers, self._salt, self._maps)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Audience":
@@ -122,7 +131,7 @@ class Audience:
         return cls()._restored(*stored_audience.read(path.read_bytes(), path))
 
     def __getstate__(self) -> bytes:
-        stored_audience.write(file := io.BytesIO(), self._viewers, self._maps)
+        stored_audience.write(file := io.BytesIO(), self._viewers, self._salt, self._maps)
         return file.getvalue()
 
     def __setstate__(self, state: bytes) -> None:
@@ -140,6 +149,7 @@ class Audience:
         Returns:
             Each other viewer's longitude and latitude in each frame, from 10 s before that
             multiple, in steps of 180° / 32768. The latitude is -32768 where there is no data.
+            The last frame has none, and its longitude says which stretch the slice is for.
 
         Raises:
             InputError: If `now` is not between 0 and 24 hours.
@@ -150,10 +160,14 @@ class Audience:
         angles = np.round(np.stack(sphere.to_lonlat(directions), axis=-1) / SLICE_UNIT)
         whole = np.tile(np.array([0, NO_DATA], np.int16), (roster.MAX_OTHERS, SLICE_FRAMES, 1))
         whole[: len(valid)][valid] = angles[valid].astype(np.int32)  # 180° wraps to -180°.
+        whole[: len(valid), -1] = 1 + frame // roster.STRETCH, NO_DATA
         return whole
 
     def others(self, me: Trace | None, recent: Any, frame: int, most: int) -> Chosen:
         """Choose the other viewers for one forecast, without the target. `Predictor` calls this.
+
+        A trace counts as the target's if it has their id, is the same object, or contains all of
+        their recent samples. So does any other trace of the same person.
 
         Args:
             me: The target viewer's trace, or None if there is none yet.
@@ -162,7 +176,13 @@ class Audience:
             most: The largest number of viewers to return.
         """
         stretch = min(frame // roster.STRETCH, self._last_stretch)
-        return self._roster(stretch, most + self._spare).without(me, recent, most)
+        summary = self._roster(stretch, most)
+        own = summary.copies(me, recent) if me else set()
+        names = [summary.viewers[place].person for place in own]
+        for name in [*names, None if me is None else hashed(me.viewer, self._salt)]:
+            if name and self._is_one_person(self._people[name]):
+                own.update(summary.places_of(name))
+        return summary.without(own, most)
 
     def name_of(self, viewer: Viewer) -> str:
         """Return a viewer's key or id. If it is missing or shared, a position follows: "[3]"."""
@@ -195,36 +215,45 @@ class Audience:
             )
         with self._lock:
             if len(trace):
-                self._admit(Viewer.of(trace, self._given, key))
+                self._admit(Viewer.of(trace, self._given, key, self._salt))
             self._given += 1
 
     def _admit(self, viewer: Viewer) -> None:
         self._last_stretch = int(viewer.watched.max(initial=self._last_stretch))
         self._labels[viewer.label] += 1
-        self._people[viewer.person] += viewer.person is not None
-        self._spare = max(self._spare, self._people[viewer.person])
         self._viewers.append(viewer)
+        if viewer.person:
+            self._people[viewer.person] += 1
+            self._repeats[count := self._people[viewer.person]] += 1
+            self._repeats -= Counter({count - 1: 1})
+        self._spare = max(filter(self._is_one_person, self._repeats), default=1)
 
-    def _restored(self, viewers: list[Viewer], maps: Maps | None) -> "Audience":
+    def _is_one_person(self, viewings: int) -> bool:
+        """Return whether an id with so many viewings tells who watched."""
+        return viewings <= max(_FEW_VIEWINGS, min(len(self._viewers) / 2, _MOST_VIEWINGS))
+
+    def _restored(self, viewers: list[Viewer], salt: bytes, maps: Maps | None) -> "Audience":
         for viewer in viewers:
             self._admit(viewer)
-        self._given, self._maps = len(viewers), maps
+        self._given, self._salt, self._maps = len(viewers), salt, maps
         return self
 
-    def _roster(self, stretch: int, slots: int) -> Summary:
+    def _roster(self, stretch: int, most: int) -> Summary:
         """Return a stretch's roster. Those who have come since it was chosen may now join it."""
-        summary, considered = self._rosters.get((stretch, slots), (None, 0))
+        summary, considered, spare = self._rosters.get((stretch, most), (None, 0, 0))
         if summary and considered == len(self._viewers):
             return summary
         with self._lock:
-            candidates = [*(summary.viewers if summary else ()), *self._viewers[considered:]]
+            kept = summary.viewers if summary and spare >= self._spare else ()
+            candidates = [*kept, *self._viewers[considered if kept else 0 :]]
             candidates.sort(key=lambda viewer: viewer.order)
-            places = roster.of_stretch([viewer.watched for viewer in candidates], stretch, slots)
+            watched = [viewer.watched for viewer in candidates]
+            places = roster.of_stretch(watched, stretch, most + self._spare)
             chosen = tuple(candidates[place] for place in places)
             # Stretches with the same roster share its summary, which lives while one of them does.
             summary = self._summaries.get(chosen) or Summary(chosen)
             self._summaries[chosen] = summary
-            self._rosters[stretch, slots] = summary, len(self._viewers)
+            self._rosters[stretch, most] = summary, len(self._viewers), self._spare
         return summary
 
 

@@ -39,7 +39,7 @@ def checked_now(me: Trace | None, now: SupportsFloat | None) -> float:
 
     Args:
         me: The viewer's trace, or None if there is none yet.
-        now: The caller's time. None stands for the time of the newest sample, or 0 without one. If
+        now: The caller's time. None stands for where playback stands, or 0 before it begins. If
             it is the float32 rounding of a sample's time, that more exact time is returned.
 
     Raises:
@@ -48,7 +48,7 @@ def checked_now(me: Trace | None, now: SupportsFloat | None) -> float:
     if not isinstance(me, Trace | None):
         raise InputError(f"The viewer must be a fovjax.Trace or None, not a {type(me).__name__}.")
     if now is None:
-        return max(me.now, 0.0) if me else 0.0
+        return 0.0 if me is None else max(me.now, 0.0)
     time = seconds("now", now)
     if not 0 <= time <= MAX_SECONDS:
         raise InputError(f"`now` is seconds of video, from 0 to {MAX_SECONDS}: not {now}.")
@@ -58,7 +58,7 @@ def checked_now(me: Trace | None, now: SupportsFloat | None) -> float:
         if len(same):
             # A fast log may have several such samples. A live caller means the newest of the trace.
             # Within a recording, only the first is sure not to lie in the future.
-            return float(same[-1] if same[-1] == me.now else same[0])
+            return float(same[-1] if same[-1] == me.newest else same[0])
     return time
 
 

@@ -30,7 +30,7 @@ class Distant:
         if (lead := index - within) not in self._blocks:
             me, audience, now, _ = self._request
             frame, others = frame_at(now + lead), np.zeros((MAX_OTHERS, FUTURE, 7), np.float32)
-            chosen = audience.others(me, self._request.recent(PAST), frame, MAX_OTHERS)
+            chosen = audience.others(me, self._request.recent(PAST)[0], frame, MAX_OTHERS)
             others[: len(chosen.places)] = chosen.seconds(frame)[:, PAST:]
             last = Second.unpacked(self._near[-1]).mean
             self._blocks[lead] = np.asarray(_packed_seconds(others, last, np.float32(lead)))

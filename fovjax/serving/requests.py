@@ -1,6 +1,5 @@
 """Checks a request for a forecast, and turns it into arrays of fixed shapes for the model."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, SupportsFloat
 
@@ -9,25 +8,23 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from fovjax._runtime import devices
+from fovjax.data import resampling
 from fovjax.data.roster import MAX_OTHERS
-from fovjax.data.viewing import TOLERANCE, frame_at
+from fovjax.data.viewing import frame_at, longest_step
 from fovjax.data.windows import Field, Others, Saliency, Window, assemble
 from fovjax.errors import InputError
 from fovjax.exports import Export
 from fovjax.geometry import heatmaps
 from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames
 from fovjax.geometry.trigonometry import cos, sin
-from fovjax.serving import clock
+from fovjax.serving import clock, seeking
 from fovjax.serving.audience import Audience
 from fovjax.serving.session import Session
 from fovjax.serving.summary import Chosen, frames_of
+from fovjax.traces.playback import LATE
 from fovjax.traces.trace import Trace
 
 _NOBODY = Audience()
-_FRAMES = np.arange(1.0 - PAST * FPS, 1)  # Those of the past, counted from its last.
-# The frames for which a paused viewer is shown as still. With fewer, `crowd` trusts the viewer's
-# direction less, and leans towards the audience's.
-HELD_IN_A_PAUSE = 15
 
 
 class Request(NamedTuple):
@@ -60,12 +57,24 @@ class Request(NamedTuple):
             raise InputError(f"Build a fovjax.Audience from the {type(audience).__name__} first.")
         return cls(me, _NOBODY if audience is None else audience, now, is_live)
 
-    def recent(self, history: int | float) -> slice:
-        """Return the viewer's samples in the last `history` seconds."""
-        if self.me is None:
-            return slice(0, 0)
-        time, now = self.me.time, self.now
-        return slice(clock.samples_until(time, now - history), clock.samples_until(time, now))
+    def recent(self, history: int | float) -> tuple[slice, bool]:
+        """Return the viewer's samples in the last `history` seconds, and whether `now` is a seek.
+
+        For a seek, the seconds are those up to the newest sample.
+        """
+        me, now = self.me, self.now
+        if not me:
+            return slice(0, 0), False
+        until = me.newest if seeking.is_just_after(now, me.newest, me.now) else now
+        stop, is_seek = clock.samples_until(me.time, until), False
+        if self.is_live and not now == me.newest == me.now:
+            end = clock.samples_until(me.time, me.newest)
+            log = me.time[me.since_break(end - 1)], me.newest, me.now, longest_step(me.time)
+            shown = me.time[stop - 1] if stop else -np.inf
+            # A session keeps no whole history for a time further back.
+            if is_seek := bool(now < me.newest - LATE or seeking.is_seek(now, shown, history, log)):
+                now, stop = me.newest, end
+        return slice(clock.samples_until(me.time, now - history), stop), is_seek
 
 
 class Needs(NamedTuple):
@@ -155,16 +164,19 @@ class Inputs(NamedTuple):
             InputError: If the model needs a history, an audience or saliency maps that it lacks.
         """
         name, history = needs.name, needs.history
-        (me, audience, now, _), recent = request, request.recent(history)
+        (me, audience, now, _), (recent, is_seek) = request, request.recent(history)
         frame, others = frame_at(now) + needs.reads_now, None
         self.numbers[0] = frame / FPS
         self.numbers[1] = 0 if needs.reads_now else now - (frame - 1) / FPS
         if me is not None and recent.stop > recent.start:
+            last = recent.stop - 1
+            # The first frame needs an earlier sample, and a float32 clock may need two.
+            first = last if is_seek else max(recent.start - 2, me.since_break(last))
             # A sample that is `now` but for rounding must still land on the last past frame.
-            newest = float(me.time[recent.stop - 1])
+            newest = me.time.item(last)
             end = newest if now - newest <= 2 * clock.slack(now) else now
-            end = end if needs.reads_now else (frame - 1) / FPS
-            self._fill_past(me, recent, frame - 1, end, round(history * FPS))
+            end = newest if is_seek else end if needs.reads_now else (frame - 1) / FPS
+            self._fill_past(me, slice(first, recent.stop), end, frame - 1)
         elif "history" not in needs.can_lack:
             raise InputError(
                 f"{name} needs the viewer's history, and there is no sample in the "
@@ -205,43 +217,22 @@ class Inputs(NamedTuple):
             saliency=saliency,
         )
 
-    def _fill_past(self, me: Trace, recent: slice, frame: int, newest: float, shown: int) -> None:
-        """Find the samples on each side of each past frame, up to `frame` at the time `newest`.
-
-        The history begins after the last break, so it has no gap, and `viewing.resample` would
-        interpolate throughout. The device does that part.
-        """
-        last, past = recent.stop - 1, self.past
-        samples = slice(max(recent.start - 1, me.since_break(last)), recent.stop)
-        lon, lat, position = me.lon[samples], me.lat[samples], (me.time[samples] - newest) * FPS
-        place = np.interp(_FRAMES, position, np.arange(len(position)))
-        before = place.astype(int)
-        past[0], past[1], past[2] = place - before, lon[before], lat[before]
-        before += 1
-        past[3], past[4] = lon.take(before, mode="clip"), lat.take(before, mode="clip")
-        final = len(_FRAMES) - 1  # The index of `frame`. The video has none before its frame 0.
-        first = max(final + math.ceil(position[0] - TOLERANCE), final - frame, 0)
-        end = max(final + math.floor(position[-1] + TOLERANCE) + 1, 0)
-        past[5, first:end] = 1
-        if max(first, len(_FRAMES) - shown) >= min(end, final):
-            # There is only one sample, and it has just come.
-            if not past[5, -1]:  # It falls on no past frame.
-                past[:3, -1] = 0, lon[-1], lat[-1]
-            held = HELD_IN_A_PAUSE if me.time[last] in me.pauses else 1
-            past[:5, -held:], past[5, -held:] = past[:5, -1:], 1
+    def _fill_past(self, me: Trace, samples: slice, end: float, frame: int) -> None:
+        """Find the samples on each side of each past frame, up to `frame` at the time `end`."""
+        lon, lat, position = me.lon[samples], me.lat[samples], (me.time[samples] - end) * FPS
+        (before, share), known = resampling.past(position, position.item(-1), frame)
+        past, after = self.past, before + 1
+        past[0], past[1], past[2], past[5] = share, lon[before], lat[before], known
+        past[3], past[4] = lon.take(after, mode="clip"), lat.take(after, mode="clip")
 
     def _directions(self) -> Float[Array, "300 3"]:
-        """Interpolate the past. A frame at a sample, or between two equal ones, is that exactly."""
+        """Interpolate the past. The device does that, as the host would be slower."""
         share, *angles, known = self.past
         before, after = (
-            jnp.stack([cos(lat) * cos(lon), cos(lat) * sin(lon), sin(lat)])
+            jnp.stack([cos(lat) * cos(lon), cos(lat) * sin(lon), sin(lat)]) * known[None]
             for lon, lat in (angles[:2], angles[2:])
         )
-        share, step = share[None], after - before
-        mixed = jnp.where(share < 0.5, before + share * step, after - (1 - share) * step)
-        length = jnp.sqrt(jnp.maximum(sum(axis * axis for axis in mixed), 1e-20))
-        is_exact = (jnp.minimum(share, 1 - share) < TOLERANCE)[0]
-        return (mixed * jnp.where(is_exact, known, known / length)[None]).T
+        return resampling.interpolate(before, after, share)
 
     def _fill_others(self, others: Chosen, frame: int, can_lack: bool) -> bool:
         """Write the other viewers into their slots, and return whether the model can answer."""

@@ -73,7 +73,8 @@ class Session:
 
         Args:
             now: The video time at which the forecast begins, in seconds. The default is where
-                playback stands, or 0 before the first sample.
+                playback stands, or 0 before the first sample. For a time that the samples do not
+                lead up to, such as a seek's target, it starts from the newest direction held still.
 
         Returns:
             A prediction whose `during` also answers for a segment that is already playing, and for
@@ -82,6 +83,7 @@ class Session:
         Raises:
             InputError: If `Predictor.predict` refuses. Also if the samples mix several movements or
                 have implausible latitudes: the session then forgets them, and takes new ones.
+                And for as long as its angles or times seem to be in another unit than it was told.
         """
         if self.predictor is None:
             raise InputError("A session is pickled without its model. Set `session.predictor`.")

@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float
 
 from fovjax.data.roster import STRETCH
 from fovjax.geometry.frames import FPS, FUTURE, MIN_VALID_FRAMES, PAST
-from fovjax.serving.viewers import ROUNDING, Viewer, hashed, lateness
+from fovjax.serving.viewers import ROUNDING, Viewer, lateness
 from fovjax.traces.trace import Trace
 
 _OVERLAP = 0.01  # The seconds by which a stretch's samples reach into its neighbours, for rounding.
@@ -52,21 +52,17 @@ class Summary:
             self._seconds(stretch + 2)[phase, rows, :second],
         )
 
-    def without(self, me: Trace | None, recent: slice, most: int) -> "Chosen":
-        """Return the first `most` viewers who are not the target.
+    def places_of(self, name: bytes) -> set[int]:
+        """Return the places of the traces whose viewer's id or key has a hash."""
+        return self._places.get(name, set())
 
-        A trace counts as the target's if it has their id, is the same object, or contains all of
-        their samples at `recent`. So does any other trace of the same person.
-        """
-        own = set() if me is None or not len(me) else self._copies(me, recent)
-        names = [self.viewers[place].person for place in own]
-        for name in filter(None, [*names, None if me is None else hashed(me.viewer)]):
-            own.update(self._places.get(name, ()))
+    def without(self, own: set[int], most: int) -> "Chosen":
+        """Return the first `most` viewers who are not at some places."""
         places = range(len(self.viewers))
         return Chosen(self, ([x for x in places if x not in own] if own else places)[:most])
 
-    def _copies(self, me: Trace, recent: slice) -> set[int]:
-        """Return the places of the traces that are `me`. Only a few need a close look."""
+    def copies(self, me: Trace, recent: slice) -> set[int]:
+        """Return the places of the traces that are `me`, judged by its samples at `recent`."""
         recent = recent if recent.stop > recent.start else slice(0, min(len(me), 64))
         time, lon = me.time.item(recent.stop - 1), me.lon.item(recent.stop - 1)
         stretch, late = int(time * FPS // STRETCH), lateness(time)

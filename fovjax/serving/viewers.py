@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 
 import numpy as np
 from jaxtyping import Int
@@ -16,7 +17,7 @@ ROUNDING = 5e-4  # Seconds or degrees by which a copy in float32 may differ.
 
 @dataclasses.dataclass(eq=False)
 class Viewer:
-    """One trace of an audience. People are told apart by the hashes of their ids.
+    """One trace of an audience. People are told apart by the salted hashes of their ids.
 
     Attributes:
         trace: Where the viewer looked. It has at least one sample.
@@ -24,6 +25,7 @@ class Viewer:
         label: Its key in a mapping of traces or else its viewer's id, if that is known.
         person: The hash of the viewer's id or else of the key, if there is either.
         alias: The hash of the key, if there is one.
+        sampling_key: The person's `roster.sampling_key`, or its first bytes, if that is known.
     """
 
     trace: Trace
@@ -31,19 +33,22 @@ class Viewer:
     label: str | None = None
     person: bytes | None = None
     alias: bytes | None = None
+    sampling_key: bytes | None = None
 
     @classmethod
-    def of(cls, trace: Trace, position: int, key: str | None = None) -> "Viewer":
+    def of(cls, trace: Trace, position: int, key: str | None, salt: bytes) -> "Viewer":
         """Describe a trace, which a mapping may have held under `key`."""
-        person = hashed(key if trace.viewer is None else trace.viewer)
-        return cls(trace, position, trace.viewer if key is None else key, person, hashed(key))
+        name = key if trace.viewer is None else trace.viewer
+        label = trace.viewer if key is None else key
+        sampling_key = None if name is None else roster.sampling_key(name)
+        return cls(trace, position, label, hashed(name, salt), hashed(key, salt), sampling_key)
 
     @functools.cached_property
     def order(self) -> tuple[bytes, str, int]:
         """The key of the sampling order. The first samples stand in for a missing id."""
         samples = self.trace.time[:64], self.trace.lon[:64], self.trace.lat[:64]
-        sampling_key = self.person or roster.sampling_key(np.stack(samples).tobytes().hex())
-        return sampling_key, (self.alias and self.label) or "", self.position
+        key = self.sampling_key or roster.sampling_key(np.stack(samples).tobytes().hex())
+        return key, (self.alias and self.label) or "", self.position
 
     @functools.cached_property
     def first_frame(self) -> int:
@@ -82,9 +87,14 @@ class Viewer:
         return bool(moved or (me.viewer is None and all(np.array_equal(a, b) for a, b in pairs)))
 
 
-def hashed(name: str | None) -> bytes | None:
-    """Return the hash of an id, or None if there is no id."""
-    return None if name is None else roster.sampling_key(name)
+def hashed(name: str | None, salt: bytes) -> bytes | None:
+    """Return the salted hash of an id, or None if there is no id."""
+    return None if name is None else salted(roster.sampling_key(name), salt)
+
+
+def salted(digest: bytes, salt: bytes) -> bytes:
+    """Hash an id's plain hash again, so that guesses that were hashed beforehand are of no use."""
+    return hashlib.sha256(salt + digest).digest()
 
 
 def lateness(time: float) -> float:

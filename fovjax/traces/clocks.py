@@ -10,18 +10,14 @@ import numpy as np
 
 from fovjax.data.viewing import MAX_SECONDS, usual_step
 from fovjax.errors import InputError
-from fovjax.geometry.frames import FPS, PAST
-from fovjax.traces import passes
-from fovjax.traces.collection import Log
+from fovjax.geometry.frames import PAST
+from fovjax.traces import passes, units
+from fovjax.traces.collection import Log, errors_naming
 from fovjax.traces.options import TICKS, TableOptions
 from fovjax.traces.table import Ids
-from fovjax.traces.trace import angle_within
 
-_FASTEST_STEP, _SLOWEST_STEP = 2e-4, 2.5  # The plausible range of seconds between two samples.
 _LONG_SECONDS = 3 * 3600  # A longer log with steps of a second or more may count milliseconds.
 _CONSECUTIVE_SHARE = 0.9  # If more of people's viewings follow each other, the clock is shared.
-# A viewer who moves for so many seconds turns by more than so many degrees in one of twenty.
-_MANY_SECONDS, _BRISK_TURN = 300, 5.0
 
 
 class _Clock(NamedTuple):
@@ -52,12 +48,9 @@ class _Clock(NamedTuple):
             passes.newest_first(time) or passes.is_shuffled(time)
         ):
             time = np.sort(time)
-        step, frames = usual_step(time), False
-        if step == 1 and len(time) >= _MANY_SECONDS and not (time % 1).any():
-            angle = angle_within(samples.directions)
-            order = np.argsort(samples.time)
-            frames = bool(0 < np.quantile(angle(order[:-1], order[1:]), 0.95) < _BRISK_TURN)
-        return cls(log.tables[0].source.name, time.min(), time.max(), step, len(time), frames)
+        step = usual_step(time)
+        frames = step == 1 and units.counts_frames(samples.time, samples.directions)
+        return cls(log.tables[0].source.name, time.min(), time.max(), step, len(time), bool(frames))
 
 
 def check(logs: Mapping[Ids, Log], options: TableOptions) -> None:
@@ -76,7 +69,8 @@ def check(logs: Mapping[Ids, Log], options: TableOptions) -> None:
     for clock in clocks.values():
         by_table[clock.table].append(clock)
     for table, own in by_table.items():
-        _check_unit(table, own, options)
+        with errors_naming(table):
+            _check_unit(own, options)
     if options.clock is None and (found := _table_with_session_clock(clocks)):
         raise InputError(
             f"{found}: Its viewings do not begin near 0, so its times may be a session's clock. "
@@ -104,36 +98,26 @@ def check_limit(time: np.ndarray, line: np.ndarray, rows: np.ndarray) -> None:
         )
 
 
-def _check_unit(table: str, clocks: list[_Clock], options: TableOptions) -> None:
+def _check_unit(clocks: list[_Clock], options: TableOptions) -> None:
     running, step = [clock for clock in clocks if clock.step], 0.1
     if running:
         steps, rows = [x.step for x in running], [x.rows for x in running]
-        step = np.quantile(steps, 0.5, weights=rows, method="inverted_cdf")
+        step = float(np.quantile(steps, 0.5, weights=rows, method="inverted_cdf"))
     long = step >= 1 and np.median([x.end - x.start for x in clocks]) > _LONG_SECONDS
-    implausible = bool(long or not _FASTEST_STEP < step <= _SLOWEST_STEP)
-    wrong_unit = options.time_unit != "s" and implausible
-    unit = min(TICKS, key=lambda name: abs(np.log(FPS * step * options.ticks / TICKS[name])))
-    unit = "ms" if unit == "s" and options.time_unit is None else unit
+    wrong_unit = options.time_unit != "s" and (long or not units.is_plausible(step))
+    unit = units.likely_time_unit(step, options)
     start = min(clock.start for clock in clocks)
     latest_start = MAX_SECONDS * (TICKS[unit] / options.ticks if wrong_unit else 1)
     if start > latest_start and options.clock != "session":
         also = f" and time_unit={unit}" if wrong_unit else ""
         raise InputError(
-            f"{table}: Its times begin at {start * options.ticks:.0f}, so they are not video "
+            f"Its times begin at {start * options.ticks:.0f}, so they are not video "
             f"time. To count from each viewing's start, give clock=session{also}."
         )
     if wrong_unit:
-        raise InputError(
-            f"{table}: Its samples would be {step:g} s apart, so its unit of time is in doubt. "
-            f"Give time_unit={unit}{', or time_unit=s if that is right' * (unit != 's')}. If they "
-            "are frame numbers, give fps instead."
-        )
-    most_count_frames = 2 * sum(clock.counts_frames for clock in clocks) > len(clocks)
-    if most_count_frames and not (options.time_unit or options.fps):
-        raise InputError(
-            f"{table}: Its times count up by 1, and the head hardly moves in one step, so they may "
-            "be frame numbers. Give the frames a second, as in fps=30; or time_unit=s."
-        )
+        raise units.wrong_time_unit(step, options)
+    if 2 * sum(clock.counts_frames for clock in clocks) > len(clocks):
+        units.check_not_frames(options)
 
 
 def _table_with_session_clock(clocks: Mapping[Ids, _Clock]) -> str | None:

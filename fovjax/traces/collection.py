@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from fovjax._runtime import memory
+from fovjax.data.columns import Times
 from fovjax.errors import InputError
 from fovjax.traces import formats
 from fovjax.traces.layout import NoTracesError
@@ -14,7 +15,7 @@ from fovjax.traces.sources import Source
 from fovjax.traces.table import Ids, Samples, TableReader
 
 MAX_BYTES = 2**31
-_TYPES = np.uint32, float, float, float, bool  # Of the fields of `Samples`.
+_TYPES = np.uint32, float, float, float, np.int8  # Of the fields of `Samples`.
 _MEMORY_FACTOR = 3  # Reading takes at most so many times the size of a text file.
 _WORKING_FACTOR = 2  # Making traces takes at most so many times the size of all samples.
 
@@ -24,10 +25,12 @@ class Log:
 
     Attributes:
         tables: The readers of the tables that the samples are from.
+        blank: The times of the rows that follow the last sample, and have no direction.
     """
 
     def __init__(self) -> None:
         self.tables: list[TableReader] = []
+        self.blank = np.zeros(0)
         self._starts: list[int] = []  # The index of each table's first sample.
         # The columns grow in place, where lists of arrays would have to be copied into one.
         self._columns = [bytearray() for _ in _TYPES]
@@ -37,13 +40,15 @@ class Log:
         """The samples. No more can be added while these are in use."""
         return Samples(*map(np.frombuffer, self._columns, _TYPES))
 
-    def extend(self, table: TableReader, samples: Samples) -> None:
-        """Add some samples from a table."""
+    def extend(self, table: TableReader, samples: Samples, blank: Times) -> None:
+        """Add some samples from a table, and the times of the blank rows after them."""
         if self.tables[-1:] != [table]:
             self.tables.append(table)
             self._starts.append(len(self.samples.line))
         if table.origin and (first := self.tables[0].origin):  # Each counts from a date of its own.
-            samples = samples._replace(time=samples.time + (table.origin - first).total_seconds())
+            later = (table.origin - first).total_seconds()
+            samples, blank = samples._replace(time=samples.time + later), blank + later
+        self.blank = blank if len(samples.time) else np.append(self.blank, blank)
         for column, more in zip(self._columns, samples, strict=True):
             column += more.tobytes()
 
@@ -109,11 +114,12 @@ class Collection:
 
     def _read(self, table: TableReader) -> None:
         self.tables.append(table)
-        for ids, samples in table.samples():
+        for ids, samples, blank in table.samples():
             self._room -= _WORKING_FACTOR * sum(column.nbytes for column in samples)
             if self._room < 0:  # The size of a compressed file says little about its samples.
                 raise _no_room()
-            self.logs.setdefault(ids, Log()).extend(table, samples)
+            if len(samples.time) or ids in self.logs:
+                self.logs.setdefault(ids, Log()).extend(table, samples, blank)
 
 
 @contextlib.contextmanager

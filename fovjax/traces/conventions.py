@@ -4,14 +4,15 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from fovjax import sphere
+from fovjax.data.columns import possibly
 from fovjax.errors import InputError
 from fovjax.traces import tracking
 from fovjax.traces.options import Convention
 
-Column = Float[np.ndarray, " samples"]
+Column = Float[Any, " samples"]
 
 # Unity is left-handed, and its Euler angles are degrees. OpenXR and WebXR are right-handed.
 # `turn` is the degrees by which the picture's centre lies to the right of forward. Players that are
@@ -49,18 +50,18 @@ class Directions(NamedTuple):
     Attributes:
         lon: Degrees right of the picture's centre, or NaN if the sample is no direction at all.
         lat: Degrees above the horizon. A latitude may lie past a pole.
-        doubtful: Which samples may be placeholders for lost tracking.
+        doubt: Which samples may be placeholders for lost tracking, as `tracking` grades them.
     """
 
     lon: Column
     lat: Column
-    doubtful: Bool[np.ndarray, " samples"]
+    doubt: tracking.Doubt
 
 
 def directions(
-    form: str, values: Float[np.ndarray, "samples numbers"], convention: Convention
+    form: str, values: Float[Any, "samples numbers"], convention: Convention
 ) -> Directions:
-    """Convert samples to longitudes and latitudes in degrees.
+    """Convert samples to longitudes and latitudes in degrees. Plain angles may be JAX's arrays.
 
     Args:
         form: The key in `FORMS` that says what the numbers are.
@@ -72,9 +73,9 @@ def directions(
         InputError: If the convention lacks an option that the form needs.
     """
     known = _resolve(form, convention)
-    invalid, doubtful = tracking.judge(form, values, known.get("unit"))
-    if invalid.any():
-        values = np.where(invalid[:, None], np.nan, values)
+    invalid, doubt = tracking.judge(form, values, known.get("unit"))
+    if possibly(invalid.any()):
+        values = values.__array_namespace__().where(invalid[:, None], np.nan, values)
     if form in ("vector", "quaternion"):
         axes = _axes(known["axes"])
         vectors = sphere.rotated(axes[0], values) if form == "quaternion" else values
@@ -90,7 +91,7 @@ def directions(
         # Unity writes a pitch of -10° as 350°.
         lat = sphere.wrap(lat if known["positive_pitch"] == "up" else -lat)
     turn = known.get("turn", 0.0) if convention.center is None else 0.0
-    return Directions(sphere.wrap(lon - turn), lat, doubtful)
+    return Directions(sphere.wrap(lon - turn), lat, doubt)
 
 
 def _from_euler(

@@ -7,8 +7,9 @@ which movement each belongs to, so they can only be refused.
 import numpy as np
 from jaxtyping import Int
 
+from fovjax.data.columns import Times
 from fovjax.errors import InputError
-from fovjax.traces.passes import Angle, Times
+from fovjax.traces.passes import Angle
 
 _APART = 3.0  # Movements that are fewer degrees apart than this do no harm.
 _SPAN = 30  # The number of consecutive rows in which zigzags and leaps are counted.

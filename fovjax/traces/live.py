@@ -16,10 +16,12 @@ from fovjax.traces.conventions import Directions
 from fovjax.traces.options import Convention
 from fovjax.traces.playback import Playback
 from fovjax.traces.trace import Trace, angle_within
+from fovjax.traces.tracking import SURE
+from fovjax.traces.units import LiveUnits
 
 Rows = Float[np.ndarray, "4 _"]  # The time, and the fields of `Directions`.
 
-KEPT_SECONDS = PAST + 2  # Of playback. That allows a forecast from a little before the newest row.
+KEPT_SECONDS = PAST + playback.LATE  # These are seconds of playback.
 MOST_ROWS = 2**15
 
 _PLAIN_NUMBERS = frozenset({float, int, np.float64, np.float32})
@@ -41,6 +43,7 @@ class LiveLog:
     def __init__(self, convention: Convention, viewer: Any) -> None:
         self.convention = convention
         self._form: tuple[str, int] | None = None
+        self._units: LiveUnits | None = None  # It is dropped once the units are settled.
         self._rows, self._is_plain = np.zeros((4, 0)), True
         self._is_tail = False  # Whether any rows have been forgotten.
         self._waiting: list[np.ndarray] = []
@@ -58,7 +61,7 @@ class LiveLog:
         samples.check_times(columns[0] / self.convention.ticks)
         if self._form is None:
             conventions.directions(form, columns[1:, :0].T, self.convention)
-            self._form = form, len(columns)
+            self._form, self._units = (form, len(columns)), LiveUnits(form, self.convention)
         if self._form != (form, len(columns)):
             raise InputError("Give all of a session's samples in the same form as its first.")
         if not columns.size:
@@ -84,9 +87,12 @@ class LiveLog:
 
         Raises:
             InputError: If `Trace` would refuse them. They are then forgotten, and the log goes on.
+                Also for as long as the rows so far seem to be in the wrong units.
         """
         if self._count:
             self._catch_up()
+        if self._units and (refusal := self._units.refusal()):
+            raise refusal
         return self._trace
 
     def _counted(self, rows: int) -> None:
@@ -112,17 +118,21 @@ class LiveLog:
             self._rows, self._is_tail = rows[:, max(start, 0) :], self._is_tail or bool(start > 0)
             return
         # Rows that are refused are forgotten, or they would spoil every later forecast too.
-        self._rows, self._is_plain, rows = rows[:, :0], True, rows[:, ~np.isnan(rows[1])]
-        time, directions = rows[0], Directions(rows[1], rows[2], rows[3] > 0)
+        self._rows, self._is_plain, has_direction = rows[:, :0], True, ~np.isnan(rows[1])
+        rows, blank = rows[:, has_direction], rows[:, playback.blank_from(has_direction) :]
+        time, directions = rows[0], Directions(rows[1], rows[2], rows[3].astype(np.int8))
         try:
             angle = angle_within(directions)
-            played = playback.follow(time, angle, directions.doubtful, is_tail=self._is_tail)
+            played = playback.follow(time, angle, directions.doubt, blank[0], is_tail=self._is_tail)
             self._trace = Trace.of(time, directions, played, viewer)
-        except InputError:
+        except InputError as error:
             self._trace = Trace([], [], [], viewer)
-            raise
-        self._rows = _needed(rows, played)[:, -MOST_ROWS:]
-        self._is_tail |= self._rows.size < rows.size
+            raise (self._units and self._units.refusal()) or error from None
+        needed = _needed(rows, played)[:, -MOST_ROWS:]
+        self._is_tail |= needed.size < rows.size
+        # Of the rows with no direction, only those are kept at which the clock moved.
+        moved = np.diff(blank[0], prepend=np.nan) != 0
+        self._rows = np.concatenate([needed, blank[:, moved][:, -_EDGE:]], axis=1)
         self._is_plain = not self._rows.size or _are_plain([self._rows])[0]
 
 
@@ -138,14 +148,15 @@ def catch_up(logs: Iterable[LiveLog]) -> dict[LiveLog, InputError]:
             log._gather_loose()
             groups[log._form, log.convention].append(log)
     for ((form, _), convention), group in groups.items():
-        new = np.concatenate([columns for log in group for columns in log._waiting], axis=1)
-        found = conventions.directions(form, new[1:].T, convention)
-        new = np.array([new[0] / convention.ticks, *found])
+        given = np.concatenate([columns for log in group for columns in log._waiting], axis=1)
+        found = conventions.directions(form, given[1:].T, convention)
+        new, every = np.array([given[0] / convention.ticks, *found]), []
         edges = itertools.pairwise([0, *itertools.accumulate(log._count for log in group)])
-        every = [
-            np.concatenate([log._rows, new[:, start:end]], axis=1)
-            for log, (start, end) in zip(group, edges, strict=True)
-        ]
+        for log, (start, end) in zip(group, edges, strict=True):
+            every.append(np.concatenate([log._rows, new[:, start:end]], axis=1))
+            if log._units:
+                log._units.watch(given[1:, start:end].T, new[:, start:end])
+                log._units = None if log._units.is_settled else log._units
         # In a log that has been plain so far, only the new rows and those before them need a look.
         ends = [
             x[:, -log._count - interleaving.REACH :] for log, x in zip(group, every, strict=True)
@@ -160,12 +171,11 @@ def catch_up(logs: Iterable[LiveLog]) -> dict[LiveLog, InputError]:
 
 def _are_plain(logs: Sequence[Rows]) -> list[bool]:
     """Return whether all rows of each of some logs, none of them empty, stand as they are."""
-    time, lon, lat, doubtful = np.concatenate(logs, axis=1)
+    time, lon, lat, doubt = np.concatenate(logs, axis=1)
     starts = np.array([0, *itertools.accumulate(rows.shape[1] for rows in logs[:-1])])
-    directions = Directions(lon, lat, doubtful > 0)
+    directions = Directions(lon, lat, doubt.astype(np.int8))
     marked = playback.irregular(time, angle_within(directions), starts)
-    # A latitude of NaN is marked too.
-    is_good = ~(marked | directions.doubtful) & (abs(lat) <= 90)
+    is_good = ~marked & (doubt == SURE) & (abs(lat) <= 90)  # A latitude of NaN is not good either.
     return np.logical_and.reduceat(is_good, starts).tolist()
 
 

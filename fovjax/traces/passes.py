@@ -6,15 +6,17 @@ movement. Rows that do not fit begin a new pass.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 
+from fovjax.data import columns
+from fovjax.data.columns import Mask, Scalar, Times, at, following, is_row, previous
 from fovjax.data.viewing import longest_step, usual_step
 
-Times = Float[np.ndarray, " rows"]
-Angle = Callable[[np.ndarray, np.ndarray], np.ndarray]  # The degrees between rows, by their index.
+Rows = Int[Any, " rows"]  # The index in the log of each of some of its rows.
+Angle = Callable[[Any, Any], Any]  # The degrees between rows of the log, by their index.
 
 JITTER = 0.25  # Seconds that a player's clock may step back by itself, without a seek.
 _LEAST_JITTER = 0.005  # The same for a log that is so short that no step could be that long.
@@ -41,20 +43,24 @@ class Passes(NamedTuple):
         shuffled: Whether the order of the rows is arbitrary. They are then all one pass.
     """
 
-    number: Int[np.ndarray, " rows"]
-    stale: Bool[np.ndarray, " rows"]
-    shuffled: bool = False
+    number: Int[Any, " rows"]
+    stale: Mask
+    shuffled: Scalar
 
 
-def newest_first(time: Times) -> bool:
+def moves(angle: Angle, rows: Rows) -> Any:
+    """Return the degrees from each of some rows to the next. The last of them has NaN."""
+    xp = rows.__array_namespace__()
+    return xp.concatenate([angle(rows[:-1], rows[1:]), xp.full(1, np.nan, np.float32)])
+
+
+def newest_first(time: Times) -> Scalar:
     """Return whether a log was saved in reverse."""
-    back, on = np.count_nonzero(time[1:] < time[:-1]), np.count_nonzero(time[1:] > time[:-1])
-    return bool(back > _BACKWARD * (back + on))
+    back, on = (time[1:] < time[:-1]).sum(), (time[1:] > time[:-1]).sum()
+    return back > _BACKWARD * (back + on)
 
 
-def find(
-    time: Times, angle: Angle, rows: Int[np.ndarray, " rows"], is_tail: bool = False
-) -> Passes:
+def find(time: Times, angle: Angle, rows: Rows, is_tail: bool = False) -> Passes:
     """Divide some rows of a log into passes.
 
     Args:
@@ -63,39 +69,41 @@ def find(
         rows: The index of each of the rows in the log, oldest first.
         is_tail: Whether the log's earlier rows have been forgotten.
     """
-    usual, longest = usual_step(time), longest_step(time)
-    back, begins = _steps_back_and_gaps(time, usual, longest)
-    if (shuffled := is_shuffled(time)) or not back.any():
+    xp, steps = time.__array_namespace__(), columns.steps_to(time)
+    usual, longest, (earliest, latest) = usual_step(time), longest_step(time), _range(time)
+    # A clock that is reset soon after it began has not far to fall, but it falls to the start.
+    is_start = time <= xp.minimum(JITTER, xp.maximum(earliest, 0) + usual / 2)
+    back = (steps < -JITTER) | ((steps < -_RESET_STEPS * usual) & is_start)
+    shuffled = is_shuffled(time)
+    may_seek = back.any() & ~shuffled
+    if not columns.possibly(may_seek):
         return Passes(np.zeros(len(time), np.int32), np.zeros(len(time), bool), shuffled)
 
     # A run is a series of rows in which time neither steps back nor leaves a gap.
-    run, first = np.cumsum(begins, dtype=np.int32), np.append(0, np.flatnonzero(begins))
-    low, high = np.minimum.reduceat(time, first), np.maximum.reduceat(time, first)
-    fit = _fit(time, lambda a, b: angle(rows[a], rows[b]), run, longest)
+    begins = back | (steps > longest)
+    run = begins.cumsum(dtype=np.int32)
+    first = columns.indices(begins | (columns.numbered(time) == 0))
+    low, high = -columns.maxima(-time, first, run), columns.maxima(time, first, run)
+    fit, back = _fit(time, angle, rows, run, low.size, longest), at(back, first)
     # A run that fills the steps of another from end to end is the other half of the rows.
-    throughout = (low <= time.min() + 2 * usual) & (high >= time.max() - 2 * usual)
+    throughout = (low <= earliest + 2 * usual) & (high >= latest - 2 * usual)
     half = throughout & (throughout.sum() > 1) & ~fit.coincident
-    seek = ~fit.copied & ((fit.twice & (fit.misfit | ~half)) | (fit.misfit & back[first]))
+    seek = may_seek & ~fit.copied & ((fit.twice & (fit.misfit | ~half)) | (fit.misfit & back))
     if is_tail:  # A step back to before all that is remembered meets those rows again.
-        seek[1:] |= back[first[1:]] & (low[1:] < np.minimum.accumulate(low)[:-1])
-    stale = _stale(low, high, seek & back[first], back[first])
-    return Passes(np.cumsum(seek, dtype=np.int32)[run], stale[run])
+        seek |= back & (low < previous(np.minimum.accumulate(low), np.nan))
+    stale = _stale(low, high, seek & back, back)
+    return Passes(at(seek.cumsum(dtype=np.int32), run), at(stale, run), shuffled)
 
 
-def is_shuffled(time: Times) -> bool:
+def is_shuffled(time: Times) -> Scalar:
     """Return whether time turns back so often, and so far, that the rows' order means nothing."""
-    far = np.clip(_SHUFFLED * np.ptp(time), _LEAST_JITTER, JITTER)
-    back = np.diff(time, prepend=time[:1]) < -far
-    return bool(np.count_nonzero(back[1:] & ~back[:-1]) > max(_SHUFFLED * len(time), 2))
+    xp, (earliest, latest) = time.__array_namespace__(), _range(time)
+    back = columns.steps_to(time) < -xp.clip(_SHUFFLED * (latest - earliest), _LEAST_JITTER, JITTER)
+    return (back[1:] & ~back[:-1]).sum() > xp.maximum(_SHUFFLED * is_row(time).sum(), 2)
 
 
-def _steps_back_and_gaps(time: Times, usual: float, longest: float) -> tuple[np.ndarray, ...]:
-    """Return the rows at which time steps back by more than jitter, and those that begin a run."""
-    steps = np.diff(time, prepend=time[:1])
-    # A clock that is reset soon after it began has not far to fall, but it falls to the start.
-    reset = (steps < -_RESET_STEPS * usual) & (time <= min(JITTER, max(time.min(), 0) + usual / 2))
-    back = (steps < -JITTER) | reset
-    return back, back | (steps > longest)
+def _range(time: Times) -> tuple[Scalar, Scalar]:
+    return columns.smallest(time, is_row(time)), columns.largest(time, is_row(time))
 
 
 def viewings(time: Times, angle: Angle) -> list[Int[np.ndarray, " _"]]:
@@ -127,45 +135,48 @@ class _Fit(NamedTuple):
         copied: It repeats the rows of an earlier run.
     """
 
-    misfit: Bool[np.ndarray, " runs"]
-    twice: Bool[np.ndarray, " runs"]
-    coincident: Bool[np.ndarray, " runs"]
-    copied: Bool[np.ndarray, " runs"]
+    misfit: Bool[Any, " runs"]
+    twice: Bool[Any, " runs"]
+    coincident: Bool[Any, " runs"]
+    copied: Bool[Any, " runs"]
 
 
-def _fit(time: Times, angle: Angle, run: Int[np.ndarray, " rows"], longest: float) -> _Fit:
+def _fit(
+    time: Times, angle: Angle, rows: Rows, run: Int[Any, " rows"], runs: Any, longest: Scalar
+) -> _Fit:
     """Compare the runs at their joints, where a row of one is next in time to a row of another."""
-    step = _lower_median_step(np.sort(time) if len(time) < _FEW_ROWS else time)
-    order = np.argsort(time, kind="stable").astype(np.int32)
-    joint = np.diff(run[order]) != 0
-    a, b = order[:-1][joint], order[1:][joint]
-    gap, apart = time[b] - time[a], angle(a, b)
+    xp, order, size = time.__array_namespace__(), columns.order_by(time), is_row(time).sum()
+    steps = abs(columns.steps_to(xp.where(size < _FEW_ROWS, at(time, order), time)))
+    step = columns.median(steps, steps > 0, 0, lower=True)
+    met = at(run, order)
+    joint = columns.indices((met != previous(met, met[0])) & is_row(time))
+    a, b = at(order, joint - 1), at(order, joint)
+    gap, apart = at(time, b) - at(time, a), angle(at(rows, a), at(rows, b))
 
-    pace = np.zeros(len(a), np.float32)  # The largest move between two rows near each joint.
-    for row in (np.clip(x + k, 0, len(run) - 2) for x in (a, b) for k in (-2, -1, 0, 1)):
-        pace = np.maximum(pace, angle(row, row + 1) * (run[row] == run[row + 1]))
+    goes_on = (run == following(run, -1)) & is_row(following(time, np.nan))
+    within = xp.where(goes_on, moves(angle, rows), 0)
+    within = xp.maximum(within, previous(within, 0))
+    within = xp.maximum(previous(within, 0), following(within, 0))
+    pace = xp.maximum(at(within, a), at(within, b))  # The largest move near each joint.
     rough = (apart > _APART + _DRIFT * gap + 2 * pace) | (gap > longest)
     copied = (gap == 0) & (apart == 0) & (pace > 0)  # No moving head repeats itself exactly.
     # The rows of a second pass, however they fall, lie within half a step of the first's. As the
     # two alternate, that holds at every other joint.
-    crowded = (gap <= _CROWDED * step) & ~copied & (len(time) >= _FEWEST_ROWS)
+    crowded = (gap <= _CROWDED * step) & ~copied & (size >= _FEWEST_ROWS)
     coincident = crowded & (gap <= _COINCIDENT * step) & (apart > 0)
 
-    def count(runs: np.ndarray) -> np.ndarray:
-        return np.bincount(runs, minlength=run[-1] + 1)
+    earlier, later = xp.minimum(at(run, a), at(run, b)), xp.maximum(at(run, a), at(run, b))
 
-    earlier, later = np.minimum(run[a], run[b]), np.maximum(run[a], run[b])
-    most = np.minimum(_MISFIT_SHARE * (count(earlier) + count(later)), _MISFITS - 1)
-    often = (count(later[x]) > _JOINT_SHARE * count(later) for x in (crowded, coincident, copied))
-    return _Fit(count(earlier[rough]) + count(later[rough]) > most, *often)
+    def count(joints: Any, side: Any = later) -> Any:
+        return columns.totals(side, joints, runs)
 
-
-def _lower_median_step(time: Times) -> float:
-    steps = np.abs(np.diff(time))
-    return float(np.quantile(steps[steps > 0], 0.5, method="lower", overwrite_input=True))
+    every = is_row(gap)
+    most = xp.minimum(_MISFIT_SHARE * (count(every, earlier) + count(every)), _MISFITS - 1)
+    often = (count(x) > _JOINT_SHARE * count(every) for x in (crowded, coincident, copied))
+    return _Fit(count(rough, earlier) + count(rough) > most, *often)
 
 
-def _stale(low: np.ndarray, high: np.ndarray, seek: np.ndarray, back: np.ndarray) -> np.ndarray:
+def _stale(low: Times, high: Times, seek: Mask, back: Mask) -> Mask:
     """Return which runs were never played.
 
     Args:
@@ -174,11 +185,11 @@ def _stale(low: np.ndarray, high: np.ndarray, seek: np.ndarray, back: np.ndarray
         seek: Whether a run begins with a seek back.
         back: Whether it begins with any step back.
     """
-    played = high - low
-    undone = np.append(seek[1:] & (low[1:] <= low[:-1] + JITTER), False)
-    blip = seek & np.append(~back[1:], False) & (played == 0)  # Time fell for a moment, as to 0.
-    stale = (undone & (played <= JITTER)) | blip
+    xp, played, next_low = low.__array_namespace__(), high - low, following(low, np.nan)
+    undone = following(seek, False) & (next_low <= low + JITTER)
+    # Time fell for a moment, as to 0.
+    blip = seek & following(~back & is_row(low), False) & (played == 0)
     # Before playback, the clock may run on from the previous video, or from 0 while this one loads.
-    reset = undone[0] and low[1] <= _OPENING and played[0] < played[1:].sum() / 2
-    stale[0] |= reset and (played[0] < _LEAD_IN or low[0] > _OPENING)
-    return stale
+    is_short = played < xp.nansum(played[1:]) / 2
+    reset = (columns.numbered(low) == 0) & undone & (next_low <= _OPENING) & is_short
+    return (undone & (played <= JITTER)) | blip | (reset & ((played < _LEAD_IN) | (low > _OPENING)))

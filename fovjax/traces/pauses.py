@@ -4,14 +4,19 @@ Rows also share a time when the player's clock merely ticks slower than the head
 every tick has about as many rows. A pause has many more than that.
 """
 
+from typing import Any, NamedTuple
+
 import numpy as np
 from jaxtyping import Bool, Int
 
+from fovjax.data import columns
+from fovjax.data.columns import Mask, Scalar, Times, at, following, is_row, median, previous
 from fovjax.data.viewing import longest_step
-from fovjax.traces.passes import JITTER, Angle, Times
+from fovjax.traces.passes import JITTER, Angle, Rows
 
 TURNED = 30.0  # The mean of two directions that are more degrees apart is like neither of them.
 CREEP = 0.002  # Seconds by which a stopped clock may still change between two rows.
+_CREEP_SHARE = 0.1  # Nor does it change by more than this share of the usual step.
 _NEAR = 5  # The ticks on each side that show how many rows a tick usually has.
 COPIES = 4  # A row may have been saved so many times, without any pause.
 SHORTEST_PAUSE = 0.099  # The rows of a shorter stall, in seconds, are as well averaged.
@@ -19,7 +24,21 @@ _SLOW_TICK = 0.11  # In seconds. The rows of a clock of 10 Hz or more are averag
 _HALF_EMPTY = 0.75  # A tick with at most this share of the usual rows is nearer to half than whole.
 
 
-def ticks_slowly(time: Times, is_cut: bool) -> bool:
+class Ticks(NamedTuple):
+    """Groups the rows of a log by the tick of the clock at which they were taken.
+
+    Attributes:
+        of_row: The index of each row's tick.
+        first: The position of each tick's first row.
+        paused: Whether playback was paused at each tick.
+    """
+
+    of_row: Int[Any, " rows"]
+    first: Int[Any, " ticks"]
+    paused: Bool[Any, " ticks"]
+
+
+def ticks_slowly(time: Times, is_cut: Scalar) -> Scalar:
     """Return whether a clock ticks so seldom that only the first row of a tick is at its time.
 
     A browser's `timeupdate` does, and the mean of a tick's rows would lie well ahead. But the mean
@@ -29,58 +48,85 @@ def ticks_slowly(time: Times, is_cut: bool) -> bool:
         time: The sorted times of a log's rows, in seconds.
         is_cut: Whether rows of the first tick have been forgotten, or dropped as a pause.
     """
-    first = np.flatnonzero(np.diff(time, prepend=-np.inf))
-    count, lasts = np.diff(first), np.diff(time[first])
-    if not len(count) or np.median(count) < 2 or np.median(lasts) <= _SLOW_TICK:
-        return False
-    rates = count / lasts
-    return bool(is_cut or time[0] != 0 or rates[0] > _HALF_EMPTY * np.median(rates))
+    _, count, lasts = _grouped(time, time > previous(time, -np.inf))
+    rates, ended = count / lasts, is_row(lasts)
+    is_slow = median(count, ended, 0) >= 2
+    if not columns.possibly(is_slow):
+        return is_slow
+    is_rounded = (time[0] == 0) & ~is_cut & (rates[0] <= _HALF_EMPTY * median(rates, ended, 0))
+    return is_slow & (median(lasts, ended, 0) > _SLOW_TICK) & ~is_rounded
 
 
-def find(
-    time: Times, angle: Angle, rows: Int[np.ndarray, " rows"], brief: bool
-) -> tuple[Int[np.ndarray, " ticks"], Bool[np.ndarray, " ticks"]]:
-    """Group some rows of a log by the tick of the clock at which they were taken.
+def find(time: Times, angle: Angle, rows: Rows, brief: bool) -> Ticks:
+    """Find the ticks of a log's clock, and those at which playback was paused.
 
     Args:
         time: The sorted times of one or more rows, in seconds.
         angle: Gives the angle between the directions of two rows of the log.
         rows: The index of each of the rows in the log.
         brief: Whether a stall counts that is no longer than a clock's jitter.
-
-    Returns:
-        The position of each tick's first row, and whether playback was paused at that tick.
     """
-    longest, steps = longest_step(time), np.diff(time)
-    ticks = steps > CREEP
-    if ticks.all():
-        return np.arange(len(time), dtype=np.int32), np.zeros(len(time), bool)
-    if steps[~ticks].any() and time[-1] - time[0] > CREEP:
-        # Weighted by the time that it takes up, the median step is not that of a creeping clock.
-        played = np.sort(steps[steps <= longest])
-        ticks = steps > min(CREEP, played[np.cumsum(played).searchsorted(played.sum() / 2)] / 10)
-    first = np.append(0, np.flatnonzero(ticks) + 1)
-    count, lasts = np.diff(first, append=len(time)), np.diff(time[first], append=np.inf)
+    xp, steps, longest = time.__array_namespace__(), columns.steps_to(time), longest_step(time)
+    if not columns.possibly((steps <= CREEP).any()):
+        each = columns.numbered(time)
+        return Ticks(each, each, np.zeros(len(time), bool))
+    begins = is_row(time) & ~(steps <= _creep(steps, longest))
+    first, count, lasts = _grouped(time, begins)
+    ticks = Ticks(begins.cumsum(dtype=np.int32) - 1, first, xp.zeros(first.size, bool))
     ticked = lasts <= longest  # The last tick, and one before a gap, have no known length.
+    usual = median(count, ticked, 1, lower=True)
+    if not columns.possibly((count >= 2 * usual).any()):
+        return ticks
 
     # Each tick is compared with those before it and those after it, as a log's rate may change.
-    usual = np.quantile(count[ticked], 0.5, method="lower") if ticked.any() else 1
-    paused, crowded = np.zeros(len(first), bool), np.flatnonzero(count >= 2 * usual)
-    if not len(crowded):
-        return first, paused
-    near = crowded[:, None, None] + np.array([-1, 1])[:, None] * np.arange(1, _NEAR + 1)
-    near, known = near.clip(0, len(first) - 1), (near >= 0) & (near < len(first))
-    known &= ticked[near]
-    typical = np.median(np.where(known, count[near], usual), axis=-1).max(axis=-1, initial=usual)
-    interval = np.median(lasts[ticked]) / usual if ticked.any() else SHORTEST_PAUSE
-    nearby = np.where(known, lasts[near] / count[near], interval).reshape(-1, 2 * _NEAR)
-    interval = np.minimum(interval, np.median(nearby, axis=-1))
+    crowded = columns.indices(count >= 2 * usual)
+    near = crowded[:, None] + np.r_[-_NEAR:0, 1 : _NEAR + 1][None]
+    known = (near >= 0) & at(ticked, near)
+    counts = xp.where(known, at(count, near), usual)
+    typical = xp.maximum(xp.maximum(_middle(counts[:, :_NEAR]), _middle(counts[:, _NEAR:])), usual)
+    interval = median(lasts, ticked, SHORTEST_PAUSE) / usual
+    interval = xp.minimum(interval, _middle(xp.where(known, at(lasts, near) / counts, interval)))
     # A clock that misses some ticks and then catches up has not been paused.
-    expected = np.maximum(np.round(np.where(ticked, lasts, 0)[crowded] / interval), typical)
-    begins, count = first[crowded], count[crowded]
+    expected = xp.maximum(xp.round(at(xp.where(ticked, lasts, 0), crowded) / interval), typical)
+    start, count = at(first, crowded), at(count, crowded)
     stood = (count - expected) * interval >= (SHORTEST_PAUSE if brief else JITTER)
-    moved = angle(rows[begins], rows[begins + count - 1])
-    copies = (moved == 0) & (count <= COPIES * expected) & (crowded < len(first) - 1)
+    moved = angle(at(rows, start), at(rows, start + count - 1))
+    copies = (moved == 0) & (count <= COPIES * expected) & is_row(at(lasts, crowded))
     turned = brief & (moved > TURNED) & (count >= 2 * expected)
-    paused[crowded] = (stood & (count > 2 * expected) & ~copies) | turned
-    return first, paused
+    paused = (stood & (count > 2 * expected) & ~copies) | turned
+    return ticks._replace(paused=columns.totals(crowded, paused, first.size) > 0)
+
+
+def creep_beside(step: Scalar, span: Scalar) -> Scalar:
+    """Return the longest step that is no tick of the clock. It is below `CREEP` in a very fast log.
+
+    Args:
+        step: The seconds between two rows while the video plays.
+        span: The seconds from the log's first row to its last.
+    """
+    xp = step.__array_namespace__()
+    return xp.where(span > CREEP, xp.minimum(CREEP, _CREEP_SHARE * step), CREEP)
+
+
+def _creep(steps: Times, longest: Scalar) -> Scalar:
+    """Return `creep_beside` the usual step of a log, given the steps to its sorted rows."""
+    xp = steps.__array_namespace__()
+    if not columns.possibly(((steps > 0) & (steps <= CREEP)).any()):
+        return CREEP
+    # Weighted by the time that it takes up, the median step is not that of a creeping clock.
+    played = xp.sort(xp.where(steps <= longest, steps, 0))
+    middle = columns.smallest(played, played.cumsum() >= played.sum() / 2)
+    return creep_beside(middle, xp.nansum(steps))
+
+
+def _grouped(time: Times, begins: Mask) -> tuple[Any, Any, Any]:
+    """Return each tick's first row, its number of rows, and the seconds until the next tick."""
+    xp, first, size = time.__array_namespace__(), columns.indices(begins), is_row(time).sum()
+    count = xp.minimum(following(first, size), size) - xp.minimum(first, size)
+    return first, count, columns.steps_from(at(time, first))
+
+
+def _middle(values: Any) -> Any:
+    """Return the median of each row of a narrow matrix."""
+    ordered, width = values.__array_namespace__().sort(values, axis=1), values.shape[1]
+    return (ordered[:, (width - 1) // 2] + ordered[:, width // 2]) / 2

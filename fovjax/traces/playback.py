@@ -1,29 +1,37 @@
 """The one account of playback, which says what a log's pauses, seeks and lost tracking mean.
 
-`Trace`, the trace tables and the data sets' builders all follow it.
+`Trace`, sessions, the trace tables, the data sets' builders and the ONNX graph all follow it. For
+the graph it is traced with JAX, as `fovjax.data.columns` explains, and then it raises no error.
 
 - Stale rows, which a player logged before it reset its clock, are dropped.
 - Where a stretch of video was watched twice, the later pass stands.
-- Placeholders for lost tracking are dropped.
+- Placeholders for lost tracking are dropped, but the clock runs on through them.
 - Of the rows that were logged during a pause or a stall, the newest stands.
 - After a pause, a seek or a gap there is a break: the viewer's history starts anew.
 """
 
 import enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
+from fovjax.data import columns
+from fovjax.data.columns import Mask, Scalar, Times, at, following, is_row, possibly, previous
 from fovjax.data.viewing import MAX_GAP_SECONDS, longest_step, usual_step
 from fovjax.errors import InputError
 from fovjax.traces import interleaving, passes, pauses, tracking
-from fovjax.traces.passes import Angle, Times
+from fovjax.traces.passes import Angle
+from fovjax.traces.tracking import Doubt
 
 LEAP, LEAP_SPEED = 10.0, 360.0  # No head moves by more degrees plus degrees a second than these.
 _NOT_BEGUN = -1.0  # A time up to this may be a code which says that playback has not begun.
 # These two limits keep a log of garbage from taking quadratic time.
 _MOST_RESETS, _MOST_SEEKS = 10, 1000
+# A graph has no loops, and so it takes only so many rounds. Earlier runs lie before a break.
+_TRACED_RESETS, _TRACED_RUNS = 3, 8
+LATE = 2.0  # A live player's packet or request may be so many seconds behind its newest sample.
+_NO_TIMES = np.zeros(0)
 
 
 class Cause(enum.StrEnum):
@@ -43,21 +51,24 @@ class Playback(NamedTuple):
         rows: The indices of the rows that stand, sorted by time. Several may share a time.
         breaks: The positions in `rows` at which the viewer's history starts anew, apart from 0.
         pauses: The positions in `rows` of the row that stands of each pause.
-        now: The video time that playback has reached. After a seek back, other rows are later.
+        newest: The time of the newest row that stands. After a seek back, other rows are later.
+        now: The video time that playback has reached. It is `newest`, unless tracking is lost.
         dropped: The indices of the rows that were dropped, by cause.
     """
 
-    rows: Int[np.ndarray, " kept"]
-    breaks: Int[np.ndarray, " breaks"]
-    pauses: Int[np.ndarray, " pauses"]
-    now: float
+    rows: Int[Any, " kept"]
+    breaks: Int[Any, " breaks"]
+    pauses: Int[Any, " pauses"]
+    newest: Scalar
+    now: Scalar
     dropped: dict[Cause, np.ndarray]
 
 
 def follow(
     time: Times,
     angle: Angle,
-    doubtful: Bool[np.ndarray, " rows"],
+    doubt: Doubt,
+    blank: Float[Any, " blanks"] = _NO_TIMES,
     *,
     session: bool = False,
     first_only: bool = False,
@@ -66,9 +77,10 @@ def follow(
     """Work out what was played from one viewing's rows, given in the order they were logged.
 
     Args:
-        time: The time of each row, in seconds.
+        time: The time of each row that has a direction, in seconds.
         angle: Gives the angle between the directions of two rows.
-        doubtful: Which rows may be placeholders for lost tracking. See `tracking.judge`.
+        doubt: Which rows may be placeholders for lost tracking. See `tracking.judge`.
+        blank: The times of the rows that were logged after all those, and have no direction.
         session: Whether the times are from a wall clock. That never pauses, so rows at which it
             stands still have no known time.
         first_only: How to thin the rows of a clock that jitters or ticks slowly. If True, rows that
@@ -81,22 +93,29 @@ def follow(
         InputError: If several movements are mixed, or the rows of a pause or of a slow clock are
             shuffled.
     """
-    if _is_plain(time) and not doubtful.any():  # A live player asks this for every forecast.
-        rows = np.arange(len(time), dtype=np.int32)
+    is_traced = not isinstance(time, np.ndarray)
+    if not (is_traced or len(blank)) and len(time) and is_plain(time, doubt):
+        rows = columns.numbered(time)  # A live player gets here for every forecast.
         interleaving.check(time, angle, rows)
-        return Playback(rows, rows[:0], rows[:0], float(time[-1]), {})
+        return Playback(rows, rows[:0], rows[:0], float(time[-1]), float(time[-1]), {})
     account = _Account(time, angle)
-    if len(time) > 1:
-        if not (time[1:] >= time[:-1]).all():
-            account.find_passes(doubtful, first_only, is_tail)
+    if is_traced or len(time) > 1:
+        if possibly((time[1:] < time[:-1]).any()):
+            account.find_passes(doubt, first_only, is_tail)
         account.drop_before_start(session)
-        account.drop_lost(doubtful)  # This comes first, so that lost rows replace no real ones.
+        account.drop_lost(doubt)  # This comes first, so that lost rows replace no real ones.
         account.drop_rewatched()
-        account.check()
+        if not is_traced:
+            account.check()
         account.drop_paused(session, brief=not first_only)
-    if first_only or account.ticks_slowly(is_tail):
-        account.keep(np.diff(account.times, prepend=-np.inf) > 0)
-    return account.playback()
+        account.thin_ticks(first_only, is_tail)
+    played = account.playback()
+    return played._replace(now=account.clock(time, blank, played.newest))
+
+
+def blank_from(has_direction: Mask) -> Scalar:
+    """Return the index from which on no row of a log has a direction."""
+    return ((columns.numbered(has_direction) + 1) * has_direction).max(initial=0)
 
 
 def irregular(
@@ -108,20 +127,19 @@ def irregular(
     """
     steps = time - np.concatenate([time[:1], time[:-1]])
     steps[starts] = MAX_GAP_SECONDS
-    marked = ~_runs_on(steps) | (time <= _NOT_BEGUN)
+    marked = (steps <= pauses.CREEP) | (steps > MAX_GAP_SECONDS) | (time <= _NOT_BEGUN)
     if len(time) >= interleaving.REACH:
         mixed = interleaving.mixed_spans(steps[1:], angle, np.arange(len(time)))
         marked[: len(mixed)] |= mixed
     return marked
 
 
-def _is_plain(time: Times) -> bool:
-    """Return whether time runs on from row to row, with no pause, seek, gap or code."""
-    return bool(len(time) > 1 and time[0] > _NOT_BEGUN and _runs_on(time[1:] - time[:-1]).all())
-
-
-def _runs_on(steps: Times) -> Bool[np.ndarray, " rows"]:
-    return (steps > pauses.CREEP) & (steps <= MAX_GAP_SECONDS)
+def is_plain(time: Times, doubt: Doubt) -> Scalar:
+    """Return whether all rows of a log stand, as it has no pause, seek, gap or placeholder."""
+    steps = time[1:] - time[:-1]
+    longest = columns.largest(steps, is_row(steps))
+    stands = steps <= pauses.creep_beside(longest, columns.largest(time, is_row(time)) - time[0])
+    return (time[0] > _NOT_BEGUN) & (longest <= MAX_GAP_SECONDS) & ~stands.any() & ~doubt.any()
 
 
 class _Account:
@@ -131,153 +149,189 @@ class _Account:
         rows: The indices of those rows.
         times: The time of each of them.
         passes: The pass to which each of them belongs. See `fovjax.traces.passes`.
+        paused: Whether each of them is the one that stands of a pause.
         order: 1 if the log has its oldest row first, -1 if its newest, and 0 if it is shuffled.
-        resumed: The indices of the rows before which playback was paused.
     """
 
     def __init__(self, time: Times, angle: Angle) -> None:
-        self.angle = angle
-        self.rows, self.times = np.arange(len(time), dtype=np.int32), time
-        self.passes = np.broadcast_to(np.int32(0), len(time))
-        self.order = 1
-        self.resumed = np.zeros(0, int)
+        self.xp = xp = time.__array_namespace__()
+        self.angle, self.rows, self.times = angle, columns.numbered(time), time
+        self.passes, self.paused = xp.zeros_like(self.rows), xp.zeros(time.size, bool)
+        self.order: Scalar = np.int32(1)
         self.dropped: dict[Cause, np.ndarray] = {}
 
-    def keep(self, kept: np.ndarray, cause: Cause | None = None) -> None:
-        """Keep the rows that a mask or a permutation selects, and count the rest under a cause."""
-        if cause and not kept.all():
-            earlier = self.dropped.get(cause, self.rows[:0])
-            self.dropped[cause] = np.append(earlier, self.rows[~kept])
-        if kept.dtype != bool or not kept.all():
-            self.rows = self.rows[kept]
-            self.times = self.times[kept]
-            self.passes = self.passes[kept]
+    def take(self, index: Int[Any, " taken"]) -> None:
+        """Keep the rows at some positions, in that order."""
+        self.rows, self.times = at(self.rows, index), at(self.times, index)
+        self.passes, self.paused = at(self.passes, index), at(self.paused, index)
 
-    def find_passes(
-        self, doubtful: Bool[np.ndarray, " rows"], first_only: bool, is_tail: bool
-    ) -> None:
+    def drop(self, gone: Mask, cause: Cause | None = None) -> None:
+        """Drop the rows that a mask selects, and count them under a cause."""
+        if cause and columns.certainly(gone.any()):
+            self.dropped[cause] = np.append(self.dropped.get(cause, self.rows[:0]), self.rows[gone])
+        if possibly(gone.any()):
+            self.take(columns.indices(~gone))
+
+    def find_passes(self, doubt: Doubt, first_only: bool, is_tail: bool) -> None:
         """Divide the rows into passes, drop the stale ones, and sort each pass by time."""
-        if passes.newest_first(self.times):
-            self.order, self.rows, self.times = -1, self.rows[::-1], self.times[::-1]
-        for _ in range(_MOST_RESETS):  # Dropping stale rows may leave more at the log's start.
+        xp, is_reversed = self.xp, passes.newest_first(self.times)
+        if possibly(is_reversed):
+            is_real = is_row(self.times)
+            self.take(xp.where(is_reversed & is_real, is_real.sum() - 1 - self.rows, self.rows))
+        # Dropping stale rows may leave more at the log's start.
+        for _ in range(_MOST_RESETS if xp is np else _TRACED_RESETS):
             self.passes, stale, shuffled = passes.find(self.times, self.angle, self.rows, is_tail)
             if first_only and (undercut := stale & _undercut(self.times)).any():
                 stale = undercut
-            last = self.passes == self.passes[-1]
-            if self.passes[-1] and doubtful[self.rows[last]].all() and not self.times[last].any():
-                self.keep(~last, Cause.LOST)  # The logger wrote zeros for the time as well.
-            elif stale.any():
-                self.keep(~stale, Cause.STALE)
-            else:
+            # A logger that has lost track may write zeros for the time as well.
+            last = self._in_last_pass()
+            is_blank = (at(doubt, self.rows) > tracking.SURE) & (self.times == 0)
+            blank = last & (self.passes > 0) & (is_blank | ~last).all()
+            if not possibly((blank | stale).any()):
                 break
-        if shuffled:
-            self.order = 0
-        elif first_only:
+            cause = Cause.LOST if columns.certainly(blank.any()) else Cause.STALE
+            self.drop(blank | (stale & ~blank.any()), cause)
+        self.order = xp.where(shuffled, 0, xp.where(is_reversed, -1, 1))
+        if first_only and not shuffled:
             each = np.split(self.times, np.flatnonzero(np.diff(self.passes)) + 1)
-            self.keep(~np.concatenate([_undercut(time) for time in each]))
-        if ((self.times[1:] < self.times[:-1]) & (self.passes[1:] == self.passes[:-1])).any():
-            self.keep(np.lexsort([self.times, self.passes]))
+            self.drop(np.concatenate([_undercut(time) for time in each]))
+        if possibly((self._follows() & (columns.steps_from(self.times) < 0)).any()):
+            self.take(columns.order_by(self.passes, self.times))
 
     def drop_before_start(self, session: bool) -> None:
         """Drop rows whose time, such as -1, says that playback had not begun.
 
         On a session's clock, a first time that lies far before the rest is such a row too.
         """
-        earliest = self.times.min()
-        if (session or earliest <= _NOT_BEGUN) and (later := self.times > earliest).sum() > 1:
-            rest = self.times[later]
-            gap = longest_step(rest) if session else 2 * usual_step(rest)
-            if rest.min() - earliest > gap and (session or rest.min() >= 0):
-                self.keep(later, Cause.STALE)
+        earliest = columns.smallest(self.times, is_row(self.times))
+        if possibly(is_code := session | (earliest <= _NOT_BEGUN)):
+            later = self.times > earliest
+            rest, start = (
+                at(self.times, columns.indices(later)),
+                columns.smallest(self.times, later),
+            )
+            is_apart = start - earliest > (longest_step(rest) if session else 2 * usual_step(rest))
+            is_stale = is_code & (later.sum() > 1) & is_apart & (session | (start >= 0))
+            self.drop(is_stale & ~later, Cause.STALE)
 
-    def drop_lost(self, doubtful: Bool[np.ndarray, " rows"]) -> None:
+    def drop_lost(self, doubt: Doubt) -> None:
         """Drop the placeholders for lost tracking."""
-        if (doubtful := doubtful[self.rows]).any():
-            time, follows = self.times, self.passes[1:] == self.passes[:-1]
-            self.keep(~tracking.lost(time, self.angle, self.rows, doubtful, follows), Cause.LOST)
+        if possibly((doubt := at(doubt, self.rows)).any()):
+            lost = tracking.lost(self.times, self.angle, self.rows, doubt, self._follows())
+            self.drop(lost, Cause.LOST)
 
     def drop_rewatched(self) -> None:
         """Drop the rows of stretches that a later pass covers, and sort the rest by time."""
-        if self.passes[0] == self.passes[-1]:
+        xp, time, seeks = self.xp, self.times, ~self._follows()
+        if not possibly(seeks[:-1].any()):
             return
-        seeks = self.passes[1:] != self.passes[:-1]
-        if seeks.sum() > _MOST_SEEKS:
+        if columns.certainly(seeks[:-1].sum() > _MOST_SEEKS):
             raise InputError(
-                f"Time steps back {seeks.sum():,} times, which is too often for a viewer's seeks. "
-                "If several viewers, videos or viewings are mixed, keep them apart."
+                f"Time steps back {seeks[:-1].sum():,} times, which is too often for a viewer's "
+                "seeks. If several viewers, videos or viewings are mixed, keep them apart."
             )
         # A run is a stretch that one pass covers without a gap.
-        ends = np.flatnonzero(seeks | (np.diff(self.times) > longest_step(self.times)))
-        first, last = np.append(0, ends + 1), np.append(ends, len(self.times) - 1)
+        ends = is_row(time) & (seeks | ~(columns.steps_from(time) <= longest_step(time)))
+        first, last = columns.indices(previous(ends, True)), columns.indices(ends)
         # An earlier row right beside a run's end would be taken for a pause there.
-        lows, highs = self.times[first] - pauses.CREEP, self.times[last] + pauses.CREEP
-        runs = zip(self.passes[first], lows, highs, strict=True)
-        self.keep(np.argsort(self.times, kind="stable").astype(np.int32))
-        latest = np.zeros_like(self.passes)
-        for number, low, high in runs:
-            latest[self.times.searchsorted(low) : self.times.searchsorted(high, "right")] = number
-        self.keep(self.passes >= latest, Cause.REWATCHED)
+        runs = at(self.passes, first), at(time, first) - pauses.CREEP, at(time, last) + pauses.CREEP
+        self.take(columns.order_by(time))
+        latest = xp.zeros_like(self.passes)
+        if xp is np:
+            for number, low, high in zip(*runs, strict=True):
+                latest[self.times.searchsorted(low) : self.times.searchsorted(high, "right")] = (
+                    number
+                )
+        else:
+            number, low, high = (
+                at(x, ends.sum() - 1 - np.arange(_TRACED_RUNS))[:, None] for x in runs
+            )
+            latest = (number * ((self.times[None] >= low) & (self.times[None] <= high))).max(axis=0)
+        self.drop(self.passes < latest, Cause.REWATCHED)
 
     def check(self) -> None:
         """Check that the rows show one movement, and that a pause's newest row can be told."""
-        time = self.times
-        if not self.order:
-            first, paused = pauses.find(time, self.angle, self.rows, brief=True)
-            count = np.diff(first, append=len(time))
-            turned = self.angle(np.repeat(self.rows[first], count), self.rows) > pauses.TURNED
-            if (unknown := turned & np.repeat(paused, count)).any():
+        time, rows = self.times, self.rows
+        if (rows[1:] < rows[:-1]).any():
+            tick, first, paused = pauses.find(time, self.angle, rows, brief=True)
+            if self.order:  # Sorting by a clock that wobbles in a pause has shuffled those rows.
+                rows = rows[np.lexsort([self.order * rows * paused[tick], tick])]
+            elif (unknown := paused[tick] & self._has_turned(first[tick])).any():
                 raise InputError(
                     f"The head turns while time stands at {time[unknown][0]:g} s, and the rows are "
                     "shuffled, so its newest direction is unknown. Keep the order of logging."
                 )
-        interleaving.check(time, self.angle, self.rows)
+        interleaving.check(time, self.angle, rows)
 
     def drop_paused(self, session: bool, brief: bool) -> None:
         """Keep only the newest row of each pause, or the oldest if a session's clock froze."""
-        time = self.times
-        first, paused = pauses.find(time, self.angle, self.rows, brief)
-        if not (paused.any() and self.order):
+        tick, first, paused = pauses.find(self.times, self.angle, self.rows, brief)
+        if not possibly((paused := paused & (self.order != 0)).any()):
             return
-        count = np.diff(first, append=len(time))
-        order = -self.order if session else self.order
-        standing = order * np.maximum.reduceat(order * self.rows, first)
-        if session and len(first) == 1:
-            standing[:] = -1  # This clock never ran, so not even the first row's time is known.
-        kept = ~np.repeat(paused, count) | (self.rows == np.repeat(standing, count))
-        self.keep(kept, Cause.FROZEN if session else Cause.PAUSED)
-        self.resumed = self.resumed if session else standing[paused]
+        age = (-self.order if session else self.order) * self.rows
+        age = self.xp.where(is_row(self.times), age, np.nan)
+        stands, paused = age == at(columns.maxima(age, first, tick), tick), at(paused, tick)
+        if session:  # If this clock never ran, not even the first row's time is known.
+            self.drop(paused & ~(stands & (len(first) > 1)), Cause.FROZEN)
+        else:
+            self.paused = paused & stands
+            self.drop(paused & ~stands, Cause.PAUSED)
 
-    def ticks_slowly(self, is_tail: bool) -> bool:
-        """Return whether only the first row of each time counts.
+    def thin_ticks(self, always: bool, is_tail: bool) -> None:
+        """Keep only the first row of each time, if the clock ticks slowly or `always`.
 
         Raises:
-            InputError: If so, but the rows of a time differ and their order is lost.
+            InputError: If it ticks slowly, but the rows of a time differ and their order is lost.
         """
-        is_cut = is_tail or np.isin(self.rows[:1], self.resumed).any()
-        is_slow = pauses.ticks_slowly(self.times, bool(is_cut))
-        if is_slow and not self.order:
-            shared = np.flatnonzero(np.diff(self.times) == 0)
-            if self.angle(self.rows[shared], self.rows[shared + 1]).any():
-                raise InputError(
-                    "The clock ticks slowly and the rows are shuffled, so it is unknown which row "
-                    "of a tick was taken at its time. Keep the order of logging."
-                )
-        return is_slow
+        if not possibly((shared := columns.steps_to(self.times) == 0).any()):
+            return
+        is_slow = always or pauses.ticks_slowly(self.times, is_tail | self.paused[0])
+        is_unordered = not always and columns.certainly(is_slow & (self.order == 0))
+        if is_unordered and passes.moves(self.angle, self.rows)[:-1][shared[1:]].any():
+            raise InputError(
+                "The clock ticks slowly and the rows are shuffled, so it is unknown which row of a "
+                "tick was taken at its time. Keep the order of logging."
+            )
+        self.drop(shared & is_slow)
 
     def playback(self) -> Playback:
         """Return the rows that stand, with the breaks between them."""
-        rows, time = self.rows, self.times
-        longest, steps = longest_step(time), np.diff(time)
-        broken = (self.passes[1:] != self.passes[:-1]) | (steps > longest)
-        paused = np.flatnonzero(np.isin(rows, self.resumed))
-        if len(paused):
-            broken[paused[paused > 0] - 1] = True
+        xp, rows, time = self.xp, self.rows, self.times
+        steps = columns.steps_from(time)
+        ends = ~self._follows() | (steps > longest_step(time)) | following(self.paused, False)
+        if possibly(self.paused.any()):
             # The head may have moved on between the last row of a pause and the next one.
-            on = paused[paused < len(steps)]
-            broken[on] |= self.angle(rows[on], rows[on + 1]) > LEAP + LEAP_SPEED * steps[on]
-        broken &= steps > 0
-        now = float(time[self.passes == self.passes.max()][-1]) if len(rows) else 0.0
-        return Playback(rows, np.flatnonzero(broken) + 1, paused, now, self.dropped)
+            ends |= self.paused & (passes.moves(self.angle, rows) > LEAP + LEAP_SPEED * steps)
+        breaks = columns.indices(previous(ends & (steps > 0), False))
+        newest = xp.where(is_row(time).any(), columns.largest(time, self._in_last_pass()), 0.0)
+        return Playback(rows, breaks, columns.indices(self.paused), newest, newest, self.dropped)
+
+    def clock(self, time: Times, blank: Float[Any, " blanks"], newest: Scalar) -> Scalar:
+        """Return where playback stands, given the times of the whole log and of its newest row.
+
+        The rows after the last that stands have lost track, or their time is a glitch. They move
+        the clock only where they show it running, and a late packet does not set it back.
+        """
+        xp, row = self.xp, columns.numbered(time)
+        last = columns.largest(self.rows, is_row(self.times))
+        rest = xp.concatenate([xp.where(row >= last, time, np.nan), blank])
+        rest = at(rest, columns.indices(is_row(rest)))
+        steps = columns.steps_to(rest)
+        runs = (steps > 0) & (steps <= longest_step(self.times)) & (self.order == 1)
+        final = columns.numbered(rest) == columns.largest(columns.numbered(rest), runs)
+        now = columns.largest(rest, final)
+        return xp.where(runs.any() & ((now > newest) | (now < newest - LATE)), now, newest)
+
+    def _has_turned(self, since: Int[np.ndarray, " rows"]) -> Mask:
+        return self.angle(self.rows[since], self.rows) > pauses.TURNED
+
+    def _follows(self) -> Mask:
+        """Return whether the row after each row is from the same pass."""
+        return self.passes == following(self.passes, -1)
+
+    def _in_last_pass(self) -> Mask:
+        is_real = is_row(self.times)
+        return is_real & (self.passes == (self.passes * is_real).max(initial=0))
 
 
 def _undercut(time: Times) -> Bool[np.ndarray, " rows"]:

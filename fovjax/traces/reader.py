@@ -16,11 +16,11 @@ from fovjax.data.corpus import check_size
 from fovjax.data.viewing import Viewing
 from fovjax.errors import InputError
 from fovjax.geometry.frames import FPS
-from fovjax.traces import clocks, passes, playback
+from fovjax.traces import clocks, passes, playback, units
 from fovjax.traces.collection import Collection, Log, errors_naming
 from fovjax.traces.options import TableOptions
 from fovjax.traces.sources import Origin, find_sources
-from fovjax.traces.table import Ids, check_degrees
+from fovjax.traces.table import Ids
 from fovjax.traces.trace import Trace, angle_within
 
 Traces = dict[str, dict[str, Trace]]
@@ -83,7 +83,7 @@ def read(origin: Origin | Iterable[Origin], options: TableOptions) -> Reading:
         found = Collection(sources, options)
     if found.logs:
         with errors_naming(found.tables[0].source.name):
-            check_degrees(max(table.extent for table in found.tables))
+            units.check_degrees(max(table.angles.extent for table in found.tables))
         clocks.check(found.logs, options)
 
     traces: Traces = collections.defaultdict(dict)
@@ -134,13 +134,15 @@ def _traces_of(log: Log, viewer: str, options: TableOptions) -> Iterator[Trace]:
     for rows in parts or [None]:  # A log that needs no splitting is not copied.
         samples = whole if rows is None else whole.only(rows)
         time, angle = samples.time, angle_within(samples.directions)
-        played = playback.follow(time, angle, samples.doubtful, session=session)
+        blank = log.blank if rows is None or rows is parts[-1] else log.blank[:0]
+        played = playback.follow(time, angle, samples.doubt, blank, session=session)
         for cause, dropped in played.dropped.items():
             log.drop(cause, dropped if rows is None else rows[dropped])
         if len(played.rows):
             if session:
                 start = float(time[played.rows[0]])
-                time, played = time - start, played._replace(now=played.now - start)
+                played = played._replace(newest=played.newest - start, now=played.now - start)
+                time = time - start
             clocks.check_limit(time, samples.line, played.rows)
             yield Trace.of(time, samples.directions, played, viewer)
 

@@ -61,7 +61,7 @@ def check_times(time: Float[np.ndarray, " samples"]) -> None:
         raise InputError(f"Sample {finite.argmin()} of time is not a finite number.")
     raise InputError(
         f"A time of {reach:g} is past the limit of {MAX_SECONDS} s. "
-        "Times are seconds since the video began."
+        "Times are seconds since the video began, unless `time_unit` or `fps` is given."
     )
 
 

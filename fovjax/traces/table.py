@@ -8,21 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float, UInt32
+from jaxtyping import Float, Int, UInt32
 
+from fovjax.data.columns import Times
 from fovjax.errors import InputError
-from fovjax.traces import cells, conventions
+from fovjax.traces import cells, conventions, units
 from fovjax.traces.formats import Table
 from fovjax.traces.layout import FRAME_HEADER
 from fovjax.traces.options import IDS, TableOptions
-from fovjax.traces.playback import Cause
+from fovjax.traces.playback import Cause, blank_from
 from fovjax.traces.sources import Source
 from fovjax.traces.trace import check_latitudes, past_poles
+from fovjax.traces.tracking import SURE
 from fovjax.traces.unnamed import UnnamedIds
 
 Ids = tuple[str, ...]  # The video, the viewer and the viewing.
 
-_RADIANS = 6.3  # Angles that stay within this bound, about 2π, are probably not degrees.
 _STRAY_SHARE = 0.05  # A table with a larger share of latitudes past the poles has been misread.
 _LENGTH_TOLERANCE = 0.02  # How far from 1 the typical length of a vector or quaternion may be.
 _COUNTER = re.compile(f"{FRAME_HEADER.pattern}|frame[ _.-]?count|idx|index")
@@ -36,19 +37,19 @@ class Samples(NamedTuple):
         time: Its time in seconds.
         lon: As in `Directions`.
         lat: As in `Directions`.
-        doubtful: As in `Directions`.
+        doubt: As in `Directions`.
     """
 
     line: UInt32[np.ndarray, " rows"]
     time: Float[np.ndarray, " rows"]
     lon: Float[np.ndarray, " rows"]
     lat: Float[np.ndarray, " rows"]
-    doubtful: Bool[np.ndarray, " rows"]
+    doubt: Int[np.ndarray, " rows"]
 
     @property
     def directions(self) -> conventions.Directions:
         """The directions of the rows."""
-        return conventions.Directions(self.lon, self.lat, self.doubtful)
+        return conventions.Directions(self.lon, self.lat, self.doubt)
 
     def only(self, rows: np.ndarray) -> "Samples":
         """Return the rows with these indices."""
@@ -74,7 +75,7 @@ class TableReader:
         place: What messages call one of its rows: "Line" or "Row".
         rows: The number of rows so far, apart from blank ones.
         dropped: The rows that were dropped, by the words for the cause.
-        extent: The largest absolute angle so far. It is infinite if the unit is not in doubt.
+        angles: What its directions show of their unit.
         guesses_video: Whether neither a column nor the path names the video.
 
     Raises:
@@ -82,7 +83,8 @@ class TableReader:
     """
 
     def __init__(self, source: Source, table: Table, options: TableOptions) -> None:
-        self.source, self.place, self.rows, self.extent = source, table.place, 0, 0.0
+        self.source, self.place, self.rows = source, table.place, 0
+        self.angles = units.Angles(table.layout.form, options)
         self.dropped: dict[str, Dropped] = collections.defaultdict(Dropped)
         self._chunks, self._layout, self._options = table.chunks, table.layout, options
         self._parser = cells.Parser(options, table.place)
@@ -103,8 +105,8 @@ class TableReader:
         """The date from which the table's times are counted, if they are dates."""
         return self._parser.origin
 
-    def samples(self) -> Iterator[tuple[Ids, Samples]]:
-        """Yield the ids of a viewing and some more of its rows.
+    def samples(self) -> Iterator[tuple[Ids, Samples, Times]]:
+        """Yield a viewing's ids, some more of its rows, and the times of blank rows after those.
 
         Raises:
             InputError: If a cell is not a number, or the table looks misread.
@@ -135,7 +137,7 @@ class TableReader:
             return chunk
         return chunk[chunk[column].astype(str).str.strip(" \ufeff") != self._layout.header[column]]
 
-    def _of_chunk(self, chunk: pd.DataFrame) -> Iterator[tuple[Ids, Samples]]:
+    def _of_chunk(self, chunk: pd.DataFrame) -> Iterator[tuple[Ids, Samples, Times]]:
         layout, lines = self._layout, chunk.index.to_numpy()
         numbers = self._parser.numbers({x: chunk[layout.names.index(x)] for x in layout.numbers})
         ids = {role: cells.ids(chunk[layout.names.index(role)]) for role in layout.ids}
@@ -155,15 +157,18 @@ class TableReader:
         directions = conventions.directions(layout.form, values, self._options)
         kept = ~incomplete & ~np.isnan(directions.lon)
         self.drop(Cause.LOST, lines[~kept & ~incomplete])
-        self._watch_directions(values[kept & ~directions.doubtful], directions.lat[kept])
+        self._watch_directions(values[kept & (directions.doubt == SURE)], directions.lat[kept])
 
         viewings = self._viewings(ids, counted)
         time = self._times(numbers, viewings, len(chunk))
-        samples = Samples(lines.astype(np.uint32), time, *directions)
-        viewings = {key: own for key, index in viewings.items() if len(own := index[kept[index]])}
-        self._unnamed.watch(chunk, samples.time, viewings)
-        self._found["viewings"] = max(self._found["viewings"], len(viewings))
-        yield from ((key, samples.only(index)) for key, index in viewings.items())
+        lon, lat, doubt = directions
+        samples = Samples(lines.astype(np.uint32), time, lon, lat, doubt.astype(np.int8))
+        filled = {key: own for key, index in viewings.items() if len(own := index[kept[index]])}
+        self._unnamed.watch(chunk, samples.time, filled)
+        self._found["viewings"] = max(self._found["viewings"], len(filled))
+        for key, index in viewings.items():
+            blank = time[index[blank_from(kept[index]) :]]
+            yield key, samples.only(filled.get(key, index[:0])), blank
 
     def _viewings(
         self, ids: dict[str, tuple[np.ndarray, list[str]]], counted: np.ndarray
@@ -208,44 +213,21 @@ class TableReader:
 
     def _watch_directions(self, values: np.ndarray, lat: np.ndarray) -> None:
         """Count the signs of misreading, given a chunk's sure rows and all its latitudes."""
-        form, unit, size = self._layout.form, self._options.unit, np.abs(values[:, :2])
-        if unit is None and self._options.is_threejs:
-            unit = "radians"
-        if form in ("vector", "quaternion"):
+        self.angles.watch(values)
+        if self._layout.form in ("vector", "quaternion"):
             length = np.linalg.norm(values, axis=-1)
             self._found["odd"] += int(np.sum(np.abs(length - 1) > _LENGTH_TOLERANCE))
-        elif form == "fractions" or unit == "fractions":
-            self._found["odd"] += int(np.sum(size.max(axis=1) > 1))
-        elif unit == "radians" and size.max(initial=0) > 90:
-            raise InputError(f"An angle of {size.max():g} is not radians. Try unit=degrees.")
-        unsure = form in ("lonlat", "angles") and unit is None
-        self.extent = max(self.extent, size.max(initial=0) if unsure else math.inf)
-        self._found["sure"] += len(values)
         self._found["latitudes"] += len(lat)
         self._found["past"] += past_poles(lat)
 
     def _check_directions(self) -> None:
         found, form = self._found, self._layout.form
-        if 2 * found["odd"] > found["sure"]:
+        self.angles.check()
+        if 2 * found["odd"] > self.angles.count:
             raise InputError(
                 f"Its {form}s do not have a length of 1. If these are positions, name the "
                 "direction's columns with `columns`."
-                if form in ("vector", "quaternion")
-                else "Its picture fractions are above 1. If they are angles, give their unit."
             )
         check_latitudes(found["past"], found["latitudes"], _STRAY_SHARE)
         if found["viewings"] > 2:  # One viewer may sit still, but three will not.
-            check_degrees(self.extent)
-
-
-def check_degrees(extent: float) -> None:
-    """Check that angles may be degrees, given the largest of them.
-
-    Raises:
-        InputError: If they look like radians or fractions.
-    """
-    if 0 < extent <= _RADIANS:
-        raise InputError(
-            f"Its angles never leave ±{_RADIANS}, so they may not be degrees. Give unit=radians, "
-            "unit=fractions or unit=degrees."
-        )
+            units.check_degrees(self.angles.extent)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from fovjax import sphere
 from fovjax._runtime.settings import checked
+from fovjax.data.columns import at
 from fovjax.data.viewing import Track, resample, with_breaks
 from fovjax.errors import InputError
 from fovjax.traces import conventions, playback, samples
@@ -44,8 +45,9 @@ class Trace:
         lon: The longitudes in degrees, in [-180, 180).
         lat: The latitudes in degrees.
         viewer: The person's id or None. The id keeps a person out of their own audience.
-        now: The video time that playback has reached. It is the last of `time`, unless the viewer
-            has sought back.
+        newest: The time of the newest sample. It is the last of `time`, unless the viewer has
+            sought back.
+        now: The video time that playback has reached. It is `newest`, unless tracking is lost.
         breaks: The indices of the samples that follow a pause, a seek or a gap. The viewer's
             history starts anew at each.
         pauses: The video times at which playback paused or stalled.
@@ -76,7 +78,8 @@ class Trace:
     def of_plain(cls, time: np.ndarray, lon: np.ndarray, lat: np.ndarray, viewer: Any) -> "Trace":
         """Make a trace of one or more rows, of which `playback.irregular` has marked none."""
         trace = cls.__new__(cls)
-        trace.time, trace.lon, trace.lat, trace.now = time, lon, lat, time.item(-1)
+        trace.time, trace.lon, trace.lat = time, lon, lat
+        trace.newest = trace.now = time.item(-1)
         trace.viewer, trace.breaks, trace.pauses, trace.dropped = viewer, _NO_BREAKS, time[:0], {}
         return trace
 
@@ -169,10 +172,11 @@ class Trace:
         self, time: np.ndarray, directions: Directions, viewer: Any, stacklevel: int = 3
     ) -> None:
         samples.check_times(time)
-        valid = ~np.isnan(directions.lon)
+        valid, blank = ~np.isnan(directions.lon), time[:0]
         if lost := len(valid) - int(np.count_nonzero(valid)):
+            blank = time[playback.blank_from(valid) :]
             time, directions = time[valid], Directions(*(x[valid] for x in directions))
-        played = playback.follow(time, angle_within(directions), directions.doubtful)
+        played = playback.follow(time, angle_within(directions), directions.doubt, blank)
         self._keep(time, directions, played, viewer)
         if lost:
             self.dropped[Cause.LOST] = self.dropped.get(Cause.LOST, 0) + lost
@@ -196,7 +200,8 @@ class Trace:
             lon, lat = sphere.wrap(lon + 180 * over), np.where(over, sphere.wrap(180 - lat), lat)
         self.time, self.lon, self.lat = time, lon, lat
         self.viewer = None if viewer is None else str(viewer)
-        self.now, self.breaks = played.now, time.searchsorted(resumed)
+        self.newest, self.now = float(played.newest), float(played.now)
+        self.breaks = time.searchsorted(resumed)
         self.dropped = {cause: len(rows) for cause, rows in played.dropped.items()}
 
     def since_break(self, sample: int) -> int:
@@ -230,16 +235,18 @@ class Trace:
 def angle_within(directions: Directions) -> Angle:
     """Return the function that gives the degrees between two samples, by their index."""
 
-    def angle(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        if len(a) > _BLOCK:
+    lon, lat, xp = directions.lon, directions.lat, directions.lon.__array_namespace__()
+
+    def angle(a: Any, b: Any) -> Any:
+        if xp is np and len(a) > _BLOCK:
             blocks = (slice(start, start + _BLOCK) for start in range(0, len(a), _BLOCK))
             return np.concatenate([angle(a[block], b[block]) for block in blocks])
         # The haversine formula. Float32 is exact enough here, and its sine is ten times faster.
-        lon, lat_a, lat_b = directions.lon, directions.lat.take(a), directions.lat.take(b)
-        angles = lon.take(b) - lon.take(a), lat_b - lat_a, lat_a, lat_b
-        across, up, lat_a, lat_b = np.array(angles, np.float32) * np.float32(np.pi / 180)
-        square = np.sin(up / 2) ** 2 + np.cos(lat_a) * np.cos(lat_b) * np.sin(across / 2) ** 2
-        return np.rad2deg(2 * np.arcsin(np.sqrt(square.clip(0, 1))))
+        lat_a, lat_b = at(lat, a), at(lat, b)
+        angles = at(lon, b) - at(lon, a), lat_b - lat_a, lat_a, lat_b
+        across, up, lat_a, lat_b = xp.asarray(angles, np.float32) * np.float32(np.pi / 180)
+        square = xp.sin(up / 2) ** 2 + xp.cos(lat_a) * xp.cos(lat_b) * xp.sin(across / 2) ** 2
+        return xp.rad2deg(2 * xp.arcsin(xp.sqrt(square.clip(0, 1))))
 
     return angle
 

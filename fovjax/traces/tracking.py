@@ -5,13 +5,23 @@ quaternion, are placeholders that a viewer may also really look at. Those are lo
 would have had to leap there and back.
 """
 
+from typing import Any
+
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
+from fovjax.data import columns
+from fovjax.data.columns import Mask, Scalar, Times, at, following, is_row, median, previous
+from fovjax.data.resampling import TOLERANCE
 from fovjax.data.viewing import longest_step
-from fovjax.traces.passes import Angle, Times
+from fovjax.traces.passes import Angle, Rows, moves
 
-Values = Float[np.ndarray, "rows numbers"]
+Values = Float[Any, "rows numbers"]
+Doubt = Int[Any, " rows"]  # Each row has one of the three grades below.
+
+SURE = 0  # The values are no placeholder.
+AT_REST = 1  # They may be one, but a "reset view" button gives them too, as it does 0,0.
+ODD = 2  # They may be one, and a head would have them only by chance, as with -1,-1.
 
 _CODES = (999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 32767, 32768, 65535)
 _HUGE = 999_999  # From here on every value is a code, like the largest float32.
@@ -21,10 +31,10 @@ _PACES = 3  # A move is a leap if it exceeds so many times the moves beside it, 
 _NOISE = 4.0  # for a tracker, whose values never stand exactly still;
 _FLICK, _FLICK_SPEED, _FLICK_MOST = 8.0, 150.0, 50.0  # for a mouse, at so many degrees a second.
 _RESTING_SHARE = 0.2  # A log in which a larger share of the rows repeat exactly may be a mouse's.
-_STARTUP = 2.0  # Seconds within which a tracker finds the head. A mouse may rest for longer.
+_RECOVERY = 2.0  # Seconds within which a tracker finds the head. A viewer may rest for longer.
 
 
-def judge(form: str, values: Values, unit: str | None) -> tuple[np.ndarray, np.ndarray]:
+def judge(form: str, values: Values, unit: str | None) -> tuple[Mask, Doubt]:
     """Judge each row of a log by its values alone.
 
     Args:
@@ -33,92 +43,92 @@ def judge(form: str, values: Values, unit: str | None) -> tuple[np.ndarray, np.n
         unit: The unit of the numbers, if they are angles.
 
     Returns:
-        Which rows are no direction at all, and which may be placeholders.
+        Which rows are no direction at all, and the doubt about each.
     """
-    values = np.asfortranarray(values)  # NumPy is slow to reduce along short rows.
-    size, first = np.abs(values), values[:, 0]
+    xp = values.__array_namespace__()
+    values = np.asfortranarray(values) if xp is np else values  # It is slow along short rows.
+    size, first = abs(values), values[:, 0]
     alike = (values == values[:, :1]).all(axis=1)
     is_angle = form not in ("vector", "quaternion") and unit != "fractions"
-    if is_angle and size.max(initial=0) <= _FULL_TURN and not alike.any():  # As a live log is.
-        return alike, alike
-    filler = alike & ((first == 0) | (first == -1))
-    invalid = _has_code(size)
+    if is_angle and columns.certainly((size.max(initial=0) <= _FULL_TURN) & ~alike.any()):
+        return alike, SURE * alike  # This is how a live log usually is.
+    zeros, minus_ones, invalid = alike & (first == 0), alike & (first == -1), _has_code(size)
     if form in ("vector", "quaternion"):
-        along_an_axis = (size > 0).sum(axis=1) == 1
-        return invalid | filler, along_an_axis | alike
-    if unit == "fractions":
-        return invalid | (values[:, 1] == -1), alike & ((first == 0) | (first == 0.5))
-    # A longitude may count on past a full turn, but no latitude does.
-    whole_and_wild = (size[:, 0] > _FULL_TURN) & (first == np.floor(first))
-    doubtful = filler | (alike & (size[:, 0] > 90)) | whole_and_wild
-    return invalid | (size[:, 1] > _FULL_TURN), doubtful
+        invalid, at_rest, odd = invalid | zeros | minus_ones, (size > 0).sum(axis=1) == 1, alike
+    elif unit == "fractions":
+        invalid, at_rest, odd = invalid | (values[:, 1] == -1), alike & (first == 0.5), zeros
+    else:
+        # A longitude may count on past a full turn, but no latitude does.
+        whole_and_wild = (size[:, 0] > _FULL_TURN) & (first == xp.floor(first))
+        odd = minus_ones | (alike & (size[:, 0] > 90)) | whole_and_wild
+        invalid, at_rest = invalid | (size[:, 1] > _FULL_TURN), zeros
+    return invalid, AT_REST * at_rest + ODD * odd
 
 
-def _has_code(size: Values) -> Bool[np.ndarray, " rows"]:
+def _has_code(size: Values) -> Mask:
     """Return which rows have NaN, a huge value or one of `_CODES`, given their absolute values."""
-    found = np.asarray(~(size < min(_CODES)).all(axis=1))
-    if found.any():
-        large = np.fmin(size[found], _HUGE)  # This takes NaN to be huge.
-        found[found] = np.isin(large.round(2), (*_CODES, _HUGE)).any(axis=1)
-    return found
+    xp, found = size.__array_namespace__(), ~(size < _HUGE)
+    if columns.possibly((size >= min(_CODES)).any()):
+        hundredths = xp.round(100 * xp.where(found, 0, size))
+        for code in _CODES:
+            found |= hundredths == round(100 * code)
+    return found.any(axis=1)
 
 
-def lost(
-    time: Times,
-    angle: Angle,
-    rows: Int[np.ndarray, " rows"],
-    doubtful: Bool[np.ndarray, " rows"],
-    follows: Bool[np.ndarray, " steps"],
-) -> Bool[np.ndarray, " rows"]:
+def lost(time: Times, angle: Angle, rows: Rows, doubt: Doubt, follows: Mask) -> Mask:
     """Return which of the rows that may be placeholders are placeholders.
 
     A series of them is lost if the head leaps on each side where playback goes on. So a mouse that
     rests at 0,0 and is then moved is kept, and so is a quick turn through 0,0. If playback goes on
-    at neither side, as between two seeks, a leap across one seek is enough.
+    at neither side, as between two seeks, a leap across one seek is enough. A view that was reset,
+    and has stayed so for seconds when the log ends, is real.
 
     Args:
         time: The times of the rows in seconds, sorted within each pass.
         angle: Gives the angle between the directions of two rows of the log.
         rows: The index of each of the rows in the log.
-        doubtful: Which rows may be placeholders.
-        follows: Whether each row but the first is from the same pass as the row before it.
+        doubt: The doubt about each of the rows.
+        follows: Whether the row after each row is from the same pass.
     """
-    sure = rows[~doubtful]
-    if len(sure) < 2:
+    xp = time.__array_namespace__()
+    doubtful, sure = is_row(time) & (doubt > SURE), is_row(time) & (doubt == SURE)
+    has_pace = sure.sum() >= 2
+    if not columns.possibly(has_pace):
         return np.zeros(len(rows), bool)
-    moves, longest = angle(sure[:-1], sure[1:]), longest_step(time)
-    at_rest, usual = np.mean(moves == 0) > _RESTING_SHARE, np.median(moves)
+    between_sure = moves(angle, at(rows, columns.indices(sure)))
+    is_mouse = (between_sure == 0).sum() > _RESTING_SHARE * (sure.sum() - 1)
+    usual = median(between_sure, is_row(between_sure), 0)
 
-    def step(start: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Return the degrees and seconds from some rows to the next, and whether playback goes on.
+    # These describe the step from each row to the next.
+    degrees, seconds = moves(angle, rows), abs(columns.steps_from(time))
+    played = follows & (seconds <= longest_step(time))
+    telling = played & sure & following(sure, False)  # These steps show the head's pace.
 
-        The degrees are NaN past either end of the log.
-        """
-        at = start.clip(0, len(rows) - 2)
-        degrees = np.where(at == start, angle(rows[at], rows[at + 1]), np.nan)
-        seconds = np.abs(time[at + 1] - time[at])
-        return degrees, seconds, (at == start) & follows[at] & (seconds <= longest)
-
-    def pace(start: np.ndarray) -> np.ndarray:
-        """Return the degrees of some steps, or NaN for those that say nothing about the pace."""
-        degrees, _, played = step(start)
-        either = doubtful.take([start, start + 1], mode="clip").any(axis=0)
-        return np.where(played & ~either, degrees, np.nan)
-
-    edges = np.flatnonzero(np.diff(doubtful, prepend=False, append=False))
-    first, last = edges[::2], edges[1::2] - 1
+    begins = doubtful & ~previous(doubtful, False)
+    first, last = columns.indices(begins), columns.indices(doubtful & ~following(doubtful, False))
     # A tracker that reports the very same values twice has stopped tracking.
-    frozen = ~at_rest & (last > first) & (angle(rows[first], rows[last]) == 0)
-    leaps, glides = np.zeros((2, len(first)), bool)
-    for start, outward in ((first - 1, -1), (last, 1)):
-        degrees, seconds, played = step(start)
-        beside = np.nan_to_num(np.fmax(pace(start + outward), pace(start + 2 * outward)), nan=usual)
-        flick = np.minimum(_FLICK + _FLICK_SPEED * seconds, _FLICK_MOST)
-        leap = degrees > np.where(frozen, _NOISE, flick) + _PACES * beside
-        leaps |= leap
-        glides |= played & ~leap
-    waiting = at_rest & (first == 0) & (time[last] - time[first] > _STARTUP)
-    series = leaps & ~glides & ~waiting
-    found = np.zeros(len(rows), bool)
-    found[doubtful] = np.repeat(series, last - first + 1)
-    return found
+    frozen = ~is_mouse & (last > first) & (angle(at(rows, first), at(rows, last)) == 0)
+    leaps = glides = xp.zeros(first.size, bool)
+    for step, outward in ((first - 1, -1), (last, 1)):
+        beside = xp.full(first.size, -1.0)
+        for other in (step + outward, step + 2 * outward):
+            is_pace = (other >= 0) & at(telling, other)
+            beside = xp.maximum(beside, xp.where(is_pace, at(degrees, other), -1))
+        flick = xp.minimum(_FLICK + _FLICK_SPEED * at(seconds, step), _FLICK_MOST)
+        reach = xp.where(frozen, _NOISE, flick) + _PACES * xp.where(beside < 0, usual, beside)
+        leap = (step >= 0) & (at(degrees, step) > reach)
+        leaps, glides = leaps | leap, glides | ((step >= 0) & at(played, step) & ~leap)
+
+    span = at(time, last) - at(time, first)
+    waits = is_mouse & (first == 0) & (span > _RECOVERY)
+    # Video time stands still in a pause, but the rows keep coming at their rate.
+    lasted = xp.maximum(span, (last - first) * _mean(seconds, telling))
+    ends_log = last == is_row(time).sum() - 1
+    was_reset = ends_log & (at(doubt, last) == AT_REST) & (lasted > _RECOVERY + TOLERANCE)
+    series = has_pace & leaps & ~glides & ~waits & ~was_reset
+    return doubtful & at(series, begins.cumsum(dtype=np.int32) - 1)
+
+
+def _mean(values: Times, where: Mask) -> Scalar:
+    xp = values.__array_namespace__()
+    return xp.where(where, values, 0).sum() / xp.maximum(where.sum(), 1)

@@ -1,6 +1,7 @@
 """An audience that grows, is stored and is summarised gives what a freshly built one would."""
 
 import copy
+import hashlib
 import pickle
 import threading
 
@@ -110,7 +111,7 @@ def test_a_file_that_is_no_audience_is_refused_and_never_run(tmp_path):
     for change, message in [
         ({"lengths": np.array([print], object)}, "damaged"),
         ({"lengths": arrays["lengths"][1:]}, "damaged"),
-        ({"format_version": 2}, "needs a newer fovjax"),
+        ({"format_version": 3}, "needs a newer fovjax"),
     ]:
         np.savez(path, **arrays | change)
         with pytest.raises(InputError, match=message):
@@ -128,6 +129,7 @@ def test_a_slice_has_the_frames_around_a_stretch_without_the_viewer():
     lon, lat = found[0, 150:511:30].T * SLICE_UNIT
     assert abs(sphere.wrap(lon - other.lon)).max() < 0.003
     assert abs(lat + 10).max() < 0.003
+    assert found[:2, -1].tolist() == [[3, NO_DATA], [0, NO_DATA]]
     assert (Audience().slice(0)[..., 1] == NO_DATA).all()
 
 
@@ -143,6 +145,43 @@ def test_a_forecast_is_the_same_whether_or_not_its_stretch_has_been_summarised()
         assert first.shape == (3, 20, 7)  # The copy of the target is left out.
         assert first.any()
         assert all((x == first).all() for x in later)
+
+
+@pytest.mark.parametrize(("guests", "named"), [(5, 0), (150, 0), (6, 4), (40, 100)])
+def test_an_id_that_many_share_is_no_identity(guests, named):
+    traces = [trace("guest" if k < guests else k, k + 1, end=12) for k in range(guests + named)]
+    audience = Audience()
+    for viewer in traces:
+        audience.add(viewer)
+        others = audience.others(trace("guest", 999), slice(0, 9), 0, 64)
+    assert len(others.places) == min(len(traces), 64)
+    assert len(others.summary.viewers) <= 65
+    assert len(audience._rosters) == 1
+    own = audience.others(traces[0], slice(0, 9), 0, 200).viewers
+    assert [x.trace for x in own if x.trace is traces[0]] == []
+    assert len(own) == len(traces) - 1
+
+
+def test_a_person_who_watched_often_is_left_out_once_they_are_no_longer_most_of_the_audience():
+    traces = [trace("anna" if k < 8 else k, k + 1, end=12) for k in range(30)]
+    growing, me = Audience(), trace("anna", 999)
+    for count, viewer in enumerate(traces, 1):
+        growing.add(viewer)
+        found, fresh = (
+            x.others(me, slice(0, 9), 0, 4) for x in (growing, Audience(traces[:count]))
+        )
+        assert [x.position for x in found.viewers] == [x.position for x in fresh.viewers]
+    assert [x.label != "anna" for x in found.viewers] == [True] * 4
+
+
+def test_the_hashes_of_a_saved_audience_serve_for_no_other_file(tmp_path):
+    hashes = []
+    for name in "ab":
+        Audience({"key": ME}).save(tmp_path / name)
+        hashes += [x.tobytes() for x in np.load(tmp_path / name)["hashes"][0]]
+        plain = hashlib.sha256(ME.viewer.encode()).digest()
+        assert plain[:6] not in (tmp_path / name).read_bytes()
+    assert len(set(hashes)) == 4
 
 
 def test_only_its_owner_can_read_a_saved_audience(tmp_path):

@@ -20,7 +20,7 @@ from fovjax.cli import main
 from fovjax.exports import Description, Export
 from fovjax.forecasts.spread import UNINFORMED
 from fovjax.geometry.tiles import Grid
-from fovjax.serving.onnx import history, writer
+from fovjax.serving.onnx import writer
 from fovjax.serving.onnx.graph import Graph
 from fovjax.serving.onnx.translation import translate
 from tests import docs
@@ -76,7 +76,7 @@ def test_the_shipped_model_agrees_with_predict_given_only_onnxruntime_and_numpy(
     expected = live.mean, live.centers(), live.at(42 + np.arange(51) / 5), live.tiles(6, 12)
     for name, values in zip(("mean", "centers", "path", "tiles"), expected, strict=True):
         assert_agree(name, answers.pop(name), values)
-    assert len(answers) == 4 * 26
+    assert len(answers) == 4 * 34
     for name, pair in answers.items():
         assert_agree(name, *pair)
 
@@ -87,6 +87,9 @@ def test_the_file_is_standard_and_small_and_has_the_terms_but_no_path(home):
     model = onnx.load_from_string(content)
     onnx.checker.check_model(model, full_check=True)
     assert len(content) < 1.5e6
+    # Unity's runtime has no loops, no branches and no constants of 16 bits.
+    assert not {x.op_type for x in model.graph.node} & {"If", "Loop"}
+    assert onnx.TensorProto.INT16 not in {x.data_type for x in model.graph.initializer}
     assert not any(os.fsencode(x) in content for x in (home, docs.ROOT, sys.prefix, ".py"))
     signature = json.loads((home / "crowd_onnx/signature.json").read_text())
     assert json.loads(model.metadata_props[0].value) == signature
@@ -98,7 +101,7 @@ def test_the_file_is_standard_and_small_and_has_the_terms_but_no_path(home):
 @pytest.mark.slow
 def test_a_long_log_keeps_its_last_rows_and_an_impossible_time_gives_nan(home):
     session = onnxruntime.InferenceSession(home / "crowd_onnx/model.onnx")
-    time = np.arange(3 * history.MAX_SAMPLES) / 100
+    time = np.arange(40_000) / 100
     log = np.column_stack([time, 50 * np.sin(time), 10 * np.cos(time)])
 
     def mean(samples, now=time[-1]):
@@ -107,6 +110,27 @@ def test_a_long_log_keeps_its_last_rows_and_an_impossible_time_gives_nan(home):
 
     assert_allclose(mean(log), mean(log[-1100:]), atol=1e-6)
     assert all(np.isnan(mean(log, now)).all() for now in (-1.0, 1e300, np.nan))
+
+
+@pytest.mark.slow
+def test_a_slice_for_another_stretch_is_not_used_and_one_with_no_mark_is(home):
+    session, time = (
+        onnxruntime.InferenceSession(home / "crowd_onnx/model.onnx"),
+        np.arange(600) / 10,
+    )
+    audience = fovjax.Audience([fovjax.Trace(time, 9 * time + k, 0 * time + k) for k in range(5)])
+
+    def mean(others):
+        inputs = {"samples": np.array([[42.0, 19, 1]]), "now": [42.0], "audience": others}
+        return session.run(["mean"], inputs)[0]
+
+    right, alone = mean(audience.slice(42)), mean(audience.slice(42)[:0])
+    assert np.abs(right - alone).max() > 0.1
+    for stale in (audience.slice(0), audience.slice(39.9), audience.slice(50)[2:4]):
+        assert_allclose(mean(stale), alone, atol=1e-6)
+    unmarked = audience.slice(42)
+    unmarked[:, -1] = unmarked[:, -2]  # As commit 9c12629 wrote it.
+    assert_allclose(mean(unmarked), right, atol=1e-6)
 
 
 class Recurrent(fovjax.Model):
@@ -132,10 +156,11 @@ def test_a_model_of_ones_own_keeps_its_limits_and_a_wrong_graph_is_refused(tmp_p
     assert shapes == [[3, 3], [3, 2], [16, 2], [3, 2, 4]]
     values = np.fromfile(tmp_path / "mine/vectors.bin", np.float32)
     refused = {x["name"] for x in cases if np.isnan(values[x["outputs"]["mean"]["offset"] // 4])}
-    assert refused == {"no sample", "no recent sample", "no audience"}
+    assert refused == {"no sample", "no audience"}
 
     graph = onnx.load(tmp_path / "mine/model.onnx")
-    next(x for x in graph.graph.node if x.op_type == "Ceil").op_type = "Floor"
+    for node in graph.graph.node:
+        node.op_type = node.op_type.replace("Ceil", "Floor")
     monkeypatch.setattr(writer.function, "build", lambda *_: graph)
     with pytest.raises(fovjax.InputError, match=r"off the model's in the case .* Nothing was"):
         writer.write(export, tmp_path / "wrong", Grid(2, 4))

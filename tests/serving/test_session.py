@@ -50,6 +50,47 @@ def test_a_log_fed_sample_by_sample_gives_the_forecasts_of_its_table():
             assert_allclose(session.predict().mean, expected.mean, atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["crowd", "linear"])
+@pytest.mark.parametrize("now", [0.0, 17.0, 35.0, 45.0, 90.0])
+def test_a_forecast_for_a_seek_starts_from_the_newest_direction_held_still(name, now):
+    me = turning(40.0)
+    still = Trace([now] * 30, [me.lon[-1]] * 30, [me.lat[-1]] * 30)
+    found, paused = session_of(me, name=name).predict(now), load(name).predict(still)
+    assert_array_equal(found.times, paused.times)
+    assert_allclose(found.mean, paused.mean, atol=1e-5)
+    assert apart(found.at(now), np.array([me.lon[-1], me.lat[-1]])) < 1
+
+
+@pytest.mark.parametrize("late", [-0.001, 0.05, 0.9])
+def test_after_a_seek_back_the_earlier_pass_is_not_taken_for_the_present(late):
+    session, time = load("persistence").session(), np.arange(300) / 30
+    session.add(time, 100 + time, time)
+    session.add(5.01, -40, 9)
+    assert_allclose(session.predict(5.01 + late).centers()[0], [-40, 9], atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("filler", "seconds", "is_real"),
+    [
+        (0, 1, False),
+        (0, 3, True),
+        (0, 36, True),
+        (-1, 36, False),
+        (np.nan, 5, False),
+        (999, 36, False),
+    ],
+)
+def test_the_clock_runs_on_and_a_view_that_stays_reset_is_real(filler, seconds, is_real):
+    session, time = load("persistence").session(), np.arange(30 * (4 + seconds)) / 30
+    rows = np.c_[time, 100 + np.sin(time) / 9, 10 + np.cos(time) / 9]
+    rows[120:, 1:] = filler
+    for part in np.array_split(rows, 9):
+        session.add(*part.T)
+        forecast = session.predict()
+        assert forecast.times[0] == part[-1, 0]
+    assert_allclose(forecast.centers()[0], [0, 0] if is_real else [100, 10], atol=0.2)
+
+
 def test_every_form_of_sample_means_what_it_does_in_a_trace():
     rng, time = np.random.default_rng(0), 1000 * np.arange(9.0)
     values = 0.3 + rng.normal(0, 0.01, (9, 4))

@@ -41,8 +41,8 @@ def eventful(seed, events, rate=30, lasting=3.0):
 
 def history(trace):
     """All that a forecast at `trace.now` reads of a trace."""
-    end = int(trace.time.searchsorted(trace.now, "right"))
-    start = max(trace.time.searchsorted(trace.now - 10) - 16, trace.since_break(end - 1))
+    end = int(trace.time.searchsorted(trace.newest, "right"))
+    start = max(trace.time.searchsorted(trace.newest - 10) - 16, trace.since_break(end - 1))
     samples = (column[start:end] for column in (trace.time, trace.lon, trace.lat))
     return [trace.now, trace.time[end - 1] in trace.pauses, *np.concatenate(list(samples))]
 
@@ -89,3 +89,58 @@ def test_mixed_movements_are_refused_once_and_then_forgotten():
     assert not len(log.trace())
     log.add("lonlat", np.array([time + 7, time, time]))
     assert len(log.trace()) == 200
+
+
+def fed(rows, form="lonlat", **options):
+    """Feed a log a second at a time, and return the error that it ends with, or None."""
+    log, error = live.LiveLog(Convention(**options), None), None
+    for start in range(0, rows.shape[1], 30):
+        log.add(form, rows[:, start : start + 30])
+        try:
+            error = log.trace() and None
+        except InputError as refusal:
+            error = str(refusal)
+    return error
+
+
+ANGLES = {"form": "angles", "positive_yaw": "right", "positive_pitch": "up", "center": 0}
+
+
+@pytest.mark.parametrize(
+    ("scale", "options", "message"),
+    [
+        ([1, np.pi / 180, np.pi / 180], {}, "unit=radians"),
+        ([1, 1 / 360, 1 / 180], {}, "unit=fractions"),
+        (
+            [1, np.pi / 180, np.pi / 180],
+            {"form": "angles", "preset": "unity-skybox"},
+            "unit=radians",
+        ),
+        ([1, 1, 1], ANGLES | {"unit": "radians"}, "unit=degrees"),
+        ([1, 1, 1], ANGLES | {"unit": "fractions"}, "fractions are above 1"),
+        ([1000, 1, 1], {}, "time_unit=ms"),
+        ([1, 1, 1], {"time_unit": "ms"}, "time_unit=s"),
+        ([30, 1, 1], {}, "fps=30"),
+    ],
+)
+def test_the_wrong_units_are_refused_for_as_long_as_they_come(scale, options, message):
+    time = np.arange(1200) / 30
+    rows = np.array([time, 100 + 40 * np.sin(time / 2), 20 * np.cos(time / 1.3)])
+    for count in (900, 1200):
+        assert message in fed((rows * np.c_[scale]).round(9)[:, :count], **options)
+
+
+def test_a_calm_viewer_a_slow_log_and_a_named_unit_are_served():
+    time, noise = np.arange(1800) / 30, np.random.default_rng(0).normal(0, 0.1, (2, 1800))
+    drift = np.array([np.sin(time / 3), np.cos(time / 4) / 2])
+    for directions, options in [
+        (drift + noise, {}),  # As radians, this would be a violent shaking.
+        (drift * (time < 12), {}),
+        (drift * [[4], [4]], {}),
+        (drift + 90 * (time < 1) * np.array([[1], [0]]), {}),
+        (np.ones_like(drift), {}),
+        (drift, {"unit": "degrees"}),
+    ]:
+        assert fed(np.array([time, *directions]), **options) is None
+    assert fed(np.array([60 * time, *(50 * drift)])) is None
+    assert fed(np.array([150 * time, *(50 * drift)]), time_unit="s") is None

@@ -268,7 +268,23 @@ def test_tracking_may_be_lost_between_seeks_or_after_the_last(to, then):
     lost = np.c_[to + np.arange(15) / 10, np.zeros((15, 2))]
     trace = Trace(*np.r_[before, lost, after].T)
     assert_allclose(rows_of(trace), np.r_[before, after])
-    assert (trace.now, trace.dropped) == (trace.time[-1], {Cause.LOST: 15})
+    assert (trace.newest, trace.dropped) == (trace.time[-1], {Cause.LOST: 15})
+    assert trace.now == np.r_[lost, after][-1, 0]
+
+
+@pytest.mark.parametrize("speed", [0, 1])
+def test_a_view_that_stays_reset_is_real_also_in_a_pause(speed):
+    rows = clean()
+    for count, dropped in [(15, 15), (40, 0)]:
+        reset = np.c_[30 + speed * np.arange(count) / 10, np.zeros((count, 2))]
+        trace = Trace(*np.r_[rows, reset].T)
+        assert (trace.dropped.get(Cause.LOST, 0), trace.now) == (dropped, reset[-1, 0])
+
+
+def test_a_late_packet_of_lost_rows_does_not_set_the_clock_back():
+    rows = clean()
+    rows[285:290, 1:] = np.nan
+    assert Trace(*late(rows, 285, 5, 10).T).now == 29.9
 
 
 def test_garbage_takes_a_bounded_number_of_rounds(monkeypatch):

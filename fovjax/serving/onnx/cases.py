@@ -1,6 +1,5 @@
-"""Generates the requests on which a graph is checked, with the answers that `predict` gives."""
+"""Generates the requests on which a graph is checked, with the answers that a session gives."""
 
-import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -51,8 +50,10 @@ def cases(export: Export, grid: Grid, alpha: float) -> list[Case]:
 def _answer(
     predictor: Predictor, samples: Samples, now: float, audience: Audience, grid: Grid, alpha: float
 ) -> dict[str, np.ndarray]:
-    with warnings.catch_warnings(action="ignore"):  # A trace warns of lost tracking.
-        me = Trace(*samples.T)
+    session = predictor.session()
+    session.add(*samples.T)
+    # Unlike a session, the graph looks back to any time that its samples cover.
+    me = Trace(*samples.T) if len(samples) and samples[0, 0] <= now < samples[-1, 0] else session
     try:
         forecast = predictor.predict(me, audience, now)
     except InputError:
@@ -85,14 +86,27 @@ def _requests(rng: np.random.Generator) -> Iterator[tuple[str, Samples, float, A
     leap, stall = log(*pause, clock(21.52, 22.3)), log(clock(12, 21.5), clock(21.5, 22))
     leap[leap[:, 0] > 21.5, 1] += 90
     stall[-31:, 1] += 90
-    repeated = log(clock(12, 23, 10), rate=10)
+    repeated, packets = (
+        log(clock(12, 23, 10), rate=10),
+        np.split(log(clock(12, 23)), [590, 620, 650]),
+    )
+    coded, zeros, reset, creeping = *(log(clock(12, 23)) for _ in range(3)), log(*pause)
+    coded[-3:, 1:], zeros[-50:-30, 1:], reset[-150:, 1:] = 999, 0, 0
+    creeping[-40:, 0] += 1e-5 * np.arange(40)
     logs = {
         "60 samples a second": log(clock(12, 23.4)),
         "uneven steps": log(uneven),
         "a float32 clock": log(np.float32(clock(12, 21.7, 30)).astype(float), rate=30),
         "a clock that ticks slower than the samples": log(clock(12, 23, 25).repeat(3), rate=75),
         "lost tracking": lost,
+        "lost tracking as a code": coded,
+        "lost tracking as zeros": zeros,
+        "a view that was reset": reset,
         "two rows out of order": swapped,
+        "a late packet": np.concatenate([packets[k] for k in (0, 2, 1, 3)]),
+        "a packet that came twice": np.concatenate([packets[k] for k in (0, 1, 2, 1, 3)]),
+        "a clock that creeps in a pause": creeping,
+        "300 samples a second": log(clock(12, 23, 300), rate=300),
         "one sample": log(np.array([17.01])),
         "the start of the video": log(clock(-0.2, 1.3)),
         "after a seek ahead": log(clock(2, 9), clock(20.01, 22)),
@@ -112,7 +126,8 @@ def _requests(rng: np.random.Generator) -> Iterator[tuple[str, Samples, float, A
     yield "the end of a stretch", log(clock(8, 19.99)), 19.99, few
     yield "the start of a stretch", log(clock(8, 20)), 20.0, few
     yield "no sample", np.zeros((0, 3)), 0.0, few
-    yield "no recent sample", log(clock(1, 3)), 25.0, few
+    yield "the target of a seek", log(clock(1, 3)), 25.0, few
+    yield "the start of a loop", log(clock(20, 31)), 0.0, few
     yield "no audience", log(clock(12, 23)), 23.0, Audience()
     yield "more than 64 others", log(clock(3, 14.5)), 14.5, many
     yield "five hours in", log(clock(_LATE + 3.007, _LATE + 14, 90), rate=90), _LATE + 14.01, late

@@ -1,4 +1,7 @@
-"""Builds an ONNX graph from operations on arrays of fixed shapes, and keeps it small.
+"""Builds an ONNX graph from operations on arrays of known shapes, and keeps it small.
+
+A size is a whole number, or a sum of whole numbers and of an input's length, for which JAX
+has a symbol.
 
 No operation or constant is stored twice, and what no output needs is left out. JAX spells out
 every broadcast, which ONNX's elementwise operators do by themselves, so most of those go too.
@@ -11,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from jax import export, lax
 from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
@@ -19,7 +23,7 @@ _IR_VERSION = 8  # The oldest that has this operator set. A runtime refuses one 
 _SMALL = 64  # A constant with no more elements is stored whole, even if they repeat.
 _SHORT_AXIS = 4  # ONNX Runtime's `Expand` is slow along a last axis that is no longer than this.
 
-Shape = Sequence[int]
+Shape = Sequence[Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,9 +39,9 @@ class Tensor:
     """
 
     name: str
-    shape: tuple[int, ...]
+    shape: tuple[Any, ...]
     dtype: np.dtype
-    expands: "Tensor | None" = None
+    expands: "Value | None" = None
     reshapes: "Tensor | None" = None
 
 
@@ -61,28 +65,32 @@ class Graph:
         self._constants: dict[Any, onnx.TensorProto] = outer._constants if outer else {}
         self._inputs: list[onnx.ValueInfoProto] = []
         self._nodes: dict[Any, onnx.NodeProto] = {}
+        self._lengths: dict[Any, Tensor] = {}  # The value of each symbol.
 
     def input(self, shape: Shape, dtype: DTypeLike, name: str = "") -> Tensor:
-        """Add an input of a fixed shape."""
+        """Add an input. A size that is a word, such as "count", may be any."""
         tensor = Tensor(name or self._new_name(), tuple(shape), np.dtype(dtype))
         self._inputs.append(_describe(tensor.name, tensor.shape, dtype))
         return tensor
 
-    def padded_input(self, name: str, axis: str, blank: np.ndarray, keep_last: bool) -> Tensor:
-        """Add an input whose first axis may have any length, and bring it to a fixed shape.
+    def joined(self, first: Tensor, second: Value, least: int) -> Tensor:
+        """Join the rows of two arrays. A new symbol is their number, which is at least `least`."""
+        name = f"n{len(self._lengths)}"
+        (length,) = export.symbolic_shape(name, constraints=[f"{name} >= {least}"])
+        result = self.op("Concat", [first, second], (length, *second.shape[1:]), axis=0)
+        self._lengths[length] = self.op("Shape", [result], [1], np.int64, end=1)
+        return result
 
-        Args:
-            name: The input's name.
-            axis: The name of its first axis.
-            blank: What an empty input becomes. Its rows fill up any input that is shorter.
-            keep_last: Whether a longer input keeps its last rows, rather than its first.
-        """
-        self._inputs.append(_describe(name, (axis, *blank.shape[1:]), blank.dtype))
-        given, rows = Tensor(name, (), blank.dtype), len(blank)
-        (joined,) = self.node("Concat", [blank, given] if keep_last else [given, blank], axis=0)
-        start, end = (-rows, np.iinfo(np.int64).max) if keep_last else (0, rows)
-        cut = self.op("Slice", [Tensor(joined, (), blank.dtype), ints(start), ints(end)], ())
-        return self.op("Reshape", [cut, ints(*blank.shape)], blank.shape)
+    def sizes(self, *sizes: Any) -> Value:
+        """Return a list of sizes or limits as ONNX's operators take it."""
+        if is_fixed(sizes):
+            return ints(*sizes)
+        if len(sizes) > 1:
+            return self.concatenate(list(map(self.sizes, sizes)), 0)
+        symbol = next(x for x in self._lengths if x.scope is sizes[0].scope)
+        if is_fixed([rest := sizes[0] - symbol]) and not rest:
+            return self._lengths[symbol]
+        return self.map("Add", self._lengths[symbol], self.sizes(rest))
 
     def node(
         self, kind: str, inputs: Sequence[Value | None], outputs: int = 1, **attributes: Any
@@ -105,16 +113,17 @@ class Graph:
     ) -> Tensor:
         """Add an operator that has one output, which by default has the first input's type."""
         (name,) = self.node(kind, inputs, **attributes)
-        return Tensor(name, tuple(map(int, shape)), np.dtype(dtype or inputs[0].dtype))
+        shape = tuple(x if export.is_symbolic_dim(x) else int(x) for x in shape)
+        return Tensor(name, shape, np.dtype(dtype or inputs[0].dtype))
 
     def map(
         self, kind: str, *inputs: Value, dtype: DTypeLike | None = None, **attributes: Any
     ) -> Value:
         """Add an elementwise operator, whose output by default has the last input's type."""
-        small = [_unexpanded(x) for x in inputs]
-        shape = np.broadcast_shapes(*(x.shape for x in small))
+        small = [unexpanded(x) for x in inputs]
+        shape = lax.broadcast_shapes(*(x.shape for x in small))
         result = self.op(kind, small, shape, dtype or inputs[-1].dtype, **attributes)
-        return self.expand(result, np.broadcast_shapes(*(x.shape for x in inputs)))
+        return self.expand(result, lax.broadcast_shapes(*(x.shape for x in inputs)))
 
     def cast(self, x: Value, dtype: DTypeLike) -> Value:
         """Convert an array to a type."""
@@ -126,12 +135,12 @@ class Graph:
         """Broadcast an array to a shape of the same rank."""
         if x.shape == tuple(shape):
             return x
-        if isinstance(x := _unexpanded(x), np.ndarray):
+        if isinstance(x := unexpanded(x), np.ndarray) and is_fixed(shape):
             return np.broadcast_to(x, shape)
         if x.shape == (*shape[:-1], 1) and shape[-1] <= _SHORT_AXIS:
             result = self.op("Concat", [x] * shape[-1], shape, axis=-1)
         else:
-            result = self.op("Expand", [x, ints(*shape)], shape)
+            result = self.op("Expand", [x, self.sizes(*shape)], shape)
         return dataclasses.replace(result, expands=x)
 
     def reshape(self, x: Value, shape: Shape) -> Value:
@@ -140,7 +149,7 @@ class Graph:
             return x.reshape(shape)
         if (source := x.reshapes or x).shape == tuple(shape):
             return source
-        result = self.op("Reshape", [source, ints(*shape)], shape)
+        result = self.op("Reshape", [source, self.sizes(*shape)], shape)
         return dataclasses.replace(result, reshapes=source)
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
@@ -168,7 +177,7 @@ class Graph:
 
     def concatenate(self, parts: Sequence[Value], axis: int) -> Value:
         """Join arrays along an axis."""
-        parts = [x for x in parts if x.shape[axis]]
+        parts = [x for x in parts if x.shape[axis] != 0]
         shape = list(parts[0].shape)
         shape[axis] = sum(x.shape[axis] for x in parts)
         return self.op("Concat", parts, shape, axis=axis) if len(parts) > 1 else parts[0]
@@ -202,7 +211,7 @@ class Graph:
         """Return the name of a tensor, or store a constant and return its name."""
         if isinstance(x, Tensor):
             return x.name
-        if x.size > _SMALL and (small := _unexpanded(x)).shape != x.shape:
+        if x.size > _SMALL and (small := unexpanded(x)).shape != x.shape:
             return self.node("Expand", [small, ints(*x.shape)])[0]
         key = x.dtype.name, x.shape, x.tobytes()
         if key not in self._constants:
@@ -210,15 +219,20 @@ class Graph:
         return self._constants[key].name
 
 
+def is_fixed(shape: Shape) -> bool:
+    """Return whether a shape is the same for all inputs."""
+    return not any(map(export.is_symbolic_dim, shape))
+
+
 def ints(*values: int) -> np.ndarray:
     """Return a list of sizes, axes or limits as ONNX's operators take it."""
     return np.array(values, np.int64)
 
 
-def _unexpanded(x: Value) -> Value:
+def unexpanded(x: Value) -> Value:
     """Return the smallest array of the same rank that is known to broadcast to `x`."""
     if isinstance(x, Tensor):
-        return x.expands or x
+        return x if x.expands is None else x.expands
     for axis in range(x.ndim):
         first = x.take([0], axis)
         # Comparing bytes takes NaN to equal itself, and tells -0 from 0.

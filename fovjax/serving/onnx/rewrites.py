@@ -17,8 +17,10 @@ from jax import lax
 from jax.extend.core import Primitive
 from jaxtyping import Array
 
+from fovjax.serving.onnx.graph import Shape, is_fixed
 
-def _primitive(name: str, shape: Callable[..., Sequence[int]]) -> Callable[..., Array]:
+
+def _primitive(name: str, shape: Callable[..., Shape]) -> Callable[..., Array]:
     """Define a primitive that can only be traced, and whose result has its first operand's type."""
     primitive = Primitive(name)
 
@@ -66,6 +68,8 @@ def _split(x: Array, *, sizes: Sequence[int], axis: int) -> list[Array]:
 
 
 def _unstack(x: Array, *, axis: int) -> list[Array]:
+    if x.shape[axis] == 1:
+        return [x.squeeze(axis)]
     return [lax.index_in_dim(x, k, axis, keepdims=False) for k in range(x.shape[axis])]
 
 
@@ -109,14 +113,18 @@ def _gather(
     indices: Array,
     *,
     dimension_numbers: Any,
-    slice_sizes: Sequence[int],
+    slice_sizes: Shape,
     mode: Any,
     fill_value: Any,
     **_: Any,
 ) -> Array:
     """Rewrite `gather`: the indexed axes are merged into one, from which rows are taken."""
     numbers, batch = dimension_numbers, indices.shape[:-1]
-    starts = {axis: indices[..., k] for k, axis in enumerate(numbers.start_index_map)}
+    starts = dict(zip(numbers.start_index_map, _unstack(indices, axis=len(batch)), strict=True))
+    if not batch and not is_fixed(slice_sizes):  # This is how JAX slices an axis of unknown length.
+        corner = [starts.get(k, np.zeros((), indices.dtype)) for k in range(x.ndim)]
+        part = lax.dynamic_slice(x, corner, slice_sizes, allow_negative_indices=False)
+        return part.squeeze(numbers.collapsed_slice_dims)
     paired = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
     starts |= {axis: lax.broadcasted_iota(indices.dtype, batch, k) for axis, k in paired}
     indexed, whole = sorted(starts), [k for k in range(x.ndim) if k not in starts]
@@ -129,12 +137,16 @@ def _gather(
         first = clamped if axis == indexed[0] else first * size + clamped
         inside &= clamped == start
         within = np.add.outer(within * size, np.arange(slice_sizes[axis], dtype=np.int32))
-    rows = first.reshape(*batch, *[1] * within.ndim)
-    rows = rows + within.reshape(*[1] * len(batch), *within.shape) if within.size > 1 else rows
+    rows = first
+    if within.size > 1:
+        rows = first.reshape(*batch, *[1] * within.ndim) + jnp.expand_dims(
+            within, range(len(batch))
+        )
 
     kept = [x.shape[k] if k in starts else slice_sizes[k] for k in range(x.ndim)]
     table = lax.slice(x, [0] * x.ndim, kept).transpose(*indexed, *whole)
     result = _take(table.reshape(-1, *table.shape[len(indexed) :]), rows)
+    result = result.reshape(*batch, *within.shape, *table.shape[len(indexed) :])
     if mode == lax.GatherScatterMode.FILL_OR_DROP:
         inside = inside.reshape(*batch, *[1] * x.ndim)
         result = jnp.where(inside, result, np.array(fill_value, x.dtype))
@@ -165,7 +177,7 @@ def _scatter(reduction: str) -> Callable[..., Array]:
         # Both kinds of dimension numbers have the same fields in the same order.
         reading = lax.GatherDimensionNumbers(*numbers)
         places = jnp.arange(x.size, dtype=np.int32).reshape(x.shape)
-        places = lax.gather(places, indices, reading, sizes, mode=mode, fill_value=x.size)
+        places = lax.gather(places, indices, reading, sizes, mode=mode, fill_value=-1)
         return _put_flat(x, places, updates, reduction)
 
     return rewrite
@@ -178,9 +190,10 @@ def _dynamic_update_slice(x: Array, updates: Array, *starts: Array) -> Array:
 
 
 def _put_flat(x: Array, places: Array, updates: Array, reduction: str) -> Array:
-    """Write updates at places in a flattened array. The place after its end discards them."""
+    """Write updates at places in a flattened array. The place -1 discards them."""
     flat = lax.concatenate([x.ravel(), jnp.zeros(1, x.dtype)], 0)
-    return _put(flat, places.ravel(), updates.ravel(), reduction=reduction)[:-1].reshape(x.shape)
+    flat = _put(flat, places.ravel(), updates.ravel(), reduction=reduction)
+    return lax.slice(flat, [0], [x.size]).reshape(x.shape)
 
 
 def _convolution(x: Array, kernel: Array, *, dimension_numbers: Any, **params: Any) -> Array:

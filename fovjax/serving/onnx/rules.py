@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fovjax.serving.onnx.graph import Graph, Tensor, Value, ints
+from fovjax.serving.onnx.graph import Graph, Shape, Tensor, Value, ints, is_fixed, unexpanded
 
 Rule = Callable[..., Value | list[Value]]
 
@@ -97,15 +97,15 @@ def _select(graph: Graph, which: Value, *cases: Value) -> Value:
 
 
 def _broadcast(
-    graph: Graph, x: Value, *, shape: Sequence[int], broadcast_dimensions: Sequence[int], **_: Any
+    graph: Graph, x: Value, *, shape: Shape, broadcast_dimensions: Sequence[int], **_: Any
 ) -> Value:
-    x = x.expands or x if isinstance(x, Tensor) else x
+    x = unexpanded(x)
     sizes = dict(zip(broadcast_dimensions, x.shape, strict=True))
     return graph.expand(graph.reshape(x, [sizes.get(k, 1) for k in range(len(shape))]), shape)
 
 
 def _reshape(
-    graph: Graph, x: Value, *, new_sizes: Sequence[int], dimensions: Any = None, **_: Any
+    graph: Graph, x: Value, *, new_sizes: Shape, dimensions: Any = None, **_: Any
 ) -> Value:
     return graph.reshape(graph.transpose(x, dimensions) if dimensions else x, new_sizes)
 
@@ -113,17 +113,31 @@ def _reshape(
 def _slice(
     graph: Graph, x: Value, *, start_indices: Any, limit_indices: Any, strides: Any
 ) -> Value:
+    if not is_fixed(x.shape):
+        steps = strides or [1] * len(x.shape)
+        bounds = start_indices, limit_indices, range(len(x.shape)), steps
+        shape = [-((a - b) // step) for a, b, _, step in zip(*bounds, strict=True)]
+        return graph.op("Slice", [x, *(graph.sizes(*each) for each in bounds)], shape)
     parts = map(slice, start_indices, limit_indices, strides or [1] * len(x.shape))
     return graph.slice(x, dict(enumerate(parts)))
 
 
-def _dynamic_slice(graph: Graph, x: Value, *starts: Value, slice_sizes: Sequence[int]) -> Value:
+def _dynamic_slice(graph: Graph, x: Value, *starts: Value, slice_sizes: Shape) -> Value:
     """Translate `dynamic_slice`, which moves a slice that would stick out back inside."""
-    sizes = ints(*slice_sizes)
+    sizes, most = slice_sizes, (a - b for a, b in zip(x.shape, slice_sizes, strict=True))
     start = graph.concatenate([graph.reshape(graph.cast(k, np.int64), [1]) for k in starts], 0)
-    start = graph.map("Min", graph.map("Max", start, ints(0)), ints(*x.shape) - sizes)
-    cut = graph.op("Slice", [x, start, graph.map("Add", start, sizes)], slice_sizes)
-    return graph.op("Reshape", [cut, sizes], slice_sizes)  # This tells a runtime the shape.
+    start = graph.map("Min", graph.map("Max", start, ints(0)), graph.sizes(*most))
+    cut = graph.op("Slice", [x, start, graph.map("Add", start, graph.sizes(*sizes))], sizes)
+    # A reshape tells a runtime the shape.
+    return graph.op("Reshape", [cut, ints(*sizes)], sizes) if is_fixed(sizes) else cut
+
+
+def _iota(graph: Graph, *, shape: Shape, dimension: int, dtype: Any, **_: Any) -> Value:
+    """Translate an `iota` whose size depends on the inputs. Any other is a constant."""
+    size = shape[dimension]
+    limits = [graph.reshape(graph.sizes(x), []) for x in (0, size, 1)]
+    row = graph.cast(graph.op("Range", limits, [size]), dtype)
+    return _broadcast(graph, row, shape=shape, broadcast_dimensions=[dimension])
 
 
 def _dot(
@@ -164,10 +178,10 @@ def _cumsum(graph: Graph, x: Value, *, axis: int, reverse: bool) -> Value:
     return graph.op("CumSum", [x, np.array(axis, np.int64)], x.shape, reverse=int(reverse))
 
 
-def _top_k(graph: Graph, x: Value, *, k: int, axis: int, largest: int = 1, **_: Any) -> list[Value]:
+def _top_k(graph: Graph, x: Value, *, k: Any, axis: int, largest: int = 1, **_: Any) -> list[Value]:
     """Translate `top_k`. Equal values keep their order, and unlike in JAX, -0 equals 0."""
     x, shape = _numeric(graph, x), (*x.shape[:axis], k, *x.shape[axis + 1 :])
-    values, indices = graph.node("TopK", [x, ints(k)], 2, axis=axis, largest=largest)
+    values, indices = graph.node("TopK", [x, graph.sizes(k)], 2, axis=axis, largest=largest)
     order = Tensor(indices, shape, np.dtype(np.int64))
     return [Tensor(values, shape, x.dtype), graph.cast(order, np.int32)]
 
@@ -194,7 +208,7 @@ def _numeric(graph: Graph, x: Value) -> Value:
     return graph.cast(x, np.int32) if x.dtype == bool else x
 
 
-def _without(x: Value, axes: Sequence[int]) -> list[int]:
+def _without(x: Value, axes: Sequence[int]) -> Shape:
     """Return the shape of an array without some of its axes."""
     return [size for k, size in enumerate(x.shape) if k not in axes]
 
@@ -213,8 +227,10 @@ RULES: dict[str, Rule] = {
     "convolve": _convolve,
     "cos": _cos,
     "cumsum": _cumsum,
+    "dim_as_value": lambda graph, *, dim: graph.reshape(graph.sizes(dim), []),
     "dot_general": _dot,
     "dynamic_slice": _dynamic_slice,
+    "iota": _iota,
     "pow": lambda graph, x, y, **_: graph.map("Pow", x, graph.cast(y, x.dtype)),
     "put": _put,
     "rem": _elementwise("Mod", fmod=1),

@@ -6,7 +6,6 @@ does not depend on the inputs is computed here by JAX, so it may use any primiti
 
 import dataclasses
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
@@ -15,6 +14,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from fovjax._runtime import compilation
+from fovjax.serving.onnx.graph import is_fixed
 from fovjax.serving.onnx.rewrites import OWN_PRIMITIVES, REWRITES
 
 # The primitives that only call a traced function, each with the parameter that holds it.
@@ -112,6 +112,8 @@ def _apply(equation: Any, operands: list[Variable], steps: list[Step]) -> list[V
     if name in _CALLS:
         return _inline(params[_CALLS[name]], operands, steps)
     is_constant = name not in OWN_PRIMITIVES and all(x.is_constant for x in operands)
+    sizes = [params.get("dim"), *(size for x in equation.outvars for size in x.aval.shape)]
+    is_constant &= is_fixed(sizes)
     if not is_constant:  # JAX leaves some sizes and axes as NumPy's integers.
         params = jax.tree.map(lambda x: int(x) if isinstance(x, np.integer) else x, params)
     if name in REWRITES and not is_constant:
@@ -123,7 +125,7 @@ def _apply(equation: Any, operands: list[Variable], steps: list[Step]) -> list[V
             obstacle = str(error)  # This is a fault only if an output needs the step.
     results = [Variable(var.aval, is_constant) for var in equation.outvars]
     for x in results:
-        if not math.prod(x.aval.shape):  # Many of ONNX's operators fail on an empty array.
+        if 0 in x.aval.shape:  # Many of ONNX's operators fail on an empty array.
             x.is_constant, x.value = True, np.zeros(x.aval.shape, x.aval.dtype)
     steps.append(Step(equation.primitive, params, operands, results, is_constant, obstacle))
     return results

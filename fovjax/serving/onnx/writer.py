@@ -18,9 +18,10 @@ from fovjax.errors import InputError
 from fovjax.geometry.tiles import Grid
 from fovjax.geometry.views import ALPHA, check_alpha
 from fovjax.serving import portable
-from fovjax.serving.onnx import function, history
+from fovjax.serving.onnx import function
 from fovjax.serving.onnx.cases import Case, cases
 from fovjax.serving.onnx.graph import OPSET
+from fovjax.traces.live import MOST_ROWS
 
 FORMAT_VERSION = 1
 
@@ -61,7 +62,7 @@ def write(
         model, requests = function.build(export, grid, alpha), cases(export, grid, alpha)
     signature: dict[str, Any] = portable.signature(export, grid, alpha, FORMAT_VERSION) | {
         "opset": OPSET,
-        "max_samples": history.MAX_SAMPLES,
+        "max_samples": MOST_ROWS,
         "inputs": list(map(_describe, model.graph.input)),
         "outputs": list(map(_describe, model.graph.output)),
     }

@@ -1,0 +1,174 @@
+"""Recognises angles and times that are in another unit than they are read in.
+
+A table is judged once it has been read, and a live log as its samples come.
+"""
+
+import math
+
+import numpy as np
+from jaxtyping import Float
+
+from fovjax.data.viewing import MAX_GAP_SECONDS, usual_step
+from fovjax.errors import InputError
+from fovjax.geometry.frames import FPS
+from fovjax.traces.conventions import Directions
+from fovjax.traces.options import TICKS, Convention
+from fovjax.traces.trace import angle_within
+from fovjax.traces.tracking import SURE
+
+_RADIANS = 6.3  # Angles that stay within this bound, about 2π, are probably not degrees.
+_FASTEST_STEP, _SLOWEST_STEP = 2e-4, 2.5  # The plausible range of seconds between two samples.
+# A viewer who moves for so many seconds turns by more than so many degrees in one of twenty.
+_MANY_SECONDS, _BRISK_TURN = 300, 5.0
+_FEWEST_STEPS = 4  # A live log's clock is judged once it has moved so often.
+# A live viewer may be calm at first, so small angles are radians only once they have moved as
+# radians do for so many seconds. Steps of more than so many units a second count against that.
+_CALM_SECONDS, _BRISK_RADIANS = 15.0, 1.5
+
+
+class Angles:
+    """Watches the values of a log for signs that their unit is wrong.
+
+    Args:
+        form: The key in `FORMS` that says what the numbers are.
+        convention: What the user said about them.
+
+    Attributes:
+        unit: The unit that the user named, or that the form or the preset implies beyond doubt.
+        extent: The largest absolute angle so far. It is infinite if the unit is not in doubt.
+        count: The number of rows so far.
+    """
+
+    def __init__(self, form: str, convention: Convention) -> None:
+        unit = convention.unit or ("radians" if convention.is_threejs else None)
+        self.unit = {"fractions": form, "vector": "degrees", "quaternion": "degrees"}.get(
+            form, unit
+        )
+        self.extent, self.count = math.inf if self.unit else 0.0, 0
+        self._largest, self._above_one = 0.0, 0
+
+    def watch(self, values: Float[np.ndarray, "rows numbers"]) -> None:
+        """Take in some rows that are no placeholders."""
+        size = np.abs(values[:, :2]).max(axis=1)
+        self._largest = size.max(initial=self._largest)
+        self._above_one += int(np.count_nonzero(size > 1))
+        self.extent, self.count = max(self.extent, self._largest), self.count + len(size)
+
+    def check(self) -> None:
+        """Raise an `InputError` if the rows are too large for radians or fractions."""
+        if self.unit == "radians" and self._largest > 90:
+            raise InputError(f"An angle of {self._largest:g} is not radians. Try unit=degrees.")
+        if self.unit == "fractions" and 2 * self._above_one > self.count:
+            raise InputError(
+                "Its picture fractions are above 1. If they are angles, give their unit."
+            )
+
+
+class LiveUnits:
+    """Judges the units of a log that is still being written, until its samples have settled them.
+
+    Args:
+        form: The key in `FORMS` that says what the numbers are.
+        convention: What the user said about them.
+
+    Attributes:
+        is_settled: Whether the samples have shown the units to be right.
+    """
+
+    def __init__(self, form: str, convention: Convention) -> None:
+        self.is_settled, self._convention = False, convention
+        self._angles = Angles(form, convention)
+        self._ticks = np.zeros((4, 0))  # The last rows at which the clock moved.
+        self._calm_seconds, self._may_be_radians = 0.0, not self._angles.unit
+
+    def watch(self, values: Float[np.ndarray, "rows numbers"], rows: np.ndarray) -> None:
+        """Take in some rows, as they were logged and as times and the fields of `Directions`."""
+        is_sure = (rows[3] == SURE) & ~np.isnan(rows[1])
+        self._angles.watch(values := values[is_sure])
+        # In radians or fractions, no latitude lies past the pole at π/2.
+        is_small = self._angles.extent <= _RADIANS and (abs(values[:, 1]) <= np.pi / 2).all()
+        self._may_be_radians &= bool(is_small)
+
+        known, rows = self._ticks.shape[1], np.concatenate([self._ticks, rows[:, is_sure]], axis=1)
+        ticks = rows[:, np.diff(rows[0], prepend=np.nan) != 0]
+        steps, *moves = np.diff(ticks[:3, max(known - 1, 0) :])
+        steps, move = steps.clip(0, MAX_GAP_SECONDS), np.hypot(*moves)
+        self._calm_seconds += steps @ (np.sign(_BRISK_RADIANS * steps - move) * (move > 0))
+        self._ticks = ticks[:, -_MANY_SECONDS:]
+
+        time, angles = self._ticks[0], self._angles
+        is_timed = len(time) > _FEWEST_STEPS and (
+            usual_step(time) != 1 or len(time) >= _MANY_SECONDS
+        )
+        is_known = angles.unit in (None, "degrees") or angles.count >= _MANY_SECONDS
+        self.is_settled = is_timed and is_known and not (self._may_be_radians or self.refusal())
+
+    def refusal(self) -> InputError | None:
+        """Return the error that the rows so far call for, if any."""
+        (time, lon, lat, doubt), convention = self._ticks, self._convention
+        try:
+            self._angles.check()
+            step = usual_step(time) if len(time) > _FEWEST_STEPS else 0.0
+            # If no unit is named, tiny steps are those of a clock that creeps in a pause.
+            is_judged = convention.time_unit != "s" and (step > 1 or convention.ticks != 1)
+            if step and is_judged and not is_plausible(step):
+                raise wrong_time_unit(step, convention)
+            if counts_frames(time, Directions(lon, lat, doubt.astype(np.int8))):
+                check_not_frames(convention)
+            if self._may_be_radians and self._calm_seconds > _CALM_SECONDS:
+                check_degrees(self._angles.extent)
+        except InputError as error:
+            return InputError(f"The session is refused. {error}")
+        return None
+
+
+def check_degrees(extent: float) -> None:
+    """Check that angles may be degrees, given the largest of them.
+
+    Raises:
+        InputError: If they look like radians or fractions.
+    """
+    if 0 < extent <= _RADIANS:
+        raise InputError(
+            f"Its angles never leave ±{_RADIANS}, so they may not be degrees. Give unit=radians, "
+            "unit=fractions or unit=degrees."
+        )
+
+
+def is_plausible(step: float) -> bool:
+    """Return whether so many seconds may be the usual step between two samples."""
+    return bool(_FASTEST_STEP < step <= _SLOWEST_STEP)
+
+
+def likely_time_unit(step: float, convention: Convention) -> str:
+    """Return the unit of time that would bring a log with a usual step closest to 30 Hz."""
+    unit = min(TICKS, key=lambda name: abs(np.log(FPS * step * convention.ticks / TICKS[name])))
+    return "ms" if unit == "s" and convention.time_unit is None else unit
+
+
+def wrong_time_unit(step: float, convention: Convention) -> InputError:
+    """Return the error for a log whose usual step, in seconds, is not plausible."""
+    unit = likely_time_unit(step, convention)
+    return InputError(
+        f"Its samples would be {step:g} s apart, so its unit of time is in doubt. "
+        f"Give time_unit={unit}{', or time_unit=s if that is right' * (unit != 's')}. If they "
+        "are frame numbers, give fps instead."
+    )
+
+
+def counts_frames(time: Float[np.ndarray, " rows"], directions: Directions) -> bool:
+    """Return whether a log's times are 0, 1, 2 and so on, and the head hardly moves in one."""
+    if len(time) < _MANY_SECONDS or (time % 1).any():
+        return False
+    order = np.argsort(time)
+    moves = angle_within(directions)(order[:-1], order[1:])
+    return bool(usual_step(time[order]) == 1 and 0 < np.quantile(moves, 0.95) < _BRISK_TURN)
+
+
+def check_not_frames(convention: Convention) -> None:
+    """Raise an `InputError` for times that seem to count frames, unless their unit is named."""
+    if not (convention.time_unit or convention.fps):
+        raise InputError(
+            "Its times count up by 1, and the head hardly moves in one step, so they may be frame "
+            "numbers. Give the frames a second, as in fps=30; or time_unit=s."
+        )
