@@ -132,7 +132,7 @@ class RawTable:
                 _LEVELS.get(cause, logging.WARNING),
                 f"{self.path}: Dropped {len(rows):,} of {len(time):,} rows {cause}.",
             )
-        return with_breaks(time[played.rows], values[played.rows], played.breaks)
+        return with_breaks(time[played.rows], values[played.rows], played.breaks, played.pauses)
 
 
 def read_table(

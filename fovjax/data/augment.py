@@ -120,7 +120,7 @@ def augmented(
 def _at_next_sample(corpus: Corpus, viewing: Int[Array, ""], now: Int[Array, ""]) -> Int[Array, ""]:
     """Move a window on until the log's next sample is in its last past frame, or just after it."""
     last = FPS * corpus.offset[viewing] + now - 1
-    delay = corpus.delay[last]
+    delay = jnp.maximum(corpus.delay[last], 0)
     return now + delay - (delay > 0) * (corpus.delay[last + delay] > 0)
 
 

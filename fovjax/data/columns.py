@@ -10,7 +10,6 @@ time is NaN. Every comparison with such a row is false, and the functions here p
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
@@ -23,12 +22,16 @@ Scalar = Any  # A Python number, or an array of either kind that has no axes.
 
 def possibly(condition: Scalar) -> bool:
     """Return False only if a condition is known to be false. Use it to skip needless work."""
-    return isinstance(condition, jax.Array) or bool(condition)
+    return _is_traced(condition) or bool(condition)
 
 
 def certainly(condition: Scalar) -> bool:
     """Return True only if a condition is known to be true."""
-    return not isinstance(condition, jax.Array) and bool(condition)
+    return not _is_traced(condition) and bool(condition)
+
+
+def _is_traced(condition: Scalar) -> bool:
+    return not isinstance(condition, (bool, np.bool_, np.ndarray))
 
 
 def numbered(column: Column) -> Int[Any, " rows"]:

@@ -77,8 +77,10 @@ def past(
         sample shows that sample.
     """
     xp = position.__array_namespace__()
-    first = xp.maximum(position[0], -played) - TOLERANCE
-    last = xp.minimum((newest + TOLERANCE) // 1, 0)
-    known = (xp.minimum(first, last) <= _PAST_FRAMES) & (last >= _PAST_FRAMES)
-    beyond = (first > last) * 2.0 * PAST * FPS  # A frame beyond the last sample has that sample.
+    low, high = (min, max) if xp is np else (xp.minimum, xp.maximum)  # Python's are faster.
+    first, last = high(position[0], -played) - TOLERANCE, low((newest + TOLERANCE) // 1, 0)
+    known = (low(first, last) <= _PAST_FRAMES) & (last >= _PAST_FRAMES)
+    beyond = (first > last) * float(
+        2 * PAST * FPS
+    )  # A frame beyond the last sample has that sample.
     return places(position, _PAST_FRAMES + beyond), known

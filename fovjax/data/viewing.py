@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 from fovjax.data import resampling
 from fovjax.data.columns import Scalar, Times, certainly, median
 from fovjax.data.resampling import TOLERANCE
-from fovjax.geometry.frames import FPS
+from fovjax.geometry.frames import FPS, HELD_FRAMES
 
 MAX_SECONDS = 24 * 3600
 
@@ -28,7 +28,7 @@ class Track(NamedTuple):
             across a frame that is not.
         delay: The number of frames until each frame becomes known. A frame between two samples
             depends on the later one, and the delay lets a window's past leave it out until that
-            sample has been taken.
+            sample has been taken. It is negative for a frame at which playback paused.
     """
 
     directions: Float[np.ndarray, "frames 3"]
@@ -110,10 +110,12 @@ def with_breaks(
     time: Float[np.ndarray, " samples"],
     values: Float[np.ndarray, "samples size"],
     breaks: Int[np.ndarray, " breaks"],
+    pauses: Int[np.ndarray, " pauses"],
 ) -> tuple[Float[np.ndarray, " rows"], Float[np.ndarray, "rows size"]]:
-    """Mark breaks for `resample`, with a row of NaN before each of the samples at `breaks`."""
-    between = (time[breaks - 1] + time[breaks]) / 2
-    return np.insert(time, breaks, between), np.insert(values, breaks, np.nan, axis=0)
+    """Mark breaks and pauses for `resample`, given the indices of the samples that follow them."""
+    marks = np.union1d(breaks, pauses)
+    at = np.where(np.isin(marks, pauses), time[marks], (time[marks - 1] + time[marks]) / 2)
+    return np.insert(time, marks, at), np.insert(values, marks, np.nan, axis=0)
 
 
 def resample(
@@ -126,7 +128,7 @@ def resample(
     Args:
         time: The increasing times of one or more samples, in seconds of video.
         directions: The unit vector of each sample. A row of NaN between two samples marks a break,
-            such as a pause or a seek.
+            such as a seek. If it has the time of the sample after it, playback paused there.
         first: The frame of the video with which the track begins.
 
     Returns:
@@ -136,6 +138,7 @@ def resample(
     """
     marked = np.isnan(directions[:, 0])
     after_break = np.append(False, marked[:-1])[~marked]
+    paused = after_break & np.append(False, time[1:] == time[:-1])[~marked]
     time, directions = time[~marked], directions[~marked]
 
     position = time * FPS
@@ -147,6 +150,7 @@ def resample(
     valid = (delay == 0) | bridged[after]
     taken = np.ceil(position[after_break] - TOLERANCE).astype(int) - 1 - first
     valid[taken[taken >= 0]] = False
+    delay[(delay == 0) & paused[after]] = -HELD_FRAMES
 
     before, share = resampling.places(position, frame)
     axes = directions.T.astype(float, order="C")

@@ -152,6 +152,7 @@ def assemble(
     history: int | float | Float[Array, ""],
     time: Float[Array, ""],
     unbroken: bool = False,
+    paused: bool | Bool[Array, ""] = False,
     **sources: Callable[[], Any],
 ) -> Window:
     """Put a window together. Training, scoring, serving and StableHLO all build theirs here.
@@ -163,11 +164,12 @@ def assemble(
         history: How many of the last seconds the window may show.
         time: The seconds of video before the future begins.
         unbroken: Whether the known frames are sure to follow one another.
+        paused: Whether playback stands at the newest of them.
         **sources: For each field, a function that makes it. Only those in `reads` are called.
     """
     fields = _masked_fields(0, 0, 0) | {name: sources[name]() for name in reads}
     shown = known & (jnp.arange(-PAST * FPS, 0) >= -jnp.round(history * FPS))
-    return Window(past=complete(past, shown, unbroken), time=time, **fields)
+    return Window(past=complete(past, shown, unbroken, paused), time=time, **fields)
 
 
 def since_break(known: Bool[Array, " 300"], valid: Bool[Array, " 300"]) -> Bool[Array, " 300"]:
@@ -216,9 +218,11 @@ def gather_window(
         return heatmaps.draw_average(_gather_audience(corpus, address, viewings, present))
 
     known = since_break(valid & (known_at <= address.now), valid)
-    past = directions, known, corpus.history, address.now / FPS
+    is_pause = known_at < address.now + jnp.arange(-PAST * FPS, 0)  # Its delay is negative.
+    paused = known.any() & (is_pause | ~known).all()
+    past = directions, known, corpus.history, address.now / FPS, True, paused
     maps = functools.partial(_gather_saliency, corpus, address)
-    return assemble(reads, *past, True, others=others, others_heatmap=heatmap, saliency=maps)
+    return assemble(reads, *past, others=others, others_heatmap=heatmap, saliency=maps)
 
 
 def gather_truth(corpus: Corpus, address: Address) -> Frames:

@@ -16,8 +16,8 @@ PAST = 10  # Seconds of history.
 FUTURE = 10  # Seconds forecast.
 MIN_VALID_FRAMES = 15  # A second with fewer valid frames is masked everywhere.
 COAST_FRAMES = 8  # How far `complete` extrapolates: a little over one step of a 5 Hz log.
-# The frames for which a lone sample, as in a pause, is shown as still. With fewer, `crowd` trusts
-# the viewer's direction less, and leans towards the audience's.
+# The frames for which a paused viewer is shown as still. With fewer, `crowd` trusts the viewer's
+# direction less, and leans towards the audience's.
 HELD_FRAMES = 15
 
 
@@ -122,16 +122,21 @@ def moments_of(directions: Float[Array, "*batch 30 3"]) -> Float[Array, "*batch 
 
 @functools.partial(jax.jit, static_argnums=2)  # Then it is traced once for all models.
 def complete(
-    directions: Float[Array, "frames 3"], known: Bool[Array, " frames"], unbroken: bool = False
+    directions: Float[Array, "frames 3"],
+    known: Bool[Array, " frames"],
+    unbroken: bool = False,
+    paused: bool | Bool[Array, ""] = False,
 ) -> Frames:
     """Fill in a history so that every frame has a value, using the known frames alone.
 
     The newest sample of a slow log is some frames old. From there the head coasts at its last
     velocity for up to `COAST_FRAMES` frames, which count as valid. Any other gap repeats the frame
-    before it, except that a gap at the start repeats the frame after it. A lone known frame, as in
-    a pause, counts as held for `HELD_FRAMES` frames. If no frame is known, all directions are zero.
+    before it, except that a gap at the start repeats the frame after it. If no frame is known, all
+    directions are zero.
 
     `unbroken` promises that the known frames follow one another, which spares a slow gather.
+    `paused` says that playback stands at the newest sample. That is then the only one known, and it
+    counts as held for `HELD_FRAMES` frames.
     """
     frame = jnp.arange(len(known))
     first, last = jnp.min(jnp.where(known, frame, frame[-1])), jnp.max(jnp.where(known, frame, 0))
@@ -155,6 +160,6 @@ def complete(
     coasted = (repeated(newest) + ahead * repeated(velocity)) / length
     filled = jnp.where(own_frame < first, repeated(oldest), directions.ravel())
     filled = jnp.where(is_any, jnp.where(ahead > 0, coasted, filled), 0)
-    held = jnp.where(first == last, HELD_FRAMES, 0)
+    held = jnp.where(paused, HELD_FRAMES, 0)
     valid = known | ((frame > last - held) & (frame <= last + COAST_FRAMES))
     return Frames(filled.reshape(-1, FPS, 3), (valid & is_any).reshape(-1, FPS))

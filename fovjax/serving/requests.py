@@ -105,7 +105,8 @@ class Inputs(NamedTuple):
     Each array costs a transfer to the device, so a mask is the last entry of what it masks.
 
     Attributes:
-        numbers: The video time of the first future frame, `delay`, and how many slots are filled.
+        numbers: The video time of the first future frame, `delay`, how many slots are filled, and
+            whether the viewer is shown as paused.
         past: For each frame of the last 10 s, how far it lies between two of the viewer's samples,
             and their longitudes and latitudes, as [6, 300].
         others: The other viewers' mean and STD in 10 past and 10 future seconds, as [slots, 20, 7].
@@ -135,7 +136,7 @@ class Inputs(NamedTuple):
             return np.zeros((*batch, *shape), kind) if field in ("", *reads) else None
 
         return cls(
-            zeros("", 3),
+            zeros("", 4),
             zeros("", 6, PAST * FPS),
             zeros("others", slots, PAST + FUTURE, 7),
             zeros("others_heatmap", slots, (PAST + FUTURE) * FPS, 4),
@@ -177,6 +178,7 @@ class Inputs(NamedTuple):
             end = newest if now - newest <= 2 * clock.slack(now) else now
             end = newest if is_seek else end if needs.reads_now else (frame - 1) / FPS
             self._fill_past(me, slice(first, recent.stop), end, frame - 1)
+            self.numbers[3] = is_seek or (first == last and newest in me.pauses)
         elif "history" not in needs.can_lack:
             raise InputError(
                 f"{name} needs the viewer's history, and there is no sample in the "
@@ -212,6 +214,7 @@ class Inputs(NamedTuple):
         return assemble(
             needs.reads,
             *(self._directions(), self.past[5] > 0, needs.history, self.numbers[0]),
+            paused=self.numbers[3] > 0,
             others=others,
             others_heatmap=heatmap,
             saliency=saliency,

@@ -137,9 +137,14 @@ def irregular(
 def is_plain(time: Times, doubt: Doubt) -> Scalar:
     """Return whether all rows of a log stand, as it has no pause, seek, gap or placeholder."""
     steps = time[1:] - time[:-1]
-    longest = columns.largest(steps, is_row(steps))
-    stands = steps <= pauses.creep_beside(longest, columns.largest(time, is_row(time)) - time[0])
-    return (time[0] > _NOT_BEGUN) & (longest <= MAX_GAP_SECONDS) & ~stands.any() & ~doubt.any()
+    stands = (steps <= pauses.CREEP).any()
+    if possibly(stands):  # The log may merely be very fast.
+        longest, span = (
+            columns.largest(steps, is_row(steps)),
+            time.__array_namespace__().nansum(steps),
+        )
+        stands = (steps <= pauses.creep_beside(longest, span)).any()
+    return (time[0] > _NOT_BEGUN) & ~(stands | (steps > MAX_GAP_SECONDS).any() | doubt.any())
 
 
 class _Account:

@@ -222,7 +222,9 @@ class Trace:
         start, stop, _ = samples.indices(len(self))
         breaks = self.breaks[(self.breaks > start) & (self.breaks < stop)] - start
         directions = sphere.from_lonlat(self.lon[samples], self.lat[samples])
-        return resample(*with_breaks(self.time[samples], directions, breaks), first)
+        time = self.time[samples]
+        pauses = np.flatnonzero(np.isin(time, self.pauses))
+        return resample(*with_breaks(time, directions, breaks, pauses), first)
 
     def __len__(self) -> int:
         return len(self.time)

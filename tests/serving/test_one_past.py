@@ -66,10 +66,15 @@ def graph():
     graph, past_of = Graph(), functools.partial(history.past_of, history=10, reads_now=True)
     samples, now = graph.input(["n", 3], float, "samples"), graph.input([], float, "now")
     with jax.enable_x64(True):
-        past, known, _ = translate(graph, past_of, function.log_of(graph, samples), now)
-    model = graph.model({"past": past, "known": known})
+        past, known, paused, _ = translate(graph, past_of, function.log_of(graph, samples), now)
+    model = graph.model({"past": past, "known": known, "paused": paused})
     session = onnxruntime.InferenceSession(model.SerializeToString())
-    return lambda rows, now: complete(*session.run(None, {"samples": rows, "now": np.array(now)}))
+
+    def run(rows, now):
+        past, known, paused = session.run(None, {"samples": rows, "now": np.array(now)})
+        return complete(past, known, paused=paused)
+
+    return run
 
 
 def served(me, now=None):

@@ -36,6 +36,7 @@ class _Request(NamedTuple):
     Attributes:
         past: The viewer's direction in each frame of the last 10 s.
         known: Which of those frames are valid.
+        paused: Whether the viewer is shown as paused.
         time: The video time of the window's first future frame.
         stretch: The number of the stretch of 10 s in which `now` lies, counted from 0.
         start: The index in the slice of the window's first past frame.
@@ -45,6 +46,7 @@ class _Request(NamedTuple):
 
     past: Float[Array, "300 3"]
     known: Bool[Array, " 300"]
+    paused: Bool[Array, ""]
     time: Float[Array, ""]
     stretch: Float[Array, ""]
     start: Int[Array, ""]
@@ -105,11 +107,12 @@ def _padded(graph: Graph, audience: Tensor, export: Export) -> Tensor:
 
 def _request(export: Export, log: history.Log, now: Float[Array, " 1"]) -> _Request:
     now, reads_now = now[0], export.model.reads_now
-    past, known, frame = history.past_of(log, now, export.description.history, reads_now)
+    past, known, paused, frame = history.past_of(log, now, export.description.history, reads_now)
     stretch = jnp.floor(now / (STRETCH / FPS))
     return _Request(
         past,
         known,
+        paused,
         time=jnp.float32(frame / FPS),
         stretch=jnp.float32(stretch),
         start=jnp.int32(frame - STRETCH * stretch),
@@ -129,7 +132,7 @@ def _answer(
     model, horizon = export.model, export.description.horizon
     others, has_audience = _others(audience, request.stretch, request.start)
     past = request.past, request.known, export.description.history, request.time
-    window = assemble(model.reads, *past, others=lambda: others)
+    window = assemble(model.reads, *past, paused=request.paused, others=lambda: others)
     forecast = export(window)
 
     path = path_of(forecast, window.present, horizon)

@@ -33,8 +33,8 @@ class Log(NamedTuple):
     """What stands of a player's samples.
 
     Attributes:
-        rows: Each sample's time, longitude and latitude, and 1 if it follows a break. They are
-            sorted by time, and end with padding.
+        rows: Each sample's time, longitude and latitude, and whether it follows a break and is that
+            of a pause. They are sorted by time, and end with padding.
         newest: As in `Trace`.
         now: As in `Trace`.
     """
@@ -46,7 +46,7 @@ class Log(NamedTuple):
 
 def divided(
     samples: Float[Array, "rows 3"],
-) -> tuple[Float[Array, "rows 4"], Int[Array, " 1"], Int[Array, " 1"]]:
+) -> tuple[Float[Array, "rows 5"], Int[Array, " 1"], Int[Array, " 1"]]:
     """Divide some samples into the old ones, those that stand as they are, and the rest.
 
     Returns:
@@ -59,7 +59,8 @@ def divided(
     start = ((ahead > KEPT_SECONDS) & (columns.numbered(time) < count - _ALWAYS_READ)).sum()
     is_plain = playback.is_plain(time, found.doubt) & (has_direction.sum() == count)
     split = jnp.where(is_plain, count - 1, start)
-    return jnp.stack([time, found.lon, found.lat, 0 * time], axis=1), start[None], split[None]
+    rows = jnp.stack([time, found.lon, found.lat, *[jnp.zeros_like(time)] * 2], axis=1)
+    return rows, start[None], split[None]
 
 
 def played(samples: Float[Array, "rows 3"]) -> Log:
@@ -69,14 +70,14 @@ def played(samples: Float[Array, "rows 3"]) -> Log:
     kept = columns.indices(has_direction)
     time, found = at(time, kept), Directions(*(at(x, kept) for x in found))
     result = playback.follow(time, angle_within(found), found.doubt, blank)
-    breaks = jnp.zeros_like(time).at[result.breaks].set(1, mode="clip")
+    marks = (jnp.zeros_like(time).at[x].set(1, mode="clip") for x in (result.breaks, result.pauses))
     rows = [at(x, result.rows) for x in (time, found.lon, found.lat)]
-    return Log(jnp.stack([*rows, breaks], axis=1), result.newest, result.now)
+    return Log(jnp.stack([*rows, *marks], axis=1), result.newest, result.now)
 
 
 def past_of(
     log: Log, now: Float[Array, ""], history: int | float, reads_now: bool
-) -> tuple[Float[Array, "300 3"], Bool[Array, " 300"], Float[Array, ""]]:
+) -> tuple[Float[Array, "300 3"], Bool[Array, " 300"], Bool[Array, ""], Float[Array, ""]]:
     """Resample a log into the 300 frames before a forecast.
 
     Args:
@@ -86,10 +87,11 @@ def past_of(
         reads_now: Whether the last frame is at `now`, as `Model.reads_now` says.
 
     Returns:
-        The direction in each frame as float32, which frames are known, and the frame of the video
-        that follows the last of them. None is known if no sample has a direction.
+        The direction in each frame as float32, which frames are known, whether the viewer is shown
+        as paused, and the frame of the video that follows the past. No frame is known if no sample
+        has a direction.
     """
-    time, lon, lat, breaks = jnp.unstack(log.rows, axis=1)
+    time, lon, lat, breaks, pauses = jnp.unstack(log.rows, axis=1)
     begins, resumes = time > columns.previous(time, -np.inf), breaks > 0
     # Either `now` or the samples' times may have been rounded to float32.
     is_now = (time.astype(np.float32) == now) | (time == now.astype(np.float32))
@@ -117,7 +119,8 @@ def past_of(
 
     past = resampling.interpolate(direction(before), direction(before + (share > 0)), share)
     known &= is_row(time)[0]
-    return jnp.where(known[:, None], past, 0).astype(np.float32), known, frame
+    paused = is_seek | ((pauses > 0) & (time == newest)).any()
+    return jnp.where(known[:, None], past, 0).astype(np.float32), known, paused, frame
 
 
 def _read(samples: Float[Array, "rows 3"]) -> tuple[Array, Directions, Bool[Array, " rows"]]:
