@@ -116,11 +116,11 @@ class Predictor:
 
         Args:
             me: The viewer's trace or session, or None before playback begins. No sample after `now`
-                is used.
+                is used, unless `now` is the target of a session's seek.
             audience: Others who have watched the video. If the viewer is among them, they are left
                 out. The default for a session is its own.
-            now: The video time at which the forecast begins, in seconds. The default is the time of
-                the viewer's last sample, or 0 if there is none. Either it or the trace's times may
+            now: The video time at which the forecast begins, in seconds. The default is where the
+                viewer's playback stands, or 0 before it begins. Either it or the trace's times may
                 have been rounded to float32.
 
         Returns:
@@ -148,8 +148,8 @@ class Predictor:
             viewers: Each viewer's trace or session, or None for a viewer who has not begun.
             audience: One audience for all viewers, or a sequence with one for each. The default
                 for a session is its own.
-            now: One video time in seconds for all viewers, or one for each. None stands for the
-                time of that viewer's last sample.
+            now: One video time in seconds for all viewers, or one for each. None stands for
+                where that viewer's playback stands.
 
         Returns:
             One prediction for each viewer, in the same order.

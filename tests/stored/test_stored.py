@@ -6,7 +6,7 @@ and with outside predictions, whose format there is version 1. `v3` is its `seq2
 export of version 3, beside the checkpoints of a sweep that grew. `v2/scores` and `v3/scores`
 have scores of those versions. `v3` also has the last `crowd` without paths and a `knn`. `v4` is a
 workdir of `knn`, whose spread has a response, and of a `crowd` with paths. `v4/workdir` is a
-whole workdir of commit 9c12629, with scores of plans. `v1/audience.npz` is `audience_of_version_1`
+whole workdir of commit 9c12629, with scores of plans. Each `audience.npz` is `stored_audience`
 below.
 """
 
@@ -251,16 +251,17 @@ def test_a_workdir_of_version_4_is_scored_again_to_the_same_rows(tmp_path, monke
     assert new.origin != old.origin
 
 
-def audience_of_version_1():
+def stored_audience():
     time = np.r_[np.arange(40) / 4, 14 + np.arange(40) / 4]
     ids = {"a": "a", "a#2": "a", "b": None}
     traces = (fovjax.Trace(time, k * time, time, ids[key]) for k, key in enumerate(ids, 1))
     return fovjax.Audience(dict(zip(ids, traces, strict=True)))
 
 
-def test_an_audience_of_version_1_opens_and_still_knows_its_viewers():
-    opened = fovjax.Audience.load(Path(__file__).parent / "v1/audience.npz")
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_stored_audience_opens_and_still_knows_its_viewers(version):
+    opened = fovjax.Audience.load(Path(__file__).parent / version / "audience.npz")
     for viewer, others in ((None, 3), ("a", 1), ("b", 2)):
         found = opened.slice(12, viewer)
-        assert_allclose(found, audience_of_version_1().slice(12, viewer), atol=1)
+        assert_allclose(found, stored_audience().slice(12, viewer), atol=1)
         assert (found[..., 1].max(axis=1) > 0).sum() == others

@@ -65,6 +65,7 @@ class Graph:
         self._constants: dict[Any, onnx.TensorProto] = outer._constants if outer else {}
         self._inputs: list[onnx.ValueInfoProto] = []
         self._nodes: dict[Any, onnx.NodeProto] = {}
+        self._varying: dict[str, onnx.ValueInfoProto] = {}  # The tensors whose shape has a symbol.
         self._lengths: dict[Any, Tensor] = {}  # The value of each symbol.
 
     def input(self, shape: Shape, dtype: DTypeLike, name: str = "") -> Tensor:
@@ -113,8 +114,19 @@ class Graph:
     ) -> Tensor:
         """Add an operator that has one output, which by default has the first input's type."""
         (name,) = self.node(kind, inputs, **attributes)
+        return self.tensor(name, shape, dtype or inputs[0].dtype)
+
+    def tensor(self, name: str, shape: Shape, dtype: DTypeLike) -> Tensor:
+        """Describe an operator's output.
+
+        A runtime cannot infer which lengths are equal, and without that it takes seconds to plan
+        its memory in a browser. So the graph states them.
+        """
         shape = tuple(x if export.is_symbolic_dim(x) else int(x) for x in shape)
-        return Tensor(name, shape, np.dtype(dtype or inputs[0].dtype))
+        if not is_fixed(shape):
+            sizes = [x if isinstance(x, int) else str(x) for x in shape]
+            self._varying[name] = _describe(name, sizes, dtype)
+        return Tensor(name, shape, np.dtype(dtype))
 
     def map(
         self, kind: str, *inputs: Value, dtype: DTypeLike | None = None, **attributes: Any
@@ -194,7 +206,9 @@ class Graph:
                 needed |= _reads(node)
         constants = [x for x in self._constants.values() if x.name in needed and not self._is_body]
         results = [_describe(name, x.shape, x.dtype) for name, x in pairs]
-        return helper.make_graph(nodes[::-1], "fovjax", self._inputs, results, constants)
+        shapes = [x for name, x in self._varying.items() if name in needed]
+        parts = self._inputs, results, constants
+        return helper.make_graph(nodes[::-1], "fovjax", *parts, value_info=shapes)
 
     def model(self, outputs: Mapping[str, Value]) -> onnx.ModelProto:
         """Return the model that computes some named outputs."""

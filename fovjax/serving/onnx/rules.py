@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fovjax.serving.onnx.graph import Graph, Shape, Tensor, Value, ints, is_fixed, unexpanded
+from fovjax.serving.onnx.graph import Graph, Shape, Value, ints, is_fixed, unexpanded
 
 Rule = Callable[..., Value | list[Value]]
 
@@ -182,8 +182,8 @@ def _top_k(graph: Graph, x: Value, *, k: Any, axis: int, largest: int = 1, **_: 
     """Translate `top_k`. Equal values keep their order, and unlike in JAX, -0 equals 0."""
     x, shape = _numeric(graph, x), (*x.shape[:axis], k, *x.shape[axis + 1 :])
     values, indices = graph.node("TopK", [x, graph.sizes(k)], 2, axis=axis, largest=largest)
-    order = Tensor(indices, shape, np.dtype(np.int64))
-    return [Tensor(values, shape, x.dtype), graph.cast(order, np.int32)]
+    order = graph.tensor(indices, shape, np.int64)
+    return [graph.tensor(values, shape, x.dtype), graph.cast(order, np.int32)]
 
 
 def _sort(graph: Graph, *operands: Value, dimension: int, num_keys: int, **_: Any) -> list[Value]:
