@@ -84,11 +84,14 @@ def find(time: Times, angle: Angle, rows: Rows, is_tail: bool = False) -> Passes
     run = begins.cumsum(dtype=np.int32)
     first = columns.indices(begins | (columns.numbered(time) == 0))
     low, high = -columns.maxima(-time, first, run), columns.maxima(time, first, run)
-    fit, back = _fit(time, angle, rows, run, low.size, longest), at(back, first)
+    fit, late = _fit(time, angle, rows, run, low.size, longest), _fills_hole(time, back, usual)
+    back = at(back, first)
     # A run that fills the steps of another from end to end is the other half of the rows.
     throughout = (low <= earliest + 2 * usual) & (high >= latest - 2 * usual)
     half = throughout & (throughout.sum() > 1) & ~fit.coincident
     seek = may_seek & ~fit.copied & ((fit.twice & (fit.misfit | ~half)) | (fit.misfit & back))
+    # After a seek, a late packet meets the rows of the earlier pass as well as those of its own.
+    seek &= ~(at(late, first) & previous(seek.cumsum() > 0, False))
     if is_tail:  # A step back to before all that is remembered meets those rows again.
         seek |= back & (low < previous(np.minimum.accumulate(low), np.nan))
     stale = _stale(low, high, seek & back, back)
@@ -174,6 +177,26 @@ def _fit(
     most = xp.minimum(_MISFIT_SHARE * (count(every, earlier) + count(every)), _MISFITS - 1)
     often = (count(x) > _JOINT_SHARE * count(every) for x in (crowded, coincident, copied))
     return _Fit(count(rough, earlier) + count(rough) > most, *often)
+
+
+def _fills_hole(time: Times, back: Mask, step: Scalar) -> Mask:
+    """Return which rows follow a step back into a hole that they fill, as a late packet does.
+
+    The hole is among the rows between that step back and the one before it.
+    """
+    xp, series = time.__array_namespace__(), back.cumsum(dtype=np.int32)
+    first = columns.indices(back | (columns.numbered(time) == 0))
+    reached = at(previous(columns.maxima(time, first, series), -np.inf), series)
+    # A packet begins its series, and ends before the time that the series before has reached.
+    end = columns.maxima(xp.where(time < reached, time, -1.0), first, series)
+    start, end = (at(following(x, np.nan), series) for x in (at(time, first), end))
+
+    def has_rows(low: Times, high: Times) -> Any:
+        return columns.totals(series, (time >= low) & (time <= high), first.size) > 0
+
+    near, far = _CROWDED * step, (1 + _CROWDED) * step
+    is_snug = has_rows(start - far, start) & has_rows(xp.maximum(start, end), end + far)
+    return at(previous(is_snug & ~has_rows(start - near, end + near), False), series)
 
 
 def _stale(low: Times, high: Times, seek: Mask, back: Mask) -> Mask:

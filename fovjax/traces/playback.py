@@ -28,7 +28,7 @@ LEAP, LEAP_SPEED = 10.0, 360.0  # No head moves by more degrees plus degrees a s
 _NOT_BEGUN = -1.0  # A time up to this may be a code which says that playback has not begun.
 # These two limits keep a log of garbage from taking quadratic time.
 _MOST_RESETS, _MOST_SEEKS = 10, 1000
-# A graph has no loops, and so it takes only so many rounds. Earlier runs lie before a break.
+# A graph has no loops. It drops stale rows in so many rounds, and heeds so many of the last runs.
 _TRACED_RESETS, _TRACED_RUNS = 3, 8
 LATE = 2.0  # A live player's packet or request may be so many seconds behind its newest sample.
 _NO_TIMES = np.zeros(0)
@@ -139,10 +139,8 @@ def is_plain(time: Times, doubt: Doubt) -> Scalar:
     steps = time[1:] - time[:-1]
     stands = (steps <= pauses.CREEP).any()
     if possibly(stands):  # The log may merely be very fast.
-        longest, span = (
-            columns.largest(steps, is_row(steps)),
-            time.__array_namespace__().nansum(steps),
-        )
+        span = time.__array_namespace__().nansum(steps)
+        longest = columns.largest(steps, is_row(steps))
         stands = (steps <= pauses.creep_beside(longest, span)).any()
     return (time[0] > _NOT_BEGUN) & ~(stands | (steps > MAX_GAP_SECONDS).any() | doubt.any())
 
@@ -190,12 +188,12 @@ class _Account:
                 stale = undercut
             # A logger that has lost track may write zeros for the time as well.
             last = self._in_last_pass()
-            is_blank = (at(doubt, self.rows) > tracking.SURE) & (self.times == 0)
-            blank = last & (self.passes > 0) & (is_blank | ~last).all()
-            if not possibly((blank | stale).any()):
+            is_zeros = (at(doubt, self.rows) > tracking.SURE) & (self.times == 0)
+            lost = last & (self.passes > 0) & (is_zeros | ~last).all()
+            if not possibly((lost | stale).any()):
                 break
-            cause = Cause.LOST if columns.certainly(blank.any()) else Cause.STALE
-            self.drop(blank | (stale & ~blank.any()), cause)
+            cause = Cause.LOST if columns.certainly(lost.any()) else Cause.STALE
+            self.drop(lost | (stale & ~lost.any()), cause)
         self.order = xp.where(shuffled, 0, xp.where(is_reversed, -1, 1))
         if first_only and not shuffled:
             each = np.split(self.times, np.flatnonzero(np.diff(self.passes)) + 1)
@@ -211,10 +209,8 @@ class _Account:
         earliest = columns.smallest(self.times, is_row(self.times))
         if possibly(is_code := session | (earliest <= _NOT_BEGUN)):
             later = self.times > earliest
-            rest, start = (
-                at(self.times, columns.indices(later)),
-                columns.smallest(self.times, later),
-            )
+            rest = at(self.times, columns.indices(later))
+            start = columns.smallest(self.times, later)
             is_apart = start - earliest > (longest_step(rest) if session else 2 * usual_step(rest))
             is_stale = is_code & (later.sum() > 1) & is_apart & (session | (start >= 0))
             self.drop(is_stale & ~later, Cause.STALE)
@@ -227,7 +223,7 @@ class _Account:
 
     def drop_rewatched(self) -> None:
         """Drop the rows of stretches that a later pass covers, and sort the rest by time."""
-        xp, time, seeks = self.xp, self.times, ~self._follows()
+        time, seeks = self.times, ~self._follows()
         if not possibly(seeks[:-1].any()):
             return
         if columns.certainly(seeks[:-1].sum() > _MOST_SEEKS):
@@ -241,18 +237,7 @@ class _Account:
         # An earlier row right beside a run's end would be taken for a pause there.
         runs = at(self.passes, first), at(time, first) - pauses.CREEP, at(time, last) + pauses.CREEP
         self.take(columns.order_by(time))
-        latest = xp.zeros_like(self.passes)
-        if xp is np:
-            for number, low, high in zip(*runs, strict=True):
-                latest[self.times.searchsorted(low) : self.times.searchsorted(high, "right")] = (
-                    number
-                )
-        else:
-            number, low, high = (
-                at(x, ends.sum() - 1 - np.arange(_TRACED_RUNS))[:, None] for x in runs
-            )
-            latest = (number * ((self.times[None] >= low) & (self.times[None] <= high))).max(axis=0)
-        self.drop(self.passes < latest, Cause.REWATCHED)
+        self.drop(self.passes < _latest_pass(self.times, runs, ends.sum()), Cause.REWATCHED)
 
     def check(self) -> None:
         """Check that the rows show one movement, and that a pause's newest row can be told."""
@@ -337,6 +322,20 @@ class _Account:
     def _in_last_pass(self) -> Mask:
         is_real = is_row(self.times)
         return is_real & (self.passes == (self.passes * is_real).max(initial=0))
+
+
+def _latest_pass(time: Times, runs: tuple[Any, ...], count: Scalar) -> Int[Any, " rows"]:
+    """Return the last pass that covers each of some sorted times.
+
+    Each of `count` runs is given by its pass, and by the earliest and latest time that it covers.
+    """
+    if not isinstance(time, np.ndarray):
+        number, low, high = (at(x, count - 1 - np.arange(_TRACED_RUNS))[:, None] for x in runs)
+        return (number * ((time[None] >= low) & (time[None] <= high))).max(axis=0)
+    latest = np.zeros(len(time), np.int32)
+    for number, low, high in zip(*runs, strict=True):
+        latest[time.searchsorted(low) : time.searchsorted(high, "right")] = number
+    return latest
 
 
 def _undercut(time: Times) -> Bool[np.ndarray, " rows"]:

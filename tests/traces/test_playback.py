@@ -218,6 +218,15 @@ def test_rows_that_are_merely_out_of_order_are_no_seek(name):
         assert (trace.now, len(trace.breaks), trace.dropped) == (29.9, 0, {})
 
 
+@pytest.mark.parametrize(("count", "by"), [(1, 4), (5, 3), (8, 20)])
+@pytest.mark.parametrize("then", [0, 30])
+def test_a_late_packet_in_a_second_pass_is_no_further_seek(count, by, then):
+    first, second = clean(0), clean(1)[100 : 150 + count + by + then]
+    trace, expected = (Trace(*np.r_[first, x].T) for x in (late(second, 50, count, by), second))
+    assert_allclose(rows_of(trace), rows_of(expected))
+    assert (trace.now, trace.breaks.tolist()) == (expected.now, expected.breaks.tolist())
+
+
 def test_a_few_samples_may_come_in_any_order():
     for seed in range(200):
         rows = clean(seed, rate=[1, 2, 10][seed % 3])[: 2 + seed % 12]
