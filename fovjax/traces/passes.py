@@ -84,7 +84,8 @@ def find(time: Times, angle: Angle, rows: Rows, is_tail: bool = False) -> Passes
     run = begins.cumsum(dtype=np.int32)
     first = columns.indices(begins | (columns.numbered(time) == 0))
     low, high = -columns.maxima(-time, first, run), columns.maxima(time, first, run)
-    fit, late = _fit(time, angle, rows, run, low.size, longest), _fills_hole(time, back, usual)
+    fit = _fit(time, angle, rows, run, low.size, longest)
+    late = _is_packet(time, angle, rows, back, usual)
     back = at(back, first)
     # A run that fills the steps of another from end to end is the other half of the rows.
     throughout = (low <= earliest + 2 * usual) & (high >= latest - 2 * usual)
@@ -179,10 +180,11 @@ def _fit(
     return _Fit(count(rough, earlier) + count(rough) > most, *often)
 
 
-def _fills_hole(time: Times, back: Mask, step: Scalar) -> Mask:
-    """Return which rows follow a step back into a hole that they fill, as a late packet does.
+def _is_packet(time: Times, angle: Angle, rows: Rows, back: Mask, step: Scalar) -> Mask:
+    """Return which rows are in a series that begins with a late or a repeated packet.
 
-    The hole is among the rows between that step back and the one before it.
+    A series is the rows from one step back to the next. A late packet fills a hole in the series
+    before it, and a repeated one begins with a copy of a row of that series.
     """
     xp, series = time.__array_namespace__(), back.cumsum(dtype=np.int32)
     first = columns.indices(back | (columns.numbered(time) == 0))
@@ -191,12 +193,17 @@ def _fills_hole(time: Times, back: Mask, step: Scalar) -> Mask:
     end = columns.maxima(xp.where(time < reached, time, -1.0), first, series)
     start, end = (at(following(x, np.nan), series) for x in (at(time, first), end))
 
-    def has_rows(low: Times, high: Times) -> Any:
-        return columns.totals(series, (time >= low) & (time <= high), first.size) > 0
+    def has_rows(low: Times, high: Times, where: Mask | bool = True) -> Any:
+        return columns.totals(series, where & (time >= low) & (time <= high), first.size) > 0
 
     near, far = _CROWDED * step, (1 + _CROWDED) * step
     is_snug = has_rows(start - far, start) & has_rows(xp.maximum(start, end), end + far)
-    return at(previous(is_snug & ~has_rows(start - near, end + near), False), series)
+    is_late = is_snug & ~has_rows(start - near, end + near)
+    # No moving head repeats itself exactly.
+    apart = angle(rows, at(rows, at(following(first, 0), series)))
+    is_moving = (previous(apart, 0) > 0) & (following(apart, 0) > 0)
+    is_repeated = has_rows(start, start, (apart == 0) & is_moving)
+    return at(previous(is_late | is_repeated, False), series)
 
 
 def _stale(low: Times, high: Times, seek: Mask, back: Mask) -> Mask:

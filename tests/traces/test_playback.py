@@ -220,11 +220,14 @@ def test_rows_that_are_merely_out_of_order_are_no_seek(name):
 
 @pytest.mark.parametrize(("count", "by"), [(1, 4), (5, 3), (8, 20)])
 @pytest.mark.parametrize("then", [0, 30])
-def test_a_late_packet_in_a_second_pass_is_no_further_seek(count, by, then):
+def test_a_late_or_repeated_packet_in_a_second_pass_is_no_further_seek(count, by, then):
     first, second = clean(0), clean(1)[100 : 150 + count + by + then]
-    trace, expected = (Trace(*np.r_[first, x].T) for x in (late(second, 50, count, by), second))
-    assert_allclose(rows_of(trace), rows_of(expected))
-    assert (trace.now, trace.breaks.tolist()) == (expected.now, expected.breaks.tolist())
+    repeated = np.insert(second, 50 + count + by, second[50:][:count], axis=0)
+    logs = second, late(second, 50, count, by), repeated
+    expected, *traces = (Trace(*np.r_[first, x].T) for x in logs)
+    for trace in traces:
+        assert_allclose(rows_of(trace), rows_of(expected))
+        assert (trace.now, trace.breaks.tolist()) == (expected.now, expected.breaks.tolist())
 
 
 def test_a_few_samples_may_come_in_any_order():
