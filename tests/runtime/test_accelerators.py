@@ -4,6 +4,7 @@ import filecmp
 import os
 import re
 import subprocess
+import tomllib
 import types
 
 import jax
@@ -39,6 +40,14 @@ def test_make_installs_the_build_that_the_driver_needs(target, driver, extras, t
     env = os.environ | {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
     planned = subprocess.check_output(["make", "--dry-run", target], cwd=ROOT, env=env, text=True)
     assert re.findall(r"'\.\[(\w+)\]'", planned) == extras
+
+
+@pytest.mark.parametrize("extra", ["cuda", "cuda12"])
+def test_an_extra_installs_the_triton_that_the_tests_compile_with(extra):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    tested = "".join((ROOT / name).read_text() for name in ("Makefile", "requirements.lock"))
+    asked = {x for x in project["optional-dependencies"][extra] if "triton" in x}
+    assert asked == set(re.findall(r"(?:jax-)?triton==[\d.]+", tested))
 
 
 @pytest.mark.parametrize(
