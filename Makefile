@@ -52,8 +52,13 @@ setup: .venv/installed
 accelerator: setup  ## Install JAX's build for the GPU or TPU, if there is one.
 	$(foreach extra,$(ACCELERATOR),$(INSTALL) --constraint requirements.lock --editable '.[$(extra)]')
 
-peer: setup
-	$(BIN)/python -c 'import torch' 2>/dev/null || $(INSTALL) torch==2.13.0
+peer: .venv/peer/installed  ## PyTorch, for the benchmarks.
+
+# In a folder of its own: it pins a Triton and CUDA libraries, which would replace ours and JAX's.
+.venv/peer/installed: | .venv/installed
+	rm -rf $(@D)
+	$(INSTALL) --no-compile --no-warn-conflicts --target $(@D) torch==2.13.0
+	touch $@
 
 cross-compiler: .venv/cross-compiler/installed  ## What compiles for an H100 with no GPU (Linux).
 

@@ -1,14 +1,13 @@
 """Defines the benchmark `h100`, which turns the counts of `h100.py` into rows of `bench.csv`."""
 
 import concurrent.futures
-import os
 import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from experiments.benchmarks.measure import Figures
+from experiments.benchmarks.measure import Figures, importing_from
 from experiments.benchmarks.parts import Bench, Row
 
 CROSS_COMPILER = Path(sys.prefix, "cross-compiler")  # Where `make cross-compiler` puts it.
@@ -97,9 +96,8 @@ def cross_compile(bench: Bench, function: str, **arguments: Any) -> Figures:
     """
     if not (CROSS_COMPILER / "installed").exists():
         return {"note": f"not measured: {MISSING}"}
-    path = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(CROSS_COMPILER)]))
-    env = {"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1", "PYTHONPATH": path}
-    return bench.call(function, env, **arguments)
+    env = {"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1"}
+    return bench.call(function, env | importing_from(CROSS_COMPILER), **arguments)
 
 
 def _name(work: Work, kind: str) -> str:

@@ -51,6 +51,11 @@ def in_own_process(
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def importing_from(folder: Path) -> dict[str, str]:
+    """Return the environment variables with which a process prefers the packages in a folder."""
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.getenv("PYTHONPATH")]))}
+
+
 def log_to(path: Path) -> None:
     """Append to a file all that each later measurement prints, such as a failure's traceback."""
     path.parent.mkdir(parents=True, exist_ok=True)

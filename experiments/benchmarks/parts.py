@@ -8,16 +8,19 @@ import functools
 import importlib.util
 import itertools
 import math
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from experiments.benchmarks.measure import Figures, NotMeasuredError, in_own_process
+from experiments.benchmarks.measure import Figures, NotMeasuredError, importing_from, in_own_process
 from experiments.benchmarks.reading import SHAPES
 
 Row = dict[str, Any]
+
+PYTORCH = Path(sys.prefix, "peer")  # Where `make peer` puts it, with the Triton that it needs.
 
 
 class Peer(NamedTuple):
@@ -115,10 +118,15 @@ class Bench:
                     yield row
 
     def _peer(self, peer: Peer, path: str, steps: int, gpu: bool) -> Figures:
-        if importlib.util.find_spec("torch") is None:
+        if not has_pytorch():
             return {"note": "peer not measured: needs PyTorch, which `make bench` installs"}
         how = {"model": peer.model, "compiled": peer.compiled, "device": "cuda" if gpu else "cpu"}
-        return self.call("peer:train", None, path=path, steps=steps, **how)
+        return self.call("peer:train", importing_from(PYTORCH), path=path, steps=steps, **how)
+
+
+def has_pytorch() -> bool:
+    """Return whether `make peer` has installed PyTorch, or this environment has its own."""
+    return (PYTORCH / "installed").exists() or importlib.util.find_spec("torch") is not None
 
 
 def disagreement(ours: Figures, theirs: Figures, rounded: bool) -> str | None:

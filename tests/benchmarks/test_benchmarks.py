@@ -81,8 +81,8 @@ def test_a_peer_with_another_loss_gets_no_ratio():
         ("convlstm", ["convlstm"], {"members": 1, "settings": NARROW, "recipe": {"batch": 2}}),
     ],
 )
+@pytest.mark.skipif(not parts.has_pytorch(), reason="needs PyTorch, which `make peer` installs")
 def test_the_peers_have_our_losses(model, kinds, size):
-    pytest.importorskip("torch", reason="needs the extra `bench`")
     bench = parts.Bench("cpu", "a CPU", deadline=time.monotonic() + 600)
     peers = [parts.Peer(kind, kind, compiled=False, target=1) for kind in kinds]
     for row in bench.compare(
