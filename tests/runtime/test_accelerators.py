@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
 
 from fovjax import models
 from fovjax._runtime import compilation, devices
@@ -43,11 +44,13 @@ def test_make_installs_the_build_that_the_driver_needs(target, driver, extras, t
 
 
 @pytest.mark.parametrize("extra", ["cuda", "cuda12"])
-def test_an_extra_installs_the_triton_that_the_tests_compile_with(extra):
+def test_an_extra_agrees_with_the_versions_that_make_installs(extra):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    tested = "".join((ROOT / name).read_text() for name in ("Makefile", "requirements.lock"))
-    asked = {x for x in project["optional-dependencies"][extra] if "triton" in x}
-    assert asked == set(re.findall(r"(?:jax-)?triton==[\d.]+", tested))
+    asked = project["optional-dependencies"][extra]
+    made = "".join((ROOT / name).read_text() for name in ("Makefile", "requirements.lock"))
+    assert {x for x in asked if "triton" in x} == set(re.findall(r"(?:jax-)?triton==[\d.]+", made))
+    allowed = next(x.specifier for x in map(Requirement, asked) if x.name == "jax")
+    assert {x in allowed for x in re.findall(r"\njax==(\S+)", made)} == {True}
 
 
 @pytest.mark.parametrize(
