@@ -4,12 +4,14 @@ import filecmp
 import os
 import re
 import subprocess
+import tomllib
 import types
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
 
 from fovjax import models
 from fovjax._runtime import compilation, devices
@@ -39,6 +41,16 @@ def test_make_installs_the_build_that_the_driver_needs(target, driver, extras, t
     env = os.environ | {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
     planned = subprocess.check_output(["make", "--dry-run", target], cwd=ROOT, env=env, text=True)
     assert re.findall(r"'\.\[(\w+)\]'", planned) == extras
+
+
+@pytest.mark.parametrize("extra", ["cuda", "cuda12"])
+def test_an_extra_agrees_with_the_versions_that_make_installs(extra):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    asked = project["optional-dependencies"][extra]
+    made = "".join((ROOT / name).read_text() for name in ("Makefile", "requirements.lock"))
+    assert {x for x in asked if "triton" in x} == set(re.findall(r"(?:jax-)?triton==[\d.]+", made))
+    allowed = next(x.specifier for x in map(Requirement, asked) if x.name == "jax")
+    assert {x in allowed for x in re.findall(r"\njax==(\S+)", made)} == {True}
 
 
 @pytest.mark.parametrize(
