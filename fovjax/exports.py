@@ -24,7 +24,7 @@ from fovjax.forecasts.spread import FLAT, UNINFORMED, Shapes, Spread
 from fovjax.geometry.frames import FUTURE, PAST
 from fovjax.models.base import Model, Params, forecast, param_shapes
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 VERSION = importlib.metadata.version("fovjax")
 SHIPPED = Path(__file__).with_name("pretrained")
 PRETRAINED = "pretrained"  # Stands for the shipped `crowd`.
@@ -160,7 +160,7 @@ def describe(source: str | Path) -> Description:
     if not path.is_file():
         names = ", ".join(sorted(folder.name for folder in SHIPPED.glob("*/")))
         raise InputError(f"{source} is not an export: it has no export.json. Shipped are {names}.")
-    migrations = {1: _from_version_1, 2: _from_version_2, 3: without_paths}
+    migrations = {1: _from_version_1, 2: _unchanged, 3: without_paths, 4: _unchanged}
     description = files.read_record(path, Description, FORMAT_VERSION, migrations)
     if missing := {"horizon", "history", "data", "digest"} - description.model_fields_set:
         raise InputError(f"{path} is damaged: it has no {min(missing)!r}.")
@@ -226,8 +226,8 @@ def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | {"history": PAST, "digest": None}
 
 
-def _from_version_2(fields: dict[str, Any]) -> dict[str, Any]:
-    """A record of version 2 has no signatures, and so has the mark of every viewing, as 3 would."""
+def _unchanged(fields: dict[str, Any]) -> dict[str, Any]:
+    """Versions 3 and 5 only added fields, whose defaults are right for the versions before them."""
     return fields
 
 

@@ -1,16 +1,16 @@
 """Records the videos that a model has seen, and finds them again in a test set.
 
 Within a data set, a video is known by its id. Elsewhere it is known by its traces: by their
-`signatures`, which survive rotating, mirroring and resampling, or else by their marks, which
-survive only renaming and rounding.
+`signatures`, which survive cutting, rotating, mirroring and resampling, or else by their marks,
+which survive only renaming and rounding.
 """
 
 import collections
 import dataclasses
 import functools
 import zlib
-from collections.abc import Collection, Iterable, Mapping
-from typing import Annotated
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Annotated, Any
 
 import numpy as np
 import pydantic
@@ -29,6 +29,9 @@ _CELL_OFFSET = 0.377  # An odd offset keeps round angles off the edges of the ce
 # Among thousands of viewings one may match by chance. A data set may also file one trace under two
 # videos, as Nasrabadi's does. So this many viewings of a video must match, if it has so many.
 _MATCHES_NEEDED = 2
+_ROUGH_TOLERANCES = 1.75  # Resampling changes a jerky trace, such as a mouse's, more than a head's.
+# A clip with so few viewings may hold only one signed passage, which must then match this exactly.
+_FEW_VIEWINGS, _EXACT_TOLERANCES = 5, 0.6
 
 _Signatures = Annotated[
     str, pydantic.Field(pattern=f"^{signatures.PATTERN}( {signatures.PATTERN})*$")
@@ -47,9 +50,14 @@ class TraceChecksums:
         return signatures.signature(self.track)
 
     @functools.cached_property
-    def candidates(self) -> signatures.Candidates:
-        """The viewing's `signatures.candidates`."""
-        return signatures.candidates(self.track)
+    def openings(self) -> signatures.Candidates:
+        """The viewing's `signatures.opening_candidates`."""
+        return signatures.opening_candidates(self.track)
+
+    @functools.cached_property
+    def passages(self) -> signatures.Candidates:
+        """The viewing's `signatures.passage_candidates`."""
+        return signatures.passage_candidates(self.track)
 
     @functools.cached_property
     def mark(self) -> str | None:
@@ -80,7 +88,8 @@ class DataRecord(pydantic.BaseModel, frozen=True):
         validation_videos: The ids of those that were validated on.
         marks: The marks of those videos' viewings that have no signature here, joined by spaces, or
             None if unknown.
-        signatures: For each of those videos, the signatures of its viewings, joined by spaces.
+        signatures: For each of those videos, those of its viewings' openings, joined by spaces.
+        passages: Likewise the signatures of passages from all through it, to recognise a clip.
     """
 
     digest: str = ""
@@ -90,39 +99,35 @@ class DataRecord(pydantic.BaseModel, frozen=True):
     validation_videos: list[str] = []
     marks: str | None = None
     signatures: dict[str, _Signatures] = {}
+    passages: dict[str, _Signatures] = {}
 
     def including(self, train: Iterable[Viewing], validation: Iterable[Viewing]) -> "DataRecord":
         """Return the record with the videos and checksums of these viewings added."""
         splits = trace_checksums(train), trace_checksums(validation)
-        signed, marks = collections.defaultdict(list), []
-        for video, viewings in (item for split in splits for item in split.items()):
-            for viewing in viewings:
-                if viewing.signature:
-                    signed[video].append(viewing.signature)
-                elif viewing.mark:
-                    marks.append(viewing.mark)
-        added = DataRecord(
-            train_videos=list(splits[0]),
-            validation_videos=list(splits[1]),
-            marks=" ".join(marks),
-            signatures={video: " ".join(own) for video, own in signed.items()},
-        )
-        return self.joined(added)
+        record = DataRecord(train_videos=list(splits[0]), validation_videos=list(splits[1]))
+        both = {v: [*splits[0].get(v, ()), *splits[1].get(v, ())] for v in (*splits[0], *splits[1])}
+        marks = (x.mark for own in both.values() for x in own if not x.signature)
+        openings = {v: _union(*(x.signature for x in own)) for v, own in both.items()}
+        passages = {
+            v: _union(*signatures.passages(x.track for x in own)) for v, own in both.items()
+        }
+        added = {"marks": _union(*marks), "signatures": openings, "passages": passages}
+        return self.joined(record.model_copy(update=added))
 
     def joined(self, other: "DataRecord") -> "DataRecord":
         """Return the record with another one's videos and checksums added."""
-        splits = "train_videos", "validation_videos"
-        both = {key: sorted({*getattr(self, key), *getattr(other, key)}) for key in splits}
-        signed = {
-            video: _union(self.signatures.get(video), other.signatures.get(video))
-            for video in sorted({*self.signatures, *other.signatures})
-        }
-        marks = _union(self.marks, other.marks)
-        return self.model_copy(update={**both, "marks": marks, "signatures": signed})
+        both: dict[str, Any] = {"marks": _union(self.marks, other.marks)}
+        for key in ("train_videos", "validation_videos"):
+            both[key] = sorted({*getattr(self, key), *getattr(other, key)})
+        for key in ("signatures", "passages"):
+            ours, theirs = getattr(self, key), getattr(other, key)
+            texts = ((v, _union(ours.get(v), theirs.get(v))) for v in sorted({*ours, *theirs}))
+            both[key] = {video: text for video, text in texts if text}
+        return self.model_copy(update=both)
 
     def without_checksums(self) -> "DataRecord":
         """Return the record without its marks and signatures, which are most of its size."""
-        return self.model_copy(update={"marks": "", "signatures": {}})
+        return self.model_copy(update={"marks": "", "signatures": {}, "passages": {}})
 
 
 Seen = Mapping[str, DataRecord]  # What a model has seen, keyed by the name of the data set.
@@ -156,6 +161,9 @@ def seen_videos(seen: Seen, data_set: str, test: Checksums) -> list[str]:
     or with a mark. Rough matches happen by chance in a large audience, so they count only if at
     least half of the video's viewings with a signature, and at least two, match the same video.
 
+    A clip matches if two of its viewings closely match passages of one video that was seen. If it
+    has at most five viewings, one almost exact match is enough.
+
     Args:
         seen: What the model has seen.
         data_set: The name of the data set that the test videos are from.
@@ -164,29 +172,50 @@ def seen_videos(seen: Seen, data_set: str, test: Checksums) -> list[str]:
     own = data_set == USERS_OWN
     by_id = [x for name, x in seen.items() if name == data_set or (own and x.marks is None)]
     ids = {video for x in by_id for video in (*x.train_videos, *x.validation_videos)}
-    return sorted((ids & set(test)) | _by_signatures(seen, test) | _by_marks(seen, test))
+    by_traces = _by_openings(seen, test) | _by_passages(seen, test) | _by_marks(seen, test)
+    return sorted((ids & set(test)) | by_traces)
 
 
-def _by_signatures(seen: Seen, test: Checksums) -> set[str]:
-    known = [
-        ((name, video), signature)
-        for name, record in seen.items()
-        for video, own in record.signatures.items()
-        for signature in own.split()
-    ]
-    if not known:
-        return set()
-    tested = [(video, viewing) for video, viewings in test.items() for viewing in viewings]
-    pairs = collections.defaultdict(list)
-    for match in signatures.matches([x for _, x in known], [x.candidates for _, x in tested]):
-        pairs[known[match.signature][0], tested[match.viewing][0]].append(match)
-    signed = {video: len({x.signature for x in own} - {None}) for video, own in test.items()}
+def _by_openings(seen: Seen, test: Checksums) -> set[str]:
+    known = (own for record in seen.values() for own in record.signatures.values())
+    found = set()
+    for video, matches in _matches(known, test, lambda x: x.openings, _ROUGH_TOLERANCES):
+        signed = len({x.signature for x in test[video]} - {None})
+        close = _count([match for match in matches if match.distance <= 1])
+        if _enough(close, signed) or _count(matches) >= max(signed / 2, _MATCHES_NEEDED):
+            found.add(video)
+    return found
+
+
+def _by_passages(seen: Seen, test: Checksums) -> set[str]:
+    known = (own for record in seen.values() for own in record.passages.values())
     return {
         video
-        for (_, video), matches in pairs.items()
-        if _enough(_count([match for match in matches if match.close]), signed[video])
-        or _count(matches) >= max(signed[video] / 2, _MATCHES_NEEDED)
+        for video, matches in _matches(known, test, lambda x: x.passages)
+        if _count(matches) >= _MATCHES_NEEDED
+        or (
+            len(test[video]) <= _FEW_VIEWINGS
+            and min(x.distance for x in matches) <= _EXACT_TOLERANCES
+        )
     }
+
+
+def _matches(
+    known: Iterable[str],
+    test: Checksums,
+    candidates: Callable[[TraceChecksums], signatures.Candidates],
+    tolerances: float = 1,
+) -> list[tuple[str, list[signatures.Match]]]:
+    """Return a test video and its matches, once for each known video that it has any with.
+
+    `known` has the signatures of each known video, joined by spaces.
+    """
+    signed = [(index, one) for index, own in enumerate(known) for one in own.split()]
+    tested = [(video, candidates(x)) for video, own in test.items() for x in own if signed]
+    pairs = collections.defaultdict(list)
+    for match in signatures.matches([x for _, x in signed], [x for _, x in tested], tolerances):
+        pairs[signed[match.signature][0], tested[match.viewing][0]].append(match)
+    return [(video, matches) for (_, video), matches in pairs.items()]
 
 
 def _count(matches: Collection[signatures.Match]) -> int:

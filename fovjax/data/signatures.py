@@ -1,28 +1,32 @@
-"""Recognises a viewing in a copy that was rotated, mirrored, resampled or rounded.
+"""Recognises a viewing in a copy that was cut, rotated, mirrored, resampled or rounded.
 
-A signature says how far the head moved in each of 14 steps, between the first and the tenth second
-of a viewing. A step is the angle between the mean directions of two consecutive spans of 0.6 s. No
-rotation or reflection changes an angle, and a lower sampling rate hardly changes a mean.
+A signature says how far the head moved in each of 14 steps, which take 9 s together. A step is the
+angle between the mean directions of two consecutive spans of 0.6 s. No rotation or reflection
+changes an angle, and a lower sampling rate hardly changes a mean.
+
+One signature is of a viewing's opening, from its first to its tenth second. Others are of passages
+around its fastest turns, which a clip has too, wherever it begins and however its time is counted.
 
 A signature says neither where the viewer looked nor which way they turned, so the trace cannot be
 rebuilt from it.
 """
 
+import collections
 import string
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Real
 
-from fovjax import sphere
 from fovjax._runtime.compilation import cores
 from fovjax.data.viewing import Track
 from fovjax.geometry.frames import FPS
 
-# Exports hold signatures, so a change to these three constants is a change of the export format.
-_STEPS = 14
-_EDGES = FPS + 18 * np.arange(_STEPS + 2)  # The frames at which the spans begin and end.
+# Exports hold signatures, so a change to these constants is a change of the export format.
+_STEPS, _SPAN = 14, 18  # A span is in frames.
+_OPENING = FPS + _SPAN * np.arange(_STEPS + 2)  # The frames at which the spans begin and end.
+_PASSAGE = _SPAN * (np.arange(_STEPS + 2) - _STEPS // 2)  # The same, counted from a turn.
 _DIGITS = string.digits + string.ascii_letters + "+/"  # One character stands for a step's level.
 
 PATTERN = f"[{_DIGITS}]{{{_STEPS}}}"  # The regular expression of a signature.
@@ -33,17 +37,24 @@ PATTERN = f"[{_DIGITS}]{{{_STEPS}}}"  # The regular expression of a signature.
 _MIN_VARIATION = 2.5
 _TOLERANCE_PER_VARIATION = 0.2
 _MAX_TOLERANCE = 1.25
-_ROUGH_TOLERANCES = 1.75  # Resampling changes a jerky trace, such as a mouse's, more than a head's.
+
+# A turn is the largest step within so many frames on either side. Resampling may change which of
+# two steps is larger, so a copy is searched at more turns than the original is signed at.
+_SIGNED_REACH, _SEARCHED_REACH = 45, 30
+_MIN_TURN_DEGREES = 5
+_PASSAGES_AT_ONCE = 16  # The most passages that are kept for each 9 s of a video.
+_MIN_USUAL_VARIATION = 2  # One turn of a head that otherwise rests is like many others.
 
 # A copy's clock may be up to 0.3 s ahead or behind. It may also run at the video's true frame rate,
 # where the original counts 30 frames as a second, as the Shanghai data set is read.
 _SHIFTS = np.arange(-9, 10)
-_FRAME_RATES = FPS, 24, 25, 60
-_EDGES_OF_COPIES = np.concatenate(
-    [np.rint(_EDGES * FPS / rate).astype(int) + _SHIFTS[:, None] for rate in _FRAME_RATES]
+_PACES = FPS / np.array([FPS, 24, 25, 60])[:, None]
+_OPENINGS_OF_COPIES = np.concatenate(
+    [edges + _SHIFTS[:, None] for edges in np.rint(_PACES * _OPENING).astype(int)]
 )
+_PASSAGES_OF_COPIES = np.rint(_PACES * _PASSAGE).astype(int)
 
-# A row for each clock that the viewing is long enough for, so viewings differ in their number.
+# A row for each place and clock that is tried, so viewings differ in their number.
 Candidates = Float[np.ndarray, "_ steps"]
 
 
@@ -53,12 +64,12 @@ class Match(NamedTuple):
     Attributes:
         signature: The index of the signature.
         viewing: The index of the viewing.
-        close: Whether their distance is within the signature's tolerance itself.
+        distance: Their distance, as a multiple of the signature's tolerance.
     """
 
     signature: int
     viewing: int
-    close: bool
+    distance: float
 
 
 def first_second(track: Track) -> int:
@@ -67,65 +78,129 @@ def first_second(track: Track) -> int:
 
 
 def signature(track: Track) -> str | None:
-    """Return a viewing's signature, or None if it is too short or moves too little or evenly."""
-    levels = np.rint(_levels(track, _EDGES[None])).astype(int)
-    if not len(levels) or _variation(levels)[0] < _MIN_VARIATION:
-        return None
-    return "".join(_DIGITS[level] for level in levels[0])
+    """Return the signature of a viewing's opening, or None if it is too short or too even."""
+    levels = np.rint(_levels(track, first_second(track) + _OPENING[None]))
+    return _text(levels[0]) if len(levels) and _variation(levels)[0] >= _MIN_VARIATION else None
 
 
-def candidates(track: Track) -> Candidates:
-    """Return the levels that a viewing's original would have, for each clock that it may have."""
-    return _levels(track, _EDGES_OF_COPIES).astype(np.float32)
+def passages(tracks: Iterable[Track]) -> list[str]:
+    """Return signatures of passages from all through one video, given its viewings.
+
+    Each 9 s of the video have at most one from each viewing. In a large audience only the most
+    varied are kept, so the number of signatures does not grow with it.
+    """
+    stretches = collections.defaultdict(list)
+    for track in tracks:
+        edges = _covered(track, _turns(track, _SIGNED_REACH)[:, None] + _PASSAGE)
+        levels = np.rint(_levels(track, edges))
+        usual, stretch = np.median(abs(np.diff(levels)), axis=1), edges[:, 0] // np.ptp(_PASSAGE)
+        best = {stretch[k]: k for k in np.argsort(usual, kind="stable")}
+        for k in (k for k in best.values() if usual[k] >= _MIN_USUAL_VARIATION):
+            stretches[stretch[k]].append((usual[k], _text(levels[k])))
+    return [text for own in stretches.values() for _, text in sorted(own)[-_PASSAGES_AT_ONCE:]]
 
 
-def matches(signatures: Sequence[str], viewings: Sequence[Candidates]) -> list[Match]:
+def opening_candidates(track: Track) -> Candidates:
+    """Return the levels of the opening of a viewing's original, for each clock that it may have."""
+    return _levels(track, first_second(track) + _OPENINGS_OF_COPIES)
+
+
+def passage_candidates(track: Track) -> Candidates:
+    """Return the levels of each passage of a viewing's original, for each rate that it may have."""
+    edges = _turns(track, _SEARCHED_REACH)[:, None, None] + _PASSAGES_OF_COPIES
+    return _levels(track, edges.reshape(-1, len(_PASSAGE)))
+
+
+def matches(
+    signatures: Sequence[str], viewings: Sequence[Candidates], tolerances: float = 1
+) -> list[Match]:
     """Find the viewings that may be copies of those that some signatures were made from.
 
-    The distance between a viewing and a signature is the root mean square of the differences
-    between their levels, on the clock that makes it smallest.
+    The distance between a candidate and a signature is the root mean square of the differences
+    between their levels.
 
     Args:
         signatures: The signatures of the originals.
-        viewings: The `candidates` of each viewing that may be a copy.
+        viewings: The candidates of each viewing that may be a copy.
+        tolerances: The largest distance of a match, as a multiple of the signature's tolerance.
 
     Returns:
-        Every pair whose distance is within 1.75 times the signature's tolerance.
+        A match for each candidate that is within that distance of a signature.
     """
     if not (signatures and viewings):
         return []
-    from scipy.spatial import KDTree  # It is slow to import, and forecasting does not need it.
+    # These are slow to import, and forecasting does not need them.
+    from scipy.fft import dct
+    from scipy.spatial import KDTree
 
     levels = np.array([[_DIGITS.index(digit) for digit in one] for one in signatures])
     tolerance = np.minimum(_TOLERANCE_PER_VARIATION * _variation(levels), _MAX_TOLERANCE)
     radius = tolerance * np.sqrt(_STEPS)
     owner = np.repeat(np.arange(len(viewings)), [len(one) for one in viewings])
-    tree = KDTree(np.concatenate(viewings), leafsize=32, balanced_tree=False)
+    # Consecutive steps are alike. The transform keeps all distances, and gives the tree
+    # independent axes to split along.
+    wanted, offered = (dct(x, norm="ortho") for x in (levels, np.concatenate(viewings)))
+    tree = KDTree(offered, leafsize=32, balanced_tree=False)
     found = []
-    near = tree.query_ball_point(levels, _ROUGH_TOLERANCES * radius, workers=cores())
-    for index, rows in enumerate(near):
-        close = np.linalg.norm(tree.data[rows] - levels[index], axis=1) <= radius[index]
-        closely = set(owner[rows][close].tolist())
-        found += [Match(index, one, one in closely) for one in set(owner[rows].tolist())]
+    near = tree.query_ball_point(wanted, tolerances * radius, workers=cores())
+    for index, rows in ((index, rows) for index, rows in enumerate(near) if rows):
+        distances = np.linalg.norm(offered[rows] - wanted[index], axis=1) / radius[index]
+        found += map(Match, [index] * len(rows), owner[rows].tolist(), distances.tolist())
     return found
 
 
-def _levels(
-    track: Track, edges: Int[np.ndarray, "clocks edges"]
-) -> Float[np.ndarray, "covered steps"]:
-    """Return the level of each step, for each row of `edges` whose spans all have a valid frame.
+def _turns(track: Track, reach: int) -> Int[np.ndarray, " turns"]:
+    """Return the frames at which a step is larger than any other within `reach` frames."""
+    from scipy.ndimage import maximum_filter1d
+
+    sums = _running_sums(track, len(track.valid))
+    means = _unit(sums[:, _SPAN:] - sums[:, :-_SPAN])
+    squares = _squared(means[:, _SPAN:] - means[:, :-_SPAN])
+    largest = squares == maximum_filter1d(squares, 2 * reach + 1)
+    return _SPAN + np.flatnonzero(largest & (squares > np.deg2rad(_MIN_TURN_DEGREES) ** 2))
+
+
+def _covered(track: Track, edges: Int[np.ndarray, "rows edges"]) -> Int[np.ndarray, "kept edges"]:
+    """Return the rows of `edges` whose spans all lie within a track, and have a valid frame."""
+    edges = edges[(edges[:, 0] >= 0) & (edges[:, -1] <= len(track.valid))]
+    if track.valid.all():
+        return edges
+    return edges[np.diff(np.append(0, track.valid.cumsum())[edges]).all(axis=1)]
+
+
+def _levels(track: Track, edges: Int[np.ndarray, "rows edges"]) -> Float[np.ndarray, "kept steps"]:
+    """Return the level of each step, for each row of `edges` that is `_covered`.
 
     The level of an angle is 63 sqrt(angle / 180°). Resampling changes a large step by more degrees
     than a small one, and the square root evens that out.
     """
-    start = first_second(track)
-    edges = edges[start + edges[:, -1] <= len(track.valid)]
-    frames = track.directions[start : start + edges.max(initial=0)]
-    sums = np.diff(np.cumsum(frames, axis=0, dtype=float).take(edges - 1, axis=0), axis=1)
-    sums = sums[sums.any(axis=2).all(axis=1)]  # The direction of an invalid frame is zero.
-    return (len(_DIGITS) - 1) * np.sqrt(sphere.great_circle(sums[:, :-1], sums[:, 1:]) / 180)
+    edges = _covered(track, edges)
+    means = _unit(np.diff(_running_sums(track, int(edges.max(initial=0))).take(edges, axis=1)))
+    angles = 2 * np.arcsin(np.minimum(np.sqrt(_squared(np.diff(means))) / 2, 1))
+    return (len(_DIGITS) - 1) * np.sqrt(angles / np.float32(np.pi))
 
 
-def _variation(levels: Int[np.ndarray, "signatures steps"]) -> Float[np.ndarray, " signatures"]:
+def _running_sums(track: Track, end: int) -> Float[np.ndarray, "3 sums"]:
+    """Return the sum of the directions before each frame up to `end`. An invalid one is zero."""
+    sums = np.zeros((3, end + 1))
+    np.cumsum(track.directions[:end].T, axis=1, dtype=float, out=sums[:, 1:])
+    return sums
+
+
+# With x, y and z on the first axis, these are several times faster than those of `sphere`.
+def _squared(vectors: Float[np.ndarray, "3 *batch"]) -> Float[np.ndarray, "*batch"]:
+    return np.einsum("i...,i...->...", vectors, vectors)
+
+
+def _unit(vectors: Float[np.ndarray, "3 *batch"]) -> Float[np.ndarray, "3 *batch"]:
+    vectors = vectors.astype(np.float32)
+    return vectors / np.maximum(np.sqrt(_squared(vectors)), np.float32(1e-9))
+
+
+def _text(levels: Float[np.ndarray, " steps"]) -> str:
+    return "".join(_DIGITS[int(level)] for level in levels.tolist())
+
+
+def _variation(levels: Real[np.ndarray, "signatures steps"]) -> Float[np.ndarray, " signatures"]:
     """Return the mean absolute difference between the levels of consecutive steps."""
     return np.abs(np.diff(levels)).mean(axis=1)

@@ -70,6 +70,39 @@ def test_a_large_audience_of_strangers_raises_no_alarm_but_two_copies_among_them
     assert not unseen("another", [*strangers, first, second], SEEN_HEADS)
 
 
+LONG = list(simulation.simulate_many(2, range(4), 20, 80))
+SEEN_LONG = {"set": provenance.DataRecord().including(LONG[0], LONG[1])}
+CLIPS = {
+    "without its first second": {"samples": slice(30, None), "shift": -1},
+    "from 40 s to 70 s": {"samples": slice(1200, 2100)},
+    "the same from time 0": {"samples": slice(1200, 2100), "shift": -40},
+    "at 25 frames a second": {"samples": slice(1200, 2100), "fps": 25, "shift": -48},
+    "15 s with every change": EVERY_CHANGE | {"samples": slice(707, 1157, 6), "shift": -23.4},
+}
+
+
+@pytest.mark.parametrize("change", CLIPS.values(), ids=CLIPS)
+def test_a_clip_gives_its_video_away_and_no_other(change):
+    for index, video in enumerate(LONG):
+        assert unseen("another", [copied(x, **change) for x in video], SEEN_LONG) == (index > 1)
+
+
+def test_a_clip_of_a_few_viewers_is_recognised_and_so_is_the_whole_of_a_clip():
+    clip = [copied(x, **CLIPS["the same from time 0"]) for x in LONG[0]]
+    assert not unseen("another", clip[:2], SEEN_LONG)
+    assert not unseen("another", LONG[0], {"set": provenance.DataRecord().including(clip, [])})
+
+
+def test_one_trace_that_is_filed_under_two_videos_raises_no_alarm():
+    misfiled = copied(LONG[0][0], **CLIPS["without its first second"])
+    assert unseen("another", [misfiled, *map(copied, LONG[2])], SEEN_LONG)
+
+
+def test_a_larger_audience_has_no_more_passages():
+    tracks = [x.track for video in LONG for x in video]
+    assert 0 < len(signatures.passages(tracks)) <= 16 * (80 // 9)
+
+
 def test_heads_that_turn_evenly_are_not_taken_for_each_other():
     def turning(video, start):
         lon = start + np.arange(600) / 3
@@ -100,10 +133,11 @@ def test_a_viewing_with_too_few_frames_has_no_signature_and_matches_none(valid):
 
 
 def test_a_signature_does_not_tell_which_way_the_viewer_turned():
-    steps = np.random.default_rng(0).uniform(0, 60, 20)
-    paths = np.cumsum(steps), np.cumsum(steps * (-1) ** np.arange(20))
+    steps = np.random.default_rng(0).uniform(0, 60, 30)
+    paths = np.cumsum(steps), np.cumsum(steps * (-1) ** np.arange(30))
     onward, to_and_fro = (Track.from_frames(direction(np.repeat(x, 18)[6:])) for x in paths)
     assert signatures.signature(onward) == signatures.signature(to_and_fro) is not None
+    assert signatures.passages([onward]) == signatures.passages([to_and_fro]) != []
 
 
 def test_fine_tuning_forgets_nothing():
@@ -115,7 +149,7 @@ def test_fine_tuning_forgets_nothing():
 
 
 def test_windows_that_are_never_checked_cost_no_checksums(monkeypatch):
-    monkeypatch.delattr(signatures, "first_second")  # Every kind of checksum starts from it.
+    monkeypatch.delattr(provenance, "signatures")  # Every kind of checksum needs it.
     assert list(protocol.window_set(TRAINED, protocol.TRAIN).checksums) == ["a"]
 
 
@@ -130,3 +164,4 @@ def test_a_damaged_signature_is_refused(tmp_path):
 def test_the_shipped_model_has_signatures_of_every_video_that_it_has_seen():
     for record in exports.describe("pretrained").data.values():
         assert set(record.signatures) == {*record.train_videos, *record.validation_videos}
+        assert set(record.passages) == set(record.signatures)
