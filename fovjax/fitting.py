@@ -15,6 +15,7 @@ from fovjax._runtime.settings import checked
 from fovjax.data import protocol, provenance
 from fovjax.data import saliency as saliency_maps
 from fovjax.data.corpus import in_corpus_order
+from fovjax.data.origins import Origins, by_set, origins_of
 from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.viewing import Viewing
 from fovjax.errors import InputError, OptionError
@@ -147,7 +148,7 @@ def fit(
         train, validation, rule, max_others, saliency if "saliency" in model.reads else None
     )
     evaluator = Evaluator({}, audiences=(), validation=data.validation)
-    result = Result(name, ModelInfo.of(model, trained_on=[provenance.USERS_OWN]), members=members)
+    result = Result(name, ModelInfo.of(model, trained_on=data.sets), members=members)
     if kind.learned:
         states = _trained(name, programs, data, start.params if start else None, kernels)
         contender = Contender.of_training(result, model, list(zip(programs, states, strict=True)))
@@ -161,7 +162,7 @@ def fit(
     config = {
         "recipe": settings.model_dump() if kind.learned else None,
         "sweep": models.as_json(sweep.model_dump()),
-        "data": {"train_set": provenance.USERS_OWN, "max_others": max_others},
+        "data": {"train_set": "+".join(data.sets), "max_others": max_others},
         "init_from": arrays.digest(start.params) if start else None,
     }
     protocol_name = protocol.name_of(history, ahead, protocol.TEST.stride)
@@ -171,7 +172,12 @@ def fit(
 
 
 class _Data:
-    """Holds the windows to train and to validate on."""
+    """Holds the windows to train and to validate on.
+
+    Attributes:
+        sets: The names of the data sets that the training videos are from.
+        validation: The windows to validate on.
+    """
 
     def __init__(
         self,
@@ -181,32 +187,37 @@ class _Data:
         max_others: int,
         saliency: str | os.PathLike[str] | None,
     ) -> None:
-        def windows(viewings: list[Viewing], stride: int | float) -> protocol.WindowSet:
+        def windows(
+            viewings: list[Viewing], origins: Origins, stride: int | float
+        ) -> protocol.WindowSet:
             found = protocol.window_set(viewings, rule._replace(stride=stride), max_others)
             if saliency is None:
                 return found
             folder = files.local_path(saliency)
-            return found.with_maps(saliency_maps.for_videos(folder, viewings, has_clock=True))
+            saliency_maps.check_apart(folder, by_set(*both))
+            return found.with_maps(saliency_maps.for_origins(folder, viewings, origins))
 
         if not isinstance(max_others, int) or max_others < 1:
             raise InputError(f"`max_others` must be a whole number above 0, not {max_others!r}.")
-        self._viewings = [in_corpus_order(reader.as_viewings(x)) for x in (train, validation)]
-        if shared := sorted(set(train) & set(validation)):
+        viewings = [in_corpus_order(reader.as_viewings(x)) for x in (train, validation)]
+        both = origins_of(train), origins_of(validation)
+        self._splits, self.sets = list(zip(viewings, both, strict=True)), sorted(by_set(both[0]))
+        if shared := sorted(video for video, _ in both[0].items() & both[1].items()):
             warnings.warn(
                 f"The video {shared[0]!r} is in both `train` and `validation`, so the validation "
                 "loss flatters a model that learns it by heart. Split the traces by video.",
                 stacklevel=3,
             )
-        self._train = windows(self._viewings[0], protocol.TRAIN.stride)
-        self.validation = windows(self._viewings[1], protocol.VALIDATION.stride)
+        self._train = windows(*self._splits[0], protocol.TRAIN.stride)
+        self.validation = windows(*self._splits[1], protocol.VALIDATION.stride)
 
     def of(self, program: grids.Program) -> TrainingData:
         """Return the windows as a program trains on them."""
-        return TrainingData.of(self._train, self.validation, program.run, self._viewings[0])
+        return TrainingData.of(self._train, self.validation, program.run, self._splits[0][0])
 
     def seen(self) -> provenance.Seen:
         """Return the record by which these videos are recognised in a test set."""
-        return {provenance.USERS_OWN: provenance.DataRecord().including(*self._viewings)}
+        return provenance.recorded(*self._splits)
 
 
 def _trained(

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from fovjax.data import simulation
+from fovjax.data.origins import Origin
 from fovjax.data.viewing import Viewing
 from tfds_builders.prepared import StrPath
 from tfds_builders.trace_builder import TraceBuilder
@@ -48,6 +49,11 @@ class Simulated(TraceBuilder):
         settings = {"seed": seed, "videos": videos, "viewers": viewers, "seconds": seconds}
         super().__init__(source=repr(settings), data_dir=data_dir, **kwargs)
         self._original_state |= settings
+
+    @property
+    def origin(self) -> Origin:
+        """Another seed gives other scenes the same ids, so it makes another data set."""
+        return Origin(f"{self.name}_{self.seed}" if self.seed else self.name)
 
     def videos(self) -> Iterable[str]:
         """Return the id of each simulated scene."""

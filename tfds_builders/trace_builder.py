@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from fovjax._runtime.files import digest
+from fovjax.data.origins import Origin
 from fovjax.data.protocol import TEST, TRAIN, VALIDATION, WindowRule, held_out_of, split_videos
 from fovjax.data.viewing import Track, Viewing
 from fovjax.errors import InputError, unknown
@@ -148,6 +149,11 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         tested = sorted(cls.test_videos)
         return {folder: copy for folder, copy in copies.items() if copy.splits["test"] == tested}
 
+    @property
+    def origin(self) -> Origin:
+        """What each of its `traces` carries, to tell its videos from those of other data sets."""
+        return Origin(self.name, self.HAS_CLOCK)
+
     @abc.abstractmethod
     def videos(self) -> Iterable[str]:
         """Return the ids of all videos, in every split."""
@@ -236,7 +242,7 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
             InputError: If the split is unknown, a raw file is malformed or the cache is damaged.
         """
         absent = held_out_of(split, self.validation_viewers, self.test_viewers)
-        return as_traces(x for x in self.viewings(split) if x.viewer not in absent)
+        return as_traces((x for x in self.viewings(split) if x.viewer not in absent), self.origin)
 
     def viewings_of(self, videos: Collection[str]) -> list[Viewing]:
         """Read the viewings of some videos, whichever splits they are stored in.

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from fovjax import sphere
+from fovjax.data.origins import Origin
 from fovjax.data.viewing import Track, Viewing
 from fovjax.geometry.frames import FPS
 from fovjax.traces.trace import Trace
 
 _JUST_AFTER = 1e-5  # In frames. It is a little more than what `resample` takes for rounding.
+_TABLES = Origin()
 
 
 class ResampledTrace(Trace):
@@ -24,27 +26,28 @@ class ResampledTrace(Trace):
     Args:
         track: The frames of a viewing.
         viewer: The person's id.
+        origin: The data set, which `fovjax.fit` and `fovjax.evaluate` read from this attribute.
     """
 
-    def __init__(self, track: Track, viewer: str) -> None:
+    def __init__(self, track: Track, viewer: str, origin: Origin) -> None:
         begins = track.valid & ~np.append(False, track.valid[:-1])  # At the start, or after a gap.
         frames = np.flatnonzero(begins | (track.valid & (track.delay <= 1)))
         late = (track.delay[frames] > 0) & ~begins[frames]
         lon, lat = sphere.to_lonlat(track.directions[frames].astype(np.float64))
         super().__init__((frames + _JUST_AFTER * late) / FPS, lon, lat, viewer)
-        self._whole = track
+        self._whole, self.origin = track, origin
 
     def track(self, *part: Any, **named: Any) -> Track:
         """Return the original track, or resample the part that `Trace.track`'s arguments select."""
         return super().track(*part, **named) if part or named else self._whole
 
 
-def as_traces(viewings: Iterable[Viewing]) -> dict[str, dict[str, Trace]]:
+def as_traces(viewings: Iterable[Viewing], origin: Origin = _TABLES) -> dict[str, dict[str, Trace]]:
     """Return viewings as `{video: {viewer: Trace}}`, with later ones under `viewer#viewing`."""
     traces: dict[str, dict[str, Trace]] = {}
     for video, viewer, viewing, track in sorted(viewings, key=lambda x: x[:3]):
         own, key = traces.setdefault(video, {}), f"{viewer}#{viewing}" if viewing else viewer
         while key in own:  # One person's id may look like the key of another's second viewing.
             key += "#"
-        own[key] = ResampledTrace(track, viewer)
+        own[key] = ResampledTrace(track, viewer, origin)
     return traces

@@ -149,7 +149,7 @@ class DataSet:
         """The folder of the saliency maps, or its subfolder with this data set's name."""
         if not (given := self._data.saliency_dir):
             return scenes.saliency_dir(self.builder)
-        return given / self.name if (given / self.name).is_dir() else given
+        return saliency.folder_of(given, self.name)
 
 
 def _prepare(builder: tfds_builders.TraceBuilder) -> None:

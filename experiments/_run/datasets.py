@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import re
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import jax.numpy as jnp
 import tfds_builders
 from experiments._config.schema import Config
 from experiments._run.data_set import DataSet
-from fovjax.data import protocol, provenance
+from fovjax.data import protocol, provenance, saliency
 from fovjax.data.corpus import in_corpus_order
 from fovjax.data.protocol import WindowSet
 from fovjax.data.viewing import Viewing
@@ -51,8 +50,8 @@ class DataSets:
         windows.
         """
         split, self._with_maps = self._eval.split, with_maps
-        if with_maps:
-            self._refuse_shared_maps()
+        if with_maps and (folder := self._data.saliency_dir):
+            saliency.check_apart(folder, {k: {*x.builder.videos()} for k, x in self.every.items()})
         read = dict.fromkeys([*(self.every[name] for name in self._eval.test_sets), *self.sources])
         for data_set in list(read)[1:]:  # Preparing holds Python's lock, so threads gain little.
             data_set.prepare_ahead()
@@ -100,16 +99,6 @@ class DataSets:
         # signatures recognise a copy at either rate, and those of the true rates would not.
         records = ((x, self.every[x.name].record()) for x in self.sources)
         return {x.name: own.model_copy(update={"digest": x.builder.digest}) for x, own in records}
-
-    def _refuse_shared_maps(self) -> None:
-        """Raise an `InputError` if videos of two data sets would get the same file of maps."""
-        for a, b in itertools.combinations(self.every.values(), 2):
-            both = set(a.builder.videos()) & set(b.builder.videos())
-            if both and self._data.saliency_dir and a.map_folder == b.map_folder:
-                raise InputError(
-                    f"Both {a.name} and {b.name} have a video {min(both)!r}, so they cannot share "
-                    f"one folder of maps. Put each set's in its own, as in {a.map_folder / a.name}."
-                )
 
     @functools.cached_property
     def _train(self) -> WindowSet:

@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from fovjax.data.corpus import Corpus, Maps, in_corpus_order, pack, pack_saliency
+from fovjax.data.origins import Origins
 from fovjax.data.provenance import Checksums, trace_checksums
 from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.viewing import Track, Viewing
@@ -130,6 +131,7 @@ class WindowSet(NamedTuple):
         viewings: The viewer and the pass of each viewing that `addresses.viewing` indexes.
         checksums: Each video's `trace_checksums`, to recognise videos that a model was trained on.
             They are computed only if the set is checked, which a training set never is.
+        origins: The data set of each video, if they were given as traces.
     """
 
     corpus: Corpus
@@ -137,6 +139,7 @@ class WindowSet(NamedTuple):
     videos: tuple[str, ...]
     viewings: tuple[tuple[str, int], ...]
     checksums: Checksums
+    origins: Origins | None = None
 
     @property
     def size(self) -> int:

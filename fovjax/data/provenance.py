@@ -17,10 +17,9 @@ import pydantic
 
 from fovjax import sphere
 from fovjax.data import signatures
+from fovjax.data.origins import USERS_OWN, Origins, by_set
 from fovjax.data.viewing import Track, Viewing
 from fovjax.geometry.frames import FPS
-
-USERS_OWN = "custom"  # The name of a data set that is a user's own trace tables.
 
 _FRAMES = FPS * np.arange(2, 12, 2)  # The frames of a trace that its mark is made from.
 _CELL_DEGREES = 3  # Angles are rounded down to cells of this size.
@@ -125,6 +124,11 @@ class DataRecord(pydantic.BaseModel, frozen=True):
             both[key] = {video: text for video, text in texts if text}
         return self.model_copy(update=both)
 
+    @property
+    def videos(self) -> set[str]:
+        """The ids of the videos that were trained or validated on."""
+        return {*self.train_videos, *self.validation_videos}
+
     def without_checksums(self) -> "DataRecord":
         """Return the record without its marks and signatures, which are most of its size."""
         return self.model_copy(update={"marks": "", "signatures": {}, "passages": {}})
@@ -139,6 +143,19 @@ def trace_checksums(viewings: Iterable[Viewing]) -> Checksums:
     for viewing in viewings:
         found[viewing.video].append(TraceChecksums(viewing.track))
     return dict(found)
+
+
+def recorded(*splits: tuple[Collection[Viewing], Origins]) -> Seen:
+    """Return the record of each data set, given the training and then the validation viewings."""
+    return {
+        name: DataRecord().including(
+            *(
+                [x for x in viewings if origins[x.video].name == name]
+                for viewings, origins in splits
+            )
+        )
+        for name in sorted(by_set(*(origins for _, origins in splits)))
+    }
 
 
 def merged(earlier: Seen, later: Seen) -> dict[str, DataRecord]:
@@ -171,7 +188,7 @@ def seen_videos(seen: Seen, data_set: str, test: Checksums) -> list[str]:
     """
     own = data_set == USERS_OWN
     by_id = [x for name, x in seen.items() if name == data_set or (own and x.marks is None)]
-    ids = {video for x in by_id for video in (*x.train_videos, *x.validation_videos)}
+    ids = {video for x in by_id for video in x.videos}
     by_traces = _by_openings(seen, test) | _by_passages(seen, test) | _by_marks(seen, test)
     return sorted((ids & set(test)) | by_traces)
 
@@ -204,7 +221,7 @@ def _matches(
     known: Iterable[str],
     test: Checksums,
     candidates: Callable[[TraceChecksums], signatures.Candidates],
-    tolerances: float = 1,
+    tolerances: float = 1.0,
 ) -> list[tuple[str, list[signatures.Match]]]:
     """Return a test video and its matches, once for each known video that it has any with.
 

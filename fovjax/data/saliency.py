@@ -1,12 +1,14 @@
 """Brings a video's stored saliency maps onto the frames of its traces and the heatmap grid."""
 
 import collections
-from collections.abc import Iterable
+import itertools
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from fovjax.data.corpus import Maps
+from fovjax.data.origins import Origins
 from fovjax.data.viewing import MAX_SECONDS, Viewing
 from fovjax.errors import InputError
 from fovjax.geometry.frames import FPS
@@ -15,8 +17,30 @@ from fovjax.saliency import maps as stored
 
 # Maps may differ in length from their traces by the larger of these.
 _SLACK_SECONDS, _SLACK_SHARE = 1.0, 0.05
+# Maps may outlast the longest viewing by these factors. Viewings that end together show where the
+# video ended, or at least the session. Others may all have been left early.
+_LONGEST_IF_TOGETHER, _LONGEST_OTHERWISE = 2, 10
 
 HOW_TO_MAKE = "Make them with `fovjax saliency VIDEO... --out DIR`, naming each file by its id."
+
+
+def folder_of(directory: Path, data_set: str) -> Path:
+    """Return the folder of a data set's maps: the subfolder with its name, or else `directory`."""
+    return directory / data_set if (directory / data_set).is_dir() else directory
+
+
+def check_apart(directory: Path, videos: Mapping[str, set[str]]) -> None:
+    """Check that no file of maps would serve two data sets, given the ids of each one's videos.
+
+    Raises:
+        InputError: If two sets share an id, and neither has a subfolder of its own.
+    """
+    for a, b in itertools.combinations(videos, 2):
+        if (both := videos[a] & videos[b]) and folder_of(directory, a) == folder_of(directory, b):
+            raise InputError(
+                f"Both {a} and {b} have a video {min(both)!r}, so they cannot share one folder of "
+                f"maps. Put each set's in its own, as in {directory / a} and {directory / b}."
+            )
 
 
 def find(directory: Path, video: str) -> Path:
@@ -41,51 +65,76 @@ def for_videos(directory: Path, viewings: Iterable[Viewing], has_clock: bool) ->
     for each video frame in place of times, so that map i goes with row i.
 
     Raises:
-        InputError: If a video's maps are missing or damaged, or do not fit the median length of its
-            viewings.
+        InputError: If a video's maps are missing or damaged, or do not fit its viewings' lengths.
     """
     lengths = collections.defaultdict(list)
     for viewing in viewings:
         lengths[viewing.video].append(len(viewing.track.valid))
-    typical = {video: int(np.median(own)) for video, own in sorted(lengths.items())}
-    return {v: for_traces(find(directory, v), frames, has_clock) for v, frames in typical.items()}
+    return {v: for_traces(find(directory, v), lengths[v], has_clock) for v in sorted(lengths)}
 
 
-def for_traces(path: Path, frames: int | None, has_clock: bool) -> Maps:
+def for_origins(
+    directory: Path, viewings: Collection[Viewing], origins: Origins
+) -> dict[str, Maps]:
+    """Read maps as `for_videos` does, each from the `folder_of` its video's data set."""
+    maps = {}
+    for origin in sorted(set(origins.values())):
+        own = (viewing for viewing in viewings if origins[viewing.video] == origin)
+        maps |= for_videos(folder_of(directory, origin.name), own, origin.has_clock)
+    return maps
+
+
+def for_traces(path: Path, frames: int | Sequence[int] | None, has_clock: bool) -> Maps:
     """Read the map that is on screen at each frame of a video's traces, on the heatmap grid.
 
     Args:
         path: A `.npz` file, or a `.npy` file with 30 maps a second.
-        frames: The typical length of the video's traces. With None, the length is not checked.
+        frames: The length of each of the video's traces. With None, the length is not checked.
         has_clock: False for traces with a row for each video frame. Map i then goes with row i.
 
     Raises:
-        InputError: If the file is damaged or has too few maps. A `.npy` file is also refused for
-            too many, which means that it has another rate. In a `.npz` file, which has times, extra
-            maps only mean that the viewers left early.
+        InputError: If the file is damaged, or has too few or far too many maps for the traces.
     """
-    longest = MAX_SECONDS * FPS if frames is None else 2 * frames + FPS
-    bare = path.suffix == ".npy"
-    if bare:
+    if path.suffix == ".npy":
         maps = np.stack([_on_grid(255 * x) for _, x in stored.read_bare(path, float(FPS))])
-    else:
-        time, fine = stored.read(path)
-        if has_clock:
-            end = time[-1] + np.median(np.diff(time))
-            wanted = np.arange(round(min(end * FPS, longest))) / FPS
-            # Containers round their times to a millisecond.
-            fine = fine[np.maximum(np.searchsorted(time, wanted + 1e-3) - 1, 0)]
-        maps = np.stack([_on_grid(x.astype(np.float32)) for x in fine])
-    if frames is None:
+        _check_length(path, len(maps), frames, has_clock)
         return maps
+    time, fine = stored.read(path)
+    count = round((time[-1] + np.median(np.diff(time))) * FPS) if has_clock else len(fine)
+    _check_length(path, count, frames, has_clock)
+    if has_clock:
+        needed = MAX_SECONDS * FPS if frames is None else 2 * np.max(frames) + FPS
+        wanted = np.arange(min(count, needed)) / FPS
+        # Containers round their times to a millisecond.
+        fine = fine[np.maximum(np.searchsorted(time, wanted + 1e-3) - 1, 0)]
+    return np.stack([_on_grid(x.astype(np.float32)) for x in fine])
 
-    slack = max(_SLACK_SECONDS * FPS, _SLACK_SHARE * frames)
-    if len(maps) < frames - slack or (bare and len(maps) > frames + slack):
-        cause = "Is its video cut off, or another one?"
-        if bare and has_clock:
-            cause = "If it has not 30 maps a second, convert it: fovjax saliency FILE --fps RATE."
-        raise InputError(f"{path} covers {len(maps)} frames, but its traces have {frames}. {cause}")
-    return maps
+
+def _check_length(
+    path: Path, count: int, frames: int | Sequence[int] | None, has_clock: bool
+) -> None:
+    """Refuse maps for `count` frames, if they cannot be of the video that the traces are of."""
+    if frames is None:
+        return
+    typical, longest, bare = int(np.median(frames)), int(np.max(frames)), path.suffix == ".npy"
+    slack = max(_SLACK_SECONDS * FPS, _SLACK_SHARE * typical)
+    together = np.size(frames) > 1 and longest - typical <= slack
+    # A bare array has no times, so only its length can show that it has another rate.
+    factor = 1 if bare else _LONGEST_IF_TOGETHER if together else _LONGEST_OTHERWISE
+    if count < typical - slack:
+        fault, cause = f"its traces have {typical}", "Is its video cut off, or another one?"
+    elif count > factor * longest + slack:
+        fault = f"its longest trace has {longest}"
+        cause = (
+            "Is it of another video, such as one with this id in another data set? If viewers saw "
+            "only a part of the video, make the maps from that part."
+        )
+    else:
+        return
+    if bare and has_clock:
+        cause = "If it has not 30 maps a second, convert it: fovjax saliency FILE --fps RATE."
+        cause += " Do so too if every viewer left early." * (count > longest)
+    raise InputError(f"{path} covers {count} frames, but {fault}. {cause}")
 
 
 def _on_grid(saliency: np.ndarray) -> np.ndarray:

@@ -112,7 +112,7 @@ def passage_candidates(track: Track) -> Candidates:
 
 
 def matches(
-    signatures: Sequence[str], viewings: Sequence[Candidates], tolerances: float = 1
+    signatures: Sequence[str], viewings: Sequence[Candidates], tolerances: float = 1.0
 ) -> list[Match]:
     """Find the viewings that may be copies of those that some signatures were made from.
 

@@ -11,6 +11,7 @@ import numpy as np
 from fovjax._runtime import compilation, files, progress
 from fovjax.data import protocol, provenance
 from fovjax.data import saliency as saliency_maps
+from fovjax.data.origins import USERS_OWN, by_set, origins_of
 from fovjax.errors import InputError, OptionError
 from fovjax.evaluation.contender import Contender
 from fovjax.evaluation.evaluator import Evaluator
@@ -138,7 +139,14 @@ def contaminated(
     """
     found = []
     for test_set, windows in tests.items():
-        if videos := provenance.seen_videos(seen, test_set.data_set, windows.checksums):
+        videos = []
+        sets = (
+            by_set(windows.origins) if windows.origins else {test_set.data_set: {*windows.videos}}
+        )
+        for data_set, own in sets.items():
+            checksums = {video: x for video, x in windows.checksums.items() if video in own}
+            videos += provenance.seen_videos(seen, data_set, checksums)
+        if videos:
             found.append(test_set)
         if videos and not allowed and test_set.split == "test":
             cause = (
@@ -190,8 +198,15 @@ def _evaluator_for(
             raise OptionError(f"{name} needs saliency maps: give", "saliency", "DIR")
     viewings, every = reader.as_viewings(traces), [x.export for x in predictors.values()]
     windows = protocol.window_set(viewings, rule, max(x.description.max_others for x in every))
-    if saliency is not None and any("saliency" in x.model.reads for x in every):
-        maps = saliency_maps.for_videos(files.local_path(saliency), viewings, has_clock=True)
-        windows = windows.with_maps(maps)
+    windows = windows._replace(origins=(origins := origins_of(traces)))
+    if saliency is not None and (readers := [x for x in every if "saliency" in x.model.reads]):
+        folder, sets = files.local_path(saliency), by_set(origins)
+        # The folder may be the one that a model was trained with. Tables may be of the same videos.
+        trained = {name: x.videos for one in readers for name, x in one.description.data.items()}
+        saliency_maps.check_apart(folder, sets)
+        saliency_maps.check_apart(
+            folder, {k: x for k, x in (trained | sets).items() if k != USERS_OWN}
+        )
+        windows = windows.with_maps(saliency_maps.for_origins(folder, viewings, origins))
     name = protocol.name_of(rule.history, rule.ahead, rule.stride)
-    return Evaluator({TestSet(provenance.USERS_OWN): windows}, protocol=name, extras=extras)
+    return Evaluator({TestSet(USERS_OWN): windows}, protocol=name, extras=extras)

@@ -10,8 +10,8 @@ import tabulate
 from jaxtyping import Float
 
 from fovjax import models
+from fovjax.data.origins import USERS_OWN
 from fovjax.data.protocol import PAPER
-from fovjax.data.provenance import USERS_OWN
 from fovjax.evaluation import bitrates, fetching
 from fovjax.evaluation.results import Result, ScoreKey, TestSet, common_seconds, on, test_sets_of
 from fovjax.evaluation.scores import Column

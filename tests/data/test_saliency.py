@@ -3,11 +3,12 @@ import pytest
 
 from fovjax.data import saliency
 from fovjax.data.corpus import pack_saliency
+from fovjax.data.origins import Origin
 from fovjax.data.windows import gather_window
 from fovjax.errors import InputError
 from fovjax.saliency import maps
 from tests.arrays import assert_allclose, assert_array_equal
-from tests.helpers import locate, still
+from tests.helpers import direction, locate, still, viewing
 
 
 def numbered(path, fps, count):
@@ -34,6 +35,33 @@ def test_a_video_much_shorter_than_its_traces_is_named(tmp_path):
     assert len(saliency.for_traces(path, 140, has_clock=True)) == 120
     with pytest.raises(InputError, match=r"v\.npz covers 120 frames, but its traces have 200"):
         saliency.for_traces(path, 200, has_clock=True)
+
+
+@pytest.mark.parametrize("has_clock", [True, False])
+@pytest.mark.parametrize("lengths", [[80, 80, 80], [78, 80, 9], [20, 10, 5], [20]])
+def test_maps_that_are_far_too_long_are_refused(tmp_path, lengths, has_clock):
+    with pytest.raises(InputError, match=r"covers 240 frames, but its longest .* another video"):
+        saliency.for_traces(numbered(tmp_path / "v.npz", 30, 240), lengths, has_clock)
+
+
+@pytest.mark.parametrize("lengths", [[120, 120], [20, 30, 240], [20, 40, 80], [60]])
+def test_viewers_may_leave_early_and_the_last_of_them_still_has_maps(tmp_path, lengths):
+    loaded = saliency.for_traces(numbered(tmp_path / "v.npz", 30, 240), lengths, has_clock=True)
+    assert_array_equal(loaded[: max(lengths), 0, 0], np.arange(max(lengths)))
+
+
+def test_a_bare_array_is_as_long_as_the_longest_viewing(tmp_path):
+    np.save(tmp_path / "v.npy", np.ones((240, 2, 4)))
+    assert len(saliency.for_traces(tmp_path / "v.npy", [20, 30, 240], has_clock=True)) == 240
+
+
+def test_each_video_gets_the_maps_and_the_clock_of_its_own_data_set(tmp_path):
+    origins = {"v": Origin("rows", has_clock=False), "w": Origin()}
+    for name in ("rows/v", "v", "w"):
+        numbered(tmp_path / f"{name}.npz", 15, 60 if "/" in name else 30)
+    viewings = [viewing("p", direction(np.zeros(60)), video) for video in origins]
+    loaded = saliency.for_origins(tmp_path, viewings, origins)
+    assert [loaded[video][-1, 0, 0] for video in origins] == [59, 29]
 
 
 def test_a_bare_array_of_any_size_keeps_its_place_and_must_fit_the_traces(tmp_path):

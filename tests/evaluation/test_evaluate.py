@@ -11,14 +11,16 @@ import pytest
 import fovjax
 from fovjax import exports, models
 from fovjax.cli import main
-from fovjax.data import protocol
+from fovjax.data import protocol, provenance
+from fovjax.data.origins import Origin, origins_of
 from fovjax.data.provenance import DataRecord
 from fovjax.evaluation import results
 from fovjax.evaluation.evaluate import contaminated
 from fovjax.traces import reader
 from tests.arrays import assert_allclose
-from tests.helpers import random_params, tiny
+from tests.helpers import random_params, tiny, wandering
 from tests.launcher.tiny import page, rows, values
+from tfds_builders.traces import as_traces
 
 TIME = np.arange(20.0 * 30) / 30
 # Everyone looks at 0 for 10 s. Then one viewer turns to 60°, and two to 180°.
@@ -97,6 +99,42 @@ def test_the_command_scores_a_users_own_baseline_and_keeps_names_as_text(tmp_pat
     assert "<script" not in page(out)
     assert "&lt;script" in page(out)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["export", "out", "t.csv"]
+
+
+def of_set(name, *videos):
+    """Traces as a builder gives them, of viewers who are unlike those of any other set."""
+    seed = sum(map(ord, name))
+    viewings = (wandering("p", 100 * seed + ord(video), video=video) for video in videos)
+    return as_traces(viewings, Origin(name))
+
+
+def test_an_id_gives_a_video_away_only_within_its_data_set():
+    splits = of_set("lake", "a") | of_set("town", "b"), of_set("town", "a")
+    seen = provenance.recorded(*((reader.as_viewings(x), origins_of(x)) for x in splits))
+    assert [(x.train_videos, x.validation_videos) for x in seen.values()] == [
+        (["a"], []),
+        (["b"], ["a"]),
+    ]
+
+    def is_seen(traces):
+        windows = protocol.window_set(reader.as_viewings(traces), protocol.TEST)
+        tests = {results.TestSet("custom"): windows._replace(origins=origins_of(traces))}
+        return bool(contaminated("m", seen, tests, allowed=True))
+
+    others = as_traces([wandering("q", 0, video="a")], Origin("lake"))
+    assert not any(map(is_seen, [of_set("hill", "a", "b"), of_set("lake", "b"), TRACES]))
+    assert is_seen(of_set("hill", "b") | others)
+    assert is_seen({"renamed": splits[0]["a"]})
+
+
+def test_maps_that_a_model_may_have_been_trained_with_do_not_serve_another_set(tmp_path):
+    model, data = tiny("convlstm_saliency"), {"lake": DataRecord(train_videos=["a"])}
+    trained = {"m": predictor(model, random_params(model), data=data)}
+    with pytest.raises(fovjax.InputError, match="Both lake and town have a video 'a'"):
+        fovjax.evaluate(trained, of_set("town", "a"), saliency=tmp_path)
+    (tmp_path / "town").mkdir()
+    with pytest.raises(fovjax.InputError, match=r"town.a\.npz is missing"):
+        fovjax.evaluate(trained, of_set("town", "a"), saliency=tmp_path)
 
 
 def test_rows_with_swapped_maps_are_marked_as_seen_too():

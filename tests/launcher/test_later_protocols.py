@@ -8,6 +8,7 @@ from experiments._config.flags import load_config
 from experiments._run.data_set import DataSet
 from experiments._run.datasets import DataSets
 from fovjax import InputError
+from fovjax.data.origins import by_set, origins_of
 from fovjax.data.windows import audience_at, gather_window
 from tests.arrays import assert_allclose
 from tests.builders import raw
@@ -49,6 +50,15 @@ def test_two_data_sets_with_the_same_video_ids_need_a_folder_of_maps_each(settin
     (tmp_path / "jin2022").mkdir()
     with pytest.raises(InputError, match=r"jin2022.\d+\.npz is missing"):
         DataSets(load_config("jin2022", both)).prepare(with_maps=True)
+
+
+def test_a_builders_traces_keep_the_name_of_their_data_set(settings):
+    config = load_config("jin2022", settings)
+    david, jin2022 = (DataSet(name, config).builder.traces("test") for name in ("david", "jin2022"))
+    assert by_set(origins_of(david), origins_of(jin2022)) == {
+        "david": set(david),
+        "jin2022": set(jin2022),
+    }
 
 
 def test_held_out_viewers_are_the_only_targets_and_in_no_audience(settings):
