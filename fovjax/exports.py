@@ -4,6 +4,7 @@ import dataclasses
 import importlib.metadata
 import json
 import re
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from fovjax.forecasts.response import Response
 from fovjax.forecasts.spread import FLAT, UNINFORMED, Shapes, Spread
 from fovjax.geometry.frames import FUTURE, PAST
 from fovjax.models.base import Model, Params, forecast, param_shapes
+from fovjax.models.identity import code_digest, same_code
 
 FORMAT_VERSION = 5
 VERSION = importlib.metadata.version("fovjax")
@@ -48,6 +50,7 @@ class Description(pydantic.BaseModel, frozen=True):
         protocol: The protocol under which it was last scored.
         contaminated: The test sets of that scoring which had videos that it has seen.
         scores: Its overall scores in that scoring, as rows of `results.csv`.
+        computes: For a model from another package, the `code_digest` of its forecasts.
         has_response: Whether its arrays include a `response`. `save` fills it in.
         digest: The digest of its arrays. `save` fills it in, and `load` checks it.
     """
@@ -66,6 +69,7 @@ class Description(pydantic.BaseModel, frozen=True):
     protocol: str = PAPER
     contaminated: list[str] = []
     scores: list[dict[str, Any]] = []
+    computes: str | None = None
     has_response: bool = False
     digest: str | None = None
 
@@ -170,6 +174,8 @@ def describe(source: str | Path) -> Description:
 def load(source: str | Path, model: Model | type[Model] | None = None) -> Export:
     """Read an export. No code is ever run from it.
 
+    It warns if a model from another package computes something else than when it was exported.
+
     Args:
         source: The name of a shipped model, or the path of an export.
         model: The class of a model from another package, or an instance if it has settings that
@@ -201,6 +207,14 @@ def load(source: str | Path, model: Model | type[Model] | None = None) -> Export
                 f"Pass a model that has it: fovjax.load(path, model={class_name}({key}=...))."
             )
     found = arrays.restore(folder / "arrays", like, description.digest)
+    then = description.computes
+    if then and same_code(then, code_digest(built, training=False)) is False:
+        warnings.warn(
+            f"{source} was trained with other code than {class_name}, or something that it uses, "
+            "has now. Its forecasts will not be those that it was scored on. Restore that code, or "
+            "train the model again.",
+            stacklevel=3,
+        )
     response = Response(**found["response"]) if description.has_response else None
     return Export(description, built, found["params"], found["spread"], response)
 

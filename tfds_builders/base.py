@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
+
 from fovjax._runtime.compilation import cores
 from fovjax._runtime.files import local_path
 from fovjax.data.viewing import Track, Viewing
@@ -105,6 +107,23 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
         for viewer, viewing, path in self._files[video]:
             yield Viewing(video, viewer, viewing, self.read_track(path))
 
+    def viewings(self, split: str) -> list[Viewing]:
+        """Read one split from the cache, and check one of its viewings against the raw files.
+
+        Raises:
+            InputError: As for `TraceBuilder.viewings`, or if the cache is from other code.
+        """
+        cached = {x[:3]: x for x in super().viewings(split)}
+        own = self._files.get(video := min(cached)[0], []) if cached else []
+        if own and own[0][2].exists():  # The raw files may be deleted once the data is prepared.
+            fresh = next(iter(self.read(video)))
+            if fresh[:3] not in cached or not _alike(fresh.track, cached[fresh[:3]].track):
+                raise InputError(
+                    f"{type(self).__name__} now reads video {video} in another way than when it "
+                    f"prepared {self.data_dir}. Raise its `VERSION` to prepare the data again."
+                )
+        return list(cached.values())
+
     def _how_to_get(self) -> str:
         if self._raw_dir is None:
             return (
@@ -143,3 +162,10 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
         for (video, viewer), paths in sorted(found.items()):
             files[video] += [(viewer, k, paths[name]) for k, name in enumerate(sorted(paths))]
         return dict(files)
+
+
+def _alike(a: Track, b: Track) -> bool:
+    """Return whether two tracks are as long, and point the same way wherever both are valid."""
+    both = np.flatnonzero(a.valid[: len(b.valid)] & b.valid[: len(a.valid)])
+    same_way = np.allclose(a.directions[both], b.directions[both], atol=1e-3)
+    return same_way and abs(len(a.valid) - len(b.valid)) <= 1

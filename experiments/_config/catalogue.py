@@ -20,7 +20,7 @@ from fovjax import models
 from fovjax._runtime import files
 from fovjax._runtime.settings import Settings
 from fovjax.errors import InputError, unknown
-from fovjax.models.base import Model, code_digest
+from fovjax.models.base import Model
 from fovjax.training.recipe import Recipe
 
 _TABLES = {"table1": models.TABLE_1, "table2": models.TABLE_2}
@@ -78,24 +78,12 @@ def class_of(entry: str) -> type[Model]:
 
 
 def code_of(entry: str) -> str | None:
-    """Return a digest of the source of a model's module, or None if the model is fovjax's own.
+    """Return a digest of the source of a model's module, without its comments and formatting.
 
-    Comments and formatting do not affect the digest. A model that is defined in a notebook has no
-    source file, so the digest is then of its methods' bytecode and of what it computes at its
-    default settings.
+    It is None if the model is fovjax's own, or is defined in a notebook and so has no source file.
     """
-    if ":" not in entry:
+    if ":" not in entry or class_of(entry).__module__ == "__main__":
         return None
-    if class_of(entry).__module__ == "__main__":
-        methods = [inspect.unwrap(x) for x in vars(class_of(entry)).values() if callable(x)]
-        codes = [
-            x.__code__
-            for x in methods
-            if getattr(x, "__module__", "") == "__main__" and hasattr(x, "__code__")
-        ]
-        numbers = [[x for x in code.co_consts if isinstance(x, int | float)] for code in codes]
-        parts = code_digest(class_of(entry)()), [(x.co_code, x.co_names) for x in codes], numbers
-        return files.digest([repr(parts).encode()])
     source = ast.unparse(ast.parse(inspect.getsource(sys.modules[class_of(entry).__module__])))
     return files.digest([source.encode()])
 

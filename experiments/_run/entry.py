@@ -1,9 +1,14 @@
 """One row of a report: a model, the workdir where it is trained, and its checkpoints there."""
 
+import contextlib
 import dataclasses
 import functools
 import logging
+import math
+import operator
 from pathlib import Path
+
+import jax
 
 from experiments._run.fingerprint import Fingerprint
 from experiments._run.workdir import Workdir
@@ -13,8 +18,10 @@ from fovjax.errors import InputError
 from fovjax.evaluation.contender import Contender
 from fovjax.evaluation.results import ModelInfo, Result
 from fovjax.models.base import Model
-from fovjax.training import checkpoints, grid, sweep
+from fovjax.training import checkpoints, grid, loop, sweep
 from fovjax.training.run import RunState
+
+_LOSS_TOLERANCE = 0.01  # Another device, or another release, changes a loss by a smaller share.
 
 _log = logging.getLogger(__name__)
 
@@ -76,6 +83,27 @@ class Entry:
                 _log.warning(f"{error} Only stored scores of {self.name} can be shown.")
                 return None
         return states
+
+    def continues(self, earlier: Fingerprint, validation: WindowSet) -> bool:
+        """Return whether the model is the one that wrote its checkpoints and `earlier`.
+
+        Where the fingerprints cannot tell, the stored parameters must still give their loss.
+        """
+        if (known := earlier.has_code_of(self.fingerprint)) is not None:
+            return known
+        for folder, (run, members) in self.programs.items():
+            for path in checkpoints.newest_first(folder):
+                with contextlib.suppress(InputError):  # Training sets a damaged one aside.
+                    state = checkpoints.read(path, sweep.state_shapes(run, members))
+                    best = int(state.best_loss.argmin())
+                    params = jax.tree.map(operator.itemgetter(best), state.best_params)
+                    loss = loop.validation_loss(run, validation, members[best], params)
+                    if math.isfinite(then := state.best_loss[best]) and not math.isclose(
+                        loss, then, rel_tol=_LOSS_TOLERANCE
+                    ):
+                        return False
+                    break
+        return True
 
     def contender(self, states: list[RunState], validation: WindowSet) -> Contender:
         """Return the members to score, given the state of each program at the end of training."""

@@ -11,10 +11,12 @@ from fovjax import exports, models
 from fovjax._runtime import files
 from fovjax._runtime.settings import Settings
 from fovjax.models.base import Model
+from fovjax.models.identity import code_digest, same_code
 from fovjax.training import grid
 from fovjax.training.recipe import AXES, BASELINE, Member, Recipe, Sweep
 
-FORMAT_VERSION = 4  # Of a fingerprint and the checkpoints beside it.
+FORMAT_VERSION = 5  # Of a fingerprint and the checkpoints beside it.
+OTHER_CODE = "with other code than its module, or one that it imports, has now"
 
 
 class Fingerprint(Settings, frozen=True):
@@ -32,7 +34,8 @@ class Fingerprint(Settings, frozen=True):
         data: The settings and digests of its training data.
         protocol: The history and lead time of its windows, and the videos held out for testing.
         init_from: The digest of the parameters that training began with, if it was fine-tuned.
-        code: For a model from another package, the digest of its module's code.
+        code: For a model from another package, the digest of its module's source.
+        computes: For such a model, its `code_digest` at each of its members' settings.
         parts: The members that train as one program, by the folder of their checkpoints within the
             model's. The first such folder is "", which is the model's own.
     """
@@ -45,12 +48,18 @@ class Fingerprint(Settings, frozen=True):
     protocol: ProtocolSettings
     init_from: str | None
     code: str | None
+    computes: dict[str, str] = {}  # noqa: RUF012
     parts: dict[str, list[dict[str, Any]]] = {}  # noqa: RUF012
 
     @classmethod
     def read(cls, path: Path) -> "Fingerprint":
         """Read a `fingerprint.json` of any released format."""
-        migrations = {1: _from_version_1, 2: _from_version_2, 3: exports.without_paths}
+        migrations = {
+            1: _from_version_1,
+            2: _from_version_2,
+            3: exports.without_paths,
+            4: _from_version_4,
+        }
         return files.read_record(path, cls, FORMAT_VERSION, migrations)
 
     def write(self, path: Path) -> None:
@@ -74,6 +83,27 @@ class Fingerprint(Settings, frozen=True):
     def members_by_part(self) -> dict[str, list[Member]]:
         """The `parts`, with each stored member as a `Member`."""
         return {folder: list(map(Member.of, members)) for folder, members in self.parts.items()}
+
+    def with_code(self, model: Model) -> "Fingerprint":
+        """Return the fingerprint with what a model from another package computes now."""
+        if ":" not in self.model:
+            return self
+        variants = dict.fromkeys(grid.model_of(model, member) for member in self.members)
+        computes = {json.dumps(models.settings_of(x)): code_digest(x) for x in variants}
+        return self.model_copy(update={"code": catalogue.code_of(self.model), "computes": computes})
+
+    def has_code_of(self, now: "Fingerprint") -> bool | None:
+        """Return whether the model computes what it does `now`, or None if that is not known.
+
+        Where the digests of what it computes cannot tell, any edit to its module counts.
+        """
+        if not now.computes or self.computes == now.computes:
+            return True
+        both = self.computes.keys() & now.computes.keys()
+        verdicts = {same_code(self.computes[key], now.computes[key]) for key in both}
+        if verdicts == {True} or False in verdicts:
+            return verdicts == {True}
+        return None if now.code in (None, self.code) else False
 
     def with_parts(self, model: Model, earlier: "Fingerprint | None") -> "Fingerprint":
         """Return the fingerprint with every member of its sweep in a part.
@@ -104,8 +134,9 @@ class Fingerprint(Settings, frozen=True):
         return "saliency_digest" in self.data
 
     def is_same_baseline(self, other: "Fingerprint") -> bool:
-        """Return whether another fingerprint of this baseline has the same settings and grid."""
-        return (self.settings, self.sweep) == (other.settings, other.sweep)
+        """Return whether another fingerprint of this baseline has its settings, grid and code."""
+        same = (self.settings, self.sweep) == (other.settings, other.sweep)
+        return same and other.has_code_of(self) is not False
 
     def change_to(self, wanted: "Fingerprint") -> str | None:
         """Describe the first difference between this fingerprint and `wanted`, or return None.
@@ -122,14 +153,13 @@ class Fingerprint(Settings, frozen=True):
                 "data.digest": "from other files than data.raw_dir has now",
                 "data.saliency_digest": "from other maps than data.saliency_dir has now",
                 "init_from": "from another start than init_from names now",
-                "code": "with other code than its module has now",
             }.get(key, f"with {key}{also} = {old[key]!r}, not {new.get(key)!r}")
         for key in (*AXES, *swept) if self.recipe else ():
             trained, asked = self._tried(key), wanted._tried(key)
             if not set(trained) <= set(asked):
                 name = f"sweep.{AXES.get(key, f'grid.{key}')}"
                 return f"with {name} = {trained!r}, not {asked!r}, and a sweep can only grow"
-        return None
+        return OTHER_CODE if self.has_code_of(wanted) is False else None
 
     @property
     def _values(self) -> dict[str, Any]:
@@ -143,7 +173,7 @@ class Fingerprint(Settings, frozen=True):
         return tuple(dict.fromkeys(map(models.hashable, every)))
 
     def _by_config_key(self) -> dict[str, Any]:
-        shared = self.model_dump(include={"data", "protocol", "init_from", "code"})
+        shared = self.model_dump(include={"data", "protocol", "init_from"})
         shared["data"] = {"true_rates": False} | shared["data"]  # It is stored only if it is set.
         return flatten({"models": self.model, **shared, "per_model": {self.name: self._values}})
 
@@ -157,3 +187,8 @@ def _from_version_2(fields: dict[str, Any]) -> dict[str, Any]:
     """Version 2 had no grid, and trained all members as one program."""
     members = Sweep(**fields["sweep"]).members if fields["sweep"] else []
     return fields | {"parts": {"": [member.stored() for member in members]} if members else {}}
+
+
+def _from_version_4(fields: dict[str, Any]) -> dict[str, Any]:
+    """Version 4 did not record what a model computes."""
+    return fields | {"computes": {}}

@@ -184,7 +184,7 @@ class Outcomes:
         facts = {"version": versions, "audiences": self._scoring.audiences}
         maps = self._sets.test_maps_digests() if entry.fingerprint.reads_maps else []
         text = json.dumps(
-            [facts, entry.fingerprint.model_dump(exclude={"parts"}), maps], sort_keys=True
+            [facts, entry.fingerprint.model_dump(exclude={"parts", "code"}), maps], sort_keys=True
         )
         return arrays.digest([np.array(text), list(members)])
 

@@ -4,6 +4,7 @@ Only this stage reads the whole config. The later ones get an `Entry` for each m
 values.
 """
 
+import dataclasses
 import re
 from collections.abc import Iterator, Mapping
 
@@ -12,7 +13,7 @@ from experiments._config.schema import Config
 from experiments._run.cost import check_cost
 from experiments._run.datasets import DataSets
 from experiments._run.entry import Entry
-from experiments._run.fingerprint import Fingerprint
+from experiments._run.fingerprint import OTHER_CODE, Fingerprint
 from experiments._run.workdir import Workdir, in_table_order
 from fovjax import exports, models
 from fovjax._runtime import arrays
@@ -102,7 +103,11 @@ class Plan:
         if with_maps and not self._config.has_maps:
             raise InputError(f"{with_maps[0]} needs saliency maps: give data.saliency_dir.")
         sets.prepare(bool(with_maps))
-        return [self._entry(name, *place, sets.seen) for name, place in found.items()]
+        entries = [self._entry(name, *place, sets) for name, place in found.items()]
+        for entry in (x for x in entries if x.name in self.names and x.name in stored):
+            if not entry.continues(stored[entry.name], sets.validation):
+                raise self._workdir.refusal(entry.name, OTHER_CODE)
+        return entries
 
     def _start(self, source: str) -> Mapping[str, exports.Export]:
         config, model = self._config, exports.describe(source).model
@@ -145,8 +150,8 @@ class Plan:
             data=sets.fingerprint("saliency" in kind.reads),
             protocol=config.trained_protocol,
             init_from=arrays.digest(self.starts[name].params) if name in self.starts else None,
-            code=catalogue.code_of(config.source_of(name)),
-        )
+            code=None,
+        ).with_code(self._models[name])
 
     def _compared(self) -> Iterator[tuple[Workdir, Fingerprint]]:
         """Yield the finished models of the workdirs in `compare`."""
@@ -165,16 +170,26 @@ class Plan:
                     )
                 yield home, fingerprint
 
-    def _entry(self, name: str, home: Workdir, stored: Fingerprint, seen: provenance.Seen) -> Entry:
+    def _entry(self, name: str, home: Workdir, stored: Fingerprint, sets: DataSets) -> Entry:
+        seen = sets.seen
         if name not in self.names:
             seen = exports.describe(home.export(stored.name)).data
         elif stored.recipe is None:  # A baseline need not know its videos again.
             seen = {key: x.without_checksums() for key, x in seen.items()}
         elif name in self.starts:
             seen = provenance.merged(self.starts[name].description.data, seen)
-        config, model, label = self._config, None, ""
-        listed = stored.model in config.models and stored.code == catalogue.code_of(stored.model)
-        if listed or stored.model in models.MODELS:
-            model = models.build(catalogue.class_of(stored.model), stored.settings)
-            label = getattr(config.per_model, stored.name).label
-        return Entry(name, home, stored, model, label, seen, config.train.uses_bfloat16)
+        entry = Entry(name, home, stored, None, "", seen, self._config.train.uses_bfloat16)
+        if stored.model not in (*self._config.models, *models.MODELS):
+            return entry
+        kind = catalogue.class_of(stored.model)
+        if not stored.settings.keys() <= {field.name for field in models.arguments(kind)}:
+            return entry
+        model, label = (
+            models.build(kind, stored.settings),
+            getattr(self._config.per_model, stored.name).label,
+        )
+        built = dataclasses.replace(entry, model=model, label=label)
+        if name in self.names:
+            return built
+        built = dataclasses.replace(built, fingerprint=stored.with_code(model))
+        return built if built.continues(stored, sets.validation) else entry

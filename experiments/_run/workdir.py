@@ -123,16 +123,20 @@ class Workdir:
         for old in found:
             # A model that is not asked for still shares the report, so it must share the data.
             if change := old.change_to(chosen.get(old.name) or on_this_data(old)):
-                raise InputError(
-                    f"Cannot resume {old.name} in {self.path}: it was made {change}. Nothing was "
-                    "changed. Restore that to resume, or choose another --workdir."
-                )
+                raise self.refusal(old.name, change)
             if self.export(old.name).exists():
                 chosen.setdefault(old.name, old)
         for name, (result, _, _) in self.from_files().items():
             if name in chosen and not result.info.kind:
                 raise InputError(f"{self.path} holds predictions named {name}. Rename the model.")
         return found
+
+    def refusal(self, name: str, change: str) -> InputError:
+        """Return the error for a model that cannot be resumed, given `Fingerprint.change_to`."""
+        return InputError(
+            f"Cannot resume {name} in {self.path}: it was made {change}. Nothing was changed. "
+            "Restore that to resume, or choose another --workdir."
+        )
 
     def record(self, fingerprint: Fingerprint) -> None:
         """Write a model's `fingerprint.json`, against which `admit` checks later commands."""

@@ -22,6 +22,7 @@ from jax.experimental.compilation_cache import compilation_cache
 
 from fovjax._runtime import files, stopping
 
+UNKNOWN = "?"
 _FEWEST_THREADS = 4  # Tracing holds Python's lock, so one traces while the others are in XLA.
 _tracing = threading.RLock()
 
@@ -207,11 +208,15 @@ def awaited(future: concurrent.futures.Future[Any]) -> Any:
     return future.result()
 
 
-def digest(*programs: Any) -> str:
-    """Return a digest of what traced programs compute, their helpers and constants included."""
-    text = "".join(traced.lower().as_text() for traced in programs)
+def digest(traced: Any) -> str:
+    """Return a digest of what a traced program computes, its helpers and constants included.
+
+    A program does not show what Python code it calls back. The digest of one that calls any begins
+    with `UNKNOWN`, and equals no other.
+    """
+    text = traced.lower().as_text()
     if re.search(r"custom_call @\w*callback", text):
-        text += uuid.uuid4().hex  # The program does not show what Python code it calls.
+        return UNKNOWN + uuid.uuid4().hex
     return files.digest([text.encode()])
 
 

@@ -77,7 +77,7 @@ def for_origins(
     directory: Path, viewings: Collection[Viewing], origins: Origins
 ) -> dict[str, Maps]:
     """Read maps as `for_videos` does, each from the `folder_of` its video's data set."""
-    maps = {}
+    maps: dict[str, Maps] = {}
     for origin in sorted(set(origins.values())):
         own = (viewing for viewing in viewings if origins[viewing.video] == origin)
         maps |= for_videos(folder_of(directory, origin.name), own, origin.has_clock)

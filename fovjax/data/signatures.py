@@ -141,7 +141,7 @@ def matches(
     # independent axes to split along.
     wanted, offered = (dct(x, norm="ortho") for x in (levels, np.concatenate(viewings)))
     tree = KDTree(offered, leafsize=32, balanced_tree=False)
-    found = []
+    found: list[Match] = []
     near = tree.query_ball_point(wanted, tolerances * radius, workers=cores())
     for index, rows in ((index, rows) for index, rows in enumerate(near) if rows):
         distances = np.linalg.norm(offered[rows] - wanted[index], axis=1) / radius[index]

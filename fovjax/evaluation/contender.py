@@ -15,6 +15,7 @@ from fovjax.evaluation.forecasting import Forecasts
 from fovjax.evaluation.results import Curves, ModelInfo, Result, TestSet
 from fovjax.forecasts.spread import Spread
 from fovjax.models.base import Model, Params, alike
+from fovjax.models.identity import code_digest
 from fovjax.training import grid, loop
 from fovjax.training.recipe import BASELINE, Member, Recipe
 from fovjax.training.run import RunState
@@ -152,6 +153,7 @@ class Contender(NamedTuple):
             history=rule.history,
             config={**config, "recipe": recipe},
             validation_loss=result.curves and float(result.validation_loss[best]),
+            computes=None if result.info.kind else code_digest(self.model, training=False),
             **described,
         )
         return exports.Export(description, self.model, self.params[best], *self.spread)

@@ -8,10 +8,12 @@ from typing import Any, ClassVar, Literal
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from fovjax._runtime import compilation
-from fovjax.data.windows import Field, Window, blank_window
+from fovjax.data.windows import Field, Others, Window, blank_window
 from fovjax.errors import InputError
 from fovjax.forecasts.base import Forecast
 from fovjax.models import modes
@@ -117,11 +119,11 @@ def forecast_shapes(model: Model) -> Any:
 
 
 def check_model(model: Model) -> None:
-    """Check, without computing anything, that a model maps a window to a forecast.
+    """Check that a model maps a window to a forecast.
 
     Raises:
         InputError: If it needs other arguments, returns something else, changes its statistics
-            while it forecasts, or is meant to learn and has no parameters.
+            while it forecasts, is meant to learn and has no parameters, or would see the answer.
     """
     name, arguments = type(model).__name__, inspect.signature(type(model).__call__).parameters
     for key, x in list(arguments.items())[2:]:
@@ -138,6 +140,33 @@ def check_model(model: Model) -> None:
         )
     if model.learned and not modes.split(param_shapes(model))[0]:
         raise InputError(f"{name} has no parameters to train. Give its class `learned = False`.")
+    is_ours = type(model).__module__.startswith("fovjax.")  # The tests check those.
+    if model.shares_audience and not is_ours and _reads_masked_slots(model):
+        raise InputError(
+            f"The forecast of {name} depends on a slot of `others` that is masked. With "
+            "`shares_audience = True`, such a slot holds the target's own future. Mask the others "
+            "with `others.valid`, or leave out `shares_audience`."
+        )
+
+
+def _reads_masked_slots(model: Model) -> bool:
+    """Return whether a forecast with random parameters changes with a viewer who is not present."""
+    rng, window = np.random.default_rng(0), blank_window(4)
+    learned, statistics = modes.split(param_shapes(model))
+    params = modes.joined(
+        jax.tree.map(
+            lambda x: rng.normal(0.2 * (x.ndim < 2), 0.2, x.shape).astype(x.dtype), learned
+        ),
+        jax.tree.map(lambda x: np.ones(x.shape, x.dtype), statistics),
+    )
+    past = jax.tree.map(jnp.ones_like, window.past)
+    window = window._replace(past=past._replace(directions=past.directions / 3**0.5))
+    moments, means = rng.uniform(0, 0.5, window.others.moments.shape).astype(np.float32), []
+    for _ in range(2):
+        moments[1] = 0.5 - moments[1]
+        others = Others(jnp.array(moments), ~window.others.recorded, jnp.arange(4) != 1)
+        means.append(_infer(model, params, window._replace(others=others)).mean)
+    return not np.allclose(means[0], means[1], atol=1e-6, equal_nan=True)
 
 
 def renew(kind: type[Model]) -> None:
@@ -154,18 +183,6 @@ def renew(kind: type[Model]) -> None:
 def revision(model: Model) -> int:
     """Return how often a model's class has been renewed, for the key of a cache of programs."""
     return _revisions.get(type(model), 0)
-
-
-def code_digest(model: Model) -> str:
-    """Return a digest of what a model computes in forecasting, and of its loss in training."""
-
-    def loss(key: PRNGKeyArray) -> Any:
-        result, params = modes.initialise(model, key, blank_window())
-        return result.loss(blank_window().past), params
-
-    return compilation.digest(
-        jax.jit(loss).trace(jax.eval_shape(jax.random.key, 0)), _traced(model)
-    )
 
 
 def alike(variants: Sequence[Model]) -> dict[Model, list[int]]:

@@ -178,11 +178,16 @@ def sample_of(run: Run, members: int, data: TrainingData) -> Sample:
     return Sample(members, recipe.batch, slots, trained, recipe.targets_per_moment, run.bfloat16)
 
 
+def validation_loss(run: Run, validation: WindowSet, member: Member, params: Params) -> float:
+    """Return the loss of one member's parameters, as its run would validate them."""
+    data = TrainingData.of(validation, validation, run)
+    one = jax.tree.map(lambda x: x[0], sweep.stack([member], run.varied))
+    return float(jax.jit(run.validate)(data, one, params))
+
+
 def untrained_loss(model: Model, validation: WindowSet) -> float:
     """Return the validation loss of a model that has no parameters."""
-    run = Run(model, Recipe())
-    data = TrainingData.of(validation, validation, run)
-    return float(jax.jit(run.validate)(data, Member(0, 0.0, FUTURE), {}))
+    return validation_loss(Run(model, Recipe()), validation, Member(0, 0.0, FUTURE), {})
 
 
 def diverged(state: RunState) -> Bool[np.ndarray, " members"]:

@@ -102,6 +102,20 @@ def test_changed_files_are_never_served_from_the_old_cache(tmp_path):
     assert lons() == {1, -1}
 
 
+def test_a_cache_that_other_code_prepared_is_refused(tmp_path, monkeypatch):
+    raw.smallest(Shanghai, tmp_path / "raw")
+    builder, read = Shanghai(raw_dir=tmp_path / "raw", data_dir=tmp_path), Shanghai.read_track
+    assert builder.viewings("test")
+
+    def mirrored(*arguments):
+        track = read(*arguments)
+        return track._replace(directions=track.directions * np.float32([1, -1, 1]))
+
+    monkeypatch.setattr(Shanghai, "read_track", mirrored)
+    with pytest.raises(InputError, match="Raise its `VERSION`"):
+        builder.viewings("test")
+
+
 def test_a_killed_build_and_two_at_once_are_harmless(tmp_path):
     builders = [Simulated(videos=12, viewers=2, seconds=1, data_dir=tmp_path) for _ in range(2)]
     killed = Path(builders[0].data_dir).with_name("incomplete.ABC_1.0.0")

@@ -45,6 +45,7 @@ def test_the_model_of_the_docs_is_swept_reported_and_reloaded(flags, tmp_path, m
 
     predictor = runpy.run_path(str(raw.write(tmp_path / "load.py", loading)))["predictor"]
     assert (predictor.export.model.width, predictor.export.description["label"]) == (32, "Mine")
+    assert predictor.export.description.computes
     me, other = (fovjax.Trace([0, 1, 2], [lon] * 3, [0] * 3) for lon in (0, 40))
     assert np.isfinite(predictor.predict(me, fovjax.Audience([other]), 1.0).tiles(2, 4)).all()
 

@@ -23,7 +23,8 @@ from fovjax import models
 from fovjax._runtime import compilation, devices, files
 from fovjax.data.windows import Others, blank_window
 from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames
-from fovjax.models.base import Model, Params, code_digest, forecast, param_shapes
+from fovjax.models.base import Model, Params, forecast, param_shapes
+from fovjax.models.identity import code_digest
 
 _MOST_WINDOWS = 2048  # One block for each core of an H100. More might not fit on a small GPU.
 _WEIGHT_SCALE = 0.1  # The STD of the random weights, about that of a model's initial ones.
