@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 import platformdirs
 import psutil
 from jax.experimental.compilation_cache import compilation_cache
@@ -214,10 +215,17 @@ def digest(traced: Any) -> str:
     A program does not show what Python code it calls back. The digest of one that calls any begins
     with `UNKNOWN`, and equals no other.
     """
-    text = traced.lower().as_text()
+    program = traced.lower()
+    text = program.as_text()
     if re.search(r"custom_call @\w*callback", text):
         return UNKNOWN + uuid.uuid4().hex
-    return files.digest([text.encode()])
+    # With `jax_use_simplified_jaxpr_constants`, large constants are arguments and not in the text.
+    hoisted = getattr(getattr(program, "_lowering", None), "const_args", ())
+    keyless = (
+        jax.random.key_data(x) if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key) else x
+        for x in hoisted
+    )
+    return files.digest([text.encode(), *(np.asarray(x).tobytes() for x in keyless)])
 
 
 def shapes_of(tree: Any) -> Any:
