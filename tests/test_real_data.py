@@ -138,10 +138,11 @@ def test_the_shipped_model_has_seen_no_test_video(windows, name):
 
 
 @pytest.mark.parametrize("name", TRAINED_ON)
-def test_changed_copies_of_the_shipped_models_videos_count_as_seen(builder, name):
+@pytest.mark.parametrize("cut", [{}, {"samples": slice(34, None, 6), "shift": -1.1}])
+def test_changed_copies_of_the_shipped_models_videos_count_as_seen(builder, name, cut):
     seen = exports.describe("crowd").data
     copies = [
-        copied(one, **EVERY_CHANGE)._replace(video=one.video)
+        copied(one, **EVERY_CHANGE | cut)._replace(video=one.video)
         for split in ("train", "validation")
         for one in builder(name).viewings(split)
     ]

@@ -17,7 +17,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int, Real
+from jaxtyping import Float, Int
 
 from fovjax._runtime.compilation import cores
 from fovjax.data.viewing import Track
@@ -42,7 +42,7 @@ _MAX_TOLERANCE = 1.25
 # two steps is larger, so a copy is searched at more turns than the original is signed at.
 _SIGNED_REACH, _SEARCHED_REACH = 45, 30
 _MIN_TURN_DEGREES = 5
-_PASSAGES_AT_ONCE = 16  # The most passages that are kept for each 9 s of a video.
+_STRETCH, _PASSAGES_AT_ONCE = 9 * FPS, 16  # The most passages that are kept for so many frames.
 _MIN_USUAL_VARIATION = 2  # One turn of a head that otherwise rests is like many others.
 
 # A copy's clock may be up to 0.3 s ahead or behind. It may also run at the video's true frame rate,
@@ -79,8 +79,10 @@ def first_second(track: Track) -> int:
 
 def signature(track: Track) -> str | None:
     """Return the signature of a viewing's opening, or None if it is too short or too even."""
-    levels = np.rint(_levels(track, first_second(track) + _OPENING[None]))
-    return _text(levels[0]) if len(levels) and _variation(levels)[0] >= _MIN_VARIATION else None
+    levels = np.rint(_openings(track, _OPENING[None])).astype(int)
+    if not len(levels) or _variation(levels)[0] < _MIN_VARIATION:
+        return None
+    return _text(levels[0].tolist())
 
 
 def passages(tracks: Iterable[Track]) -> list[str]:
@@ -91,24 +93,24 @@ def passages(tracks: Iterable[Track]) -> list[str]:
     """
     stretches = collections.defaultdict(list)
     for track in tracks:
-        edges = _covered(track, _turns(track, _SIGNED_REACH)[:, None] + _PASSAGE)
-        levels = np.rint(_levels(track, edges))
-        usual, stretch = np.median(abs(np.diff(levels)), axis=1), edges[:, 0] // np.ptp(_PASSAGE)
-        best = {stretch[k]: k for k in np.argsort(usual, kind="stable")}
-        for k in (k for k in best.values() if usual[k] >= _MIN_USUAL_VARIATION):
-            stretches[stretch[k]].append((usual[k], _text(levels[k])))
-    return [text for own in stretches.values() for _, text in sorted(own)[-_PASSAGES_AT_ONCE:]]
+        starts, levels = _passages(track, _SIGNED_REACH, _PASSAGE[None])
+        levels = np.rint(levels).astype(int)
+        usual = np.sort(abs(np.diff(levels)))[:, _STEPS // 2 - 1]  # The median of 13.
+        rows = sorted(zip(usual.tolist(), starts.tolist(), levels.tolist(), strict=True))
+        best = {start // _STRETCH: (x, own) for x, start, own in rows if x >= _MIN_USUAL_VARIATION}
+        for stretch, passage in best.items():
+            stretches[stretch].append(passage)
+    return [_text(x) for own in stretches.values() for _, x in sorted(own)[-_PASSAGES_AT_ONCE:]]
 
 
 def opening_candidates(track: Track) -> Candidates:
     """Return the levels of the opening of a viewing's original, for each clock that it may have."""
-    return _levels(track, first_second(track) + _OPENINGS_OF_COPIES)
+    return _openings(track, _OPENINGS_OF_COPIES)
 
 
 def passage_candidates(track: Track) -> Candidates:
     """Return the levels of each passage of a viewing's original, for each rate that it may have."""
-    edges = _turns(track, _SEARCHED_REACH)[:, None, None] + _PASSAGES_OF_COPIES
-    return _levels(track, edges.reshape(-1, len(_PASSAGE)))
+    return _passages(track, _SEARCHED_REACH, _PASSAGES_OF_COPIES)[1]
 
 
 def matches(
@@ -133,31 +135,48 @@ def matches(
     from scipy.fft import dct
     from scipy.spatial import KDTree
 
-    levels = np.array([[_DIGITS.index(digit) for digit in one] for one in signatures])
+    levels = np.array(list(map(_DIGITS.index, "".join(signatures)))).reshape(-1, _STEPS)
     tolerance = np.minimum(_TOLERANCE_PER_VARIATION * _variation(levels), _MAX_TOLERANCE)
     radius = tolerance * np.sqrt(_STEPS)
     owner = np.repeat(np.arange(len(viewings)), [len(one) for one in viewings])
     # Consecutive steps are alike. The transform keeps all distances, and gives the tree
     # independent axes to split along.
     wanted, offered = (dct(x, norm="ortho") for x in (levels, np.concatenate(viewings)))
-    tree = KDTree(offered, leafsize=32, balanced_tree=False)
+    # The search takes a third less time if what is near in space is also near in memory.
+    order = KDTree(offered, leafsize=4096, balanced_tree=False).indices
+    offered, owner = offered[order], owner[order]
+    tree = KDTree(offered, leafsize=64, balanced_tree=False)
     found: list[Match] = []
-    near = tree.query_ball_point(wanted, tolerances * radius, workers=cores())
-    for index, rows in ((index, rows) for index, rows in enumerate(near) if rows):
+    asked = KDTree(wanted).indices
+    near = tree.query_ball_point(wanted[asked], tolerances * radius[asked], workers=cores())
+    for index, rows in (pair for pair in zip(asked.tolist(), near, strict=True) if pair[1]):
         distances = np.linalg.norm(offered[rows] - wanted[index], axis=1) / radius[index]
         found += map(Match, [index] * len(rows), owner[rows].tolist(), distances.tolist())
     return found
 
 
-def _turns(track: Track, reach: int) -> Int[np.ndarray, " turns"]:
-    """Return the frames at which a step is larger than any other within `reach` frames."""
+def _openings(track: Track, clocks: Int[np.ndarray, "clocks edges"]) -> Candidates:
+    """Return the levels of a viewing's opening, for each of the clocks that it covers."""
+    edges = _covered(track, first_second(track) + clocks)
+    return _levels(_running_sums(track, int(edges.max(initial=0))), edges)
+
+
+def _passages(
+    track: Track, reach: int, clocks: Int[np.ndarray, "clocks edges"]
+) -> tuple[Int[np.ndarray, " passages"], Float[np.ndarray, "passages steps"]]:
+    """Return the first frame and the levels of the passage around each turn, on each clock.
+
+    A turn is a step that is larger than any other within `reach` frames.
+    """
     from scipy.ndimage import maximum_filter1d
 
     sums = _running_sums(track, len(track.valid))
     means = _unit(sums[:, _SPAN:] - sums[:, :-_SPAN])
     squares = _squared(means[:, _SPAN:] - means[:, :-_SPAN])
     largest = squares == maximum_filter1d(squares, 2 * reach + 1)
-    return _SPAN + np.flatnonzero(largest & (squares > np.deg2rad(_MIN_TURN_DEGREES) ** 2))
+    turns = _SPAN + np.flatnonzero(largest & (squares > np.deg2rad(_MIN_TURN_DEGREES) ** 2))
+    edges = _covered(track, (turns[:, None, None] + clocks).reshape(-1, clocks.shape[1]))
+    return edges[:, 0], _levels(sums, edges)
 
 
 def _covered(track: Track, edges: Int[np.ndarray, "rows edges"]) -> Int[np.ndarray, "kept edges"]:
@@ -168,14 +187,15 @@ def _covered(track: Track, edges: Int[np.ndarray, "rows edges"]) -> Int[np.ndarr
     return edges[np.diff(np.append(0, track.valid.cumsum())[edges]).all(axis=1)]
 
 
-def _levels(track: Track, edges: Int[np.ndarray, "rows edges"]) -> Float[np.ndarray, "kept steps"]:
-    """Return the level of each step, for each row of `edges` that is `_covered`.
+def _levels(
+    sums: Float[np.ndarray, "3 sums"], edges: Int[np.ndarray, "rows edges"]
+) -> Float[np.ndarray, "rows steps"]:
+    """Return the level of each step between the spans of `edges`, given the `_running_sums`.
 
     The level of an angle is 63 sqrt(angle / 180°). Resampling changes a large step by more degrees
     than a small one, and the square root evens that out.
     """
-    edges = _covered(track, edges)
-    means = _unit(np.diff(_running_sums(track, int(edges.max(initial=0))).take(edges, axis=1)))
+    means = _unit(np.diff(sums.take(edges, axis=1)))
     angles = 2 * np.arcsin(np.minimum(np.sqrt(_squared(np.diff(means))) / 2, 1))
     return (len(_DIGITS) - 1) * np.sqrt(angles / np.float32(np.pi))
 
@@ -197,10 +217,10 @@ def _unit(vectors: Float[np.ndarray, "3 *batch"]) -> Float[np.ndarray, "3 *batch
     return vectors / np.maximum(np.sqrt(_squared(vectors)), np.float32(1e-9))
 
 
-def _text(levels: Float[np.ndarray, " steps"]) -> str:
-    return "".join(_DIGITS[int(level)] for level in levels.tolist())
+def _text(levels: Iterable[int]) -> str:
+    return "".join(_DIGITS[level] for level in levels)
 
 
-def _variation(levels: Real[np.ndarray, "signatures steps"]) -> Float[np.ndarray, " signatures"]:
+def _variation(levels: Int[np.ndarray, "signatures steps"]) -> Float[np.ndarray, " signatures"]:
     """Return the mean absolute difference between the levels of consecutive steps."""
     return np.abs(np.diff(levels)).mean(axis=1)

@@ -6,8 +6,8 @@ and with outside predictions, whose format there is version 1. `v3` is its `seq2
 export of version 3, beside the checkpoints of a sweep that grew. `v2/scores` and `v3/scores`
 have scores of those versions. `v3` also has the last `crowd` without paths and a `knn`. `v4` is a
 workdir of `knn`, whose spread has a response, and of a `crowd` with paths. `v4/workdir` is a
-whole workdir of commit 9c12629, with scores of plans. `v1/audience.npz` is `audience_of_version_1`
-below.
+whole workdir of commit 9c12629, with scores of plans. `v5` is of the model `Noisy`.
+`v1/audience.npz` is `audience_of_version_1` below.
 """
 
 import itertools
@@ -34,7 +34,9 @@ from fovjax.training import checkpoints
 from fovjax.training.run import RunState
 from fovjax.training.sweep import CompiledSweep
 from tests.arrays import assert_allclose
+from tests.data.copies import copied
 from tests.launcher.tiny import again, rows, tiny_flags
+from tests.own_models import Noisy
 
 HERE = Path(__file__).parent
 
@@ -249,6 +251,16 @@ def test_a_workdir_of_version_4_is_scored_again_to_the_same_rows(tmp_path, monke
     assert_allclose(*([float(row["value"]) for row in x] for x in (after, before)), atol=0.02)
     old, new = (stored.load(Workdir(x).scores("knn")) for x in (HERE / "v4/workdir", workdir))
     assert new.origin != old.origin
+
+
+def test_version_5_has_passages_and_what_a_model_computes():
+    home = Workdir(HERE / "v5")
+    (fingerprint,) = home.fingerprints()
+    assert len(fingerprint.computes) == 1
+    assert Entry("Noisy", home, fingerprint, Noisy(), "", {}, bfloat16=False).finished_states()
+    seen = exports.load(home.export("Noisy"), Noisy).description.data
+    clip = [copied(x, samples=slice(30, None), shift=-1) for x in simulation.simulate(0, 0, 3, 20)]
+    assert provenance.seen_videos(seen, "custom", provenance.trace_checksums(clip))
 
 
 def audience_of_version_1():
