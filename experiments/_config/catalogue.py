@@ -9,6 +9,7 @@ import ast
 import dataclasses
 import inspect
 import pkgutil
+import runpy
 import sys
 import typing
 from collections.abc import Iterable
@@ -86,6 +87,13 @@ def code_of(entry: str) -> str | None:
         return None
     source = ast.unparse(ast.parse(inspect.getsource(sys.modules[class_of(entry).__module__])))
     return files.digest([source.encode()])
+
+
+def as_on_disk(entry: str) -> type[Model]:
+    """Return a model's class as its file defines it now, which may not be as it was imported."""
+    module = class_of(entry).__module__
+    defined = runpy.run_path(inspect.getfile(sys.modules[module]), run_name=module)
+    return defined.get(name_of(entry), class_of(entry))
 
 
 def per_model(entries: Iterable[str]) -> type[Settings]:

@@ -105,7 +105,10 @@ class Plan:
         sets.prepare(bool(with_maps))
         entries = [self._entry(name, *place, sets) for name, place in found.items()]
         for entry in (x for x in entries if x.name in self.names and x.name in stored):
-            if not entry.continues(stored[entry.name], sets.validation):
+            old, now = stored[entry.name], entry.fingerprint
+            if now.code not in (None, old.code):  # A notebook may not have reloaded the module.
+                now = now.with_code(models.build(catalogue.as_on_disk(now.model), now.settings))
+            if old.has_code_of(now) is False or not entry.continues(old, sets.validation):
                 raise self._workdir.refusal(entry.name, OTHER_CODE)
         return entries
 
