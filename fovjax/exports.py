@@ -4,6 +4,7 @@ import dataclasses
 import importlib.metadata
 import json
 import re
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +24,9 @@ from fovjax.forecasts.response import Response
 from fovjax.forecasts.spread import FLAT, UNINFORMED, Shapes, Spread
 from fovjax.geometry.frames import FUTURE, PAST
 from fovjax.models.base import Model, Params, forecast, param_shapes
+from fovjax.models.identity import code_digest, same_code
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 VERSION = importlib.metadata.version("fovjax")
 SHIPPED = Path(__file__).with_name("pretrained")
 PRETRAINED = "pretrained"  # Stands for the shipped `crowd`.
@@ -48,6 +50,7 @@ class Description(pydantic.BaseModel, frozen=True):
         protocol: The protocol under which it was last scored.
         contaminated: The test sets of that scoring which had videos that it has seen.
         scores: Its overall scores in that scoring, as rows of `results.csv`.
+        computes: For a model from another package, the `code_digest` of its forecasts.
         has_response: Whether its arrays include a `response`. `save` fills it in.
         digest: The digest of its arrays. `save` fills it in, and `load` checks it.
     """
@@ -66,6 +69,7 @@ class Description(pydantic.BaseModel, frozen=True):
     protocol: str = PAPER
     contaminated: list[str] = []
     scores: list[dict[str, Any]] = []
+    computes: str | None = None
     has_response: bool = False
     digest: str | None = None
 
@@ -160,7 +164,7 @@ def describe(source: str | Path) -> Description:
     if not path.is_file():
         names = ", ".join(sorted(folder.name for folder in SHIPPED.glob("*/")))
         raise InputError(f"{source} is not an export: it has no export.json. Shipped are {names}.")
-    migrations = {1: _from_version_1, 2: _from_version_2, 3: without_paths}
+    migrations = {1: _from_version_1, 2: _unchanged, 3: without_paths, 4: _unchanged}
     description = files.read_record(path, Description, FORMAT_VERSION, migrations)
     if missing := {"horizon", "history", "data", "digest"} - description.model_fields_set:
         raise InputError(f"{path} is damaged: it has no {min(missing)!r}.")
@@ -169,6 +173,8 @@ def describe(source: str | Path) -> Description:
 
 def load(source: str | Path, model: Model | type[Model] | None = None) -> Export:
     """Read an export. No code is ever run from it.
+
+    It warns if a model from another package computes something else than when it was exported.
 
     Args:
         source: The name of a shipped model, or the path of an export.
@@ -201,6 +207,14 @@ def load(source: str | Path, model: Model | type[Model] | None = None) -> Export
                 f"Pass a model that has it: fovjax.load(path, model={class_name}({key}=...))."
             )
     found = arrays.restore(folder / "arrays", like, description.digest)
+    then = description.computes
+    if then and same_code(then, code_digest(built, training=False)) is False:
+        warnings.warn(
+            f"{source} was trained with other code than {class_name}, or something that it uses, "
+            "has now. Its forecasts will not be those that it was scored on. Restore that code, or "
+            "train the model again.",
+            stacklevel=3,
+        )
     response = Response(**found["response"]) if description.has_response else None
     return Export(description, built, found["params"], found["spread"], response)
 
@@ -226,8 +240,8 @@ def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | {"history": PAST, "digest": None}
 
 
-def _from_version_2(fields: dict[str, Any]) -> dict[str, Any]:
-    """A record of version 2 has no signatures, and so has the mark of every viewing, as 3 would."""
+def _unchanged(fields: dict[str, Any]) -> dict[str, Any]:
+    """Versions 3 and 5 only added fields, whose defaults are right for the versions before them."""
     return fields
 
 

@@ -16,12 +16,14 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 import platformdirs
 import psutil
 from jax.experimental.compilation_cache import compilation_cache
 
 from fovjax._runtime import files, stopping
 
+UNKNOWN = "?"
 _FEWEST_THREADS = 4  # Tracing holds Python's lock, so one traces while the others are in XLA.
 _tracing = threading.RLock()
 
@@ -207,12 +209,23 @@ def awaited(future: concurrent.futures.Future[Any]) -> Any:
     return future.result()
 
 
-def digest(*programs: Any) -> str:
-    """Return a digest of what traced programs compute, their helpers and constants included."""
-    text = "".join(traced.lower().as_text() for traced in programs)
+def digest(traced: Any) -> str:
+    """Return a digest of what a traced program computes, its helpers and constants included.
+
+    A program does not show what Python code it calls back. The digest of one that calls any begins
+    with `UNKNOWN`, and equals no other.
+    """
+    program = traced.lower()
+    text = program.as_text()
     if re.search(r"custom_call @\w*callback", text):
-        text += uuid.uuid4().hex  # The program does not show what Python code it calls.
-    return files.digest([text.encode()])
+        return UNKNOWN + uuid.uuid4().hex
+    # With `jax_use_simplified_jaxpr_constants`, large constants are arguments and not in the text.
+    hoisted = getattr(getattr(program, "_lowering", None), "const_args", ())
+    keyless = (
+        jax.random.key_data(x) if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key) else x
+        for x in hoisted
+    )
+    return files.digest([text.encode(), *(np.asarray(x).tobytes() for x in keyless)])
 
 
 def shapes_of(tree: Any) -> Any:
