@@ -85,14 +85,14 @@ def find(time: Times, angle: Angle, rows: Rows, is_tail: bool = False) -> Passes
     first = columns.indices(begins | (columns.numbered(time) == 0))
     low, high = -columns.maxima(-time, first, run), columns.maxima(time, first, run)
     fit = _fit(time, angle, rows, run, low.size, longest)
-    late = _is_packet(time, angle, rows, back, usual)
-    back = at(back, first)
+    steps_back, back = back, at(back, first)
     # A run that fills the steps of another from end to end is the other half of the rows.
     throughout = (low <= earliest + 2 * usual) & (high >= latest - 2 * usual)
     half = throughout & (throughout.sum() > 1) & ~fit.coincident
     seek = may_seek & ~fit.copied & ((fit.twice & (fit.misfit | ~half)) | (fit.misfit & back))
     # After a seek, a late packet meets the rows of the earlier pass as well as those of its own.
-    seek &= ~(at(late, first) & previous(seek.cumsum() > 0, False))
+    if columns.possibly((again := seek & (seek.cumsum() > 1)).any()):
+        seek &= ~(again & at(_is_packet(time, angle, rows, steps_back, usual), first))
     if is_tail:  # A step back to before all that is remembered meets those rows again.
         seek |= back & (low < previous(np.minimum.accumulate(low), np.nan))
     stale = _stale(low, high, seek & back, back)
@@ -116,13 +116,14 @@ def viewings(time: Times, angle: Angle) -> list[Int[np.ndarray, " _"]]:
     A pass that covers much less than the longest stays with the whole pass that follows it, or
     with the last one. The list is empty if the video is never started again.
     """
-    if (time[1:] >= time[:-1]).all():
-        return []
     order = slice(None, None, -1 if newest_first(time) else 1)
     rows, time = np.arange(len(time), dtype=np.int32)[order], time[order]
+    is_opening = time <= time.min() + 2 * _OPENING
+    if not (is_opening[1:] & (time[1:] < np.maximum.accumulate(time)[:-1])).any():
+        return []
     number = find(time, angle, rows).number
     restarts = np.flatnonzero(number[1:] != number[:-1]) + 1
-    ends = np.append(restarts[time[restarts] <= time.min() + 2 * _OPENING], len(time))
+    ends = np.append(restarts[is_opening[restarts]], len(time))
     if len(ends) == 1:
         return []
     seconds = np.array([len(np.unique(np.floor(part))) for part in np.split(time, ends[:-1])])
@@ -157,11 +158,9 @@ def _fit(
     a, b = at(order, joint - 1), at(order, joint)
     gap, apart = at(time, b) - at(time, a), angle(at(rows, a), at(rows, b))
 
-    goes_on = (run == following(run, -1)) & is_row(following(time, np.nan))
-    within = xp.where(goes_on, moves(angle, rows), 0)
-    within = xp.maximum(within, previous(within, 0))
-    within = xp.maximum(previous(within, 0), following(within, 0))
-    pace = xp.maximum(at(within, a), at(within, b))  # The largest move near each joint.
+    near = xp.stack([x + k for x in (a, b) for k in (-2, -1, 0, 1)], axis=1).clip(0, size - 2)
+    moved = angle(at(rows, near), at(rows, near + 1)) * (at(run, near) == at(run, near + 1))
+    pace = moved.max(axis=1)  # The largest move between two rows near each joint.
     rough = (apart > _APART + _DRIFT * gap + 2 * pace) | (gap > longest)
     copied = (gap == 0) & (apart == 0) & (pace > 0)  # No moving head repeats itself exactly.
     # The rows of a second pass, however they fall, lie within half a step of the first's. As the

@@ -49,7 +49,7 @@ class Angles:
 
     def watch(self, values: Float[np.ndarray, "rows numbers"]) -> None:
         """Take in some rows that are no placeholders."""
-        size = np.abs(values[:, :2]).max(axis=1)
+        size = np.maximum(abs(values[:, 0]), abs(values[:, 1]))
         self._largest = size.max(initial=self._largest)
         self._above_one += int(np.count_nonzero(size > 1))
         self.extent, self.count = max(self.extent, self._largest), self.count + len(size)
