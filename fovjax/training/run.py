@@ -340,7 +340,7 @@ def _sums(result: Forecast, truth: Frames, member: Member) -> Float[Array, " 2"]
     counted = truth.valid_seconds & (jnp.arange(FUTURE) < member.horizon)
     if optional(result, "alternatives") is not None:  # The best is chosen by those seconds alone.
         truth = truth.up_to(member.horizon)
-    return jnp.stack([jnp.sum(result.loss(truth), where=counted), counted.sum()])
+    return jnp.stack([jnp.sum(result.loss(truth), where=counted), counted.sum(dtype=jnp.float32)])
 
 
 def _pooled(values: Array) -> Array:
