@@ -115,7 +115,7 @@ class RawTable:
         """
 
         def angle(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-            cosine = np.einsum("ij,ij->i", unit.take(a, axis=0), unit.take(b, axis=0))
+            cosine = np.einsum("...j,...j", unit.take(a, axis=0), unit.take(b, axis=0))
             if values.shape[1] == 4:  # Rotations differ by twice the angle between quaternions.
                 cosine = 2 * cosine**2 - 1
             return np.rad2deg(np.arccos(cosine.clip(-1, 1), dtype=np.float32))
@@ -123,8 +123,9 @@ class RawTable:
         time, length = self.within(column, 0.0, MAX_SECONDS), np.einsum("ij,ij->i", values, values)
         unit = values / np.sqrt(length.clip(min=1e-20))[:, None]
         along_an_axis = np.einsum("ij->i", np.abs(unit)) < 1 + 1e-9  # Placeholders point that way.
+        doubt = along_an_axis * (tracking.AT_REST if along_an_axis.all() else tracking.ODD)
         try:
-            played = playback.follow(time, angle, tracking.ODD * along_an_axis, first_only=True)
+            played = playback.follow(time, angle, doubt, first_only=True)
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from None
         for cause, rows in played.dropped.items():

@@ -53,7 +53,7 @@ def plan_batch(
         InputError: If an argument is not for one segment or for each.
         BatchError: If `Prediction.plan` would refuse any of them. It holds the other plans.
     """
-    segments = list(segments)
+    segments = _checked(segments)
     try:
         return plans(segments, sizes, budget, quality, fov, len(segments))
     except InputError as error:
@@ -74,10 +74,18 @@ def plan_batch(
     raise BatchError(refused, answers) if refused else whole
 
 
+def _checked(forecasts: Iterable[Any]) -> list[Prediction]:
+    forecasts = list(forecasts)
+    for index, item in enumerate(forecasts):
+        if not isinstance(item, Prediction):
+            raise InputError(f"Item {index} is {item!r}, and not a forecast. Leave it out.")
+    return forecasts
+
+
 def _for_each(
     read: Callable[..., np.ndarray], forecasts: Iterable[Prediction], grid: Grid
 ) -> list[np.ndarray]:
-    rows = [forecast.pieces for forecast in forecasts]
+    rows = [forecast.pieces for forecast in _checked(forecasts)]
     if not rows:
         return []
     values = read([row for own in rows for row in own], grid)

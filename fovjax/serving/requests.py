@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from fovjax._runtime import devices
 from fovjax.data import resampling
 from fovjax.data.roster import MAX_OTHERS
-from fovjax.data.viewing import frame_at, longest_step
+from fovjax.data.viewing import MAX_GAP_SECONDS, frame_at, longest_step
 from fovjax.data.windows import Field, Others, Saliency, Window, assemble
 from fovjax.errors import InputError
 from fovjax.exports import Export
@@ -65,9 +65,11 @@ class Request(NamedTuple):
         me, now = self.me, self.now
         if not me:
             return slice(0, 0), False
-        until = me.newest if seeking.is_just_after(now, me.newest, me.now) else now
-        stop, is_seek = clock.samples_until(me.time, until), False
-        if self.is_live and not now == me.newest == me.now:
+        # Samples after the newest are from before a seek back. Only a recording is asked for them.
+        is_present = self.is_live or me.now <= now <= me.now + MAX_GAP_SECONDS
+        stop = clock.samples_until(me.time, min(now, me.newest) if is_present else now)
+        is_seek = False
+        if (self.is_live or now == me.now) and not now == me.newest == me.now:
             end = clock.samples_until(me.time, me.newest)
             log = me.time[me.since_break(end - 1)], me.newest, me.now, longest_step(me.time)
             shown = me.time[stop - 1] if stop else -np.inf

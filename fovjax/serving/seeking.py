@@ -1,28 +1,14 @@
-"""Decides which of a viewer's samples tell where the head points at the time of a request.
+"""Decides whether a live viewer's samples lead up to the time of a request.
 
 A request need not be for the time at which playback stands: a player also prefetches for the target
-of a seek, or for the start of a loop. The functions take Python's numbers or JAX's, so that
+of a seek, or for the start of a loop. The rule takes Python's numbers or JAX's, so that
 `Predictor` and the ONNX graph decide alike.
 """
 
 from fovjax.data.columns import Scalar
-from fovjax.data.viewing import MAX_GAP_SECONDS
 from fovjax.serving.clock import FLOAT64_SLACK
 from fovjax.traces.passes import JITTER
 from fovjax.traces.playback import LATE
-
-
-def is_just_after(now: Scalar, newest: Scalar, clock: Scalar) -> Scalar:
-    """Return whether a request is for the present, although its newest sample is a little older.
-
-    Samples between the two are then from before a seek back, and do not count.
-
-    Args:
-        now: The time of the request.
-        newest: The time of the newest sample.
-        clock: The time at which playback stands.
-    """
-    return (now > newest) & (now <= clock + MAX_GAP_SECONDS)
 
 
 def is_seek(now: Scalar, shown: Scalar, history: Scalar, log: tuple[Scalar, ...]) -> Scalar:
@@ -32,7 +18,7 @@ def is_seek(now: Scalar, shown: Scalar, history: Scalar, log: tuple[Scalar, ...]
 
     Args:
         now: The time of the request.
-        shown: The time of the last sample that counts, or -infinity if there is none.
+        shown: The time of the last sample up to both `now` and the newest one, or -infinity.
         history: The seconds of the past that the model reads.
         log: The time at which playback last resumed, that of the newest sample, the time at which
             playback stands, and the longest step between two samples that is no gap.

@@ -1,5 +1,6 @@
 """Follows one viewer through one viewing, from the samples that a player reports."""
 
+import copy
 from typing import Any, SupportsFloat
 
 from fovjax._runtime.settings import checked
@@ -91,6 +92,17 @@ class Session:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"predictor": None}
+
+    def __copy__(self) -> "Session":
+        """Return a session that has the same model and audience, and goes on from these samples."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), log=copy.deepcopy(self.log))
+        return other
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Session":
+        other = copy.copy(self)
+        other.audience = copy.deepcopy(self.audience, memo)
+        return other
 
     def _add_rows(self, form: str, time: Numbers, rows: Numbers, width: int) -> None:
         is_row = isinstance(rows, list | tuple) and len(rows) == width

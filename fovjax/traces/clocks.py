@@ -16,7 +16,6 @@ from fovjax.traces.collection import Log, errors_naming
 from fovjax.traces.options import TICKS, TableOptions
 from fovjax.traces.table import Ids
 
-_LONG_SECONDS = 3 * 3600  # A longer log with steps of a second or more may count milliseconds.
 _CONSECUTIVE_SHARE = 0.9  # If more of people's viewings follow each other, the clock is shared.
 
 
@@ -103,8 +102,8 @@ def _check_unit(clocks: list[_Clock], options: TableOptions) -> None:
     if running:
         steps, rows = [x.step for x in running], [x.rows for x in running]
         step = float(np.quantile(steps, 0.5, weights=rows, method="inverted_cdf"))
-    long = step >= 1 and np.median([x.end - x.start for x in clocks]) > _LONG_SECONDS
-    wrong_unit = options.time_unit != "s" and (long or not units.is_plausible(step))
+    span = float(np.median([x.end - x.start for x in clocks]))
+    wrong_unit = units.is_time_in_doubt(step, span, options)
     unit = units.likely_time_unit(step, options)
     start = min(clock.start for clock in clocks)
     latest_start = MAX_SECONDS * (TICKS[unit] / options.ticks if wrong_unit else 1)

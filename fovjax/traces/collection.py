@@ -13,6 +13,7 @@ from fovjax.traces.layout import NoTracesError
 from fovjax.traces.options import TableOptions
 from fovjax.traces.sources import Source
 from fovjax.traces.table import Ids, Samples, TableReader
+from fovjax.traces.tracking import with_found
 
 MAX_BYTES = 2**31
 _TYPES = np.uint32, float, float, float, np.int8  # Of the fields of `Samples`.
@@ -48,6 +49,8 @@ class Log:
         if table.origin and (first := self.tables[0].origin):  # Each counts from a date of its own.
             later = (table.origin - first).total_seconds()
             samples, blank = samples._replace(time=samples.time + later), blank + later
+        if len(self.blank) and len(samples.time):
+            samples.doubt[:1] = with_found(samples.doubt[:1], np.array([True]))
         self.blank = blank if len(samples.time) else np.append(self.blank, blank)
         for column, more in zip(self._columns, samples, strict=True):
             column += more.tobytes()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
+from fovjax.data.columns import previous
 from fovjax.data.viewing import MAX_SECONDS
 from fovjax.errors import InputError
 from fovjax.geometry.frames import PAST
@@ -16,7 +17,7 @@ from fovjax.traces.conventions import Directions
 from fovjax.traces.options import Convention
 from fovjax.traces.playback import Playback
 from fovjax.traces.trace import Trace, angle_within
-from fovjax.traces.tracking import SURE
+from fovjax.traces.tracking import SURE, with_found
 from fovjax.traces.units import LiveUnits
 
 Rows = Float[np.ndarray, "4 _"]  # The time, and the fields of `Directions`.
@@ -119,6 +120,7 @@ class LiveLog:
             return
         # Rows that are refused are forgotten, or they would spoil every later forecast too.
         self._rows, self._is_plain, has_direction = rows[:, :0], True, ~np.isnan(rows[1])
+        rows[3] = with_found(rows[3].astype(np.int8), previous(~has_direction, False))
         rows, blank = rows[:, has_direction], rows[:, playback.blank_from(has_direction) :]
         time, directions = rows[0], Directions(rows[1], rows[2], rows[3].astype(np.int8))
         try:
@@ -133,7 +135,8 @@ class LiveLog:
         # Of the rows with no direction, only those are kept at which the clock moved.
         moved = np.diff(blank[0], prepend=np.nan) != 0
         self._rows = np.concatenate([needed, blank[:, moved][:, -_EDGE:]], axis=1)
-        self._is_plain = not self._rows.size or _are_plain([self._rows])[0]
+        is_unbroken = not len(played.breaks)
+        self._is_plain = not self._rows.size or (is_unbroken and _are_plain([self._rows])[0])
 
 
 def catch_up(logs: Iterable[LiveLog]) -> dict[LiveLog, InputError]:
@@ -175,7 +178,7 @@ def _are_plain(logs: Sequence[Rows]) -> list[bool]:
     starts = np.array([0, *itertools.accumulate(rows.shape[1] for rows in logs[:-1])])
     directions = Directions(lon, lat, doubt.astype(np.int8))
     marked = playback.irregular(time, angle_within(directions), starts)
-    is_good = ~marked & (doubt == SURE) & (abs(lat) <= 90)  # A latitude of NaN is not good either.
+    is_good = ~marked & (doubt <= SURE) & (abs(lat) <= 90)  # A latitude of NaN is not good either.
     return np.logical_and.reduceat(is_good, starts).tolist()
 
 

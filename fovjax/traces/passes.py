@@ -16,7 +16,7 @@ from fovjax.data.columns import Mask, Scalar, Times, at, following, is_row, prev
 from fovjax.data.viewing import longest_step, usual_step
 
 Rows = Int[Any, " rows"]  # The index in the log of each of some of its rows.
-Angle = Callable[[Any, Any], Any]  # The degrees between rows of the log, by their index.
+Angle = Callable[[Any, Any], Any]  # The degrees between rows, given arrays of their indices.
 
 JITTER = 0.25  # Seconds that a player's clock may step back by itself, without a seek.
 _LEAST_JITTER = 0.005  # The same for a log that is so short that no step could be that long.
@@ -176,7 +176,20 @@ def _fit(
     every = is_row(gap)
     most = xp.minimum(_MISFIT_SHARE * (count(every, earlier) + count(every)), _MISFITS - 1)
     often = (count(x) > _JOINT_SHARE * count(every) for x in (crowded, coincident, copied))
-    return _Fit(count(rough, earlier) + count(rough) > most, *often)
+    is_apart = columns.totals(run, _lands_apart(time, order, longest), runs) > 0
+    return _Fit((count(rough, earlier) + count(rough) > most) | is_apart, *often)
+
+
+def _lands_apart(time: Times, order: Int[Any, " rows"], longest: Scalar) -> Mask:
+    """Return the rows at which time steps back into a stretch that no earlier row is in.
+
+    The stretches are those into which gaps divide the rows, once they are sorted by `order`.
+    """
+    xp, is_real = time.__array_namespace__(), is_row(time)
+    opens = is_real & ~(columns.steps_to(at(time, order)) <= longest)
+    stretch, age = opens.cumsum(dtype=np.int32) - 1, xp.where(is_real, -order, np.nan)
+    is_oldest = age == at(columns.maxima(age, columns.indices(opens), stretch), stretch)
+    return (columns.totals(order, is_oldest, time.size) > 0) & (columns.steps_to(time) < -longest)
 
 
 def _is_packet(time: Times, angle: Angle, rows: Rows, back: Mask, step: Scalar) -> Mask:

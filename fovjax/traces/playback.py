@@ -98,7 +98,7 @@ def follow(
         rows = columns.numbered(time)  # A live player gets here for every forecast.
         interleaving.check(time, angle, rows)
         return Playback(rows, rows[:0], rows[:0], float(time[-1]), float(time[-1]), {})
-    account = _Account(time, angle)
+    account = _Account(time, angle, doubt)
     if is_traced or len(time) > 1:
         if possibly((time[1:] < time[:-1]).any()):
             account.find_passes(doubt, first_only, is_tail)
@@ -153,13 +153,15 @@ class _Account:
         times: The time of each of them.
         passes: The pass to which each of them belongs. See `fovjax.traces.passes`.
         paused: Whether each of them is the one that stands of a pause.
+        found: Whether each of them is the first after lost tracking.
         order: 1 if the log has its oldest row first, -1 if its newest, and 0 if it is shuffled.
     """
 
-    def __init__(self, time: Times, angle: Angle) -> None:
+    def __init__(self, time: Times, angle: Angle, doubt: Doubt) -> None:
         self.xp = xp = time.__array_namespace__()
         self.angle, self.rows, self.times = angle, columns.numbered(time), time
         self.passes, self.paused = xp.zeros_like(self.rows), xp.zeros(time.size, bool)
+        self.found = doubt == tracking.FOUND
         self.order: Scalar = np.int32(1)
         self.dropped: dict[Cause, np.ndarray] = {}
 
@@ -167,6 +169,7 @@ class _Account:
         """Keep the rows at some positions, in that order."""
         self.rows, self.times = at(self.rows, index), at(self.times, index)
         self.passes, self.paused = at(self.passes, index), at(self.paused, index)
+        self.found = at(self.found, index)
 
     def drop(self, gone: Mask, cause: Cause | None = None) -> None:
         """Drop the rows that a mask selects, and count them under a cause."""
@@ -217,8 +220,9 @@ class _Account:
 
     def drop_lost(self, doubt: Doubt) -> None:
         """Drop the placeholders for lost tracking."""
-        if possibly((doubt := at(doubt, self.rows)).any()):
+        if possibly(((doubt := at(doubt, self.rows)) > tracking.SURE).any()):
             lost = tracking.lost(self.times, self.angle, self.rows, doubt, self._follows())
+            self.found |= previous(lost, False)
             self.drop(lost, Cause.LOST)
 
     def drop_rewatched(self) -> None:
@@ -289,9 +293,9 @@ class _Account:
         xp, rows, time = self.xp, self.rows, self.times
         steps = columns.steps_from(time)
         ends = ~self._follows() | (steps > longest_step(time)) | following(self.paused, False)
-        if possibly(self.paused.any()):
-            # The head may have moved on between the last row of a pause and the next one.
-            ends |= self.paused & (passes.moves(self.angle, rows) > LEAP + LEAP_SPEED * steps)
+        # The head may have moved on after a pause's last row, or in a pause that was not tracked.
+        if possibly((unseen := self.paused | following(self.found, False)).any()):
+            ends |= unseen & (passes.moves(self.angle, rows) > LEAP + LEAP_SPEED * steps)
         breaks = columns.indices(previous(ends & (steps > 0), False))
         newest = xp.where(is_row(time).any(), columns.largest(time, self._in_last_pass()), 0.0)
         return Playback(rows, breaks, columns.indices(self.paused), newest, newest, self.dropped)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, UInt32
 
-from fovjax.data.columns import Times
+from fovjax.data.columns import Times, previous
 from fovjax.errors import InputError
 from fovjax.traces import cells, conventions, units
 from fovjax.traces.formats import Table
@@ -19,7 +19,7 @@ from fovjax.traces.options import IDS, TableOptions
 from fovjax.traces.playback import Cause, blank_from
 from fovjax.traces.sources import Source
 from fovjax.traces.trace import check_latitudes, past_poles
-from fovjax.traces.tracking import SURE
+from fovjax.traces.tracking import SURE, with_found
 from fovjax.traces.unnamed import UnnamedIds
 
 Ids = tuple[str, ...]  # The video, the viewer and the viewing.
@@ -161,13 +161,15 @@ class TableReader:
 
         viewings = self._viewings(ids, counted)
         time = self._times(numbers, viewings, len(chunk))
-        lon, lat, doubt = directions
-        samples = Samples(lines.astype(np.uint32), time, lon, lat, doubt.astype(np.int8))
+        doubt = directions.doubt.astype(np.int8)
+        samples = Samples(lines.astype(np.uint32), time, directions.lon, directions.lat, doubt)
         filled = {key: own for key, index in viewings.items() if len(own := index[kept[index]])}
         self._unnamed.watch(chunk, samples.time, filled)
         self._found["viewings"] = max(self._found["viewings"], len(filled))
         for key, index in viewings.items():
-            blank = time[index[blank_from(kept[index]) :]]
+            if not (has_direction := kept[index]).all():
+                doubt[index] = with_found(doubt[index], previous(~has_direction, False))
+            blank = time[index[blank_from(has_direction) :]]
             yield key, samples.only(filled.get(key, index[:0])), blank
 
     def _viewings(

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from fovjax import sphere
 from fovjax._runtime.settings import checked
-from fovjax.data.columns import at
+from fovjax.data.columns import at, previous
 from fovjax.data.viewing import Track, resample, with_breaks
 from fovjax.errors import InputError
 from fovjax.traces import conventions, playback, samples
@@ -17,6 +17,7 @@ from fovjax.traces.conventions import Directions
 from fovjax.traces.options import Convention
 from fovjax.traces.passes import Angle
 from fovjax.traces.playback import Cause, Playback
+from fovjax.traces.tracking import with_found
 
 _STRAY_SHARE = 0.25  # A trace with a larger share of latitudes past the poles has been misread.
 _POLE = 90.5  # A latitude beyond this lies past a pole by more than rounding.
@@ -175,7 +176,11 @@ class Trace:
         valid, blank = ~np.isnan(directions.lon), time[:0]
         if lost := len(valid) - int(np.count_nonzero(valid)):
             blank = time[playback.blank_from(valid) :]
-            time, directions = time[valid], Directions(*(x[valid] for x in directions))
+            doubt = with_found(directions.doubt, previous(~valid, False))
+            time, directions = (
+                time[valid],
+                Directions(*(x[valid] for x in (*directions[:2], doubt))),
+            )
         played = playback.follow(time, angle_within(directions), directions.doubt, blank)
         self._keep(time, directions, played, viewer)
         if lost:

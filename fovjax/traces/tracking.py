@@ -17,8 +17,9 @@ from fovjax.data.viewing import longest_step
 from fovjax.traces.passes import Angle, Rows, moves
 
 Values = Float[Any, "rows numbers"]
-Doubt = Int[Any, " rows"]  # Each row has one of the three grades below.
+Doubt = Int[Any, " rows"]  # Each row has one of the grades below.
 
+FOUND = -1  # The values are no placeholder, and the row before had no direction at all.
 SURE = 0  # The values are no placeholder.
 AT_REST = 1  # They may be one, but a "reset view" button gives them too, as it does 0,0.
 ODD = 2  # They may be one, and a head would have them only by chance, as with -1,-1.
@@ -75,6 +76,11 @@ def _has_code(size: Values) -> Mask:
     return found.any(axis=1)
 
 
+def with_found(doubt: Doubt, follows_blank: Mask) -> Doubt:
+    """Mark the rows at which tracking came back, before the rows with no direction are left out."""
+    return doubt + FOUND * (follows_blank & (doubt == SURE)).astype(doubt.dtype)
+
+
 def lost(time: Times, angle: Angle, rows: Rows, doubt: Doubt, follows: Mask) -> Mask:
     """Return which of the rows that may be placeholders are placeholders.
 
@@ -91,10 +97,7 @@ def lost(time: Times, angle: Angle, rows: Rows, doubt: Doubt, follows: Mask) -> 
         follows: Whether the row after each row is from the same pass.
     """
     xp = time.__array_namespace__()
-    doubtful, sure = is_row(time) & (doubt > SURE), is_row(time) & (doubt == SURE)
-    has_pace = sure.sum() >= 2
-    if not columns.possibly(has_pace):
-        return np.zeros(len(rows), bool)
+    doubtful, sure = is_row(time) & (doubt > SURE), is_row(time) & (doubt <= SURE)
     between_sure = moves(angle, at(rows, columns.indices(sure)))
     is_mouse = (between_sure == 0).sum() > _RESTING_SHARE * (sure.sum() - 1)
     usual = median(between_sure, is_row(between_sure), 0)
@@ -107,7 +110,8 @@ def lost(time: Times, angle: Angle, rows: Rows, doubt: Doubt, follows: Mask) -> 
     begins = doubtful & ~previous(doubtful, False)
     first, last = columns.indices(begins), columns.indices(doubtful & ~following(doubtful, False))
     # A tracker that reports the very same values twice has stopped tracking.
-    frozen = ~is_mouse & (last > first) & (angle(at(rows, first), at(rows, last)) == 0)
+    repeats = (last > first) & (angle(at(rows, first), at(rows, last)) == 0)
+    frozen = repeats & ~is_mouse
     leaps = glides = xp.zeros(first.size, bool)
     for step, outward in ((first - 1, -1), (last, 1)):
         beside = xp.full(first.size, -1.0)
@@ -125,7 +129,9 @@ def lost(time: Times, angle: Angle, rows: Rows, doubt: Doubt, follows: Mask) -> 
     lasted = xp.maximum(span, (last - first) * _mean(seconds, telling))
     ends_log = last == is_row(time).sum() - 1
     was_reset = ends_log & (at(doubt, last) == AT_REST) & (lasted > _RECOVERY + TOLERANCE)
-    series = has_pace & leaps & ~glides & ~waits & ~was_reset
+    # With no movement to compare them with, only odd values that repeat are lost.
+    is_odd = repeats & (at(doubt, last) == ODD)
+    series = xp.where(sure.sum() >= 2, leaps & ~glides & ~waits & ~was_reset, is_odd)
     return doubtful & at(series, begins.cumsum(dtype=np.int32) - 1)
 
 

@@ -20,10 +20,13 @@ _RADIANS = 6.3  # Angles that stay within this bound, about 2π, are probably no
 _FASTEST_STEP, _SLOWEST_STEP = 2e-4, 2.5  # The plausible range of seconds between two samples.
 # A viewer who moves for so many seconds turns by more than so many degrees in one of twenty.
 _MANY_SECONDS, _BRISK_TURN = 300, 5.0
+_LONG_SECONDS = 3 * 3600  # A longer log with steps of a second or more may count milliseconds.
 _FEWEST_STEPS = 4  # A live log's clock is judged once it has moved so often.
-# A live viewer may be calm at first, so small angles are radians only once they have moved as
-# radians do for so many seconds. Steps of more than so many units a second count against that.
-_CALM_SECONDS, _BRISK_RADIANS = 15.0, 1.5
+# A live viewer may be calm, so small angles are radians only once they have moved for so many
+# seconds as a head does in radians: at less than some speed, and below some latitude. Any other
+# movement counts against that.
+_CALM_SECONDS, _BRISK_RADIANS, _STEEP_RADIANS = 15.0, 1.5, 0.6
+_POLE_RADIANS = 1.58  # It has room for rounding.
 
 
 class Angles:
@@ -79,39 +82,38 @@ class LiveUnits:
         self.is_settled, self._convention = False, convention
         self._angles = Angles(form, convention)
         self._ticks = np.zeros((4, 0))  # The last rows at which the clock moved.
-        self._calm_seconds, self._may_be_radians = 0.0, not self._angles.unit
+        self._advanced = 0.0  # The seconds by which it has moved on, all in all.
+        self._may_be_radians, self._calm_seconds = not self._angles.unit, 0.0
+        self._last = np.zeros((3, 0))  # The time and the values that those seconds reach to.
 
     def watch(self, values: Float[np.ndarray, "rows numbers"], rows: np.ndarray) -> None:
         """Take in some rows, as they were logged and as times and the fields of `Directions`."""
         is_sure = (rows[3] == SURE) & ~np.isnan(rows[1])
-        self._angles.watch(values := values[is_sure])
-        # In radians or fractions, no latitude lies past the pole at π/2.
-        is_small = self._angles.extent <= _RADIANS and (abs(values[:, 1]) <= np.pi / 2).all()
-        self._may_be_radians &= bool(is_small)
+        values, rows, angles = values[is_sure], rows[:, is_sure], self._angles
+        angles.watch(values)
+        self._may_be_radians &= bool(angles.extent <= _RADIANS)
+        if self._may_be_radians:
+            self._watch_small_angles(np.array([rows[0], *values.T[:2]]))
 
-        known, rows = self._ticks.shape[1], np.concatenate([self._ticks, rows[:, is_sure]], axis=1)
-        ticks = rows[:, np.diff(rows[0], prepend=np.nan) != 0]
-        steps, *moves = np.diff(ticks[:3, max(known - 1, 0) :])
-        steps, move = steps.clip(0, MAX_GAP_SECONDS), np.hypot(*moves)
-        self._calm_seconds += steps @ (np.sign(_BRISK_RADIANS * steps - move) * (move > 0))
+        known, ticks = self._ticks.shape[1], _changes(self._ticks, rows)
+        self._advanced += np.diff(ticks[0, max(known - 1, 0) :]).clip(0, _SLOWEST_STEP).sum()
         self._ticks = ticks[:, -_MANY_SECONDS:]
-
-        time, angles = self._ticks[0], self._angles
-        is_timed = len(time) > _FEWEST_STEPS and (
-            usual_step(time) != 1 or len(time) >= _MANY_SECONDS
-        )
+        step = usual_step(ticks[0]) if ticks.shape[1] > _FEWEST_STEPS else 0
+        is_timed = self._convention.time_unit == "s" or _FASTEST_STEP < step < 1
         is_known = angles.unit in (None, "degrees") or angles.count >= _MANY_SECONDS
-        self.is_settled = is_timed and is_known and not (self._may_be_radians or self.refusal())
+        self.is_settled = bool(
+            is_timed and is_known and not (self._may_be_radians or self.refusal())
+        )
 
     def refusal(self) -> InputError | None:
         """Return the error that the rows so far call for, if any."""
         (time, lon, lat, doubt), convention = self._ticks, self._convention
+        step = usual_step(time) if len(time) > _FEWEST_STEPS else 0.0
+        # If no unit is named, a few tiny steps may be those of a clock that creeps in a pause.
+        is_judged = step >= 1 or convention.ticks != 1 or len(time) >= _MANY_SECONDS
         try:
             self._angles.check()
-            step = usual_step(time) if len(time) > _FEWEST_STEPS else 0.0
-            # If no unit is named, tiny steps are those of a clock that creeps in a pause.
-            is_judged = convention.time_unit != "s" and (step > 1 or convention.ticks != 1)
-            if step and is_judged and not is_plausible(step):
+            if step and is_judged and is_time_in_doubt(step, self._advanced, convention):
                 raise wrong_time_unit(step, convention)
             if counts_frames(time, Directions(lon, lat, doubt.astype(np.int8))):
                 check_not_frames(convention)
@@ -120,6 +122,28 @@ class LiveUnits:
         except InputError as error:
             return InputError(f"The session is refused. {error}")
         return None
+
+    def _watch_small_angles(self, rows: Float[np.ndarray, "3 rows"]) -> None:
+        """Weigh rows of time, yaw and pitch as evidence of radians or fractions."""
+        self._may_be_radians = bool((_from_horizon(rows[2]) <= _POLE_RADIANS).all())
+        rows = _changes(self._last, rows, 1 / FPS)  # Over shorter steps, noise would look brisk.
+        self._last, (steps, *moves), (_, yaw, pitch) = rows[:, -1:], np.diff(rows), rows[:, 1:]
+        steps, move = steps.clip(0, MAX_GAP_SECONDS), np.hypot(*moves)
+        is_fraction = (np.minimum(yaw, pitch) >= 0) & (np.maximum(yaw, pitch) <= 1)
+        is_upright = is_fraction | (_from_horizon(pitch) < _STEEP_RADIANS)
+        is_usual = is_upright & (move < _BRISK_RADIANS * steps)
+        self._calm_seconds += steps @ (np.where(is_usual, 1, -1) * (move > 0))
+
+
+def _changes(earlier: np.ndarray, rows: np.ndarray, grain: float = 1e-12) -> np.ndarray:
+    """Join two arrays whose first row is time, and keep one column for each `grain` seconds."""
+    rows = np.concatenate([earlier, rows], axis=1)
+    return rows[:, np.diff(np.round(rows[0] / grain), prepend=np.nan) != 0]
+
+
+def _from_horizon(pitch: np.ndarray) -> np.ndarray:
+    """Return the size of a latitude in radians, which may also count from 0 to 2π."""
+    return np.minimum(abs(pitch), abs(2 * np.pi - pitch))
 
 
 def check_degrees(extent: float) -> None:
@@ -135,9 +159,10 @@ def check_degrees(extent: float) -> None:
         )
 
 
-def is_plausible(step: float) -> bool:
-    """Return whether so many seconds may be the usual step between two samples."""
-    return bool(_FASTEST_STEP < step <= _SLOWEST_STEP)
+def is_time_in_doubt(step: float, span: float, convention: Convention) -> bool:
+    """Return whether a log's usual step and its length, in seconds, suggest another unit."""
+    is_plausible = _FASTEST_STEP < step <= _SLOWEST_STEP and (step < 1 or span <= _LONG_SECONDS)
+    return convention.time_unit != "s" and not is_plausible
 
 
 def likely_time_unit(step: float, convention: Convention) -> str:

@@ -22,8 +22,8 @@ from tests.serving.test_instants import load
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*Dropped")]
 
 FILLERS = {"zeros": 0, "nan": np.nan, "code": -999}
-EVENTS = ("pause", "creep", "back", "forward", "late", "twice", *FILLERS)
-SEEDS = range(45)
+EVENTS = ("pause", "creep", "back", "forward", "late", "twice", "headset off", *FILLERS)
+SEEDS = range(40)
 
 
 def live_log(seed):
@@ -43,7 +43,10 @@ def live_log(seed):
     play(70)
     for event in [*rng.choice(EVENTS, 3), EVENTS[seed % len(EVENTS)]]:
         play(rng.integers(8, 20))
-        if event in ("pause", "creep"):
+        if event == "headset off":
+            play(rng.integers(8, 12), speed=0, filler=np.nan)
+            play(1)
+        elif event in ("pause", "creep"):
             play(rng.integers(5, 9), speed=0, creep=1e-7 * (event == "creep"))
         elif event in FILLERS:
             play(rng.choice([2, 8]), filler=FILLERS[event])
@@ -132,8 +135,17 @@ def test_the_graph_follows_a_session_at_any_time_and_on_any_clock(graph):
     for seed in SEEDS:
         rng, (rows, _, _) = np.random.default_rng(seed), live_log(seed)
         rows[:, 0] = [rows[:, 0], np.floor(rows[:, 0] * 4) / 4, np.float32(rows[:, 0])][
-            seed // 9 % 3
+            seed // len(EVENTS) % 3
         ]
         session = session_of(rows)
         for now in session.trace.now + rng.uniform([-1, 0, 0, 0], [0, 0.1, 4, 30]):
             assert_same(graph(rows, now), served(session, now), f"{seed} at {now}")
+
+
+@pytest.mark.parametrize("filler", [np.nan, -1])
+def test_the_graph_follows_a_session_through_a_long_loss_and_to_a_short_loops_start(graph, filler):
+    time = np.arange(4000) / 100
+    rows = np.c_[time, 100 + 9 * time, np.cos(time)]
+    assert_same(graph(rows[:900], 0.0), served(session_of(rows[:900]), 0.0), "loop")
+    rows[900:, 1:] = filler
+    assert_same(graph(rows, time[-1]), served(session_of(rows)), "lost")

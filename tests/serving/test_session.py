@@ -1,7 +1,9 @@
 """Sessions, the segments that only they answer for, and tiles and plans in batches."""
 
+import copy
 import io
 import pickle
+import warnings
 
 import jax
 import jaxtyping
@@ -61,7 +63,7 @@ def test_a_forecast_for_a_seek_starts_from_the_newest_direction_held_still(name,
     assert apart(found.at(now), np.array([me.lon[-1], me.lat[-1]])) < 1
 
 
-@pytest.mark.parametrize("late", [-0.001, 0.05, 0.9])
+@pytest.mark.parametrize("late", [-0.001, 0.05, 0.9, 2.0, 4.0])
 def test_after_a_seek_back_the_earlier_pass_is_not_taken_for_the_present(late):
     session, time = load("persistence").session(), np.arange(300) / 30
     session.add(time, 100 + time, time)
@@ -89,6 +91,8 @@ def test_the_clock_runs_on_and_a_view_that_stays_reset_is_real(filler, seconds, 
         forecast = session.predict()
         assert forecast.times[0] == part[-1, 0]
     assert_allclose(forecast.centers()[0], [0, 0] if is_real else [100, 10], atol=0.2)
+    with warnings.catch_warnings(action="ignore"):
+        assert_array_equal(load("persistence").predict(Trace(*rows.T)).mean, forecast.mean)
 
 
 def test_every_form_of_sample_means_what_it_does_in_a_trace():
@@ -228,6 +232,15 @@ def test_a_session_moves_to_another_worker_with_its_samples_and_audience():
     assert_allclose(moved.predict().mean, session.predict().mean, atol=1e-6)
 
 
+@pytest.mark.parametrize("way", [copy.copy, copy.deepcopy])
+def test_a_copy_of_a_session_has_its_model_and_goes_its_own_way(way):
+    session = session_of(ME, AUDIENCE)
+    other, expected = way(session), session.predict().mean
+    assert_allclose(other.predict().mean, expected, atol=1e-6)
+    other.add(ME.now + 0.1, ME.lon[-1] + 9, ME.lat[-1])
+    assert_array_equal(session.predict().mean, expected)
+
+
 @pytest.mark.parametrize("fov", [100, None, ("wide", 90)])
 def test_a_field_of_view_that_is_not_two_numbers_is_refused(fov, monkeypatch):
     forecast = session_of(ME).predict()
@@ -246,6 +259,9 @@ def test_a_batch_names_what_it_refuses_and_keeps_the_other_answers():
     assert (second, third, sorted(raised.value.refused)) == (None, None, [1, 2])
     for forecast in (first, last):
         assert_allclose(forecast.mean, good.predict().mean, atol=1e-4)
+
+    with pytest.raises(InputError, match="Item 1 is None"):
+        fovjax.tiles_batch(iter(raised.value.answers), 6, 12)
 
     segment = first.during(ME.now + 2, ME.now + 4)
     with pytest.raises(fovjax.BatchError, match=r"Item 1 .*budget") as raised:

@@ -91,11 +91,11 @@ def test_mixed_movements_are_refused_once_and_then_forgotten():
     assert len(log.trace()) == 200
 
 
-def fed(rows, form="lonlat", **options):
-    """Feed a log a second at a time, and return the error that it ends with, or None."""
+def fed(rows, form="lonlat", packet=150, **options):
+    """Feed a log in packets, and return the error that it ends with, or None."""
     log, error = live.LiveLog(Convention(**options), None), None
-    for start in range(0, rows.shape[1], 30):
-        log.add(form, rows[:, start : start + 30])
+    for start in range(0, rows.shape[1], packet):
+        log.add(form, rows[:, start : start + packet])
         try:
             error = log.trace() and None
         except InputError as refusal:
@@ -121,6 +121,7 @@ ANGLES = {"form": "angles", "positive_yaw": "right", "positive_pitch": "up", "ce
         ([1000, 1, 1], {}, "time_unit=ms"),
         ([1, 1, 1], {"time_unit": "ms"}, "time_unit=s"),
         ([30, 1, 1], {}, "fps=30"),
+        ([1 / 600, 1, 1], {}, "unit of time is in doubt"),
     ],
 )
 def test_the_wrong_units_are_refused_for_as_long_as_they_come(scale, options, message):
@@ -130,12 +131,20 @@ def test_the_wrong_units_are_refused_for_as_long_as_they_come(scale, options, me
         assert message in fed((rows * np.c_[scale]).round(9)[:, :count], **options)
 
 
+def test_the_wrong_units_show_in_a_fast_noisy_log_and_in_angles_that_wrap():
+    time, noise = np.arange(20_000) / 1000, np.random.default_rng(0).normal(0, 0.05, (2, 20_000))
+    degrees = np.array([100 + 40 * np.sin(time / 2), 20 * np.cos(time / 1.3)]) + noise
+    assert "unit=radians" in fed(np.array([time, *np.deg2rad(degrees % 360)]), packet=5000)
+    assert "time_unit=ms" in fed(np.array([1000 * time, *degrees])[:, ::2], packet=2000)
+
+
 def test_a_calm_viewer_a_slow_log_and_a_named_unit_are_served():
     time, noise = np.arange(1800) / 30, np.random.default_rng(0).normal(0, 0.1, (2, 1800))
     drift = np.array([np.sin(time / 3), np.cos(time / 4) / 2])
     for directions, options in [
         (drift + noise, {}),  # As radians, this would be a violent shaking.
         (drift * (time < 12), {}),
+        (drift * 2, {}),  # As radians, this would be a viewer who mostly looks up or down.
         (drift * [[4], [4]], {}),
         (drift + 90 * (time < 1) * np.array([[1], [0]]), {}),
         (np.ones_like(drift), {}),

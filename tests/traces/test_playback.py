@@ -1,8 +1,10 @@
 """Pauses, seeks, stale rows and lost tracking, put into clean traces."""
 
 import functools
+import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import fovjax
@@ -230,6 +232,12 @@ def test_a_late_or_repeated_packet_in_a_second_pass_is_no_further_seek(count, by
         assert (trace.now, trace.breaks.tolist()) == (expected.now, expected.breaks.tolist())
 
 
+def test_two_parts_in_the_wrong_order_are_sorted_although_one_has_a_gap():
+    rows = np.delete(clean(), np.s_[200:230], axis=0)
+    trace = Trace(*np.roll(rows, -100, axis=0).T)
+    assert (trace.now, trace.breaks.tolist(), trace.dropped) == (29.9, [200], {})
+
+
 def test_a_few_samples_may_come_in_any_order():
     for seed in range(200):
         rows = clean(seed, rate=[1, 2, 10][seed % 3])[: 2 + seed % 12]
@@ -291,6 +299,30 @@ def test_a_view_that_stays_reset_is_real_also_in_a_pause(speed):
         reset = np.c_[30 + speed * np.arange(count) / 10, np.zeros((count, 2))]
         trace = Trace(*np.r_[rows, reset].T)
         assert (trace.dropped.get(Cause.LOST, 0), trace.now) == (dropped, reset[-1, 0])
+
+
+@pytest.mark.parametrize("filler", [np.nan, 999, 0])
+@pytest.mark.parametrize("turn", [0, -90])
+def test_a_turn_in_a_pause_with_no_tracking_is_no_movement(filler, turn):
+    rows = clean()
+    rows[200:, 1] += turn
+    rows = np.insert(rows, 200, [[20, filler, filler]] * 30, axis=0)
+    table = pd.DataFrame(rows, columns=["time", "lon", "lat"]).assign(video="v", viewer="a")
+    with warnings.catch_warnings(action="ignore"):
+        for trace in (Trace(*rows.T), fovjax.read_traces(table)["v"]["a"]):
+            assert trace.breaks.tolist() == [200] * (turn != 0)
+
+
+def test_a_tracker_that_never_finds_the_head_gives_no_sample():
+    trace = Trace(np.arange(50) / 10, [-1] * 50, [-1] * 50)
+    assert (len(trace), trace.now) == (0, 4.9)
+
+
+@pytest.mark.parametrize("at", [10, 25, 40])
+def test_a_late_packet_does_not_undo_a_seek_back_to_what_was_not_watched(at):
+    rows = clean(seconds=110)
+    trace = Trace(*np.r_[rows[1000:1050], late(rows[50:110], at, 2, 6)].T)
+    assert (trace.now, len(trace), trace.breaks.tolist()) == (10.9, 110, [60])
 
 
 def test_a_late_packet_of_lost_rows_does_not_set_the_clock_back():

@@ -19,7 +19,7 @@ from fovjax.data.viewing import MAX_GAP_SECONDS, MAX_SECONDS, longest_step
 from fovjax.geometry.frames import FPS
 from fovjax.serving import seeking
 from fovjax.serving.clock import FLOAT64_SLACK
-from fovjax.traces import conventions, playback
+from fovjax.traces import conventions, playback, tracking
 from fovjax.traces.conventions import Directions
 from fovjax.traces.live import KEPT_SECONDS
 from fovjax.traces.options import Convention
@@ -55,7 +55,8 @@ def divided(
     """
     time, found, has_direction = _read(samples)
     steps, count = columns.steps_from(time), playback.blank_from(is_row(time))
-    ahead = jax.lax.cumsum(jnp.where(abs(steps) <= MAX_GAP_SECONDS, steps, 0), reverse=True)
+    is_tracked = has_direction & (found.doubt == tracking.SURE) & (abs(steps) <= MAX_GAP_SECONDS)
+    ahead = jax.lax.cumsum(jnp.where(is_tracked, steps, 0), reverse=True)
     start = ((ahead > KEPT_SECONDS) & (columns.numbered(time) < count - _ALWAYS_READ)).sum()
     is_plain = playback.is_plain(time, found.doubt) & (has_direction.sum() == count)
     split = jnp.where(is_plain, count - 1, start)
@@ -68,6 +69,8 @@ def played(samples: Float[Array, "rows 3"]) -> Log:
     time, found, has_direction = _read(samples)
     blank = jnp.where(columns.numbered(time) >= playback.blank_from(has_direction), time, np.nan)
     kept = columns.indices(has_direction)
+    follows_blank = columns.previous(is_row(time) & ~has_direction, False)
+    found = found._replace(doubt=tracking.with_found(found.doubt, follows_blank))
     time, found = at(time, kept), Directions(*(at(x, kept) for x in found))
     result = playback.follow(time, angle_within(found), found.doubt, blank)
     marks = (jnp.zeros_like(time).at[x].set(1, mode="clip") for x in (result.breaks, result.pauses))
@@ -95,11 +98,12 @@ def past_of(
     begins, resumes = time > columns.previous(time, -np.inf), breaks > 0
     # Either `now` or the samples' times may have been rounded to float32.
     is_now = (time.astype(np.float32) == now) | (time == now.astype(np.float32))
-    until = jnp.where(seeking.is_just_after(now, log.newest, log.now), log.newest, now)
-    shown = largest(time, (time <= until + FLOAT64_SLACK) | (is_now & (time <= log.newest)))
+    shown = largest(time, ((time <= now + FLOAT64_SLACK) | is_now) & (time <= log.newest))
     resumed = jnp.maximum(largest(time, resumes & (time <= log.newest)), time[0])
     facts = resumed, log.newest, log.now, longest_step(time)
-    is_seek = seeking.is_seek(now, shown, history, facts)
+    # A recording may be replayed, but a request for its very start is that of a loop.
+    is_loop = (now <= time[0]) & (now < log.newest - playback.LATE)
+    is_seek = seeking.is_seek(now, shown, history, facts) | is_loop
     newest = jnp.where(is_seek, log.newest, shown)
     oldest = jnp.where(is_seek, newest, largest(time, resumes & (time <= newest)))
 
