@@ -44,11 +44,6 @@ class Preparation(NamedTuple):
         """The name of the TFDS config, which is the folder that the data is prepared in."""
         return files.digest([json.dumps(self._asdict(), sort_keys=True).encode()])
 
-    @property
-    def superseded_config(self) -> str:
-        """The name under which earlier releases stored this data, in files that ignore slices."""
-        return files.digest([f"{self.digest} {self.splits}".encode()])
-
 
 def cache_root(data_dir: StrPath | None) -> Path:
     """Return the TFDS cache, which is `data_dir`, or else `$TFDS_DATA_DIR`, or else TFDS's own.

@@ -194,8 +194,6 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
                     shutil.rmtree(killed)
                 self.info.set_file_format(file_format, override=True, override_if_initialized=True)
                 super().download_and_prepare(download_config=settings, **kwargs)
-            superseded = cache.parents[1] / self._preparation.superseded_config / cache.name
-            shutil.rmtree(superseded, ignore_errors=True)
         self.info.read_from_directory(cache)
 
     def viewings(self, split: str) -> list[Viewing]:

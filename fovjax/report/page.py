@@ -17,11 +17,6 @@ from fovjax.report.comparison import Comparison, compare
 
 _DPI = 220
 _FORMATS = ("png", "pdf")
-# The figures of releases whose page did not give the names of their files.
-_UNNAMED_FIGURE = re.compile(
-    r"(hit_rate_by_(second|alpha|horizon)|heatmap_models_by_second|heatmaps|learning_curves"
-    r"|accuracy_by_audience|calibration|fetching_\w+)"
-)
 
 
 class Context(NamedTuple):
@@ -150,6 +145,5 @@ def _drawn_before(folder: Path) -> set[str]:
     return {
         png.stem
         for png in folder.glob("*.png")
-        if (png.stem in named if named else _UNNAMED_FIGURE.fullmatch(png.stem))
-        and base64.b64encode(png.read_bytes()) in page
+        if png.stem in named and base64.b64encode(png.read_bytes()) in page
     }

@@ -226,12 +226,10 @@ def test_tfds_own_arguments_are_taken_and_checked():
         Simulated(config=own.builder_config.name)
 
 
-def test_digests_stay_as_workdirs_hold_them_and_an_old_cache_is_replaced(tmp_path):
+def test_digests_stay_as_workdirs_hold_them(tmp_path):
     builder = Simulated(**SMALL, data_dir=tmp_path)
     assert builder.digest == "7521c7dbef46dd8d"
-    old = raw.write(tmp_path / "simulated/a8297ecf9cbda816/1.0.0/dataset_info.json", "{}")
     builder.download_and_prepare()
-    assert not old.exists()
     assert (
         json.loads(Path(builder.data_dir, "metadata.json").read_text())["digest"] == builder.digest
     )

@@ -34,6 +34,7 @@ def home(tmp_path_factory):
         *home.glob("*.whl"),
     )
     assert done.returncode == 0, done.stderr
+    assert not (home / "site/experiments/benchmarks").exists()
     return home
 
 

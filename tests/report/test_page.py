@@ -31,7 +31,9 @@ def test_the_report_stands_alone_and_keeps_text_as_text(tmp_path):
     for name in ("calibration.png", "calibration.pdf", "my_copy.png"):
         (tmp_path / "figures" / name).write_text("from before")
     (tmp_path / "figures/fetching_mine.png").write_text("mine")
-    (tmp_path / "report.html").write_bytes(base64.b64encode(b"from before"))
+    (tmp_path / "report.html").write_bytes(
+        b'<figure id="figure-calibration">' + base64.b64encode(b"from before")
+    )
     lost = Result("ame_hidden", about("ame_hidden"), members=[], diverged=[Member(4, 9.0, 10)])
     text = write_report(
         tmp_path, [swept(), lost], Context("paper", {}, "<script>alert(1)</script>")
