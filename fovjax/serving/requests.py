@@ -71,7 +71,8 @@ class Request(NamedTuple):
         is_seek = False
         if (self.is_live or now == me.now) and not now == me.newest == me.now:
             end = clock.samples_until(me.time, me.newest)
-            log = me.time[me.since_break(end - 1)], me.newest, me.now, longest_step(me.time)
+            longest = longest_step(me.time) if now > me.now + LATE else 0  # It matters only then.
+            log = me.time[me.since_break(end - 1)], me.newest, me.now, longest
             shown = me.time[stop - 1] if stop else -np.inf
             # A session keeps no whole history for a time further back.
             if is_seek := bool(now < me.newest - LATE or seeking.is_seek(now, shown, history, log)):

@@ -44,9 +44,8 @@ class Angles:
 
     def __init__(self, form: str, convention: Convention) -> None:
         unit = convention.unit or ("radians" if convention.is_threejs else None)
-        self.unit = {"fractions": form, "vector": "degrees", "quaternion": "degrees"}.get(
-            form, unit
-        )
+        implied = {"fractions": "fractions", "vector": "degrees", "quaternion": "degrees"}
+        self.unit = implied.get(form, unit)
         self.extent, self.count = math.inf if self.unit else 0.0, 0
         self._largest, self._above_one = 0.0, 0
 
@@ -99,15 +98,16 @@ class LiveUnits:
         self._advanced += np.diff(ticks[0, max(known - 1, 0) :]).clip(0, _SLOWEST_STEP).sum()
         self._ticks = ticks[:, -_MANY_SECONDS:]
         step = usual_step(ticks[0]) if ticks.shape[1] > _FEWEST_STEPS else 0
-        is_timed = self._convention.time_unit == "s" or _FASTEST_STEP < step < 1
+        # Steps of 1 or more are seconds, and not milliseconds, if the head moves far in them.
+        is_fast = _FASTEST_STEP < step < 1
+        is_timed = is_fast or (step >= 1 and _brisk_turn(*self._ticked()) >= _BRISK_TURN)
         is_known = angles.unit in (None, "degrees") or angles.count >= _MANY_SECONDS
-        self.is_settled = bool(
-            is_timed and is_known and not (self._may_be_radians or self.refusal())
-        )
+        if (is_timed or self._convention.time_unit == "s") and is_known:
+            self.is_settled = not (self._may_be_radians or self.refusal())
 
     def refusal(self) -> InputError | None:
         """Return the error that the rows so far call for, if any."""
-        (time, lon, lat, doubt), convention = self._ticks, self._convention
+        (time, directions), convention = self._ticked(), self._convention
         step = usual_step(time) if len(time) > _FEWEST_STEPS else 0.0
         # If no unit is named, a few tiny steps may be those of a clock that creeps in a pause.
         is_judged = step >= 1 or convention.ticks != 1 or len(time) >= _MANY_SECONDS
@@ -115,13 +115,17 @@ class LiveUnits:
             self._angles.check()
             if step and is_judged and is_time_in_doubt(step, self._advanced, convention):
                 raise wrong_time_unit(step, convention)
-            if counts_frames(time, Directions(lon, lat, doubt.astype(np.int8))):
+            if counts_frames(time, directions):
                 check_not_frames(convention)
             if self._may_be_radians and self._calm_seconds > _CALM_SECONDS:
                 check_degrees(self._angles.extent)
         except InputError as error:
             return InputError(f"The session is refused. {error}")
         return None
+
+    def _ticked(self) -> tuple[np.ndarray, Directions]:
+        time, lon, lat, doubt = self._ticks
+        return time, Directions(lon, lat, doubt.astype(np.int8))
 
     def _watch_small_angles(self, rows: Float[np.ndarray, "3 rows"]) -> None:
         """Weigh rows of time, yaw and pitch as evidence of radians or fractions."""
@@ -185,9 +189,13 @@ def counts_frames(time: Float[np.ndarray, " rows"], directions: Directions) -> b
     """Return whether a log's times are 0, 1, 2 and so on, and the head hardly moves in one."""
     if len(time) < _MANY_SECONDS or (time % 1).any():
         return False
+    return bool(usual_step(np.sort(time)) == 1 and 0 < _brisk_turn(time, directions) < _BRISK_TURN)
+
+
+def _brisk_turn(time: Float[np.ndarray, " rows"], directions: Directions) -> float:
+    """Return the degrees that the head exceeds in one of twenty steps of a log."""
     order = np.argsort(time)
-    moves = angle_within(directions)(order[:-1], order[1:])
-    return bool(usual_step(time[order]) == 1 and 0 < np.quantile(moves, 0.95) < _BRISK_TURN)
+    return float(np.quantile(angle_within(directions)(order[:-1], order[1:]), 0.95))
 
 
 def check_not_frames(convention: Convention) -> None:

@@ -151,5 +151,6 @@ def test_a_calm_viewer_a_slow_log_and_a_named_unit_are_served():
         (drift, {"unit": "degrees"}),
     ]:
         assert fed(np.array([time, *directions]), **options) is None
-    assert fed(np.array([60 * time, *(50 * drift)])) is None
+    hours = np.arange(0, 12_000, 2.0)
+    assert fed(np.array([hours, 90 * np.sin(hours / 9), np.cos(hours)]), packet=1000) is None
     assert fed(np.array([150 * time, *(50 * drift)]), time_unit="s") is None

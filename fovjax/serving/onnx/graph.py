@@ -1,7 +1,6 @@
 """Builds an ONNX graph from operations on arrays of known shapes, and keeps it small.
 
-A size is a whole number, or a sum of whole numbers and of an input's length, for which JAX
-has a symbol.
+A size may depend on the length of an input, for which JAX then has a symbol.
 
 No operation or constant is stored twice, and what no output needs is left out. JAX spells out
 every broadcast, which ONNX's elementwise operators do by themselves, so most of those go too.
