@@ -20,7 +20,7 @@ from fovjax.cli import main
 from fovjax.exports import Description, Export
 from fovjax.forecasts.spread import UNINFORMED
 from fovjax.geometry.tiles import Grid
-from fovjax.serving.onnx import writer
+from fovjax.serving.onnx import history, writer
 from fovjax.serving.onnx.graph import Graph
 from fovjax.serving.onnx.translation import translate
 from tests import docs
@@ -183,7 +183,11 @@ class Spectral(fovjax.Model):
         (fovjax.models.build("knn"), {"config": {"data": {"max_others": 65}}}, "up to 65 other"),
     ],
 )
-def test_a_model_that_cannot_be_exported_is_told_why(model, fields, message, tmp_path):
+def test_a_model_that_cannot_be_exported_is_told_why(model, fields, message, tmp_path, monkeypatch):
+    def log_of(graph, samples):  # The rules of playback take seconds to translate.
+        return history.Log(graph.input([9, 5], float), *[graph.input([], float)] * 2)
+
+    monkeypatch.setattr(writer.function, "log_of", log_of)
     with pytest.raises(fovjax.InputError, match=message):
         writer.write(export_of(model, **fields), tmp_path / "new", Grid(2, 4))
     assert not (tmp_path / "new").exists()
