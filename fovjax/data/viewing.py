@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from fovjax.data import resampling
-from fovjax.data.columns import Scalar, Times, certainly, median
+from fovjax.data.columns import Scalar, Times, certainly, median, previous, steps_to
 from fovjax.data.resampling import TOLERANCE
 from fovjax.geometry.frames import FPS, HELD_FRAMES
 
@@ -137,8 +137,8 @@ def resample(
             median step. A break always takes at least the frame before the sample that follows it.
     """
     marked = np.isnan(directions[:, 0])
-    after_break = np.append(False, marked[:-1])[~marked]
-    paused = after_break & np.append(False, time[1:] == time[:-1])[~marked]
+    after_break = previous(marked, False)[~marked]
+    paused = after_break & (steps_to(time) == 0)[~marked]
     time, directions = time[~marked], directions[~marked]
 
     position = time * FPS

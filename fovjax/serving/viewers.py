@@ -41,7 +41,8 @@ class Viewer:
         name = key if trace.viewer is None else trace.viewer
         label = trace.viewer if key is None else key
         sampling_key = None if name is None else roster.sampling_key(name)
-        return cls(trace, position, label, hashed(name, salt), hashed(key, salt), sampling_key)
+        person = sampling_key and salted(sampling_key, salt)
+        return cls(trace, position, label, person, hashed(key, salt), sampling_key)
 
     @functools.cached_property
     def order(self) -> tuple[bytes, str, int]:

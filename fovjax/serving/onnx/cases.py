@@ -86,10 +86,8 @@ def _requests(rng: np.random.Generator) -> Iterator[tuple[str, Samples, float, A
     leap, stall = log(*pause, clock(21.52, 22.3)), log(clock(12, 21.5), clock(21.5, 22))
     leap[leap[:, 0] > 21.5, 1] += 90
     stall[-31:, 1] += 90
-    repeated, packets = (
-        log(clock(12, 23, 10), rate=10),
-        np.split(log(clock(12, 23)), [590, 620, 650]),
-    )
+    repeated = log(clock(12, 23, 10), rate=10)
+    packets = np.split(log(clock(12, 23)), [590, 620, 650])
     coded, zeros, reset, creeping = *(log(clock(12, 23)) for _ in range(3)), log(*pause)
     coded[-3:, 1:], zeros[-50:-30, 1:], reset[-150:, 1:] = 999, 0, 0
     creeping[-40:, 0] += 1e-5 * np.arange(40)

@@ -88,9 +88,8 @@ def log_of(graph: Graph, samples: Tensor) -> history.Log:
 
     samples = graph.joined(cut(samples, ints(-MOST_ROWS)), history.PADDING, least)
     plain, start, split = translate(graph, history.divided, samples)
-    log = translate(
-        graph, history.played, graph.joined(cut(samples, split), history.PADDING, least)
-    )
+    rest = graph.joined(cut(samples, split), history.PADDING, least)
+    log = translate(graph, history.played, rest)
     return log._replace(rows=graph.joined(cut(plain, start, split), log.rows, least))
 
 
@@ -99,9 +98,8 @@ def _padded(graph: Graph, audience: Tensor, export: Export) -> Tensor:
     slots = min(export.description.max_others, MAX_OTHERS)
     nobody = np.full((slots, SLICE_FRAMES, 2), NO_DATA, np.float32)
     given = graph.op("Cast", [audience], (), np.float32, to=onnx.TensorProto.FLOAT)
-    cut = graph.op(
-        "Slice", [graph.op("Concat", [given, nobody], (), axis=0), ints(0), ints(slots)], ()
-    )
+    padded = graph.op("Concat", [given, nobody], (), axis=0)
+    cut = graph.op("Slice", [padded, ints(0), ints(slots)], ())
     return graph.op("Reshape", [cut, ints(*nobody.shape)], nobody.shape)
 
 
@@ -164,7 +162,6 @@ def _others(
         for x in (lon, lat)
     )
     valid = (lat > NO_DATA) & present[:, None, None]
-    others = Others(
-        *summarise(sphere.from_lonlat(lon * SLICE_UNIT, lat * SLICE_UNIT), valid), present
-    )
+    directions = sphere.from_lonlat(lon * SLICE_UNIT, lat * SLICE_UNIT)
+    others = Others(*summarise(directions, valid), present)
     return others, valid[:, PAST:].any()
