@@ -130,10 +130,8 @@ def save(export: Export, directory: Path) -> None:
         InputError: If the path is a file, or a folder with other files, which would be lost.
     """
     directory = files.recovered(directory)
-    found = {x.name for x in directory.iterdir()} - {".DS_Store"} if directory.is_dir() else set()
-    ours = any((directory / x).exists() for x in ("export.json", "arrays/_CHECKPOINT_METADATA"))
-    if directory.is_file() or (found and not (ours and found <= {"export.json", "arrays"})):
-        raise InputError(f"{directory} holds more than an export, and would be overwritten.")
+    markers = "export.json", "arrays/_CHECKPOINT_METADATA"
+    files.check_overwrite(directory, ("export.json", "arrays"), markers, whole=True)
     with files.replacing(directory) as folder:
         files.write_text(folder / "export.json", _as_json(export))
         arrays.save(folder / "arrays", _arrays(export))
@@ -164,7 +162,7 @@ def describe(source: str | Path) -> Description:
     if not path.is_file():
         names = ", ".join(sorted(folder.name for folder in SHIPPED.glob("*/")))
         raise InputError(f"{source} is not an export: it has no export.json. Shipped are {names}.")
-    migrations = {1: _from_version_1, 2: _unchanged, 3: without_paths, 4: _unchanged}
+    migrations = {1: _from_version_1, 3: without_paths}
     description = files.read_record(path, Description, FORMAT_VERSION, migrations)
     if missing := {"horizon", "history", "data", "digest"} - description.model_fields_set:
         raise InputError(f"{path} is damaged: it has no {min(missing)!r}.")
@@ -238,11 +236,6 @@ def without_paths(fields: dict[str, Any]) -> dict[str, Any]:
 def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
     """Every model of version 1 read the whole past, and its arrays had no digest."""
     return fields | {"history": PAST, "digest": None}
-
-
-def _unchanged(fields: dict[str, Any]) -> dict[str, Any]:
-    """Versions 3 and 5 only added fields, whose defaults are right for the versions before them."""
-    return fields
 
 
 def _arrays(export: Export) -> dict[str, Any]:

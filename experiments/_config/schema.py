@@ -13,7 +13,7 @@ import tfds_builders
 from experiments._config import catalogue
 from fovjax._runtime import files
 from fovjax._runtime.devices import has_fast_bfloat16
-from fovjax._runtime.settings import Distinct, Set, Settings, Sorted
+from fovjax._runtime.settings import Distinct, Set, Settings, Sorted, checked
 from fovjax.data import protocol
 from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.saliency import HOW_TO_MAKE
@@ -254,16 +254,8 @@ class Config(Settings, frozen=True):
             InputError: If a key is unknown or a value is invalid. It names the first such key.
         """
         listed = catalogue.listed(values.get("models", ()))
-        try:
-            return with_models(listed).model_validate(values)
-        except pydantic.ValidationError as error:
-            fault = error.errors()[0]
-        key = ".".join(part for part in fault["loc"] if isinstance(part, str))
-        if fault["type"] == "extra_forbidden":
-            raise unknown("config key", key, flatten(cls.defaults(listed)))
-        reason = fault["msg"].removeprefix("Value error, ").rstrip(".")
-        value = "" if isinstance(fault["input"], Mapping) else f" = {fault['input']!r}"
-        raise InputError(f"Config key {key}{value}: {reason}.")
+        known = flatten(cls.defaults(listed))
+        return checked(with_models(listed), values, "config key", known)
 
     def model_names(self) -> tuple[list[str], list[str]]:
         """Return the names of the models to run, and of those skipped for lack of saliency maps.

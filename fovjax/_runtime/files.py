@@ -12,7 +12,7 @@ import socket
 import stat
 import tempfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -39,6 +39,35 @@ def local_path(path: str | os.PathLike[str]) -> Path:
             "persistent disk, or mount the bucket (as with gcsfuse) and give the mounted folder."
         )
     return Path(path).expanduser()
+
+
+def check_overwrite(
+    folder: Path,
+    names: Collection[str],
+    markers: Iterable[str],
+    option: str = "folder",
+    whole: bool = False,
+) -> None:
+    """Check that writing some files into a folder would destroy nothing of the user's.
+
+    Args:
+        folder: The folder, which need not exist.
+        names: The files and subfolders that are to be written in it.
+        markers: Glob patterns. If one matches in the folder, fovjax wrote what has those names.
+        option: What the user calls the folder, such as "--workdir", for the message.
+        whole: Whether the whole folder is replaced, so that anything else in it would be lost too.
+
+    Raises:
+        InputError: If `folder` is a file, or if something that fovjax did not write would be lost.
+    """
+    is_ours = any(path for marker in markers for path in folder.glob(marker))
+    lost = [] if is_ours else [folder / name for name in names if (folder / name).exists()]
+    if whole:
+        lost += [
+            path for path in sorted(folder.glob("*")) if path.name not in (*names, ".DS_Store")
+        ]
+    if lost or folder.is_file():
+        raise InputError(f"{[*lost, folder][0]} would be overwritten. Choose another {option}.")
 
 
 @contextlib.contextmanager
@@ -98,8 +127,7 @@ def digest(parts: Iterable[bytes]) -> str:
 def read_record(path: Path, kind: type[Record], newest: int, migrations: Migrations) -> Record:
     """Read a JSON file that has a `format_version` into an instance of `kind`.
 
-    `newest` is the version that this release writes. `migrations` has, for each older version, the
-    function that brings its fields to the next.
+    `newest` is the version that this release writes. `migrations` is as for `migrated`.
 
     Raises:
         InputError: If the file is damaged, or from a later release.
@@ -120,15 +148,18 @@ def migrated(path: Path, fields: Fields, newest: int, migrations: Migrations) ->
         path: The file, to name in a message.
         fields: Its content.
         newest: The version that this release writes.
-        migrations: For each older version, the function that brings it to the next.
+        migrations: By an older version, the function that brings its fields to the next version.
+            None is needed where the next version only added fields that have defaults.
 
     Raises:
         InputError: If the file is from a later release.
     """
     if (version := int(fields.pop("format_version"))) > newest:
         raise InputError(f"{path} has format version {version}, which needs a newer fovjax.")
+    if version < 1:
+        raise ValueError(f"there is no format version {version}")
     for older in range(version, newest):
-        fields = migrations[older](fields)
+        fields = migrations.get(older, dict)(fields)
     return fields
 
 

@@ -1,6 +1,6 @@
-"""The base of all validated settings, and types for the tuples among them."""
+"""Validates the settings that users give, and explains what is wrong with them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, TypeVar
 
 import pydantic
@@ -9,7 +9,6 @@ from pydantic import AfterValidator
 from fovjax.errors import InputError, unknown
 
 T = TypeVar("T")
-Record = TypeVar("Record", bound=pydantic.BaseModel)
 
 
 def _distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -18,6 +17,7 @@ def _distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
     return values
 
 
+# Tuples with no value twice. `Distinct` and `Sorted` refuse a repeat, and `Set` drops it.
 Distinct = Annotated[tuple[T, ...], AfterValidator(_distinct)]
 Sorted = Annotated[Distinct[T], AfterValidator(lambda values: tuple(sorted(values)))]
 Set = Annotated[tuple[T, ...], AfterValidator(lambda values: tuple(sorted(set(values))))]
@@ -27,20 +27,34 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=Fa
     """A frozen record of settings, which refuses unknown keys and numbers that are not finite."""
 
 
-def checked(kind: type[Record], options: Mapping[str, Any]) -> Record:
-    """Validate keyword arguments and return them as an instance of `kind`.
+def checked(
+    kind: type[T], values: Mapping[str, Any], noun: str = "option", known: Iterable[str] = ()
+) -> T:
+    """Validate values that a user gave by name, and return them as an instance of `kind`.
+
+    Args:
+        kind: A `Settings` class, or any other type that pydantic can make from a mapping.
+        values: The values by name. They may be nested.
+        noun: What a message calls one of the names.
+        known: The dotted names to suggest for an unknown one. The default is the fields of `kind`.
 
     Raises:
-        InputError: If an option is unknown or has a wrong value. The message names the first one.
+        InputError: If a name is unknown or a value is wrong. The message names the first.
     """
     try:
-        return kind(**options)
+        return pydantic.TypeAdapter(kind).validate_python(values)
     except pydantic.ValidationError as error:
         fault = error.errors()[0]
-    reason = fault["msg"].removeprefix("Value error, ").rstrip(".")
-    if not fault["loc"]:
-        raise InputError(f"The options do not go together: {reason}.")
-    name = str(fault["loc"][0])
+    # Pydantic's location goes on past the names, into elements of tuples and members of unions.
+    names, value = [], values
+    for name in fault["loc"]:
+        if isinstance(name, str) and isinstance(value, Mapping):
+            names.append(name)
+            value = value.get(name, {})
+    key, reason = ".".join(names), fault["msg"].removeprefix("Value error, ").rstrip(".")
     if fault["type"] == "extra_forbidden":
-        raise unknown("option", name, kind.model_fields)
-    raise InputError(f"The option {name} = {options[name]!r}: {reason}.")
+        raise unknown(noun, key, known or getattr(kind, "model_fields", ()))
+    if not key:
+        raise InputError(f"The {noun}s do not go together: {reason}.")
+    given = "" if isinstance(value, Mapping) else f" = {fault['input']!r}"
+    raise InputError(f"The {noun} {key}{given}: {reason}.")

@@ -74,15 +74,12 @@ def _typed(owner: type, key: str, value: Any) -> Any:
     """Convert a value, which may be text from a command line, to the type that a class gives it."""
     try:
         hint = typing.get_type_hints(owner, include_extras=True)[key]
-        adapter = pydantic.TypeAdapter(hint)
+        is_single = isinstance(value, str | int) and "tuple" in str(hint).lower()
+        kind: Any = dict[str, hint]  # type: ignore[valid-type]
+        typed = checked(kind, {key: (value,) if is_single else value}, "grid's setting")
     except (NameError, pydantic.PydanticUserError):  # A notebook's model may have any annotation.
         return value
-    single = isinstance(value, str | int) and "tuple" in str(hint).lower()
-    try:
-        return models.hashable(adapter.validate_python((value,) if single else value))
-    except pydantic.ValidationError as error:
-        reason = error.errors()[0]["msg"].removeprefix("Value error, ").rstrip(".")
-        raise InputError(f"The grid has {key} = {value!r}: {reason}.") from None
+    return models.hashable(typed[key])
 
 
 def model_of(model: Model, member: Member) -> Model:
