@@ -17,7 +17,7 @@ ERROR = Column("instant_error")
 
 
 def best_of(count: int) -> Column:
-    """Return the column for the best of so many trajectories."""
+    """Return the column for the error of the best of `count` trajectories."""
     return Column(f"{ERROR.metric}_best_of_{count}")
 
 
@@ -28,7 +28,7 @@ def trajectories_in(metric: str) -> int:
 
 
 def columns_of(forecast: Any) -> tuple[Column, ...]:
-    """Return the columns that `errors` has for one window's forecast, or for its shapes."""
+    """Return the metric of each row that `errors` gives for one window's forecast."""
     several = jax.eval_shape(lambda x: optional(x, "alternatives"), forecast)
     return (ERROR,) if several is None or len(several) == 1 else (ERROR, best_of(len(several)))
 
@@ -45,7 +45,8 @@ def errors(
     Args:
         forecast: The forecast for one window.
         truth: The target's true future frames.
-        present: The window's `present`, from which a forecast of whole seconds is interpolated.
+        present: The target's direction in the last past frame, or zeros if it is unknown. A
+            forecast of whole seconds is interpolated from there.
         horizon: The seconds that the model was trained for.
     """
     rows = [instants.errors(path_of(forecast, present, horizon), truth)]

@@ -14,16 +14,17 @@ from fovjax.serving.ladders import Ladder
 from fovjax.serving.planning import Upgrades
 
 GRID = tiles.Grid(6, 12)
-MOST_WINDOWS = 512
+MOST_WINDOWS = 512  # Of each test set.
 SIZES = 2.0 ** np.arange(5)
 PERCENTS = (150, 200, 300, 400, 600, 800)  # The budgets, relative to the lowest level of all tiles.
 PLANNED = tuple(Column(f"plan_quality_{percent}") for percent in PERCENTS)
+# The quality of a plan that knows the true view.
 ORACLE = tuple(Column(f"oracle_quality_{percent}") for percent in PERCENTS)
-# The quality if the bits are spread evenly, with some tiles a level above the rest if need be.
+# The quality with equal levels, where any bits that are left raise some tiles by one level.
 EVEN = np.interp(np.array(PERCENTS) / 100, SIZES, np.arange(len(SIZES)))
 
 _LADDER = Ladder.of(np.broadcast_to(SIZES, (GRID.rows, GRID.columns, 5)), None, None)
-_AT_ONCE = 256  # So many segments' arrays fit in a processor's cache.
+_AT_ONCE = 256  # This many segments' arrays fit in a processor's cache.
 
 
 def quality(
@@ -31,7 +32,8 @@ def quality(
 ) -> Float[np.ndarray, "segments budgets"]:
     """Return the quality in view of each segment's plan, at each of the budgets.
 
-    A forecast that is not finite gets NaN.
+    `expected` and `true` are the share of each tile that the forecast expects in view, and that was
+    in view. A forecast that is not finite gets NaN.
     """
     weights = true * tiles.area(GRID.rows, GRID.columns)
     weights /= weights.sum(axis=(1, 2), keepdims=True)

@@ -4,8 +4,8 @@ Both tables have every member's scores with the whole audience. They can have mi
 they are built in blocks, and no Python code runs for a single row.
 """
 
-import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,43 +13,85 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
+from jaxtyping import Bool
 
 from fovjax._runtime import files
-from fovjax.errors import OptionError
 from fovjax.evaluation import spreadsheet
 from fovjax.evaluation.results import Result
 from fovjax.evaluation.scores import Scores
-from fovjax.geometry.frames import FUTURE
 
 FILES = VIDEO_FILE, WINDOW_FILE = "results_by_video.csv", "results_by_window.csv"
 
 _HEADER = b'"model","test_set",'  # How both files begin.
-
-# A block lists groups of columns. A group is a small table, and its row for each row of the block.
-Block = list[tuple[pd.DataFrame, Any]]
 _EVERY_ROW = slice(None)
 
+# A block of rows lists its groups of columns. A group is a small table, and the index of its row
+# for each row of the block.
+Block = list[tuple[pd.DataFrame, Any]]
+# `of_videos` or `of_windows`. With each block, it yields the index of each row's member.
+Rows = Callable[[Scores, np.ndarray], Iterator[tuple[np.ndarray, Block]]]
 
-def by_video(results: Sequence[Result], protocol: str, by_second: bool = False) -> pd.DataFrame:
-    """Return each member's mean of each metric on each video.
 
-    The mean is over all lead times up to the member's horizon, unless `by_second` asks for a row
-    for each of them. `protocol` is the name to put in the column of that name.
+def of_videos(
+    scores: Scores, counted: Bool[np.ndarray, "members times"], by_second: bool = False
+) -> Iterator[tuple[np.ndarray, Block]]:
+    """Yield each member's mean of each metric on each video, over the `counted` lead times.
+
+    With `by_second`, each of those lead times has a row of its own.
     """
-    blocks = _video_blocks(results, protocol, by_second)
-    return pd.concat(map(_joined, blocks), ignore_index=True)
+    weights = scores.counts[None] * counted[:, None]
+    sums = np.where(counted[:, None, None], scores.sums, 0)
+    if not by_second:
+        sums, weights = sums.sum(axis=-1, keepdims=True), weights.sum(axis=-1, keepdims=True)
+    member, video, column, second = np.nonzero(np.broadcast_to(weights[:, :, None], sums.shape))
+    weight = weights[member, video, second]
+    values = pd.DataFrame({"value": sums[member, video, column, second] / weight, "weight": weight})
+    videos, (leads, metrics) = pd.DataFrame({"video": scores.videos}), _labels(scores)
+    when = [(leads, second)] if by_second else []
+    yield member, [(videos, video), *when, (metrics, column), (values, _EVERY_ROW)]
 
 
-def by_window(results: Sequence[Result], protocol: str) -> pd.DataFrame:
-    """Return each member's value of each metric, in each valid second of each window.
+def of_windows(
+    scores: Scores, counted: Bool[np.ndarray, "members times"]
+) -> Iterator[tuple[np.ndarray, Block]]:
+    """Yield each metric at each valid and `counted` lead time of each window, if that was kept."""
+    if (kept := scores.by_window) is None:
+        return
+    ids = {"video": [scores.videos[k] for k in kept.video], "viewer": list(kept.viewer)}
+    windows = pd.DataFrame({**ids, "viewing": kept.viewing, "time": kept.time})
+    leads, metrics = _labels(scores)
+    for member, every in enumerate(kept.values):
+        valid = kept.valid & counted[member][None]
+        window, column, second = np.nonzero(np.broadcast_to(valid[:, None], every.shape))
+        values = pd.DataFrame({"value": every[window, column, second]})
+        block = [(windows, window), (leads, second), (metrics, column), (values, _EVERY_ROW)]
+        yield np.full_like(window, member), block
 
-    Raises:
-        OptionError: If the values of single windows were not kept.
+
+def tables(
+    results: Sequence[Result], protocol: str, rows: Rows, escaped: bool = False
+) -> Iterator[pd.DataFrame]:
+    """Yield a table in blocks, with the columns that name the model, test set and member.
+
+    Args:
+        results: The scores. A member's lead times count only up to its horizon.
+        protocol: The name to put in the column `protocol`.
+        rows: `of_videos` or `of_windows`.
+        escaped: Whether to keep a spreadsheet from taking any text for a formula.
     """
-    if not (tables := [_joined(block) for block in _window_blocks(results, protocol)]):
-        cause = "The scores of single windows were not kept. Call fovjax.evaluate with"
-        raise OptionError(cause, "per_window", True)
-    return pd.concat(tables, ignore_index=True)
+    # In one table of all members, a column has the same type for every model.
+    members, first = pd.DataFrame([m.cells() for r in results for m in r.members]), 0
+    for result in results:
+        own = members[first : first + len(result.members)].reset_index(drop=True)
+        first += len(result.members)
+        for (test_set, *_), scores in result.with_everyone.items():
+            names = pd.DataFrame({"model": result.name, "test_set": test_set.name, **own})
+            notes = {"protocol": protocol, "contaminated": "yes" * (test_set in result.seen)}
+            counted = scores.leads[None] <= np.array(result.member_horizons)[:, None]
+            for member, block in rows(scores, counted):
+                groups = [(names, member), *block, (pd.DataFrame(notes, own.index), member)]
+                picked = ((_escaped(x) if escaped else x).iloc[index] for x, index in groups)
+                yield pd.concat([x.reset_index(drop=True) for x in picked], axis=1)
 
 
 def write(directory: Path, results: Sequence[Result], protocol: str) -> None:
@@ -57,100 +99,33 @@ def write(directory: Path, results: Sequence[Result], protocol: str) -> None:
 
     An earlier table that these results cannot replace is deleted, as it would be out of date.
     """
-    _write(directory / VIDEO_FILE, _video_blocks(results, protocol, by_second=False))
-    _write(directory / WINDOW_FILE, _window_blocks(results, protocol))
-
-
-def _video_blocks(results: Sequence[Result], protocol: str, by_second: bool) -> Iterator[Block]:
-    for scores, counted, names, notes in _parts(results, protocol):
-        weights = scores.counts[None] * counted[:, None]
-        sums = np.where(counted[:, None, None], scores.sums, 0)
-        if not by_second:
-            sums, weights = sums.sum(axis=-1, keepdims=True), weights.sum(axis=-1, keepdims=True)
-        member, video, column, second = np.nonzero(np.broadcast_to(weights[:, :, None], sums.shape))
-        weight = weights[member, video, second]
-        values = {"value": sums[member, video, column, second] / weight, "weight": weight}
-        yield [
-            (names, member),
-            (pd.DataFrame({"video": scores.videos}), video),
-            *([(_lead_times(scores), second)] if by_second else []),
-            (_metrics(scores), column),
-            (pd.DataFrame(values), _EVERY_ROW),
-            (notes, member),
-        ]
-
-
-def _window_blocks(results: Sequence[Result], protocol: str) -> Iterator[Block]:
-    for scores, counted, names, notes in _parts(results, protocol):
-        if (kept := scores.by_window) is None:
-            continue
-        keys = {"video": [scores.videos[k] for k in kept.video], "viewer": list(kept.viewer)}
-        windows = pd.DataFrame({**keys, "viewing": kept.viewing, "time": kept.time})
-        for index, values in enumerate(kept.values):
-            valid = kept.valid & counted[index][None]
-            window, column, second = np.nonzero(np.broadcast_to(valid[:, None], values.shape))
-            member = np.full_like(window, index)
-            yield [
-                (names, member),
-                (windows, window),
-                (_lead_times(scores), second),
-                (_metrics(scores), column),
-                (pd.DataFrame({"value": values[window, column, second]}), _EVERY_ROW),
-                (notes, member),
-            ]
-
-
-def _parts(
-    results: Sequence[Result], protocol: str
-) -> Iterator[tuple[Scores, np.ndarray, pd.DataFrame, pd.DataFrame]]:
-    """Yield each result's scores on each test set, with three tables that have a row per member.
-
-    They are the mask of the lead times within its horizon, the columns that begin its rows, and
-    those that end them.
-    """
-    # In one table of all members, a column has the same type for every model.
-    members, first = pd.DataFrame([m.cells() for r in results for m in r.members]), 0
-    for result in results:
-        own = members[first : first + len(result.members)].reset_index(drop=True)
-        first += len(result.members)
-        horizons = np.array([member.horizon or FUTURE for member in result.members])
-        for (test_set, *_), scores in result.with_everyone.items():
-            names = pd.DataFrame({"model": result.name, "test_set": test_set.name, **own})
-            notes = {"protocol": protocol, "contaminated": "yes" * (test_set in result.seen)}
-            counted = scores.leads[None] <= horizons[:, None]
-            yield scores, counted, names, pd.DataFrame(notes, own.index)
-
-
-def _lead_times(scores: Scores) -> pd.DataFrame:
-    return pd.DataFrame({"second": scores.leads})
-
-
-def _metrics(scores: Scores) -> pd.DataFrame:
-    return pd.DataFrame(scores.columns).astype({"alpha": float})
-
-
-def _joined(block: Block) -> pd.DataFrame:
-    return pd.concat([table.iloc[rows].reset_index(drop=True) for table, rows in block], axis=1)
-
-
-def _write(path: Path, blocks: Iterable[Block]) -> None:
-    """Write one block at a time, with Arrow, which is many times faster at it than pandas."""
-    with contextlib.ExitStack() as stack:
-        file = None
-        for block in blocks:
-            options = pyarrow.csv.WriteOptions(include_header=file is None)
-            file = file or stack.enter_context(
-                stack.enter_context(files.replacing(path)).open("wb")
-            )
-            table = _joined([(_as_text(table), rows) for table, rows in block])
-            pyarrow.csv.write_csv(pa.Table.from_pandas(table, preserve_index=False), file, options)
-    if file is None and path.is_file():
-        with path.open("rb") as earlier:
-            ours = earlier.read(len(_HEADER)) == _HEADER
-        if ours:
+    for name, rows in ((VIDEO_FILE, of_videos), (WINDOW_FILE, of_windows)):
+        path, blocks = directory / name, tables(results, protocol, rows, escaped=True)
+        if (first := next(blocks, None)) is not None:
+            _write(path, itertools.chain([first], blocks))
+        elif path.is_file() and _is_ours(path):
             path.unlink()
 
 
-def _as_text(table: pd.DataFrame) -> pd.DataFrame:
+def _write(path: Path, blocks: Iterable[pd.DataFrame]) -> None:
+    """Write one block at a time, with Arrow, which is many times faster at it than pandas."""
+    with files.replacing(path) as partial, partial.open("wb") as file:
+        for index, block in enumerate(blocks):
+            table = pa.Table.from_pandas(block, preserve_index=False)
+            pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=not index))
+
+
+def _is_ours(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_HEADER)) == _HEADER
+
+
+def _labels(scores: Scores) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return a table of the lead times, and one of the metrics."""
+    metrics = pd.DataFrame(scores.columns).astype({"alpha": float})
+    return pd.DataFrame({"second": scores.leads}), metrics
+
+
+def _escaped(table: pd.DataFrame) -> pd.DataFrame:
     text = table.select_dtypes(exclude="number")
     return table.assign(**{name: text[name].map(spreadsheet.as_text) for name in text})

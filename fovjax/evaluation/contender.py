@@ -2,57 +2,25 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 from fovjax import exports
-from fovjax.data import provenance
 from fovjax.data.protocol import WindowRule, WindowSet
 from fovjax.evaluation.evaluator import Evaluator
-from fovjax.evaluation.forecasting import Forecasts
-from fovjax.evaluation.results import Curves, ModelInfo, Result, TestSet
-from fovjax.forecasts.spread import Spread
-from fovjax.models.base import Model, Params, alike
+from fovjax.evaluation.results import Curves, ModelInfo, Result
+from fovjax.evaluation.scored_model import ScoredModel
+from fovjax.models.base import Model, Params
 from fovjax.models.identity import code_digest
 from fovjax.training import grid, loop
-from fovjax.training.recipe import BASELINE, Member, Recipe
+from fovjax.training.recipe import Recipe
 from fovjax.training.run import RunState
 
 
-class Contender(NamedTuple):
-    """Something to score: the members of a model's sweep, or forecasts that were made elsewhere.
-
-    Attributes:
-        result: Its name, members and learning curves, with no scores yet.
-        model: The model with the best member's settings, or None if `forecasts` stands in for it.
-        params: The parameters of each member.
-        spread: The spread of the best member. Without one, no tiles are scored.
-        seen: The data that it was trained and validated on.
-        forecasts: For each test set, one forecast for each window.
-    """
-
-    result: Result
-    model: Model | None = None
-    params: Sequence[Params] = ({},)
-    spread: Spread | None = None
-    seen: provenance.Seen | None = None
-    forecasts: Mapping[TestSet, Forecasts] | None = None
-
-    @classmethod
-    def of_export(cls, name: str, export: exports.Export) -> "Contender":
-        """Return the contender whose one member is an export."""
-        said, learned = export.description, export.model.learned
-        values = said.settings | (said.config.get("recipe") or {})
-        swept = (said.config.get("sweep") or {}).get("grid", ())
-        member = Member(said.seed, said.learning_rate, said.horizon) if learned else BASELINE
-        member = member.with_settings({key: values[key] for key in swept})
-        result = Result(name, ModelInfo.of(export.model, said.label, said.data), members=[member])
-        seen = said.data if learned else {}  # A baseline has only had its spread fitted.
-        return cls(
-            result, export.model, [export.params], Spread(export.spread, export.response), seen
-        )
+class Contender(ScoredModel):
+    """A `ScoredModel` that can be made from training, and exported."""
 
     @classmethod
     def of_training(
@@ -110,23 +78,9 @@ class Contender(NamedTuple):
         info = result.info._replace(settings=ModelInfo.of(model).settings)
         return cls(dataclasses.replace(result, info=info), model, params)
 
-    def groups(self) -> dict[Model, list[int]]:
-        """Return the indices of the members that can be scored together, under their model.
-
-        The best member comes first in its group, and that group comes first.
-        """
-        assert self.model is not None
-        if len(self.result.members) == 1:
-            return {self.model: [0]}
-        groups = alike([grid.model_of(self.model, member) for member in self.result.members])
-        best = self.result.best()
-        ordered = sorted(groups.items(), key=lambda group: best not in group[1])
-        return {model: sorted(own, key=lambda index: index != best) for model, own in ordered}
-
-    def with_spread(self, evaluator: Evaluator) -> "Contender":
+    def with_spread(self, evaluator: Evaluator) -> Any:
         """Return the contender with its best member's spread, fitted on validation windows."""
-        model, indices = next(iter(self.groups().items()))
-        return self._replace(spread=evaluator.fit_spread(model, [self.params[k] for k in indices]))
+        return evaluator.with_spread(self)
 
     def export(
         self, config: Mapping[str, Any], rule: WindowRule, **described: Any

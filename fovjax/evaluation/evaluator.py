@@ -1,53 +1,63 @@
-"""Measures everything that a report shows of a model, on some test sets."""
+"""Defines the evaluator, which takes every score that a report shows of a model."""
 
 import concurrent.futures
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar, get_args
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fovjax._runtime import devices, memory
-from fovjax._runtime.compilation import awaited
+from fovjax._runtime import compilation, devices, memory, progress
 from fovjax.data.protocol import PAPER, WindowSet
 from fovjax.errors import DeviceMemoryError
-from fovjax.evaluation import at_instants, scorers
+from fovjax.evaluation import scorers
 from fovjax.evaluation.extras import NO_EXTRAS, Extras
-from fovjax.evaluation.fetching import TiledWindows, TileScorer
-from fovjax.evaluation.forecasting import Forecaster, Forecasts, Load
-from fovjax.evaluation.results import Kind, Result, ScoreKey, TestSet
-from fovjax.evaluation.scorers import MetricScorer, Progress, SpreadScorer
+from fovjax.evaluation.fetching import TiledWindows
+from fovjax.evaluation.forecasting import Forecaster, Forecasts, Load, Members, Step
+from fovjax.evaluation.results import Result, ScoreKey, TestSet
+from fovjax.evaluation.scored_model import ScoredModel
+from fovjax.evaluation.scorers import Progress, Scorer
 from fovjax.evaluation.scores import Example, Scores, columns_for
+from fovjax.evaluation.tally import Tally, joined
 from fovjax.forecasts.base import has, optional
-from fovjax.forecasts.spread import UNINFORMED, Spread
+from fovjax.forecasts.spread import UNINFORMED, Errors, Spread
 from fovjax.geometry import heatmaps
 from fovjax.geometry.frames import FUTURE
 from fovjax.geometry.views import ALPHA
-from fovjax.models.base import Model, Params, forecast_shapes, param_shapes
+from fovjax.models.base import Model, forecast_shapes, param_shapes
 from fovjax.models.kernels import choice
 from fovjax.models.kernels.trial import Sample
 
 ALPHAS = (1.0, ALPHA)
 AUDIENCES = (0, 1, 2, 5, 10)
-SPREAD_WINDOWS = 2048
 
-# Test windows times members. At an H100's rates, the fused kernels would save 3 s on so many.
+_SPREAD_WINDOWS = 2048  # The most validation windows that a spread is fitted on.
+# Test windows times members. At an H100's rates, the fused kernels would save 3 s on this many.
 _BRIEF_WINDOWS = 10_000_000
-_SPARE_BATCHES = 128  # Forecasting so many batches takes about as long as compiling does.
+_SPARE_BATCHES = 128  # Forecasting this many batches takes about as long as compiling does.
 
 _log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
 class Evaluator:
-    """Scores any number of models on the same test sets, with programs that they share.
+    """Scores any number of models on the same test sets, with compiled programs that they share.
 
-    Each forecast is made once, and every metric is taken from it on the device. Wherever a method
-    takes the parameters of several members, the first member is the best.
+    Each forecast is made once, and every metric is taken from it on the devices.
+
+    Args:
+        tests: The windows of each test set.
+        alphas: The spanning factors, which are the viewport's width divided by the view's.
+        audiences: The smaller numbers of other viewers to score a model with, besides all of them.
+        validation: The windows that `with_spread` uses.
+        kernels: Whether to use the fused GPU kernels. Building them takes longer than they can save
+            on a single member, so that is not the default.
+        protocol: What results call the way that the windows were taken.
+        extras: The user's own metrics, and whether to keep the values of single windows.
     """
 
     def __init__(
@@ -60,26 +70,44 @@ class Evaluator:
         protocol: str = PAPER,
         extras: Extras = NO_EXTRAS,
     ) -> None:
-        """Put the windows on the devices.
-
-        Args:
-            tests: The windows of each test set.
-            alphas: The spanning factors.
-            audiences: The sizes to cut the audience to.
-            validation: The windows that `fit_spread` uses.
-            kernels: Whether to use the fused GPU kernels. Building them takes longer than they can
-                save on a single member, so that is not the default.
-            protocol: What results call the way that the windows were taken.
-            extras: The user's own metrics, and whether to keep the values of single windows.
-        """
-        self.tests, self.protocol, self.extras = tests, protocol, extras
-        self._alphas, self._audiences, self._kernels = alphas, audiences, kernels
-        self._validation = validation and validation.thinned(SPREAD_WINDOWS)
+        self.protocol = protocol
+        self._tests, self._alphas, self._audiences = tests, alphas, audiences
+        self._validation = validation and validation.thinned(_SPREAD_WINDOWS)
+        self._kernels, self._extras = kernels, extras
+        self._size = sum(windows.size for windows in tests.values())
         sets = [*tests.values(), *filter(None, [self._validation])]
         self._forecaster = Forecaster(sets, audiences)
-        self._tiled = {name: TiledWindows(windows) for name, windows in tests.items()}
-        self._compiling: dict[tuple[Model, int], concurrent.futures.Future[Any]] = {}
-        self._ready: dict[tuple[Model, int], tuple[Model, Load]] = {}
+        self._tiled = {name: TiledWindows(windows.size) for name, windows in tests.items()}
+        # Both are keyed by a model and its number of members.
+        self._compiling: dict[tuple[Model, int], concurrent.futures.Future[Load]] = {}
+        self._loads: dict[tuple[Model, int], Load] = {}
+
+    def score(self, models: Sequence[ScoredModel]) -> list[Result]:
+        """Return each model's result with its scores filled in. Later models compile meanwhile.
+
+        Raises:
+            InputError: If one of the user's metrics cannot be compiled.
+            DeviceMemoryError: If a device cannot hold even one window for one member.
+        """
+        for model in filter(None, (x.model for x in models)):
+            self._extras.check(model)
+        groups = [x.groups() for x in models]
+        jobs = [(model, len(members)) for own in groups for model, members in own.items()]
+        with compilation.background() as pool:
+            for job in jobs[:1] + jobs[:0:-1]:  # Baselines tend to be first, and compile quickest.
+                self.compile_in(pool, *job)
+            return list(map(self._result, models, groups))
+
+    def with_spread(self, scored: ScoredModel) -> ScoredModel:
+        """Return a model with its best member's spread, fitted on the validation windows."""
+
+        def fit(load: Load, members: Members) -> Spread:
+            errors: list[Errors] = []
+            scorers.run(self._of_best(load, members, self._validation), [scorers.of_errors(errors)])
+            return Spread.fit(jax.tree.map(lambda *x: np.concatenate(x), *errors))
+
+        model, members = next(iter(scored.groups().items()))
+        return scored._replace(spread=self._within_memory(fit, model, members))
 
     def compile_in(self, pool: concurrent.futures.Executor, model: Model, members: int) -> None:
         """Start `warm_up` in `pool`, unless it has been started. Scoring will wait for it."""
@@ -87,159 +115,152 @@ class Evaluator:
             self._compiling[model, members] = pool.submit(self.warm_up, model, members)
 
     def warm_up(self, model: Model, members: int, room: int | None = None) -> Load:
-        """Compile every program that scoring a sweep needs, for the largest load that fits.
+        """Compile every program that scoring a sweep needs, and return the largest load that fits.
 
-        `room` is the bytes that a device has for it. By default that is a quarter of its memory,
-        which leaves a sweep its half to train in at the same time.
+        Args:
+            model: The model.
+            members: The number of members to score with it.
+            room: The bytes that scoring may take on a device. By default that is a quarter of its
+                memory, so that another sweep can train in its half at the same time.
         """
-        zeros = [jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), param_shapes(model))] * members
-        load_of = functools.partial(self._forecaster.load, model, members)
+        blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), param_shapes(model))
+        zeros = dict.fromkeys(range(members), blank)
         limit = room or memory.of_device() // 4
 
-        def bytes_needed(chosen: Model, most: int) -> int:
-            load, spread = load_of(most), Spread(UNINFORMED)
+        def bytes_needed(load: Load) -> int:
             with devices.only_compiling() as programs:
                 if self._validation:
-                    stream = self._of_best(chosen, zeros, self._validation, load)
-                    scorers.run(stream, [SpreadScorer()])
-                for name in self.tests:
-                    self._run(name, chosen, zeros, [FUTURE] * members, spread, load)
-            # A CPU's load is sized for its cache, and asking what that takes is slow.
+                    stream = self._of_best(load, zeros, self._validation)
+                    scorers.run(stream, [scorers.of_errors([])])
+                for name in self._tests:
+                    self._tally(name, [FUTURE] * members, Spread(UNINFORMED), None, load, zeros)
+            # A CPU's load is sized for its cache, and asking how many bytes that takes is slow.
             return memory.needed_by(programs) if room or devices.platform() != "cpu" else 0
 
         @functools.cache
-        def fitting(chosen: Model) -> Load:
-            needed, size_of = functools.partial(bytes_needed, chosen), lambda x: load_of(x).size
-            return load_of(memory.largest_that_fits(load_of().size, needed, limit, size_of))
+        def largest(chosen: Model) -> Load:
+            load = functools.partial(self._forecaster.load, chosen, members)
+            needed, rounded = (lambda most: bytes_needed(load(most))), lambda most: load(most).size
+            return load(memory.largest_that_fits(load().size, needed, limit, rounded))
 
-        chosen = self._choice(model, members).settled(f"{model.label}: scoring", fitting)
-        self._ready[model, members] = chosen, fitting(chosen)
-        return fitting(chosen)
+        self._loads[model, members] = largest(self._choose_kernels(model, members, largest))
+        return self._loads[model, members]
 
     def stop(self) -> None:
         """Make any scoring in another thread raise a `CancelledError` at its next batch."""
         self._forecaster.is_stopped = True
 
-    def fit_spread(self, model: Model, members: Sequence[Params]) -> Spread:
-        """Return the first member's spread, fitted on the validation windows."""
+    def scored(self, result: Result, model: Model, members: Any, fitted: Any) -> Result:
+        """Score one model."""
+        return self.score([ScoredModel(result, model, members, fitted)])[0]
 
-        def fitted(chosen: Model, load: Load) -> Spread:
-            assert self._validation is not None
-            stream = self._of_best(chosen, members, self._validation, load)
-            scorers.run(stream, [scorer := SpreadScorer()])
-            return scorer.spread()
+    def _result(self, scored: ScoredModel, groups: Mapping[Model, Members]) -> Result:
+        name, parts, example = scored.result.name, dict[ScoreKey, Scores](), None
+        _log.info(f"{name}: scoring {self._size:,} windows")
+        if scored.model is None:
+            for test_set, forecasts in (scored.forecasts or {}).items():
+                parts |= self._scores_of_file(test_set, forecasts)
+        else:
+            total = self._size * len(scored.params)
+            with progress.bar(name, total, "forecast", leave=False) as bar:
+                parts = self._scores_of_model(scored, groups, bar.update)
+            if has(type(forecast_shapes(scored.model)), "heatmaps"):
+                example = self._within_memory(self._example, *next(iter(groups.items())))
+        result = dataclasses.replace(scored.result, parts=parts, example=example)
+        for metric in self._extras.not_finite(result):
+            _log.warning(f"{name}: the metric {metric} is NaN or infinite in a valid second.")
+        return result
 
-        return self._within_memory(model, len(members), fitted)
+    def _scores_of_file(self, name: TestSet, forecasts: Forecasts) -> dict[ScoreKey, Scores]:
+        tally = Tally(name, self._tests[name])
+        stream = self._forecaster.of_arrays(forecasts, self._tests[name])
+        scorers.run(stream, self._metric_scorers(tally, [FUTURE]))
+        return joined([tally], self._extras.metrics.codes(jax.tree.map(lambda x: x[0], forecasts)))
 
-    def scored(
-        self,
-        result: Result,
-        model: Model,
-        members: Sequence[Params],
-        fitted: Spread | None,
-        progress: Progress | None = None,
-    ) -> Result:
-        """Return a result with a model's scores on every test set filled in.
+    def _scores_of_model(
+        self, scored: ScoredModel, groups: Mapping[Model, Members], advance: Progress
+    ) -> dict[ScoreKey, Scores]:
+        parts, model = dict[ScoreKey, Scores](), next(iter(groups))
+        horizons = scored.result.member_horizons
+        for name, windows in self._tests.items():
+            if name.swapped_maps and "saliency" not in model.reads:  # The maps make no difference.
+                for key in (ScoreKey(name), ScoreKey(name, kind="instants")):
+                    parts[key] = parts[key._replace(test_set=name._replace(swapped_maps=False))]
+                advance(windows.size * len(horizons))
+                continue
+            tallies: list[Tally] = []
+            for group in groups.items():
+                spread = None if tallies else scored.spread  # The first group has the best member.
+                work = functools.partial(self._tally, name, horizons, spread, advance)
+                tallies.append(self._within_memory(work, *group))
+            parts |= joined(tallies, self._extras.metrics.codes(forecast_shapes(model)))
+        return parts
 
-        Args:
-            result: The model's name, members and learning curves.
-            model: The model.
-            members: The parameters of each of the result's members.
-            fitted: The first member's spread. Without one, no tiles are scored.
-            progress: It is called with the number of windows in each batch that is done.
-
-        Raises:
-            DeviceMemoryError: If a device cannot hold even one window for one member.
-        """
-        horizons = np.resize([x.horizon or FUTURE for x in result.members], len(members)).tolist()
-
-        def filled(chosen: Model, load: Load) -> Result:
-            parts = dict[ScoreKey, Scores]()
-            for name in self.tests:
-                if name.swapped_maps and "saliency" not in model.reads:
-                    for key in (ScoreKey(name), ScoreKey(name, kind="instants")):
-                        parts[key] = parts[key._replace(test_set=name._replace(swapped_maps=False))]
-                    if progress:
-                        progress(self.tests[name].size)
-                else:
-                    done = self._run(name, chosen, members, horizons, fitted, load, progress)
-                    parts |= _parts(name, done)
-            example = self._example(chosen, members, load)
-            return dataclasses.replace(result, parts=parts, example=example)
-
-        return self.extras.stamped(self._within_memory(model, len(members), filled), model)
-
-    def scored_forecasts(self, result: Result, forecasts: Mapping[TestSet, Forecasts]) -> Result:
-        """Return a result with the scores of forecasts that have a row for each window of a set."""
-        parts = dict[ScoreKey, Scores]()
-        for name, made in forecasts.items():
-            one = jax.tree.map(lambda x: x[0], made)
-            own = self._metric_scorers(name, one, [FUTURE], ())
-            scorers.run(self._forecaster.of_arrays(made, self.tests[name]), own)
-            parts |= _parts(name, own)
-            codes = self.extras.metrics.codes(one)
-            parts[ScoreKey(name)] = parts[ScoreKey(name)]._replace(codes=codes)
-        return dataclasses.replace(result, parts=parts)
-
-    def _run(
+    def _tally(
         self,
         name: TestSet,
-        model: Model,
-        members: Sequence[Params],
         horizons: Sequence[int],
-        fitted: Spread | None,
+        spread: Spread | None,
+        advance: Progress | None,
         load: Load,
-        progress: Progress | None = None,
-    ) -> list[MetricScorer | TileScorer]:
-        """Score one test set. With swapped maps, only the whole audience's metrics are taken."""
-        windows, shared = self.tests[name], self._tiled[name]
+        members: Members,
+    ) -> Tally:
+        """Score one group of members on one test set.
+
+        A set with swapped saliency maps gets only the metrics with the whole audience.
+        """
+        windows, tiled, model = self._tests[name], self._tiled[name], load.model
+        tally = Tally(name, windows)
         sizes = self._audiences if model.reads_audience and not name.swapped_maps else ()
-        metrics = self._metric_scorers(name, forecast_shapes(model), horizons, sizes)
-        tiles = []
-        if fitted and not name.swapped_maps:
-            shapes, is_tried_alone = fitted.shapes(), 0 in sizes and "audience" in model.can_lack
-            tiles = [TileScorer(shared, shapes, n) for n in (None, 0)[: 1 + is_tried_alone]]
+        of_all, of_tiles = self._metric_scorers(tally, horizons, sizes), []
+        if spread and not name.swapped_maps:
+            audiences = (None, 0) if 0 in sizes and "audience" in model.can_lack else (None,)
+            parts = spread.shapes()
+            of_tiles = [tiled.scorer(tally, parts, audience) for audience in audiences]
         # Tiles are scored on some windows only, which therefore have batches of their own.
-        every: list[MetricScorer | TileScorer] = [*metrics, *tiles]
-        rest = np.setdiff1d(np.arange(windows.size), shared.tiled)
-        for only, own in ((shared.tiled, every), (rest, metrics)):
+        rest = np.setdiff1d(np.arange(windows.size), tiled.indices)
+        for only, own in ((tiled.indices, of_all + of_tiles), (rest, of_all)):
             if len(only):
-                stream = self._forecaster.of_model(model, members, windows, load, only, bool(sizes))
-                scorers.run(stream, own, progress)
-        return every
+                stream = self._forecaster.of_model(load, members, windows, only, bool(sizes))
+                scorers.run(stream, own, advance)
+        return tally
 
     def _metric_scorers(
-        self, name: TestSet, forecast: Any, horizons: Sequence[int], sizes: Sequence[int]
-    ) -> list[MetricScorer]:
-        """Return the scorers of fovjax's metrics, of the smaller audiences' and of the user's."""
-        scorer = functools.partial(MetricScorer, self.tests[name], horizons)
-        timed = at_instants.columns_of(forecast)
-        own, keep = self.extras.metrics, self.extras.per_window
-        every, few = columns_for(self._alphas), columns_for(self._alphas, ("mse", "hit_rate"))
-        found = [scorer(scorers.measure, {"seconds": every, "instants": timed}, per_window=keep)]
-        if sizes:
-            found.append(scorer(scorers.measure, {"seconds": few, "instants": timed}, sizes))
+        self, tally: Tally, horizons: Sequence[int], audiences: Sequence[int] = ()
+    ) -> list[Scorer]:
+        """Return the scorers of fovjax's metrics and the user's. Smaller audiences get only two."""
+        scorer = functools.partial(scorers.of_metrics, tally, horizons)
+        own, per_window = self._extras.metrics, self._extras.per_window
+        found = [scorer(scorers.measure, columns_for(self._alphas), per_window)]
+        if audiences:
+            few = columns_for(self._alphas, ("mse", "hit_rate"))
+            found.append(scorer(scorers.measure, few, audiences=audiences))
         if own.columns:
-            found.append(scorer(own.measure, {"seconds": own.columns}, per_window=keep))
+            found.append(scorer(own.measure, own.columns, per_window))
         return found
 
-    def _choice(self, model: Model, members: int) -> choice.Choice:
+    def _choose_kernels(
+        self, model: Model, members: int, build: Callable[[Model], Any] = lambda model: None
+    ) -> Model:
+        """Return the model on the fused kernels or on XLA. `build` is as for `Choice.settled`."""
         load = self._forecaster.load(model, members)
         sample = Sample(load.members, load.windows, self._forecaster.slots)
-        brief = members * sum(x.size for x in self.tests.values()) < _BRIEF_WINDOWS
-        return choice.Choice(model, self._kernels, sample, brief)
+        job, brief = f"{model.label}: scoring", members * self._size < _BRIEF_WINDOWS
+        return choice.Choice(model, self._kernels, sample, brief).settled(job, build)
 
-    def _within_memory(self, model: Model, members: int, work: Callable[[Model, Load], T]) -> T:
-        """Do some work, and begin it again with half the load whenever memory runs out."""
-        if compiling := self._compiling.get((model, members)):
-            awaited(compiling)
-        if (model, members) not in self._ready:
-            chosen = self._choice(model, members).settled(f"{model.label}: scoring")
-            self._ready[model, members] = chosen, self._forecaster.load(model, members)
+    def _within_memory(
+        self, work: Callable[[Load, Members], T], model: Model, members: Members
+    ) -> T:
+        """Do work for a group of members. When memory runs out, begin again with half the load."""
+        key = model, len(members)
+        if key in self._compiling:
+            compilation.awaited(self._compiling[key])
+        if key not in self._loads:
+            self._loads[key] = self._forecaster.load(self._choose_kernels(*key), len(members))
         while True:
-            chosen, load = self._ready[model, members]
+            load = self._loads[key]
             try:
-                return work(chosen, load)
+                return work(load, members)
             except jax.errors.JaxRuntimeError as error:
                 if not memory.is_exhausted(error):
                     raise
@@ -249,41 +270,26 @@ class Evaluator:
                         "one window at a time."
                     ) from error
             _log.info(f"Memory ran out, so scoring begins again with {most:,} forecasts at a time.")
-            self._ready[model, members] = chosen, self._forecaster.load(model, members, most)
+            self._loads[key] = self._forecaster.load(load.model, len(members), most)
 
-    def _of_best(
-        self, model: Model, members: Sequence[Params], windows: WindowSet, load: Load
-    ) -> Any:
-        """Return a stream of forecasts that begin with the first member's.
+    def _of_best(self, load: Load, members: Members, windows: WindowSet | None) -> Iterator[Step]:
+        """Return a stream in which every step has the best member's forecasts.
 
-        Where that wastes little, they come from the program that scores the test sets.
+        The program that scores the test sets also forecasts for other members and smaller
+        audiences. It is used anyway if that wastes less time than compiling another would take.
         """
-        spare = len(self._audiences) * model.reads_audience * windows.size / load.windows
-        if self.tests and spare <= _SPARE_BATCHES:
-            return self._forecaster.of_model(model, members[: load.members], windows, load)
-        alone = load._replace(members=1)
-        return self._forecaster.of_model(model, members[:1], windows, alone, smaller=False)
+        assert windows is not None
+        wasted = len(self._audiences) * load.model.reads_audience * windows.size / load.windows
+        is_shared = bool(self._tests) and wasted <= _SPARE_BATCHES
+        load = load if is_shared else load._replace(members=1)
+        first = dict(list(members.items())[: load.members])
+        return self._forecaster.of_model(load, first, windows, smaller=is_shared)
 
-    def _example(self, model: Model, members: Sequence[Params], load: Load) -> Example | None:
-        """Return the true and predicted heatmaps of the first test set's middle window.
-
-        The result is None if the model forecasts no heatmaps.
-        """
-        if not has(type(forecast_shapes(model)), "heatmaps"):
-            return None
-        windows = next(iter(self.tests.values()))
-        middle = windows.only(np.array([windows.size // 2]))
-        made = next(self._of_best(model, members, middle, load))
-        arrays = jax.device_get((made.truths, made.of_first[None][0]))
+    def _example(self, load: Load, members: Members) -> Example:
+        """Return the true heatmaps of the first test set's middle window, and the best member's."""
+        windows = next(iter(self._tests.values()))
+        step = next(self._of_best(load, members, windows.only(np.array([windows.size // 2]))))
+        arrays = jax.device_get((step.truths, step.of_best[None][0]))
         truth, forecast = jax.tree.map(lambda x: jnp.asarray(x[0]), arrays)
         true = jax.jit(heatmaps.draw)(truth)
         return Example(np.asarray(true), np.asarray(optional(forecast, "heatmaps")))
-
-
-def _parts(name: TestSet, done: Sequence[MetricScorer | TileScorer]) -> dict[ScoreKey, Scores]:
-    """Gather the scores of some scorers. Those under the same key get their columns joined."""
-    parts = dict[ScoreKey, Scores]()
-    for own, scores in (item for scorer in done for item in scorer.parts().items()):
-        key = ScoreKey(name, *own)
-        parts[key] = parts[key].beside(scores) if key in parts else scores
-    return dict(sorted(parts.items(), key=lambda item: get_args(Kind).index(item[0].kind)))

@@ -27,7 +27,7 @@ KEYS = ("video", "viewer", "viewing", "start")
 _KINDS = ("mean", "heatmap", "directions")
 _READS: list[Field] = ["others"]
 
-Key = tuple[str, str, int, int]  # With `start` as a frame.
+Key = tuple[str, str, int, int]  # A window's values of `KEYS`, with `start` counted in frames.
 
 
 def write_windows(path: Path, windows: WindowSet, protocol: str, with_future: bool) -> None:
@@ -42,11 +42,12 @@ def write_windows(path: Path, windows: WindowSet, protocol: str, with_future: bo
     video, viewer, viewing, frame = map(np.array, zip(*_keys(windows), strict=True))
     content: dict[str, Any] = {"video": video, "viewer": viewer, "viewing": viewing}
     content |= {"start": frame / FPS, "protocol": np.array(protocol)}
-    for index, _, addresses, *_ in batches(windows):
-        for name, x in jax.device_get(_arrays(windows.corpus, addresses, with_future)).items():
+    for batch in batches(windows):
+        arrays = jax.device_get(_arrays(windows.corpus, batch.addresses, with_future))
+        for name, x in arrays.items():
             if name not in content:
                 content[name] = np.empty((windows.size, *x.shape[1:]), x.dtype)
-            content[name][index] = x
+            content[name][batch.indices] = x
     with files.replacing(path) as partial, partial.open("wb") as file:
         np.savez(file, **content)
 
@@ -73,6 +74,7 @@ def read_predictions(path: Path, windows: WindowSet) -> Forecasts:
     rows = _rows(path, keys, _keys(windows))
 
     def checked(name: str, values: np.ndarray, *shape: int) -> np.ndarray:
+        """Return an array in the windows' order, with its last lead time repeated up to 10 s."""
         rate = instants.PER_SECOND if name == "directions" else 1
         shapes = [(len(keys), rate * seconds, *shape) for seconds in (ahead, FUTURE)]
         if values.shape not in shapes or values.dtype.kind not in "fiub":
@@ -109,7 +111,7 @@ def read_predictions(path: Path, windows: WindowSet) -> Forecasts:
 
 
 def _trajectories(directions: np.ndarray, windows: WindowSet) -> Trajectories:
-    """Begin each window's trajectories where its target looks, or else at their first instant."""
+    """Put the target's present direction before each trajectory, or its first if none is known."""
     present = jax.jit(jax.vmap(lambda corpus, x: gather_window(corpus, x, ()).present, (None, 0)))
     start = np.asarray(present(windows.corpus, windows.addresses))[:, None, None]
     directions = sphere.unit(directions / np.abs(directions).max(axis=-1, keepdims=True))

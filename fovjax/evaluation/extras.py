@@ -1,4 +1,4 @@
-"""What a user may ask for beyond the usual scores, and how far stored scores provide it."""
+"""Defines the scores that are taken only on request, and tells whether stored ones still hold."""
 
 import dataclasses
 from typing import Any
@@ -7,13 +7,12 @@ import numpy as np
 
 from fovjax.evaluation.own_metrics import OwnMetrics
 from fovjax.evaluation.results import Result, ScoreKey
-from fovjax.evaluation.scores import Scores
 from fovjax.models.base import Model, forecast_shapes
 
 
 @dataclasses.dataclass(frozen=True)
 class Extras:
-    """The scores that are taken only on request. All of them are for the whole audience.
+    """What a user asks for beyond the usual scores. It is all taken with the whole audience.
 
     Attributes:
         metrics: The user's own metrics.
@@ -32,28 +31,18 @@ class Extras:
 
         `model` is the model that was scored, if it is at hand.
         """
-        forecast = self._forecast(model)
-
-        def kept(key: ScoreKey, scores: Scores) -> Scores:
-            by_window = scores.by_window if self.per_window else None
-            if key.kind == "instants":
-                return scores._replace(by_window=by_window)
-            is_current = self.metrics.is_current
-            codes = {n: x for n, x in (scores.codes or {}).items() if is_current(n, x, forecast)}
-            columns = [c for c in scores.columns if c.metric not in (scores.codes or {})]
+        forecast, parts = self._forecast(model), dict(result.parts)
+        for key, scores in result.with_everyone.items():
+            stored = scores.codes or {}
+            codes = {n: x for n, x in stored.items() if self.metrics.is_current(n, x, forecast)}
+            columns = [column for column in scores.columns if column.metric not in stored]
             columns += [column for column in self.metrics.columns if column.metric in codes]
-            return scores._replace(codes=codes, by_window=by_window).with_columns(columns)
-
-        return _changed(result, {key: kept(key, x) for key, x in result.with_everyone.items()})
-
-    def stamped(self, result: Result, model: Model) -> Result:
-        """Return a new result with a record of what the user's metrics computed for its model."""
-        codes = self.metrics.codes(self._forecast(model))
-        parts = {ScoreKey(name): x._replace(codes=codes) for name, x in result.scores.items()}
-        return _changed(result, parts)
+            by_window = scores.by_window if self.per_window else None
+            parts[key] = scores._replace(codes=codes, by_window=by_window).with_columns(columns)
+        return dataclasses.replace(result, parts=parts)
 
     def missing(self, result: Result) -> list[str]:
-        """Return, in words, each score that a `current` result lacks on one of its test sets."""
+        """Return a phrase, such as "the metric x", for each wanted score that a result lacks."""
         every = result.scores.values()
         lacking = (c for c in self.metrics.columns if any(c not in x.columns for x in every))
         words = [f"the metric {column.metric}" for column in lacking]
@@ -78,7 +67,3 @@ class Extras:
 
 
 NO_EXTRAS = Extras()
-
-
-def _changed(result: Result, parts: dict[ScoreKey, Scores]) -> Result:
-    return dataclasses.replace(result, parts={**result.parts, **parts})

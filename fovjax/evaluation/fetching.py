@@ -1,6 +1,6 @@
 """Scores the tiles that a player would fetch: their share of the sphere, and of the true view."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,12 +8,13 @@ from jaxtyping import Array, Float
 
 from fovjax import sphere
 from fovjax._runtime import devices
-from fovjax.data.protocol import WindowSet, evenly
+from fovjax.data.protocol import evenly
 from fovjax.evaluation import bitrates
-from fovjax.evaluation.batches import Batch, Sums, Tally
-from fovjax.evaluation.forecasting import Forecasted, Forecasts
-from fovjax.evaluation.scorers import Parts
+from fovjax.evaluation.batches import Batch
+from fovjax.evaluation.forecasting import Forecasts, Step
+from fovjax.evaluation.scorers import Scorer
 from fovjax.evaluation.scores import Column
+from fovjax.evaluation.tally import Label, Sums, Tally
 from fovjax.forecasts import spread
 from fovjax.forecasts.base import Forecast
 from fovjax.forecasts.situation import Situation
@@ -23,7 +24,7 @@ from fovjax.geometry.frames import Frames
 from fovjax.geometry.harmonics import EXACT, Normal
 
 GRID = tiles.Grid(18, 36)
-MOST_WINDOWS = 4096
+MOST_WINDOWS = 4096  # Of each test set.
 PERCENTS = (30, 50, 70, 80, 90, 95, 98)  # The coverage that is asked of `tiles.select`.
 HELD = tuple(Column(f"view_held_{percent}") for percent in PERCENTS)
 FETCHED = tuple(Column(f"sphere_fetched_{percent}") for percent in PERCENTS)
@@ -32,7 +33,7 @@ _AREA = tiles.area(GRID.rows, GRID.columns).astype(np.float32)
 
 
 def _pooling(sizes: Float[np.ndarray, " small"], count: int) -> Float[np.ndarray, "small large"]:
-    """Return each row's or column's share of the larger one that it lies in, by their sizes."""
+    """Return the matrix that averages rows or columns of some `sizes` into `count` larger ones."""
     weights = np.eye(count, dtype=np.float32).repeat(len(sizes) // count, axis=0) * sizes[:, None]
     return weights / weights.sum(axis=0)
 
@@ -41,85 +42,65 @@ _POOLING = _pooling(_AREA[:, 0], bitrates.GRID.rows), _pooling(_AREA[0], bitrate
 
 
 class TiledWindows:
-    """The windows of a set whose tiles are scored, and what all models share of their truth.
+    """Chooses the windows of a test set whose tiles are scored, and makes their scorers.
+
+    What depends only on the true views is computed once for each batch, and kept for all models.
 
     Attributes:
-        windows: The set.
-        tiled: The indices of the windows whose tiles are scored.
-        planned: The indices of those among them whose plans are scored too.
+        indices: Those windows, evenly spaced among the `size` windows of the set. Bitrate plans are
+            scored on an evenly spaced part of them.
     """
 
-    def __init__(self, windows: WindowSet) -> None:
-        self.windows, self.tiled = windows, evenly(windows.size, MOST_WINDOWS)
-        self.planned = self.tiled[evenly(len(self.tiled), bitrates.MOST_WINDOWS)]
-        self._in_view: dict[bytes, Any] = {}
+    def __init__(self, size: int) -> None:
+        self.indices = evenly(size, MOST_WINDOWS)
+        self._planned = self.indices[evenly(len(self.indices), bitrates.MOST_WINDOWS)]
+        self._true_views: dict[bytes, Array] = {}
         self._oracles: dict[bytes, np.ndarray] = {}
 
-    def in_view(self, made: Forecasted) -> Any:
-        """Return the share of each tile that was truly in view in a batch."""
-        if devices.is_only_compiling():
-            return _truly_in_view(None, made.truths)
-        if (key := made.batch.windows.tobytes()) not in self._in_view:
-            self._in_view[key] = _truly_in_view(None, made.truths)
-        return self._in_view[key]
+    def scorer(self, tally: Tally, parts: Shapes, audience: int | None) -> Scorer:
+        """Return a scorer of the best member's tiles and, with the whole audience, of its plans.
 
-    def oracle(self, windows: np.ndarray, true: np.ndarray) -> np.ndarray:
-        """Return the quality of the plans that know the `true` views in a batch of windows."""
-        if (key := windows.tobytes()) not in self._oracles:
-            self._oracles[key] = bitrates.quality(true, true)
-        return self._oracles[key]
+        Args:
+            tally: Where the scores are added up.
+            parts: What gives a distribution to that member's forecasts, if they have none.
+            audience: None for the forecasts with the whole audience, or 0 for those with none.
+        """
 
+        def start(step: Step) -> Any:
+            if not step.of_best:
+                return None
+            truth = self._true_view(step), step.truths, step.batch.of_video
+            return _measure(parts, (*step.of_best[audience], *truth))
 
-class _Views(NamedTuple):
-    """The share of each tile of `bitrates.GRID` that was expected in view, and that truly was."""
+        def collect(batch: Batch, measured: Any) -> None:
+            (sums, views), batch = measured, batch._replace(members=(0,))
+            tally.add(batch, sums, [audience])
+            if audience is None:
+                tally.add(*self._plans(batch, *views))
 
-    expected: Any
-    true: Any
-    valid: Any
+        return Scorer(start, collect)
 
+    def _true_view(self, step: Step) -> Any:
+        cache = {} if devices.is_only_compiling() else self._true_views
+        if (key := step.batch.indices.tobytes()) not in cache:
+            cache[key] = _truly_in_view(None, step.truths)
+        return cache[key]
 
-class TileScorer:
-    """Scores the tiles of the first member's forecasts and, with the whole audience, its plans.
-
-    Args:
-        shared: The windows.
-        shapes: The member's spread.
-        audience: None for the whole audience, or 0 for none.
-    """
-
-    def __init__(self, shared: TiledWindows, shapes: Shapes, audience: int | None) -> None:
-        self._shared, self._shapes, self._audience = shared, shapes, audience
-        self._tiles = Tally(shared.windows, HELD + FETCHED)
-        self._plans = Tally(shared.windows, bitrates.PLANNED + bitrates.ORACLE)
-
-    def measure(self, made: Forecasted) -> tuple[Sums, _Views] | None:
-        """Return the sums of `HELD` and `FETCHED`, and the views to plan for."""
-        if made.member:
-            return None
-        true = self._shared.in_view(made), made.truths, made.batch.of_video
-        return _measure(self._shapes, (*made.of_first[self._audience], *true))
-
-    def add(self, batch: Batch, member: int, measured: tuple[Sums, _Views]) -> None:
-        """Add the sums to their tally, and make and score the batch's plans all at once."""
-        sums, (expected, true, valid) = measured
-        self._tiles.add(batch, sums)
-        if self._audience is None:
-            wanted = batch.real & np.isin(batch.windows, self._shared.planned)
-            valid = valid & wanted[:, None]
-            oracle = self._shared.oracle(batch.windows, true[valid])
-            values = np.zeros((*valid.shape, 2 * len(bitrates.PERCENTS)))
-            values[valid] = np.hstack([bitrates.quality(expected[valid], true[valid]), oracle])
-            # Each window is a sum of its own.
-            own = batch._replace(real=wanted, videos=np.asarray(batch.addresses.video))
-            values = values.mT[:, None, None]
-            self._plans.add(own, Sums(values, np.zeros_like(values), valid))
-
-    def parts(self) -> Parts:
-        """Return the scores."""
-        parts: Parts = {(self._audience, "tiles"): self._tiles.scores()[0]}
-        return (
-            parts | {(None, "plans"): self._plans.scores()[0]} if self._audience is None else parts
-        )
+    def _plans(
+        self, batch: Batch, expected: np.ndarray, true: np.ndarray, valid: np.ndarray
+    ) -> tuple[Batch, Sums]:
+        """Plan all of a batch's seconds on the host, and return each window as a sum of its own."""
+        wanted = batch.real & np.isin(batch.indices, self._planned)
+        valid = valid & wanted[:, None]
+        if (key := batch.indices.tobytes()) not in self._oracles:
+            self._oracles[key] = bitrates.quality(true[valid], true[valid])
+        label = Label("plans", bitrates.PLANNED + bitrates.ORACLE)
+        values = np.zeros((*valid.shape, len(label.columns)))
+        planned = bitrates.quality(expected[valid], true[valid])
+        values[valid] = np.hstack([planned, self._oracles[key]])
+        values = values.mT[:, None, None]
+        batch = batch._replace(real=wanted, videos=np.asarray(batch.addresses.video))
+        return batch, Sums(label, values, np.zeros_like(values), valid)
 
 
 def held_and_fetched(
@@ -147,20 +128,22 @@ def held_and_fetched(
 
 @devices.WindowProgram
 def _measure(
-    shapes: Shapes, batch: tuple[Forecasts, Situation, Array, Frames, Array]
-) -> tuple[Sums, _Views]:
+    parts: Shapes, batch: tuple[Forecasts, Situation, Array, Frames, Array]
+) -> tuple[Sums, tuple[Array, Array, Array]]:
+    """Return the sums of the tiles' scores, and the expected and true views that plans need."""
+
     def one(forecast: Forecast, situation: Situation, true: Array) -> tuple[Array, ...]:
-        expected = spread.distribution(forecast, shapes.weights(forecast, situation)).tiles(GRID)
+        expected = spread.distribution(forecast, parts.weights(forecast, situation)).tiles(GRID)
         return held_and_fetched(expected, true), _coarsened(expected), _coarsened(true)
 
     *arguments, truths, of_video = batch
     values, expected, true = devices.in_cached_groups(lambda x: one(*x), arguments, 1)
-    valid = truths.valid_seconds
-    return Sums.of(values[:, None, None], valid, of_video), _Views(expected, true, valid)
+    label, valid = Label("tiles", HELD + FETCHED), truths.valid_seconds
+    return Sums.of(label, values[:, None, None], valid, of_video), (expected, true, valid)
 
 
 @devices.WindowProgram
-def _truly_in_view(_: None, truths: Frames) -> Float[Array, "places 10 18 36"]:
+def _truly_in_view(_: None, truths: Frames) -> Float[Array, "windows 10 18 36"]:
     """Return the share of each tile that was truly in view, on average over a second's frames."""
 
     def one(truth: Frames) -> Float[Array, "10 18 36"]:

@@ -1,10 +1,10 @@
 """Makes the stream of forecasts that is scored, from a model or from arrays that a file held.
 
-Gathering and forecasting are separate programs. The first depends on the corpus and not on the
-model, and the second on the model and not on the corpus, so each is compiled as seldom as can be.
+Gathering windows and forecasting are two programs. The first depends only on the corpus, and the
+second only on the model, so each is compiled as seldom as can be.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from typing import Any, NamedTuple
 
@@ -24,18 +24,20 @@ from fovjax.geometry.frames import Frames
 from fovjax.models.base import Model, Params, convolves, forecast, revision, side_by_side
 
 Forecasts = Any  # A `Forecast` whose arrays have more leading axes.
+Members = Mapping[int, Params]  # Members' parameters by their index in the sweep, the best first.
 
-EVERYONE = 2**30  # The size of an audience that is not cut.
+_EVERYONE = 2**30  # The size of an audience that is not cut.
 _FEW_WINDOWS = 16  # Sets that have no more than this for each device get smaller batches.
-_ACCELERATED = 8  # An accelerator takes up to so many times a CPU's windows at once.
+_ACCELERATED = 8  # An accelerator takes up to this many times a CPU's windows at once.
 _CPU_MEMBERS = 8  # They share the work on the truth, and their forecasts still fit in a cache.
 _MOST_FORECASTS = 2**16  # Windows times members at once. More would not keep a GPU any busier.
 _BRIEF_FORECASTS = 100_000  # On fewer, a thorough compilation costs a CPU more time than it saves.
 
 
 class Load(NamedTuple):
-    """How many windows a device takes at once, for how many members, and how they are compiled."""
+    """How many windows and members of a model a device takes at once, and how that is compiled."""
 
+    model: Model
     windows: int
     members: int
     effort: Effort
@@ -46,28 +48,26 @@ class Load(NamedTuple):
         return self.windows * self.members
 
 
-class Forecasted(NamedTuple):
-    """A batch of windows, with the forecasts of some members. The arrays stay on the devices.
+class Step(NamedTuple):
+    """One item of a stream: a batch of windows with some members' forecasts, on the devices.
 
     Attributes:
-        batch: The windows.
-        member: The index of the first of these members.
+        batch: The windows and the members. Any further members in the arrays are padding.
         truths: The windows' true futures.
         presents: Each window's `Window.present`.
-        whole: The forecasts with the whole audience, as [places, 1, members].
-        smaller: Those with each smaller audience, as [places, audiences, members], or None.
-        of_first: The first of these members' forecasts, and the situations that it saw. They are
-            under None for the whole audience, and under 0 for none, if that is among the sizes.
+        whole: The forecasts with the whole audience, as [windows, 1, members].
+        smaller: Those with each smaller audience, as [windows, audiences, members], or None.
+        of_best: The best member's forecasts and the situations that it saw, under None for the
+            whole audience and under 0 for no audience. It is empty if the step lacks that member.
         effort: How hard to compile a program that measures all of these forecasts.
     """
 
     batch: Batch
-    member: int
     truths: Frames
     presents: Any
     whole: Forecasts
     smaller: Forecasts | None
-    of_first: dict[int | None, tuple[Forecasts, Situation]]
+    of_best: Mapping[int | None, tuple[Forecasts, Situation]]
     effort: Effort = Effort.QUICK
 
 
@@ -88,7 +88,7 @@ class Forecaster:
 
     def __init__(self, sets: Sequence[WindowSet], audiences: Sequence[int] = ()) -> None:
         """Put the corpora of `sets` on the devices. `audiences` are sizes to cut audiences to."""
-        self._sizes = np.array([EVERYONE, *np.minimum(audiences, EVERYONE)], np.int32)
+        self._sizes = np.array([_EVERYONE, *np.minimum(audiences, _EVERYONE)], np.int32)
         self.slots = max(windows.corpus.rosters.shape[1] for windows in sets)
         self.is_stopped = False
         self._windows = sum(windows.size for windows in sets)
@@ -101,7 +101,7 @@ class Forecaster:
     def load(self, model: Model, members: int, most: int = _MOST_FORECASTS) -> Load:
         """Return the load for a sweep, with no more than `most` windows times members.
 
-        The members are cut first, so that all models keep the same batches for as long as possible.
+        The members are reduced before the windows, so that models can share a size of batch.
         """
         platform, usual = devices.platform(), model.windows_at_once
         sizes = [min(usual, _FEW_WINDOWS), usual] + [_ACCELERATED * usual] * (platform != "cpu")
@@ -115,52 +115,55 @@ class Forecaster:
             group, effort = min(group, _CPU_MEMBERS), Effort.FULL
         elif platform == "cpu":
             group = 1  # All models then share the programs of the metrics.
-        return Load(windows, devices.evened(members, group), effort)
+        return Load(model, windows, devices.evened(members, group), effort)
 
     def of_model(
         self,
-        model: Model,
-        members: Sequence[Params],
-        windows: WindowSet,
         load: Load,
+        members: Members,
+        windows: WindowSet,
         only: np.ndarray | None = None,
         smaller: bool = True,
-    ) -> Iterator[Forecasted]:
-        """Yield the forecasts of each batch, for one group of members after another.
+    ) -> Iterator[Step]:
+        """Yield a model's forecasts of each batch, for `load.members` of its members at a time.
 
-        Every model is given the same random others in a window. Without `smaller`, or for a model
-        that reads no audience, there are forecasts for the whole audience alone. `only` is as for
-        `batches`.
+        Args:
+            load: The model, and the size of a step.
+            members: The members to forecast with.
+            windows: One of the forecaster's sets.
+            only: The increasing indices of the windows to take. By default all are taken.
+            smaller: Whether a model that reads the audience also forecasts with each smaller size
+                of audience. Every model is given the same random other viewers in a window.
         """
-        groups = {}
-        for first in range(0, len(members), load.members):
-            own = (members[(first + k) % len(members)] for k in range(load.members))
-            groups[first] = devices.on_every_device(jax.tree.map(lambda *x: np.stack(x), *own))
+        model, indices, groups = load.model, tuple(members), {}
+        for own in (indices[k : k + load.members] for k in range(0, len(indices), load.members)):
+            padded = (members[k] for k in np.resize(own, load.members))
+            groups[own] = devices.on_every_device(jax.tree.map(lambda *x: np.stack(x), *padded))
         sizes = self._sizes if smaller and model.reads_audience else self._sizes[:1]
         # The others' moments are cheap to gather, so most models can share one program for it.
         reads = tuple(sorted({"others", *model.reads}))
-        measuring = Effort.FULL if load.effort is Effort.FULL else Effort.QUICK
         gathered_sizes = sizes if "others_heatmap" in reads else self._sizes
         shared = self._placed[id(windows.corpus)], gathered_sizes
+        measuring = Effort.FULL if load.effort is Effort.FULL else Effort.QUICK
         for batch in batches(windows, load.windows, model.shares_audience, only):
             *inputs, truths, seen, alone = _gather(shared, batch.addresses, reads)
             seen = seen if "others" in model.reads else alone
             static = model, revision(model), load.members, tuple(sizes.tolist()), batch.targets
-            for first, stacked in groups.items():
+            for own, stacked in groups.items():
                 if self.is_stopped:
                     raise CancelledError
-                whole, cut, own, own_alone = _forecast(stacked, inputs, *static, effort=load.effort)
-                of_first = {None: (own, seen), 0: (own_alone, alone)}
-                forecasts = whole, cut, of_first
-                yield Forecasted(batch, first, truths, alone.present, *forecasts, measuring)
+                whole, cut, best, lone = _forecast(stacked, inputs, *static, effort=load.effort)
+                of_best = {None: (best, seen), 0: (lone, alone)} if indices[0] in own else {}
+                batch = batch._replace(members=own)
+                yield Step(batch, truths, alone.present, whole, cut, of_best, measuring)
 
-    def of_arrays(self, forecasts: Forecasts, windows: WindowSet) -> Iterator[Forecasted]:
+    def of_arrays(self, forecasts: Forecasts, windows: WindowSet) -> Iterator[Step]:
         """Yield forecasts that are on the host, with one for each window along their first axis."""
         shared = self._placed[id(windows.corpus)], self._sizes
         for batch in batches(windows):
             _, _, truths, _, alone = _gather(shared, batch.addresses, ("others",))
-            own = jax.tree.map(lambda x, k=batch.windows: np.asarray(x)[k, None, None], forecasts)
-            yield Forecasted(batch, 0, truths, alone.present, own, None, {})
+            own = jax.tree.map(lambda x, k=batch.indices: np.asarray(x)[k, None, None], forecasts)
+            yield Step(batch, truths, alone.present, own, None, {})
 
 
 @devices.WindowProgram
@@ -169,6 +172,10 @@ def _gather(
     addresses: Address,
     reads: tuple[Field, ...],
 ) -> tuple[Window, _Audiences, Frames, Situation, Situation]:
+    """Return each window, its audiences, its truth, and its situation with others and alone.
+
+    A window lacks the fields that vary with the size of its audience, which `_with` puts back.
+    """
     corpus, sizes = shared
 
     def one(address: Address) -> tuple[Window, _Audiences, Frames, Situation, Situation]:
@@ -196,7 +203,7 @@ def _forecast(
     sizes: tuple[int, ...],
     targets: int,
 ) -> tuple[Forecasts, ...]:
-    """Return `whole` and `smaller`, and the first member's forecasts with everyone and alone."""
+    """Return a `Step`'s `whole` and `smaller`, and the first member's with everyone and alone."""
     rows = len(gathered[0].time) // targets
     windows, audiences = jax.tree.map(lambda x: x.reshape(rows, targets, *x.shape[1:]), gathered)
     audiences = jax.tree.map(lambda x: x[:, :, : len(sizes)], audiences)
@@ -211,7 +218,7 @@ def _forecast(
             return forecast(model, params, window._replace(others=others))
 
         # `vmap` does once what does not depend on its axis: the encoder for all sizes of audience,
-        # and the encoding of the others for all targets of a moment.
+        # and the encoding of the others for all targets at one time of a video.
         over_sizes = jax.vmap(one, in_axes=(None, None, 0))
         return jax.vmap(jax.vmap(over_sizes, in_axes=(None, 0, 0)))(of_rows, windows, audiences)
 

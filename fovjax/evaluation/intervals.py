@@ -1,6 +1,6 @@
-"""Confidence intervals for the difference between two models.
+"""Computes the difference between two models' scores, and its confidence interval.
 
-Windows of one video are far from independent, so it is the videos that are resampled.
+Windows of one video are far from independent, so the bootstrap resamples whole videos.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from fovjax.errors import unknown
 from fovjax.evaluation import at_instants
-from fovjax.evaluation.results import Result, ScoreKey, TestSet, common_seconds, on
+from fovjax.evaluation.results import Kind, Result, ScoreKey, TestSet, common_seconds, on
 from fovjax.evaluation.scores import Column
 
 FEWEST_VIDEOS = 10  # With fewer, a bootstrap's interval is too narrow.
@@ -37,8 +37,8 @@ class Difference(NamedTuple):
 
         Each model's score is the mean over the seeds of its best learning rate.
         """
-        is_timed = at_instants.trajectories_in(column.metric) > 0
-        key = ScoreKey(test_set, kind="instants" if is_timed else "seconds")
+        kind: Kind = "instants" if at_instants.trajectories_in(column.metric) else "seconds"
+        key = ScoreKey(test_set, kind=kind)
         sums = (x.parts[key].by_video(column, seconds)[x.chosen()] for x in (a, b))
         first, second = (of_seeds.mean(axis=0) for of_seeds in sums)
         scores = a.parts[key]
@@ -67,10 +67,10 @@ def check_reference(reference: str | None, names: Sequence[str]) -> None:
         raise unknown("reference model", str(reference), names)
 
 
-def against(results: Sequence[Result], reference: str) -> Iterator[dict[str, Any]]:
+def against(results: Sequence[Result], reference: str) -> Iterator[tuple[Any, ...]]:
     """Yield each other model's difference from the model `reference`, in each metric and test set.
 
-    Each row is a dict whose keys are `COLUMNS`. With too few videos, the interval's ends are NaN.
+    Each row has the values of `COLUMNS`. With too few videos, the interval's ends are NaN.
 
     Raises:
         InputError: If no result has that name.
@@ -81,20 +81,9 @@ def against(results: Sequence[Result], reference: str) -> Iterator[dict[str, Any
         test_set, seconds = key.test_set, common_seconds(on(results, key.test_set))
         others = [result for result in results if result is not base and key in result.parts]
         for result, column in ((r, c) for r in others for c in r.parts[key].columns):
-            if column not in scores.columns:
-                continue
-            difference = Difference.of(result, base, test_set, column, seconds)
-            enough = len(difference.videos) >= FEWEST_VIDEOS
-            low, high = difference.interval() if enough else (np.nan, np.nan)
-            yield {
-                "model": result.name,
-                "reference": reference,
-                "test_set": test_set.name,
-                **column._asdict(),
-                "difference": difference.mean,
-                "low": low,
-                "high": high,
-                "videos": len(difference.videos),
-                "seconds": seconds,
-                "contaminated": "yes" * (test_set in (*result.seen, *base.seen)),
-            }
+            if column in scores.columns:
+                gap = Difference.of(result, base, test_set, column, seconds)
+                ends = gap.interval() if len(gap.videos) >= FEWEST_VIDEOS else (np.nan, np.nan)
+                names = result.name, reference, test_set.name, *column
+                contaminated = "yes" * (test_set in (*result.seen, *base.seen))
+                yield *names, gap.mean, *ends, len(gap.videos), seconds, contaminated

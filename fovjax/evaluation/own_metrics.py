@@ -1,6 +1,5 @@
 """Names, checks and compiles the metrics that a user writes, and tells when their code changed."""
 
-import contextlib
 import functools
 import pkgutil
 import re
@@ -15,9 +14,10 @@ from jaxtyping import Array, Float
 from fovjax._runtime import compilation, devices
 from fovjax.errors import InputError
 from fovjax.evaluation import at_instants, bitrates, fetching
-from fovjax.evaluation.batches import Sums, of_each_forecast
 from fovjax.evaluation.metrics import METRICS
+from fovjax.evaluation.scorers import of_each_forecast
 from fovjax.evaluation.scores import Column, MetricCode
+from fovjax.evaluation.tally import Label, Sums
 from fovjax.evaluation.truth import Truth
 from fovjax.forecasts.maps import Heatmaps
 from fovjax.forecasts.mixture import Mixture
@@ -48,10 +48,10 @@ _KNOWN_FORECASTS = (
 
 
 class OwnMetrics:
-    """A user's metrics, and the program that measures them.
+    """A user's own metrics, and the compiled program that computes them.
 
-    Each instance compiles a program of its own. So a function that was redefined, or that reads a
-    global which has changed, never meets a program that was compiled from its earlier form.
+    Each instance compiles a program of its own, so a function that was redefined, or that reads a
+    global which has changed, is never run in its earlier form.
 
     Attributes:
         columns: One column for each metric.
@@ -74,7 +74,7 @@ class OwnMetrics:
         self._codes: dict[Any, MetricCode] = {}
 
     def codes(self, forecast: Any) -> dict[str, MetricCode]:
-        """Trace each metric on one window's forecast, or its shapes, and return what it computes.
+        """Return what identifies each metric's code, on one window's forecast or on its shapes.
 
         Raises:
             InputError: If a metric fails on this kind of forecast, or returns the wrong shape.
@@ -84,30 +84,26 @@ class OwnMetrics:
     def is_current(self, name: str, stored: MetricCode, forecast: Any = None) -> bool:
         """Return whether the metric `name` still computes what it did when it was stored.
 
-        `forecast` has the shapes of the model's forecast. If the model is not at hand, they are
-        rebuilt from what is stored. That is possible only for fovjax's own kinds of forecast, and
-        for any other the answer is False.
+        `forecast` has the shapes of the model's forecast, if the model is at hand. Without it, the
+        answer can be True only for fovjax's own kinds of forecast.
         """
-        known = {
-            (_kind(x), len(jax.tree.leaves(x))): jax.tree.structure(x) for x in _KNOWN_FORECASTS
-        }
-        if forecast is None and (kind := (stored.forecast, len(stored.shapes))) in known:
-            leaves = [np.zeros(shape, np.float32) for shape in stored.shapes]
-            forecast = jax.tree.unflatten(known[kind], leaves)
-        with contextlib.suppress(InputError):  # It has changed so that it fails on this forecast.
-            if name in self._functions and forecast is not None:
-                return self._code(name, forecast).digest == stored.digest
-        return False
+        forecast = _rebuilt(stored) if forecast is None else forecast
+        if name not in self._functions or forecast is None:
+            return False
+        try:
+            return self._code(name, forecast).digest == stored.digest
+        except InputError:  # It has changed so that it fails on this forecast.
+            return False
 
     def _measure_own(
         self, _: Array, batch: Any, columns: tuple[Column, ...], per_window: bool
-    ) -> dict[str, Sums]:
+    ) -> list[Sums]:
         def one(forecast: Any, truth: Frames) -> Float[Array, "columns 10"]:
             return jnp.stack([self._values(x.metric, forecast, truth) for x in columns])
 
         forecasts, truths, _, of_video = batch
-        values = of_each_forecast(one, forecasts, truths)
-        return {"seconds": Sums.of(values, truths.valid_seconds, of_video, per_window)}
+        label, values = Label("seconds", columns), of_each_forecast(one, forecasts, truths)
+        return [Sums.of(label, values, truths.valid_seconds, of_video, per_window)]
 
     def _values(self, name: str, forecast: Any, truth: Frames) -> Float[Array, " 10"]:
         """Call a metric on one window, and explain what is wrong if it cannot be compiled."""
@@ -160,6 +156,15 @@ def _is_taken(name: str) -> bool:
 
 def _kind(forecast: Any) -> str:
     return f"{type(forecast).__module__}.{type(forecast).__qualname__}"
+
+
+def _rebuilt(code: MetricCode) -> Any:
+    """Return a forecast of zeros like the one that a metric was traced on, if it is of fovjax's."""
+    arrays = [np.zeros(shape, np.float32) for shape in code.shapes]
+    for known in _KNOWN_FORECASTS:
+        if _kind(known) == code.forecast and len(jax.tree.leaves(known)) == len(arrays):
+            return jax.tree.unflatten(jax.tree.structure(known), arrays)
+    return None
 
 
 def _with_its_name(function: Any) -> tuple[str, Any]:

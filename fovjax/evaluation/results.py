@@ -1,4 +1,4 @@
-"""A model's scores over a sweep, the choices made on its validation loss, and `results.csv`."""
+"""Defines a model's result: its sweep's scores, its best member and its rows of `results.csv`."""
 
 import csv
 import dataclasses
@@ -30,13 +30,15 @@ class TestSet(NamedTuple):
 
     Attributes:
         data_set: The name of the data set.
-        split: Its test videos or its validation videos.
+        split: Which of its videos are meant: "test" or "validation".
         swapped_maps: Whether each video is given another one's saliency maps, as a control.
     """
 
     data_set: str
     split: str = "test"
     swapped_maps: bool = False
+
+    __test__ = False  # type: ignore[misc]  # Or pytest takes it for a class of tests.
 
     @property
     def name(self) -> str:
@@ -76,7 +78,7 @@ class ModelInfo(NamedTuple):
 
 
 class ScoreKey(NamedTuple):
-    """Which of a model's scores are meant.
+    """Names one part of a model's scores, as a key of `Result.parts`.
 
     Attributes:
         test_set: The videos that they were taken on.
@@ -117,7 +119,7 @@ class Curves(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """One model's members and their scores.
+    """The scores of one model, for each member (training run) of its sweep.
 
     Attributes:
         name: What tables and `results.csv` call the model.
@@ -141,34 +143,34 @@ class Result:
 
     @property
     def scores(self) -> dict[TestSet, Scores]:
-        """The scores with the whole audience, by test set."""
+        """The metrics of each second with the whole audience, by test set."""
         return {p.test_set: scores for p, scores in self.parts.items() if p == ScoreKey(p.test_set)}
 
     @property
     def with_everyone(self) -> dict[ScoreKey, Scores]:
-        """The scores of seconds and of instants with the whole audience."""
+        """The parts that all members have with the whole audience: of seconds and of instants."""
         return {p: x for p, x in self.parts.items() if p.audience is None and not p.is_of_best}
 
     @property
+    def member_horizons(self) -> list[int]:
+        """The number of future seconds that each member was trained for, or 10 for a baseline."""
+        return [member.horizon or FUTURE for member in self.members]
+
+    @property
     def horizons(self) -> list[int]:
-        """The horizons that were trained, in rising order. A baseline counts as 10."""
-        return sorted({member.horizon or FUTURE for member in self.members})
+        """The distinct `member_horizons`, in rising order."""
+        return sorted(set(self.member_horizons))
 
     @property
     def validation_loss(self) -> Float[np.ndarray, " members"]:
         """Each member's lowest validation loss, or a single 0 if there are no learning curves."""
         return np.zeros(1) if self.curves is None else self.curves.kept
 
-    def only(self, members: Sequence[int]) -> "Result":
-        """Return a result that has no scores yet, with only the members at these indices."""
-        curves = self.curves and Curves(self.curves.steps, *(x[members] for x in self.curves[1:]))
-        return dataclasses.replace(self, members=[self.members[k] for k in members], curves=curves)
-
     def chosen(self, horizon: int | None = None) -> list[int]:
-        """Return the indices of the members that have the best learning rate and settings.
+        """Return the indices of all seeds of the best learning rate and settings at a horizon.
 
-        Those have the lowest mean validation loss over seeds at a horizon, among all that lost the
-        fewest seeds to divergence. By default the horizon is the longest.
+        The best choice is the one of which the fewest seeds diverged, and then the one with the
+        lowest mean validation loss over its seeds. By default the horizon is the longest.
         """
         horizon = horizon or self.horizons[-1]
         seeds: dict[Member, list[int]] = {}
@@ -179,10 +181,7 @@ class Result:
         return seeds[min(seeds, key=lambda point: (lost[point], losses[seeds[point]].mean()))]
 
     def best(self) -> int:
-        """Return the index of the member with the lowest validation loss among those `chosen`.
-
-        Those are the seeds of the best learning rate and settings at the longest horizon.
-        """
+        """Return the index of the member with the lowest validation loss among those `chosen`."""
         return min(self.chosen(), key=lambda index: self.validation_loss[index])
 
     def rows(self, index: int) -> Iterator[dict[str, Any]]:
@@ -190,31 +189,30 @@ class Result:
 
         A row whose `second` is None holds the mean up to the member's horizon.
         """
-        member = self.members[index]
-        horizon, cells_of_member = member.horizon or FUTURE, member.cells()
-        for part, every in self.parts.items():
-            if part.is_of_best and index != self.best():
+        member, horizon = self.members[index].cells(), self.member_horizons[index]
+        for key, every in self.parts.items():
+            if key.is_of_best and index != self.best():
                 continue
-            scores = every if part.is_of_best else every._replace(sums=every.sums[index, None])
+            scores = every if key.is_of_best else every._replace(sums=every.sums[index, None])
             counts = scores.counts.sum(axis=0)
             reached = np.flatnonzero((counts > 0) & (scores.leads <= horizon))
             for column in scores.columns:
                 means = scores.by_second(column)[0]
+                if key.kind == "instants" and np.isnan(means).all():
+                    continue  # Only other members have this column.
                 cells: list[Any] = [(None, scores.overall(column, horizon)[0], scores.windows)]
                 cells += [(scores.leads[k].item(), means[k], counts[k]) for k in reached]
-                if part.kind == "instants" and np.isnan(means).all():
-                    continue  # Only other members have this column.
                 for second, value, windows in cells:
                     yield {
                         "model": self.name,
-                        "test_set": part.test_set.name,
-                        **cells_of_member,
-                        "audience": "all" if part.audience is None else part.audience,
+                        "test_set": key.test_set.name,
+                        **member,
+                        "audience": "all" if key.audience is None else key.audience,
                         "second": second,
                         **column._asdict(),
                         "value": float(f"{value:.8g}"),
                         "windows": int(windows),
-                        "contaminated": "yes" if part.test_set in self.seen else "",
+                        "contaminated": "yes" if key.test_set in self.seen else "",
                     }
 
 
@@ -235,20 +233,13 @@ def common_seconds(results: Sequence[Result]) -> int:
 
 
 def all_rows(results: Sequence[Result], protocol: str) -> list[dict[str, Any]]:
-    """Return the rows of `results.csv` for every member of some results.
-
-    Each row is a dict whose keys are `COLUMNS`. `protocol` is the name to put in that column.
-    """
+    """Return every member's rows of `results.csv`, with the protocol's name, as dicts."""
     members = ((result, index) for result in results for index in range(len(result.members)))
     return [row | {"protocol": protocol} for result, index in members for row in result.rows(index)]
 
 
 def to_csv(results: Sequence[Result], protocol: str) -> str:
-    """Return the text of `results.csv`: a header, and then one line for each member's score.
-
-    `protocol` is the name to put in the column of that name. A model's name that a spreadsheet
-    would take for a formula gets an apostrophe before it.
-    """
+    """Return the text of `results.csv` for results that were scored under the named protocol."""
     results = [dataclasses.replace(x, name=spreadsheet.as_text(x.name)) for x in results]
     text = io.StringIO()
     writer = csv.DictWriter(text, COLUMNS, lineterminator="\n")

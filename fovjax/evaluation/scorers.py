@@ -1,121 +1,109 @@
-"""Runs a stream of forecasts past a list of scorers, and defines those of the metrics."""
+"""Defines the loop that gives a stream of forecasts to a list of scorers, and two such scorers."""
 
 import collections
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from fovjax._runtime import devices
-from fovjax.data.protocol import WindowSet
 from fovjax.evaluation import at_instants, metrics
-from fovjax.evaluation.batches import Batch, Sums, Tally, of_each_forecast
-from fovjax.evaluation.forecasting import Forecasted, Forecasts
-from fovjax.evaluation.results import Kind
-from fovjax.evaluation.scores import Column, Scores
+from fovjax.evaluation.batches import Batch
+from fovjax.evaluation.forecasting import Forecasts, Step
+from fovjax.evaluation.scores import Column
+from fovjax.evaluation.tally import Label, Sums, Tally
 from fovjax.forecasts.base import Forecast
 from fovjax.forecasts.situation import Situation
-from fovjax.forecasts.spread import Misses, Spread
+from fovjax.forecasts.spread import Errors
 from fovjax.geometry import instants
 from fovjax.geometry.frames import Frames
 
-Parts = dict[tuple[int | None, Kind], Scores]  # By the size of the audience and the kind of score.
-Progress = Callable[[int], Any]  # It is told how many more windows have been scored.
+Progress = Callable[[int], Any]  # It is told how many more forecasts have been scored.
 
 _AHEAD = 8  # The steps that the devices may be ahead of the host.
+_CACHED_FORECASTS = 4  # The metrics of this many forecasts fit in a CPU's cache.
 
 
-@runtime_checkable
-class Scorer(Protocol):
-    """Takes some scores from each step of a stream of forecasts."""
+class Scorer(NamedTuple):
+    """Takes some scores from each step of a stream of forecasts.
 
-    def measure(self, made: Forecasted) -> Any:
-        """Start programs on the devices and return their arrays, or None to skip this step."""
+    Attributes:
+        start: Starts programs on the devices and returns their arrays, or None to skip the step.
+        collect: Is later given the step's batch and those arrays, which are then on the host.
+    """
 
-    def add(self, batch: Batch, member: int, measured: Any) -> None:
-        """Take in what `measure` returned for a batch and its first member, now on the host."""
+    start: Callable[[Step], Any]
+    collect: Callable[[Batch, Any], Any]
 
 
-def run(
-    stream: Iterable[Forecasted], scorers: Sequence[Scorer], progress: Progress | None = None
-) -> None:
-    """Give every step of a stream to every scorer. The devices work on ahead of the host."""
-    pending = collections.deque[tuple[Batch, int, list[Any]]]()
+def run(stream: Iterable[Step], scorers: Sequence[Scorer], advance: Progress | None = None) -> None:
+    """Give every step of a stream to every scorer, while the devices work ahead of the host."""
+    pending = collections.deque[tuple[Batch, list[Any]]]()
 
     def collect(leaving: int) -> None:
         while len(pending) > leaving:
-            batch, member, every = pending.popleft()
-            for scorer, measured in zip(scorers, jax.device_get(every), strict=True):
-                if measured is not None:
-                    scorer.add(batch, member, measured)
-            if progress:
-                progress(int(batch.real.sum()) * (member == 0))
+            batch, started = pending.popleft()
+            for scorer, arrays in zip(scorers, jax.device_get(started), strict=True):
+                if arrays is not None:
+                    scorer.collect(batch, arrays)
+            if advance:
+                advance(int(batch.real.sum()) * len(batch.members))
 
-    for made in stream:
-        measured = [scorer.measure(made) for scorer in scorers]
+    for step in stream:
+        pending.append((step.batch, [scorer.start(step) for scorer in scorers]))
         if devices.is_only_compiling():  # Every later step has the same programs.
             return
-        pending.append((made.batch, made.member, measured))
         collect(_AHEAD)
     collect(0)
 
 
-class MetricScorer:
-    """Takes metrics of every member's forecasts, with the whole audience or with the smaller ones.
+def of_metrics(
+    tally: Tally,
+    horizons: Sequence[int],
+    program: devices.WindowProgram,
+    columns: tuple[Column, ...],
+    per_window: bool = False,
+    audiences: Sequence[int] = (),
+) -> Scorer:
+    """Return a scorer that takes metrics of every member's forecasts.
 
     Args:
-        windows: The set that is scored.
-        horizons: The seconds that each member was trained for.
-        program: `measure`, or another program that is called in the same way.
-        columns: For each kind of score that the program returns, its columns.
-        audiences: The smaller sizes of audience to score, in place of the whole.
+        tally: Where the metrics are added up.
+        horizons: The seconds that each member of the sweep was trained for.
+        program: `measure`, or another program with the same arguments.
+        columns: The metrics to take.
         per_window: Whether to keep the values of single windows.
+        audiences: The sizes of audience in `Step.smaller`, to score those forecasts in place of
+            the ones with the whole audience.
     """
 
-    def __init__(
-        self,
-        windows: WindowSet,
-        horizons: Sequence[int],
-        program: devices.WindowProgram,
-        columns: dict[Kind, tuple[Column, ...]],
-        audiences: Sequence[int] = (),
-        per_window: bool = False,
-    ) -> None:
-        self._horizons, self._audiences = np.array(horizons, np.int32), audiences
-        self._program, self._static = program, (columns["seconds"], per_window)
-        self._tallies = {kind: Tally(windows, x, len(horizons)) for kind, x in columns.items()}
+    def start(step: Step) -> list[Sums]:
+        forecasts = step.smaller if audiences else step.whole
+        padded = np.resize(step.batch.members, jax.tree.leaves(forecasts)[0].shape[2])
+        batch = forecasts, step.truths, step.presents, step.batch.of_video
+        return program(np.int32(horizons)[padded], batch, columns, per_window, effort=step.effort)
 
-    def measure(self, made: Forecasted) -> dict[Kind, Sums]:
-        """Return the sums of each kind of score."""
-        members = made.member + np.arange(jax.tree.leaves(made.whole)[0].shape[2])
-        forecasts = made.smaller if self._audiences else made.whole
-        batch = forecasts, made.truths, made.presents, made.batch.of_video
-        horizons = self._horizons.take(members, mode="wrap")
-        return self._program(horizons, batch, *self._static, effort=made.effort)
+    def collect(batch: Batch, measured: list[Sums]) -> None:
+        for sums in measured:
+            tally.add(batch, sums, audiences or [None])
 
-    def add(self, batch: Batch, member: int, measured: dict[Kind, Sums]) -> None:
-        """Add the sums to their tallies."""
-        for kind, tally in self._tallies.items():
-            tally.add(batch, measured[kind], member)
-
-    def parts(self) -> Parts:
-        """Return the scores."""
-        sizes: Sequence[int | None] = self._audiences or [None]
-        every = ((kind, tally.scores()) for kind, tally in self._tallies.items())
-        return {(n, kind): x for kind, own in every for n, x in zip(sizes, own, strict=True)}
+    return Scorer(start, collect)
 
 
 @devices.WindowProgram
 def measure(
-    horizons: Array, batch: tuple[Any, ...], columns: tuple[Column, ...], per_window: bool
-) -> dict[Kind, Sums]:
-    """Return the metrics in `columns`, and the errors at instants, summed by video.
+    horizons: Int[Array, " members"],
+    batch: tuple[Forecasts, Frames, Array, Array],
+    columns: tuple[Column, ...],
+    per_window: bool,
+) -> list[Sums]:
+    """Return the sums by video of the metrics in `columns`, and of the errors at instants.
 
-    `horizons` has a value for each member. `batch` has the forecasts as [places, audiences,
-    members], the true frames, each window's `Window.present`, and `Batch.of_video`.
+    `batch` has the forecasts as [windows, audiences, members], the true frames, each window's
+    `Window.present`, and `Batch.of_video`.
     """
 
     def one(member: tuple[Forecast, Array], truth: Frames, present: Array) -> tuple[Array, Array]:
@@ -127,10 +115,20 @@ def measure(
     members = forecasts, jnp.broadcast_to(horizons, jax.tree.leaves(forecasts)[0].shape[:3])
     by_second, by_instant = of_each_forecast(one, members, truths, presents)
     recorded = jax.vmap(instants.of_truth)(truths)[1]
-    return {
-        "seconds": Sums.of(by_second, truths.valid_seconds, of_video, per_window),
-        "instants": Sums.of(by_instant, recorded, of_video, per_window),
-    }
+    timed = at_instants.columns_of(jax.tree.map(lambda x: x[0, 0, 0], forecasts))
+    return [
+        Sums.of(Label("seconds", columns), by_second, truths.valid_seconds, of_video, per_window),
+        Sums.of(Label("instants", timed), by_instant, recorded, of_video, per_window),
+    ]
+
+
+def of_each_forecast(function: Callable[..., Any], forecasts: Forecasts, *truths: Any) -> Any:
+    """Map `function(forecast, *truths)` over forecasts of [windows, audiences, members]."""
+    # With the windows outermost, what depends on the truth alone is computed once for each.
+    axes = (0, *[None] * len(truths))
+    of_window = jax.vmap(jax.vmap(function, axes), axes)
+    at_once = max(_CACHED_FORECASTS // jax.tree.leaves(forecasts)[0].shape[2], 1)
+    return devices.in_cached_groups(lambda x: of_window(*x), (forecasts, *truths), at_once)
 
 
 def _metrics(
@@ -147,26 +145,15 @@ def _metrics(
     return jnp.concatenate(rows)
 
 
-class SpreadScorer:
-    """Collects how far the true frames fall from the first member's forecasts."""
-
-    def __init__(self) -> None:
-        self._misses: list[Misses] = []
-
-    def measure(self, made: Forecasted) -> Any:
-        """Return the `Misses` of each window."""
-        return _misses(None, (*made.of_first[None], made.truths))
-
-    def add(self, batch: Batch, member: int, measured: Misses) -> None:
-        """Keep the misses of the places that are no padding."""
-        self._misses.append(jax.tree.map(lambda x: x[batch.real], measured))
-
-    def spread(self) -> Spread:
-        """Return the spread that fits all the misses."""
-        return Spread.fit(jax.tree.map(lambda *x: np.concatenate(x), *self._misses))
+def of_errors(found: list[Errors]) -> Scorer:
+    """Return a scorer that appends the best member's `Errors` in each batch to a list."""
+    return Scorer(
+        lambda step: _errors(None, (*step.of_best[None], step.truths)),
+        lambda batch, errors: found.append(jax.tree.map(lambda x: x[batch.real], errors)),
+    )
 
 
 @devices.WindowProgram
-def _misses(_: None, batch: tuple[Forecasts, Situation, Frames]) -> Misses:
+def _errors(_: None, batch: tuple[Forecasts, Situation, Frames]) -> Errors:
     forecasts, situations, truths = batch
-    return jax.vmap(Misses.of)(forecasts, truths, situations)
+    return jax.vmap(Errors.of)(forecasts, truths, situations)

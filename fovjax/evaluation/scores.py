@@ -1,4 +1,4 @@
-"""Scores are kept as sums for each video, from which every mean and interval follows."""
+"""Defines scores, which are sums for each video. Every mean and interval follows from them."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -12,17 +12,17 @@ from fovjax.geometry.frames import FUTURE
 
 
 class Column(NamedTuple):
-    """A metric and, if it takes one, its spanning factor."""
+    """A metric's name and, if it takes one, its spanning factor (viewport over view, in width)."""
 
     metric: str
     alpha: float | None = None
 
 
 class MetricCode(NamedTuple):
-    """Identifies what a user's metric computed, so that a stored score is known to be current.
+    """Identifies the code of a user's metric, to tell whether its stored scores are out of date.
 
     Attributes:
-        forecast: The name of the type of forecast that it was traced on. It is never imported.
+        forecast: The name of the class of forecast that it was traced on. It is never imported.
         shapes: The shapes of that forecast's arrays.
         digest: A digest of the traced program.
     """
@@ -33,11 +33,11 @@ class MetricCode(NamedTuple):
 
 
 class WindowScores(NamedTuple):
-    """The values of single windows, which are sorted by video and then by time.
+    """The scores of single windows, which are sorted by video and then by time.
 
     Attributes:
         video: The index of each window's video in `Scores.videos`.
-        viewer: The id of its target.
+        viewer: The id of its target, the viewer who is forecast.
         viewing: The number of the target's pass through the video.
         time: The second of video at which its future begins.
         values: Each member's value of each of `Scores.columns`, at each lead time.
@@ -55,7 +55,7 @@ class WindowScores(NamedTuple):
 class Scores(NamedTuple):
     """The scores of a model's members on one test set.
 
-    The lead times are either the 10 future seconds or the 50 instants.
+    The lead times are either the 10 future seconds, or the 50 instants that lie 0.2 s apart.
 
     Attributes:
         videos: The ids of the test videos.
@@ -63,7 +63,7 @@ class Scores(NamedTuple):
         sums: Each metric summed over a video's windows, for each member and lead time.
         counts: For each video and lead time, the windows in which it is valid.
         windows: How many windows were scored in all.
-        codes: What each of the user's own metrics computed, by its name.
+        codes: What identifies the code of each of the user's own metrics, by its name.
         by_window: The values of single windows, if they were asked for.
     """
 
@@ -76,24 +76,39 @@ class Scores(NamedTuple):
     by_window: WindowScores | None = None
 
     @classmethod
-    def joined(cls, groups: Sequence["Scores"], order: Int[np.ndarray, " members"]) -> "Scores":
-        """Join the scores that groups of members have on one test set, and put them in order.
+    def joined(cls, blocks: Sequence[tuple[Sequence[int], "Scores"]]) -> "Scores":
+        """Join scores on the same windows, each of which has some members and some columns.
 
-        A group has NaN in a column that only other groups have.
+        Each block comes with the indices of its members. A member gets NaN in a column that only
+        other members have.
         """
-        columns = list(dict.fromkeys(column for scores in groups for column in scores.columns))
-        groups = [scores.with_columns(columns) for scores in groups]
-        first, each = groups[0], [x.by_window.values for x in groups if x.by_window]
-        windows = first.by_window and first.by_window._replace(values=np.concatenate(each)[order])
-        sums = np.concatenate([scores.sums for scores in groups])[order]
-        return first._replace(sums=sums, by_window=windows)
+        first, count = blocks[0][1], 1 + max(max(members) for members, _ in blocks)
+        columns = tuple(dict.fromkeys(column for _, x in blocks for column in x.columns))
 
-    def beside(self, other: "Scores") -> "Scores":
-        """Return these scores followed by the columns of others, which are on the same windows."""
-        sums, kept = np.concatenate([self.sums, other.sums], axis=2), self.by_window
-        if kept and other.by_window:
-            kept = kept._replace(values=np.concatenate([kept.values, other.by_window.values], 2))
-        return self._replace(columns=self.columns + other.columns, sums=sums, by_window=kept)
+        def join(arrays: Sequence[np.ndarray]) -> np.ndarray:
+            _, rows, _, times = arrays[0].shape
+            whole = np.full((count, rows, len(columns), times), np.nan, arrays[0].dtype)
+            for (members, block), values in zip(blocks, arrays, strict=True):
+                own = [columns.index(column) for column in block.columns]
+                whole[np.ix_(members, range(rows), own)] = values
+            return whole
+
+        sums = join([x.sums for _, x in blocks])
+        values = [x.by_window.values for _, x in blocks if x.by_window]
+        kept = first.by_window and first.by_window._replace(values=join(values))
+        return first._replace(columns=columns, sums=sums, by_window=kept)
+
+    def with_columns(self, columns: Sequence[Column]) -> "Scores":
+        """Return the scores with these columns, in this order. Any that they lack are NaN."""
+        if tuple(columns) == self.columns:
+            return self
+        index = [self.columns.index(x) if x in self.columns else -1 for x in columns]
+
+        def picked(values: np.ndarray) -> np.ndarray:
+            return np.concatenate([values, values[:, :, :1] * np.nan], axis=2)[:, :, index]
+
+        kept = self.by_window and self.by_window._replace(values=picked(self.by_window.values))
+        return self._replace(columns=tuple(columns), sums=picked(self.sums), by_window=kept)
 
     @property
     def per_second(self) -> int:
@@ -126,25 +141,9 @@ class Scores(NamedTuple):
         return self.sums[:, :, self.columns.index(column), : seconds * self.per_second].sum(axis=-1)
 
     def overall(self, column: Column, seconds: int) -> Float[np.ndarray, " members"]:
-        """Return each member's mean of a metric over all windows, at lead times up to `seconds`.
-
-        Only valid lead times count.
-        """
-        return self.by_video(column, seconds).sum(axis=1) / (
-            self.counts_up_to(seconds).sum() or np.nan
-        )
-
-    def with_columns(self, columns: Sequence[Column]) -> "Scores":
-        """Return the scores with these columns, in this order. Any that they lack are NaN."""
-        if tuple(columns) == self.columns:
-            return self
-        index = [self.columns.index(x) if x in self.columns else -1 for x in columns]
-
-        def picked(values: np.ndarray) -> np.ndarray:
-            return np.concatenate([values, values[:, :, :1] * np.nan], axis=2)[:, :, index]
-
-        kept = self.by_window and self.by_window._replace(values=picked(self.by_window.values))
-        return self._replace(columns=tuple(columns), sums=picked(self.sums), by_window=kept)
+        """Return each member's mean over all windows, at the valid lead times up to `seconds`."""
+        count = self.counts_up_to(seconds).sum() or np.nan
+        return self.by_video(column, seconds).sum(axis=1) / count
 
 
 class Example(NamedTuple):

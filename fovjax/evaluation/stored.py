@@ -1,4 +1,4 @@
-"""A `Result` on disk, so that a report can be written again without scoring anything.
+"""Saves and loads a `Result`, so that a report can be written again without scoring anything.
 
 The file is MessagePack, which holds arrays and no code. Every value is stored under its name.
 """
@@ -24,18 +24,20 @@ Conditions = Mapping[str, Any]  # By the name of a test set, what `conditions_of
 
 
 class Stored(NamedTuple):
-    """A result, with a digest of the parameters that it is for and the conditions of its scores."""
+    """A result as it is kept in a workdir, with what tells whether it still holds.
+
+    Attributes:
+        result: The model's scores.
+        origin: What was scored, such as a digest of the model's parameters.
+        conditions: What `conditions_of` gave for each test set, when it was scored.
+    """
 
     result: Result
     origin: str
     conditions: Conditions
 
     def under(self, name: str, conditions: Conditions) -> Result:
-        """Return the result renamed to `name`, with only the scores that are still comparable.
-
-        `conditions` maps the name of each test set to its `conditions_of`. A set's scores are kept
-        if they were taken under the same conditions.
-        """
+        """Return the result renamed to `name`, with only the scores taken under `conditions`."""
         held = {name for name, own in self.conditions.items() if agree(own, conditions.get(name))}
         parts = {key: x for key, x in self.result.parts.items() if key.test_set.name in held}
         return dataclasses.replace(self.result, name=name, parts=parts)
@@ -51,9 +53,13 @@ def conditions_of(
 ) -> dict[str, Any]:
     """Return all that two scores on a test set must have in common to be comparable, as JSON.
 
-    `digest` is that of the data set, `videos` are the test videos' ids, and `alphas` are the
-    spanning factors. The dict has these under `data`, `videos` and `alphas`, beside `max_others`
-    and the fields of `rule`. `viewers` are the targets, if not everyone is.
+    Args:
+        digest: A digest of the data set.
+        videos: The test videos' ids.
+        rule: How the windows were taken.
+        max_others: The most other viewers that a window shows.
+        alphas: The spanning factors.
+        viewers: The ids of the targets, if not every viewer is one.
     """
     data = {"data": digest, "videos": list(videos), "max_others": max_others}
     span = {"history": rule.history, "ahead": rule.ahead, "stride": rule.stride}
@@ -63,7 +69,7 @@ def conditions_of(
 
 
 def agree(first: Any, second: Any) -> bool:
-    """Return whether two values of `conditions_of` are the same, whichever release stored them."""
+    """Return whether two results of `conditions_of` are equal, whichever release stored them."""
     return first == second or stored_version_1.agree(first, second)
 
 
@@ -84,8 +90,7 @@ def load(path: Path) -> Stored:
     """
     try:
         content = serialization.msgpack_restore(path.read_bytes())
-        migrations = {1: stored_version_1.migrate, 2: _from_version_2}
-        migrations |= {3: _from_version_3, 4: _from_version_4}
+        migrations = {1: stored_version_1.migrate, 2: _from_version_2, 4: _from_version_4}
         content = files.migrated(path, content, FORMAT_VERSION, migrations)
         return Stored(_result(**content["result"]), content["origin"], content["conditions"])
     except InputError:
@@ -95,23 +100,14 @@ def load(path: Path) -> Stored:
 
 
 def _from_version_2(content: dict[str, Any]) -> dict[str, Any]:
-    """Version 2 knew no grids, no metrics of a user's, and no values of single windows."""
-    for part in content["result"]["parts"]:
-        part["scores"] |= {"codes": None, "by_window": None}
+    """Version 2 had no members' settings. All else that versions 3 and 4 added has a default."""
     for member in (*content["result"]["members"], *content["result"]["diverged"]):
         member["settings"] = {}
     return content
 
 
-def _from_version_3(content: dict[str, Any]) -> dict[str, Any]:
-    """Version 3 had no scores of instants."""
-    for part in content["result"]["parts"]:
-        part["key"]["instants"] = False
-    return content
-
-
 def _from_version_4(content: dict[str, Any]) -> dict[str, Any]:
-    """Version 4 told the kind of a part by flags. Plans also had the flag of tiles."""
+    """Up to version 4, flags told the kind of a part. Plans also had the flag of tiles."""
     for key in (part["key"] for part in content["result"]["parts"]):
         kinds = [kind for kind in ("plans", "tiles", "instants") if key.pop(kind, False)]
         key["kind"] = kinds[0] if kinds else "seconds"
@@ -132,8 +128,8 @@ def _result(name: str, **fields: Any) -> Result:
     for key, scores in ((part["key"], part["scores"]) for part in fields["parts"]):
         columns = tuple(Column(**column) for column in scores["columns"])
         scores |= {"videos": tuple(scores["videos"]), "columns": columns}
-        scores["codes"] = {n: MetricCode(**code) for n, code in (scores["codes"] or {}).items()}
-        scores["by_window"] = scores["by_window"] and WindowScores(**scores["by_window"])
+        scores["codes"] = {n: MetricCode(**code) for n, code in (scores.get("codes") or {}).items()}
+        scores["by_window"] = scores.get("by_window") and WindowScores(**scores["by_window"])
         parts[ScoreKey(**key | {"test_set": TestSet(**key["test_set"])})] = Scores(**scores)
     return Result(
         name,

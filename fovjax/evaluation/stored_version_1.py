@@ -1,4 +1,4 @@
-"""All that fovjax knows of version 1 of stored scores, which kept values by their position."""
+"""Reads version 1 of stored scores, which kept values by their position and not by name."""
 
 from typing import Any
 
@@ -46,7 +46,7 @@ def migrate(content: dict[str, Any]) -> dict[str, Any]:
 def agree(first: Any, second: Any) -> bool:
     """Return whether one value is version 1's digest of the conditions that the other spells out.
 
-    A digest cannot be migrated, because the conditions cannot be had back from it.
+    A digest cannot be migrated, because the conditions cannot be recovered from it.
     """
     digest, facts = (first, second) if isinstance(first, str) else (second, first)
     if not isinstance(facts, dict):

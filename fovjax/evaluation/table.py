@@ -1,9 +1,11 @@
 """Defines the table that `fovjax.evaluate` returns."""
 
+import functools
 from collections.abc import Sequence
 
 import pandas as pd
 
+from fovjax.errors import OptionError
 from fovjax.evaluation import breakdown, intervals
 from fovjax.evaluation.results import COLUMNS, Result, all_rows
 
@@ -11,8 +13,9 @@ from fovjax.evaluation.results import COLUMNS, Result, all_rows
 class ResultTable(pd.DataFrame):
     """A pandas `DataFrame` with the rows of `results.csv`, which can also give finer tables.
 
-    The finer tables are for the whole audience. A selection of rows is a plain `DataFrame`, so call
-    these methods first and select from what they return.
+    The finer tables have every member's scores with the whole audience, in every metric but those
+    of tiles and plans. A selection of rows is a plain `DataFrame`, so call these methods first and
+    select from what they return.
 
     Attributes:
         results: The sums for each video, of which the tables and a report are made.
@@ -33,27 +36,34 @@ class ResultTable(pd.DataFrame):
         """Return each model's mean of each metric on each video.
 
         Args:
-            by_second: Give a row for each lead time, in place of the mean over all of them.
+            by_second: Give a row for each lead time, in place of the mean over all of them up to
+                the member's horizon.
 
         Returns:
             A table with the columns `video`, `metric`, `alpha`, `value` and `weight`, beside those
-            that name the model. `weight` is the number of valid seconds that `value` is the mean
-            of, so the weighted mean over videos is the overall score.
+            that name the model. `weight` is the number of valid seconds (or instants) that `value`
+            is the mean of, so the weighted mean over videos is the overall score.
         """
-        return breakdown.by_video(self.results, self._protocol, by_second)
+        rows = functools.partial(breakdown.of_videos, by_second=by_second)
+        return pd.concat(breakdown.tables(self.results, self._protocol, rows), ignore_index=True)
 
     def by_window(self) -> pd.DataFrame:
         """Return each model's value of each metric, in each valid second of each window.
 
         Returns:
             A table with the columns `video`, `viewer`, `viewing`, `time`, `second`, `metric`,
-            `alpha` and `value`, beside those that name the model. `time` is the second of video at
-            which the window's future begins. The plain mean of the values is the overall score.
+            `alpha` and `value`, beside those that name the model. `viewing` is 0 for a viewer's
+            first pass through the video, and 1 for the second. `time` is the second of video at
+            which the window's future begins, and `second` is the lead time, up to the member's
+            horizon. The plain mean of the values is the overall score.
 
         Raises:
             InputError: If `fovjax.evaluate` was not given `per_window=True`.
         """
-        return breakdown.by_window(self.results, self._protocol)
+        if not (blocks := [*breakdown.tables(self.results, self._protocol, breakdown.of_windows)]):
+            cause = "The scores of single windows were not kept. Call fovjax.evaluate with"
+            raise OptionError(cause, "per_window", True)
+        return pd.concat(blocks, ignore_index=True)
 
     def differences(self, reference: str) -> pd.DataFrame:
         """Return each model's scores minus those of one model, with 95% confidence intervals.

@@ -10,7 +10,7 @@ from fovjax.geometry.frames import Frames
 class Truth(Frames):
     """Where the viewer really looked in each of the 10 future seconds, at 30 frames a second.
 
-    It is a `Frames`, so it has `directions` of shape [10, 30, 3] and their mask `valid`. A frame
+    It is a `Frames`, with unit vectors `directions` of [10, 30, 3] and their mask `valid`. A frame
     that is not valid has a placeholder for its direction, and `average` leaves such frames out.
     """
 

@@ -1,6 +1,6 @@
 """Defines the interface of what a model returns for one window.
 
-Every kind of forecast has the same members, so neither the training loop nor the evaluator needs to
+Every kind of forecast has the same methods and properties, so neither training nor scoring needs to
 know which model made it.
 """
 
@@ -18,12 +18,12 @@ class Forecast(Protocol):
     """A pytree that describes where one viewer will look in each of the next 10 seconds.
 
     `Moments`, `Heatmaps`, `Mixture` and `Trajectories` implement this protocol. So does any other
-    pytree, such as a `NamedTuple`, that has the five members below.
+    pytree, such as a `NamedTuple`, that has the five methods and properties below.
 
     A forecast may also have these properties:
 
-    - `mixture` is its own distribution, as a `Mixture`. Without it, tiles are chosen from the
-      model's spread, which is how far off it was on validation videos.
+    - `mixture` is its own distribution, as a `Mixture`. Without it, a distribution is made from the
+      model's spread, which records how far off the model was on validation videos.
     - `heatmaps` is an array of [10, 18, 36] for the report to draw.
     - `path` has unit vectors of [51, 3], for 0, 0.2, ... 10 s after the last past frame. Without
       it, instants are interpolated between the seconds' centres.
@@ -32,7 +32,7 @@ class Forecast(Protocol):
 
     @property
     def mean(self) -> Float[Array, "10 3"]:
-        """The expected mean (x, y, z) of each second's directions. Doubt shortens it below 1."""
+        """The expected mean (x, y, z) of each second's directions. It is shorter if uncertain."""
 
     @property
     def std(self) -> Float[Array, "10 3"]:
@@ -59,14 +59,14 @@ class Forecast(Protocol):
         """
 
 
-def optional(forecast: Any, member: Property) -> Any:
+def optional(forecast: Any, name: Property) -> Any:
     """Return one of a forecast's optional properties, or None if it does not have it."""
-    return getattr(forecast, member) if has(type(forecast), member) else None
+    return getattr(forecast, name) if has(type(forecast), name) else None
 
 
-def has(kind: type, member: Property) -> bool:
+def has(kind: type, name: Property) -> bool:
     """Return whether forecasts of a type have one of the optional properties.
 
     Only a property counts, so a user's pytree may have an unrelated field of the same name.
     """
-    return isinstance(getattr(kind, member, None), property)
+    return isinstance(getattr(kind, name, None), property)

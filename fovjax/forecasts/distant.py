@@ -1,8 +1,8 @@
 """Forecasts the seconds past a model's horizon, from where the audience looked then.
 
 The distribution has a part for each other viewer, one for where the model last expected the target,
-and a band around the equator for a target who does something new. Its constants are the most likely
-ones 10 to 20 s ahead, with and without an audience, on videos that are not for testing.
+and a band around the equator for a target who does something new. Its constants were fitted by
+maximum likelihood 10 to 20 s ahead, with and without an audience, on videos not used for testing.
 """
 
 import jax.numpy as jnp
@@ -16,9 +16,7 @@ from fovjax.geometry import instants
 from fovjax.geometry.frames import FUTURE
 from fovjax.geometry.harmonics import Normal
 
-_BAND = np.array(
-    [0, 120, 240], np.float32
-)  # At the widest STD, parts at these longitudes are uniform.
+_BAND = np.float32([0, 120, 240])  # Three of the widest parts at these longitudes are uniform.
 _OTHERS_STDS = 10.0, 6.7  # In degrees of longitude and latitude.
 _LAT_STD = 14.0  # That of the band and of the target's own part.
 _OWN_DRIFT = 10.9  # The STD of the own part's longitude is this times the root of the lead time.
@@ -63,7 +61,7 @@ def seconds(
         ),
         (moved.sum(axis=0) + _USUAL_MOVEMENT[None]) / (count + 1),
     )
-    # So far ahead, a part of a second is like the whole. Its path stands still at the median.
+    # This far ahead, any span within a second is like the whole, and the path rests at the median.
     path = jnp.zeros((instants.COUNT + 1, 3))
     whole = Second.of(mixture, mixture, path, jnp.float32(lead), jnp.bool(False), FUTURE)
-    return whole._replace(doubts=jnp.ones((FUTURE, 3)), knots=jnp.tile(mixture.median(), KNOTS))
+    return whole._replace(widths=jnp.ones((FUTURE, 3)), knots=jnp.tile(mixture.median(), KNOTS))

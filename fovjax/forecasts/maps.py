@@ -49,15 +49,11 @@ class Heatmaps(NamedTuple):
 
     @property
     def std(self) -> Float[Array, "10 3"]:
-        """An STD of zero, as a heatmap does not tell movement within a second from doubt."""
+        """Zeros, because a wide heatmap may mean either a moving head or an uncertain forecast."""
         return jnp.zeros_like(self.mean)
 
     def center(self, alpha: Float[Array, ""]) -> Float[Array, "10 3"]:
-        """Return where to point a viewport in each second, as a unit vector (x, y, z).
-
-        It is the mean of the bins' directions, each weighted by its value and its area. The
-        spanning factor `alpha` has no effect.
-        """
+        """Return where to point a viewport in each second, which is `mean` for any `alpha`."""
         return self.mean
 
     def tile_ranking(self) -> Float[Array, "10 18 36"]:

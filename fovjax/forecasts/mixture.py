@@ -28,11 +28,12 @@ _MEAN_ERROR_WEIGHT = 6.0  # The weight of the mean's squared error in the loss.
 # they would hardly be learned.
 _PATH_WEIGHTS = np.float32(3 + 6 / instants.LEADS[1:])
 _MAX_LOG_DENSITY = -math.log(2 * math.pi * math.radians(MIN_SPREAD) ** 2)
-LIKELIHOOD_FRAMES = (7, 22)  # Frames near to these would tell the likelihood little that is new.
+# The frames of each second at which a likelihood is taken. Those between them would add little.
+LIKELIHOOD_FRAMES = (7, 22)
 
 
 class Parts(NamedTuple):
-    """The parts of a `Mixture`, as its mean, its tiles and its samples use them.
+    """The normal distributions that a `Mixture` is the weighted sum of.
 
     Attributes:
         weights: Each part's probability. Those of one second sum to 1.
@@ -46,11 +47,11 @@ class Parts(NamedTuple):
 
 
 class Mixture(NamedTuple):
-    """A forecast of the distribution of the head's direction at a random moment of each second.
+    """A forecast of the distribution of the head's direction at a random instant of each second.
 
     The distribution is a weighted sum of parts. A part is normal in longitude and in latitude, with
     a separate STD for each, because heads turn much further than they tilt. Every STD is clipped to
-    between 2° and 120° (`MIN_SPREAD` and `MAX_SPREAD`) before it is used.
+    between 2° and 120° before it is used.
 
     Attributes:
         logits: The logarithm of each part's weight, up to a constant for each second.
@@ -60,8 +61,8 @@ class Mixture(NamedTuple):
         movement: How far the head is expected to move within each second. The first value is the
             horizontal STD, √(σx² + σy²), and the second is the vertical STD, σz.
         paths: Optionally, unit vectors at 0, 0.2, ... 10 s after the last past frame. The first
-            path is the best guess. Any others are trajectories of which one should stay near the
-            truth.
+            path is the best guess. Any others are alternatives, of which the nearest to the truth
+            is trained and scored.
     """
 
     logits: Float[Array, "seconds parts"]
@@ -222,7 +223,7 @@ class Mixture(NamedTuple):
         return top[:, 0] + jnp.log(total * (180 / jnp.pi) ** 2 / (2 * jnp.pi))
 
     def exact_log_density(self, direction: Float[Array, "seconds 3"]) -> Float[Array, " seconds"]:
-        """Return the log of the density of `sample` at one direction, for each second.
+        """Return the log of the density that `sample` draws from, at one direction a second.
 
         p(lon, lat) = Σ w [N(lon) N(lat) + N(lon + 180°) N(180° - lat)]
 
@@ -239,7 +240,7 @@ class Mixture(NamedTuple):
     def part_log_densities(
         self, direction: Float[Array, "seconds 3"]
     ) -> Float[Array, "seconds parts"]:
-        """Return what `exact_log_density` would be for each part by itself."""
+        """Return what `exact_log_density` would be for each part, if it had the whole weight."""
         _, lon, lat = self.parts
         at_lon, at_lat = (angle[:, None] for angle in sphere.to_lonlat(direction))
         direct = _log_wrapped(lon, at_lon) + _log_wrapped(lat, at_lat)
@@ -278,14 +279,14 @@ class Mixture(NamedTuple):
         return grid.in_view(*self.parts)
 
     def touching(self, grid: Grid) -> Float[Array, "seconds rows columns"]:
-        """Return the chance that any part of each tile is in view, at a random moment."""
+        """Return the chance that any part of each tile is in view, at a random instant."""
         return grid.touching(*self.parts)
 
     def pooled(self, share: Float[Array, " seconds"]) -> "Mixture":
-        """Merge the seconds into one distribution, for a moment that may fall in any of them.
+        """Merge the seconds into one distribution, for an instant that may fall in any of them.
 
         Args:
-            share: The probability that the moment falls in each second. These sum to 1.
+            share: The probability that the instant falls in each second. These sum to 1.
 
         Returns:
             A mixture of a single second, which has the parts of all the seconds.
@@ -312,8 +313,7 @@ class Mixture(NamedTuple):
     ) -> Float[Array, "seconds rows columns"]:
         """Return the density on a grid, convolved with one kernel for each angle.
 
-        `across` and `up` are the harmonics of the kernels in longitude and in latitude.
-
+        `across` and `up` are the Fourier coefficients of the kernels in longitude and in latitude.
         `lon` and `lat` are the grid's columns and rows, in degrees.
         """
         smooth = jnp.exp(-0.5 * jnp.deg2rad(_SMOOTHING_STD * jnp.arange(_COARSE_HARMONICS)) ** 2)

@@ -1,4 +1,4 @@
-"""Defines the forecast that has a direction at each instant, and gives any other forecast one."""
+"""Defines the forecast that has a direction every 0.2 s, and interpolates those that do not."""
 
 from typing import NamedTuple
 
@@ -69,7 +69,7 @@ class Trajectories(NamedTuple):
 def path_of(
     forecast: Forecast, present: Float[Array, " 3"], horizon: int | Int[Array, ""]
 ) -> Float[Array, "51 3"]:
-    """Return a forecast's direction at each of `instants.LEADS`.
+    """Return a forecast's direction at 0, 0.2, ... 10 s after the last past frame.
 
     A forecast of whole seconds is interpolated. Its path begins where the viewer is looking, and
     passes through each second's viewport centre in the middle of that second.
@@ -77,7 +77,7 @@ def path_of(
     Args:
         forecast: The forecast for one window.
         present: The viewer's direction in the last past frame, or zeros if that is not known.
-        horizon: The seconds that the model was trained for. The last of those centres is held.
+        horizon: The seconds that the model was trained for. After those, the path stands still.
     """
     if (own := optional(forecast, "path")) is not None:
         return own

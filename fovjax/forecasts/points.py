@@ -1,4 +1,4 @@
-"""Defines the forecast that is one point for each second."""
+"""Defines the forecast that is one mean direction, with its STD, for each second."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from fovjax.geometry.frames import Frames
 
 
 class Moments(NamedTuple):
-    """A forecast of the mean μ and STD σ of each future second's directions (section III).
+    """A forecast of the mean μ and STD σ of each future second's directions (paper, section III).
 
     Attributes:
         moments: For each second, the mean of x, y and z, followed by their STDs.
@@ -30,10 +30,7 @@ class Moments(NamedTuple):
         return jnp.maximum(self.moments[..., 3:], 0)
 
     def center(self, alpha: Float[Array, ""]) -> Float[Array, "seconds 3"]:
-        """Return where to point a viewport in each second: the mean direction, as a unit vector.
-
-        The spanning factor `alpha` has no effect.
-        """
+        """Return where to point a viewport: `mean` as a unit vector, for any `alpha`."""
         return sphere.unit(self.mean)
 
     def tile_ranking(self) -> Float[Array, "10 18 36"]:

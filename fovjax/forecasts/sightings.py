@@ -1,9 +1,9 @@
 """Estimates the chance that any part of a tile comes into view during a span of time.
 
-A mixture says how likely a tile is to touch the view at one moment. A head that moves gives the
+A mixture gives the chance that a tile touches the view at one instant. A head that moves gives the
 tile more chances, so the odds are raised, and the seconds of a span are then combined. The
-constants are the most likely ones on videos of Shanghai, Tsinghua and Nasrabadi that are not for
-testing.
+constants were fitted by maximum likelihood on videos of Shanghai, Tsinghua and Nasrabadi that are
+not for testing.
 """
 
 import jax.numpy as jnp
@@ -12,10 +12,10 @@ from jaxtyping import Array, Float, Int
 
 from fovjax.geometry.frames import FUTURE
 
-# A span adds `_GAIN` √length / lead ^ `_FADING` to the log odds of one moment, both in seconds. The
-# further ahead it lies, the less the head's movement counts beside the doubt.
+# A span adds `_GAIN` √length / lead ^ `_FADING` to the log odds of one instant, with both in
+# seconds. The further ahead it lies, the less the head's movement counts beside the uncertainty.
 _GAIN, _FADING = 0.6, 0.4
-_FRESH_SHARE = 0.22  # How much of another second's hazard is a new chance, and not the same one.
+_FRESH_SHARE = 0.22  # The share of each further second's hazard that counts as independent.
 _SURE = 1 - 1e-6
 
 
@@ -25,9 +25,9 @@ def within_second(
     """Return each tile's chance of being seen within a span of up to a second.
 
     Args:
-        touching: The chance that it touches the view at a random moment of the span.
+        touching: The chance that each tile touches the view at a random instant of the span.
         seconds: The length of the span.
-        lead: The lead time of the middle of the second that it lies in.
+        lead: The lead time of the middle of the second that the span lies in.
     """
     odds = jnp.exp(_GAIN * jnp.sqrt(seconds) / jnp.minimum(lead, FUTURE) ** _FADING) * touching
     return odds / (odds + 1 - touching)
@@ -38,8 +38,9 @@ def pooled(
     seconds: Float[np.ndarray, " pieces"],
     starts: Int[np.ndarray, " spans"],
 ) -> Float[np.ndarray, "spans rows columns"]:
-    """Return each tile's chance of being seen in any of the consecutive pieces of some spans.
+    """Return each tile's chance of being seen during each of some spans of several pieces.
 
+    A piece is a second of a forecast, or a part of one, and a span's pieces follow one another.
     A viewer who misses a tile in one second is likely to miss it in the next too. With the hazard
     h = -log(1 - chance), a span has the largest h of its pieces and a share of each of the others.
 

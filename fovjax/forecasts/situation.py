@@ -1,4 +1,4 @@
-"""Describes how much a window's viewer and audience move, which tells how far off a forecast is."""
+"""Computes the features of a window, such as how much its viewer moves, that predict the error."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from fovjax.forecasts.base import Forecast, optional
 from fovjax.geometry import heatmaps
 from fovjax.geometry.frames import FUTURE, PAST
 
-SIGNS = 8  # The number of values that `Situation.signs` has for each second.
+FEATURES = 8  # The number of values that `Situation.features` has for each second.
 
 _FEWEST_OTHERS = 3  # Fewer viewers than this say little about how far an audience scatters.
 _SETTLING = 20.0  # The seconds over which viewers stop looking around in a new video.
@@ -19,15 +19,15 @@ _AT_REST = 0.01  # Added to an STD before its logarithm is taken. It is about ha
 
 
 class Situation(NamedTuple):
-    """What is kept of a window once its forecast has been made. What is not known is NaN.
+    """A summary of how a window's target and audience move. What is not known is NaN.
 
     Attributes:
-        present: `Window.present`, which is zero, and not NaN, if it is not known.
+        present: The target's direction in the last past frame. If unknown, it is zero and not NaN.
         time: The seconds of video before the window's future.
         own_motion: The target's STD within a second: on average over its past, and in the last one.
         others: The number of other viewers in each future second.
-        others_mean: The mean of their directions.
-        others_motion: The mean of their STDs.
+        others_mean: The mean of their directions, if there are at least three of them.
+        others_motion: The mean of their STDs within the second, likewise.
     """
 
     present: Float[Array, "*batch 3"]
@@ -39,7 +39,7 @@ class Situation(NamedTuple):
 
     @classmethod
     def of(cls, window: Window) -> "Situation":
-        """Describe one window."""
+        """Summarise one window."""
         moments, valid = window.past.seconds()
         motion = jnp.where(valid, jnp.linalg.norm(moments[:, 3:], axis=-1), jnp.nan)
         others, watching, _ = window.others.erased()
@@ -55,16 +55,16 @@ class Situation(NamedTuple):
         )
 
     def alone(self) -> "Situation":
-        """Return the situation as a model sees it that is not given the other viewers."""
+        """Return the summary that the same window would have without the other viewers."""
         unknown = {key: getattr(self, key) * jnp.nan for key in ("others_mean", "others_motion")}
         return self._replace(others=0 * self.others, **unknown)
 
-    def signs(self, forecast: Forecast) -> Float[Array, "10 signs"]:
-        """Return the signs of how far off a forecast will be in each second, or NaN where unknown.
+    def features(self, forecast: Forecast) -> Float[Array, "10 features"]:
+        """Return eight numbers for each second that predict a forecast's error, or NaN if unknown.
 
         They are how much the target moves (on average, and lately), how much the audience moves,
         how far it scatters, how far the forecast is from it, how far the forecast is from where the
-        target looks now, how much the forecast doubts itself, and how new the video still is.
+        target looks now, how uncertain the forecast is, and how new the video still is.
         """
         centre, maps = sphere.unit(forecast.mean), optional(forecast, "heatmaps")
         length = (
@@ -72,7 +72,7 @@ class Situation(NamedTuple):
             if maps is None
             else heatmaps.concentration(maps)
         )
-        # An average of one or two viewers is long without being sure.
+        # A long mean stands for a certain forecast, but not if it averages one or two viewers.
         length = jnp.where((self.others > 0) & (self.others < _FEWEST_OTHERS), jnp.nan, length)
         present = jnp.where(self.present.any(), self.present, jnp.nan)
         motions = *jnp.broadcast_to(self.own_motion[:, None], (2, FUTURE)), self.others_motion

@@ -1,8 +1,7 @@
-"""Takes a forecast apart into its seconds, and narrows a second to the part that a span covers.
+"""Splits a forecast into its seconds, and derives a forecast for any span within one of them.
 
-A second's distribution is moved along the forecast's path to where the covered part lies. It is
-also scaled, because the doubt grows with the lead time: it starts from nothing where the viewer is
-now.
+The second's distribution is moved along the forecast's path to where the span lies. It is also
+scaled, because its width grows with the lead time, from zero where the viewer is looking now.
 """
 
 import itertools
@@ -23,15 +22,16 @@ from fovjax.geometry.frames import FUTURE
 from fovjax.geometry.harmonics import Normal
 from fovjax.sphere import Arr
 
-KNOTS = instants.PER_SECOND + 2  # A second may begin a little after its first instant.
+# The points of the path that a second needs. It may begin a little after the first of them.
+KNOTS = instants.PER_SECOND + 2
 
-_PLACES = np.float32((np.arange(10) + 0.5) / 10)  # Where in a stretch of time the path is averaged.
+_PLACES = np.float32((np.arange(10) + 0.5) / 10)  # The path is averaged at these shares of a span.
 _ENDS = tuple(itertools.accumulate((3, 3, 2, 3, 3, 1, 3 * KNOTS)))  # Of the fields of a `Second`.
-HEAD = _ENDS[-1]  # The numbers of a packed `Second` before its parts, whose count varies.
+HEAD = _ENDS[-1]  # The length of a packed `Second` without its `parts`, whose length varies.
 
 
 class Second(NamedTuple):
-    """All that is needed of a forecast to answer for one second, or for any part of it.
+    """One second of a forecast, with all that is needed to forecast any span within it.
 
     It travels between the host and the device as one row of numbers, which `pack` makes.
 
@@ -40,7 +40,7 @@ class Second(NamedTuple):
         std: Its STD.
         movement: The `Mixture.movement` of its distribution.
         leads: The lead times of the middles of the second before, this one and the next.
-        doubts: How wide the distribution is at each of them.
+        widths: The distribution's width at each of them: √(1 - |μ|), where μ is its mean vector.
         delay: The seconds from the first of the knots to the beginning of this second.
         knots: The x, y and z of the path at instants that are 0.2 s apart.
         parts: The distribution's logits, and then its means and STDs in longitude and latitude.
@@ -50,7 +50,7 @@ class Second(NamedTuple):
     std: Float[np.ndarray | Array, "*batch 3"]
     movement: Float[np.ndarray | Array, "*batch 2"]
     leads: Float[np.ndarray | Array, "*batch 3"]
-    doubts: Float[np.ndarray | Array, "*batch 3"]
+    widths: Float[np.ndarray | Array, "*batch 3"]
     delay: Float[np.ndarray | Array, "*batch 1"]
     knots: Float[np.ndarray | Array, "*batch coordinates"]
     parts: Float[np.ndarray | Array, "*batch values"]
@@ -65,24 +65,24 @@ class Second(NamedTuple):
         is_current: Array,
         horizon: int,
     ) -> "Second":
-        """Describe all ten seconds of a forecast.
+        """Return all ten seconds of a forecast, along the first axis of each field.
 
         Args:
             forecast: The forecast.
             mixture: Its distribution.
-            path: Its direction at each of `instants.LEADS`.
+            path: Its direction at the lead times 0, 0.2, ... 10 s.
             delay: The lead time at which the first second begins.
             is_current: Whether the viewer's direction at the lead time 0 is known.
-            horizon: The seconds that the model was trained for. Later ones say nothing of doubt.
+            horizon: The seconds that the model was trained for. Later ones keep the last width.
         """
-        doubt = jnp.sqrt(jnp.maximum(1 - jnp.linalg.norm(mixture.mean, axis=-1), 1e-6))
+        width = jnp.sqrt(jnp.maximum(1 - jnp.linalg.norm(mixture.mean, axis=-1), 1e-6))
         around = np.arange(FUTURE)[:, None] + np.arange(-1, 2)
-        is_now, doubts = around < 0, doubt[around.clip(0, horizon - 1)]
+        is_now, widths = around < 0, width[around.clip(0, horizon - 1)]
         knots = instants.PER_SECOND * np.arange(FUTURE)[:, None] + np.arange(KNOTS)
         return cls(
             *(forecast.mean, forecast.std, mixture.movement),
             leads=jnp.where(is_now, 0, delay + np.float32(around + 0.5)),
-            doubts=jnp.where(is_now & is_current, 0, doubts),
+            widths=jnp.where(is_now & is_current, 0, widths),
             delay=jnp.full((FUTURE, 1), delay),
             knots=path[np.minimum(knots, instants.COUNT)].reshape(FUTURE, -1),
             parts=jnp.concatenate([mixture.logits, *mixture.lon, *mixture.lat], axis=-1),
@@ -90,11 +90,11 @@ class Second(NamedTuple):
 
     @classmethod
     def unpacked(cls, row: Float[Arr, "*batch size"]) -> "Second":
-        """Undo `pack`."""
+        """Return the seconds whose fields `pack` has put side by side."""
         return cls(*(row[..., a:b] for a, b in itertools.pairwise((0, *_ENDS, None))))
 
     def pack(self) -> Float[Array, "*batch size"]:
-        """Return the fields side by side."""
+        """Return the fields side by side, as one row of numbers for each second."""
         return jnp.concatenate(self, axis=-1, dtype=jnp.float32)
 
     @property
@@ -116,36 +116,38 @@ class Second(NamedTuple):
     def narrowed(
         self, begin: Float[Array, ""], end: Float[Array, ""], is_own: bool
     ) -> tuple[Moments, Mixture]:
-        """Return the moments and the distribution of a part of this second, each with one row.
+        """Return the mean with its STD, and the distribution, of a span within this second.
 
         Args:
-            begin: The seconds from this second's beginning to that of the part.
-            end: Those to the end of the part.
+            begin: Where the span begins, from 0 to 1 s after this second's beginning.
+            end: Where it ends.
             is_own: Whether the distribution is the forecast's own, and not from its spread.
         """
         fraction, whole = end - begin, self.mixture
         places = jnp.concatenate([begin + fraction * _PLACES, _PLACES])
+        # The path's mean direction over the span, and over the whole second.
         directions = sphere.unit(self.along(places).reshape(2, -1, 3).mean(axis=1))
+        # The width is interpolated towards the neighbouring second on the span's side.
         shift = (begin + end - 1) / 2
         side = jnp.where(shift < 0, 0, 2)
-        leads, doubts = jnp.asarray(self.leads), jnp.asarray(self.doubts)
-        scale = 1 + (doubts[side] / doubts[1] - 1) * shift / (leads[side] - leads[1])
+        leads, widths = jnp.asarray(self.leads), jnp.asarray(self.widths)
+        scale = 1 + (widths[side] / widths[1] - 1) * shift / (leads[side] - leads[1])
         _, lon, lat = whole.parts
 
         if is_own:
             (lons, lats), movement = sphere.to_lonlat(directions), whole.movement * fraction
             lon, lat = (
-                Normal(part + scale * sphere.wrap(angle.mean - second), scale * angle.std)
-                for angle, (part, second) in ((lon, lons), (lat, lats))
+                Normal(span + scale * sphere.wrap(angle.mean - second), scale * angle.std)
+                for angle, (span, second) in ((lon, lons), (lat, lats))
             )
             mixture = Mixture(whole.logits, lon, lat, movement)
             moments = jnp.hstack([mixture.mean, mixture.std])
         else:
-            (part, second), mean = directions, jnp.asarray(self.mean)
-            # The shorter the part, the nearer its centre is to the path, which `at` reads.
-            centre = sphere.unit(part + fraction * (sphere.unit(mean) - second))
-            doubt = jnp.minimum((1 - jnp.linalg.norm(mean)) * scale**2, 0.999)
-            moments = jnp.hstack([centre * (1 - doubt), self.std * fraction])[None]
+            (span, second), mean = directions, jnp.asarray(self.mean)
+            # The shorter the span, the nearer its centre is to the path.
+            centre = sphere.unit(span + fraction * (sphere.unit(mean) - second))
+            shortening = jnp.minimum((1 - jnp.linalg.norm(mean)) * scale**2, 0.999)
+            moments = jnp.hstack([centre * (1 - shortening), self.std * fraction])[None]
             around = spread.distribution(Moments(moments), jnp.exp(whole.logits))
             mixture = around._replace(
                 lon=Normal(around.lon.mean, lon.std * scale),

@@ -1,13 +1,12 @@
-"""Gives a point or heatmap forecast a distribution, from its errors on validation videos.
+"""Gives a point or heatmap forecast a distribution, from its model's errors on validation videos.
 
 A model's spread holds, for each lead time, quantiles of the angle between forecast and truth. It is
-turned into a mixture of normal shapes of fixed sizes, all centred on the forecast. The shapes are
-weighted so that the mixture's angles from its centre are distributed as the errors were.
+turned into a mixture of normal distributions (parts) of fixed sizes, centred on the forecast. The
+parts are weighted so that the mixture's angles from its centre are distributed as the errors were.
 
-A restless viewer is harder to forecast than a calm one. So the weights also follow the signs in
-each window's `Situation`, through a `Response` that is fitted on the same validation windows. It
-may also move weight to copies of the wide shapes that lie nearer to the equator, to which heads
-return.
+A restless viewer is harder to forecast than a calm one. So a regression, the `Response`, adjusts
+the weights to each window's `Situation`. It is fitted on the same validation windows. It may also
+move weight to copies of the wide parts that lie nearer to the equator, to which heads return.
 """
 
 import functools
@@ -23,7 +22,7 @@ from fovjax import sphere
 from fovjax.forecasts.base import Forecast, optional
 from fovjax.forecasts.mixture import LIKELIHOOD_FRAMES, MAX_SPREAD, MIN_SPREAD, Mixture
 from fovjax.forecasts.response import Response
-from fovjax.forecasts.situation import SIGNS, Situation
+from fovjax.forecasts.situation import FEATURES, Situation
 from fovjax.geometry.frames import FUTURE, Frames
 from fovjax.geometry.harmonics import Normal
 
@@ -31,46 +30,46 @@ QUANTILES = (np.arange(64) + 0.5) / 64
 # The spread of a forecast that knows nothing, for which the truth is uniform on the sphere.
 UNINFORMED = np.tile(np.rad2deg(np.arccos(1 - 2 * QUANTILES)), (FUTURE, 1))
 
-# Heads stay near the equator, so a wide shape is much wider than it is tall.
+# Heads stay near the equator, so a wide part is much wider than it is tall.
 _LON_STDS = np.geomspace(MIN_SPREAD, MAX_SPREAD, 8)
 _LAT_STDS = np.maximum(20 * np.tanh(_LON_STDS / 45), MIN_SPREAD)
-# There is a shape of each size at the forecast's latitude. Then come copies of the widest ones,
+# There is a part of each size at the forecast's latitude. Then come copies of the widest ones,
 # whose latitude is only a share of the forecast's.
-_LEVELLED = 4
-_SIZES = np.r_[: len(_LON_STDS), -_LEVELLED:0]
+_COPIES = 4
+_SIZES = np.r_[: len(_LON_STDS), -_COPIES:0]
 _LAT_SHARES = np.r_[np.ones_like(_LON_STDS), 0.5, 0.25, 0, 0]
 _ANGLE_BINS = np.concatenate([[0], np.geomspace(2, 140, 16), [181]])  # Their edges, in degrees.
 
-_ZEROS = np.zeros((FUTURE, SIGNS), np.float32)
+_ZEROS = np.zeros((FUTURE, FEATURES), np.float32)
 # The response that leaves the weights as they are.
-FLAT = Response(_ZEROS, _ZEROS + 1, np.zeros((FUTURE, SIGNS + 1, len(_SIZES)), np.float32))
+FLAT = Response(_ZEROS, _ZEROS + 1, np.zeros((FUTURE, FEATURES + 1, len(_SIZES)), np.float32))
 
 
-class Misses(NamedTuple):
-    """What `Spread.fit` needs to know of how far a forecast was from the truth.
+class Errors(NamedTuple):
+    """How far one window's forecast was from the truth, for `Spread.fit`.
 
     Attributes:
-        angles: The degrees from its centre to each true frame, or NaN for a gap.
-        signs: The window's signs. They are None if the forecast has a distribution of its own.
-        densities: Each shape's density at two true frames of each second, or NaN for a gap. They
-            are None whenever the signs are.
+        angles: The degrees from the forecast's centre to each true frame, or NaN for a gap.
+        features: Those of `Situation.features`, or None if the forecast has its own distribution.
+        densities: Each part's density at two true frames of each second, or NaN for a gap. They
+            are None whenever the features are.
     """
 
     angles: Any
-    signs: Any = None
+    features: Any = None
     densities: Any = None
 
     @classmethod
-    def of(cls, forecast: Forecast, truth: Frames, situation: Situation) -> "Misses":
-        """Describe one window's forecast."""
+    def of(cls, forecast: Forecast, truth: Frames, situation: Situation) -> "Errors":
+        """Compare one window's forecast with its truth."""
         angles = sphere.great_circle(forecast.center(jnp.float32(1))[:, None], truth.directions)
         angles = jnp.where(truth.valid, angles, jnp.nan)
         if optional(forecast, "mixture") is not None:
             return cls(angles)
-        shapes = distribution(forecast, jnp.ones((FUTURE, len(_SIZES))))
-        logs = jax.vmap(shapes.part_log_densities, 1, 1)(truth.directions[:, LIKELIHOOD_FRAMES])
+        mixture = distribution(forecast, jnp.ones((FUTURE, len(_SIZES))))
+        logs = jax.vmap(mixture.part_log_densities, 1, 1)(truth.directions[:, LIKELIHOOD_FRAMES])
         densities = jnp.where(truth.valid[:, LIKELIHOOD_FRAMES, None], jnp.exp(logs), jnp.nan)
-        return cls(angles, situation.signs(forecast), densities)
+        return cls(angles, situation.features(forecast), densities)
 
 
 class Spread(NamedTuple):
@@ -78,69 +77,75 @@ class Spread(NamedTuple):
 
     Attributes:
         quantiles: For each lead time, the `QUANTILES` of the angle to the truth, in degrees.
-        response: How that follows a window's signs. With None, it is the same for all windows.
+        response: How the errors depend on a window's features. With None, they are taken not to.
     """
 
     quantiles: Float[np.ndarray, "10 64"]
     response: Response | None = None
 
     @classmethod
-    def fit(cls, misses: Misses) -> "Spread":
-        """Fit the misses of many windows, which lie along the first axis of each array.
+    def fit(cls, errors: Errors) -> "Spread":
+        """Fit the errors of many windows, which lie along the first axis of each array.
 
-        A lead time that no window reaches gets the quantiles of knowing nothing.
+        A lead time that no window reaches gets the quantiles of a truth that is uniform on the
+        sphere.
         """
         quantiles = UNINFORMED.astype(np.float32)
-        for second, every in enumerate(misses.angles.swapaxes(0, 1)):
+        for second, every in enumerate(errors.angles.swapaxes(0, 1)):
             if (known := every[~np.isnan(every)]).size:
-                # NumPy sorts faster than it selects so many order statistics.
+                # NumPy sorts faster than it selects this many order statistics.
                 quantiles[second] = np.quantile(np.sort(known), QUANTILES)
-        if misses.signs is None:
+        if errors.features is None:
             return cls(quantiles)
         overall = cls(quantiles, FLAT).shapes().overall
-        return cls(quantiles, Response.fit(np.asarray(overall), misses.signs, misses.densities))
+        return cls(quantiles, Response.fit(np.asarray(overall), errors.features, errors.densities))
 
     def shapes(self) -> "Shapes":
-        """Return the spread in the form that gives each window's weights quickly."""
+        """Fit the weights of the parts to the quantiles, once for all windows."""
         overall = weights(self.quantiles)
-        if self.response:  # A response begins with half of each wide shape on its copy.
-            overall[:, -2 * _LEVELLED :] = np.tile(overall[:, -2 * _LEVELLED : -_LEVELLED] / 2, 2)
-            overall += 1e-3  # It could not revive a shape that had no weight at all.
+        if self.response:  # A response begins with half of each wide part on its copy.
+            overall[:, -2 * _COPIES :] = np.tile(overall[:, -2 * _COPIES : -_COPIES] / 2, 2)
+            overall += 1e-3  # It could not revive a part that had no weight at all.
         return Shapes(overall, self.response or FLAT)
 
 
 class Shapes(NamedTuple):
-    """The weight of each shape over all windows, and how a single window's differ from that."""
+    """The weights of the parts that are put around a point or heatmap forecast.
 
-    overall: Float[np.ndarray | Array, "10 shapes"]
+    Attributes:
+        overall: Each part's weight at each lead time, over all validation windows.
+        response: The regression that adjusts those weights to one window.
+    """
+
+    overall: Float[np.ndarray | Array, "10 parts"]
     response: Response
 
-    def weights(self, forecast: Forecast, situation: Situation) -> Float[Array, "10 shapes"]:
-        """Return the weight of each shape for one window's forecast."""
-        if optional(forecast, "mixture") is not None:  # It has no use for them.
+    def weights(self, forecast: Forecast, situation: Situation) -> Float[Array, "10 parts"]:
+        """Return the weight of each part for one window's forecast."""
+        if optional(forecast, "mixture") is not None:  # Its own distribution is used instead.
             return jnp.asarray(self.overall)
-        tilt = self.response.tilt(situation.signs(forecast))
-        return jax.nn.softmax(jnp.log(self.overall + 1e-12) + tilt)
+        offsets = self.response.offsets(situation.features(forecast))
+        return jax.nn.softmax(jnp.log(self.overall + 1e-12) + offsets)
 
 
-def weights(spread: Float[np.ndarray, "10 64"]) -> Float[np.ndarray, "10 shapes"]:
-    """Fit the weight of each shape at each lead time to quantiles, by expectation maximisation.
+def weights(quantiles: Float[np.ndarray, "10 64"]) -> Float[np.ndarray, "10 parts"]:
+    """Fit the weight of each part at each lead time to quantiles, by expectation maximisation.
 
-    The shapes that lie nearer to the equator get none.
+    The parts that lie nearer to the equator get none.
     """
-    seen = np.stack([np.histogram(angles, _ANGLE_BINS)[0] / len(angles) for angles in spread])
-    weight = np.full((len(spread), len(_LON_STDS)), 1 / len(_LON_STDS))
+    seen = np.stack([np.histogram(angles, _ANGLE_BINS)[0] / len(angles) for angles in quantiles])
+    weight = np.full((len(quantiles), len(_LON_STDS)), 1 / len(_LON_STDS))
     for _ in range(200):
         weight *= seen / (weight @ _histograms() + 1e-12) @ _histograms().T
-    return np.pad(weight, ((0, 0), (0, _LEVELLED))).astype(np.float32)
+    return np.pad(weight, ((0, 0), (0, _COPIES))).astype(np.float32)
 
 
-def distribution(forecast: Forecast, weight: Float[Array, "seconds shapes"]) -> Mixture:
-    """Return a forecast's own mixture or, if it has none, the shapes around its mean.
+def distribution(forecast: Forecast, weight: Float[Array, "seconds parts"]) -> Mixture:
+    """Return a forecast's own mixture or, if it has none, the fixed parts around its mean.
 
     Args:
         forecast: The forecast for one window.
-        weight: The shapes' weights, as `Shapes.weights` returns them.
+        weight: The parts' weights, as `Shapes.weights` returns them.
     """
     if (own := optional(forecast, "mixture")) is not None:
         return own
@@ -153,8 +158,8 @@ def distribution(forecast: Forecast, weight: Float[Array, "seconds shapes"]) -> 
 
 
 @functools.cache
-def _histograms() -> Float[np.ndarray, "shapes bins"]:
-    """Return, for each shape, the histogram of its angles from its centre."""
+def _histograms() -> Float[np.ndarray, "parts bins"]:
+    """Return, for each part, the histogram of its angles from its centre."""
     lon, lat = np.meshgrid(*[[statistics.NormalDist().inv_cdf(q) for q in QUANTILES]] * 2)
     points = sphere.from_lonlat(np.outer(_LON_STDS, lon), np.outer(_LAT_STDS, lat))
     angles = sphere.great_circle(points, np.eye(3)[:1, None])

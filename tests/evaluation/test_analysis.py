@@ -21,7 +21,7 @@ from fovjax import InputError
 from fovjax._runtime import progress
 from fovjax.cli import main
 from fovjax.evaluation import breakdown, fetching, metrics, results
-from fovjax.evaluation.evaluator import Evaluator
+from fovjax.evaluation.forecasting import Forecaster
 from fovjax.evaluation.own_metrics import OwnMetrics, imported
 from fovjax.evaluation.results import ModelInfo, Result, ScoreKey
 from fovjax.evaluation.scores import Column, Scores, WindowScores
@@ -30,7 +30,8 @@ from fovjax.training.recipe import BASELINE, Member
 from tests import docs
 from tests.arrays import assert_allclose
 from tests.builders import raw
-from tests.helpers import SET, looking, pointing
+from tests.evaluation.scoring import SET
+from tests.helpers import looking, pointing
 from tests.launcher.tiny import again, page, rows, tiny_flags, values
 
 # Everyone looks at 0 for 10 s and then turns. Some stop early, so that seconds are masked.
@@ -153,7 +154,7 @@ def test_the_truth_summarises_its_valid_frames():
     ],
 )
 def test_a_wrong_metric_is_refused_before_scoring(still, given, message, monkeypatch):
-    monkeypatch.delattr(Evaluator, "scored")
+    monkeypatch.delattr(Forecaster, "of_model")
     with pytest.raises(InputError, match=message):
         fovjax.evaluate(still, TRACES, metrics=given)
 
@@ -336,7 +337,7 @@ def test_a_workdir_never_shows_the_scores_of_an_earlier_metric(mylab, tmp_path, 
 
     mylab("30  # A comment changes nothing.\n")
     with monkeypatch.context() as patch:
-        patch.delattr(Evaluator, "scored")
+        patch.delattr(Forecaster, "of_model")
         again(out, flags)
     assert (rows(out), (out / breakdown.WINDOW_FILE).read_text()) == before
 

@@ -15,16 +15,8 @@ from fovjax.report import instants
 from fovjax.report.figures.instants import error_by_instant
 from fovjax.report.styles import styles_of
 from tests.arrays import assert_allclose
-from tests.helpers import (
-    SET,
-    direction,
-    looking,
-    parts_of,
-    pointing,
-    scores_of_arrays,
-    still,
-    viewing,
-)
+from tests.evaluation.scoring import SET, parts_of, scores_of_arrays
+from tests.helpers import direction, looking, pointing, still, viewing
 
 LEADS = np.arange(1, 16) / 5
 RULE = WindowRule(0.2, history=1, ahead=3, margin=90)
@@ -120,10 +112,8 @@ def test_members_with_other_numbers_of_trajectories_keep_their_own_columns():
         return Scores(("v",), columns, np.ones((1, 1, len(columns), 50)), np.ones((1, 50), int), 1)
 
     five = at_instants.best_of(5)
-    groups = scores(at_instants.ERROR), scores(at_instants.ERROR, five)
-    assert_allclose(
-        Scores.joined(groups, np.array([1, 0])).overall(five, 10), [1, np.nan], equal_nan=True
-    )
+    blocks = [([1], scores(at_instants.ERROR)), ([0], scores(at_instants.ERROR, five))]
+    assert_allclose(Scores.joined(blocks).overall(five, 10), [1, np.nan], equal_nan=True)
 
 
 @pytest.mark.parametrize(("key", "value"), [("stride", 0.25), ("stride", 0), ("history", 0.5)])

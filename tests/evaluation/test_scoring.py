@@ -14,25 +14,15 @@ from fovjax.evaluation import bitrates, fetching, forecasting, metrics, scorers
 from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.extras import Extras
 from fovjax.evaluation.forecasting import Forecaster
-from fovjax.evaluation.results import ModelInfo, Result, ScoreKey
+from fovjax.evaluation.results import ScoreKey
 from fovjax.evaluation.scores import Column, columns_for
 from fovjax.forecasts import spread
 from fovjax.forecasts.points import Moments
 from fovjax.geometry import tiles
 from fovjax.models.base import forecast
 from tests.arrays import assert_allclose, assert_array_equal
-from tests.helpers import (
-    SET,
-    direction,
-    forecasts_of,
-    parts_of,
-    random_params,
-    scores_of,
-    scores_of_arrays,
-    tiny,
-    viewing,
-    wandering,
-)
+from tests.evaluation.scoring import SET, forecasts_of, parts_of, scores_of, scores_of_arrays, sweep
+from tests.helpers import direction, random_params, tiny, viewing, wandering
 
 pytestmark = pytest.mark.slow
 
@@ -79,8 +69,8 @@ def test_tile_overlap_is_the_same_in_one_program_as_step_by_step():
 
 def test_the_spread_is_the_quantiles_of_the_angle():
     viewings = [turning("a", "v", 20, 5), turning("b", "v", 100, 5)]
-    fitted = Evaluator({}, validation=window_set(viewings, TEST)).fit_spread(PERSISTENCE, [{}])
-    fitted = fitted.quantiles
+    evaluator = Evaluator({}, validation=window_set(viewings, TEST))
+    fitted = evaluator.with_spread(sweep(PERSISTENCE, [{}])).spread.quantiles
     assert_allclose(fitted[:5, [10, 50]], [[20, 100]] * 5, atol=1e-3)
     assert_allclose(fitted[5:].mean(axis=1), 90, atol=1e-3)  # Never seen: anywhere on the sphere.
 
@@ -204,11 +194,11 @@ def test_an_accelerator_takes_all_members_at_once_and_scores_as_a_cpu(ragged, mo
 def test_the_load_fills_an_accelerator_and_shrinks_by_members_first(ragged, accelerator):
     model, large = tiny("ame_location"), ragged.only(np.arange(8000) // 100)
     load = Forecaster([large]).load
-    assert load(model, 32)[:2] == (1024, 32)
-    assert load(model, 250)[:2] == (1024, 63)
-    assert load(model, 32, most=5000)[:2] == (1024, 4)
-    assert load(model, 32, most=700)[:2] == (512, 1)
-    assert load(tiny("convlstm"), 32)[:2] == (32, 1)
+    assert load(model, 32)[1:3] == (1024, 32)
+    assert load(model, 250)[1:3] == (1024, 63)
+    assert load(model, 32, most=5000)[1:3] == (1024, 4)
+    assert load(model, 32, most=700)[1:3] == (512, 1)
+    assert load(tiny("convlstm"), 32)[1:3] == (32, 1)
 
 
 def test_a_warm_up_finds_a_load_that_fits(ragged, monkeypatch):
@@ -220,16 +210,17 @@ def test_a_warm_up_finds_a_load_that_fits(ragged, monkeypatch):
 
 def failing_above(most, monkeypatch):
     """Make measuring run out of memory for more than `most` forecasts on a device."""
-    measure, loads = scorers.MetricScorer.measure, []
+    run, loads = scorers.run, []
 
-    def limited(scorer, made):
-        places, _, members = made.whole.moments.shape[:3]
-        loads.append((places // devices.local_count(), members))
-        if np.prod(loads[-1]) > most:
-            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory.")
-        return measure(scorer, made)
+    def limited(step):
+        windows, _, members = step.whole.moments.shape[:3]
+        if not devices.is_only_compiling():
+            loads.append((windows // devices.local_count(), members))
+            if np.prod(loads[-1]) > most:
+                raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory.")
+        return step
 
-    monkeypatch.setattr(scorers.MetricScorer, "measure", limited)
+    monkeypatch.setattr(scorers, "run", lambda stream, *rest: run(map(limited, stream), *rest))
     return loads
 
 
@@ -262,20 +253,24 @@ def test_plans_are_scored_on_as_many_windows_however_large_the_set(ragged, monke
 
 def test_after_a_warm_up_scoring_compiles_nothing(ragged, caplog):
     model = tiny("ame_location").clone(width=5)
-    members, result = [random_params(model)] * 2, Result("model", ModelInfo("model"))
+    members = [random_params(model)] * 2
     evaluator = Evaluator({SET: ragged}, (1.25,), (0, 2), validation=ragged)
     evaluator.warm_up(model, len(members))
     with jax.log_compiles():
-        evaluator.scored(result, model, members, evaluator.fit_spread(model, members))
+        evaluator.score([evaluator.with_spread(sweep(model, members))])
     assert "Compiling" not in caplog.text
 
 
 def test_the_spread_is_the_best_members_from_either_program(ragged, monkeypatch):
     model, evaluator = tiny("ame_location"), Evaluator({SET: ragged}, (), (0,), ragged)
     members = [jax.tree.map(lambda x, k=k: x * k, random_params(model)) for k in (0.1, 1)]
-    first, second = (evaluator.fit_spread(model, x).quantiles for x in (members, members[::-1]))
+
+    def quantiles(best):
+        return evaluator.with_spread(sweep(model, members, best=best)).spread.quantiles
+
+    first, second = quantiles(0), quantiles(1)
     monkeypatch.setattr("fovjax.evaluation.evaluator._SPARE_BATCHES", 0)
-    assert_allclose(evaluator.fit_spread(model, members[::-1]).quantiles, second, atol=1e-2)
+    assert_allclose(quantiles(1), second, atol=1e-2)
     assert np.abs(first - second).max() > 1
 
 

@@ -8,7 +8,7 @@ import scipy.optimize
 from fovjax import exports, models, sphere
 from fovjax.forecasts import spread
 from fovjax.forecasts.response import Response
-from fovjax.forecasts.situation import SIGNS, Situation
+from fovjax.forecasts.situation import FEATURES, Situation
 from fovjax.geometry.frames import Frames
 from tests.arrays import assert_allclose, assert_array_equal
 from tests.helpers import direction, pointing, still, wandering, window_of
@@ -21,8 +21,8 @@ TRUE = np.float32(direction(*STDS * np.random.default_rng(0).normal(size=STDS.sh
 
 
 @jax.jit
-def signs_of(window):
-    return Situation.of(window).signs(pointing(0))
+def features_of(window):
+    return Situation.of(window).features(pointing(0))
 
 
 @pytest.fixture(scope="module")
@@ -30,8 +30,8 @@ def fitted():
     truths = Frames(np.tile(TRUE[:, None, None], (10, 30, 1)), np.ones((600, 10, 30), bool))
     kinds = (Situation.of(window_of(x)) for x in (CALM, RESTLESS))
     situations = jax.tree.map(lambda *x: np.repeat(x, 300, axis=0), *kinds)
-    misses = jax.jit(jax.vmap(spread.Misses.of, (None, 0, 0)))(pointing(0), truths, situations)
-    return spread.Spread.fit(jax.device_get(misses))
+    errors = jax.jit(jax.vmap(spread.Errors.of, (None, 0, 0)))(pointing(0), truths, situations)
+    return spread.Spread.fit(jax.device_get(errors))
 
 
 def median_angle(fitted, window):
@@ -52,7 +52,7 @@ def test_without_a_response_every_window_gets_the_same(fitted):
 
 def test_what_is_unknown_counts_as_usual(fitted):
     nothing = window_of(CALM[:2], now=0)  # There is no history, and a single other viewer.
-    assert np.isnan(signs_of(nothing)).sum() == 10 * (SIGNS - 1)  # Only the time is known.
+    assert np.isnan(features_of(nothing)).sum() == 10 * (FEATURES - 1)  # Only the time is known.
     assert 5 < median_angle(fitted, nothing._replace(time=window_of(CALM).time)) < 50
 
 
@@ -80,6 +80,6 @@ def test_the_fit_of_a_response_comes_back_from_slopes_that_would_overflow(monkey
         return minimize(cost, start + rng.normal(0, 50, start.shape), **options)
 
     monkeypatch.setattr(scipy.optimize, "minimize", from_afar)
-    signs, densities = rng.normal(size=(50, 10, SIGNS)), np.ones((50, 10, 2, 3), np.float32)
-    fitted = Response.fit(np.full((10, 3), 1 / 3, np.float32), np.float32(signs), densities)
+    features, densities = rng.normal(size=(50, 10, FEATURES)), np.ones((50, 10, 2, 3), np.float32)
+    fitted = Response.fit(np.full((10, 3), 1 / 3, np.float32), np.float32(features), densities)
     assert_allclose(fitted.slopes, 0, atol=1e-2)  # No shape is likelier than another.
