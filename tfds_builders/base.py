@@ -1,4 +1,4 @@
-"""The base class of a public data set's builder, which finds the files of its download."""
+"""Defines the base class of a public data set's builder, which finds the files of a download."""
 
 import collections
 import hashlib
@@ -26,6 +26,15 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
     A subclass sets the class attributes and implements `read_track`. If a file has several
     viewings, it overrides `read` instead.
 
+    Args:
+        raw_dir: The folder into which this data set was unpacked. If it is not given or has no
+            traces, the copy that was prepared in the cache is opened.
+        **kwargs: The arguments of `TraceBuilder`, such as `data_dir`.
+
+    Raises:
+        InputError: If a path is a URL, a test video has no file, a viewing has two copies, or there
+            are no raw files and the cache does not have exactly one copy to open.
+
     Attributes:
         LAYOUT: The path of one file within the download, which is shown to the user as an example.
         PATTERN: A regular expression that matches the end of a trace's path. It has the groups
@@ -39,21 +48,7 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
     ID_DIGITS: ClassVar[int] = 0
     READERS = min(max(cores() // 2, 1), 8)  # Two threads on two cores are slower than one.
 
-    def __init__(
-        self, *, raw_dir: StrPath | None = None, data_dir: StrPath | None = None, **kwargs: Any
-    ) -> None:
-        """Find the raw files and compute their digest, or else find the data in the cache.
-
-        Args:
-            raw_dir: The folder into which this data set was unpacked. If it is not given or has
-                no traces, the copy that was prepared in the cache is opened.
-            data_dir: The TFDS cache. The default is `$TFDS_DATA_DIR`, or else TFDS's own.
-            **kwargs: TFDS's `config`, `version` and `file_format`, as `TraceBuilder` takes them.
-
-        Raises:
-            InputError: If a path is a URL, a test video has no file, a viewing has two copies, or
-                there are no raw files and the cache does not have exactly one copy to open.
-        """
+    def __init__(self, *, raw_dir: StrPath | None = None, **kwargs: Any) -> None:
         self._raw_dir, source = raw_dir, None
         self._files = {} if raw_dir is None else self._find_files(local_path(raw_dir))
         if self._files:
@@ -62,7 +57,7 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
             with ThreadPoolExecutor(cores()) as pool:
                 checksums = pool.map(self._checksums, sorted(self._files))
                 source = repr([x for own in checksums for x in own])
-        super().__init__(source=source, data_dir=data_dir, **kwargs)
+        super().__init__(source=source, **kwargs)
         self._original_state["raw_dir"] = raw_dir if self._files else None
         if raw_dir is not None and not self._files:
             logging.getLogger(__name__).warning(
@@ -86,7 +81,7 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
         raise NotImplementedError
 
     def video_file(self, video: str) -> Path | None:
-        """Return the file of a video's pictures, or None if the download does not have it."""
+        """Return the path of the video itself, such as an MP4, or None if the download lacks it."""
         return None
 
     def video_id(self, match: re.Match[str]) -> str:
@@ -111,7 +106,8 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
         """Read one split from the cache, and check one of its viewings against the raw files.
 
         Raises:
-            InputError: As for `TraceBuilder.viewings`, or if the cache is from other code.
+            InputError: As for `TraceBuilder.viewings`, or if the builder now reads that viewing
+                differently, which means that its code has changed and `VERSION` has not.
         """
         cached = {x[:3]: x for x in super().viewings(split)}
         own = self._files.get(video := min(cached)[0], []) if cached else []
@@ -125,19 +121,14 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
         return list(cached.values())
 
     def _how_to_get(self) -> str:
-        if self._raw_dir is None:
-            return (
-                f"The {self.LABEL} data set is missing. Download it from {self.HOMEPAGE}, and give "
-                f"the folder that has files like {self.LAYOUT} as `raw_dir`."
-            )
-        state, found = "missing", "no traces"
         if self._files:
             absent = min(set(self.test_videos) - set(self._files))
-            state, found = "incomplete", f"no traces of video {absent}"
+            state = f"incomplete: {self._raw_dir} has no traces of video {absent}"
+        else:
+            state = f"missing: {self._raw_dir} has no traces" if self._raw_dir else "missing"
         return (
-            f"The {self.LABEL} data set is {state}: {self._raw_dir} has {found}. Download it from "
-            f"{self.HOMEPAGE} and unpack it there, so that it has files like "
-            f"{Path(self._raw_dir, self.LAYOUT)}."
+            f"The {self.LABEL} data set is {state}. Download it from {self.HOMEPAGE} and unpack it "
+            f"in `raw_dir`, so that it has files like {Path(self._raw_dir or '', self.LAYOUT)}."
         )
 
     def _checksums(self, video: str) -> list[tuple[str, str, str]]:
@@ -147,7 +138,7 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
         ]
 
     def _find_files(self, root: Path) -> dict[str, list[tuple[str, int, Path]]]:
-        """Return each video's files, as the viewer, the number of the viewing and the path."""
+        """Return the files under `root` by video id, each as (viewer, number of the pass, path)."""
         found: dict[tuple[str, str], dict[str, Path]] = collections.defaultdict(dict)
         pattern = re.compile(f"/(?:{self.PATTERN})$")
         for folder, _, names in os.walk(root, followlinks=True):

@@ -1,4 +1,4 @@
-"""The builder for a user's own trace tables."""
+"""Reads a user's own trace tables as a data set."""
 
 import hashlib
 import logging
@@ -13,58 +13,39 @@ from fovjax.traces import reader
 from fovjax.traces.options import TableOptions
 from fovjax.traces.trace import Trace
 from tfds_builders.prepared import StrPath
-from tfds_builders.storage import Format
-from tfds_builders.trace_builder import Config, TraceBuilder, Version
+from tfds_builders.trace_builder import TraceBuilder
 
-FEWEST_VIDEOS = 3
+_FEWEST_VIDEOS = 3
+_TFDS_ARGUMENTS = {"data_dir", "config", "version", "file_format"}
 
 
 class Custom(TraceBuilder):
     """A user's own trace tables, read as by `fovjax.read_traces`.
 
     Every fifth video in id order is a test video. With fewer than five videos, the last one is the
-    only test video.
+    only test video. A warning is logged about any rows that were dropped or look odd.
+
+    Args:
+        raw_dir: A table, a folder of tables or a pattern, as `fovjax.read_traces` takes. Only if it
+            is not given is the copy in the cache opened, so a mistyped path is always refused.
+        **options: The options of `fovjax.read_traces`, for tables with other columns, units or
+            axes, and the arguments of `TraceBuilder`, such as `data_dir`.
+
+    Raises:
+        InputError: If `fovjax.read_traces` would refuse the tables, or they have fewer than three
+            videos. Without `raw_dir`, if the cache does not have exactly one copy.
     """
 
     LABEL = "Custom"
     CITATION = "@misc{custom, title={The user's own traces}}"
     TERMS = "The user's own."
 
-    def __init__(
-        self,
-        *,
-        raw_dir: StrPath | None = None,
-        data_dir: StrPath | None = None,
-        config: Config | None = None,
-        version: Version | None = None,
-        file_format: Format | None = None,
-        **options: Any,
-    ) -> None:
-        """Read the tables, and log a warning about anything that was dropped or looks odd.
-
-        Args:
-            raw_dir: A table, a folder of tables or a pattern, as `fovjax.read_traces` takes. If
-                it is not given, the copy that was prepared in the cache is opened.
-            data_dir: The TFDS cache. The default is `$TFDS_DATA_DIR`, or else TFDS's own.
-            config: The name of a prepared copy, as `TraceBuilder` takes it.
-            version: The version that the caller expects.
-            file_format: "array_record" or "parquet".
-            **options: Fields of `TableOptions`, for tables with other columns, units or axes.
-
-        Raises:
-            InputError: If `fovjax.read_traces` would refuse the tables, or they have fewer than
-                three videos. Without `raw_dir`, if the cache does not have exactly one copy.
-        """
+    def __init__(self, *, raw_dir: StrPath | None = None, **options: Any) -> None:
+        for_tfds = {key: options.pop(key) for key in _TFDS_ARGUMENTS & set(options)}
         if raw_dir is None and options:
             raise InputError(f"`{min(options)}` says how to read tables, so it needs `raw_dir`.")
         source = None if raw_dir is None else self._read_tables(raw_dir, options)
-        super().__init__(
-            source=source,
-            data_dir=data_dir,
-            config=config,
-            version=version,
-            file_format=file_format,
-        )
+        super().__init__(source=source, **for_tfds)
         self._original_state |= {"raw_dir": raw_dir, **options}
 
     def _read_tables(self, raw_dir: StrPath, options: dict[str, Any]) -> str:
@@ -73,7 +54,7 @@ class Custom(TraceBuilder):
         for sentence in notes:
             logging.getLogger(__name__).warning(sentence)
         videos = sorted(self._traces)
-        if len(videos) < FEWEST_VIDEOS:
+        if len(videos) < _FEWEST_VIDEOS:
             raise InputError(
                 f"{raw_dir} has too few videos to train on: {len(videos)}, where one each is "
                 "needed for training, validation and testing. `fovjax evaluate` needs no split."

@@ -1,4 +1,4 @@
-"""The builder for the data set of David et al. 2018, with the protocol of TRACK and DVMS."""
+"""Reads the data set of David et al. 2018, with the protocol of TRACK and DVMS."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -46,24 +46,18 @@ class David(RecordedBuilder):
     validation_videos = ("08", "13")  # The papers name none, so this is every fifth of the rest.
 
     def read(self, video: str) -> Iterator[Viewing]:
-        """Yield a video's viewings, all of which are in one file.
-
-        Raises:
-            InputError: If the file is malformed, or the builder has no raw files.
-        """
+        """Yield a video's viewings, all of which are in one file."""
         self._require_source()
         for _, viewing, path in self._files[video]:
             for viewer, track in enumerate(self.read_tracks(path)):
                 yield Viewing(video, str(viewer), viewing, track)
 
     def read_tracks(self, path: Path) -> Iterator[Track]:
-        """Yield each viewer's track from a file, in which the index restarts at 0 for each.
+        """Yield each viewer's track from a video's file. The row index restarts at 0 for each.
 
-        The rows are a few milliseconds off the multiples of 0.2 s. As in the papers, they are first
+        A row gives where the head points, as fractions of the picture from its top left. The rows
+        are a few milliseconds off the multiples of 0.2 s. As in TRACK and DVMS, they are first
         interpolated to those times.
-
-        Raises:
-            InputError: If the file is malformed.
         """
         table = read_table(path, _COLUMNS, numeric=_COLUMNS[:4], header=True)
         index, time = table.within("# Idx", 0, np.inf), table.within(_TIME, 0, 1000 * MAX_SECONDS)

@@ -1,4 +1,4 @@
-"""The builder for the 5 Hz copy of the data set of Jin et al. 2022, with NetLLM's protocol."""
+"""Reads the 5 Hz copy of the data set of Jin et al. 2022, with NetLLM's protocol."""
 
 from pathlib import Path
 
@@ -18,8 +18,8 @@ _VALIDATION_VIEWERS = "5 9 11 14 16 17 20 24 25 29 31 36 38 51 58 68 70 73 74 76
 class Jin2022(RecordedBuilder):
     """Head directions of 84 people in each of 27 videos, from Jin et al. 2022.
 
-    This reads the copy at 5 Hz that comes with NetLLM (Wu et al. 2024), whose videos, viewers and
-    windows for testing and validation it has. Where the picture's centre lies is not known.
+    This reads the copy at 5 Hz that comes with NetLLM (Wu et al. 2024), and uses NetLLM's videos,
+    viewers and windows for testing and validation. Where the picture's centre lies is not known.
     """
 
     LABEL = "Jin 2022"
@@ -47,9 +47,6 @@ class Jin2022(RecordedBuilder):
 
         The first column is a session's clock. As in NetLLM, it is ignored, and the rows are taken
         to be 0.2 s apart from the start of the video.
-
-        Raises:
-            InputError: If the file is malformed.
         """
         table = read_table(path, ("time", *_ANGLES), numeric=("time", *_ANGLES))
         directions = table.euler_directions("ZXY", *_ANGLES)

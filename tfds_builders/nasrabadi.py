@@ -1,4 +1,4 @@
-"""The builder for the data set of Nasrabadi et al. 2019, which the paper does not use."""
+"""Reads the data set of Nasrabadi et al. 2019, which Li et al. 2019 do not use."""
 
 from pathlib import Path
 
@@ -16,7 +16,8 @@ class Nasrabadi(RecordedBuilder):
     """Head directions of 30 people in each of 28 videos, from Nasrabadi et al. 2019, at 30 Hz.
 
     Videos 10, 17, 27 and 28 were shown rotated. The builder does not undo that, so their directions
-    are relative to the rotated picture, and not to the original video files.
+    are relative to the rotated picture, and not to the original video files. The warm-up clip,
+    `Intro`, is skipped.
     """
 
     LABEL = "Nasrabadi"
@@ -29,7 +30,7 @@ class Nasrabadi(RecordedBuilder):
     TERMS = "MIT licence, from its makers."
     TEST_PROTOCOL = TEST._replace(cut=Cut.SHORTEST)
     LAYOUT = "Traces/I3T5FG/I3T5FG_1.csv"
-    # Requiring a number leaves out the warm-up clip, `Intro`. One name has a space before `.csv`.
+    # One file has a space before `.csv`.
     PATTERN = r"(?P<viewer>\w+)/(?P=viewer)_(?P<video>\d+) ?\.csv"
     ID_DIGITS = 2
 
@@ -39,9 +40,6 @@ class Nasrabadi(RecordedBuilder):
         """Read a file's view vectors and resample them to 30 frames a second.
 
         Each row also has a quaternion. It is not used, because its y has the opposite sign.
-
-        Raises:
-            InputError: If the file is malformed.
         """
         table = read_table(path, _COLUMNS, numeric=("t", *_VECTOR))
         time, vectors = table.playback("t", table.unit_vectors(*_VECTOR))

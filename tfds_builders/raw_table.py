@@ -1,4 +1,4 @@
-"""Reads public data sets' logs, naming the file and line of whatever is wrong."""
+"""Reads the raw files of public data sets, and names the file and the line of any fault."""
 
 import dataclasses
 import logging
@@ -102,16 +102,17 @@ class RawTable:
     ) -> tuple[Float[np.ndarray, " kept"], Float[np.ndarray, "kept size"]]:
         """Return the video times in a column and the directions at them, ready for `resample`.
 
-        Stale rows, pauses, seeks and lost tracking are handled as in trace tables, and a row of NaN
-        marks each break. Where a clock ticks slower than the samples, the first row of each time is
-        kept, as the published test sets assume. What is dropped is logged.
+        As in trace tables, rows are dropped if they are left over from before the video began, were
+        logged in a pause or watched again, or have lost tracking. A warning says how many. A row of
+        NaN marks each seek and pause. Of rows with the same time the first is kept, as the
+        published test sets assume.
 
         Args:
             column: The name of the column that holds the time in the video, in seconds.
             values: The unit vector or quaternion of each row of the table.
 
         Raises:
-            InputError: If a time is outside 0 to `MAX_SECONDS`, or several movements are mixed.
+            InputError: If a time is negative or past one hour, or the rows mix several viewers.
         """
 
         def angle(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -122,7 +123,7 @@ class RawTable:
 
         time, length = self.within(column, 0.0, MAX_SECONDS), np.einsum("ij,ij->i", values, values)
         unit = values / np.sqrt(length.clip(min=1e-20))[:, None]
-        along_an_axis = np.einsum("ij->i", np.abs(unit)) < 1 + 1e-9  # Placeholders point that way.
+        along_an_axis = np.einsum("ij->i", np.abs(unit)) < 1 + 1e-9  # As a lost tracker's does.
         doubt = along_an_axis * (tracking.AT_REST if along_an_axis.all() else tracking.ODD)
         try:
             played = playback.follow(time, angle, doubt, first_only=True)
@@ -147,7 +148,8 @@ def read_table(
     """Read a file of separated fields in which every row has the same columns.
 
     Args:
-        path: The file. Its blank lines are skipped.
+        path: The file, in UTF-8. A byte-order mark, any line ending, blank lines and quotes are
+            accepted.
         columns: The names of all its columns, in order.
         numeric: The columns to parse as numbers. The rest are kept as text.
         header: Whether the first line is a header, which must then equal `columns`.
@@ -201,5 +203,5 @@ def _text_of(path: Path) -> str:
 
 
 def _filled_lines(path: Path) -> list[tuple[int, str]]:
-    """Return the lines that are not blank, each after its number. Only a message needs them."""
+    """Return (line number, text) for each line that is not blank, for use in an error message."""
     return [(k, line) for k, line in enumerate(_text_of(path).split("\n"), 1) if line.strip(_BLANK)]

@@ -1,4 +1,4 @@
-"""The builder for RCQoEA-360VR (Vijayakumar et al. 2024), which has videos beside its traces."""
+"""Reads RCQoEA-360VR (Vijayakumar et al. 2024), which has videos beside its traces."""
 
 import re
 from pathlib import Path
@@ -18,9 +18,10 @@ _VIDEOS = {0: "BrazilMusic", 3: "VSENSEluther", 4: "VSENSEVaude"}
 class Rcqoea(RecordedBuilder):
     """Head directions of 32 people in three videos of 30 s, from Vijayakumar et al. 2024.
 
-    Each person saw each video eight times, at different qualities. The makers do not say which
-    numbers stand for which video. That is inferred from their player, the durations and where
-    people look, and is least sure for `BrazilMusic`. All three videos are for testing.
+    Each person saw each video eight times, at different qualities. The files V1 to V8 are taken to
+    be of `BrazilMusic`, V25 to V32 of `VSENSEluther`, and V33 to V40 of `VSENSEVaude`. The makers
+    do not say so. It is inferred from their player, the durations and where people look, and is
+    least sure for `BrazilMusic`. All three videos are for testing.
     """
 
     LABEL = "RCQoEA"
@@ -49,9 +50,6 @@ class Rcqoea(RecordedBuilder):
         The clock is ignored, because it is empty or frozen in some files, and runs on through a
         stall in others. All viewings of a video have nearly the same number of rows, so the rows
         are taken to be evenly spaced.
-
-        Raises:
-            InputError: If the file is malformed.
         """
         columns = "ID", "TimeStamp", *_ANGLES, ""  # Every line ends with a separator.
         table = read_table(path, columns, numeric=("ID", *_ANGLES), header=True, separator=";")

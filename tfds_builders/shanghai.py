@@ -1,4 +1,4 @@
-"""The builder for the data set of Xu et al. 2018, which is reference [4] of the paper."""
+"""Reads the data set of Xu et al. 2018, which is reference [4] of Li et al. 2019."""
 
 import csv
 import functools
@@ -58,10 +58,7 @@ class Shanghai(RecordedBuilder):
         """Read a file's head directions.
 
         The two fields after the word `forward` give where the head points, as fractions of the
-        equirectangular picture's width and height. The gaze, after the word `eye`, is not used.
-
-        Raises:
-            InputError: If the file is malformed.
+        equirectangular picture from its bottom left. The gaze, after the word `eye`, is not used.
         """
         numeric = ("u", "v", *["number"] * self.HAS_CLOCK)
         table = read_table(path, _COLUMNS, numeric, unused={*_COLUMNS} - {*numeric, "forward"})

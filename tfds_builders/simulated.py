@@ -1,4 +1,4 @@
-"""The builder for the simulated audience, which is the default because it needs no download."""
+"""Provides the simulated audience, which is the default data set because it needs no download."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,14 +6,23 @@ from typing import Any
 from fovjax.data import simulation
 from fovjax.data.origins import Origin
 from fovjax.data.viewing import Viewing
-from tfds_builders.prepared import StrPath
 from tfds_builders.trace_builder import TraceBuilder
 
 _SECONDS_AT_ONCE = 16_000  # Simulating this many seconds of viewing takes about 100 MB.
 
 
 class Simulated(TraceBuilder):
-    """Simulated viewers of scenes that are drawn from a random seed. Nothing is downloaded."""
+    """Simulated viewers of scenes that are drawn from a random seed. Nothing is downloaded.
+
+    The last fifth of the videos is for testing.
+
+    Args:
+        seed: The seed of the scenes and the viewers.
+        videos: The number of videos.
+        viewers: The number of viewers of each video.
+        seconds: The length of each video, in seconds.
+        **kwargs: The arguments of `TraceBuilder`, such as `data_dir`.
+    """
 
     LABEL = "Simulated"
     CITATION = "@misc{fovjax, title={fovjax: simulated audience}}"
@@ -26,33 +35,19 @@ class Simulated(TraceBuilder):
         videos: int = 50,
         viewers: int = 20,
         seconds: int = 40,
-        data_dir: StrPath | None = None,
         **kwargs: Any,
     ) -> None:
-        """Define the data set. The last fifth of its videos is for testing.
-
-        Args:
-            seed: The seed of the scenes and the viewers.
-            videos: The number of videos.
-            viewers: The number of viewers of each video.
-            seconds: The length of each video, in seconds.
-            data_dir: The TFDS cache. The default is `$TFDS_DATA_DIR`, or else TFDS's own.
-            **kwargs: TFDS's `config`, `version` and `file_format`, as `TraceBuilder` takes them.
-
-        Raises:
-            InputError: If `data_dir` is a URL, or `config` or `file_format` does not fit the data.
-        """
         self.seed, self.viewers, self.seconds = seed, viewers, seconds
         self._ahead: dict[str, list[Viewing]] = {}
         self.numbers = {simulation.video_name(video): video for video in range(videos)}
         self.test_videos = tuple(self.numbers)[videos - videos // 5 :]
         settings = {"seed": seed, "videos": videos, "viewers": viewers, "seconds": seconds}
-        super().__init__(source=repr(settings), data_dir=data_dir, **kwargs)
+        super().__init__(source=repr(settings), **kwargs)
         self._original_state |= settings
 
     @property
     def origin(self) -> Origin:
-        """Another seed gives other scenes the same ids, so it makes another data set."""
+        """The data set's name. It includes any seed but 0, as all seeds use the same video ids."""
         return Origin(f"{self.name}_{self.seed}" if self.seed else self.name)
 
     def videos(self) -> Iterable[str]:

@@ -1,4 +1,4 @@
-"""Writes prepared examples so that TFDS's own readers return the right ones for every split.
+"""Chooses the file format of a prepared copy, and writes and reads its files.
 
 TFDS slices ArrayRecord files correctly, so they are the default. Their library exists only for
 Linux, and Parquet takes their place where it is missing. TFDS 4.9.10 ignores the part of a slice
@@ -9,6 +9,7 @@ correctly by a program that never imports this package.
 
 import dataclasses
 import importlib.util
+import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -42,9 +43,15 @@ def choose_format(wanted: Format | None, folder: Path) -> str:
         folder: Where the data is prepared, or will be.
 
     Raises:
-        InputError: If the format cannot be read on this machine, or `folder` holds another.
+        InputError: If the format cannot be read on this machine, or if the copy in `folder` is
+            damaged or has another format.
     """
-    stored = prepared.stored_format(folder)
+    stored = None
+    if folder.exists():
+        try:
+            stored = json.loads((folder / "dataset_info.json").read_bytes())["fileFormat"]
+        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+            raise prepared.damaged(folder) from error
     asked = wanted.value if isinstance(wanted, tfds.core.FileFormat) else wanted
     chosen = asked or stored or (ARRAY_RECORD if has_array_record() else PARQUET)
     if chosen not in (ARRAY_RECORD, PARQUET):
@@ -71,10 +78,10 @@ def choose_format(wanted: Format | None, folder: Path) -> str:
 
 
 def download_config(given: DownloadConfig | None, file_format: str) -> DownloadConfig:
-    """Return a user's `DownloadConfig`, changed so that it writes this format safely and locally.
+    """Return a caller's settings for TFDS, with downloads off and one example to a Parquet file.
 
     Raises:
-        InputError: If it would leave examples out.
+        InputError: If the settings would leave examples out.
     """
     config = given or DownloadConfig()
     if config.max_examples_per_split is not None:

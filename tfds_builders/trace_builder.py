@@ -1,13 +1,14 @@
-"""The base class of all builders: the features, the split by video, and the cache."""
+"""Defines the base class of all builders, which splits a data set by video and caches it."""
 
 import abc
 import collections
 import itertools
 import shutil
+import time
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import filelock
 import numpy as np
@@ -24,9 +25,6 @@ from tfds_builders import prepared, storage
 from tfds_builders.prepared import Preparation, StrPath
 from tfds_builders.traces import as_traces
 
-Config: TypeAlias = str | tfds.core.BuilderConfig
-Version: TypeAlias = str | tfds.core.Version
-
 
 class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Builds a data set of whole viewings in fovjax's coordinates, split by video.
@@ -34,19 +32,20 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
     A subclass sets `test_videos` and implements `videos` and `read`. This class's `__init__` uses
     `test_videos` and `videos`, so they must be ready before it is called.
 
-    TensorFlow Datasets (TFDS) does not notice changed raw files, so the cache's folder is named by
-    a digest of all that the examples depend on. Increase `VERSION` when a change to the code
-    changes the examples.
+    The viewings are read once, and stored in the cache of TensorFlow Datasets (TFDS) as a prepared
+    copy. The copy's folder is named by a digest of `source`, `VERSION` and the splits, so changed
+    raw data is prepared again. Increase `VERSION` when a change to the code changes the viewings.
 
     Args:
         source: Text that changes whenever the raw data or the settings do. If it is None, there is
-            no raw data, and the builder opens the copy that was prepared in the cache.
-        data_dir: The TFDS cache. The default is `$TFDS_DATA_DIR`, or else TFDS's own.
-        config: The name of a prepared copy's folder, which chooses among several when there is no
-            raw data. With raw data, it must be the name that this data is prepared under.
-        version: The version that the caller expects, such as "1.0.0" or "1.*.*".
-        file_format: "array_record" or "parquet". The default is the format of the prepared copy.
-            For a new copy it is "array_record" if that package is installed.
+            no raw data, and the builder opens the one copy in `prepared_copies`.
+        data_dir: The cache. The default is `$TFDS_DATA_DIR`, or else `~/tensorflow_datasets`.
+        config: The name of the copy in `<data_dir>/<data set>/<config>/<version>`. It is needed
+            only to choose among several copies when there is no raw data.
+        version: The version that the caller expects, such as "1.0.0" or "1.*.*". TFDS refuses one
+            that does not match `VERSION`.
+        file_format: "array_record" or "parquet". A copy keeps the format that it was prepared in.
+            A new one gets "array_record" if that package is installed.
 
     Attributes:
         LABEL: The data set's name in messages and reports.
@@ -59,14 +58,14 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         HAS_CLOCK: Whether the raw files record times. If False, frame k of a viewing is taken to
             be frame k of the video, whatever the video's frame rate.
         READERS: The number of threads that call `read`. More than one helps only if `read` releases
-            Python's global lock.
+            the GIL.
         test_videos: The ids of the videos in the test split.
         validation_videos: Those of the validation split. By default it is every tenth of the rest.
         test_viewers: If the data set's protocol also holds out people, the ids of those for
             testing. The stored splits keep them, and `traces` and the launcher leave them out.
         validation_viewers: The same for validation.
-        variant: A word for a way of reading the data that is not the default. A prepared copy is
-            opened only by a builder of the same variant.
+        variant: The name of another way to read the same raw files, such as Shanghai's "timed".
+            A prepared copy is opened only by a builder of the same variant.
         digest: A digest of `VERSION` and `source`, which identifies the data.
 
     Raises:
@@ -96,9 +95,9 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         self,
         *,
         source: str | None,
-        data_dir: StrPath | None,
-        config: Config | None = None,
-        version: Version | None = None,
+        data_dir: StrPath | None = None,
+        config: str | tfds.core.BuilderConfig | None = None,
+        version: str | tfds.core.Version | None = None,
         file_format: storage.Format | None = None,
     ) -> None:
         root, self._has_source = prepared.cache_root(data_dir), source is not None
@@ -108,10 +107,9 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
             self.test_videos = tuple(self._preparation.splits["test"])
         else:
             splits = split_videos(self.videos(), self.test_videos, self.validation_videos)
-            identity = digest([f"{self.VERSION} {source}".encode()])
-            self._preparation = Preparation(
-                "_".join(filter(None, [identity, self.variant])), splits
-            )
+            suffix = f"_{self.variant}" if self.variant else ""
+            identity = digest([f"{self.VERSION} {source}".encode()]) + suffix
+            self._preparation = Preparation(identity, splits)
         self.digest, self._splits = self._preparation
         own = self._preparation.config
         if name not in (None, own):
@@ -142,16 +140,15 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         Raises:
             InputError: If `data_dir` is a URL, or a copy is damaged.
         """
-        copies = prepared.find(prepared.cache_root(data_dir) / cls.name, str(cls.VERSION))
-        copies = {folder: copy for folder, copy in copies.items() if copy.variant == variant}
-        if not hasattr(cls, "test_videos"):  # Then the data decides them.
+        copies = prepared.find(prepared.cache_root(data_dir) / cls.name, str(cls.VERSION), variant)
+        if not hasattr(cls, "test_videos"):  # They depend on the data, as those of `Custom` do.
             return copies
         tested = sorted(cls.test_videos)
         return {folder: copy for folder, copy in copies.items() if copy.splits["test"] == tested}
 
     @property
     def origin(self) -> Origin:
-        """What each of its `traces` carries, to tell its videos from those of other data sets."""
+        """The data set's name and `HAS_CLOCK`, which `traces` attaches to every trace."""
         return Origin(self.name, self.HAS_CLOCK)
 
     @abc.abstractmethod
@@ -169,18 +166,18 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         file_format: storage.Format | None = None,
         **kwargs: Any,
     ) -> None:
-        """Build the cache, unless it exists. Nothing is downloaded.
+        """Prepare a copy of the data set in the cache, unless it exists. Nothing is downloaded.
 
-        If two processes call this at once, the second waits and then uses the first one's cache.
+        If two processes call this at once, the second waits and then uses the first one's copy.
 
         Args:
-            download_config: TFDS's settings. Its `download_mode` can ask to build the cache anew.
+            download_config: TFDS's settings. Its `download_mode` can ask to replace the copy.
             file_format: "array_record" or "parquet", in place of the builder's.
             **kwargs: Other arguments for TFDS's method of the same name.
 
         Raises:
-            InputError: If a raw file is malformed, the cache must be built and there are no raw
-                files, or the cache is in another format.
+            InputError: If a raw file is malformed, the raw files are needed and missing, or the
+                copy has another format.
         """
         cache = Path(self.data_dir)
         file_format = storage.choose_format(file_format or self.info.file_format, cache)
@@ -197,7 +194,7 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         self.info.read_from_directory(cache)
 
     def viewings(self, split: str) -> list[Viewing]:
-        """Read one split from the cache, which is built first if necessary.
+        """Read one split from the cache, which is prepared first if necessary.
 
         Args:
             split: "train", "validation" or "test".
@@ -225,9 +222,11 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
     def traces(self, split: str) -> dict[str, dict[str, Trace]]:
         """Read one split as `fovjax.read_traces` would, for `fovjax.fit` and `fovjax.evaluate`.
 
-        Resampling the traces gives back the split's viewings, with their gaps and delays. A trace's
-        samples are frames of its viewing, and not the rows of the raw file. Test viewers are left
-        out of the other splits, and validation viewers out of training.
+        Test viewers are left out of the other splits, and validation viewers out of training.
+
+        Resampling a whole trace gives back the stored viewing exactly. The cache does not keep the
+        raw rows, so a trace's samples are frames: for a log slower than 30 Hz, the last frame
+        before each row. A sample may thus depend on a row that was logged less than 1/30 s later.
 
         Args:
             split: "train", "validation" or "test".
@@ -264,16 +263,21 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         return self._splits[split]
 
     def _find_prepared(self, root: Path, config: str | None) -> Preparation:
-        """Return the one copy in the cache `root`, or the one with the name `config`."""
+        """Return the only prepared copy in the cache `root`, or the one with the name `config`."""
         every = self.prepared_copies(root, self.variant)
         copies = {path: copy for path, copy in every.items() if config in (None, copy.config)}
         if len(copies) == 1:
             return next(iter(copies.values()))
         if copies:
+            listing = "".join(
+                f"\n  {path.parent}: {len(copy.videos)} videos, prepared "
+                + time.strftime("%Y-%m-%d %H:%M", time.localtime(path.stat().st_mtime))
+                for path, copy in copies.items()
+            )
             raise InputError(
                 f"The {self.LABEL} data set has no raw files, and {len(copies)} different copies "
                 "of it are prepared. Give the raw files, delete all but one of these folders, or "
-                f"pass one's name to the builder as `config`:{prepared.listing(copies)}"
+                f"pass one's name to the builder as `config`:{listing}"
             )
         if every:
             raise unknown(f"config of {self.name}", str(config), (x.config for x in every.values()))
@@ -338,6 +342,7 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
 
 
 def _example(viewing: Viewing) -> dict[str, Any]:
+    """Return a viewing as TFDS stores it: its frames, and the mean and STD of each second."""
     directions, valid, delay = viewing.track
     spare = -len(valid) % FPS
     padded = np.pad(directions, ((0, spare), (0, 0))).reshape(-1, FPS, 3)

@@ -11,17 +11,16 @@ from fovjax.data.viewing import Track, Viewing
 from fovjax.geometry.frames import FPS
 from fovjax.traces.trace import Trace
 
-_JUST_AFTER = 1e-5  # In frames. It is a little more than what `resample` takes for rounding.
-_TABLES = Origin()
+_JUST_AFTER = 1e-5  # In frames. It exceeds the rounding error that `resample` ignores.
 
 
 class ResampledTrace(Trace):
-    """A trace that was made from a track, and that gives that very track back when resampled.
+    """A trace that is made from a track, and whose method `track` returns that very track.
 
-    The log's own samples are not stored, so frames stand in for them. A frame with a delay was
-    interpolated towards a later sample, and would reveal that sample early. So only the last frame
-    before each of the log's samples is used, and it is dated just after its own time if it has a
-    delay. Any part of the trace then resamples with the delays of the log.
+    The log's own samples are not stored, so frames stand in for them. A frame between two samples
+    was interpolated towards the later one, and would reveal it early. So only the last frame before
+    each sample is used. If the sample came after that frame, the frame is dated slightly late. Any
+    part of the trace then resamples with the same `Track.delay` as the log did.
 
     Args:
         track: The frames of a viewing.
@@ -42,8 +41,8 @@ class ResampledTrace(Trace):
         return super().track(*part, **named) if part or named else self._whole
 
 
-def as_traces(viewings: Iterable[Viewing], origin: Origin = _TABLES) -> dict[str, dict[str, Trace]]:
-    """Return viewings as `{video: {viewer: Trace}}`, with later ones under `viewer#viewing`."""
+def as_traces(viewings: Iterable[Viewing], origin: Origin) -> dict[str, dict[str, Trace]]:
+    """Return viewings as `{video: {viewer: Trace}}`, with a second pass under `viewer#1`."""
     traces: dict[str, dict[str, Trace]] = {}
     for video, viewer, viewing, track in sorted(viewings, key=lambda x: x[:3]):
         own, key = traces.setdefault(video, {}), f"{viewer}#{viewing}" if viewing else viewer

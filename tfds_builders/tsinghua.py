@@ -1,4 +1,4 @@
-"""The builder for the data set of Wu et al. 2017, which is reference [12] of the paper."""
+"""Reads the data set of Wu et al. 2017, which is reference [12] of Li et al. 2019."""
 
 import re
 from pathlib import Path
@@ -49,9 +49,6 @@ class Tsinghua(RecordedBuilder):
 
         The quaternions use the axes of the Unity game engine, and the makers' player has the
         picture's centre at -x. The result is turned so that this centre is at longitude 0.
-
-        Raises:
-            InputError: If the file is malformed.
         """
         numeric = ("PlaybackTime", *_QUATERNION)
         table = read_table(path, _COLUMNS, numeric, header=True, unused={*_COLUMNS} - {*numeric})

@@ -1,5 +1,6 @@
 """Each maker's conventions and oddities, and files that are broken or saved again."""
 
+import functools
 import re
 
 import numpy as np
@@ -15,11 +16,24 @@ from tfds_builders import RECORDED, David, Jin2022, Nasrabadi, Rcqoea, Shanghai,
 every_format = pytest.mark.parametrize("cls", RECORDED.values())
 
 
+@pytest.fixture(scope="module")
+def download(tmp_path_factory):
+    """Gives a builder of the smallest download, and the path and the text of one of its files."""
+
+    @functools.cache
+    def download(cls, **options):
+        root = tmp_path_factory.mktemp("raw")
+        path = raw.smallest(cls, root)
+        return cls(raw_dir=root, data_dir=root / "cache", **options), path, path.read_text()
+
+    return download
+
+
 @pytest.fixture
-def read(tmp_path):
+def read(download):
     def read(cls, text, **options):
-        path = raw.write(raw.smallest(cls, tmp_path), text)
-        builder = cls(raw_dir=tmp_path, data_dir=tmp_path / "cache", **options)
+        builder, path, _ = download(cls, **options)
+        raw.write(path, text)
         return next(builder.read_tracks(path)) if cls is David else builder.read_track(path)
 
     return read
@@ -107,7 +121,12 @@ def test_shanghai_at_its_true_rates_follows_the_frame_numbers(read):
         read(Shanghai, "".join(rows[:2] + rows[1:]), true_rates=True)
 
 
-def test_a_prepared_shanghai_is_opened_only_at_the_rates_that_it_was_made_for(tmp_path):
+def test_a_prepared_shanghai_is_opened_only_at_the_rates_that_it_was_made_for(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(
+        Shanghai, "test_videos", ("001", "005", "019", "032", "079")
+    )  # One of each rate.
     raw.smallest(Shanghai, tmp_path / "raw")
     Shanghai(raw_dir=tmp_path / "raw", data_dir=tmp_path, true_rates=True).download_and_prepare()
     with pytest.raises(InputError, match="no prepared copy"):
@@ -154,25 +173,25 @@ def test_rcqoea_has_extrinsic_xyz_angles_and_needs_no_clock(read, clock):
         lambda text: re.sub(r"[^,;\n]+", r'"\g<0>"', text),
     ],
 )
-def test_a_file_saved_again_reads_the_same(cls, save, read, tmp_path):
-    text = raw.smallest(cls, tmp_path).read_text()
+def test_a_file_saved_again_reads_the_same(cls, save, read, download):
+    _, _, text = download(cls)
     assert_array_equal(read(cls, save(text)).directions, read(cls, text).directions)
 
 
 @every_format
 @pytest.mark.parametrize("value", ["oops", "", "nan", "inf", "700", "0.1,0.2"])
-def test_a_broken_value_is_named_by_file_and_line(cls, value, read, tmp_path):
-    path = raw.smallest(cls, tmp_path)
+def test_a_broken_value_is_named_by_file_and_line(cls, value, read, download):
+    _, path, text = download(cls)
     separator = ";" if cls is Rcqoea else ","
-    rows = [line.split(separator) for line in path.read_text().splitlines()]
+    rows = [line.split(separator) for line in text.splitlines()]
     rows[4][{Nasrabadi: 6, David: 1}.get(cls, 3)] = value
     with pytest.raises(InputError, match=re.escape(f"{path}, line 6:")):
         read(cls, "\n" + "\n".join(map(separator.join, rows)))
 
 
 @every_format
-def test_a_cut_off_or_empty_file_is_named(cls, read, tmp_path):
-    text = raw.smallest(cls, tmp_path).read_text()
+def test_a_cut_off_or_empty_file_is_named(cls, read, download):
+    _, _, text = download(cls)
     with pytest.raises(InputError, match=f"line {len(text.splitlines())}:"):
         read(cls, text[: -15 if cls is David else -9])
     with pytest.raises(InputError, match="no samples"):

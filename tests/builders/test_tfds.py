@@ -16,15 +16,16 @@ from experiments._run.data_set import DataSet
 from experiments._run.datasets import count_at_hand
 from fovjax import read_traces, sphere
 from fovjax._runtime import helpers
-from fovjax.data.viewing import Viewing, resample
+from fovjax.data.origins import Origin
+from fovjax.data.viewing import resample
 from fovjax.errors import InputError
 from fovjax.traces.reader import as_viewings
 from fovjax.traces.trace import Trace
 from tests import docs
 from tests.arrays import assert_allclose, assert_array_equal
 from tests.builders import raw
-from tfds_builders import RECORDED, Custom, Nasrabadi, Shanghai, Simulated, storage
-from tfds_builders.traces import as_traces
+from tfds_builders import RECORDED, Custom, Nasrabadi, Simulated, storage
+from tfds_builders.traces import ResampledTrace
 
 SMALL = {"videos": 12, "viewers": 2, "seconds": 1}
 FORMATS = [
@@ -84,36 +85,45 @@ def test_a_users_own_code_reads_it_through_tfds(name, tmp_path):
 
 @pytest.mark.parametrize("file_format", FORMATS)
 def test_no_example_is_lost_in_a_large_split(file_format):
-    builder = Simulated(videos=12, viewers=12, seconds=1, file_format=file_format)
+    builder = Simulated(videos=3, viewers=52, seconds=1, file_format=file_format)
     viewings = builder.viewings("train")
-    assert len({viewing[:3] for viewing in viewings}) == 9 * 12  # TFDS loses those past 100.
+    assert len({viewing[:3] for viewing in viewings}) == 2 * 52  # TFDS loses those past 100.
     first = min(viewings, key=lambda viewing: viewing[:3])
     assert np.array_equal(first.track.directions, builder.read(first.video)[0].track.directions)
 
 
 def test_changed_files_are_never_served_from_the_old_cache(tmp_path):
-    def lons():
-        viewings = Shanghai(raw_dir=tmp_path / "raw", data_dir=tmp_path / "cache").viewings("test")
-        return {round(float(viewing.track.directions[0, 1])) for viewing in viewings}
+    def directions():
+        viewings = Nasrabadi(raw_dir=tmp_path).viewings("test")
+        return {tuple(viewing.track.directions[0]) for viewing in viewings}
 
-    path = raw.smallest(Shanghai, tmp_path / "raw")
-    assert lons() == {1}
-    raw.write(path, raw.shanghai_rows([0.25] * 31))
-    assert lons() == {1, -1}
+    path = raw.smallest(Nasrabadi, tmp_path)
+    assert directions() == {(1, 0, 0)}
+    raw.write(path, raw.nasrabadi_rows([0, 1], (1, 0, 0)))
+    assert directions() == {(1, 0, 0), (0, 1, 0)}
 
 
 def test_a_cache_that_other_code_prepared_is_refused(tmp_path, monkeypatch):
-    raw.smallest(Shanghai, tmp_path / "raw")
-    builder, read = Shanghai(raw_dir=tmp_path / "raw", data_dir=tmp_path), Shanghai.read_track
+    raw.smallest(Nasrabadi, tmp_path)
+    builder, read = Nasrabadi(raw_dir=tmp_path), Nasrabadi.read_track
     assert builder.viewings("test")
 
-    def mirrored(*arguments):
+    def reversed_track(*arguments):
         track = read(*arguments)
-        return track._replace(directions=track.directions * np.float32([1, -1, 1]))
+        return track._replace(directions=-track.directions)
 
-    monkeypatch.setattr(Shanghai, "read_track", mirrored)
+    monkeypatch.setattr(Nasrabadi, "read_track", reversed_track)
     with pytest.raises(InputError, match="Raise its `VERSION`"):
         builder.viewings("test")
+
+
+def test_several_threads_prepare_the_same_viewings_as_one(tmp_path, monkeypatch):
+    raw.smallest(Nasrabadi, tmp_path)
+    found = []
+    for readers in (1, 2):
+        monkeypatch.setattr(Nasrabadi, "READERS", readers)
+        found.append(Nasrabadi(raw_dir=tmp_path, data_dir=tmp_path / str(readers)).viewings("test"))
+    assert_same_viewings(*found)
 
 
 def test_a_killed_build_and_two_at_once_are_harmless(tmp_path):
@@ -134,10 +144,10 @@ def test_missing_data_says_where_to_get_it_and_where_to_put_it(tmp_path):
 
 
 def test_a_download_unpacked_twice_is_refused(tmp_path):
-    raw.smallest(Shanghai, tmp_path / "first")
+    raw.smallest(Nasrabadi, tmp_path / "first")
     shutil.copytree(tmp_path / "first", tmp_path / "second")
     with pytest.raises(InputError, match="Remove one copy"):
-        Shanghai(raw_dir=tmp_path)
+        Nasrabadi(raw_dir=tmp_path)
 
 
 @pytest.mark.parametrize("file_format", FORMATS)
@@ -335,7 +345,7 @@ def test_the_samples_of_a_trace_keep_the_logs_gaps_and_delays(rate):
     time = 0.11 + np.arange(8 * rate) / rate
     time = time[(time < 3) | (time > 5)]
     track = resample(time, sphere.from_lonlat(40 * np.sin(time), 10 * np.cos(time)))
-    trace = as_traces([Viewing("v", "ann", 0, track)])["v"]["ann"]
+    trace = ResampledTrace(track, "ann", Origin())
     again = Trace(trace.time, trace.lon, trace.lat).track()
     assert_array_equal(again.valid, track.valid)
     begins = np.diff(track.valid, prepend=False) & track.valid
