@@ -14,7 +14,7 @@ Each `Change` is applied at random:
 """
 
 from collections.abc import Collection
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -33,29 +33,14 @@ Change = Literal[
 
 _RETIME = 0.3  # The natural logarithm of the highest playback speed.
 _REVERSED, _WITH_GAPS = 0.2, 0.1  # The shares of windows that run backward, and that have gaps.
-_LATE = 3600.0  # A reversed window's time: it has no opening in which viewers look around.
-_NO_PAST, _STALE, _LAGGING, _WHOLE = 0.04, 0.07, 0.2, 0.94  # Cumulative shares of histories.
-_STALE_FRAMES, _LAG_FRAMES = 270, 7  # The most recent frames that such a history can lack.
+_LATE = 3600.0  # The `time` of a reversed window, which must not pass for the start of a video.
+# The cumulative shares of histories that are empty, end long ago, end just now, or are whole.
+_NO_PAST, _STALE, _LAGGING, _WHOLE = 0.04, 0.07, 0.2, 0.94
+_STALE_FRAMES, _LAG_FRAMES = 270, 7  # How many of the newest frames such a history can lack.
 _NOBODY, _FEW, _FEW_LIMIT = 0.12, 0.3, 25  # Cumulative shares of audiences, and what is few.
 _ALONE = 0.45  # The share of windows that `alone` leaves without an audience.
 _SAMPLE_STEPS = np.array([1, 1, 1, 2, 3, 4, 6, 6, 6])  # The frames between two samples of a log.
 _RECENT, _RECENT_FRAMES = 0.3, (20, 120)  # The share of histories that are cut, and their lengths.
-
-
-class _Chances(NamedTuple):
-    """Holds one uniform number from 0 to 1 for each random choice, in the order drawn."""
-
-    phase: Array
-    speed: Array
-    reverse: Array
-    mirror_across: Array
-    mirror_up: Array
-    history_kind: Array
-    history_start: Array
-    history_end: Array
-    audience_kind: Array
-    audience_size: Array
-    audience_gaps: Array
 
 
 def augmented(
@@ -65,7 +50,7 @@ def augmented(
     changes: Collection[Change],
     key: PRNGKeyArray,
 ) -> tuple[Window, Frames]:
-    """Return a randomly changed window and the target's true future, changed alike.
+    """Return a randomly changed window, and the target's true future with the same changes.
 
     Args:
         corpus: The packed viewings.
@@ -76,39 +61,37 @@ def augmented(
     """
     key, subset_key = jax.random.split(key)
     viewings, present = windows.audience_at(corpus, address)
-    count = len(_Chances._fields)
-    drawn, by_slot = jnp.split(jax.random.uniform(key, (count + len(viewings),)), [count])
-    chance = _Chances(*drawn)
+    # Each choice has a uniform number of its own. Their order is fixed, because a stored run must
+    # draw the same windows when it resumes.
+    drawn = jnp.split(jax.random.uniform(key, (11 + len(viewings),)), [3, 5, 8, 11])
+    (phase, speed, reverse), mirror, history, (audience, audience_size, gaps), by_slot = drawn
+    sampling, recent, alone = jax.random.uniform(jax.random.fold_in(key, 1), (3,))
 
-    # These have a key of their own, so that a recipe without them draws the same windows as ever.
-    step_chance, recent_chance, alone_chance = jax.random.uniform(jax.random.fold_in(key, 1), (3,))
-
-    now = address.now + jnp.int32(FPS * chance.phase)
+    now = address.now + jnp.int32(FPS * phase)
     if "sampling" in changes:
         now = _at_next_sample(corpus, address.viewing, now)
-    rate = jnp.exp(_RETIME * (2 * chance.speed - 1) * ("retime" in changes))
-    rate *= jnp.where((chance.reverse < _REVERSED) & ("reverse" in changes), -1, 1)
-    mirrored = jnp.stack([1.0, chance.mirror_across, chance.mirror_up]) < 0.5
+    rate = jnp.exp(_RETIME * (2 * speed - 1) * ("retime" in changes))
+    rate *= jnp.where((reverse < _REVERSED) & ("reverse" in changes), -1, 1)
+    mirrored = jnp.stack([1.0, *mirror]) < 0.5  # For y and z, but never for x.
     sign = jnp.where(mirrored & ("mirror" in changes), -1.0, 1.0)
 
     directions, valid, known = _retimed_frames(corpus, address.viewing, now, rate)
     past, future = jnp.split(directions * sign[None], 2)
     if "history" in changes:
-        known &= _history_mask(chance.history_kind, chance.history_start, chance.history_end)
+        known &= _history_mask(*history)
     if "recent" in changes:
         shortest, longest = _RECENT_FRAMES
-        frames = shortest * (longest / shortest) ** (recent_chance / _RECENT)
-        known &= (recent_chance > _RECENT) | (jnp.arange(PAST * FPS, 0, -1) <= frames)
+        frames = shortest * (longest / shortest) ** (recent / _RECENT)
+        known &= (recent > _RECENT) | (jnp.arange(PAST * FPS, 0, -1) <= frames)
     if "sampling" in changes:
-        step = jnp.asarray(_SAMPLE_STEPS)[jnp.int32(step_chance * len(_SAMPLE_STEPS))]
+        step = jnp.asarray(_SAMPLE_STEPS)[jnp.int32(sampling * len(_SAMPLE_STEPS))]
         past = _sampled(past, known, step)
     watching = jnp.ones((1, PAST + FUTURE), bool)
     if "audience" in changes:
-        size = _audience_size(chance.audience_kind, chance.audience_size)
-        present = Subset(size, subset_key).of(present)
-        watching = (chance.audience_gaps > _WITH_GAPS) | _watching(by_slot)
+        present = Subset(_audience_size(audience, audience_size), subset_key).of(present)
+        watching = (gaps > _WITH_GAPS) | _watching(by_slot)
     if "alone" in changes:
-        present &= alone_chance > _ALONE
+        present &= alone > _ALONE
     moments, recorded = _retimed_seconds(corpus, viewings, watching & present[:, None], now, rate)
     moments *= jnp.concatenate([sign, jnp.full(3, jnp.abs(rate))])[None, None]
 
@@ -118,7 +101,10 @@ def augmented(
 
 
 def _at_next_sample(corpus: Corpus, viewing: Int[Array, ""], now: Int[Array, ""]) -> Int[Array, ""]:
-    """Move a window on until the log's next sample is in its last past frame, or just after it."""
+    """Return the first frame from `now` on at which the past ends with a sample of the log.
+
+    The sample is then at the last past frame, or less than a frame after it.
+    """
     last = FPS * corpus.offset[viewing] + now - 1
     delay = jnp.maximum(corpus.delay[last], 0)
     return now + delay - (delay > 0) * (corpus.delay[last + delay] > 0)
@@ -127,7 +113,10 @@ def _at_next_sample(corpus: Corpus, viewing: Int[Array, ""], now: Int[Array, ""]
 def _sampled(
     past: Float[Array, "300 3"], known: Bool[Array, " 300"], step: Int[Array, ""]
 ) -> Float[Array, "300 3"]:
-    """Return the past as if only every `step`th frame had been logged, up to the newest known."""
+    """Return the past as if only every `step`th frame had been logged, and the rest interpolated.
+
+    The steps are counted back from the newest known frame.
+    """
     frame = jnp.arange(len(known))
     oldest, newest = jnp.argmax(known), jnp.max(jnp.where(known, frame, 0))
     after = frame + (newest - frame) % step
@@ -168,9 +157,8 @@ def _retimed_seconds(
 ) -> Seconds:
     """Return the others' mean and STD in each second of a window that plays at the speed `rate`.
 
-    Each of its seconds takes the values of the recorded second that has the same middle.
-
-    Seconds that are not `wanted`, or lie outside their viewing, are empty.
+    Each of its seconds takes the values of the recorded second that has the same middle. Seconds
+    that are not `wanted`, or lie outside their viewing, are empty.
     """
     middle = (FPS * (jnp.arange(-PAST, FUTURE) + 0.5) + 0.5) * rate - 0.5
     second, phase = jnp.divmod(now + jnp.int32(jnp.round(middle - FPS / 2))[None], FPS)
@@ -181,12 +169,10 @@ def _retimed_seconds(
 
 
 def _history_mask(kind: Array, begun: Array, ended: Array) -> Bool[Array, " 300"]:
-    """Return the past frames that the server has, given three uniform random numbers.
+    """Return which past frames a window keeps: usually all, or else none, the oldest or the newest.
 
-    Usually it has them all. Otherwise it has none, lacks the newest ones, or lacks the oldest.
-
-    The numbers are from 0 to 1. `kind` picks the case, `begun` sets how far back a short history
-    reaches, and `ended` sets how many of the newest frames are missing.
+    The arguments are uniform random numbers from 0 to 1. `kind` picks the case, `begun` sets how
+    far back a short history reaches, and `ended` sets how many of the newest frames are missing.
     """
     age = jnp.arange(PAST * FPS, 0, -1)
     kinds = [kind < _NO_PAST, kind < _STALE, kind < _LAGGING]
@@ -204,7 +190,7 @@ def _audience_size(kind: Array, size: Array) -> Int[Array, ""]:
 
 
 def _watching(chance: Float[Array, " slots"]) -> Bool[Array, "slots 20"]:
-    """Return the seconds that each other viewer watches.
+    """Return the seconds that each other viewer watches, given a uniform random number for each.
 
     A quarter of them stop at a random second, a quarter begin at one, and the rest watch them all.
     """

@@ -18,10 +18,9 @@ from fovjax.errors import InputError
 from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames, Seconds
 from fovjax.geometry.heatmaps import COLUMNS, ROWS
 
-BYTES_PER_FRAME = 42  # A frame's direction, mask and delay, and the second that begins with it.
-_MOST_PADDED = 2**27  # In bytes.
+_BYTES_PER_FRAME = 42  # A frame's direction, mask and delay, and one entry of `Corpus.seconds`.
+_MOST_PADDED_BYTES = 2**27
 _MARGIN = 2 * (PAST + FUTURE)  # Empty seconds at both ends, so that no window's slice is clamped.
-
 
 Maps = UInt8[np.ndarray, "_ 18 36"]  # A video's saliency, 30 maps a second.
 
@@ -48,14 +47,14 @@ class Corpus(NamedTuple):
     Attributes:
         directions: The head direction in each frame.
         valid: Whether each frame was recorded.
-        delay: The number of frames until each frame became known. See `Track`.
+        delay: The number of frames until the log's sample that each frame depends on was taken.
         seconds: The mean and STD of every run of 30 frames, because a window may begin on any
             frame. `seconds[p, s]` summarises those from frame 30 s + p. In this order, what a
             window needs of another viewer is one contiguous slice.
         offset: The second at which each viewing begins.
         length: The length of each viewing, in seconds.
-        person: A number for each viewing's viewer, which is the same in every video.
-        rosters: The viewings in the audience for each stretch of each video. An empty slot is -1.
+        person: The number of each viewing's viewer, which is the same in every video.
+        rosters: The viewings in the audience during each 10 s of each video. An empty slot is -1.
         roster_offset: The first row of `rosters` for each video, followed by the number of rows.
         max_others: The most other viewers that a window shows.
         history: The seconds of the target's past that a window shows.
@@ -77,11 +76,6 @@ class Corpus(NamedTuple):
     ahead: Int[Array, ""]
     saliency: PackedSaliency
 
-    def audience(self, video: Int[Array, ""], now: Int[Array, ""]) -> Int[Array, " slots"]:
-        """Return the viewings in a video's audience at frame `now`, with -1 in empty slots."""
-        row = self.roster_offset[video] + now // roster.STRETCH
-        return self.rosters[jnp.minimum(row, self.roster_offset[video + 1] - 1)]
-
 
 def in_corpus_order(viewings: Iterable[Viewing]) -> list[Viewing]:
     """Sort viewings by video id, then by a hash of the viewer's id, then by number of the pass."""
@@ -94,7 +88,7 @@ def check_size(frames: int) -> None:
     Raises:
         InputError: If it is too large for the device's memory or for 32-bit indices.
     """
-    most = min(memory.of_device() // (3 * BYTES_PER_FRAME), 2**31 - 1)  # Packing needs room too.
+    most = min(memory.of_device() // (3 * _BYTES_PER_FRAME), 2**31 - 1)  # Packing needs room too.
     if frames > most:
         hours, limit = (x / FPS / 3600 for x in (frames, most))
         raise InputError(
@@ -132,17 +126,18 @@ def pack(
             flat[start : start + len(values)] = values
     directions, valid, delay = jax.device_put(tracks)
 
-    # Spare slots keep the audience at `max_others` once the target's own viewings are left out.
     videos = [
         [index for index, viewing in group if viewing[:2] not in held_out]
         for _, group in itertools.groupby(enumerate(viewings), key=lambda pair: pair[1].video)
     ]
+    # Spare slots keep the audience at `max_others` once the target's own viewings are left out.
     spare = max(Counter((v.video, v.viewer) for v in viewings).values())
     slots = min(max(1, *map(len, videos)), max_others + spare)
     rosters = []
     for video in videos:
-        table = roster.rosters([roster.watched(viewings[k].track.valid) for k in video], slots)
-        rosters.append(np.array([*video, -1])[table])
+        watched = [roster.watched(viewings[k].track.valid) for k in video]
+        stretches = 1 + max((int(x[-1]) for x in watched if len(x)), default=0)
+        rosters.append(np.array([*video, -1])[roster.rosters(watched, slots, 0, stretches)])
 
     return Corpus(
         directions,
@@ -162,14 +157,17 @@ def pack(
 
 
 def with_one_shape(corpora: Sequence[Corpus]) -> list[Corpus]:
-    """Pad corpora on the host so that one compiled program gathers from them all.
+    """Pad the arrays of some corpora to equal shapes, so that one compiled program serves them all.
 
-    They always get the same number of slots. An array that would grow too large keeps its size.
+    An array that would exceed 128 MiB is left as it is, except that `rosters` is always padded. The
+    results are on the host.
     """
 
     def padded(x: np.ndarray, *every: np.ndarray, fill: int = 0) -> np.ndarray:
         shape = np.max([other.shape for other in every], axis=0).astype(int)
-        if x.shape == tuple(shape) or (fill == 0 and shape.prod() * x.itemsize > _MOST_PADDED):
+        if x.shape == tuple(shape) or (
+            fill == 0 and shape.prod() * x.itemsize > _MOST_PADDED_BYTES
+        ):
             return x
         return np.pad(x, [(0, spare) for spare in shape - x.shape], constant_values=fill)
 
@@ -195,6 +193,8 @@ def _seconds_program() -> Callable[[Array, Array], Seconds]:
 def _seconds_from_every_frame(
     directions: Float[Array, "frames 3"], valid: Bool[Array, " frames"]
 ) -> Seconds:
+    """Return `Corpus.seconds`: the moments of the 30 frames that begin with each frame."""
+
     def from_phase(phase: Int[Array, ""]) -> Seconds:
         length = len(valid) - FPS
         shifted = (jax.lax.dynamic_slice_in_dim(x, phase, length) for x in (directions, valid))

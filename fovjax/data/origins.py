@@ -1,4 +1,4 @@
-"""Tells which data set each video of some traces is from, so that ids of two sets never mix."""
+"""Tells which data set a video is from, because two data sets may use the same video ids."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -7,10 +7,10 @@ USERS_OWN = "custom"  # The name of a data set that is a user's own trace tables
 
 
 class Origin(NamedTuple):
-    """The data set that a video is from. By default, it is a user's own tables.
+    """The data set that a video is from. The default is a user's own trace tables.
 
     Attributes:
-        name: The set's name. A video's id means something only together with it.
+        name: The data set's name.
         has_clock: False if the traces have one row for each frame of the video in place of times.
     """
 
@@ -22,9 +22,9 @@ Origins = Mapping[str, Origin]  # By the id of the video.
 
 
 def origins_of(traces: Mapping[str, Mapping[str, object]]) -> Origins:
-    """Return the origin of each video, given its traces by viewer.
+    """Return the origin of each video in `{video: {viewer: Trace}}`.
 
-    A builder's traces each have an `origin`, which thus survives any selecting and merging of them.
+    Each trace from a builder has the attribute `origin`, so users may select and merge them freely.
     """
     return {
         video: next((x.origin for x in own.values() if hasattr(x, "origin")), Origin())
@@ -33,7 +33,7 @@ def origins_of(traces: Mapping[str, Mapping[str, object]]) -> Origins:
 
 
 def by_set(*origins: Origins) -> dict[str, set[str]]:
-    """Return the ids of some videos, by the name of their data set."""
+    """Return the ids of all the videos in `origins`, grouped by the name of their data set."""
     videos: dict[str, set[str]] = {}
     for video, origin in (item for own in origins for item in own.items()):
         videos.setdefault(origin.name, set()).add(video)

@@ -1,7 +1,7 @@
 """Chooses the windows that are trained on and scored, and lays them out in batches.
 
-A protocol comes down to a list of addresses. A moment is the frame of a video at which a window's
-future begins, and the target is the viewer whose future is forecast.
+A `WindowRule` turns viewings into a list of addresses. Each names a video, a target, who is the
+viewer to be forecast, and the window's time, which is the frame at which its future begins.
 """
 
 import enum
@@ -25,15 +25,13 @@ from fovjax.geometry.frames import FPS, FUTURE, MIN_VALID_FRAMES, PAST
 
 
 class Cut(enum.Enum):
-    """Says how one grid of windows is laid over a video's viewings, which differ in length.
+    """Says where a video's windows begin and end, given that its viewings differ in length.
 
     Attributes:
-        NONE: The grid runs from the start to the end of the longest viewing. Masks cover the ragged
-            ends.
-        SHORTEST: The grid runs from the start, and keeps only whole windows within the shortest
-            viewing.
-        SHORTEST_FROM_END: As `SHORTEST`, but the grid is shifted so that the last window ends with
-            the shortest viewing.
+        NONE: They go on to the end of the longest viewing, and missing frames are masked.
+        SHORTEST: Only those that lie wholly within the shortest viewing are taken.
+        SHORTEST_FROM_END: As `SHORTEST`, but all are shifted so that the last one ends with the
+            shortest viewing.
     """
 
     NONE = "none"
@@ -46,11 +44,10 @@ class WindowRule(NamedTuple):
 
     Attributes:
         stride: The seconds between two windows of a viewing.
-        cut: What becomes of viewings of unequal length.
-        frames_are_samples: Whether every past frame counts as known. The paper resamples a log to
-            30 Hz and then treats the frames as the recording, although the last past frame may
-            depend on a sample after `now`. Only its own test set is read that way, to stay
-            comparable.
+        cut: Whether windows are taken beyond the end of a video's shortest viewing.
+        frames_are_samples: Whether a window shows its last past frames even if they were
+            interpolated towards a later sample of the log. Li et al. 2019 do that, so it is set for
+            their Tsinghua test set alone, to keep the scores comparable.
         history: The seconds of the target's past that a window shows. No window is taken before
             this much of the video has played.
         ahead: The seconds of future that are trained on and scored.
@@ -68,19 +65,17 @@ class WindowRule(NamedTuple):
 
     @property
     def on_samples(self) -> bool:
-        """Whether a window's past begins and ends on the grid of times, with both ends included.
+        """Whether each window is placed one frame later, so that its past ends on a sample.
 
-        A slow log then has a sample on the last past frame, from which instants are counted. That
-        is so with a `start`, or with a stride that is no whole number of seconds. Otherwise the
-        first frame of the future is on the grid.
+        Usually a window's first future frame is at a round time. With a `start`, or a stride that
+        is no whole number of seconds, its last past frame is, as the samples of a 5 Hz log are.
         """
         return self.start > 0 or self.stride % 1 > 0
 
 
 TRAIN, VALIDATION, TEST = WindowRule(stride=1), WindowRule(stride=3), WindowRule(stride=10)
 
-
-PAPER = "paper"
+PAPER = "paper"  # The name of the protocol of Li et al. 2019.
 MIN_STRIDE = 0.1
 _SHARING_TARGETS = 8  # The most targets in one row of a batch.
 
@@ -98,7 +93,7 @@ def in_tenths(seconds: int | float) -> int | float:
 
 
 def checked_rule(history: int | float, ahead: int, stride: int | float) -> WindowRule:
-    """Return the rule with the seconds that a caller has asked for.
+    """Return the `WindowRule` with a user's `history`, `ahead` and `stride`, all in seconds.
 
     Raises:
         InputError: If one of them is out of range.
@@ -126,12 +121,12 @@ class WindowSet(NamedTuple):
 
     Attributes:
         corpus: The packed viewings.
-        addresses: The windows, sorted by video and then by moment.
+        addresses: The windows, sorted by video and then by time.
         videos: The id of each video that `addresses.video` indexes.
         viewings: The viewer and the pass of each viewing that `addresses.viewing` indexes.
-        checksums: Each video's `trace_checksums`, to recognise videos that a model was trained on.
-            They are computed only if the set is checked, which a training set never is.
-        origins: The data set of each video, if they were given as traces.
+        checksums: The values by which a video is recognised as one that a model was trained on.
+            They are computed when they are first needed.
+        origins: The data set of each video, if the videos were given as traces.
     """
 
     corpus: Corpus
@@ -177,7 +172,10 @@ def split_videos(
 
 
 def held_out_of(split: str, validation: Iterable[str], test: Iterable[str]) -> set[str]:
-    """Return the people whom a split must not show, given those for validation and for testing."""
+    """Return the viewers to leave out of a split, given the ids of validation and test viewers.
+
+    Training leaves out both kinds, and validation leaves out the test viewers.
+    """
     return {"train": {*validation, *test}, "validation": set(test)}.get(split, set())
 
 
@@ -187,7 +185,9 @@ def window_set(
     max_others: int = MAX_OTHERS,
     held_out: Collection[tuple[str, str]] = (),
 ) -> WindowSet:
-    """Pack viewings, and take a window of each wherever it has a past and a future.
+    """Pack viewings onto the device, and place windows in them by a rule.
+
+    A viewing gets a window only where it has a valid second in both the past and the future.
 
     Args:
         viewings: The viewings, in any order.
@@ -195,6 +195,9 @@ def window_set(
         max_others: The most other viewers that a window shows.
         held_out: The video and the viewer of viewings that are in nobody's audience. In a video
             that has any, they alone are targets.
+
+    Returns:
+        The packed viewings and the addresses of their windows, without saliency maps.
 
     Raises:
         InputError: If no viewing is long enough for a window, or they do not fit on the device.
@@ -215,9 +218,8 @@ def addresses_of(
 ) -> Address:
     """Return the video, frame and target of each window that a rule takes from some viewings.
 
-    The viewings must be sorted by `in_corpus_order`. `held_out` is as for `window_set`.
-
-    A rule with no history takes windows from the very start of each video.
+    The viewings must be sorted by `in_corpus_order`, and `held_out` is as for `window_set`. A rule
+    with no history takes windows from the very start of each video.
 
     Raises:
         InputError: If no viewing is long enough for a window.
@@ -226,10 +228,10 @@ def addresses_of(
     for video, (_, group) in enumerate(itertools.groupby(ordered, key=lambda v: v.video)):
         viewings = list(group)
         tracks, held = [v.track for v in viewings], np.array([v[:2] in held_out for v in viewings])
-        moments = _candidate_moments([len(track.valid) for track in tracks], protocol)
-        usable = np.stack([_usable(track, moments, protocol) for track in tracks], axis=1)
-        moment, target = np.nonzero(usable & (held | ~held.any())[None])
-        columns.append([np.full_like(moment, video), moments[moment], first + target])
+        times = _window_times([len(track.valid) for track in tracks], protocol)
+        usable = np.stack([_usable(track, times, protocol) for track in tracks], axis=1)
+        time, target = np.nonzero(usable & (held | ~held.any())[None])
+        columns.append([np.full_like(time, video), times[time], first + target])
         first += len(tracks)
     if not any(len(column[0]) for column in columns):
         raise InputError(
@@ -244,10 +246,10 @@ def evenly(count: int, most: int) -> Int[np.ndarray, " kept"]:
     return np.linspace(0, count, min(most, count), endpoint=False).astype(int)
 
 
-def by_moment(addresses: Address) -> tuple[Int[np.ndarray, " moments"], np.ndarray]:
-    """Return the index of the first window at each moment of a video, and the count at each.
+def by_moment(addresses: Address) -> tuple[Int[np.ndarray, " times"], np.ndarray]:
+    """Group the windows of the same video and time, and return each group's first index and size.
 
-    The addresses must be sorted by video and then by moment.
+    The addresses must be sorted by video and then by time.
     """
     video, now, _ = jax.device_get(addresses)
     first = np.flatnonzero(np.diff(video, prepend=-1) | np.diff(now, prepend=-1))
@@ -257,10 +259,10 @@ def by_moment(addresses: Address) -> tuple[Int[np.ndarray, " moments"], np.ndarr
 def in_batches(
     addresses: Address, size: int, share: bool = False
 ) -> tuple[Int[np.ndarray, "batches rows targets"], Bool[np.ndarray, "batches rows targets"]]:
-    """Lay windows out in batches of one size, in rows whose targets have the same moment.
+    """Lay windows out in equal batches, made of rows whose windows have the same video and time.
 
     Args:
-        addresses: The windows, sorted by video and then by moment.
+        addresses: The windows, sorted by video and then by time.
         size: The number of windows in a batch.
         share: Whether a row should have several targets, so that they can share the work on their
             audience. It still has only one if most places would otherwise be padding.
@@ -281,7 +283,8 @@ def in_batches(
     return index.reshape(-1, size // targets, targets), real.reshape(-1, size // targets, targets)
 
 
-def _candidate_moments(lengths: Sequence[int], protocol: WindowRule) -> Int[np.ndarray, " moments"]:
+def _window_times(lengths: Sequence[int], protocol: WindowRule) -> Int[np.ndarray, " times"]:
+    """Return the frames at which a video may have windows, given the lengths of its viewings."""
     first = round(max(protocol.history, protocol.start) * FPS) + protocol.on_samples
     step = round(protocol.stride * FPS)
     if protocol.cut is Cut.NONE:
@@ -293,16 +296,11 @@ def _candidate_moments(lengths: Sequence[int], protocol: WindowRule) -> Int[np.n
 
 
 def _usable(
-    track: Track, moments: Int[np.ndarray, " moments"], protocol: WindowRule
-) -> Bool[np.ndarray, " moments"]:
-    """Return whether the track has a valid second both before and after each moment.
-
-    It must also last for the rule's margin.
-    """
+    track: Track, times: Int[np.ndarray, " times"], protocol: WindowRule
+) -> Bool[np.ndarray, " times"]:
+    """Return whether a track has a valid second before and after each time, and lasts `margin`."""
     history, before = int(protocol.history), np.concatenate([[0], np.cumsum(track.valid)])
-    edges = moments[:, None] + FPS * np.arange(-history, protocol.ahead + 1)
+    edges = times[:, None] + FPS * np.arange(-history, protocol.ahead + 1)
     valid = np.diff(before[np.minimum(edges, len(track.valid))]) >= MIN_VALID_FRAMES
     has_past = valid[:, :history].any(axis=1) | (history == 0)
-    return (
-        has_past & valid[:, history:].any(axis=1) & (moments + protocol.margin <= len(track.valid))
-    )
+    return has_past & valid[:, history:].any(axis=1) & (times + protocol.margin <= len(track.valid))

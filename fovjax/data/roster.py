@@ -33,28 +33,20 @@ def watched(valid: np.ndarray, first: int = 0) -> Int[np.ndarray, " stretches"]:
     return np.flatnonzero(np.bincount((first + np.flatnonzero(valid)) // STRETCH))
 
 
-def rosters(stretches: Sequence[np.ndarray], slots: int) -> Int[np.ndarray, "stretches slots"]:
-    """Return the viewings that make up the audience in each 10-second stretch of one video.
+def rosters(
+    stretches: Sequence[np.ndarray], slots: int, first: int, count: int
+) -> Int[np.ndarray, "{count} {slots}"]:
+    """Return the viewings that make up the audience in some consecutive stretches of one video.
 
     Args:
         stretches: What `watched` returns for each viewing, in the order of `sampling_key`.
         slots: The number of viewings on a roster.
+        first: The index of the first stretch to return a roster for.
+        count: The number of rosters.
 
     Returns:
-        Indices into `stretches`, with -1 in empty slots.
+        A row for each roster, of indices into `stretches`. An empty slot has -1.
     """
-    count = 1 + max((int(x[-1]) for x in stretches if len(x)), default=0)
-    return _rosters(stretches, 0, count, slots)
-
-
-def of_stretch(stretches: Sequence[np.ndarray], stretch: int, slots: int) -> list[int]:
-    """Return the row of `rosters` for one stretch, without its empty slots."""
-    return [index for index in _rosters(stretches, stretch, 1, slots)[0].tolist() if index >= 0]
-
-
-def _rosters(
-    stretches: Sequence[np.ndarray], first: int, count: int, slots: int
-) -> Int[np.ndarray, "{count} {slots}"]:
     table = np.full((count, slots), -1)
     if len(stretches) <= slots:
         table[:, : len(stretches)] = np.arange(len(stretches))
@@ -66,3 +58,8 @@ def _rosters(
     for stretch, row in enumerate(table):
         row[:] = np.argsort(-seen[stretch] - seen[stretch + 1], kind="stable")[:slots]
     return table
+
+
+def of_stretch(stretches: Sequence[np.ndarray], stretch: int, slots: int) -> list[int]:
+    """Return the roster of one stretch, as `rosters` would, but without its empty slots."""
+    return [index for index in rosters(stretches, slots, stretch, 1)[0].tolist() if index >= 0]

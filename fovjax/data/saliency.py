@@ -1,4 +1,4 @@
-"""Brings a video's stored saliency maps onto the frames of its traces and the heatmap grid."""
+"""Reads a video's saliency maps, as one map of 18 x 36 bins for each frame of its traces."""
 
 import collections
 import itertools
@@ -76,7 +76,7 @@ def for_videos(directory: Path, viewings: Iterable[Viewing], has_clock: bool) ->
 def for_origins(
     directory: Path, viewings: Collection[Viewing], origins: Origins
 ) -> dict[str, Maps]:
-    """Read maps as `for_videos` does, each from the `folder_of` its video's data set."""
+    """Read each video's maps as `for_videos` does, but from the folder of its own data set."""
     maps: dict[str, Maps] = {}
     for origin in sorted(set(origins.values())):
         own = (viewing for viewing in viewings if origins[viewing.video] == origin)
@@ -84,12 +84,12 @@ def for_origins(
     return maps
 
 
-def for_traces(path: Path, frames: int | Sequence[int] | None, has_clock: bool) -> Maps:
-    """Read the map that is on screen at each frame of a video's traces, on the heatmap grid.
+def for_traces(path: Path, lengths: Sequence[int] | None, has_clock: bool) -> Maps:
+    """Read the map that is on screen at each frame of a video's traces, scaled to 18 x 36 bins.
 
     Args:
         path: A `.npz` file, or a `.npy` file with 30 maps a second.
-        frames: The length of each of the video's traces. With None, the length is not checked.
+        lengths: The frames in each of the video's traces. With None, any number of maps is taken.
         has_clock: False for traces with a row for each video frame. Map i then goes with row i.
 
     Raises:
@@ -97,29 +97,27 @@ def for_traces(path: Path, frames: int | Sequence[int] | None, has_clock: bool) 
     """
     if path.suffix == ".npy":
         maps = np.stack([_on_grid(255 * x) for _, x in stored.read_bare(path, float(FPS))])
-        _check_length(path, len(maps), frames, has_clock)
+        _check_length(path, len(maps), lengths, has_clock)
         return maps
     time, fine = stored.read(path)
     count = round((time[-1] + np.median(np.diff(time))) * FPS) if has_clock else len(fine)
-    _check_length(path, count, frames, has_clock)
+    _check_length(path, count, lengths, has_clock)
     if has_clock:
-        needed = MAX_SECONDS * FPS if frames is None else 2 * np.max(frames) + FPS
+        needed = MAX_SECONDS * FPS if lengths is None else 2 * max(lengths) + FPS
         wanted = np.arange(min(count, needed)) / FPS
         # Containers round their times to a millisecond.
         fine = fine[np.maximum(np.searchsorted(time, wanted + 1e-3) - 1, 0)]
     return np.stack([_on_grid(x.astype(np.float32)) for x in fine])
 
 
-def _check_length(
-    path: Path, count: int, frames: int | Sequence[int] | None, has_clock: bool
-) -> None:
-    """Refuse maps for `count` frames, if they cannot be of the video that the traces are of."""
-    if frames is None:
+def _check_length(path: Path, count: int, lengths: Sequence[int] | None, has_clock: bool) -> None:
+    """Refuse a file whose maps cover `count` frames, if the traces' lengths do not fit that."""
+    if lengths is None:
         return
-    typical, longest, bare = int(np.median(frames)), int(np.max(frames)), path.suffix == ".npy"
+    typical, longest, bare = int(np.median(lengths)), max(lengths), path.suffix == ".npy"
     slack = max(_SLACK_SECONDS * FPS, _SLACK_SHARE * typical)
-    together = np.size(frames) > 1 and longest - typical <= slack
-    # A bare array has no times, so only its length can show that it has another rate.
+    together = len(lengths) > 1 and longest - typical <= slack
+    # A `.npy` file has no times, so only its length can show that it has another rate.
     factor = 1 if bare else _LONGEST_IF_TOGETHER if together else _LONGEST_OTHERWISE
     if count < typical - slack:
         fault, cause = f"its traces have {typical}", "Is its video cut off, or another one?"

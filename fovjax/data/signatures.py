@@ -1,33 +1,37 @@
 """Recognises a viewing in a copy that was cut, rotated, mirrored, resampled or rounded.
 
 A signature says how far the head moved in each of 14 steps, which take 9 s together. A step is the
-angle between the mean directions of two consecutive spans of 0.6 s. No rotation or reflection
-changes an angle, and a lower sampling rate hardly changes a mean.
+angle between the mean directions of two consecutive spans of 0.6 s. It is rounded to one of 64
+levels, and written as one character. No rotation or reflection changes an angle, and a lower
+sampling rate hardly changes a mean. The trace cannot be rebuilt from a signature.
 
-One signature is of a viewing's opening, from its first to its tenth second. Others are of passages
-around its fastest turns, which a clip has too, wherever it begins and however its time is counted.
-
-A signature says neither where the viewer looked nor which way they turned, so the trace cannot be
-rebuilt from it.
+One signature is of a viewing's opening, from its first to its tenth second. Others are of passages,
+which are the 9 s around its fastest turns. A clip has the same turns, wherever it begins.
 """
 
 import collections
+import dataclasses
+import functools
 import string
+import zlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
+from fovjax import sphere
 from fovjax._runtime.compilation import cores
 from fovjax.data.viewing import Track
 from fovjax.geometry.frames import FPS
 
-# Exports hold signatures, so a change to these constants is a change of the export format.
+# Exports hold signatures and marks, so a change to these constants changes the export format.
 _STEPS, _SPAN = 14, 18  # A span is in frames.
 _OPENING = FPS + _SPAN * np.arange(_STEPS + 2)  # The frames at which the spans begin and end.
 _PASSAGE = _SPAN * (np.arange(_STEPS + 2) - _STEPS // 2)  # The same, counted from a turn.
-_DIGITS = string.digits + string.ascii_letters + "+/"  # One character stands for a step's level.
+_DIGITS = string.digits + string.ascii_letters + "+/"  # The character of each level.
+_MARKED_FRAMES = FPS * np.arange(2, 12, 2)
+_CELL_DEGREES, _CELL_OFFSET = 3, 0.377  # An odd offset keeps round angles off the cells' edges.
 
 PATTERN = f"[{_DIGITS}]{{{_STEPS}}}"  # The regular expression of a signature.
 
@@ -39,11 +43,11 @@ _TOLERANCE_PER_VARIATION = 0.2
 _MAX_TOLERANCE = 1.25
 
 # A turn is the largest step within so many frames on either side. Resampling may change which of
-# two steps is larger, so a copy is searched at more turns than the original is signed at.
-_SIGNED_REACH, _SEARCHED_REACH = 45, 30
+# two steps is larger, so a copy is searched at more turns than the original has signatures of.
+_ORIGINAL_REACH, _COPY_REACH = 45, 30
 _MIN_TURN_DEGREES = 5
-_STRETCH, _PASSAGES_AT_ONCE = 9 * FPS, 16  # The most passages that are kept for so many frames.
-_MIN_USUAL_VARIATION = 2  # One turn of a head that otherwise rests is like many others.
+_STRETCH, _MOST_PASSAGES = 9 * FPS, 16  # For so many frames of a video, so many passages are kept.
+_MIN_MEDIAN_VARIATION = 2  # One turn of a head that otherwise rests is like many others.
 
 # A copy's clock may be up to 0.3 s ahead or behind. It may also run at the video's true frame rate,
 # where the original counts 30 frames as a second, as the Shanghai data set is read.
@@ -54,8 +58,57 @@ _OPENINGS_OF_COPIES = np.concatenate(
 )
 _PASSAGES_OF_COPIES = np.rint(_PACES * _PASSAGE).astype(int)
 
-# A row for each place and clock that is tried, so viewings differ in their number.
-Candidates = Float[np.ndarray, "_ steps"]
+Levels = Float[np.ndarray, "_ steps"]  # Each row has the unrounded levels of one signature.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TraceChecksums:
+    """The values by which one viewing is recognised. Each is computed when it is first needed."""
+
+    track: Track
+
+    @functools.cached_property
+    def signature(self) -> str | None:
+        """The signature of the viewing's opening, or None if that is too short or too even."""
+        levels = np.rint(self._opening(_OPENING[None])).astype(int)
+        if not len(levels) or _variation(levels)[0] < _MIN_VARIATION:
+            return None
+        return _text(levels[0].tolist())
+
+    @functools.cached_property
+    def mark(self) -> str | None:
+        """A checksum of where the viewer looks at five instants, two seconds apart, to within 3°.
+
+        It stands in for a signature, but survives only renaming and rounding. A viewing that is too
+        short, or that hardly moves, has none.
+        """
+        frames = self._start + _MARKED_FRAMES
+        if frames[-1] >= len(self.track.valid):
+            return None
+        angles = np.stack(sphere.to_lonlat(self.track.directions[frames]))
+        cells = np.floor(angles / _CELL_DEGREES + _CELL_OFFSET)
+        moves = len(set(cells[0])) > 2
+        return f"{zlib.crc32(cells.astype('<i2').tobytes()):08x}" if moves else None
+
+    @functools.cached_property
+    def openings(self) -> Levels:
+        """The opening of this viewing's original, for each possible shift and pace of its clock."""
+        return self._opening(_OPENINGS_OF_COPIES)
+
+    @functools.cached_property
+    def passages(self) -> Levels:
+        """The passages of this viewing's original, for each possible pace of its clock."""
+        return _passages(self.track, _COPY_REACH, _PASSAGES_OF_COPIES)[1]
+
+    @property
+    def _start(self) -> int:
+        """The first frame of the second in which the viewing's log starts."""
+        valid = self.track.valid
+        return int(valid.argmax()) // FPS * FPS if valid.any() else 0
+
+    def _opening(self, clocks: Int[np.ndarray, "clocks edges"]) -> Levels:
+        edges = _covered(self.track, self._start + clocks)
+        return _levels(_running_sums(self.track, int(edges.max(initial=0))), edges)
 
 
 class Match(NamedTuple):
@@ -72,62 +125,36 @@ class Match(NamedTuple):
     distance: float
 
 
-def first_second(track: Track) -> int:
-    """Return the frame that begins the second of video in which a viewing's log starts."""
-    return int(track.valid.argmax()) // FPS * FPS if track.valid.any() else 0
+def of_passages(tracks: Iterable[Track]) -> list[str]:
+    """Return signatures of passages from all through one video, given the tracks of its viewings.
 
-
-def signature(track: Track) -> str | None:
-    """Return the signature of a viewing's opening, or None if it is too short or too even."""
-    levels = np.rint(_openings(track, _OPENING[None])).astype(int)
-    if not len(levels) or _variation(levels)[0] < _MIN_VARIATION:
-        return None
-    return _text(levels[0].tolist())
-
-
-def passages(tracks: Iterable[Track]) -> list[str]:
-    """Return signatures of passages from all through one video, given its viewings.
-
-    Each 9 s of the video have at most one from each viewing. In a large audience only the most
+    Each 9 s of the video have at most one from each viewing. In a large audience only the 16 most
     varied are kept, so the number of signatures does not grow with it.
     """
     stretches = collections.defaultdict(list)
     for track in tracks:
-        starts, levels = _passages(track, _SIGNED_REACH, _PASSAGE[None])
+        starts, levels = _passages(track, _ORIGINAL_REACH, _PASSAGE[None])
         levels = np.rint(levels).astype(int)
-        usual = np.sort(abs(np.diff(levels)))[:, _STEPS // 2 - 1]  # The median of 13.
-        rows = sorted(zip(usual.tolist(), starts.tolist(), levels.tolist(), strict=True))
-        best = {start // _STRETCH: (x, own) for x, start, own in rows if x >= _MIN_USUAL_VARIATION}
+        median = np.sort(abs(np.diff(levels)))[:, _STEPS // 2 - 1]  # The middle one of 13.
+        rows = sorted(zip(median.tolist(), starts.tolist(), levels.tolist(), strict=True))
+        best = {start // _STRETCH: (x, own) for x, start, own in rows if x >= _MIN_MEDIAN_VARIATION}
         for stretch, passage in best.items():
             stretches[stretch].append(passage)
-    return [_text(x) for own in stretches.values() for _, x in sorted(own)[-_PASSAGES_AT_ONCE:]]
+    return [_text(x) for own in stretches.values() for _, x in sorted(own)[-_MOST_PASSAGES:]]
 
 
-def opening_candidates(track: Track) -> Candidates:
-    """Return the levels of the opening of a viewing's original, for each clock that it may have."""
-    return _openings(track, _OPENINGS_OF_COPIES)
-
-
-def passage_candidates(track: Track) -> Candidates:
-    """Return the levels of each passage of a viewing's original, for each rate that it may have."""
-    return _passages(track, _SEARCHED_REACH, _PASSAGES_OF_COPIES)[1]
-
-
-def matches(
-    signatures: Sequence[str], viewings: Sequence[Candidates], tolerances: float = 1.0
-) -> list[Match]:
+def matches(signatures: Sequence[str], viewings: Sequence[Levels], limit: float) -> list[Match]:
     """Find the viewings that may be copies of those that some signatures were made from.
 
-    The distance between a candidate and a signature is the root mean square of the differences
-    between their levels.
+    The distance between two rows of levels is the root mean square of their differences.
 
     Args:
         signatures: The signatures of the originals.
-        viewings: The candidates of each viewing that may be a copy.
-        tolerances: The largest distance of a match, as a multiple of the signature's tolerance.
+        viewings: The `openings` or the `passages` of each viewing that may be a copy.
+        limit: The largest distance of a match, as a multiple of the signature's tolerance.
 
     Returns:
-        A match for each candidate that is within that distance of a signature.
+        A match for each row of a viewing that is within that distance of a signature.
     """
     if not (signatures and viewings):
         return []
@@ -148,25 +175,20 @@ def matches(
     tree = KDTree(offered, leafsize=64, balanced_tree=False)
     found: list[Match] = []
     asked = KDTree(wanted).indices
-    near = tree.query_ball_point(wanted[asked], tolerances * radius[asked], workers=cores())
+    near = tree.query_ball_point(wanted[asked], limit * radius[asked], workers=cores())
     for index, rows in (pair for pair in zip(asked.tolist(), near, strict=True) if pair[1]):
         distances = np.linalg.norm(offered[rows] - wanted[index], axis=1) / radius[index]
         found += map(Match, [index] * len(rows), owner[rows].tolist(), distances.tolist())
     return found
 
 
-def _openings(track: Track, clocks: Int[np.ndarray, "clocks edges"]) -> Candidates:
-    """Return the levels of a viewing's opening, for each of the clocks that it covers."""
-    edges = _covered(track, first_second(track) + clocks)
-    return _levels(_running_sums(track, int(edges.max(initial=0))), edges)
-
-
 def _passages(
     track: Track, reach: int, clocks: Int[np.ndarray, "clocks edges"]
 ) -> tuple[Int[np.ndarray, " passages"], Float[np.ndarray, "passages steps"]]:
-    """Return the first frame and the levels of the passage around each turn, on each clock.
+    """Return the first frame and the levels of the passage around each turn of the head.
 
-    A turn is a step that is larger than any other within `reach` frames.
+    A turn is a step that is larger than any other within `reach` frames. Each row of `clocks` gives
+    one passage. It holds the frames at which the spans begin and end, counted from the turn.
     """
     from scipy.ndimage import maximum_filter1d
 
@@ -190,7 +212,9 @@ def _covered(track: Track, edges: Int[np.ndarray, "rows edges"]) -> Int[np.ndarr
 def _levels(
     sums: Float[np.ndarray, "3 sums"], edges: Int[np.ndarray, "rows edges"]
 ) -> Float[np.ndarray, "rows steps"]:
-    """Return the level of each step between the spans of `edges`, given the `_running_sums`.
+    """Return the level of each step between consecutive spans, given a track's `_running_sums`.
+
+    A row of `edges` has the frames at which the spans of one signature begin and end.
 
     The level of an angle is 63 sqrt(angle / 180°). Resampling changes a large step by more degrees
     than a small one, and the square root evens that out.

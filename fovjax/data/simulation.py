@@ -15,7 +15,7 @@ from fovjax import sphere
 from fovjax.data.viewing import Track, Viewing
 from fovjax.geometry.frames import FPS
 
-OBJECTS = 3
+_OBJECTS = 3
 _MAX_SPEED = 180.0  # A head's highest speed along each axis, in degrees a second.
 _LEVEL = np.array([1.0, 0.0])  # Multiplying (lon, lat) by this moves it to the horizon.
 
@@ -93,10 +93,10 @@ def make_scene(seed: int, video: int, seconds: int) -> Scene:
     time = np.arange(seconds * FPS)[:, None] / FPS
 
     def swing(amplitude: float) -> Float[np.ndarray, "frames objects"]:
-        period, phase = rng.uniform(12, 40, (2, 1, OBJECTS)), rng.uniform(size=(2, 1, OBJECTS))
+        period, phase = rng.uniform(12, 40, (2, 1, _OBJECTS)), rng.uniform(size=(2, 1, _OBJECTS))
         return amplitude * np.sin(2 * np.pi * (time / period + phase)).mean(axis=0)
 
-    lon = rng.uniform(-180, 180, OBJECTS) + rng.normal(0, 6, OBJECTS) * time + swing(60.0)
+    lon = rng.uniform(-180, 180, _OBJECTS) + rng.normal(0, 6, _OBJECTS) * time + swing(60.0)
     appeal = np.exp(swing(3.0))
     return Scene(np.stack([lon, swing(30.0)], axis=-1), appeal / appeal.sum(axis=1, keepdims=True))
 

@@ -15,6 +15,7 @@ from jax.lax import dynamic_slice, dynamic_slice_in_dim
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from fovjax.data.corpus import Corpus
+from fovjax.data.roster import STRETCH
 from fovjax.geometry import heatmaps
 from fovjax.geometry.frames import (
     FPS,
@@ -31,7 +32,7 @@ Field = Literal["others", "others_heatmap", "saliency"]
 
 
 class Address(NamedTuple):
-    """A window's place in a corpus.
+    """A window's place in a corpus: which video, at what time, and for which target.
 
     Attributes:
         video: The index of the video.
@@ -84,14 +85,14 @@ class Saliency(NamedTuple):
 
 
 class Window(NamedTuple):
-    """All that a streaming server knows about one viewer, the target, at one moment.
+    """All that a streaming server knows about one viewer, the target, at one time.
 
     The fields `others`, `others_heatmap` and `saliency` are filled only if the model names them in
     its `reads`. Otherwise their first axis has length 0.
 
     Attributes:
         past: The target's directions in the last 10 seconds, of shape [10, 30, 3], and their mask.
-            Gaps are filled in (see `frames.complete`), so a model may ignore the mask. With no
+            Gaps are filled in from the frames beside them, so a model may ignore the mask. With no
             history at all, every direction is zero.
         others: The other viewers' mean and STD in each past and future second.
         others_heatmap: The average of the other viewers' heatmaps in each past and future second.
@@ -129,11 +130,11 @@ class Window(NamedTuple):
 
 
 class Subset(NamedTuple):
-    """A random part of the audience.
+    """A random choice of some of a window's other viewers.
 
     Attributes:
         size: The most viewers to keep.
-        key: The random key. With the same key, a smaller part lies within a larger one.
+        key: The random key. With the same key, a smaller choice lies within a larger one.
     """
 
     size: Int[Array, ""]
@@ -163,8 +164,8 @@ def assemble(
         known: Which of those frames were recorded and had reached the server.
         history: How many of the last seconds the window may show.
         time: The seconds of video before the future begins.
-        unbroken: Whether the known frames are sure to follow one another.
-        paused: Whether playback stands at the newest of them.
+        unbroken: Whether there is sure to be no gap among the known frames, which saves time.
+        paused: Whether playback is paused at the newest known frame.
         **sources: For each field, a function that makes it. Only those in `reads` are called.
     """
     fields = _masked_fields(0, 0, 0) | {name: sources[name]() for name in reads}
@@ -173,7 +174,7 @@ def assemble(
 
 
 def since_break(known: Bool[Array, " 300"], valid: Bool[Array, " 300"]) -> Bool[Array, " 300"]:
-    """Return the known frames that follow the last pause, seek or gap before the newest of them.
+    """Return `known` without the frames that come before the last pause, seek or gap in it.
 
     Args:
         known: Which past frames were recorded and have reached the server.
@@ -196,11 +197,14 @@ def gather_window(
 
     Args:
         corpus: The packed viewings.
-        address: The video, the moment and the target's viewing.
+        address: The video, the time and the target's viewing.
         reads: The fields to fill, as a model declares them.
         erase: If False, the target's own viewing stays among the others, masked. The others' values
-            then depend on the moment alone, so a `vmap` over targets gathers them only once.
-        subset: A random part to cut the audience to.
+            then do not depend on the target, so a `vmap` over targets gathers them only once.
+        subset: If it is given, only these of the other viewers are present.
+
+    Returns:
+        The model's input. It has nothing of the target's future, unless `erase` is False.
     """
     directions, valid, known_at = _gather_frames(corpus, address, -PAST, 0)
     viewings, present = audience_at(corpus, address)
@@ -215,14 +219,25 @@ def gather_window(
         return Others(moments.reshape(*recorded.shape, 6), recorded, present)
 
     def heatmap() -> Float[Array, "20 18 36"]:
-        return heatmaps.draw_average(_gather_audience(corpus, address, viewings, present))
+        def of_slot(viewing: Int[Array, ""], present: Bool[Array, ""]) -> Frames:
+            place = address._replace(viewing=viewing)
+            directions, valid, _ = _gather_frames(corpus, place, -PAST, FUTURE)
+            return Frames(directions.reshape(-1, FPS, 3), valid.reshape(-1, FPS) & present)
+
+        return heatmaps.draw_average(jax.vmap(of_slot)(viewings, present))
+
+    def saliency() -> Saliency:
+        maps, offset, length = corpus.saliency
+        frame = address.now + jnp.arange(FUTURE * FPS).reshape(FUTURE, FPS)
+        has_map = frame < length[address.video]
+        return Saliency(maps[jnp.where(has_map, offset[address.video] + frame, -1)] / 255, has_map)
 
     known = since_break(valid & (known_at <= address.now), valid)
     is_pause = known_at < address.now + jnp.arange(-PAST * FPS, 0)  # Its delay is negative.
     paused = known.any() & (is_pause | ~known).all()
-    past = directions, known, corpus.history, address.now / FPS, True, paused
-    maps = functools.partial(_gather_saliency, corpus, address)
-    return assemble(reads, *past, others=others, others_heatmap=heatmap, saliency=maps)
+    sources = {"others": others, "others_heatmap": heatmap, "saliency": saliency}
+    time = address.now / FPS
+    return assemble(reads, directions, known, corpus.history, time, True, paused, **sources)
 
 
 def gather_truth(corpus: Corpus, address: Address) -> Frames:
@@ -232,9 +247,10 @@ def gather_truth(corpus: Corpus, address: Address) -> Frames:
 
 
 def gather_summarised_truth(corpus: Corpus, address: Address) -> Frames:
-    """Return the same as `gather_truth`, with each second's mean and STD from the corpus.
+    """Return the target's future frames, with each second's mean and STD looked up in the corpus.
 
-    For a loss that reads only those, XLA gathers no frame at all.
+    The values are those of `gather_truth`. If a loss reads only the means and STDs, the compiled
+    program gathers no frame at all.
     """
     viewings = jnp.reshape(address.viewing, 1)
     moments, recorded = _gather_seconds(corpus, viewings, address.now, 0, FUTURE)
@@ -257,7 +273,8 @@ def audience_at(
 
     A slot is not used if it is empty, belongs to the target's own person, or exceeds `max_others`.
     """
-    viewings = corpus.audience(address.video, address.now)
+    row = corpus.roster_offset[address.video] + address.now // STRETCH
+    viewings = corpus.rosters[jnp.minimum(row, corpus.roster_offset[address.video + 1] - 1)]
     other = (viewings >= 0) & (corpus.person[viewings] != corpus.person[address.viewing])
     return viewings, other & (jnp.cumsum(other) <= corpus.max_others)
 
@@ -307,16 +324,17 @@ def _gather_seconds(
     end: int,
     erase: bool = False,
 ) -> tuple[Float[Array, "slots values"], Bool[Array, "slots seconds"]]:
-    """Return some viewings' moments from `first` to `end` seconds after `now`, and their mask.
+    """Return the mean and STD of some viewings' seconds, and which of those seconds are valid.
 
-    A viewing's moments lie in one row, because a CPU is slow on rows of six. Those that are not
-    valid may be another viewing's, unless `erase` sets them to zero.
+    The seconds run from `first` to `end`, counted from the frame `now`. All values of a viewing lie
+    in one row, because a CPU is slow on rows of six. Those of a second that is not valid may be
+    another viewing's, unless `erase` sets them to zero.
     """
     (whole, phase), steps = jnp.divmod(now, FPS), np.arange(first, end, dtype=np.int32)
 
     def gather(viewing: Array) -> tuple[Array, Array]:
         def inside(second: Array) -> Array:
-            # Second -1 is the empty one before a viewing: from a late phase, it reaches into it.
+            # The 30 frames that begin late in second -1 reach into the viewing.
             return (viewing >= 0) & (second >= -1) & (second < corpus.length[viewing])
 
         start, span = corpus.offset[viewing] + whole + first, len(steps)
@@ -327,21 +345,3 @@ def _gather_seconds(
         return moments, valid & inside(whole + steps)
 
     return jax.vmap(gather)(viewings)
-
-
-def _gather_audience(
-    corpus: Corpus, address: Address, viewings: Int[Array, " slots"], present: Bool[Array, " slots"]
-) -> Frames:
-    def gather(viewing: Int[Array, ""], present: Bool[Array, ""]) -> Frames:
-        place = address._replace(viewing=viewing)
-        directions, valid, _ = _gather_frames(corpus, place, -PAST, FUTURE)
-        return Frames(directions.reshape(-1, FPS, 3), valid.reshape(-1, FPS) & present)
-
-    return jax.vmap(gather)(viewings, present)
-
-
-def _gather_saliency(corpus: Corpus, address: Address) -> Saliency:
-    maps, offset, length = corpus.saliency
-    frame = address.now + jnp.arange(FUTURE * FPS).reshape(FUTURE, FPS)
-    valid = frame < length[address.video]
-    return Saliency(maps[jnp.where(valid, offset[address.video] + frame, -1)] / 255, valid)

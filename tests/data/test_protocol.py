@@ -1,9 +1,16 @@
 import jax
-import numpy as np
 import pytest
 
 from fovjax._runtime import memory
-from fovjax.data.protocol import TEST, TRAIN, Cut, WindowRule, split_videos, window_set
+from fovjax.data.protocol import (
+    TEST,
+    TRAIN,
+    Cut,
+    WindowRule,
+    addresses_of,
+    split_videos,
+    window_set,
+)
 from fovjax.data.windows import gather_truth, gather_window
 from fovjax.errors import InputError
 from tests.helpers import still, wandering
@@ -19,12 +26,12 @@ from tests.helpers import still, wandering
 )
 def test_cuts(cut, expected):
     viewings = [still("a", 0, frames=950), still("b", 0, frames=1300)]
-    assert window_set(viewings, TEST._replace(cut=cut)).addresses.now.tolist() == expected
+    assert addresses_of(viewings, TEST._replace(cut=cut)).now.tolist() == expected
 
 
 def test_training_keeps_every_second_that_has_a_valid_future():
-    windows = window_set([still("a", 0, frames=375), still("b", 0, frames=374)], TRAIN)
-    assert np.bincount(windows.addresses.now // 30)[10:].tolist() == [2, 2, 1]
+    addresses = addresses_of([still("a", 0, frames=375), still("b", 0, frames=374)], TRAIN)
+    assert addresses.now.tolist() == [300, 300, 330, 330, 360]
 
 
 def test_too_short_for_any_window():
@@ -48,11 +55,12 @@ def test_a_shorter_protocol_begins_earlier_and_shows_and_counts_less():
     me = wandering("me", 0, frames=300)
     windows = window_set([me], WindowRule(1, Cut.SHORTEST, history=1, ahead=5))
     assert windows.addresses.now.tolist() == [30, 60, 90, 120, 150]
-    address = jax.tree.map(lambda x: x[3], windows.addresses)
-    past = gather_window(windows.corpus, address, ()).past
+    address = jax.tree.map(lambda x: x[3], jax.device_get(windows.addresses))
+    gather = jax.jit(lambda *x: (gather_window(*x, ()).past, gather_truth(*x)))
+    past, truth = jax.device_get(gather(windows.corpus, address))
     assert past.valid.sum(axis=1).tolist() == [0] * 9 + [30]
     assert (past.directions[:9] == me.track.directions[None, None, 90]).all()
-    assert gather_truth(windows.corpus, address).valid.sum(axis=1).tolist() == [30] * 5 + [0] * 5
+    assert truth.valid.sum(axis=1).tolist() == [30] * 5 + [0] * 5
 
 
 def test_a_corpus_that_does_not_fit_is_refused(monkeypatch):

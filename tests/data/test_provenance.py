@@ -6,6 +6,7 @@ from scipy.spatial.transform import Rotation
 
 from fovjax import exports
 from fovjax.data import protocol, provenance, signatures, simulation
+from fovjax.data.signatures import TraceChecksums
 from fovjax.data.viewing import Track, resample
 from fovjax.errors import InputError
 from tests.data.copies import EVERY_CHANGE, ROTATION, copied
@@ -16,7 +17,7 @@ SEEN = {"set": provenance.DataRecord().including(TRAINED, [still("p", 0)._replac
 
 # Each viewer of these has a signature, and moves as smoothly as a head.
 HEADS = [
-    [one for one in video if signatures.signature(one.track)]
+    [one for one in video if TraceChecksums(one.track).signature]
     for video in simulation.simulate_many(0, range(12), 8, 20)
 ]
 SEEN_HEADS = {"set": provenance.DataRecord().including(HEADS[0] + HEADS[1], HEADS[2])}
@@ -24,6 +25,13 @@ SEEN_HEADS = {"set": provenance.DataRecord().including(HEADS[0] + HEADS[1], HEAD
 
 def unseen(data_set, viewings, seen=SEEN):
     return not provenance.seen_videos(seen, data_set, provenance.trace_checksums(viewings))
+
+
+def recognised(videos, seen):
+    """The indices of the videos, each a list of viewings, that count as seen in another set."""
+    viewings = (x._replace(video=str(k)) for k, video in enumerate(videos) for x in video)
+    found = provenance.seen_videos(seen, "another", provenance.trace_checksums(viewings))
+    return [int(video) for video in found]
 
 
 def test_a_video_is_known_by_its_id_within_its_data_set_only():
@@ -51,8 +59,8 @@ CHANGES = {
 
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
 def test_one_changed_viewing_gives_its_video_away_and_no_other(change):
-    for index, video in enumerate(HEADS):
-        assert unseen("another", [copied(video[0], **change)], SEEN_HEADS) == (index > 2)
+    copies = [[copied(video[0], **change)] for video in HEADS]
+    assert recognised(copies, SEEN_HEADS) == [0, 1, 2]
 
 
 def test_jerky_viewings_are_recognised_together_at_5_hz():
@@ -83,8 +91,7 @@ CLIPS = {
 
 @pytest.mark.parametrize("change", CLIPS.values(), ids=CLIPS)
 def test_a_clip_gives_its_video_away_and_no_other(change):
-    for index, video in enumerate(LONG):
-        assert unseen("another", [copied(x, **change) for x in video], SEEN_LONG) == (index > 1)
+    assert recognised([[copied(x, **change) for x in video] for video in LONG], SEEN_LONG) == [0, 1]
 
 
 def test_a_clip_of_a_few_viewers_is_recognised_and_so_is_the_whole_of_a_clip():
@@ -100,7 +107,7 @@ def test_one_trace_that_is_filed_under_two_videos_raises_no_alarm():
 
 def test_a_larger_audience_has_no_more_passages():
     tracks = [x.track for video in LONG for x in video]
-    assert 0 < len(signatures.passages(tracks)) <= 16 * (80 // 9)
+    assert 0 < len(signatures.of_passages(tracks)) <= 16 * (80 // 9)
 
 
 def test_heads_that_turn_evenly_are_not_taken_for_each_other():
@@ -128,7 +135,7 @@ def test_a_viewing_with_too_few_frames_has_no_signature_and_matches_none(valid):
     valid = np.array(valid, bool)
     frames = HEADS[0][0].track.directions[: len(valid)] * valid[:, None]
     track = Track(frames, valid, np.zeros(len(valid), int))
-    assert signatures.signature(track) is None
+    assert TraceChecksums(track).signature is None
     assert unseen("another", [HEADS[0][0]._replace(track=track)], SEEN_HEADS)
 
 
@@ -136,8 +143,8 @@ def test_a_signature_does_not_tell_which_way_the_viewer_turned():
     steps = np.random.default_rng(0).uniform(0, 60, 30)
     paths = np.cumsum(steps), np.cumsum(steps * (-1) ** np.arange(30))
     onward, to_and_fro = (Track.from_frames(direction(np.repeat(x, 18)[6:])) for x in paths)
-    assert signatures.signature(onward) == signatures.signature(to_and_fro) is not None
-    assert signatures.passages([onward]) == signatures.passages([to_and_fro]) != []
+    assert TraceChecksums(onward).signature == TraceChecksums(to_and_fro).signature is not None
+    assert signatures.of_passages([onward]) == signatures.of_passages([to_and_fro]) != []
 
 
 def test_fine_tuning_forgets_nothing():
@@ -148,9 +155,9 @@ def test_fine_tuning_forgets_nothing():
     assert provenance.seen_videos(both, "another", provenance.trace_checksums(added)) == ["a", "c"]
 
 
-def test_windows_that_are_never_checked_cost_no_checksums(monkeypatch):
-    monkeypatch.delattr(provenance, "signatures")  # Every kind of checksum needs it.
-    assert list(protocol.window_set(TRAINED, protocol.TRAIN).checksums) == ["a"]
+def test_windows_that_are_never_checked_cost_no_checksums():
+    checksums = protocol.window_set(TRAINED, protocol.TRAIN).checksums["a"]
+    assert [list(vars(x)) for x in checksums] == [["track"]] * len(TRAINED)
 
 
 def test_a_damaged_signature_is_refused(tmp_path):

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 
@@ -8,7 +9,8 @@ from fovjax.data.windows import gather_window
 from fovjax.errors import InputError
 from fovjax.saliency import maps
 from tests.arrays import assert_allclose, assert_array_equal
-from tests.helpers import direction, locate, still, viewing
+from tests.data.padded import locate
+from tests.helpers import direction, still, viewing
 
 
 def numbered(path, fps, count):
@@ -19,22 +21,22 @@ def numbered(path, fps, count):
 
 @pytest.mark.parametrize("fps", [24, 30, 60])
 def test_each_frame_gets_the_map_that_is_on_screen(tmp_path, fps):
-    loaded = saliency.for_traces(numbered(tmp_path / "v.npz", fps, 4 * fps), 120, has_clock=True)
+    loaded = saliency.for_traces(numbered(tmp_path / "v.npz", fps, 4 * fps), [120], has_clock=True)
     assert loaded.shape == (120, 18, 36)
     assert_array_equal(loaded[:, 3, 5], np.arange(120) * fps // 30)
 
 
 @pytest.mark.parametrize("fps", [24, 60])
 def test_without_a_clock_map_i_goes_with_row_i(tmp_path, fps):
-    loaded = saliency.for_traces(numbered(tmp_path / "v.npz", fps, 120), 120, has_clock=False)
+    loaded = saliency.for_traces(numbered(tmp_path / "v.npz", fps, 120), [120], has_clock=False)
     assert_array_equal(loaded[:, 3, 5], np.arange(120))
 
 
 def test_a_video_much_shorter_than_its_traces_is_named(tmp_path):
     path = numbered(tmp_path / "v.npz", 30, 120)
-    assert len(saliency.for_traces(path, 140, has_clock=True)) == 120
+    assert len(saliency.for_traces(path, [140], has_clock=True)) == 120
     with pytest.raises(InputError, match=r"v\.npz covers 120 frames, but its traces have 200"):
-        saliency.for_traces(path, 200, has_clock=True)
+        saliency.for_traces(path, [200], has_clock=True)
 
 
 @pytest.mark.parametrize("has_clock", [True, False])
@@ -69,10 +71,10 @@ def test_a_bare_array_of_any_size_keeps_its_place_and_must_fit_the_traces(tmp_pa
     bare[:, 10:15, 175:] = 7
     np.save(tmp_path / "v.npy", bare)
     path = saliency.find(tmp_path, "v")
-    loaded = saliency.for_traces(path, 120, has_clock=True)[0]
+    loaded = saliency.for_traces(path, [120], has_clock=True)[0]
     assert loaded[2, 35] == loaded.sum() == 255
     with pytest.raises(InputError, match="--fps"):
-        saliency.for_traces(path, 60, has_clock=True)
+        saliency.for_traces(path, [60], has_clock=True)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +83,7 @@ def test_a_bare_array_of_any_size_keeps_its_place_and_must_fit_the_traces(tmp_pa
 def test_an_unfit_array_is_refused(tmp_path, array):
     np.save(tmp_path / "v.npy", array)
     with pytest.raises(InputError, match=r"v\.npy must hold"):
-        saliency.for_traces(tmp_path / "v.npy", 4, has_clock=True)
+        saliency.for_traces(tmp_path / "v.npy", [4], has_clock=True)
 
 
 def test_missing_cut_off_and_newer_files_are_refused(tmp_path):
@@ -107,7 +109,8 @@ def test_a_window_gets_its_own_videos_future_maps():
     )
     values = (np.full(600, 255), np.arange(400) // 2, np.full(600, 255))
     videos = [np.tile(np.uint8(x)[:, None, None], (1, 18, 36)) for x in values]
-    window = gather_window(corpus._replace(saliency=pack_saliency(videos)), address, ("saliency",))
+    gather = jax.jit(lambda *x: gather_window(*x, ("saliency",)))
+    window = jax.device_get(gather(corpus._replace(saliency=pack_saliency(videos)), address))
     expected = np.r_[np.arange(310, 400) // 2, np.zeros(210)]
     assert_allclose(255 * window.saliency.maps[:, :, 0, 0].ravel(), expected, atol=1e-3)
     assert_array_equal(window.saliency.valid.ravel(), expected > 0)

@@ -1,15 +1,18 @@
+import functools
+
 import numpy as np
 
 from fovjax import sphere
 from fovjax.data import simulation
 
 
+@functools.cache
 def directions(seed, video=0):
     return np.stack([v.track.directions for v in simulation.simulate(seed, video, 10, 30)])
 
 
 def test_it_is_seeded():
-    assert np.array_equal(directions(0), directions(0))
+    assert np.array_equal(directions(0), directions.__wrapped__(0))
     assert not np.allclose(directions(0), directions(1))
     assert not np.allclose(directions(0), directions(0, video=1))
 

@@ -1,25 +1,29 @@
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from fovjax import sphere
-from fovjax.data.corpus import with_one_shape
+from fovjax.data import windows
+from fovjax.data.corpus import in_corpus_order, pack
 from fovjax.data.viewing import Viewing, resample
-from fovjax.data.windows import gather_summarised_truth, gather_truth, gather_window
 from fovjax.geometry.frames import complete
 from tests.arrays import assert_allclose, assert_array_equal
-from tests.helpers import direction, locate, still, truth_of, wandering, window_of
+from tests.data.padded import gather_truth, gather_window, locate, truth_of, window_of
+from tests.helpers import direction, still, wandering
 
 
 def assert_same(a, b):
     jax.tree.map(assert_array_equal, a, b)
 
 
+def assert_all_close(a, b):
+    jax.tree.map(lambda x, y: assert_allclose(x, y, atol=1e-6), a, b)
+
+
 @pytest.mark.parametrize("now", [300, 317])
 def test_a_window_starts_on_any_frame(now):
     me, other = wandering("me", 0, 700), wandering("other", 1, 700)
-    window, truth = window_of([me, other], now), truth_of([me, other], now)
+    window, truth = jax.device_get((window_of([me, other], now), truth_of([me, other], now)))
     assert_array_equal(window.past.directions.reshape(-1, 3), me.track.directions[now - 300 : now])
     assert_array_equal(truth.directions.reshape(-1, 3), me.track.directions[now : now + 300])
     seconds = other.track.directions[now - 300 : now + 300].reshape(20, 30, 3)
@@ -33,12 +37,12 @@ def test_nothing_comes_from_a_neighbouring_viewing(now):
     viewings = [still(name, 0, frames=frames) for name, frames in lengths.items()]
     viewings += [still("x", 180)._replace(video=video) for video in "aw"]
     window, truth = window_of(viewings, now), truth_of(viewings, now)
+    window, truth, valid = jax.device_get((window, truth, window.others.valid))
     assert truth.valid.sum() == min(300, 400 - now)
     assert window.past.valid.sum() == min(300, now)
 
     frames = (now + np.arange(-300, 300)).reshape(20, 30)
     expected = [((frames >= 0) & (frames < lengths[name])).sum(axis=1) >= 15 for name in "ab"]
-    valid = window.others.valid
     assert sorted(valid[window.others.present].tolist()) == sorted(np.array(expected).tolist())
     assert_allclose(window.others.moments[valid][:, 0], 1, atol=1e-6)
 
@@ -52,7 +56,7 @@ def test_the_targets_future_and_other_viewings_are_not_in_the_window():
         return window_of([me, wandering("me", seed + 1, number=1), *others])
 
     assert_same(window(10), window(20))
-    assert window(10).others.present.sum() == 2
+    assert sum(window(10).others.present.tolist()) == 2
 
 
 @pytest.mark.parametrize("offset", [0.0, 0.013, 0.11, 0.19])
@@ -66,8 +70,8 @@ def test_resampling_carries_no_later_sample_into_the_past(offset):
     whole = past(time, lon)
     assert_same(whole, past(time, np.where(time > 10, 0, lon)))
     assert_same(whole, past(time[time <= 10], lon[time <= 10]))
-    # The head coasts from its newest sample.
-    assert_allclose(sphere.to_lonlat(whole.directions[-1, -1])[0], 10 * 299 / 30, atol=0.02)
+    # The head keeps its velocity after its newest sample.
+    assert_allclose(sphere.to_lonlat(np.array(whole.directions))[0][-1, -1], 299 / 3, atol=0.02)
 
 
 def test_a_history_starts_anew_after_a_gap_and_not_within_it():
@@ -77,17 +81,17 @@ def test_a_history_starts_anew_after_a_gap_and_not_within_it():
     ]:
         me = wandering("me", 0)
         me.track.valid[:40] = me.track.valid[gap] = False
-        past = window_of([me]).past
+        past = jax.device_get(window_of([me]).past)
         frames = past.directions.reshape(-1, 3)[: len(source)]
         assert_array_equal(frames, me.track.directions[source])
         assert_array_equal(past.valid.ravel()[: len(source)], source == np.arange(len(source)))
 
 
 def test_a_large_audience_is_cut_to_the_same_viewers_in_any_order():
-    me, *others = (still(f"p{k}", k) for k in range(12))
+    me, *others = (still(f"p{k}", k, frames=330) for k in range(12))
 
     def audience(viewings):
-        others = window_of(viewings, max_others=4).others
+        others = jax.device_get(window_of(viewings, max_others=4).others)
         return others.moments[others.present]
 
     assert len(audience([me, *others])) == 4
@@ -95,17 +99,26 @@ def test_a_large_audience_is_cut_to_the_same_viewers_in_any_order():
 
 
 def test_only_declared_fields_are_built():
-    window = gather_window(*locate([still("me", 0), still("a", 0)]), reads=())
+    window = jax.eval_shape(
+        lambda *x: windows.gather_window(*x, reads=()), *locate([still("me", 0)])
+    )
     assert (
         window.others.moments.size == window.others_heatmap.size == window.saliency.maps.size == 0
     )
 
 
 def test_those_who_watch_a_stretch_stand_for_a_large_audience():
-    early = [still(f"early{k}", 0, frames=200) for k in range(30)]
-    stayed = [still(f"stayed{k}", 90, frames=1500) for k in range(3)]
-    others = window_of([still("me", 0, frames=1500), *early, *stayed], 900, max_others=4).others
-    assert others.valid[:, 10:].all(axis=1).sum() == 3
+    early = [still(f"early{k}", 0, frames=15) for k in range(16)]
+    stayed = [still(f"stayed{k}", 90, frames=1200) for k in range(3)]
+    others = window_of([still("me", 0, frames=1200), *early, *stayed], 900, max_others=4).others
+    assert np.array(others.valid)[:, 10:].all(axis=1).sum() == 3
+
+
+@jax.jit
+def summaries(corpus, address):
+    stored, frames = windows.gather_summarised_truth(corpus, address), gather_truth(corpus, address)
+    masked = stored._replace(valid=stored.valid & False)
+    return [(x.valid_seconds, *x.seconds()) for x in (stored, frames, masked)]
 
 
 @pytest.mark.parametrize("now", [300, 317, 449, 580])
@@ -113,30 +126,27 @@ def test_the_corpus_has_the_truths_seconds_already(now):
     gapped = wandering("a", 0)
     gapped.track.valid[400:440] = False
     corpus, address = locate([gapped, wandering("b", 1)], now)
-    corpus = corpus._replace(ahead=jnp.int32(8))
-    found, expected = gather_summarised_truth(corpus, address), gather_truth(corpus, address)
-    assert (found.valid_seconds == expected.valid_seconds).all()
-    assert_allclose(found.seconds().moments, expected.seconds().moments, atol=1e-6)
-    assert not found._replace(valid=found.valid & False).valid_seconds.any()
+    found, expected, masked = summaries(corpus._replace(ahead=np.int32(8)), address)
+    assert_all_close(found, expected)
+    assert not any(map(np.any, jax.device_get(masked)))
 
 
-def test_corpora_that_are_padded_to_one_shape_give_the_same_windows():
-    small, address = locate([wandering("a", 0, 400), wandering("b", 1)])
-    large, _ = locate([wandering(f"p{k}", k, video=f"v{k % 2}") for k in range(9)])
-    padded, other = jax.device_put(with_one_shape([small, large]))
-    assert jax.tree.map(jnp.shape, padded) == jax.tree.map(jnp.shape, other)
-    reads = "others", "others_heatmap", "saliency"
-    found, expected = (gather_window(x, address, reads) for x in (padded, small))
+def test_a_corpus_that_is_padded_to_the_shape_of_another_gives_the_same_windows():
+    viewings = [wandering("a", 0, 400), wandering("b", 1)]
+    padded, address = locate(viewings)
+    other, _ = locate([wandering(f"p{k}", k, video=f"v{k % 2}") for k in range(9)])
+    assert jax.tree.map(np.shape, padded) == jax.tree.map(np.shape, other)
+    corpora = padded, pack(in_corpus_order(viewings))
+    found, expected = jax.device_get([gather_window(x, address) for x in corpora])
     assert not found.others.present[2:].any()
-    found = found._replace(others=jax.tree.map(lambda x: x[:2], found.others))
-    jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-6), found, expected)
+    assert_all_close(found._replace(others=jax.tree.map(lambda x: x[:2], found.others)), expected)
 
 
 @pytest.mark.parametrize("span", [(0, 0), (0, 300), (40, 297), (5, 200), (299, 300), (80, 81)])
 def test_an_unbroken_past_is_filled_in_as_any_other_and_from_its_known_frames_alone(span):
-    directions = jnp.asarray(wandering("a", 0, 300).track.directions)
-    known = jnp.zeros(300, bool).at[slice(*span)].set(True)
+    directions, known = wandering("a", 0, 300).track.directions, np.zeros(300, bool)
+    known[slice(*span)] = True
     expected = complete(directions, known)
-    found = complete(jnp.where(known[:, None], directions, jnp.nan), known, unbroken=True)
+    found = complete(np.where(known[:, None], directions, np.nan), known, unbroken=True)
     assert_allclose(found.directions, expected.directions, atol=1e-6)
     assert_array_equal(found.valid, expected.valid)
