@@ -15,7 +15,7 @@ FPS = 30
 PAST = 10  # Seconds of history.
 FUTURE = 10  # Seconds forecast.
 MIN_VALID_FRAMES = 15  # A second with fewer valid frames is masked everywhere.
-COAST_FRAMES = 8  # How far `complete` extrapolates: a little over one step of a 5 Hz log.
+_EXTRAPOLATED_FRAMES = 8  # This is a little over one step of a 5 Hz log.
 # The frames for which a paused viewer is shown as still. With fewer, `crowd` trusts the viewer's
 # direction less, and leans towards the audience's.
 HELD_FRAMES = 15
@@ -62,16 +62,16 @@ class Frames(NamedTuple):
 
 
 class SummarisedFrames(Frames):
-    """Frames whose seconds were summarised beforehand, as those of a corpus are.
+    """Frames that come with each second's mean and STD, so that `seconds` need not compute them.
 
-    A copy, such as `_replace` or a JAX transformation makes, summarises its own frames again.
+    A copy, such as `_replace` or a JAX transformation makes, lacks them and does compute them.
     """
 
     _summary: Seconds | None = None
 
     @classmethod
     def of(cls, frames: Frames, summary: Seconds) -> "SummarisedFrames":
-        """Return `frames`, with what their method `seconds` would compute."""
+        """Attach `summary` to some frames. It must equal `frames.seconds()`."""
         known = cls(*frames)
         known._summary = summary
         return known
@@ -89,11 +89,9 @@ class SummarisedFrames(Frames):
 def summarise(
     directions: Float[Arr, "*batch frames 3"], valid: Bool[Arr, "*batch frames"]
 ) -> tuple[Float[Arr, "*batch 6"], Bool[Arr, "*batch"]]:
-    """Summarise groups of frames, given as NumPy or JAX arrays.
+    """Return the mean and population STD of each group's valid frames, and which groups count.
 
-    Returns:
-        The mean and population STD of each group's valid frames, and whether it has at least
-        `MIN_VALID_FRAMES` of them. The mean and STD are zero if it has not.
+    A group with under 15 valid frames does not, and gets zeros. The arrays may be NumPy's or JAX's.
     """
     xp = directions.__array_namespace__()
     count = xp.sum(valid, axis=-1)
@@ -129,14 +127,16 @@ def complete(
 ) -> Frames:
     """Fill in a history so that every frame has a value, using the known frames alone.
 
-    The newest sample of a slow log is some frames old. From there the head coasts at its last
-    velocity for up to `COAST_FRAMES` frames, which count as valid. Any other gap repeats the frame
-    before it, except that a gap at the start repeats the frame after it. If no frame is known, all
-    directions are zero.
+    The newest sample of a slow log is some frames old. From there the head keeps its last velocity
+    for up to 8 frames, which count as valid. Any other gap repeats the frame before it, except that
+    a gap at the start repeats the frame after it. If no frame is known, all directions are zero.
 
-    `unbroken` promises that the known frames follow one another, which spares a slow gather.
-    `paused` says that playback stands at the newest sample. That is then the only one known, and it
-    counts as held for `HELD_FRAMES` frames.
+    Args:
+        directions: The direction in each frame. Those that are not known may be anything.
+        known: Which frames are known.
+        unbroken: Whether there is sure to be no gap among the known frames, which saves time.
+        paused: Whether playback is paused at the newest known frame, which is then the only one.
+            The last `HELD_FRAMES` frames up to it count as valid, and show a head at rest.
     """
     frame = jnp.arange(len(known))
     first, last = jnp.min(jnp.where(known, frame, frame[-1])), jnp.max(jnp.where(known, frame, 0))
@@ -152,14 +152,14 @@ def complete(
     def repeated(vector: Float[Array, " 3"]) -> Float[Array, " coordinates"]:
         return jnp.where(axis == 0, vector[0], jnp.where(axis == 1, vector[1], vector[2]))
 
-    ahead = jnp.clip(own_frame - last, 0, COAST_FRAMES)
+    ahead = jnp.clip(own_frame - last, 0, _EXTRAPOLATED_FRAMES)
     terms = newest * newest, 2 * newest * velocity, velocity * velocity
     length = jnp.sqrt(terms[0].sum() + ahead * (terms[1].sum() + ahead * terms[2].sum()))
     # Scaling a head at rest to unit length again would move it by a rounding error.
     length = jnp.where(velocity.any(), jnp.maximum(length, 1e-10), 1)
-    coasted = (repeated(newest) + ahead * repeated(velocity)) / length
+    extrapolated = (repeated(newest) + ahead * repeated(velocity)) / length
     filled = jnp.where(own_frame < first, repeated(oldest), directions.ravel())
-    filled = jnp.where(is_any, jnp.where(ahead > 0, coasted, filled), 0)
+    filled = jnp.where(is_any, jnp.where(ahead > 0, extrapolated, filled), 0)
     held = jnp.where(paused, HELD_FRAMES, 0)
-    valid = known | ((frame > last - held) & (frame <= last + COAST_FRAMES))
+    valid = known | ((frame > last - held) & (frame <= last + _EXTRAPOLATED_FRAMES))
     return Frames(filled.reshape(-1, FPS, 3), (valid & is_any).reshape(-1, FPS))

@@ -58,35 +58,33 @@ def shared_fraction(
 
     Neither frustum has any roll, and each must span less than 180°.
 
-    Directions are vectors (x, y, z), and widths and heights are in degrees.
-
     Args:
         view: The direction of the frustum whose share is measured.
-        view_degrees: Its width and height.
+        view_degrees: Its width and height, in degrees.
         viewport: The direction of the other frustum.
-        viewport_degrees: Its width and height.
+        viewport_degrees: Its width and height, in degrees.
     """
     frame = [jnp.unstack(axis, axis=-1) for axis in sphere.view_axes(view)]
-    port_axes = (
-        _unit_once([_dot(jnp.unstack(axis, axis=-1), other).reshape(1, -1) for other in frame])
+    other_axes = (
+        _unit_once([_dot(jnp.unstack(axis, axis=-1), basis).reshape(1, -1) for basis in frame])
         for axis in sphere.view_axes(viewport)
     )
     own = _Edges.of(map(tuple, jnp.eye(3)), view_degrees)
-    port = _Edges.of(port_axes, viewport_degrees)
+    other = _Edges.of(other_axes, viewport_degrees)
 
-    # The axes are [own edges, port's sides, batch]. An edge is inside where height + slope t ≥ 0.
+    # The axes are [own edges, other's sides, batch]. An edge is inside where height + slope t ≥ 0.
     middle, along = ([x[:, None] for x in vector] for vector in (own.middle, own.along))
-    port_middle, port_along, inward = ([x[None] for x in vector] for vector in port[:3])
+    other_middle, other_along, inward = ([x[None] for x in vector] for vector in other[:3])
     line = _unit_once([_dot(inward, middle), _dot(inward, along)])
     # Where two sides all but coincide, their crossing is mostly rounding error. That does no harm
-    # if both edges are cut at the same point, so the port's cut is derived from the stored one.
+    # if both edges are cut at the same point, so the other's cut is derived from the stored one.
     height, slope = jnp.where(jnp.abs(line[0]) + jnp.abs(line[1]) < 0.5, 1, line[0]), line[1]
     crossing = [slope * m - height * a for m, a in zip(middle, along, strict=True)]
-    port_height = _dot(crossing, port_along)
-    port_slope = -_dot(crossing, port_middle) / (1 + port.half**2)
+    other_height = _dot(crossing, other_along)
+    other_slope = -_dot(crossing, other_middle) / (1 + other.half**2)
 
     tangents = [*_tangents(own, height, slope, axis=1)]
-    tangents += [*_tangents(port, port_height, port_slope, axis=0)]
+    tangents += [*_tangents(other, other_height, other_slope, axis=0)]
     # Multiplying complex numbers adds their angles, so one arctangent does the work of eight.
     real, imaginary = 1.0, tangents[0]
     for tangent in tangents[1:]:

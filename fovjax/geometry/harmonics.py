@@ -49,26 +49,29 @@ class Normal(NamedTuple):
 def spectrum(
     weight: Float[Array, "seconds parts"], lon: Normal, lat: Normal, across: int, up: int
 ) -> Float[Array, "seconds lon_waves lat_waves"]:
-    """Return a mixture's two-dimensional Fourier coefficients, with so many harmonics each way.
+    """Return the two-dimensional Fourier coefficients of a mixture of normals, for each second.
 
-    Each is the weighted sum, over the parts, of one of `lon.waves` times one of `lat.waves`.
+    Each part of the mixture has a `weight`, and independent normals of longitude and latitude. A
+    coefficient is the weighted sum of one of `lon.waves(across)` times one of `lat.waves(up)`.
     """
     weighted = weight[..., None] * lat.waves(up)
     return jnp.einsum("skb,ska->sba", lon.waves(across), weighted, precision=EXACT)
 
 
 def box(width: float | Float[Array, ""], count: int) -> Float[Array, " count"]:
-    """Return the first `count` harmonics of the kernel that averages over `width` degrees."""
+    """Return the first `count` Fourier coefficients of a moving average over `width` degrees."""
     return jnp.sinc(jnp.arange(count) * width / 360)
 
 
 def series(
     kernel: Float[Array, " count"], at: Float[Array, " angles"]
 ) -> Float[Array, "2*count angles"]:
-    """Return the matrix that maps `Normal.waves` to a smoothed density, per full turn.
+    """Return the matrix that sums a Fourier series at some angles, after smoothing it.
+
+    `Normal.waves` times this matrix is the smoothed density, scaled so that a uniform one is 1.
 
     Args:
-        kernel: The harmonics of an even smoothing kernel, such as `box` returns.
+        kernel: The Fourier coefficients of a symmetric smoothing kernel, such as `box` returns.
         at: The angles at which to evaluate the density, in degrees.
     """
     count = len(kernel)

@@ -1,4 +1,7 @@
-"""Draws the paper's heatmaps (section IV-A): 18 x 36 bins of 10°, from the top left."""
+"""Draws the heatmaps of Li et al. 2019 (section IV-A): 18 x 36 bins of 10°, from the top left.
+
+A bin is in view if its centre lies in a box of 120° x 90° around the head's direction.
+"""
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,14 +13,14 @@ from fovjax.geometry.harmonics import EXACT
 from fovjax.geometry.views import HEATMAP_FOV
 
 ROWS, COLUMNS = 18, 36
-BLUR = 10.0  # The STD of the blur at the equator, in degrees.
+_BLUR_DEGREES = 10.0  # The STD of the blur at the equator, in degrees.
 
 LON, LAT = sphere.bin_centres(ROWS, COLUMNS)
 
 
 def _blur_matrices() -> Float[np.ndarray, "18 36 36"]:
     """Return each row's circular Gaussian blur, with σ = 10° / cos(latitude) and a sum of 1."""
-    sigma = BLUR / np.cos(np.deg2rad(LAT))[:, None, None]
+    sigma = _BLUR_DEGREES / np.cos(np.deg2rad(LAT))[:, None, None]
     gap = sphere.wrap(LON[:, None] - LON[None, :])
     # Near the poles σ is a third of the circle, so the tails come around again.
     weights = sum(np.exp(-0.5 * ((gap + turn) / sigma) ** 2) for turn in (-360, 0, 360))
@@ -60,9 +63,9 @@ def share_in_view(frames: Frames) -> Float[Array, "*batch 18 36"]:
 def ever_in_view(frames: Frames) -> Bool[Array, "*batch 18 36"]:
     """Return the bins that are in view in any valid frame of each second.
 
-    That is where `share_in_view` is above 0. With a column's 18 rows as the bits of one number, it
-    needs no matrix product.
+    That is where `share_in_view` is above 0, but this is faster.
     """
+    # With a column's 18 rows as the bits of one number, no matrix product is needed.
     rows, columns = _boxes(frames.directions)
     bit = jnp.broadcast_to(1 << jnp.arange(ROWS), rows.shape)
     of_frame = jnp.where(frames.valid, jnp.sum(rows * bit, axis=-1), 0)
@@ -87,7 +90,10 @@ def center(heatmap: Float[Array, "*batch 18 36"]) -> Float[Array, "*batch 3"]:
 
 
 def concentration(heatmap: Float[Array, "*batch 18 36"]) -> Float[Array, "*batch"]:
-    """Return the length of the mean of which `center` is the direction, from 0 to 1."""
+    """Return how concentrated a heatmap is, from 0 if it is even to 1 if one bin has it all.
+
+    That is the length of the mean of the bins' directions, weighted as in `center`.
+    """
     areas = np.linalg.norm(_AREA_VECTORS, axis=-1)
     total = jnp.einsum("...rc,rc->...", heatmap, areas, precision=EXACT)
     return jnp.linalg.norm(_weighted_sum(heatmap), axis=-1) / jnp.maximum(total, 1e-12)
@@ -98,8 +104,6 @@ def nearness(direction: Float[Array, "*batch 3"]) -> Float[Array, "*batch 18 36"
 
     The value is minus the factor by which a box of 120° x 90° around the direction must be scaled
     to reach the bin's centre. So it is 0 at the direction, and -1 at the edge of the view.
-
-    Nearer bins get higher values.
     """
     # All bins lie in one row until the end, which a CPU is four times as fast on.
     up, right = map(jnp.abs, _offsets(direction, LAT.repeat(COLUMNS), np.tile(LON, ROWS)))
@@ -115,7 +119,7 @@ def _offsets(
     lats: Float[np.ndarray, " lats"],
     lons: Float[np.ndarray, " lons"],
 ) -> tuple[Float[Array, "*batch lats"], Float[Array, "*batch lons"]]:
-    """Return the offsets from a direction to some latitudes and longitudes, in half views."""
+    """Return how far some latitudes and longitudes are from a direction. The view's edge is ±1."""
     lon, lat = (angle[..., None] for angle in sphere.to_lonlat(direction))
     rows, columns = (jnp.float32(x).reshape(*(1,) * (lon.ndim - 1), -1) for x in (lats, lons))
     return (rows - lat) / (HEATMAP_FOV[1] / 2), sphere.wrap(columns - lon) / (HEATMAP_FOV[0] / 2)

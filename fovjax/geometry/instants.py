@@ -43,7 +43,7 @@ def interpolate(
     knots: Float[np.ndarray, " knots"],
     leads: Float[np.ndarray, " leads"] = LEADS,
 ) -> Float[Arr, "*batch leads 3"]:
-    """Return the directions at some lead times, on the great circles between known ones.
+    """Interpolate directions that are known at some lead times, the knots, to other lead times.
 
     Vectors are interpolated linearly and then scaled to unit length, as logs are when they are
     resampled. Before the first knot and after the last, the direction is held.
@@ -61,7 +61,10 @@ def interpolate(
 
 
 def errors(paths: Float[Array, "*batch 51 3"], truth: Frames) -> Float[Array, "*batch 50"]:
-    """Return the degrees between paths and the truth at each instant, or 0 where it is unknown."""
+    """Return the angle in degrees between each path and the true direction, at each instant.
+
+    It is 0 where the true direction was not recorded.
+    """
     directions, valid = of_truth(truth)
     ahead = paths[..., 1:, :]
     angles = trigonometry.angle_between(ahead, jnp.broadcast_to(directions, ahead.shape))
@@ -69,9 +72,10 @@ def errors(paths: Float[Array, "*batch 51 3"], truth: Frames) -> Float[Array, "*
 
 
 def losses(paths: Float[Array, "paths 51 3"], truth: Frames) -> Float[Array, " 50"]:
-    """Return the radians at each instant between the truth and the path that is nearest overall.
+    """Return the angle in radians between the best path and the true direction, at each instant.
 
-    Unlike `errors`, this has a finite gradient where a path is exactly right.
+    The best path has the least sum of angles. Unlike `errors`, this has a finite gradient where a
+    path is exactly right.
     """
     directions, valid = of_truth(truth)
     (x, y, z), (u, v, w) = jnp.moveaxis(paths[:, 1:], -1, 0), directions.T[:, None]

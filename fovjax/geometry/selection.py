@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
 from fovjax._runtime import devices
 from fovjax.sphere import Arr
 
-_FOLDS = 27  # The most slices that `_held` adds.
+_MOST_SLICES = 27
 
 
 def until(
@@ -19,7 +19,7 @@ def until(
     weights: Float[Arr, "*#batch count"],
     total: Float[Arr, "*batch"] | np.floating,
 ) -> Bool[Arr, "*batch count"]:
-    """Take values from the highest down, until their weights add up to `total`.
+    """Return a mask of the highest values, taking as many as make their weights add up to `total`.
 
     Of values that tie for the last places, the earlier ones are taken.
     """
@@ -42,7 +42,7 @@ def until(
 def among_highest(
     values: Float[Array, "*batch count"], marked: Bool[Array, "*batch count"]
 ) -> Float[Array, "*batch"]:
-    """Return the share of the n marked values that are among the n highest of all.
+    """Return the share of the marked values that are among the n highest, if n are marked.
 
     Values that tie for the last places share them equally, so their position does not matter.
     """
@@ -92,7 +92,7 @@ def _in_whole_numbers(values: Any, weights: Any, total: Any) -> tuple[Any, Any, 
 @jax.jit  # Then its many slices are traced once, and not at each call.
 def _held(rank: Array, weights: Array, least: Array) -> Int[Array, "*batch"]:
     """Sum the weights whose rank is at least `least`. A CPU adds slices far faster than a row."""
-    count = math.gcd(rank.shape[-1], _FOLDS) if devices.platform() == "cpu" else 1
+    count = math.gcd(rank.shape[-1], _MOST_SLICES) if devices.platform() == "cpu" else 1
     slices = (jnp.split(x, count, axis=-1) for x in (rank, weights))
     return jnp.sum(sum(jnp.where(r >= least, w, 0) for r, w in zip(*slices, strict=True)), axis=-1)
 
@@ -109,7 +109,7 @@ def _computed_once(values: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
 
 
 def _ordinal(values: Float[Array, "*shape"]) -> UInt32[Array, "*shape"]:
-    """Return integers in the same order as the floats."""
+    """Map floats to unsigned integers that sort in the same order."""
     values = _computed_once(values)
     bits = jnp.abs(values).view(jnp.uint32)
     return jnp.where(values < 0, jnp.uint32(2**31) - bits, jnp.uint32(2**31) + bits)

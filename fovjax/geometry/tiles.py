@@ -22,10 +22,10 @@ from fovjax.geometry.harmonics import Normal
 from fovjax.geometry.views import HEADSET_FOV
 from fovjax.sphere import Arr
 
-MAX_ROWS, MAX_COLUMNS = 180, 360
+_MAX_ROWS, _MAX_COLUMNS = 180, 360
 
-# The harmonics in longitude and in latitude. A forecast with an STD of 2° has next to nothing above
-# the first. Large tiles and a large view smooth it, and are right to 0.007 with the second.
+# How many terms the series has in longitude and in latitude. The first pair is enough for a
+# forecast with an STD of 2°. With large tiles and a large view, the second is right to 0.007.
 _HARMONICS, _FEWER_HARMONICS = (64, 64), (24, 40)
 _SAMPLES = 256  # The view is tabulated at this many angles around a circle.
 
@@ -48,10 +48,10 @@ class Grid:
     fov: tuple[float, float] = HEADSET_FOV
 
     def __post_init__(self) -> None:
-        sizes = (self.rows, MAX_ROWS), (self.columns, MAX_COLUMNS)
+        sizes = (self.rows, _MAX_ROWS), (self.columns, _MAX_COLUMNS)
         if not all(isinstance(n, numbers.Integral) and 1 <= n <= most for n, most in sizes):
             raise InputError(
-                f"A grid has 1 to {MAX_ROWS} rows and 1 to {MAX_COLUMNS} columns, "
+                f"A grid has 1 to {_MAX_ROWS} rows and 1 to {_MAX_COLUMNS} columns, "
                 f"not {self.rows}x{self.columns}."
             )
         if len(self.fov) != 2 or not all(10 <= angle < 180 for angle in self.fov):
@@ -59,7 +59,7 @@ class Grid:
 
     @staticmethod
     def of(rows: int, columns: int, fov: Sequence[float]) -> "Grid":
-        """Return the grid for a caller's arguments, whose `fov` may be any sequence of numbers."""
+        """Return `Grid(rows, columns, fov)`, where `fov` may be any sequence of two numbers."""
         try:
             angles = tuple(map(float, fov))
         except (TypeError, ValueError):
@@ -73,7 +73,8 @@ class Grid:
     ) -> Float[Array, "seconds rows columns"]:
         """Return the expected share of each tile's area that is in view.
 
-        The arguments are the parts of the distribution of the head's direction.
+        The head's direction is a mixture. Each of its parts has a `weight`, and normal
+        distributions of longitude and latitude.
         """
         is_large = self.rows <= 6 and self.columns <= 12 and min(self.fov) >= 80
         counts = _FEWER_HARMONICS if is_large else _HARMONICS
@@ -84,7 +85,7 @@ class Grid:
     def touching(
         self, weight: Float[Array, "seconds parts"], lon: Normal, lat: Normal
     ) -> Float[Array, "seconds rows columns"]:
-        """Return the chance that any part of each tile is in view, for the same arguments."""
+        """Return the chance that each tile is at least partly in view, for a mixture of normals."""
         spectrum = harmonics.spectrum(weight, lon, lat, *_HARMONICS)
         return self._expected(spectrum, _series(self, True, _HARMONICS), jnp.ones(_HARMONICS[0]))
 
@@ -94,7 +95,11 @@ class Grid:
         table: Float[np.ndarray, "harmonics rows lat_waves"],
         across: Float[Array, " harmonics"],
     ) -> Float[Array, "seconds rows columns"]:
-        """Return the expectation of a `_series` at each tile, after smoothing it by `across`."""
+        """Return the expected value of a tabulated function of the head's direction, for each tile.
+
+        `spectrum` has the Fourier coefficients of the head's distribution, `table` those of the
+        function, and `across` those of a kernel that smooths it in longitude.
+        """
         # Keep the einsum: JAX 0.10.2 miscompiles a product and a sum for a batch of one on a CPU.
         waves = spectrum.reshape(-1, len(table), table.shape[-1]).swapaxes(0, 1)
         # Copying whole rows of waves is quick. XLA would otherwise copy them number by number.
@@ -119,7 +124,7 @@ def area(rows: int, columns: int) -> Float[np.ndarray, "rows columns"]:
 def select(
     in_view: Float[Arr, "*#batch rows columns"], coverage: float | Float[Array, "*#batch"]
 ) -> Bool[Arr, "*batch rows columns"]:
-    """Choose the best tiles, until they are expected to hold a given share of the view.
+    """Choose the tiles that are most in view, until they should hold a given share of the view.
 
     Players call this on NumPy arrays, and scoring on a device. Of tiles that tie for the last
     places, those that come first in the picture are chosen.
@@ -176,7 +181,7 @@ def _series(
 def _widened(
     values: Float[np.ndarray, "heads offsets"], reach: float
 ) -> Float[np.ndarray, "heads offsets"]:
-    """Return the largest value within `reach` samples, in half a turn of an even function."""
+    """Replace each value by the largest within `reach` columns, where `reach` may be a fraction."""
     wider = values
     for _ in range(int(reach) + 1):
         values, padded = wider, np.pad(wider, ((0, 0), (1, 1)), "edge")

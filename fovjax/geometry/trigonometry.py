@@ -47,7 +47,7 @@ def arctan2(y: Float[Array, "*batch"], x: Float[Array, "*batch"]) -> Float[Array
 def angle_between(
     a: Float[Array, "*#batch 3"], b: Float[Array, "*#batch 3"]
 ) -> Float[Array, "*batch"]:
-    """Return `sphere.great_circle` of two directions, by way of the `arctan2` above."""
+    """Return the angle between two directions, as `sphere.great_circle` does, but faster."""
     (x, y, z), (u, v, w) = jnp.unstack(a, axis=-1), jnp.unstack(b, axis=-1)
     sine = jnp.sqrt((y * w - z * v) ** 2 + (z * u - x * w) ** 2 + (x * v - y * u) ** 2)
     return arctan2(sine, x * u + y * v + z * w)

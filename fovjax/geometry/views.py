@@ -11,6 +11,6 @@ MAX_ALPHA = 360 / VIEWPORT_FOV
 
 
 def check_alpha(alpha: float) -> None:
-    """Raise an `InputError` for a spanning factor that no viewport can have."""
+    """Raise an `InputError` unless a viewport `alpha` times as wide as the view fits in 360°."""
     if not 0 < alpha <= MAX_ALPHA:
         raise InputError(f"alpha must be above 0 and at most {MAX_ALPHA:g}, not {alpha}.")
