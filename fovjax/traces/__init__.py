@@ -1,1 +1,1 @@
-"""Reads users' logs of head directions into `Trace`s, whatever their format and convention."""
+"""Turns one viewer's log of head directions into a `Trace`, by the rules of playback."""

@@ -4,13 +4,13 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from fovjax import sphere
-from fovjax.data.columns import possibly
+from fovjax.data.columns import at, possibly
 from fovjax.errors import InputError
 from fovjax.traces import tracking
-from fovjax.traces.options import Convention
+from fovjax.traces.options import Convention, Form
 
 Column = Float[Any, " samples"]
 
@@ -33,6 +33,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
 
 _LONLAT = {"unit": "degrees", "positive_yaw": "right", "positive_pitch": "up", "center": 0.0}
 _FRACTIONS = {"unit": "fractions", "positive_yaw": "right", "center": 0.5, "horizon": 0.5}
+_BLOCK = 2**15  # The angles that are computed at a time, to bound the memory.
 _RADIAN = 180 / np.pi
 _DEGREES_PER_UNIT = {"degrees": (1, 1), "radians": (_RADIAN, _RADIAN), "fractions": (360, 180)}
 _EXAMPLES = {
@@ -50,32 +51,47 @@ class Directions(NamedTuple):
     Attributes:
         lon: Degrees right of the picture's centre, or NaN if the sample is no direction at all.
         lat: Degrees above the horizon. A latitude may lie past a pole.
-        doubt: Which samples may be placeholders for lost tracking, as `tracking` grades them.
+        doubt: How far each sample's values suggest lost tracking, as `tracking.judge` grades them.
     """
 
     lon: Column
     lat: Column
     doubt: tracking.Doubt
 
+    def angle(self, a: Int[Any, "*shape"], b: Int[Any, "*shape"]) -> Float[Any, "*shape"]:
+        """Return the degrees between the samples with the indices `a` and those with `b`."""
+        xp = self.lon.__array_namespace__()
+        if xp is np and len(a) > _BLOCK:
+            blocks = (slice(start, start + _BLOCK) for start in range(0, len(a), _BLOCK))
+            return np.concatenate([self.angle(a[block], b[block]) for block in blocks])
+        # The haversine formula. Float32 is exact enough here, and its sine is ten times faster.
+        lat_a, lat_b = at(self.lat, a), at(self.lat, b)
+        angles = at(self.lon, b) - at(self.lon, a), lat_b - lat_a, lat_a, lat_b
+        across, up, lat_a, lat_b = xp.asarray(angles, np.float32) * np.float32(np.pi / 180)
+        square = xp.sin(up / 2) ** 2 + xp.cos(lat_a) * xp.cos(lat_b) * xp.sin(across / 2) ** 2
+        return xp.rad2deg(2 * xp.arcsin(xp.sqrt(square.clip(0, 1))))
+
 
 def directions(
-    form: str, values: Float[Any, "samples numbers"], convention: Convention
+    form: Form, values: Float[Any, "samples numbers"], convention: Convention
 ) -> Directions:
-    """Convert samples to longitudes and latitudes in degrees. Plain angles may be JAX's arrays.
+    """Convert logged directions to longitudes and latitudes in degrees.
 
     Args:
-        form: The key in `FORMS` that says what the numbers are.
-        values: One row for each sample, with the columns that `FORMS[form]` lists. Yaw and pitch
-            may be followed by roll.
+        form: What the numbers are.
+        values: One row of numbers for each sample. Two plain angles may be given as a JAX array.
         convention: The log's units, signs and axes.
+
+    Returns:
+        The directions, with a grade for each that says how far it suggests lost tracking.
 
     Raises:
         InputError: If the convention lacks an option that the form needs.
     """
     known = _resolve(form, convention)
-    invalid, doubt = tracking.judge(form, values, known.get("unit"))
-    if possibly(invalid.any()):
-        values = values.__array_namespace__().where(invalid[:, None], np.nan, values)
+    doubt = tracking.judge(form, values, known.get("unit"))
+    if possibly((missing := doubt == tracking.MISSING).any()):
+        values = values.__array_namespace__().where(missing[:, None], np.nan, values)
     if form in ("vector", "quaternion"):
         axes = _axes(known["axes"])
         vectors = sphere.rotated(axes[0], values) if form == "quaternion" else values
@@ -97,9 +113,10 @@ def directions(
 def _from_euler(
     values: np.ndarray, known: dict[str, Any], convention: Convention
 ) -> tuple[Column, Column]:
-    """Turn the forward axis by yaw about the up axis, pitch about the right, and roll about itself.
+    """Return the longitudes and latitudes that rows of Euler angles turn the forward axis to.
 
-    Each angle follows the sign that the axes give it, unless the user has named another.
+    Yaw turns about the up axis, pitch about the right axis, and roll about the forward axis. Each
+    has the sign that the axes give it, unless the user has named another.
     """
     axes, order = _axes(known["axes"]), str(convention.euler)
     (forward, right, up), radians = axes, np.deg2rad(_DEGREES_PER_UNIT[known["unit"]][0])
@@ -133,7 +150,7 @@ def _axes(names: str) -> Float[np.ndarray, "3 3"]:
 
 
 @functools.lru_cache(maxsize=64)
-def _resolve(form: str, convention: Convention) -> dict[str, Any]:
+def _resolve(form: Form, convention: Convention) -> dict[str, Any]:
     """Merge the form's defaults, the preset and the user's options. The later ones win.
 
     Raises:

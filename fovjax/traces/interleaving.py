@@ -5,37 +5,32 @@ which movement each belongs to, so they can only be refused.
 """
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Float, Int
 
-from fovjax.data.columns import Times
 from fovjax.errors import InputError
-from fovjax.traces.passes import Angle
+from fovjax.traces.rows import Angle, Rows
 
 _APART = 3.0  # Movements that are fewer degrees apart than this do no harm.
 _SPAN = 30  # The number of consecutive rows in which zigzags and leaps are counted.
 _ZIGZAGS, _LEAPS = 12, 5  # So many of either within one span reveal a second movement.
 _LAGS = 12  # How many rows back to look for the one that a row continues.
-REACH = _SPAN + _LAGS  # The rows that a verdict depends on.
+REACH = _SPAN + _LAGS  # The consecutive rows that are judged together.
 _FASTEST = 720.0  # A speed that no head reaches, in degrees a second.
 _ZIGZAG_SECONDS = 0.5  # A slower back and forth may be real, as when a viewer dances.
 _AT_ONCE = 0.02  # Rows that are fewer seconds apart than this are as good as simultaneous.
 _BLOCK = 2**15  # The rows that are checked at a time, to bound the memory.
 
 
-def check(time: Times, angle: Angle, rows: Int[np.ndarray, " rows"]) -> None:
-    """Check that some rows of a log show a single movement.
-
-    Args:
-        time: The sorted times of the rows, in seconds.
-        angle: Gives the angle between the directions of two rows of the log.
-        rows: The index of each of the rows in the log.
+def check(rows: Rows) -> None:
+    """Check that some rows of a log, sorted by time, show a single movement.
 
     Raises:
         InputError: If the head seems to leap to and fro between several paths.
     """
-    for start in range(0, len(rows) - REACH + 1, _BLOCK):
+    time, in_log, angle = rows
+    for start in range(0, len(time) - REACH + 1, _BLOCK):
         block = slice(start, start + _BLOCK + REACH)
-        if (mixed := mixed_spans(np.diff(time[block]), angle, rows[block])).any():
+        if (mixed := mixed_spans(np.diff(time[block]), angle, in_log[block])).any():
             raise InputError(
                 f"The head leaps to and fro at {time[block][mixed.argmax()]:g} s, as if several "
                 "viewers, videos or viewings were mixed. Keep them apart: as separate traces or, "
@@ -43,10 +38,18 @@ def check(time: Times, angle: Angle, rows: Int[np.ndarray, " rows"]) -> None:
             )
 
 
-def mixed_spans(steps: np.ndarray, angle: Angle, rows: np.ndarray) -> np.ndarray:
-    """Return whether the `REACH` rows from each row mix several movements, or nothing if none do.
+def mixed_spans(
+    steps: Float[np.ndarray, " steps"], angle: Angle, rows: Int[np.ndarray, " rows"]
+) -> Bool[np.ndarray, " spans"]:
+    """Find the spans of `REACH` consecutive rows in which several movements are mixed.
 
-    `steps` are the seconds from each row to the next.
+    Args:
+        steps: The seconds from each row to the next.
+        angle: Gives the degrees between the directions of two rows of the log.
+        rows: The index of each row in the log.
+
+    Returns:
+        Whether the span that begins at each row is mixed. It may be empty if none is.
     """
 
     def moved(lag: int) -> np.ndarray:
@@ -54,6 +57,7 @@ def mixed_spans(steps: np.ndarray, angle: Angle, rows: np.ndarray) -> np.ndarray
         return angle(rows[_LAGS - lag : -lag], rows[_LAGS:])
 
     def count(flags: np.ndarray) -> np.ndarray:
+        """Return how many flags are set in each `_SPAN` consecutive rows."""
         total = np.zeros(len(flags) + 1, np.int32)
         flags.cumsum(dtype=np.int32, out=total[1:])
         return total[_SPAN:] - total[:-_SPAN]

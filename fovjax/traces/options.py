@@ -1,25 +1,15 @@
-"""The options that describe a user's logs. The API, the commands and the config share them."""
+"""The options that say what a log's numbers mean. Traces, sessions and tables share them."""
 
 import re
-from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
-from fovjax.errors import unknown
-
-FORMS = {
-    "lonlat": ("lon", "lat"),
-    "quaternion": ("qx", "qy", "qz", "qw"),
-    "angles": ("yaw", "pitch"),
-    "fractions": ("u", "v"),
-    "vector": ("x", "y", "z"),
-}
-IDS = ("video", "viewer", "viewing")
-ROLES = (*IDS, "time", "frame", "roll", *(role for roles in FORMS.values() for role in roles))
-IGNORED = "_"  # The role of a column that is not to be read.
-TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+# The numbers of a direction: longitude and latitude; yaw, pitch and perhaps roll; fractions of the
+# picture's width and height; a vector's x, y and z; or a quaternion's x, y, z and w.
+Form = Literal["lonlat", "angles", "fractions", "vector", "quaternion"]
+TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}  # How many of each unit make a second.
 Preset = Literal[
     "unity",
     "unity-skybox",
@@ -45,22 +35,8 @@ def _check_euler(text: str) -> str:
     return text
 
 
-def _check_columns(entries: tuple[str, ...]) -> tuple[str, ...]:
-    if len({"=" in entry for entry in entries}) > 1:
-        raise ValueError("must be all ROLE=HEADER, or all names in the file's order")
-    for role in (entry.partition("=")[0].strip().lower() for entry in entries if "=" in entry):
-        if role not in (*ROLES, IGNORED):
-            raise unknown("role of a column", role, ROLES)
-    return entries
-
-
-def _as_entries(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return [f"{role}={header}" for role, header in value.items()]
-    return value.split(",") if isinstance(value, str) else value
-
-
-def _option(description: str) -> Any:
+def option(description: str) -> Any:
+    """Return a field that is None by default. The commands show its description as help."""
     return Field(None, description=description)
 
 
@@ -71,26 +47,26 @@ class Convention(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=
     field's description says what it means.
     """
 
-    preset: Preset | None = _option(
+    preset: Preset | None = option(
         "an engine's axes and signs, and where it has the picture's centre; unity and threejs "
         "need center"
     )
-    unit: Literal["degrees", "radians", "fractions"] | None = _option("the unit of angles")
-    positive_yaw: Literal["right", "left"] | None = _option("the way that yaw grows")
-    positive_pitch: Literal["up", "down"] | None = _option("the way that pitch, or v, grows")
-    center: float | None = _option(
+    unit: Literal["degrees", "radians", "fractions"] | None = option("the unit of angles")
+    positive_yaw: Literal["right", "left"] | None = option("the way that yaw grows")
+    positive_pitch: Literal["up", "down"] | None = option("the way that pitch, or v, grows")
+    center: float | None = option(
         "the yaw of the picture's centre; for vectors and quaternions, degrees right of forward"
     )
-    horizon: float | None = _option("the pitch of the horizon, if it is not 0")
-    axes: Annotated[str, AfterValidator(_check_axes)] | None = _option(
+    horizon: float | None = option("the pitch of the horizon, if it is not 0")
+    axes: Annotated[str, AfterValidator(_check_axes)] | None = option(
         "the axes that point forward, right and up, as in +z,+x,+y"
     )
-    euler: Annotated[str, AfterValidator(_check_euler)] | None = _option(
+    euler: Annotated[str, AfterValidator(_check_euler)] | None = option(
         "the order in which yaw, pitch and roll turn about the axes: XYZ and the like if "
         "intrinsic, xyz if extrinsic"
     )
-    time_unit: Literal["s", "ms", "us", "ns"] | None = _option("the unit of time, if not seconds")
-    fps: Annotated[float, Field(gt=0, le=5000)] | None = _option(
+    time_unit: Literal["s", "ms", "us", "ns"] | None = option("the unit of time, if not seconds")
+    fps: Annotated[float, Field(gt=0, le=5000)] | None = option(
         "frames a second, if times are frame numbers or if a table has a row a frame and no clock"
     )
 
@@ -112,20 +88,9 @@ class Convention(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=
         return self.fps or TICKS[self.time_unit or "s"]
 
 
-class TableOptions(Convention, frozen=True):
-    """Says how to read a trace table: its `Convention`, columns, clock and encoding."""
+def __getattr__(name: str) -> Any:
+    if name != "TableOptions":
+        raise AttributeError(name)
+    from fovjax.tables.options import TableOptions
 
-    form: Literal["lonlat", "angles", "fractions", "vector", "quaternion"] | None = _option(
-        "which columns hold the direction, where a table has several kinds"
-    )
-    columns: Annotated[
-        tuple[str, ...], BeforeValidator(_as_entries), AfterValidator(_check_columns)
-    ] = Field(
-        default=(),
-        description="other headers, as in time=PlaybackTime,viewer=user; or, for a file with "
-        "no header, its columns in order, as in time,_,lon,lat",
-    )
-    clock: Literal["video", "session"] | None = _option(
-        "'session' counts each viewing's time from its earliest row"
-    )
-    encoding: str | None = _option("the text encoding, if it is not Unicode")
+    return TableOptions

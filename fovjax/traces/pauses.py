@@ -1,7 +1,8 @@
 """Finds where video time stood still while a log went on, as in a pause or a stall.
 
-Rows also share a time when the player's clock merely ticks slower than the head is sampled. Then
-every tick has about as many rows. A pause has many more than that.
+A tick is a time that the player's clock showed, with the rows that were logged at it. If the clock
+merely ticks slower than the head is sampled, every tick has about as many rows. A pause is a tick
+with many more than that.
 """
 
 from typing import Any, NamedTuple
@@ -12,14 +13,15 @@ from jaxtyping import Bool, Int
 from fovjax.data import columns
 from fovjax.data.columns import Mask, Scalar, Times, at, following, is_row, median, previous
 from fovjax.data.viewing import longest_step
-from fovjax.traces.passes import JITTER, Angle, Rows
+from fovjax.traces.passes import JITTER
+from fovjax.traces.rows import Rows
 
 TURNED = 30.0  # The mean of two directions that are more degrees apart is like neither of them.
 CREEP = 0.002  # Seconds by which a stopped clock may still change between two rows.
 _CREEP_SHARE = 0.1  # Nor does it change by more than this share of the usual step.
 _NEAR = 5  # The ticks on each side that show how many rows a tick usually has.
-COPIES = 4  # A row may have been saved so many times, without any pause.
-SHORTEST_PAUSE = 0.099  # The rows of a shorter stall, in seconds, are as well averaged.
+_COPIES = 4  # A row may have been saved so many times, without any pause.
+_SHORTEST_PAUSE = 0.099  # In seconds. The rows of a shorter stall are averaged.
 _SLOW_TICK = 0.11  # In seconds. The rows of a clock of 10 Hz or more are averaged.
 _HALF_EMPTY = 0.75  # A tick with at most this share of the usual rows is nearer to half than whole.
 
@@ -57,20 +59,23 @@ def ticks_slowly(time: Times, is_cut: Scalar) -> Scalar:
     return is_slow & (median(lasts, ended, 0) > _SLOW_TICK) & ~is_rounded
 
 
-def find(time: Times, angle: Angle, rows: Rows, brief: bool) -> Ticks:
+def find(rows: Rows, counts_short_stalls: bool) -> Ticks:
     """Find the ticks of a log's clock, and those at which playback was paused.
 
     Args:
-        time: The sorted times of one or more rows, in seconds.
-        angle: Gives the angle between the directions of two rows of the log.
-        rows: The index of each of the rows in the log.
-        brief: Whether a stall counts that is no longer than a clock's jitter.
+        rows: One or more rows, sorted by time.
+        counts_short_stalls: Whether a stall under 0.25 s may be a pause. It is one if it lasts
+            0.1 s, or if the head turns far during it.
+
+    Returns:
+        The rows of each tick, and which ticks are pauses.
     """
+    time = rows.time
     xp, steps, longest = time.__array_namespace__(), columns.steps_to(time), longest_step(time)
     if not columns.possibly((steps <= CREEP).any()):
         each = columns.numbered(time)
         return Ticks(each, each, np.zeros(len(time), bool))
-    begins = is_row(time) & ~(steps <= _creep(steps, longest))
+    begins = is_row(time) & ~(steps <= _creep_of_log(steps, longest))
     first, count, lasts = _grouped(time, begins)
     ticks = Ticks(begins.cumsum(dtype=np.int32) - 1, first, xp.zeros(first.size, bool))
     ticked = lasts <= longest  # The last tick, and one before a gap, have no known length.
@@ -84,21 +89,21 @@ def find(time: Times, angle: Angle, rows: Rows, brief: bool) -> Ticks:
     known = (near >= 0) & at(ticked, near)
     counts = xp.where(known, at(count, near), usual)
     typical = xp.maximum(xp.maximum(_middle(counts[:, :_NEAR]), _middle(counts[:, _NEAR:])), usual)
-    interval = median(lasts, ticked, SHORTEST_PAUSE) / usual
+    interval = median(lasts, ticked, _SHORTEST_PAUSE) / usual
     interval = xp.minimum(interval, _middle(xp.where(known, at(lasts, near) / counts, interval)))
     # A clock that misses some ticks and then catches up has not been paused.
     expected = xp.maximum(xp.round(at(xp.where(ticked, lasts, 0), crowded) / interval), typical)
     start, count = at(first, crowded), at(count, crowded)
-    stood = (count - expected) * interval >= (SHORTEST_PAUSE if brief else JITTER)
-    moved = angle(at(rows, start), at(rows, start + count - 1))
-    copies = (moved == 0) & (count <= COPIES * expected) & is_row(at(lasts, crowded))
-    turned = brief & (moved > TURNED) & (count >= 2 * expected)
+    stood = (count - expected) * interval >= (_SHORTEST_PAUSE if counts_short_stalls else JITTER)
+    moved = rows.degrees(start, start + count - 1)
+    copies = (moved == 0) & (count <= _COPIES * expected) & is_row(at(lasts, crowded))
+    turned = counts_short_stalls & (moved > TURNED) & (count >= 2 * expected)
     paused = (stood & (count > 2 * expected) & ~copies) | turned
     return ticks._replace(paused=columns.totals(crowded, paused, first.size) > 0)
 
 
-def creep_beside(step: Scalar, span: Scalar) -> Scalar:
-    """Return the longest step that is no tick of the clock. It is below `CREEP` in a very fast log.
+def creep(step: Scalar, span: Scalar) -> Scalar:
+    """Return the seconds by which a stopped clock may change: 2 ms, or less in a very fast log.
 
     Args:
         step: The seconds between two rows while the video plays.
@@ -108,15 +113,15 @@ def creep_beside(step: Scalar, span: Scalar) -> Scalar:
     return xp.where(span > CREEP, xp.minimum(CREEP, _CREEP_SHARE * step), CREEP)
 
 
-def _creep(steps: Times, longest: Scalar) -> Scalar:
-    """Return `creep_beside` the usual step of a log, given the steps to its sorted rows."""
+def _creep_of_log(steps: Times, longest: Scalar) -> Scalar:
+    """Return the `creep` of a log, given the steps of its time and the longest that is no gap."""
     xp = steps.__array_namespace__()
     if not columns.possibly(((steps > 0) & (steps <= CREEP)).any()):
         return CREEP
     # Weighted by the time that it takes up, the median step is not that of a creeping clock.
     played = xp.sort(xp.where(steps <= longest, steps, 0))
     middle = columns.smallest(played, played.cumsum() >= played.sum() / 2)
-    return creep_beside(middle, xp.nansum(steps))
+    return creep(middle, xp.nansum(steps))
 
 
 def _grouped(time: Times, begins: Mask) -> tuple[Any, Any, Any]:

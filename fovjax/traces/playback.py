@@ -1,12 +1,12 @@
-"""The one account of playback, which says what a log's pauses, seeks and lost tracking mean.
+"""Applies the rules of playback, which say what a log's pauses, seeks and lost tracking mean.
 
-`Trace`, sessions, the trace tables, the data sets' builders and the ONNX graph all follow it. For
+`Trace`, sessions, trace tables, the data sets' builders and the ONNX graph all call `follow`. For
 the graph it is traced with JAX, as `fovjax.data.columns` explains, and then it raises no error.
 
+- Rows with no direction and placeholders for lost tracking are dropped, but still move the clock.
 - Stale rows, which a player logged before it reset its clock, are dropped.
-- Where a stretch of video was watched twice, the later pass stands.
-- Placeholders for lost tracking are dropped, but the clock runs on through them.
-- Of the rows that were logged during a pause or a stall, the newest stands.
+- Where a stretch of video was watched twice, the later pass is kept.
+- Of the rows that were logged during a pause or a stall, the newest is kept.
 - After a pause, a seek or a gap there is a break: the viewer's history starts anew.
 """
 
@@ -14,24 +14,23 @@ import enum
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 
 from fovjax.data import columns
 from fovjax.data.columns import Mask, Scalar, Times, at, following, is_row, possibly, previous
 from fovjax.data.viewing import MAX_GAP_SECONDS, longest_step, usual_step
 from fovjax.errors import InputError
 from fovjax.traces import interleaving, passes, pauses, tracking
-from fovjax.traces.passes import Angle
-from fovjax.traces.tracking import Doubt
+from fovjax.traces.rows import Angle, Rows
+from fovjax.traces.tracking import MISSING, SURE, Doubt
 
-LEAP, LEAP_SPEED = 10.0, 360.0  # No head moves by more degrees plus degrees a second than these.
-_NOT_BEGUN = -1.0  # A time up to this may be a code which says that playback has not begun.
+LATE = 2.0  # A live player's packet or request may be so many seconds behind its newest sample.
+NOT_BEGUN = -1.0  # A time up to this may be a code which says that playback has not begun.
+_LEAP, _LEAP_SPEED = 10.0, 360.0  # No head moves by more degrees plus degrees a second than these.
 # These two limits keep a log of garbage from taking quadratic time.
 _MOST_RESETS, _MOST_SEEKS = 10, 1000
 # A graph has no loops. It drops stale rows in so many rounds, and heeds so many of the last runs.
 _TRACED_RESETS, _TRACED_RUNS = 3, 8
-LATE = 2.0  # A live player's packet or request may be so many seconds behind its newest sample.
-_NO_TIMES = np.zeros(0)
 
 
 class Cause(enum.StrEnum):
@@ -45,13 +44,13 @@ class Cause(enum.StrEnum):
 
 
 class Playback(NamedTuple):
-    """What stands of a log.
+    """Says which rows of a log are kept, and where playback was interrupted.
 
     Attributes:
-        rows: The indices of the rows that stand, sorted by time. Several may share a time.
+        rows: The indices of the kept rows, sorted by time. Several may share a time.
         breaks: The positions in `rows` at which the viewer's history starts anew, apart from 0.
-        pauses: The positions in `rows` of the row that stands of each pause.
-        newest: The time of the newest row that stands. After a seek back, other rows are later.
+        pauses: The positions in `rows` of the one row that is kept of each pause.
+        newest: The time of the newest kept row. After a seek back, other rows have later times.
         now: The video time that playback has reached. It is `newest`, unless tracking is lost.
         dropped: The indices of the rows that were dropped, by cause.
     """
@@ -68,7 +67,7 @@ def follow(
     time: Times,
     angle: Angle,
     doubt: Doubt,
-    blank: Float[Any, " blanks"] = _NO_TIMES,
+    blank: Any = None,
     *,
     session: bool = False,
     first_only: bool = False,
@@ -77,40 +76,43 @@ def follow(
     """Work out what was played from one viewing's rows, given in the order they were logged.
 
     Args:
-        time: The time of each row that has a direction, in seconds.
-        angle: Gives the angle between the directions of two rows.
-        doubt: Which rows may be placeholders for lost tracking. See `tracking.judge`.
-        blank: The times of the rows that were logged after all those, and have no direction.
+        time: The time of each row, in seconds.
+        angle: Gives the degrees between the directions of two rows, by their indices.
+        doubt: How far each row's values suggest lost tracking, as `tracking.judge` grades them.
         session: Whether the times are from a wall clock. That never pauses, so rows at which it
-            stands still have no known time.
-        first_only: How to thin the rows of a clock that jitters or ticks slowly. If True, rows that
-            a later row undercuts are dropped, the first row of each time stands, and a stall as
-            short as the jitter is no pause. The published test sets are defined that way. If False,
-            all those rows stand, unless `pauses.ticks_slowly`.
+            stands still have no known time, and are dropped.
+        first_only: Whether to thin the rows as the published test sets do. A row is then dropped
+            if a later one has an earlier time, only the first row of each time is kept, and a stall
+            under 0.25 s is no pause.
         is_tail: Whether the log's earlier rows have been forgotten, as a live log's are.
 
+    Returns:
+        The rows that are kept, the breaks between them, and the time that playback has reached.
+
     Raises:
-        InputError: If several movements are mixed, or the rows of a pause or of a slow clock are
-            shuffled.
+        InputError: If the rows mix several movements, or their order matters and is shuffled.
     """
-    is_traced = not isinstance(time, np.ndarray)
-    if not (is_traced or len(blank)) and len(time) and is_plain(time, doubt):
-        rows = columns.numbered(time)  # A live player gets here for every forecast.
-        interleaving.check(time, angle, rows)
-        return Playback(rows, rows[:0], rows[:0], float(time[-1]), float(time[-1]), {})
-    account = _Account(time, angle, doubt)
-    if is_traced or len(time) > 1:
-        if possibly((time[1:] < time[:-1]).any()):
-            account.find_passes(doubt, first_only, is_tail)
-        account.drop_before_start(session)
-        account.drop_lost(doubt)  # This comes first, so that lost rows replace no real ones.
-        account.drop_rewatched()
+    log, is_traced = Rows.of(time, angle), not isinstance(time, np.ndarray)
+    if not is_traced and len(time) and not doubt.any() and is_steady(time):
+        interleaving.check(log)  # A live player gets here for every forecast.
+        none, newest = log.in_log[:0], float(time[-1])
+        return Playback(log.in_log, none, none, newest, newest, {})
+    kept = _Kept(log, doubt)
+    if is_traced or len(kept.time) > 1:
+        if possibly((kept.time[1:] < kept.time[:-1]).any()):
+            kept.find_passes(first_only, is_tail)
+        kept.drop_before_start(session)
+        kept.drop_placeholders()  # This comes first, so that they replace no real rows.
+        kept.drop_rewatched()
+        ticks = pauses.find(kept.rows, counts_short_stalls=not first_only)
         if not is_traced:
-            account.check()
-        account.drop_paused(session, brief=not first_only)
-        account.thin_ticks(first_only, is_tail)
-    played = account.playback()
-    return played._replace(now=account.clock(time, blank, played.newest))
+            kept.check(ticks)
+        kept.drop_paused(ticks, session)
+        kept.thin_ticks(first_only, is_tail)
+    if blank is not None:
+        padded = [kept.xp.concatenate(x) for x in ([time, blank], [doubt, doubt])]
+        kept._log, kept._doubt = Rows.of(padded[0], angle), 0 * padded[1]
+    return kept.playback()
 
 
 def blank_from(has_direction: Mask) -> Scalar:
@@ -118,80 +120,74 @@ def blank_from(has_direction: Mask) -> Scalar:
     return ((columns.numbered(has_direction) + 1) * has_direction).max(initial=0)
 
 
-def irregular(
-    time: Times, angle: Angle, starts: Int[np.ndarray, " logs"]
-) -> Bool[np.ndarray, " rows"]:
-    """Mark the rows whose time or movement may give `follow` something to do or to refuse.
-
-    Several logs may be laid end to end. `starts` has the index of each one's first row.
-    """
-    steps = time - np.concatenate([time[:1], time[:-1]])
-    steps[starts] = MAX_GAP_SECONDS
-    marked = (steps <= pauses.CREEP) | (steps > MAX_GAP_SECONDS) | (time <= _NOT_BEGUN)
-    if len(time) >= interleaving.REACH:
-        mixed = interleaving.mixed_spans(steps[1:], angle, np.arange(len(time)))
-        marked[: len(mixed)] |= mixed
-    return marked
-
-
 def is_plain(time: Times, doubt: Doubt) -> Scalar:
-    """Return whether all rows of a log stand, as it has no pause, seek, gap or placeholder."""
+    """Return whether a log `is_steady`, and has no placeholder."""
+    return is_steady(time) & ~(is_row(time) & (doubt != SURE)).any()
+
+
+def is_steady(time: Times) -> Scalar:
+    """Return whether time advances at every row of a log, with no pause, seek or gap."""
     steps = time[1:] - time[:-1]
-    stands = (steps <= pauses.CREEP).any()
-    if possibly(stands):  # The log may merely be very fast.
+    stops = (steps <= pauses.CREEP).any()
+    if possibly(stops):  # The log may merely be very fast.
         span = time.__array_namespace__().nansum(steps)
-        longest = columns.largest(steps, is_row(steps))
-        stands = (steps <= pauses.creep_beside(longest, span)).any()
-    return (time[0] > _NOT_BEGUN) & ~(stands | (steps > MAX_GAP_SECONDS).any() | doubt.any())
+        stops = (steps <= pauses.creep(columns.largest(steps, is_row(steps)), span)).any()
+    return (time[0] > NOT_BEGUN) & ~(stops | (steps > MAX_GAP_SECONDS).any())
 
 
-class _Account:
-    """Holds the rows of a log that still stand, while one rule after another is applied.
+class _Kept:
+    """Holds the rows of a log that are still kept, while one rule after another is applied.
+
+    At the start, those are the rows that have a direction.
 
     Attributes:
-        rows: The indices of those rows.
-        times: The time of each of them.
-        passes: The pass to which each of them belongs. See `fovjax.traces.passes`.
-        paused: Whether each of them is the one that stands of a pause.
-        found: Whether each of them is the first after lost tracking.
+        rows: The rows.
+        passes: The number of each row's pass. See `fovjax.traces.passes`.
+        paused: Whether each row is the one that is kept of a pause.
+        regained: Whether each row is the first after lost tracking.
         order: 1 if the log has its oldest row first, -1 if its newest, and 0 if it is shuffled.
     """
 
-    def __init__(self, time: Times, angle: Angle, doubt: Doubt) -> None:
-        self.xp = xp = time.__array_namespace__()
-        self.angle, self.rows, self.times = angle, columns.numbered(time), time
-        self.passes, self.paused = xp.zeros_like(self.rows), xp.zeros(time.size, bool)
-        self.found = doubt == tracking.FOUND
+    def __init__(self, log: Rows, doubt: Doubt) -> None:
+        self.xp = xp = log.time.__array_namespace__()
+        self._log, self._doubt, self.rows = log, doubt, log
+        self.passes, self.paused = xp.zeros_like(log.in_log), xp.zeros(log.time.size, bool)
+        self.regained = previous(doubt == MISSING, False) & (doubt == SURE) | (doubt < SURE)
         self.order: Scalar = np.int32(1)
         self.dropped: dict[Cause, np.ndarray] = {}
+        self.drop((doubt == MISSING) | ~is_row(log.time), Cause.LOST)
 
-    def take(self, index: Int[Any, " taken"]) -> None:
+    @property
+    def time(self) -> Times:
+        return self.rows.time
+
+    def take(self, positions: Int[Any, " taken"]) -> None:
         """Keep the rows at some positions, in that order."""
-        self.rows, self.times = at(self.rows, index), at(self.times, index)
-        self.passes, self.paused = at(self.passes, index), at(self.paused, index)
-        self.found = at(self.found, index)
+        self.rows, self.passes = self.rows.take(positions), at(self.passes, positions)
+        self.paused, self.regained = at(self.paused, positions), at(self.regained, positions)
 
     def drop(self, gone: Mask, cause: Cause | None = None) -> None:
-        """Drop the rows that a mask selects, and count them under a cause."""
+        """Drop the rows that a mask selects, and list them under a cause if one is given."""
         if cause and columns.certainly(gone.any()):
-            self.dropped[cause] = np.append(self.dropped.get(cause, self.rows[:0]), self.rows[gone])
+            indices = self.rows.in_log[gone]
+            self.dropped[cause] = np.append(self.dropped.get(cause, indices[:0]), indices)
         if possibly(gone.any()):
             self.take(columns.indices(~gone))
 
-    def find_passes(self, doubt: Doubt, first_only: bool, is_tail: bool) -> None:
+    def find_passes(self, first_only: bool, is_tail: bool) -> None:
         """Divide the rows into passes, drop the stale ones, and sort each pass by time."""
-        xp, is_reversed = self.xp, passes.newest_first(self.times)
+        xp, is_reversed = self.xp, passes.newest_first(self.time)
         if possibly(is_reversed):
-            is_real = is_row(self.times)
-            self.take(xp.where(is_reversed & is_real, is_real.sum() - 1 - self.rows, self.rows))
+            position, is_real = columns.numbered(self.time), is_row(self.time)
+            self.take(xp.where(is_reversed & is_real, is_real.sum() - 1 - position, position))
         # Dropping stale rows may leave more at the log's start.
         for _ in range(_MOST_RESETS if xp is np else _TRACED_RESETS):
-            self.passes, stale, shuffled = passes.find(self.times, self.angle, self.rows, is_tail)
-            if first_only and (undercut := stale & _undercut(self.times)).any():
+            self.passes, stale, shuffled = passes.find(self.rows, is_tail)
+            if first_only and (undercut := stale & _undercut(self.time)).any():
                 stale = undercut
             # A logger that has lost track may write zeros for the time as well.
             last = self._in_last_pass()
-            is_zeros = (at(doubt, self.rows) > tracking.SURE) & (self.times == 0)
+            is_zeros = (at(self._doubt, self.rows.in_log) > SURE) & (self.time == 0)
             lost = last & (self.passes > 0) & (is_zeros | ~last).all()
             if not possibly((lost | stale).any()):
                 break
@@ -199,35 +195,35 @@ class _Account:
             self.drop(lost | (stale & ~lost.any()), cause)
         self.order = xp.where(shuffled, 0, xp.where(is_reversed, -1, 1))
         if first_only and not shuffled:
-            each = np.split(self.times, np.flatnonzero(np.diff(self.passes)) + 1)
+            each = np.split(self.time, np.flatnonzero(np.diff(self.passes)) + 1)
             self.drop(np.concatenate([_undercut(time) for time in each]))
-        if possibly((self._follows() & (columns.steps_from(self.times) < 0)).any()):
-            self.take(columns.order_by(self.passes, self.times))
+        if possibly((self._pass_goes_on() & (columns.steps_from(self.time) < 0)).any()):
+            self.take(columns.order_by(self.passes, self.time))
 
     def drop_before_start(self, session: bool) -> None:
         """Drop rows whose time, such as -1, says that playback had not begun.
 
-        On a session's clock, a first time that lies far before the rest is such a row too.
+        On a session's clock, the rows of the earliest time are dropped if a gap follows them.
         """
-        earliest = columns.smallest(self.times, is_row(self.times))
-        if possibly(is_code := session | (earliest <= _NOT_BEGUN)):
-            later = self.times > earliest
-            rest = at(self.times, columns.indices(later))
-            start = columns.smallest(self.times, later)
+        earliest = columns.smallest(self.time, is_row(self.time))
+        if possibly(may_be_stale := session | (earliest <= NOT_BEGUN)):
+            later = self.time > earliest
+            rest, start = at(self.time, columns.indices(later)), columns.smallest(self.time, later)
             is_apart = start - earliest > (longest_step(rest) if session else 2 * usual_step(rest))
-            is_stale = is_code & (later.sum() > 1) & is_apart & (session | (start >= 0))
+            is_stale = may_be_stale & (later.sum() > 1) & is_apart & (session | (start >= 0))
             self.drop(is_stale & ~later, Cause.STALE)
 
-    def drop_lost(self, doubt: Doubt) -> None:
-        """Drop the placeholders for lost tracking."""
-        if possibly(((doubt := at(doubt, self.rows)) > tracking.SURE).any()):
-            lost = tracking.lost(self.times, self.angle, self.rows, doubt, self._follows())
-            self.found |= previous(lost, False)
+    def drop_placeholders(self) -> None:
+        """Drop the rows whose values, such as zeros, stand for lost tracking."""
+        doubt = at(self._doubt, self.rows.in_log)
+        if possibly((doubt > SURE).any()):
+            lost = tracking.placeholders(self.rows, doubt, self._pass_goes_on())
+            self.regained |= previous(lost, False)
             self.drop(lost, Cause.LOST)
 
     def drop_rewatched(self) -> None:
         """Drop the rows of stretches that a later pass covers, and sort the rest by time."""
-        time, seeks = self.times, ~self._follows()
+        time, seeks = self.time, ~self._pass_goes_on()
         if not possibly(seeks[:-1].any()):
             return
         if columns.certainly(seeks[:-1].sum() > _MOST_SEEKS):
@@ -241,97 +237,96 @@ class _Account:
         # An earlier row right beside a run's end would be taken for a pause there.
         runs = at(self.passes, first), at(time, first) - pauses.CREEP, at(time, last) + pauses.CREEP
         self.take(columns.order_by(time))
-        self.drop(self.passes < _latest_pass(self.times, runs, ends.sum()), Cause.REWATCHED)
+        self.drop(self.passes < _latest_pass(self.time, runs, ends.sum()), Cause.REWATCHED)
 
-    def check(self) -> None:
-        """Check that the rows show one movement, and that a pause's newest row can be told."""
-        time, rows = self.times, self.rows
-        if (rows[1:] < rows[:-1]).any():
-            tick, first, paused = pauses.find(time, self.angle, rows, brief=True)
-            if self.order:  # Sorting by a clock that wobbles in a pause has shuffled those rows.
-                rows = rows[np.lexsort([self.order * rows * paused[tick], tick])]
-            elif (unknown := paused[tick] & self._has_turned(first[tick])).any():
+    def check(self, ticks: pauses.Ticks) -> None:
+        """Refuse rows that mix movements, or that are shuffled while the head turns in a pause."""
+        rows, (tick, first, paused) = self.rows, ticks
+        if paused.any() and self.order:
+            # Sorting by a clock that wobbles in a pause has shuffled those rows.
+            as_logged = np.lexsort([self.order * rows.in_log * paused[tick], tick])
+            rows = rows._replace(in_log=rows.in_log[as_logged])
+        elif paused.any():
+            turned = rows.degrees(first[tick], columns.numbered(tick)) > pauses.TURNED
+            if len(times := rows.time[paused[tick] & turned]):
                 raise InputError(
-                    f"The head turns while time stands at {time[unknown][0]:g} s, and the rows are "
+                    f"The head turns while time stands at {times[0]:g} s, and the rows are "
                     "shuffled, so its newest direction is unknown. Keep the order of logging."
                 )
-        interleaving.check(time, self.angle, rows)
+        interleaving.check(rows)
 
-    def drop_paused(self, session: bool, brief: bool) -> None:
+    def drop_paused(self, ticks: pauses.Ticks, session: bool) -> None:
         """Keep only the newest row of each pause, or the oldest if a session's clock froze."""
-        tick, first, paused = pauses.find(self.times, self.angle, self.rows, brief)
+        tick, first, paused = ticks
         if not possibly((paused := paused & (self.order != 0)).any()):
             return
-        age = (-self.order if session else self.order) * self.rows
-        age = self.xp.where(is_row(self.times), age, np.nan)
-        stands, paused = age == at(columns.maxima(age, first, tick), tick), at(paused, tick)
+        rank = (-self.order if session else self.order) * self.rows.in_log
+        rank = self.xp.where(is_row(self.time), rank, np.nan)
+        chosen, paused = rank == at(columns.maxima(rank, first, tick), tick), at(paused, tick)
         if session:  # If this clock never ran, not even the first row's time is known.
-            self.drop(paused & ~(stands & (len(first) > 1)), Cause.FROZEN)
+            self.drop(paused & ~(chosen & (len(first) > 1)), Cause.FROZEN)
         else:
-            self.paused = paused & stands
-            self.drop(paused & ~stands, Cause.PAUSED)
+            self.paused = paused & chosen
+            self.drop(paused & ~chosen, Cause.PAUSED)
 
     def thin_ticks(self, always: bool, is_tail: bool) -> None:
-        """Keep only the first row of each time, if the clock ticks slowly or `always`.
+        """Keep only the first row of each time, if the clock ticks slowly or `always` is set.
 
         Raises:
-            InputError: If it ticks slowly, but the rows of a time differ and their order is lost.
+            InputError: If the clock ticks slowly, and rows of one time differ but are shuffled.
         """
-        if not possibly((shared := columns.steps_to(self.times) == 0).any()):
+        if not possibly((repeated := columns.steps_to(self.time) == 0).any()):
             return
-        is_slow = always or pauses.ticks_slowly(self.times, is_tail | self.paused[0])
+        is_slow = always or pauses.ticks_slowly(self.time, is_tail | self.paused[0])
         is_unordered = not always and columns.certainly(is_slow & (self.order == 0))
-        if is_unordered and passes.moves(self.angle, self.rows)[:-1][shared[1:]].any():
+        if is_unordered and self.rows.moves()[:-1][repeated[1:]].any():
             raise InputError(
                 "The clock ticks slowly and the rows are shuffled, so it is unknown which row of a "
                 "tick was taken at its time. Keep the order of logging."
             )
-        self.drop(shared & is_slow)
+        self.drop(repeated & is_slow)
 
     def playback(self) -> Playback:
-        """Return the rows that stand, with the breaks between them."""
-        xp, rows, time = self.xp, self.rows, self.times
-        steps = columns.steps_from(time)
-        ends = ~self._follows() | (steps > longest_step(time)) | following(self.paused, False)
+        """Return the rows that are kept, with the breaks between them."""
+        xp, time, steps = self.xp, self.time, columns.steps_from(self.time)
+        ends = ~self._pass_goes_on() | (steps > longest_step(time)) | following(self.paused, False)
         # The head may have moved on after a pause's last row, or in a pause that was not tracked.
-        if possibly((unseen := self.paused | following(self.found, False)).any()):
-            ends |= unseen & (passes.moves(self.angle, rows) > LEAP + LEAP_SPEED * steps)
+        if possibly((unseen := self.paused | following(self.regained, False)).any()):
+            ends |= unseen & (self.rows.moves() > _LEAP + _LEAP_SPEED * steps)
         breaks = columns.indices(previous(ends & (steps > 0), False))
         newest = xp.where(is_row(time).any(), columns.largest(time, self._in_last_pass()), 0.0)
-        return Playback(rows, breaks, columns.indices(self.paused), newest, newest, self.dropped)
+        kept, paused = self.rows.in_log, columns.indices(self.paused)
+        return Playback(kept, breaks, paused, newest, self._now(newest), self.dropped)
 
-    def clock(self, time: Times, blank: Float[Any, " blanks"], newest: Scalar) -> Scalar:
-        """Return where playback stands, given the times of the whole log and of its newest row.
+    def _now(self, newest: Scalar) -> Scalar:
+        """Return the video time that playback has reached, given that of the newest kept row.
 
-        The rows after the last that stands have lost track, or their time is a glitch. They move
-        the clock only where they show it running, and a late packet does not set it back.
+        The rows that were logged after the last kept one have lost track, or have a wrong time.
+        They move the clock only where they show it running, and a late packet does not set it back.
         """
-        xp, row = self.xp, columns.numbered(time)
-        last = columns.largest(self.rows, is_row(self.times))
-        rest = xp.concatenate([xp.where(row >= last, time, np.nan), blank])
-        rest = at(rest, columns.indices(is_row(rest)))
-        steps = columns.steps_to(rest)
-        runs = (steps > 0) & (steps <= longest_step(self.times)) & (self.order == 1)
-        final = columns.numbered(rest) == columns.largest(columns.numbered(rest), runs)
-        now = columns.largest(rest, final)
-        return xp.where(runs.any() & ((now > newest) | (now < newest - LATE)), now, newest)
+        (time, row, _), has_direction = self._log, self._doubt != MISSING
+        is_after = row >= columns.largest(self.rows.in_log, is_row(self.time))
+        counts = has_direction | (row > columns.largest(row, has_direction))
+        rest = at(time, columns.indices(is_row(time) & is_after & counts))
+        steps, position = columns.steps_to(rest), columns.numbered(rest)
+        runs = (steps > 0) & (steps <= longest_step(self.time)) & (self.order == 1)
+        now = columns.largest(rest, position == columns.largest(position, runs))
+        return self.xp.where(runs.any() & ((now > newest) | (now < newest - LATE)), now, newest)
 
-    def _has_turned(self, since: Int[np.ndarray, " rows"]) -> Mask:
-        return self.angle(self.rows[since], self.rows) > pauses.TURNED
-
-    def _follows(self) -> Mask:
+    def _pass_goes_on(self) -> Mask:
         """Return whether the row after each row is from the same pass."""
         return self.passes == following(self.passes, -1)
 
     def _in_last_pass(self) -> Mask:
-        is_real = is_row(self.times)
+        is_real = is_row(self.time)
         return is_real & (self.passes == (self.passes * is_real).max(initial=0))
 
 
 def _latest_pass(time: Times, runs: tuple[Any, ...], count: Scalar) -> Int[Any, " rows"]:
-    """Return the last pass that covers each of some sorted times.
+    """Return the number of the last pass that covers each of some sorted times.
 
-    Each of `count` runs is given by its pass, and by the earliest and latest time that it covers.
+    `runs` describes `count` stretches of unbroken playback in three arrays: the number of each
+    one's pass, its earliest time and its latest time.
     """
     if not isinstance(time, np.ndarray):
         number, low, high = (at(x, count - 1 - np.arange(_TRACED_RUNS))[:, None] for x in runs)

@@ -15,10 +15,10 @@ Columns = Float[np.ndarray, "numbers samples"]  # The times come first. It is al
 
 
 def columns(**named: Numbers) -> Columns:
-    """Stack single numbers, or arrays of one length.
+    """Stack single numbers, or arrays of one length, in the order of the keyword arguments.
 
     Raises:
-        InputError: If they are anything else.
+        InputError: If they are anything else. The message calls each by its keyword.
     """
     arrays = [_numbers(name, values) for name, values in named.items()]
     if arrays[0].ndim > 1 or len({x.shape for x in arrays}) > 1:
@@ -28,14 +28,14 @@ def columns(**named: Numbers) -> Columns:
 
 
 def of_angles(
-    time: Numbers, yaw: Numbers, pitch: Numbers, roll: Numbers | None, known: Convention
+    time: Numbers, yaw: Numbers, pitch: Numbers, roll: Numbers | None, convention: Convention
 ) -> Columns:
     """Stack times and two or three angles.
 
     Raises:
-        InputError: If `columns` refuses them, or the convention has no order for three angles.
+        InputError: If they are not numbers of one length, or there is a roll but no `euler`.
     """
-    if roll is not None and not known.euler:
+    if roll is not None and not convention.euler:
         raise InputError("Name the order of the three angles, as in euler='YXZ' for Unity's.")
     return columns(time=time, yaw=yaw, pitch=pitch, **({} if roll is None else {"roll": roll}))
 

@@ -1,7 +1,9 @@
 """The `Trace`, which holds one viewer's head directions as they were logged, at any rate."""
 
 import bisect
+import collections
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,21 +11,17 @@ from numpy.typing import ArrayLike
 
 from fovjax import sphere
 from fovjax._runtime.settings import checked
-from fovjax.data.columns import at, previous
-from fovjax.data.viewing import Track, resample, with_breaks
-from fovjax.errors import InputError
-from fovjax.traces import conventions, playback, samples
+from fovjax.data.corpus import check_size
+from fovjax.data.viewing import Track, Viewing, resample, with_breaks
+from fovjax.geometry.frames import FPS
+from fovjax.traces import conventions, playback, samples, units
 from fovjax.traces.conventions import Directions
-from fovjax.traces.options import Convention
-from fovjax.traces.passes import Angle
+from fovjax.traces.options import Convention, Form
 from fovjax.traces.playback import Cause, Playback
-from fovjax.traces.tracking import with_found
 
 _STRAY_SHARE = 0.25  # A trace with a larger share of latitudes past the poles has been misread.
-_POLE = 90.5  # A latitude beyond this lies past a pole by more than rounding.
 _LONLAT = Convention()
 _NO_BREAKS = np.zeros(0, int)
-_BLOCK = 2**15  # The angles that are computed at a time, to bound the memory.
 
 
 class Trace:
@@ -62,22 +60,18 @@ class Trace:
 
     def __init__(self, time: ArrayLike, lon: ArrayLike, lat: ArrayLike, viewer: Any = None) -> None:
         columns = samples.columns(time=time, lon=lon, lat=lat)
-        self._follow(columns[0], conventions.directions("lonlat", columns[1:].T, _LONLAT), viewer)
+        self._keep(*_followed("lonlat", columns, _LONLAT), viewer)
 
     @classmethod
     def of(cls, time: np.ndarray, directions: Directions, played: Playback, viewer: Any) -> "Trace":
-        """Make a trace of the rows of a log that `playback.follow` has let stand.
-
-        Raises:
-            InputError: If the latitudes are implausible.
-        """
+        """Make a trace of the rows of a log that `played` keeps. This is for fovjax's own use."""
         trace = cls.__new__(cls)
         trace._keep(time, directions, played, viewer)
         return trace
 
     @classmethod
     def of_plain(cls, time: np.ndarray, lon: np.ndarray, lat: np.ndarray, viewer: Any) -> "Trace":
-        """Make a trace of one or more rows, of which `playback.irregular` has marked none."""
+        """Wrap samples that need no rule of playback, unchecked. This is for fovjax's own use."""
         trace = cls.__new__(cls)
         trace.time, trace.lon, trace.lat = time, lon, lat
         trace.newest = trace.now = time.item(-1)
@@ -114,7 +108,7 @@ class Trace:
         """
         convention = checked(Convention, options)
         columns = samples.of_angles(time, yaw, pitch, roll, convention)
-        return cls._converted("angles", columns, viewer, convention)
+        return cls.of(*_followed("angles", columns, convention), viewer)
 
     @classmethod
     def from_quaternions(
@@ -136,7 +130,7 @@ class Trace:
                 refuses the samples.
         """
         columns = samples.of_rows(time, quaternions, 4)
-        return cls._converted("quaternion", columns, viewer, checked(Convention, options))
+        return cls.of(*_followed("quaternion", columns, checked(Convention, options)), viewer)
 
     @classmethod
     def from_vectors(
@@ -158,36 +152,7 @@ class Trace:
                 refuses the samples.
         """
         columns = samples.of_rows(time, vectors, 3)
-        return cls._converted("vector", columns, viewer, checked(Convention, options))
-
-    @classmethod
-    def _converted(
-        cls, form: str, columns: samples.Columns, viewer: Any, convention: Convention
-    ) -> "Trace":
-        directions = conventions.directions(form, columns[1:].T, convention)
-        trace = cls.__new__(cls)
-        trace._follow(columns[0] / convention.ticks, directions, viewer, stacklevel=4)
-        return trace
-
-    def _follow(
-        self, time: np.ndarray, directions: Directions, viewer: Any, stacklevel: int = 3
-    ) -> None:
-        samples.check_times(time)
-        valid, blank = ~np.isnan(directions.lon), time[:0]
-        if lost := len(valid) - int(np.count_nonzero(valid)):
-            blank = time[playback.blank_from(valid) :]
-            doubt = with_found(directions.doubt, previous(~valid, False))
-            time, directions = (
-                time[valid],
-                Directions(*(x[valid] for x in (*directions[:2], doubt))),
-            )
-        played = playback.follow(time, angle_within(directions), directions.doubt, blank)
-        self._keep(time, directions, played, viewer)
-        if lost:
-            self.dropped[Cause.LOST] = self.dropped.get(Cause.LOST, 0) + lost
-        # The text has no counts, so that Python shows it once however often a player gets here.
-        for cause in {Cause.LOST, Cause.STALE} & set(self.dropped):
-            warnings.warn(f"Dropped samples {cause}. See `Trace.dropped`.", stacklevel=stacklevel)
+        return cls.of(*_followed("vector", columns, checked(Convention, options)), viewer)
 
     def _keep(
         self, time: np.ndarray, directions: Directions, played: Playback, viewer: Any
@@ -196,7 +161,7 @@ class Trace:
         if len(rows) < len(time) or (rows[1:] < rows[:-1]).any():
             time, lon, lat = time[rows], lon[rows], lat[rows]
         if tipped := abs(lat).max(initial=0) > 90:
-            check_latitudes(past_poles(lat), len(lat), _STRAY_SHARE)
+            units.check_latitudes(units.past_poles(lat), len(lat), _STRAY_SHARE)
         resumed, self.pauses = time[played.breaks], time[played.pauses]
         if (time[1:] == time[:-1]).any():
             time, lon, lat = _averaged(time, lon, lat)
@@ -210,7 +175,7 @@ class Trace:
         self.dropped = {cause: len(rows) for cause, rows in played.dropped.items()}
 
     def since_break(self, sample: int) -> int:
-        """Return the index of the sample at which the history that leads to a sample begins."""
+        """Return the last of `breaks` up to the index `sample`, or 0 if there is none."""
         count = bisect.bisect_right(self.breaks, sample)
         return int(self.breaks[count - 1]) if count else 0
 
@@ -239,44 +204,44 @@ class Trace:
         return f"<Trace of viewer {self.viewer!r}: {len(self)} samples{span}>"
 
 
-def angle_within(directions: Directions) -> Angle:
-    """Return the function that gives the degrees between two samples, by their index."""
+def as_viewings(traces: Mapping[str, Mapping[str, Trace]]) -> list[Viewing]:
+    """Resample traces to 30 frames a second, as training and scoring need them.
 
-    lon, lat, xp = directions.lon, directions.lat, directions.lon.__array_namespace__()
+    Args:
+        traces: The traces, as `{video: {viewer: Trace}}`. Empty ones are left out.
 
-    def angle(a: Any, b: Any) -> Any:
-        if xp is np and len(a) > _BLOCK:
-            blocks = (slice(start, start + _BLOCK) for start in range(0, len(a), _BLOCK))
-            return np.concatenate([angle(a[block], b[block]) for block in blocks])
-        # The haversine formula. Float32 is exact enough here, and its sine is ten times faster.
-        lat_a, lat_b = at(lat, a), at(lat, b)
-        angles = at(lon, b) - at(lon, a), lat_b - lat_a, lat_a, lat_b
-        across, up, lat_a, lat_b = xp.asarray(angles, np.float32) * np.float32(np.pi / 180)
-        square = xp.sin(up / 2) ** 2 + xp.cos(lat_a) * xp.cos(lat_b) * xp.sin(across / 2) ** 2
-        return xp.rad2deg(2 * xp.arcsin(xp.sqrt(square.clip(0, 1))))
-
-    return angle
-
-
-def past_poles(lat: np.ndarray) -> int:
-    """Return how many of some latitudes, in degrees, lie past the poles."""
-    return int(np.count_nonzero((lat > _POLE) | (lat < -_POLE)))
-
-
-def check_latitudes(past: int, count: int, share: float) -> None:
-    """Check that few latitudes lie past the poles: `past` of `count`.
-
-    A head may tip over a pole now and then, but many such values mean that the log was misread.
+    Returns:
+        A viewing for each trace. Each person's viewings of a video are numbered from 0.
 
     Raises:
-        InputError: If more than two latitudes, and more than `share` of them, lie past a pole.
+        InputError: If the viewings would not fit in the device's memory.
     """
-    if past > max(share * count, 2):
-        raise InputError(
-            f"{past:,} of {count:,} latitudes lie past the poles. Are the two angles swapped? "
-            "If they count down from the top, give horizon=90 and positive_pitch=down. If they "
-            "are two of three Euler angles, give `euler`."
-        )
+    flat = [
+        (video, str(key if trace.viewer is None else trace.viewer), trace)
+        for video, viewers in traces.items()
+        for key, trace in viewers.items()
+        if len(trace)
+    ]
+    check_size(sum(int(FPS * max(trace.time[-1], 0)) for _, _, trace in flat))
+    viewings, earlier = [], collections.Counter[tuple[str, str]]()
+    for video, viewer, trace in flat:
+        viewings.append(Viewing(video, viewer, earlier[video, viewer], trace.track()))
+        earlier[video, viewer] += 1
+    return viewings
+
+
+def _followed(
+    form: Form, columns: samples.Columns, convention: Convention
+) -> tuple[np.ndarray, Directions, Playback]:
+    """Return the seconds and directions of a caller's samples, and which of them are kept."""
+    time = columns[0] / convention.ticks
+    directions = conventions.directions(form, columns[1:].T, convention)
+    samples.check_times(time)
+    played = playback.follow(time, directions.angle, directions.doubt)
+    # The text has no counts, so that Python shows it once however often a player gets here.
+    for cause in {Cause.LOST, Cause.STALE} & set(played.dropped):
+        warnings.warn(f"Dropped samples {cause}. See `Trace.dropped`.", stacklevel=3)
+    return time, directions, played
 
 
 def _averaged(time: np.ndarray, lon: np.ndarray, lat: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -288,3 +253,8 @@ def _averaged(time: np.ndarray, lon: np.ndarray, lat: np.ndarray) -> tuple[np.nd
     same = (lon[first] == lon[last]) & (lat[first] == lat[last])
     mean_lon, mean_lat = sphere.to_lonlat(np.add.reduceat(sphere.from_lonlat(lon, lat), first))
     return time[first], np.where(same, lon[first], mean_lon), np.where(same, lat[first], mean_lat)
+
+
+def angle_within(directions: Directions) -> Any:
+    """Return `directions.angle`."""
+    return directions.angle

@@ -8,21 +8,22 @@ would have had to leap there and back.
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Real
 
 from fovjax.data import columns
-from fovjax.data.columns import Mask, Scalar, Times, at, following, is_row, median, previous
+from fovjax.data.columns import Mask, at, following, is_row, median, previous
 from fovjax.data.resampling import TOLERANCE
 from fovjax.data.viewing import longest_step
-from fovjax.traces.passes import Angle, Rows, moves
+from fovjax.traces.options import Form
+from fovjax.traces.rows import Rows
 
 Values = Float[Any, "rows numbers"]
-Doubt = Int[Any, " rows"]  # Each row has one of the grades below.
+Doubt = Real[Any, " rows"]  # Each row has one of the grades below.
 
-FOUND = -1  # The values are no placeholder, and the row before had no direction at all.
 SURE = 0  # The values are no placeholder.
 AT_REST = 1  # They may be one, but a "reset view" button gives them too, as it does 0,0.
 ODD = 2  # They may be one, and a head would have them only by chance, as with -1,-1.
+MISSING = 3  # They are no direction at all.
 
 _CODES = (999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 32767, 32768, 65535)
 _HUGE = 999_999  # From here on every value is a code, like the largest float32.
@@ -35,16 +36,16 @@ _RESTING_SHARE = 0.2  # A log in which a larger share of the rows repeat exactly
 _RECOVERY = 2.0  # Seconds within which a tracker finds the head. A viewer may rest for longer.
 
 
-def judge(form: str, values: Values, unit: str | None) -> tuple[Mask, Doubt]:
-    """Judge each row of a log by its values alone.
+def judge(form: Form, values: Values, unit: str | None) -> Doubt:
+    """Grade how far the values of each row, taken alone, suggest that tracking was lost.
 
     Args:
-        form: The key in `FORMS` that says what the numbers are.
+        form: What the numbers are.
         values: The numbers as they were logged.
         unit: The unit of the numbers, if they are angles.
 
     Returns:
-        Which rows are no direction at all, and the doubt about each.
+        `SURE`, `AT_REST`, `ODD` or `MISSING` for each row.
     """
     xp = values.__array_namespace__()
     values = np.asfortranarray(values) if xp is np else values  # It is slow along short rows.
@@ -52,7 +53,7 @@ def judge(form: str, values: Values, unit: str | None) -> tuple[Mask, Doubt]:
     alike = (values == values[:, :1]).all(axis=1)
     is_angle = form not in ("vector", "quaternion") and unit != "fractions"
     if is_angle and columns.certainly((size.max(initial=0) <= _FULL_TURN) & ~alike.any()):
-        return alike, SURE * alike  # This is how a live log usually is.
+        return np.full(len(values), SURE)  # This is how a live log usually is.
     zeros, minus_ones, invalid = alike & (first == 0), alike & (first == -1), _has_code(size)
     if form in ("vector", "quaternion"):
         invalid, at_rest, odd = invalid | zeros | minus_ones, (size > 0).sum(axis=1) == 1, alike
@@ -63,7 +64,7 @@ def judge(form: str, values: Values, unit: str | None) -> tuple[Mask, Doubt]:
         whole_and_wild = (size[:, 0] > _FULL_TURN) & (first == xp.floor(first))
         odd = minus_ones | (alike & (size[:, 0] > 90)) | whole_and_wild
         invalid, at_rest = invalid | (size[:, 1] > _FULL_TURN), zeros
-    return invalid, AT_REST * at_rest + ODD * odd
+    return xp.where(invalid, MISSING, AT_REST * at_rest + ODD * odd)
 
 
 def _has_code(size: Values) -> Mask:
@@ -76,41 +77,37 @@ def _has_code(size: Values) -> Mask:
     return found.any(axis=1)
 
 
-def with_found(doubt: Doubt, follows_blank: Mask) -> Doubt:
-    """Mark the rows at which tracking came back, before the rows with no direction are left out."""
-    return doubt + FOUND * (follows_blank & (doubt == SURE)).astype(doubt.dtype)
+def placeholders(rows: Rows, doubt: Doubt, pass_goes_on: Mask) -> Mask:
+    """Decide from the head's movement which rows with doubtful values stand for lost tracking.
 
-
-def lost(time: Times, angle: Angle, rows: Rows, doubt: Doubt, follows: Mask) -> Mask:
-    """Return which of the rows that may be placeholders are placeholders.
-
-    A series of them is lost if the head leaps on each side where playback goes on. So a mouse that
-    rests at 0,0 and is then moved is kept, and so is a quick turn through 0,0. If playback goes on
-    at neither side, as between two seeks, a leap across one seek is enough. A view that was reset,
-    and has stayed so for seconds when the log ends, is real.
+    A series of such rows is lost if the head leaps on each side where playback goes on. So a mouse
+    that rests at 0,0 and is then moved is kept, and so is a quick turn through 0,0. If playback
+    goes on at neither side, as between two seeks, a leap across one seek is enough. A view that was
+    reset, and has stayed so for 2 s when the log ends, is real.
 
     Args:
-        time: The times of the rows in seconds, sorted within each pass.
-        angle: Gives the angle between the directions of two rows of the log.
-        rows: The index of each of the rows in the log.
-        doubt: The doubt about each of the rows.
-        follows: Whether the row after each row is from the same pass.
+        rows: Rows that have a direction, sorted by time within each pass.
+        doubt: The grade that `judge` gave each row.
+        pass_goes_on: Whether the row after each row is from the same pass.
+
+    Returns:
+        Whether each row is a placeholder.
     """
-    xp = time.__array_namespace__()
+    xp, time = rows.time.__array_namespace__(), rows.time
     doubtful, sure = is_row(time) & (doubt > SURE), is_row(time) & (doubt <= SURE)
-    between_sure = moves(angle, at(rows, columns.indices(sure)))
+    between_sure = rows.take(columns.indices(sure)).moves()
     is_mouse = (between_sure == 0).sum() > _RESTING_SHARE * (sure.sum() - 1)
     usual = median(between_sure, is_row(between_sure), 0)
 
     # These describe the step from each row to the next.
-    degrees, seconds = moves(angle, rows), abs(columns.steps_from(time))
-    played = follows & (seconds <= longest_step(time))
+    degrees, seconds = rows.moves(), abs(columns.steps_from(time))
+    played = pass_goes_on & (seconds <= longest_step(time))
     telling = played & sure & following(sure, False)  # These steps show the head's pace.
 
     begins = doubtful & ~previous(doubtful, False)
     first, last = columns.indices(begins), columns.indices(doubtful & ~following(doubtful, False))
     # A tracker that reports the very same values twice has stopped tracking.
-    repeats = (last > first) & (angle(at(rows, first), at(rows, last)) == 0)
+    repeats = (last > first) & (rows.degrees(first, last) == 0)
     frozen = repeats & ~is_mouse
     leaps = glides = xp.zeros(first.size, bool)
     for step, outward in ((first - 1, -1), (last, 1)):
@@ -126,7 +123,8 @@ def lost(time: Times, angle: Angle, rows: Rows, doubt: Doubt, follows: Mask) -> 
     span = at(time, last) - at(time, first)
     waits = is_mouse & (first == 0) & (span > _RECOVERY)
     # Video time stands still in a pause, but the rows keep coming at their rate.
-    lasted = xp.maximum(span, (last - first) * _mean(seconds, telling))
+    mean_step = xp.where(telling, seconds, 0).sum() / xp.maximum(telling.sum(), 1)
+    lasted = xp.maximum(span, (last - first) * mean_step)
     ends_log = last == is_row(time).sum() - 1
     was_reset = ends_log & (at(doubt, last) == AT_REST) & (lasted > _RECOVERY + TOLERANCE)
     # With no movement to compare them with, only odd values that repeat are lost.
@@ -135,6 +133,6 @@ def lost(time: Times, angle: Angle, rows: Rows, doubt: Doubt, follows: Mask) -> 
     return doubtful & at(series, begins.cumsum(dtype=np.int32) - 1)
 
 
-def _mean(values: Times, where: Mask) -> Scalar:
-    xp = values.__array_namespace__()
-    return xp.where(where, values, 0).sum() / xp.maximum(where.sum(), 1)
+def with_found(doubt: Doubt, follows_blank: Mask) -> Doubt:
+    """Mark the rows at which tracking came back with -1."""
+    return doubt - (follows_blank & (doubt == SURE)).astype(doubt.dtype)

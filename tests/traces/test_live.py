@@ -50,12 +50,10 @@ def history(trace):
 def assert_same_throughout(rows, every):
     log = live.LiveLog(Convention(), "me")
     with warnings.catch_warnings(action="ignore"):
-        for count in range(1, rows.shape[1] + 1):
-            log.add("lonlat", rows[:, count - 1 : count])
-            if count % every == 0:
-                assert_array_equal(
-                    history(log.trace()), history(Trace(*rows[:, :count])), str(count)
-                )
+        for count in range(every, rows.shape[1] + 1, every):
+            log.add("lonlat", rows[:, count - every : count - 1])
+            assert log.add_one("lonlat", *rows[:, count - 1])
+            assert_array_equal(history(log.trace()), history(Trace(*rows[:, :count])), str(count))
 
 
 @pytest.mark.parametrize("seed", [0, 6, 11, 13])
@@ -71,13 +69,13 @@ def test_through_an_event_that_is_longer_than_what_is_kept(event):
 
 @pytest.mark.parametrize("kind", ["playing", "paused", "lost", "looping", "resting"])
 def test_a_day_of_samples_is_not_kept(kind):
-    log, kept = live.LiveLog(Convention(), None), []
+    log, kept = live.LiveLog(Convention(time_unit="s"), None), []
     for start in range(0, 86_000, 2000):
-        clock = start + np.arange(10_000) / 5
+        clock = start + np.arange(2000.0)
         time = {"paused": clock.clip(0, 50), "looping": clock % 700}.get(kind, clock)
         shown = {"lost": clock < 50, "resting": 0}.get(kind, 1)
         log.add("lonlat", np.array([time, shown * (90 + 9 * np.sin(clock)), shown * np.cos(clock)]))
-        kept.append(log._rows.shape[1] + log._count)
+        kept.append(log._rows.shape[1] + len(log._waiting))
     assert max(kept) < 800
 
 

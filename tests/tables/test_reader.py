@@ -9,7 +9,9 @@ import pytest
 import fovjax
 from fovjax import InputError
 from fovjax.cli import main
-from fovjax.traces import collection, formats, reader
+from fovjax.tables import collection, formats
+from fovjax.traces.playback import Cause
+from fovjax.traces.trace import as_viewings
 from tests.arrays import assert_allclose
 
 HEADER = ["video", "viewer", "time", "lon", "lat"]
@@ -309,7 +311,7 @@ def test_a_viewing_column_keeps_two_passes_apart(read):
     traces = read(text(rows, [*HEADER, "viewing"]))
     first, second = traces["01"]["007"], traces["01"]["007#10"]
     assert_allclose(second.lon - first.lon, 30)
-    assert [v[1:3] for v in reader.as_viewings(traces)[:2]] == [("007", 0), ("007", 1)]
+    assert [v[1:3] for v in as_viewings(traces)[:2]] == [("007", 0), ("007", 1)]
 
 
 def test_folders_and_ids_in_paths(tmp_path):
@@ -334,7 +336,7 @@ def test_one_file_with_no_video_column_is_one_video(read):
 def test_a_long_gap_is_masked_and_a_slow_log_is_not(read):
     rows = [["v", "slow", str(t), "20", "0"] for t in (0, 2, 4, 6)]
     rows += [["v", "gap", str(t / 10), "20", "0"] for t in (*range(11), *range(25, 61))]
-    gap, slow = (v.track.valid for v in reader.as_viewings(read(text(rows))))
+    gap, slow = (v.track.valid for v in as_viewings(read(text(rows))))
     assert slow.all()
     assert np.flatnonzero(~gap).tolist() == list(range(31, 75))
 
@@ -351,6 +353,18 @@ def test_a_whole_second_pass_becomes_another_viewing(read, shift):
         traces = read(text(twice(shift)))["01"]
     assert_allclose(traces["007#2"].lon - traces["007"].lon, 30)
     assert traces["007#2"].viewer == "007"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_rows_with_no_direction_stay_with_their_viewing(read, order):
+    rows = twice()
+    for line in (30, -3, -2, -1):
+        rows[line] = [*rows[line][:3], "-999", "-999"]
+    with pytest.warns(UserWarning, match="Dropped 4 of 420 rows for lost|2 viewings") as caught:
+        traces = read(text(rows[::order]))["01"]
+    assert len(caught) == 2
+    found = [(x.newest, x.now, x.dropped[Cause.LOST]) for x in (traces["007"], traces["007#2"])]
+    assert found == [(5.9, 5.9, 1), (5.6, 5.9, 3)]
 
 
 def test_one_viewers_rewind_leaves_the_others_alone(read):
@@ -400,21 +414,27 @@ def two_videos(header, viewers=("a", "b", "a", "b"), names=("beach", "city"), la
         ("stim", "12", True),
         ("show", ("dive", "ski"), True),
         ("k", "12", False),
+        ("k", "12", True),
     ],
 )
-def test_videos_under_an_unknown_header_are_not_merged(
+def test_videos_under_an_unknown_header_are_not_merged_silently(
     read, header, names, last, viewers, chunk, monkeypatch
 ):
     monkeypatch.setattr(formats, "CHUNK", chunk)
     content = two_videos(header, viewers, names, last)
-    with pytest.raises(InputError, match=f"{header!r}.*columns=video={header}"):
+    # If nobody watched both, only the header can tell videos from groups of people.
+    is_in_doubt = viewers == "abcd" and header in ("show", "k")
+    expected = pytest.warns if is_in_doubt else pytest.raises
+    with expected(UserWarning if is_in_doubt else InputError, match=f"columns=video={header}"):
         read(content)
     assert list(read(content, columns=f"video={header}")) == list(names)
 
 
-def test_columns_about_viewers_or_the_moment_leave_one_video(read):
-    assert len(read(two_videos("gender", "abcd", "fm"))["traces"]) == 4
-    assert len(read(two_videos("show", "abcd"), columns="_=show")["traces"]) == 4
+@pytest.mark.filterwarnings("error")
+def test_columns_about_viewers_or_the_playback_leave_one_video(read):
+    with pytest.warns(UserWarning, match="read as one video.*columns=_=gender"):
+        assert len(read(two_videos("gender", "abcd", "fm"))["traces"]) == 4
+    assert len(read(two_videos("gender", "abcd", "fm"), columns="_=gender")["traces"]) == 4
     rows = [[*row[1:], "hd" if k % 50 < 9 else "sd"] for k, row in enumerate(ROWS[:180])]
     assert len(read(text(rows, [*HEADER[1:], "level"]))["traces"]) == 3
 

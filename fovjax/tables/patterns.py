@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from fovjax.errors import InputError, unknown
-from fovjax.traces.options import IDS
+from fovjax.tables.options import IDS
 
 _FIELD = re.compile(r"\{(\w*)(?::(longest|shortest))?\}")
 
@@ -44,7 +44,7 @@ class Pattern:
         return ids
 
     def _expression(self, length: str) -> re.Pattern[str]:
-        """Return the regular expression in which ids that name no length have this one."""
+        """Return a regular expression whose ids are by default the "shortest" or "longest"."""
         pieces, seen = _FIELD.split(self._text), set()
         parts = [re.escape(piece).replace(r"\*", "[^/]*") for piece in pieces[::3]]
         if any(pieces[2::3]):  # One id that names its length leaves the rest to its neighbours.

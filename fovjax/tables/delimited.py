@@ -12,21 +12,17 @@ import numpy as np
 import pandas as pd
 
 from fovjax.errors import InputError
-from fovjax.traces import cells, layout
-from fovjax.traces.layout import Layout, NoTracesError
-from fovjax.traces.options import TableOptions
+from fovjax.tables import cells, layout
+from fovjax.tables.errors import OTHER_LAYOUT, NoTracesError
+from fovjax.tables.layout import Layout
+from fovjax.tables.options import TableOptions
 
 _HEAD, _LONGEST_LINE = 100, 2**16  # The header must be among so many lines, of so many characters.
 _SEPARATORS = [",", ";", "\t", "|", " "]
-OTHER_LAYOUT = (
-    "fovjax reads flat tables with a row for each sample, and no nested JSON or other layout. Make "
-    "a pandas DataFrame with the columns video, viewer, time, lon and lat, and pass that, as in "
-    "fovjax.read_traces(pandas.json_normalize(data, 'samples', ['video', 'viewer']))."
-)
 
 
 def read(
-    text: io.TextIOWrapper, options: TableOptions, chunk: int
+    text: io.TextIOBase, options: TableOptions, chunk: int
 ) -> tuple[Layout, Iterator[pd.DataFrame]]:
     """Return the layout of a text file, and its rows in chunks of `chunk`, indexed by line.
 
@@ -39,20 +35,20 @@ def read(
     separator = _separator(lines, options)
     rows = [_split(line, separator) for line in lines]
     try:
-        found = layout.of_rows(rows, options)
+        found, skip = layout.of_rows(rows, options)
     except NoTracesError:
         if "".join(lines).lstrip().startswith(("{", "[", "<")):
             raise NoTracesError(
                 f"It is not delimited text. JSON Lines needs the ending .jsonl. {OTHER_LAYOUT}"
             ) from None
         raise
-    data = [row for row in rows[found.skip :] if any(row)]
+    data = [row for row in rows[skip:] if any(row)]
     if not found.header and separator == ",":
         _check_commas(data, found)
     text.seek(0)
-    for _ in range(found.skip):  # Not `skiprows`, which a lone quote in a title would derail.
+    for _ in range(skip):  # Not `skiprows`, which a lone quote in a title would derail.
         text.readline(_LONGEST_LINE)
-    return found, _text_chunks(text, separator, found, data, chunk)
+    return found, _chunks(text, separator, found, data, skip, chunk)
 
 
 def _separator(lines: list[str], options: TableOptions) -> str:
@@ -61,13 +57,12 @@ def _separator(lines: list[str], options: TableOptions) -> str:
     It is the one that splits some line into the columns that are needed. A general sniffer knows
     nothing of those, and is misled by titles, notes, apostrophes and decimal commas.
     """
-    begins, fitting = layout.beginning(options), {}
+    fitting = {}  # Where each such separator first stands in that line.
     for separator in _SEPARATORS:
-        places = (
-            x.index(separator) for x in lines if separator in x and begins(_split(x, separator))
-        )
-        if (place := next(places, None)) is not None:
-            fitting[separator] = place
+        for line in lines:
+            if separator in line and layout.begins_table(_split(line, separator), options):
+                fitting[separator] = line.index(separator)
+                break
     if fitting:  # A list in a later cell may fit too, and spaces may pad any other separator.
         return min(fitting, key=lambda separator: (separator == " ", fitting[separator]))
     return max(_SEPARATORS[:-1], key="".join(lines).count)  # The table will be refused.
@@ -82,7 +77,7 @@ def _split(line: str, separator: str) -> list[str]:
 def _check_commas(data: list[list[str]], found: Layout) -> None:
     """Check that the commas of a file with no header do not also serve as decimal marks."""
     spare = max(len(list(filter(None, row))) for row in data) - len(found.names)
-    numbers = [found.names.index(role) for role in found.numbers]
+    numbers = found.numbers.values()
     measured = (cell for row in data for cell in row[min(numbers) : max(numbers) + 1])
     if spare > 1 and not any(re.search(r"\d[.,]\d", cell) for cell in measured):
         raise InputError(
@@ -92,15 +87,15 @@ def _check_commas(data: list[list[str]], found: Layout) -> None:
         )
 
 
-def _text_chunks(
-    text: io.TextIOWrapper, separator: str, found: Layout, data: list[list[str]], chunk: int
+def _chunks(
+    text: io.TextIOBase, separator: str, found: Layout, data: list[list[str]], skip: int, chunk: int
 ) -> Iterator[pd.DataFrame]:
-    """Yield the rows of a text file, given the cells of the first ones as `data`."""
+    """Yield the rows that follow `skip` lines of a file, given the cells of the first as `data`."""
     longest = max([len(found.names), *map(len, data)])
     width = len(found.names) if found.header else longest
     first = [] if found.header else data[0]
     tuples = {k: cell.count(",") + 1 for k, cell in enumerate(first) if cells.is_tuple(cell)}
-    ids = [found.names.index(role) for role in found.ids]
+    ids, numbers = list(found.ids.values()), list(found.numbers.values())
     chunks = functools.partial(
         pd.read_csv,
         text,
@@ -118,16 +113,16 @@ def _text_chunks(
     try:
         reader = _strictly(chunks)
         while (rows := _strictly(functools.partial(next, reader, None))) is not None:
-            rows.index += found.skip + 1
+            rows.index = (rows.index + skip + 1).rename("Line")
             if (beyond := pd.notna(rows.iloc[:, width:].to_numpy()).any(axis=1)).any():
-                raise pd.errors.ParserError(f"in line {rows.index[beyond.argmax()] - found.skip}")
+                raise pd.errors.ParserError(f"in line {rows.index[beyond.argmax()] - skip}")
             if separator == " ":  # An empty cell leaves no trace, but shifts those after it.
                 filled = rows.count(axis=1)
-                rows.loc[filled < filled.median(), found.names.index(found.values[0])] = np.nan
-            yield _spread(rows, tuples) if tuples else rows
+                rows.loc[filled < filled.median(), numbers[bool(found.clock)]] = np.nan
+            yield _unpacked(rows, tuples) if tuples else rows
     except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
         line = re.search(r"in line (\d+)", str(error))
-        where = f"line {int(line[1]) + found.skip}" if line else "a line"
+        where = f"line {int(line[1]) + skip}" if line else "a line"
         raise InputError(
             f"It is not a table: {where} has more than {width} cells, or a quote that is not "
             "closed. With decimal commas, separate cells by ';'. If a header stands for several "
@@ -141,8 +136,8 @@ def _strictly(parse: Any) -> Any:
         return parse()
 
 
-def _spread(rows: pd.DataFrame, tuples: dict[int, int]) -> pd.DataFrame:
-    """Give each number of a tuple a column, given how many the cells of each such column have."""
+def _unpacked(rows: pd.DataFrame, tuples: dict[int, int]) -> pd.DataFrame:
+    """Split the cells of some columns, such as "(x, y, z)", given how many numbers each holds."""
     parts = [
         rows[k].str.split(",", n=tuples[k] - 1, expand=True).reindex(columns=range(tuples[k]))
         if k in tuples

@@ -13,8 +13,8 @@ import pytest
 
 import fovjax
 from fovjax import InputError
-from fovjax.traces import formats
-from tests.traces.test_reader import HEADER, ROWS, assert_clean, text
+from fovjax.tables import formats
+from tests.tables.test_reader import HEADER, ROWS, assert_clean, text
 
 FRAME = pd.DataFrame(ROWS, columns=HEADER).astype(dict.fromkeys(HEADER[2:], float))
 CSV = text().encode()
@@ -72,6 +72,7 @@ INPUTS = {
     "a folder with a zip": lambda: saved("t.zip", zipped({"t.csv": CSV})) and ".",
     "parquet": lambda: saved("t.parquet", FRAME.set_index("video").to_parquet()),
     "excel": lambda: saved("t.xlsx", workbook(heads=FRAME, blank=pd.DataFrame())),
+    "excel, compressed": lambda: saved("t.xlsx.gz", gzip.compress(workbook(heads=FRAME))),
     "excel in sheets": lambda: saved("t.xlsx", workbook(a=FRAME[:180], b=FRAME[180:])),
     "json lines": lambda: saved("t.jsonl", JSON_LINES),
     "json lines, compressed": lambda: saved("t.ndjson.gz", gzip.compress(JSON_LINES)),

@@ -1,7 +1,6 @@
 """Finds the tables behind what a user gives: paths, patterns, archives, open files or frames."""
 
 import bz2
-import codecs
 import contextlib
 import functools
 import gzip
@@ -22,7 +21,7 @@ import pandas as pd
 
 from fovjax._runtime.files import local_path
 from fovjax.errors import InputError
-from fovjax.traces.patterns import Pattern
+from fovjax.tables.patterns import Pattern
 
 Origin: TypeAlias = str | os.PathLike[str] | IO[Any] | io.IOBase | pd.DataFrame
 Opener = Callable[[], contextlib.AbstractContextManager[Any]]  # Opens a file to read its bytes.
@@ -51,7 +50,7 @@ class Source(NamedTuple):
             several tables, as those may be of one video or of several.
         sole_viewer: The viewer's id if neither a column nor `ids` gives one.
         optional: Whether it may be something else, such as a list of participants beside the logs.
-        encoding: The encoding of its text, if that is known whatever the options say.
+        is_utf8: Whether it is known to be uncompressed UTF-8, whatever its name or the options say.
     """
 
     name: str
@@ -61,7 +60,7 @@ class Source(NamedTuple):
     sole_video: str = ""
     sole_viewer: str = ""
     optional: bool = False
-    encoding: str | None = None
+    is_utf8: bool = False
 
     @property
     def compression(self) -> str:
@@ -73,8 +72,8 @@ class Source(NamedTuple):
         """The ending that tells the format, such as ".csv" for `logs.CSV.gz`."""
         return PurePosixPath(self.name.lower().removesuffix(self.compression)).suffix
 
-    def called(self, path: str) -> str:
-        """Return the last part or parts of the name, given as `path`, without their endings."""
+    def stem_of(self, path: str) -> str:
+        """Return a path to this file without its endings, such as "a/b" for "a/b.csv.gz"."""
         return path[: len(path) - len(self.ending + self.compression)]
 
 
@@ -116,7 +115,7 @@ def find_sources(origin: Origin | Iterable[Origin], files: contextlib.ExitStack)
 
 def _with_own_viewers(sources: list[Source]) -> list[Source]:
     """Name each table's viewer by as much of its path as tells it from the others."""
-    paths = [Path(source.called(source.name)).parts for source in sources]
+    paths = [Path(source.stem_of(source.name)).parts for source in sources]
     folders = zip(*(parts[:-1] for parts in paths), strict=False)
     shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, folders)))
     names = ["/".join(parts[shared:]) for parts in paths]
@@ -126,6 +125,7 @@ def _with_own_viewers(sources: list[Source]) -> list[Source]:
 
 
 def _at_path(path: Path, files: contextlib.ExitStack) -> list[Source]:
+    """Return the tables in a file or a folder, or those that match a pattern."""
     if path.is_file():
         return _in_file(_on_disk(path), files)
     if path.is_dir():
@@ -143,7 +143,7 @@ def _at_path(path: Path, files: contextlib.ExitStack) -> list[Source]:
         found = {x.relative_to(root).as_posix(): members[x] for x in inside}
     video = root.stem if root == archive else root.resolve().name
     sources = [
-        found[name]._replace(ids=ids, sole_video=video, sole_viewer=found[name].called(name))
+        found[name]._replace(ids=ids, sole_video=video, sole_viewer=found[name].stem_of(name))
         for name, ids in pattern.ids_in(found).items()
     ]
     if not sources:
@@ -155,7 +155,7 @@ def _in_file(source: Source, files: contextlib.ExitStack) -> list[Source]:
     """Return the table in a file, or the tables in an archive."""
     if source.ending == ".zip":
         return _among(source.name, _members(source, files), files)
-    stem = source.called(Path(source.name).name)
+    stem = source.stem_of(Path(source.name).name)
     return [source._replace(sole_video=stem, sole_viewer=stem)]
 
 
@@ -170,7 +170,7 @@ def _among(place: str, found: dict[str, Source], files: contextlib.ExitStack) ->
     if len(tables) == 1:
         return _in_file(tables.popitem()[1], files)
     return [
-        source._replace(sole_viewer=source.called(name), optional=source.ending not in TEXT)
+        source._replace(sole_viewer=source.stem_of(name), optional=source.ending not in TEXT)
         for name, source in tables.items()
     ]
 
@@ -202,22 +202,18 @@ def _members(source: Source, files: contextlib.ExitStack) -> dict[str, Source]:
 
 def _copied(file: Any, files: contextlib.ExitStack) -> Source:
     """Copy the rest of an open file to a temporary one, which can be read more than once."""
-    copy = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    copy = Path(files.enter_context(tempfile.TemporaryDirectory()), "copy")
     name = getattr(file, "name", None)
     name = name if isinstance(name, str) and name else "table"
     try:
-        text = isinstance(file.read(0), str)
-        shutil.copyfileobj(file, codecs.getwriter("utf-8")(copy) if text else copy)
+        is_text = isinstance(file.read(0), str)
+        with copy.open("w", encoding="utf-8", newline="") if is_text else copy.open("wb") as out:
+            shutil.copyfileobj(file, out)
     except (ValueError, OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise InputError(f"{name}: It cannot be read: {error}.") from None
-
-    def reopened() -> contextlib.nullcontext[Any]:
-        copy.seek(0)
-        return contextlib.nullcontext(copy)
-
-    source = Source(name, reopened, copy.tell(), encoding="utf-8" if text else None)
-    if text or isinstance(file, gzip.GzipFile | bz2.BZ2File | lzma.LZMAFile):  # It was unpacked.
-        source = source._replace(name=name[: len(name) - len(source.compression)])
+    source = _on_disk(copy)._replace(name=name, is_utf8=is_text)
+    if isinstance(file, gzip.GzipFile | bz2.BZ2File | lzma.LZMAFile):  # It has been unpacked.
+        return source._replace(name=name[: len(name) - len(source.compression)])
     return source
 
 

@@ -4,92 +4,80 @@ What a column holds is its role: `video`, `time`, `yaw` and so on.
 """
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from fovjax.errors import InputError
-from fovjax.traces import cells
-from fovjax.traces.options import FORMS, IDS, IGNORED, ROLES, TableOptions
+from fovjax.tables import cells
+from fovjax.tables.errors import NoTracesError
+from fovjax.tables.options import FORMS, IDS, IGNORED, ROLES, TableOptions
+from fovjax.traces.options import Form
 
 _SPELLED_OUT = {"longitude": "lon", "latitude": "lat"}
 FRAME_HEADER = re.compile(r"frames?|frame[ _.-]?(id|no|nr|num|number|index|idx)")
 
 
-class NoTracesError(InputError):
-    """A table has no columns for a time and a direction, so it may be about something else."""
-
-
 class Layout(NamedTuple):
-    """Says where a table's data begins and what its columns are.
+    """Says what the columns of a table are.
 
     Attributes:
-        skip: The number of rows above the data.
         names: Each column's role, or its header in lower case if it has no role.
         header: The header's cells as written. It is empty if the table has no header.
-        form: The key in `FORMS` that says which columns hold the direction.
-        clock: The role of the column that has the time, or None if rows count the frames.
-        values: The roles of the direction's columns.
+        form: What the numbers of the direction are.
+        clock: The role of the column that has the time, or None if each row is one frame.
+        ids: The number of the column for each id that the table has, by role.
+        numbers: The same for the time, if there is one, and then for the direction's numbers.
     """
 
-    skip: int
     names: list[str]
     header: list[str]
-    form: str
+    form: Form
     clock: str | None
-    values: tuple[str, ...]
-
-    @property
-    def ids(self) -> list[str]:
-        """The roles of the ids that the table has columns for."""
-        return [role for role in IDS if role in self.names]
-
-    @property
-    def numbers(self) -> list[str]:
-        """The roles of the columns that are read as numbers."""
-        return [self.clock, *self.values] if self.clock else list(self.values)
+    ids: dict[str, int]
+    numbers: dict[str, int]
 
     def title(self, column: int) -> str:
         """Return the header of a column as it was written, or its name if there is no header."""
         return self.header[column] if column < len(self.header) else self.names[column]
 
 
-def beginning(options: TableOptions) -> Callable[[list[str]], bool]:
-    """Return a function that says whether a table may begin with a row, given its cells.
+def begins_table(row: list[str], options: TableOptions) -> bool:
+    """Return whether a table of head directions may begin with a row, given its cells.
 
-    That row is a header that names a time and a direction. If `columns` lists the columns in order,
-    it is a row that has numbers for those.
+    That row is a header that names a time and a direction. If the option `columns` lists the
+    columns in order, it is the first row of data, which has numbers where they are due.
     """
-    if names := _in_order(options):
-        return lambda row: _is_data(cells.spread(row), names)
-    return lambda row: _is_complete(_names(row, options), options)
+    if not (names := _in_order(options)):
+        return _is_complete(_names(row, options), options)
+    row = cells.unpacked(row)
+    named = zip(row, names, strict=False)
+    filled = [x for x, name in named if name in ROLES and name not in IDS and not cells.is_empty(x)]
+    return len(row) >= len(names) and bool(filled) and all(map(cells.is_numeric, filled))
 
 
-def of_rows(rows: Sequence[list[str]], options: TableOptions) -> Layout:
-    """Return the layout of a text file or a sheet, given the cells of its first rows.
+def of_rows(rows: Sequence[list[str]], options: TableOptions) -> tuple[Layout, int]:
+    """Return the layout of a text file and the number of rows above its data, given its first rows.
 
     Raises:
-        InputError: If no row is the `beginning` of a table, or the columns are ambiguous.
+        InputError: If no row `begins_table`, or the columns are ambiguous.
     """
     if not any(cell for row in rows for cell in row):
         raise NoTracesError("It is empty.")
-    begins, names = beginning(options), _in_order(options)
-    for index, row in enumerate(rows):
-        if begins(row):
-            return (
-                _layout(index, names, [], options) if names else of_header(row, options, index + 1)
-            )
+    names = _in_order(options)
+    for k, row in enumerate(rows):
+        if begins_table(row, options):
+            return (_layout(names, [], options), k) if names else (of_header(row, options), k + 1)
     if names:
         raise NoTracesError(
             f"No line has the {len(names)} values that `columns` names, as numbers."
         )
-    named = [_names(row, options) for row in rows]
     # This is refused, and the message quotes the row that looks most like a header.
-    nearest = max(range(len(rows)), key=lambda k: _likeness(named[k]))
-    return of_header(rows[nearest] if any(_likeness(named[nearest])) else [], options)
+    nearest = max([[], *rows], key=lambda row: _likeness(_names(row, options)))
+    return of_header(nearest, options), 0
 
 
-def of_header(header: list[str], options: TableOptions, skip: int = 0) -> Layout:
-    """Return the layout of a table that has this header, and `skip` rows above its data.
+def of_header(header: list[str], options: TableOptions) -> Layout:
+    """Return the layout of a table that has this header.
 
     Raises:
         InputError: If a column is missing, or the columns are ambiguous.
@@ -97,16 +85,17 @@ def of_header(header: list[str], options: TableOptions, skip: int = 0) -> Layout
     if names := _in_order(options):
         if len(names) > len(header):
             raise NoTracesError(f"It has {len(header)} columns, but `columns` names {len(names)}.")
-        return _layout(skip, names, header, options)
+        return _layout(names, header, options)
     names, plain = _names(header, options), set(map(_plain, header))
     if _is_complete(names, options) and (missing := sorted(set(_renamed(options)) - plain)):
         raise InputError(f"It has no column {missing[0]!r}, which `columns` names.")
-    return _layout(skip, names, header, options)
+    return _layout(names, header, options)
 
 
-def _layout(skip: int, names: list[str], header: list[str], options: TableOptions) -> Layout:
-    clock, forms = _clock(names, options), _complete_forms(names)
-    if not _is_complete(names, options) or options.form not in (None, *forms):
+def _layout(names: list[str], header: list[str], options: TableOptions) -> Layout:
+    counts_frames = options.fps and "frame" in names and "time" not in _renamed(options).values()
+    clock = "frame" if counts_frames else "time" if "time" in names else None
+    if not _is_complete(names, options) or options.form not in (None, *_complete_forms(names)):
         wanted = FORMS[options.form] if options.form else _nearest_roles(names)
         missing = ["time"] * (not clock and not options.fps) + [x for x in wanted if x not in names]
         found = f" Its header has {', '.join(map(repr, header[:12]))}." if header else ""
@@ -117,11 +106,12 @@ def _layout(skip: int, names: list[str], header: list[str], options: TableOption
             + frames
         )
     form = _choose_form(names, options)
-    roll = ("roll",) if options.euler and form == "angles" and "roll" in names else ()
-    layout = Layout(skip, names, header, form, clock, FORMS[form] + roll)
-    if twice := [role for role in (*layout.ids, *layout.numbers) if names.count(role) > 1]:
+    roll = ["roll"] if options.euler and form == "angles" and "roll" in names else []
+    ids, numbers = [x for x in IDS if x in names], [*filter(None, [clock]), *FORMS[form], *roll]
+    if twice := [role for role in (*ids, *numbers) if names.count(role) > 1]:
         raise InputError(f"Two columns are named {twice[0]}. Rename one.")
-    return layout
+    columns = ({role: names.index(role) for role in roles} for roles in (ids, numbers))
+    return Layout(names, header, form, clock, *columns)
 
 
 def _plain(header: str) -> str:
@@ -130,6 +120,7 @@ def _plain(header: str) -> str:
 
 
 def _in_order(options: TableOptions) -> list[str]:
+    """Return the names that `columns` lists in the table's order, or none if it renames headers."""
     return [_plain(entry) for entry in options.columns if "=" not in entry]
 
 
@@ -140,6 +131,7 @@ def _renamed(options: TableOptions) -> dict[str, str]:
 
 
 def _names(header: list[str], options: TableOptions) -> list[str]:
+    """Return each column's role, or its header in lower case if it has no role."""
     # Once the user gives a role to a column, another column with the role's name loses it.
     renamed = _renamed(options)
     names = [renamed.get(x, IGNORED if x in renamed.values() else x) for x in map(_plain, header)]
@@ -148,23 +140,11 @@ def _names(header: list[str], options: TableOptions) -> list[str]:
     return names
 
 
-def _clock(names: Collection[str], options: TableOptions) -> str | None:
-    counts_frames = options.fps and "frame" in names and "time" not in _renamed(options).values()
-    return "frame" if counts_frames else "time" if "time" in names else None
-
-
 def _is_complete(names: Collection[str], options: TableOptions) -> bool:
     return bool(_complete_forms(names) and (options.fps or "time" in names))
 
 
-def _is_data(row: list[str], names: list[str]) -> bool:
-    """Return whether every cell that should be numeric is that or is empty, and some are filled."""
-    named = zip(row, names, strict=False)
-    filled = [x for x, name in named if name in ROLES and name not in IDS and not cells.is_empty(x)]
-    return len(row) >= len(names) and bool(filled) and all(map(cells.is_numeric, filled))
-
-
-def _complete_forms(names: Collection[str]) -> list[str]:
+def _complete_forms(names: Collection[str]) -> list[Form]:
     return [form for form, roles in FORMS.items() if set(roles) <= set(names)]
 
 
@@ -180,7 +160,7 @@ def _likeness(names: list[str]) -> tuple[int, int]:
     return len({*IDS, "time", *_nearest_roles(names)} & set(names)), all_words
 
 
-def _choose_form(names: list[str], options: TableOptions) -> str:
+def _choose_form(names: list[str], options: TableOptions) -> Form:
     forms = _complete_forms(names)
     if forms == ["vector"] and "w" in names and options.form is None:
         raise InputError("If its x, y, z and w are a quaternion, give columns=qx=x,qy=y,qz=z,qw=w.")

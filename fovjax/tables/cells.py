@@ -10,9 +10,10 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from fovjax.errors import InputError
-from fovjax.traces.options import TableOptions
+from fovjax.tables.options import TableOptions
 
 Numbers = Float[np.ndarray, " rows"]
+Coded = tuple[Int[np.ndarray, " rows"], np.ndarray]  # Each row's index into some ids, and those.
 
 # How languages and spreadsheets write a missing number. pandas is told of the commonest spellings.
 EMPTY = ("", "nan", "-nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None")
@@ -42,24 +43,24 @@ def is_tuple(cell: str) -> bool:
     return cell.startswith(("(", "[")) and cell.endswith((")", "]")) and "," in cell
 
 
-def spread(row: list[str]) -> list[str]:
+def unpacked(row: list[str]) -> list[str]:
     """Return the cells of a row, with a cell for each number of a tuple."""
     return [part for cell in row for part in (cell.split(",") if is_tuple(cell) else [cell])]
 
 
 def distinct(column: pd.Series) -> tuple[Int[np.ndarray, " rows"], pd.Index]:
-    """Return each row's index into a column's values, and those. A missing value has index -1."""
+    """Return each row's index into the distinct values, or -1 if it is empty, and those values."""
     try:
         return pd.factorize(column)
     except (TypeError, NotImplementedError):  # Its cells are lists or objects.
         return pd.factorize(column.map(str))
 
 
-def ids(column: pd.Series) -> tuple[Int[np.ndarray, " rows"], list[str]]:
-    """Return each row's index into a list of ids, and that list. A missing id is empty."""
+def ids(column: pd.Series) -> Coded:
+    """Return each row's index into the distinct ids, and those ids. A missing id is empty."""
     codes, values = distinct(column)
-    names, same = np.unique(np.array([*map(_id, values), ""], object), return_inverse=True)
-    return same[codes], names.tolist()
+    same, names = pd.factorize(np.array([*map(_id, values), ""], object))
+    return same[codes], names
 
 
 def _id(value: Any) -> str:
@@ -74,15 +75,14 @@ class Parser:
 
     Args:
         options: What the user said about the table.
-        place: What messages call a row: "Line" or "Row".
 
     Attributes:
         origin: The date from which times are counted, once a chunk has had dates.
     """
 
-    def __init__(self, options: TableOptions, place: str) -> None:
-        self._options, self._place = options, place
-        self._has_points, self._comma = False, ""
+    def __init__(self, options: TableOptions) -> None:
+        self._options, self._has_points = options, False
+        self._comma = ""  # Where the first decimal comma is, in the words of a message.
         self.origin: pd.Timestamp | None = None
 
     def numbers(self, columns: dict[str, pd.Series]) -> dict[str, Numbers]:
@@ -100,8 +100,10 @@ class Parser:
         for role, values in parsed.items():
             infinite = np.abs(values) > (_HUGE_SECONDS if role in _TIMES else sys.float_info.max)
             if infinite.any():
-                where = f"{self._place} {columns[role].index[infinite.argmax()]}"
-                raise InputError(f"{where} has an infinite value. Empty the cell to drop the row.")
+                raise InputError(
+                    f"{_has(columns[role][infinite], role)}, which is as good as infinite. Empty "
+                    "the cell to drop the row."
+                )
         return parsed
 
     def _column(self, role: str, column: pd.Series) -> Numbers:
@@ -116,7 +118,7 @@ class Parser:
         filled = column.to_numpy(object, na_value="")
         if any(enclosed := [bool(_ENCLOSED.fullmatch(str(cell))) for cell in filled]):
             raise InputError(
-                f"{self._has(column[enclosed].astype(str), role)}, which a spreadsheet may mean as "
+                f"{_has(column[enclosed], role)}, which a spreadsheet may mean as "
                 "negative. Save the numbers without brackets, and with a minus sign where due."
             )
         text = pd.Series([str(cell).strip(_BRACKETS) for cell in filled], column.index, object)
@@ -127,42 +129,46 @@ class Parser:
         unread[unread] = [not is_empty(cell) for cell in plain[unread]]
         if unread.any():
             if role not in _TIMES:
-                raise self._not_a_number(text[unread], role)
+                raise _not_a_number(text[unread], role)
             values[unread] = self._seconds(text[unread])
         return values
 
     def _watch_marks(self, numbers: pd.Series, role: str) -> None:
-        """Take note of the decimal marks in the text of some numbers."""
+        """Remember whether the text of some numbers has decimal points, or decimal commas."""
         joined = "".join(numbers.to_numpy())
         self._has_points = self._has_points or "." in joined
         if not self._comma and "," in joined:
-            self._comma = self._has(numbers[["," in cell for cell in numbers]], role)
+            self._comma = _has(numbers[["," in cell for cell in numbers]], role)
 
     def _seconds(self, text: pd.Series) -> Numbers:
         """Return the seconds of some cells that must be clock times, or dates of a session."""
         if self._options.clock == "session" and _DATE.fullmatch(text.iloc[0]):
             dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
             if len(bad := text[dates.isna()]):
-                raise InputError(f"{self._has(bad, 'time')}, which is not an ISO date and time.")
+                raise InputError(f"{_has(bad, 'time')}, which is not an ISO date and time.")
             self.origin = dates.min() if self.origin is None else self.origin
             return (dates - self.origin).dt.total_seconds().to_numpy()
         seconds = np.fromiter(map(_clock_seconds, text.to_numpy()), np.float64)
         if np.isnan(seconds).any():
-            raise self._not_a_number(text[np.isnan(seconds)], "time")
+            raise _not_a_number(text[np.isnan(seconds)], "time")
         return seconds
 
-    def _not_a_number(self, cells: pd.Series, role: str) -> InputError:
-        cell, hint = cells.iloc[0], "Correct it, or empty the cell to drop the row."
-        if cell.startswith("{") or cell.count(",") > 1:
-            hint = "Give each number a column of its own, or list them all in `columns`."
-        elif role == "time" and _DATE.fullmatch(cell):
-            hint = "Dates are not video time. To count from each start, give clock=session."
-        elif role == "time" and ":" in cell:
-            hint = "Write times as seconds, mm:ss or hh:mm:ss."
-        return InputError(f"{self._has(cells, role)}, which is not a number. {hint}")
 
-    def _has(self, cells: pd.Series, role: str) -> str:
-        return f"{self._place} {cells.index[0]} has {cells.iloc[0][:40]!r} for {role}"
+def _not_a_number(cells: pd.Series, role: str) -> InputError:
+    """Return the error for the first of some cells that cannot be read, with a fitting hint."""
+    cell, hint = cells.iloc[0], "Correct it, or empty the cell to drop the row."
+    if cell.startswith("{") or cell.count(",") > 1:
+        hint = "Give each number a column of its own, or list them all in `columns`."
+    elif role == "time" and _DATE.fullmatch(cell):
+        hint = "Dates are not video time. To count from each start, give clock=session."
+    elif role == "time" and ":" in cell:
+        hint = "Write times as seconds, mm:ss or hh:mm:ss."
+    return InputError(f"{_has(cells, role)}, which is not a number. {hint}")
+
+
+def _has(cells: pd.Series, role: str) -> str:
+    """Quote the first of some cells, as in "Line 9 has 'left' for lon"."""
+    return f"{cells.index.name} {cells.index[0]} has {str(cells.iloc[0])[:40]!r} for {role}"
 
 
 def _clock_seconds(cell: str) -> float:

@@ -9,8 +9,8 @@ import json
 import lzma
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,10 +18,11 @@ import pyarrow
 import pyarrow.parquet
 
 from fovjax.errors import InputError
-from fovjax.traces import delimited, layout, sources
-from fovjax.traces.layout import Layout, NoTracesError
-from fovjax.traces.options import TableOptions
-from fovjax.traces.sources import Source
+from fovjax.tables import delimited, layout, sources
+from fovjax.tables.errors import OTHER_LAYOUT, NoTracesError
+from fovjax.tables.layout import Layout
+from fovjax.tables.options import TableOptions
+from fovjax.tables.sources import Source
 
 CHUNK = 2**14  # The rows that are parsed at a time, which bounds the memory.
 _EXACT_DIGITS = 15  # A float may round a longer whole number, and so merge two ids.
@@ -35,40 +36,30 @@ _DAMAGE = (
     RuntimeError,  # This is how zipfile reports a password or an unknown compression.
 )
 
-
-class Table(NamedTuple):
-    """A table that is being read.
-
-    Attributes:
-        layout: What its columns are.
-        chunks: Its rows. Their columns are numbered from 0, and their index is the line or row.
-        place: What messages call an entry of that index: "Line" or "Row".
-    """
-
-    layout: Layout
-    chunks: Iterable[pd.DataFrame]
-    place: str = "Row"
+# What a table's columns are, and its rows in chunks. A chunk's columns are numbered from 0. Its
+# index has the number of each line or row, and is named "Line" or "Row" for use in messages.
+Table = tuple[Layout, Iterator[pd.DataFrame]]
 
 
-def sheets(source: Source) -> Iterator[Source]:
-    """Yield each sheet of a workbook as a text file, or else the source itself.
+def sheets(source: Source) -> list[Source]:
+    """Return each sheet of a workbook as a text file, or else the source itself.
 
     Raises:
         InputError: If a workbook is damaged.
     """
     if source.ending not in sources.WORKBOOKS:
-        yield source
-        return
+        return [source]
     from python_calamine import CalamineError
 
     with _opened(source, CalamineError) as file:
         book = pd.read_excel(file, None, header=None, engine="calamine", na_filter=False)
-    filled = {name: sheet for name, sheet in book.items() if len(sheet)} or book
+    found, filled = [], {name: sheet for name, sheet in book.items() if len(sheet)} or book
     for name, sheet in filled.items():
-        text = sheet.to_csv(header=False, index=False).encode()
-        source = source._replace(content=functools.partial(io.BytesIO, text), encoding="utf-8")
+        content = functools.partial(io.BytesIO, sheet.to_csv(header=False, index=False).encode())
         several = {"name": f"{source.name}, sheet {name!r}", "sole_viewer": name, "optional": True}
-        yield source._replace(**several) if len(filled) > 1 else source
+        as_text = source._replace(content=content, is_utf8=True)
+        found.append(as_text._replace(**several) if len(filled) > 1 else as_text)
+    return found
 
 
 @contextlib.contextmanager
@@ -80,7 +71,9 @@ def table(source: Source, options: TableOptions) -> Iterator[Table]:
             the source, which is left to the caller.
     """
     if isinstance(source.content, pd.DataFrame):
-        frame = _without_index(source.content)
+        frame = source.content
+        levels = [name for name in frame.index.names if name is not None and name not in frame]
+        frame = frame.reset_index(levels) if levels else frame
         starts = range(0, max(len(frame), 1), CHUNK)
         yield _of_frames((frame.iloc[k : k + CHUNK] for k in starts), options)
         return
@@ -88,24 +81,21 @@ def table(source: Source, options: TableOptions) -> Iterator[Table]:
         if source.ending in sources.PARQUET:
             yield _of_frames(_parquet(file), options)
             return
-        with _decoded(file, source.encoding or options.encoding) as text:
+        with _decoded(file, "utf-8" if source.is_utf8 else options.encoding) as text:
             if source.ending in (*sources.JSON_LINES, ".json"):
                 yield _of_frames(_json_lines(text), options)
             else:
-                yield Table(*delimited.read(text, options, CHUNK), "Line")
+                yield delimited.read(text, options, CHUNK)
 
 
 @contextlib.contextmanager
 def _decoded(file: Any, encoding: str | None) -> Iterator[io.TextIOWrapper]:
-    """Yield the text of a binary file, without its byte-order mark. The file stays open."""
+    """Yield the text of a binary file, without its byte-order mark."""
     try:
         name = codecs.lookup(encoding or json.detect_encoding(file.read(4))).name
         file.seek(0)
-        text = io.TextIOWrapper(file, "utf-8-sig" if name == "utf-8" else name)
-        try:
+        with io.TextIOWrapper(file, "utf-8-sig" if name == "utf-8" else name) as text:
             yield text
-        finally:
-            text.detach()
     except (UnicodeError, LookupError) as error:
         raise InputError(
             f"It is not {encoding or 'Unicode'} text ({error}). Save it as CSV in UTF-8, or "
@@ -115,17 +105,13 @@ def _decoded(file: Any, encoding: str | None) -> Iterator[io.TextIOWrapper]:
 
 @contextlib.contextmanager
 def _opened(source: Source, *damage: type[Exception]) -> Iterator[Any]:
+    """Yield the unpacked bytes of a file, and turn the errors of a damaged one into a message."""
     try:
         with source.content() as file:
-            yield sources.COMPRESSIONS[source.compression](file) if source.compression else file
+            is_packed = source.compression and not source.is_utf8
+            yield sources.COMPRESSIONS[source.compression](file) if is_packed else file
     except (*_DAMAGE, *damage) as error:
         raise InputError(f"It is damaged, cut off or unreadable: {error}.") from None
-
-
-def _without_index(frame: pd.DataFrame) -> pd.DataFrame:
-    """Return a frame with the named levels of its index among its columns."""
-    levels = [name for name in frame.index.names if name is not None and name not in frame]
-    return frame.reset_index(levels) if levels else frame
 
 
 def _parquet(file: Any) -> Iterator[pd.DataFrame]:
@@ -136,6 +122,7 @@ def _parquet(file: Any) -> Iterator[pd.DataFrame]:
 
 
 def _of_frames(frames: Iterator[pd.DataFrame], options: TableOptions) -> Table:
+    """Return the table that some frames make up. The first one's columns are its header."""
     first = next(frames, pd.DataFrame())
 
     def numbered() -> Iterator[pd.DataFrame]:
@@ -143,7 +130,7 @@ def _of_frames(frames: Iterator[pd.DataFrame], options: TableOptions) -> Table:
         for frame in itertools.chain([first], frames):
             if not frame.columns.equals(first.columns):  # JSON may order or omit keys at will.
                 frame = frame.reindex(columns=first.columns)
-            rows = pd.RangeIndex(start, start := start + len(frame))
+            rows = pd.RangeIndex(start, start := start + len(frame), name="Row")
             yield frame.set_axis(range(frame.shape[1]), axis=1).set_axis(rows)
 
     nested = [
@@ -156,9 +143,9 @@ def _of_frames(frames: Iterator[pd.DataFrame], options: TableOptions) -> Table:
         if not any(nested):
             raise
     else:
-        if not any(nested[found.names.index(role)] for role in (*found.ids, *found.numbers)):
-            return Table(found, numbered())
-    raise NoTracesError(f"It has nested values. {delimited.OTHER_LAYOUT}")
+        if not any(nested[column] for column in (found.ids | found.numbers).values()):
+            return found, numbered()
+    raise NoTracesError(f"It has nested values. {OTHER_LAYOUT}")
 
 
 def _json_lines(text: io.TextIOWrapper) -> Iterator[pd.DataFrame]:
@@ -175,7 +162,7 @@ def _json_lines(text: io.TextIOWrapper) -> Iterator[pd.DataFrame]:
             if not isinstance(record, dict):
                 raise NoTracesError(
                     f"It is not JSON Lines: line {number} is cut off, or is not one object. "
-                    + delimited.OTHER_LAYOUT
+                    + OTHER_LAYOUT
                 )
             yield record
 
