@@ -1,8 +1,13 @@
+"""Sets up every test process. It imports no JAX at the top, as xdist's controller needs none."""
+
+import gc
 import importlib.metadata
 import os
 from pathlib import Path
 
 import pytest
+
+from tests import type_checks
 
 # Compiling is most of the tests' time. Workers, subprocesses and later runs share one cache, and
 # all have the same devices, so that they need the same programs.
@@ -13,26 +18,59 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each subprocess takes 10 s to import.
 
-# Most tests run their programs for a moment. XLA still applies all of its own optimisations to
+# Most tests run their programs only briefly. XLA still applies all of its own optimisations to
 # them, but LLVM applies none, which takes a fifth of the time. See also `fully_optimised`.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" + (
     " --xla_cpu_use_fusion_emitters=false"  # Later versions have no such option.
     * importlib.metadata.version("jaxlib").startswith("0.10.")
 )
 os.environ["XLA_FLAGS"] += " --xla_backend_extra_options=xla_cpu_disable_loop_unrolling"
+# The workers keep every core busy, so splitting a program among LLVM's threads only adds work.
+os.environ["XLA_FLAGS"] += " --xla_cpu_parallel_codegen_split_count=1"
 
-import jax
-from jax._src import compiler
+type_checks.install("fovjax", "tfds_builders")
 
-from fovjax._runtime import compilation, devices, logs
-from fovjax.evaluation import fetching, forecasting, scorers
 
-jax.config.update("jax_numpy_rank_promotion", "raise")
-logs.show()
+def pytest_collection(session):
+    if session.config.pluginmanager.has_plugin("dsession"):  # The controller runs no tests.
+        return
+    gc.disable()  # Importing makes millions of objects, and next to no garbage.
+    import jax
+
+    from fovjax._runtime import logs
+
+    jax.config.update("jax_numpy_rank_promotion", "raise")
+    logs.show()
+
+
+def pytest_collection_modifyitems(items):
+    """Order the files: the fully optimised ones, those with slow tests, and then the quick ones.
+
+    The quick ones come last so that xdist's workers finish together.
+    """
+    optimised = {item.path for item in items if _is_optimised(item)}
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: (item.path not in optimised, item.path not in slow))
 
 
 def pytest_collection_finish():
+    from fovjax._runtime import compilation
+
     compilation.tune_process()  # As the commands do once they have imported everything.
+    gc.enable()
+
+
+def pytest_runtest_teardown(item, nextitem):
+    # Later tests compare scores to the last digit with those of other processes, so they must not
+    # find the optimised programs in memory.
+    if nextitem and _is_optimised(item) and not _is_optimised(nextitem):
+        import jax
+
+        jax.clear_caches()
+
+
+def _is_optimised(item):
+    return "fully_optimised" in item.fixturenames
 
 
 @pytest.fixture(scope="session")
@@ -45,6 +83,8 @@ def raw_dir():
 @pytest.fixture(scope="module")
 def fully_optimised():
     """Compile as a user's process does. It is for the tests of models, metrics and serving."""
+    from jax._src import compiler
+
     original, flags = compiler.get_compile_options, os.environ["XLA_FLAGS"]
     usual = {"xla_backend_optimization_level": 3, "xla_cpu_use_fusion_emitters": True}
     usual = {name: value for name, value in usual.items() if name in flags}
@@ -57,8 +97,3 @@ def fully_optimised():
         patch.setattr(compiler, "get_compile_options", options)
         patch.delenv("XLA_FLAGS")
         yield
-    # Later tests compare scores to the last digit with those of other processes.
-    for module in (fetching, forecasting, scorers):
-        for program in vars(module).values():
-            if isinstance(program, devices.WindowProgram):
-                program._jitted.cache_clear()
