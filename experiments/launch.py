@@ -62,7 +62,7 @@ def main(config: Config, arguments: argparse.Namespace) -> None:
     by_hand = arguments.coordinator, arguments.num_processes, arguments.process_id
     if None in by_hand and by_hand != (None, None, None):
         raise InputError("Give all of --coordinator, --num_processes and --process_id, or none.")
-    members = len(config.trained_sweep.model_copy(update={"grid": {}}).members)
+    members = len(config.sweep.up_to(config.protocol.ahead).model_copy(update={"grid": {}}).members)
     devices.split_cpu(-(-members // (arguments.num_processes or 1)))
     if not (arguments.distributed or arguments.coordinator) and _is_brief(config, members):
         compilation.spare_unrolling()

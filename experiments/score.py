@@ -13,14 +13,14 @@ import re
 from pathlib import Path
 
 from experiments._config.schema import DATA_SETS, Config
-from experiments._run import command
+from experiments._run import command, report
 from experiments._run.data_set import DataSet
-from experiments._run.workdir import FROM_FILE, Index, Workdir
+from experiments._run.workdir import FROM_FILE, Workdir
 from fovjax import models
 from fovjax.cli.arguments import path_argument
 from fovjax.errors import InputError
 from fovjax.evaluation import exchange, stored
-from fovjax.evaluation.contender import Contender
+from fovjax.evaluation.contender import Contender as ScoredModel
 from fovjax.evaluation.evaluate import score
 from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.intervals import check_reference
@@ -56,8 +56,8 @@ def add_predictions(
         index, earlier = _index(workdir, config, condition), workdir.from_files()
         if name not in earlier and (name in index.names or workdir.checkpoints(name).exists()):
             raise InputError(f"{workdir.path} has a model named {name}. Choose another --name.")
-        elsewhere = name in earlier and set(earlier[name].result.scores) - {scored}
-        if elsewhere and earlier[name].result.info.reads_audience == alone:
+        has_other_sets = name in earlier and set(earlier[name].result.scores) - {scored}
+        if has_other_sets and earlier[name].result.info.reads_audience == alone:
             raise InputError(
                 f"{name} was scored on another test set {'without' if alone else 'with'} --alone. "
                 "Do the same, or choose another --name."
@@ -65,17 +65,19 @@ def add_predictions(
         conditions = {**index.conditions, **condition}
         loaded = (stored.load(workdir.scores(n)).under(n, conditions) for n in index.names)
         results = {result.name: extras.current(result) for result in loaded}
-        free = [b for b in models.YARDSTICKS if b not in results or b in earlier]
+
+        # A test set with no other model gets the baselines, so that there is something to compare
+        # with. Those that were added in this way are kept up to date, and the launcher's are not.
+        baselines = [x for x in models.YARDSTICKS if x not in results or x in earlier]
         if others := on([result for result in results.values() if result.name != name], scored):
-            free = [x.name for x in others if x.name in free and extras.missing(x)]
-        check_reference(config.eval.reference, list({*results, *free, name}))
-        built = zip(free, map(models.build, free), strict=True)
-        contenders = [Contender(Result(b, ModelInfo.of(x)), x) for b, x in built]
+            baselines = [x.name for x in others if x.name in baselines and extras.missing(x)]
+        check_reference(config.eval.reference, list({*results, *baselines, name}))
+        built = {baseline: models.build(baseline) for baseline in baselines}
+        new = [ScoredModel(Result(key, ModelInfo.of(model)), model) for key, model in built.items()]
         info = ModelInfo(name, reads_audience=not alone)
-        contenders.append(Contender(Result(name, info), forecasts=forecasts))
-        protocol = config.protocol.name
-        evaluator = Evaluator({scored: windows}, alphas, (), protocol=protocol, extras=extras)
-        for result in score(contenders, evaluator):
+        new.append(ScoredModel(Result(name, info), forecasts=forecasts))
+
+        for result in score(new, Evaluator({scored: windows}, alphas, (), extras=extras)):
             before = earlier.get(result.name, stored.Stored(result, FROM_FILE, {}))
             result = dataclasses.replace(result, parts={**before.result.parts, **result.parts})
             kept = stored.Stored(result, FROM_FILE, {**before.conditions, **condition})
@@ -84,16 +86,16 @@ def add_predictions(
         credits = {**index.context.credits, test_set: data_set.credit()}
         reference = config.eval.reference or index.context.reference
         context = index.context._replace(credits=credits, reference=reference)
-        workdir.report(list(results.values()), conditions, context, extras)
+        report.write(workdir, list(results.values()), conditions, context, extras)
 
 
-def _index(workdir: Workdir, config: Config, conditions: stored.Conditions) -> Index:
+def _index(workdir: Workdir, config: Config, conditions: stored.Conditions) -> report.Index:
     """Return what the workdir's report holds, after checking that new scores may join it."""
-    index = workdir.index()
+    index = report.read_index(workdir)
     if index is None and workdir.fingerprints():
         raise InputError(f"{workdir.path} has no stored scores. Run its launch command to the end.")
     context = Context(config.protocol.name, {}, config.model_dump_json(indent=1))
-    index = index or Index(names=[], conditions={}, context=context)
+    index = index or report.Index(names=[], conditions={}, context=context)
     if index.context.protocol != config.protocol.name:
         raise InputError(
             f"{workdir.path} has the protocol {index.context.protocol}, and this config has "

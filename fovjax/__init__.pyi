@@ -4,8 +4,8 @@ from .errors import BatchError as BatchError
 from .errors import InputError as InputError
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.truth import Truth as Truth
-from .fitting import Fit as Fit
-from .fitting import fit as fit
+from .fitting.api import Fit as Fit
+from .fitting.api import fit as fit
 from .forecasts.base import Forecast as Forecast
 from .forecasts.maps import Heatmaps as Heatmaps
 from .forecasts.mixture import Mixture as Mixture

@@ -73,7 +73,7 @@ def test_a_member_of_a_grid_equals_the_same_run_alone(swept, rate, decay):
         "width == 3 and rate == @rate and weight_decay == @decay and seed == 1"
     ).index
     assert_allclose(alone.members["validation_loss"], run.members["validation_loss"][index], 1e-5)
-    params = alone.contender.params[0], run.contender.params[index]
+    params = alone.scored.params[0], run.scored.params[index]
     jax.tree.map(functools.partial(assert_allclose, atol=1e-5), *params)
 
 
@@ -86,7 +86,7 @@ def test_every_member_is_scored_as_its_own_export_would_be(swept, tmp_path):
     index = run.members.query("width != @loaded.export.model.width").index[-1]
     model = Noisy(width=int(run.members["width"][index]))
     other = exports.Export(
-        exports.Description.of(model), model, run.contender.params[index], loaded.export.spread
+        exports.Description.of(model), model, run.scored.params[index], loaded.export.spread
     )
     models = {"all": run, "best": loaded, "other": fovjax.Predictor(other)}
     scores = fovjax.evaluate(models, TEST)
@@ -181,7 +181,7 @@ def test_a_cpu_that_jax_has_not_split_is_split_for_training_alone(monkeypatch):
     assert not set(found) & set(jax.devices())
     model, options = Noisy(), RECIPE | {"seeds": (0, 1), "grid": {"steps": (4, 8)}}
     run = fovjax.fit(model, TRAIN, VALIDATION, **options)
-    curves = run.contender.result.curves
+    curves = run.scored.result.curves
     assert [curves.steps[curves.validated(k)].tolist() for k in (0, 2)] == [[2, 4], [4, 8]]
 
 

@@ -38,6 +38,11 @@ def listed(entries: Any) -> tuple[str, ...]:
     return tuple(entries)
 
 
+def is_outside(entry: str) -> bool:
+    """Return whether an entry names a class from another package."""
+    return ":" in entry
+
+
 def name_of(entry: str) -> str:
     """Return the name that an entry's model has in results, folders and `per_model`."""
     return entry.rpartition(":")[2]
@@ -64,7 +69,7 @@ def class_of(entry: str) -> type[Model]:
         InputError: If the name is unknown, the import fails, or it does not give a subclass of
             `Model` that has that name.
     """
-    if ":" not in entry:
+    if not is_outside(entry):
         if entry not in models.MODELS:
             raise unknown("model", entry, [*models.MODELS, *_TABLES])
         return models.MODELS[entry]
@@ -81,9 +86,9 @@ def class_of(entry: str) -> type[Model]:
 def code_of(entry: str) -> str | None:
     """Return a digest of the source of a model's module, without its comments and formatting.
 
-    It is None if the model is fovjax's own, or is defined in a notebook and so has no source file.
+    It is None if the model is defined in a notebook, and so has no source file.
     """
-    if ":" not in entry or class_of(entry).__module__ == "__main__":
+    if class_of(entry).__module__ == "__main__":
         return None
     source = ast.unparse(ast.parse(inspect.getsource(sys.modules[class_of(entry).__module__])))
     return files.digest([source.encode()])

@@ -64,7 +64,7 @@ def load_config(
 
     known = flatten(defaults)
     for key, text in given.items():
-        if re.fullmatch(rf"{_GRID}\w+", key):  # `Plan` checks the key against the models.
+        if re.fullmatch(rf"{_GRID}\w+", key):  # It is checked once the models are built.
             config.sweep.grid[key.removeprefix(_GRID)] = _grid_values(text)
             continue
         if key not in known:

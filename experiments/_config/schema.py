@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import pydantic
-import pydantic_core
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 import tfds_builders
@@ -280,13 +279,8 @@ class Config(Settings, frozen=True):
         """Return the class of a model, given its name in `per_model` and the results."""
         return catalogue.class_of(self.source_of(name))
 
-    @property
-    def trained_sweep(self) -> Sweep:
-        """The sweep, with each horizon cut to at most `protocol.ahead`."""
-        return self.sweep.up_to(self.protocol.ahead)
-
     def sweep_of(self, name: str) -> Sweep | None:
-        """Return a model's sweep, with the part of the grid that applies to it.
+        """Return a model's sweep, with the grid's keys that it has and no horizon past `ahead`.
 
         A baseline has None, unless the grid has one of its settings.
 
@@ -294,10 +288,10 @@ class Config(Settings, frozen=True):
             InputError: If a value of the grid is not valid for the model.
         """
         kind = self.class_of(name)
-        own = pydantic_core.to_jsonable_python(grid.for_model(self.sweep.grid, kind))
+        sweep = grid.for_model(self.sweep.up_to(self.protocol.ahead), kind).model_dump(mode="json")
         if kind.learned:
-            return Sweep(**self.trained_sweep.model_dump() | {"grid": own})
-        return Sweep(grid=own) if own else None
+            return Sweep(**sweep)
+        return Sweep(grid=sweep["grid"]) if sweep["grid"] else None
 
     @property
     def trained_protocol(self) -> ProtocolSettings:
@@ -342,7 +336,9 @@ class Config(Settings, frozen=True):
 
 def with_models(listed: tuple[str, ...]) -> type[Config]:
     """Return a subclass of `Config` whose `per_model` has fovjax's models and the listed ones."""
-    classes: tuple[Any, ...] = tuple(catalogue.class_of(x) for x in listed if ":" in x)
+    classes: tuple[Any, ...] = tuple(
+        catalogue.class_of(x) for x in listed if catalogue.is_outside(x)
+    )
     return _with_classes(listed, classes)
 
 

@@ -10,13 +10,13 @@ from experiments._config.schema import ProtocolSettings, flatten
 from fovjax import exports, models
 from fovjax._runtime import files
 from fovjax._runtime.settings import Settings
+from fovjax.fitting.job import Job
 from fovjax.models.base import Model
 from fovjax.models.identity import code_digest, same_code
 from fovjax.training import grid
 from fovjax.training.recipe import AXES, BASELINE, Member, Recipe, Sweep
 
 FORMAT_VERSION = 5  # Of a fingerprint and the checkpoints beside it.
-OTHER_CODE = "with other code than its module, or one that it imports, has now"
 
 
 class Fingerprint(Settings, frozen=True):
@@ -45,21 +45,16 @@ class Fingerprint(Settings, frozen=True):
     recipe: Recipe | None
     sweep: Sweep | None
     data: dict[str, Any]
-    protocol: ProtocolSettings
-    init_from: str | None
-    code: str | None
+    protocol: ProtocolSettings = ProtocolSettings()
+    init_from: str | None = None
+    code: str | None = None
     computes: dict[str, str] = {}  # noqa: RUF012
     parts: dict[str, list[dict[str, Any]]] = {}  # noqa: RUF012
 
     @classmethod
     def read(cls, path: Path) -> "Fingerprint":
         """Read a `fingerprint.json` of any released format."""
-        migrations = {
-            1: _from_version_1,
-            2: _from_version_2,
-            3: exports.without_paths,
-            4: _from_version_4,
-        }
+        migrations = {2: _from_version_2, 3: exports.without_paths}
         return files.read_record(path, cls, FORMAT_VERSION, migrations)
 
     def write(self, path: Path) -> None:
@@ -74,7 +69,7 @@ class Fingerprint(Settings, frozen=True):
 
     @property
     def members(self) -> list[Member]:
-        """The runs of its sweep that are in its parts, or the members of a baseline."""
+        """The members of its sweep. If it has `parts`, these are only the members in them."""
         every = self.sweep.members_of(self.recipe is not None) if self.sweep else [BASELINE]
         placed = {member for members in self.members_by_part.values() for member in members}
         return [member for member in every if member in placed or not placed]
@@ -84,9 +79,18 @@ class Fingerprint(Settings, frozen=True):
         """The `parts`, with each stored member as a `Member`."""
         return {folder: list(map(Member.of, members)) for folder, members in self.parts.items()}
 
+    def job(self, name: str, model: Model, folder: Path, bfloat16: bool) -> Job:
+        """Return the job that trains these members, with each part's checkpoints under `folder`."""
+        programs = []
+        for part, members in self.members_by_part.items():
+            assert self.recipe is not None
+            program = grid.program(model, self.recipe, members, bfloat16)
+            programs.append(program._replace(checkpoint_dir=folder / part))
+        return Job(name, model, self.members, programs, seen={})
+
     def with_code(self, model: Model) -> "Fingerprint":
-        """Return the fingerprint with what a model from another package computes now."""
-        if ":" not in self.model:
+        """Return the fingerprint with `code` and `computes`, for a model from another package."""
+        if not catalogue.is_outside(self.model):
             return self
         variants = dict.fromkeys(grid.model_of(model, member) for member in self.members)
         computes = {json.dumps(models.settings_of(x)): code_digest(x) for x in variants}
@@ -97,7 +101,7 @@ class Fingerprint(Settings, frozen=True):
 
         Where the digests of what it computes cannot tell, any edit to its module counts.
         """
-        if not now.computes or self.computes == now.computes:
+        if not now.computes:
             return True
         both = self.computes.keys() & now.computes.keys()
         verdicts = {same_code(self.computes[key], now.computes[key]) for key in both}
@@ -113,13 +117,12 @@ class Fingerprint(Settings, frozen=True):
         """
         if self.recipe is None or self.sweep is None:
             return self
-        parts, keys = dict[str, list[Member]](), self.sweep.grid
-        for folder, members in earlier.members_by_part.items() if earlier else ():
-            own = [earlier._values | dict(x.settings) for x in members]  # type: ignore[union-attr]
-            parts[folder] = [
-                x.with_settings({key: values[key] for key in keys})
-                for x, values in zip(members, own, strict=True)
-            ]
+        parts: dict[str, list[Member]] = {}
+        if earlier:  # Its members get a value for each key that the grid has gained.
+            fixed = {key: earlier._values[key] for key in self.sweep.grid}
+            for folder, members in earlier.members_by_part.items():
+                own = ({key: x.settings.get(key, fixed[key]) for key in fixed} for x in members)
+                parts[folder] = list(map(Member.with_settings, members, own))
         placed = {member for members in parts.values() for member in members}
         if new := [member for member in self.sweep.members if member not in placed]:
             folders = (f"part_{number}" if number else "" for number in itertools.count())
@@ -134,12 +137,12 @@ class Fingerprint(Settings, frozen=True):
         return "saliency_digest" in self.data
 
     def is_same_baseline(self, other: "Fingerprint") -> bool:
-        """Return whether another fingerprint of this baseline has its settings, grid and code."""
-        same = (self.settings, self.sweep) == (other.settings, other.sweep)
+        """Return whether `other` is a baseline with this fingerprint's settings, grid and code."""
+        same = (self.settings, self.sweep, None) == (other.settings, other.sweep, other.recipe)
         return same and other.has_code_of(self) is not False
 
     def change_to(self, wanted: "Fingerprint") -> str | None:
-        """Describe the first difference between this fingerprint and `wanted`, or return None.
+        """Describe the first setting in which `wanted` differs from this, or return None.
 
         It is no difference that `wanted` has more members, as long as it has all of these. The
         words complete the phrase "it was made", as in "with protocol.history = 10, not 1".
@@ -159,7 +162,7 @@ class Fingerprint(Settings, frozen=True):
             if not set(trained) <= set(asked):
                 name = f"sweep.{AXES.get(key, f'grid.{key}')}"
                 return f"with {name} = {trained!r}, not {asked!r}, and a sweep can only grow"
-        return OTHER_CODE if self.has_code_of(wanted) is False else None
+        return None
 
     @property
     def _values(self) -> dict[str, Any]:
@@ -167,28 +170,19 @@ class Fingerprint(Settings, frozen=True):
         return self.settings | (self.recipe.model_dump() if self.recipe else {})
 
     def _tried(self, key: str) -> tuple[Any, ...]:
-        """Return the values that the members have of a setting, or of one of their own fields."""
+        """Return the values that the members have for a key, such as "width" or "seed"."""
         fixed = self._values
         every = ({**fixed, **member.settings, **member._asdict()}[key] for member in self.members)
         return tuple(dict.fromkeys(map(models.hashable, every)))
 
     def _by_config_key(self) -> dict[str, Any]:
+        """Return all settings but the sweep's, each under the key that a config has for it."""
         shared = self.model_dump(include={"data", "protocol", "init_from"})
         shared["data"] = {"true_rates": False} | shared["data"]  # It is stored only if it is set.
         return flatten({"models": self.model, **shared, "per_model": {self.name: self._values}})
-
-
-def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 knew only the paper's protocol, no fine-tuning and no outside models."""
-    return fields | {"protocol": {}, "init_from": None, "code": None}
 
 
 def _from_version_2(fields: dict[str, Any]) -> dict[str, Any]:
     """Version 2 had no grid, and trained all members as one program."""
     members = Sweep(**fields["sweep"]).members if fields["sweep"] else []
     return fields | {"parts": {"": [member.stored() for member in members]} if members else {}}
-
-
-def _from_version_4(fields: dict[str, Any]) -> dict[str, Any]:
-    """Version 4 did not record what a model computes."""
-    return fields | {"computes": {}}

@@ -1,25 +1,21 @@
 """An experiment from end to end: plan, train, score and report."""
 
 import contextlib
-import functools
-import itertools
-from pathlib import Path
-from typing import Any
-
-import jax
 
 from experiments._config.schema import Config
+from experiments._run import report
+from experiments._run.cost import check_cost
 from experiments._run.datasets import DataSets
-from experiments._run.entry import Entry
-from experiments._run.outcomes import Outcomes
-from experiments._run.plan import Plan
+from experiments._run.plan import plan
+from experiments._run.scoring import Scoring
+from experiments._run.wanted import pretrained_exports, wanted_models
 from experiments._run.workdir import Workdir
 from fovjax._runtime import compilation, files
 from fovjax.errors import InputError
 from fovjax.evaluation.intervals import check_reference
 from fovjax.evaluation.results import Result
+from fovjax.fitting.job import train
 from fovjax.report.page import Context
-from fovjax.training.loop import Training
 
 
 def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
@@ -29,68 +25,47 @@ def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
         InputError: If the config does not fit the data, the devices or the workdir, or if every
             member of a model's sweep has diverged.
     """
-    plan, sets, kernels = Plan(config, workdir), DataSets(config), config.train.kernels
-    extras, reference = config.eval.extras(), config.eval.reference
-    with workdir.locked():
-        entries = plan.entries(sets)
-        outcomes = Outcomes(workdir, sets, config.eval, kernels, config.protocol.name, extras)
-        own = [entry.name for entry in entries]
-        added = {name: x for name, x in workdir.from_files().items() if name not in own}
-        check_reference(reference, [*own, *plan.pretrained, *added])
-        outcomes.refuse_broken_metrics(entries)
+    wanted, pretrained = wanted_models(config), pretrained_exports(config)
+    done = {x.name: len(x.members) for x in workdir.finished()}
+    to_train = [run for name, x in wanted.items() for run in x.runs()[done.get(name, 0) :]]
+    check_cost(to_train, config.train.cpu_hours)
+    data, extras, kernels = DataSets(config), config.eval.extras(), config.train.kernels
+    with workdir.locked(), compilation.background() as pool:
+        entries = plan(config, wanted, pretrained, workdir, data)
+        names = [entry.name for entry in entries]
+        added = {name: x for name, x in workdir.from_files().items() if name not in names}
+        check_reference(config.eval.reference, [*names, *pretrained, *added])
+        jobs = [entry.job for entry in entries if entry.job and entry.name in wanted]
+        settings = config.model_dump_json(indent=1)
 
-        trainings: dict[str, list[Training]] = {}
-        planned = [entry for entry in entries if entry.name in plan.names]
-        for entry in planned:
-            start = plan.starts[entry.name].params if entry.name in plan.starts else None
-            for folder, program in entry.programs.items():
-                data = functools.partial(sets.training, program.run)
-                training = Training(entry.name, *program, data, folder, start, kernels)
-                trainings.setdefault(entry.name, []).append(training)
-
-        with compilation.background() as pool, contextlib.ExitStack() as stack:
-            stack.callback(outcomes.stop)
-            if jax.process_count() == 1:  # A cluster's processes compile each program together.
-                for training in itertools.chain(*trainings.values()):
-                    training.compile_in(pool)
-                for entry in entries:
-                    outcomes.compile_in(pool, entry)
-            outcomes.refuse_seen_videos(entries, plan.pretrained)  # This takes seconds too.
-            for entry in planned:
-                workdir.record(entry.fingerprint)
-            settings = config.model_dump_json(indent=1)
-            files.write_text(workdir.path / "config.json", settings)
-            _train_and_score(entries, trainings, outcomes, workdir.path / "tensorboard")
-            results = list(map(outcomes.result, entries))
-            results += itertools.starmap(outcomes.of_pretrained, plan.pretrained.items())
-
-        results += [extras.current(x.under(name, sets.conditions)) for name, x in added.items()]
-        credits = {name: data_set.credit() for name, data_set in sets.every.items()}
-        context = Context(
-            config.protocol.name, credits, settings, plan.waiting, reference=reference
+        scoring = Scoring(
+            entries, workdir, data, config.eval, config.protocol.name, kernels, extras
         )
-        workdir.report(results, sets.conditions, context, extras)
+        with contextlib.closing(scoring):
+            logs = workdir.path / "tensorboard"
+            trained = train(jobs, data.training, pool, kernels, logs, free_devices=scoring.wait)
+            scoring.compile_in(pool)
+            scoring.check_unseen(pretrained)  # This takes seconds, while the pool compiles.
+            for entry in entries:
+                if entry.name in wanted:
+                    workdir.record(entry.fingerprint)
+                else:
+                    scoring.begin(entry.name)
+            files.write_text(workdir.path / "config.json", settings)
+            for model in trained:  # Each is scored in the background while the next one trains.
+                scoring.begin(model.result.name, model)
+            results = [scoring.result(name) for name in names]
+            results += [scoring.of_export(name, export) for name, export in pretrained.items()]
+
+        results += [extras.current(x.under(name, data.conditions)) for name, x in added.items()]
+        credits = {name: data_set.credit() for name, data_set in data.every.items()}
+        _, skipped = config.model_names()
+        context = Context(
+            config.protocol.name, credits, settings, skipped, (), config.eval.reference
+        )
+        report.write(workdir, results, data.conditions, context, extras)
     if failed := [result.name for result in results if not result.members]:
         raise InputError(
             f"Every run of {', '.join(failed)} diverged. Add lower values to sweep.learning_rates."
         )
     return results
-
-
-def _train_and_score(
-    entries: list[Entry], trainings: dict[str, list[Training]], outcomes: Outcomes, logs: Path
-) -> None:
-    """Train the models in turn. Beside each that leaves room, score those that are ready."""
-    ready: list[tuple[Entry, Any]] = [(x, None) for x in entries if x.name not in trainings]
-    for entry in (entry for entry in entries if entry.name in trainings):
-        states = []
-        for training in trainings[entry.name]:
-            if training.leaves_room():
-                while ready:
-                    outcomes.begin(*ready.pop(0))
-            else:
-                outcomes.wait()
-            states.append(training.finish(logs / entry.name))
-        ready.append((entry, states))
-    for pair in ready:
-        outcomes.begin(*pair)

@@ -7,6 +7,7 @@ in settings that are mere numbers to the program. Any other setting needs a prog
 import contextlib
 import typing
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -19,15 +20,22 @@ from fovjax.data.windows import blank_window
 from fovjax.errors import InputError, unknown
 from fovjax.models import modes, swept
 from fovjax.models.base import Model, param_shapes
-from fovjax.training.recipe import AXES, Grid, Member, Recipe
+from fovjax.training.recipe import AXES, Member, Recipe, Sweep
 from fovjax.training.run import SHARED_RECIPE_KEYS, Run
 
 
 class Program(NamedTuple):
-    """Members that train together, and the run that each of them is."""
+    """Members of a sweep that train together, as one compiled program.
+
+    Attributes:
+        run: The model and the recipe that they share.
+        members: The members.
+        checkpoint_dir: The folder of their checkpoints, if any are kept.
+    """
 
     run: Run
     members: Sequence[Member]
+    checkpoint_dir: Path | None = None
 
 
 def keys_of(kind: type[Model]) -> list[str]:
@@ -35,7 +43,7 @@ def keys_of(kind: type[Model]) -> list[str]:
     return [field.name for field in models.arguments(kind)] + [*Recipe.model_fields] * kind.learned
 
 
-def check_keys(keys: Iterable[str], kinds: Collection[type[Model]]) -> None:
+def check_keys(keys: Iterable[str], kinds: Sequence[type[Model]]) -> None:
     """Check that each key of a grid is a setting of at least one of some models.
 
     Raises:
@@ -51,23 +59,23 @@ def check_keys(keys: Iterable[str], kinds: Collection[type[Model]]) -> None:
         )
 
 
-def for_model(grid: Grid, kind: type[Model]) -> Grid:
-    """Return the part of a grid that applies to a model, with values of its settings' types.
+def for_model(sweep: Sweep, kind: type[Model]) -> Sweep:
+    """Return a sweep whose grid has only a model's settings, with values of their declared types.
 
     Raises:
         InputError: If a value is not valid for its setting, or is given twice.
     """
     own, typed = [field.name for field in models.arguments(kind)], {}
-    for key in sorted(set(grid) & set(keys_of(kind))):
+    for key in sorted(set(sweep.grid) & set(keys_of(kind))):
         if key in own and key in Recipe.model_fields and kind.learned:
             raise InputError(f"{key} is a setting of both {kind.__name__} and its recipe.")
-        values = [_typed(kind if key in own else Recipe, key, value) for value in grid[key]]
+        values = [_typed(kind if key in own else Recipe, key, value) for value in sweep.grid[key]]
         if len(set(values)) < len(values):
             raise InputError(f"The grid has a value of {key} twice.")
         with contextlib.suppress(TypeError):  # Functions, for one, have no order.
             values = sorted(values)
         typed[key] = tuple(values)
-    return typed
+    return sweep.model_copy(update={"grid": typed})
 
 
 def _typed(owner: type, key: str, value: Any) -> Any:
@@ -131,7 +139,10 @@ def programs(model: Model, members: Sequence[Member]) -> list[list[Member]]:
 
 
 def _can_share(model: Model, values: swept.Values) -> bool:
-    """Return whether one program can train a model with all of these values of its settings."""
+    """Return whether one program can train a model with all of these values of its settings.
+
+    It can if the model runs with arrays in their place, and its parameters keep their shapes.
+    """
 
     def both_modes(own: Mapping[str, Any]) -> Any:
         varied, window = swept.with_arrays(model, values, own), blank_window()
@@ -148,7 +159,7 @@ def _can_share(model: Model, values: swept.Values) -> bool:
 
 
 def program(model: Model, recipe: Recipe, members: Sequence[Member], bfloat16: bool) -> Program:
-    """Return the program for one group of `programs`.
+    """Return the program that trains members which `programs` has put in one group.
 
     Raises:
         InputError: If the group's settings do not go together.

@@ -30,8 +30,8 @@ class Recipe(Settings, frozen=True):
     Attributes:
         steps: The total number of updates.
         batch: The number of windows in one update.
-        targets_per_moment: How many of a batch's windows are drawn from the same moment of the same
-            video, each with its own target viewer. It must divide `batch`.
+        targets_per_moment: How many of a batch's windows are drawn from the same instant of the
+            same video, each with its own target viewer. It must divide `batch`.
         validations: How many times the parameters are validated, at even intervals.
         validation_windows: The most windows to validate on. A larger set is thinned out evenly.
         warmup: The share of the steps over which the learning rate rises.
@@ -110,7 +110,7 @@ class Member(NamedTuple):
         return self._replace(settings=FrozenDict(values))
 
     def cells(self) -> dict[str, Any]:
-        """Return the member's cells in a table. Its settings are text, as in "clip=1;width=32"."""
+        """Return the member's fields for a table, with settings as text like "clip=1;width=32"."""
         text = ";".join(f"{key}={as_text(value)}" for key, value in self.settings.items())
         return self._asdict() | {"settings": text}
 

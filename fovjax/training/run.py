@@ -32,7 +32,7 @@ from fovjax.models.hints import with_flat_products
 from fovjax.training.recipe import Member, Recipe
 
 SHARED_RECIPE_KEYS = ("clip", "weight_decay")  # The members of one program may differ in these.
-UNBORN = -1  # The round of a state that holds nothing yet. `advance` begins by drawing its weights.
+NOT_INITIALISED = -1  # The round of a state whose weights `advance` has yet to draw.
 _MOST_DRAWN = 2**17  # A round of up to so many windows draws all their addresses at once.
 
 
@@ -52,7 +52,7 @@ class Carry(NamedTuple):
 
 
 class Draw(NamedTuple):
-    """The random choices of one training step: its batch, and the key for all others."""
+    """The random choices of a training step: its batch, and a key for augmentation and dropout."""
 
     batch: Address
     key: PRNGKeyArray
@@ -61,13 +61,13 @@ class Draw(NamedTuple):
 class TrainingData(NamedTuple):
     """The device arrays that all members of a sweep share.
 
-    A moment is one time in one video. Its windows differ only in their target viewer.
+    The windows of one instant in one video differ only in their target viewer.
 
     Attributes:
         train: The training videos.
-        train_addresses: The training windows, sorted by video and moment.
-        moment: For each training window, the index of its moment's first window, and the number of
-            windows in that moment.
+        train_addresses: The training windows, sorted by video and time.
+        instant: For each training window, the index of the first window of the same instant, and
+            the number of windows that this instant has.
         validation: The validation videos.
         validation_addresses: The validation windows. `video` and `now` have the shape [batches,
             rows], and `viewing` has the shape [batches, rows, targets].
@@ -76,7 +76,7 @@ class TrainingData(NamedTuple):
 
     train: Corpus
     train_addresses: Address
-    moment: Int[Array, "windows 2"]
+    instant: Int[Array, "windows 2"]
     validation: Corpus
     validation_addresses: Address
     validation_real: Bool[Array, "batches rows targets"]
@@ -85,7 +85,7 @@ class TrainingData(NamedTuple):
     def of(
         cls, train: WindowSet, validation: WindowSet, run: "Run", viewings: Sequence[Viewing] = ()
     ) -> "TrainingData":
-        """Index the training windows by moment, and lay out the batches that a run validates on.
+        """Index the training windows by instant, and lay out the batches that a run validates on.
 
         `viewings` are those of `train`, in its order. If they are given, and the recipe augments
         the history, windows also cover the first seconds of each video, where the history is short.
@@ -94,12 +94,12 @@ class TrainingData(NamedTuple):
             rule = TRAIN._replace(history=0, ahead=int(train.corpus.ahead))
             train = train._replace(addresses=addresses_of(viewings, rule))
         first, count = by_moment(train.addresses)
-        moment = np.repeat(np.stack([first, count], axis=-1), count, axis=0)
+        instant = np.repeat(np.stack([first, count], axis=-1), count, axis=0)
         addresses = validation.thinned(run.recipe.validation_windows).addresses
         index, real = in_batches(addresses, run.recipe.batch, run.model.shares_audience)
         video, now, viewing = (x[index] for x in jax.device_get(addresses))
         batches = Address(video[..., 0], now[..., 0], viewing)
-        fields = train.corpus, train.addresses, moment, validation.corpus, batches, real
+        fields = train.corpus, train.addresses, instant, validation.corpus, batches, real
         return cls(*jax.device_put(fields))
 
 
@@ -107,7 +107,7 @@ class RunState(NamedTuple):
     """Everything that a run needs to continue. In a sweep, each array has a leading member axis.
 
     Attributes:
-        round: The number of rounds that are done, or `UNBORN`.
+        round: The number of rounds that are done, or `NOT_INITIALISED`.
         params: The current parameters, with any statistics.
         optimizer: The optimiser's state.
         best_params: The parameters with the lowest validation loss so far.
@@ -125,6 +125,17 @@ class RunState(NamedTuple):
     train_loss: Float[Array, " rounds"]
     validation_loss: Float[Array, " rounds"]
     first_loss: Float[Array, ""]
+
+    def has_diverged(self) -> bool:
+        """Return whether one member's finished run diverged.
+
+        It did if its last training or validation loss is not finite, or if both are above L + |L|,
+        where L is `first_loss`. For a positive L, that is twice L.
+        """
+        last = np.array([self.train_loss[-1], self.validation_loss[-1]])
+        return not (
+            np.isfinite(last).all() and last.min() <= self.first_loss + abs(self.first_loss)
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -191,7 +202,7 @@ class Run:
         return self.start(member)._replace(params=params, best_params=params, best_loss=loss)
 
     def carry(self, params: Params, optimizer: optax.OptState) -> Carry:
-        """Return what a step begins from, given the parameters and the optimiser's state."""
+        """Return the parameters and the optimiser's state as a `Carry`, with bfloat16 copies."""
         learned, _ = modes.split(params)
         cast = self.model.in_bfloat16(learned) if self.bfloat16 else learned
         rounded = jax.tree.map(lambda x, own: None if own is x else own, learned, cast)
@@ -212,7 +223,8 @@ class Run:
 
     def advance(self, data: TrainingData, member: Member, state: RunState) -> RunState:
         """Train for one round, validate, and keep the parameters if they are the best so far."""
-        state = jax.lax.cond(state.round == UNBORN, lambda: self.start(member), lambda: state)
+        is_blank = state.round == NOT_INITIALISED
+        state = jax.lax.cond(is_blank, lambda: self.start(member), lambda: state)
         indices = state.round * self.recipe.round_steps + jnp.arange(self.recipe.round_steps)
         draw = functools.partial(self.draw, data, member)
         is_short = len(indices) * self.recipe.batch <= _MOST_DRAWN
@@ -242,16 +254,16 @@ class Run:
         return Draw(self.sample(data, key), key)
 
     def sample(self, data: TrainingData, key: PRNGKeyArray) -> Address:
-        """Draw the addresses of one training batch: moments with `targets_per_moment` targets each.
+        """Draw the addresses of one training batch: instants with several targets each.
 
-        `video` and `now` have the shape [moments], and `viewing` has the shape [moments, targets].
+        `video` and `now` have the shape [instants], and `viewing` has [instants, targets].
 
-        Every window is equally likely, unless the recipe sets `even_videos`. A moment's other
-        targets are the windows that follow the drawn one, wrapping round within that moment.
+        Every window is equally likely, unless the recipe sets `even_videos`. An instant's other
+        targets are the windows that follow the drawn one, wrapping round within that instant.
         """
         targets = self.recipe.targets_per_moment
         shape = (self.recipe.batch // targets,)
-        low, high = jnp.int32(0), jnp.int32(len(data.moment))
+        low, high = jnp.int32(0), jnp.int32(len(data.instant))
         if self.recipe.even_videos:
             key, video_key = jax.random.split(key)
             videos = jnp.arange(len(data.train.roster_offset))
@@ -259,7 +271,7 @@ class Run:
             chosen = jax.random.choice(video_key, videos[:-1], shape, p=jnp.sqrt(jnp.diff(edges)))
             low, high = edges[chosen], edges[chosen + 1]
         drawn = jax.random.randint(key, shape, low, high)
-        first, count = data.moment[drawn, :1], data.moment[drawn, 1:]
+        first, count = data.instant[drawn, :1], data.instant[drawn, 1:]
         neighbours = first + (drawn[:, None] - first + jnp.arange(targets)[None]) % count
         video, now, viewing = data.train_addresses
         return Address(video[drawn], now[drawn], viewing[neighbours])
@@ -344,7 +356,7 @@ def _sums(result: Forecast, truth: Frames, member: Member) -> Float[Array, " 2"]
 
 
 def _pooled(values: Array) -> Array:
-    """Return one value of a statistic for a batch: its windows' mean, or a counter's first."""
+    """Reduce a statistic over a batch's windows: floats to their mean, integers to the first."""
     return values.mean(axis=0) if jnp.issubdtype(values.dtype, jnp.floating) else values[0]
 
 
@@ -371,15 +383,15 @@ def _with_rounded_matrices(rule: optax.GradientTransformation) -> optax.Gradient
 
 
 def _over_rows(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Map over moments and then over targets, so that work on the moment alone is done once."""
+    """Map over instants and then over their targets, so that the work they share is done once."""
 
-    def of_moment(address: Address, keys: Any) -> Any:
+    def of_instant(address: Address, keys: Any) -> Any:
         def of_target(viewing: Array, keys: Any) -> Any:
             return function(address._replace(viewing=viewing), keys)
 
         return in_groups(lambda x: of_target(*x), (address.viewing, keys), len(address.viewing))
 
-    return jax.vmap(of_moment)
+    return jax.vmap(of_instant)
 
 
 def _keys(member: Member) -> Key[Array, " 2"]:

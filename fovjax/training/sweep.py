@@ -14,16 +14,19 @@ from fovjax._runtime.devices import evened, for_training, in_groups
 from fovjax.errors import DeviceMemoryError
 from fovjax.models.base import Params, convolves, side_by_side
 from fovjax.training.recipe import Member
-from fovjax.training.run import UNBORN, Run, RunState, TrainingData
+from fovjax.training.run import NOT_INITIALISED, Run, RunState, TrainingData
 
 _MEMBERS, _SHARED = PartitionSpec("members"), PartitionSpec()
-BRIEF_WINDOWS = 300_000  # With fewer a device, a thorough compilation or the kernels do not repay.
-# An H100 trains so many windows of an LSTM in 15 s. Tuning its products would save a fifth of that.
+# If a device trains on fewer windows than this, full optimisation or building the fused kernels
+# would take longer than it saves.
+BRIEF_WINDOWS = 300_000
+# The same limit for tuning a GPU's matrix products. An H100 trains an LSTM on this many windows in
+# 15 s, of which tuning would save a fifth.
 _UNTUNED_WINDOWS = 50_000_000
 
 
 def stack(members: Sequence[Member], keys: Iterable[str] = ()) -> Member:
-    """Return one `Member` whose fields are arrays over some members, with only these settings."""
+    """Return one `Member` whose fields are arrays over all members. `keys` names its settings."""
     seed, learning_rate, horizon, settings = zip(*members, strict=True)
     own = {key: np.array([x[key] for x in settings], np.float32) for key in keys}
     return Member(np.array(seed), np.array(learning_rate), np.array(horizon), own)
@@ -34,15 +37,14 @@ def start(
 ) -> RunState:
     """Return every member's state before its first round, on the host.
 
-    With `params`, each begins from those. Without, nothing is compiled here: the state is blank,
-    and the first round draws the weights.
-
-    `params` are parameters to fine-tune, and `data` is used to take their validation loss.
+    To fine-tune, give the `params` that every member begins from. Their validation loss is then
+    taken on `data`. Otherwise the state is blank, and the first round draws the weights, which
+    saves compiling a program for that.
     """
     if params is None:
         shapes = state_shapes(run, members)
         blank = jax.tree.map(lambda x: np.broadcast_to(np.zeros((), x.dtype), x.shape), shapes)
-        return blank._replace(round=blank.round + UNBORN)
+        return blank._replace(round=blank.round + NOT_INITIALISED)
 
     def in_turn(params: Params, data: TrainingData) -> RunState:
         start_from = functools.partial(run.start_from, params, data)
@@ -58,14 +60,15 @@ def state_shapes(run: Run, members: Sequence[Member]) -> RunState:
 
 
 def is_brief(run: Run, members: int, devices: int) -> bool:
-    """Return whether a sweep on so many devices takes less time to train than to compile well."""
+    """Return whether a sweep would take less time to train than to compile in full."""
     return _windows(run, members, devices) < BRIEF_WINDOWS and not convolves(run.model)
 
 
 def effort_for(run: Run, members: int, devices: Sequence[Any], is_long: bool = False) -> Effort:
-    """Return how hard to compile a sweep, or with `is_long` one of any number of steps.
+    """Return how hard the compiler should optimise a sweep of `members` on some devices.
 
-    The fused kernels leave too few products for tuning those ever to repay.
+    `is_long` treats it as a long run, however few its steps. On the fused kernels the effort is
+    always low, because they leave XLA few matrix products to tune.
     """
     if run.model == run.model.with_kernels():
         return Effort.QUICK
@@ -75,11 +78,12 @@ def effort_for(run: Run, members: int, devices: Sequence[Any], is_long: bool = F
 
 
 def _windows(run: Run, members: int, devices: int) -> int:
+    """Return how many windows the busiest device trains on."""
     return run.recipe.steps * run.recipe.batch * -(-members // devices)
 
 
 class CompiledSweep:
-    """Spreads members over devices, and holds the program that advances them all by a round.
+    """Distributes members over devices, and holds the program that advances them all by a round.
 
     The members are padded with repeats to fill the devices. States that go in through `place` and
     come out through `fetch` have none of that padding, so they suit any number of devices.
@@ -87,7 +91,7 @@ class CompiledSweep:
     Attributes:
         group: How many members a device runs side by side. Its groups take turns.
         program: The compiled program.
-        fits: Whether it stays within the room that it was given. A single member may not.
+        fits: Whether the program stays within `room`. It is False if even one member exceeds it.
     """
 
     def __init__(
@@ -150,7 +154,7 @@ class CompiledSweep:
             self._explain(error)
 
     def place(self, tree: Any) -> Any:
-        """Spread the members' arrays over the devices, repeating members to fill them evenly.
+        """Distribute the members' arrays over the devices, repeating members to fill them evenly.
 
         The first axis of each array in `tree` is that of the members.
         """
@@ -178,8 +182,8 @@ class CompiledSweep:
     def _put(self, tree: Any, spec: PartitionSpec) -> Any:
         """Shard a tree. Each process has every array whole, and gives its devices their parts."""
         sharding = NamedSharding(self._mesh, spec)
-        tree, spread_out = jax.device_get(tree), jax.make_array_from_callback
-        return jax.tree.map(lambda x: spread_out(x.shape, sharding, x.__getitem__), tree)
+        tree, sharded = jax.device_get(tree), jax.make_array_from_callback
+        return jax.tree.map(lambda x: sharded(x.shape, sharding, x.__getitem__), tree)
 
     def _compile(self) -> Any:
         def on_device(data: TrainingData, members: Member, state: RunState) -> RunState:

@@ -11,12 +11,15 @@ import pytest
 import fovjax
 from experiments._config.flags import load_config
 from experiments._run.datasets import DataSets
-from experiments._run.plan import Plan
+from experiments._run.entry import finished_states
+from experiments._run.plan import plan
+from experiments._run.wanted import wanted_models
 from experiments._run.workdir import Workdir
 from fovjax import exports
+from fovjax._runtime import compilation
+from fovjax.fitting.job import train
 from fovjax.forecasts.spread import UNINFORMED
 from fovjax.models.identity import code_digest, same_code
-from fovjax.training.loop import Training
 from tests.helpers import random_params
 from tests.launcher.tiny import tiny_flags
 
@@ -132,23 +135,23 @@ def test_a_workdir_resumes_only_the_model_that_it_holds(define, cache, tmp_path)
     flags = tiny_flags(cache, **{"models": "lab_model:Model", "sweep.seeds": 0, "train.steps": 1})
     workdir = Workdir(tmp_path / "out")
 
-    def plan():
+    def planned():
         config = load_config("quickstart", flags)
-        (entry,) = Plan(config, workdir).entries(sets := DataSets(config))
+        (entry,) = plan(config, wanted_models(config), {}, workdir, sets := DataSets(config))
         return entry, sets
 
     def assert_only_another_gain_is_refused(*harmless):
         define("1.0, 0.1", "-1.0, 0.1")
         with pytest.raises(fovjax.InputError, match="other code"):
-            plan()
+            planned()
         define(*harmless)
-        assert plan()[0].finished_states()
+        assert finished_states(planned()[0].job)
 
     define()
-    entry, sets = plan()
-    ((folder, program),) = entry.programs.items()
+    entry, sets = planned()
     workdir.record(entry.fingerprint)
-    Training(entry.name, *program, lambda: sets.training(program.run), folder, None, "xla").finish()
+    with compilation.background() as pool:
+        next(train([entry.job], sets.training, pool, "xla"))
     assert_only_another_gain_is_refused("It has a", "It has another")
 
     # Version 4 has no digest of what is computed, so the validation loss must tell.

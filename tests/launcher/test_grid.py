@@ -79,7 +79,7 @@ def test_a_killed_run_resumes_to_the_same_results(
 
     save = loop.checkpoints.save
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(loop, "_write_summaries", killed)
+    monkeypatch.setattr(loop.events, "append_round", killed)
     with pytest.raises(KeyboardInterrupt):
         again(tmp_path, noisy, *GROWN)
     monkeypatch.setattr(loop.checkpoints, "save", save)

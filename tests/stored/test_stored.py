@@ -20,7 +20,8 @@ import pytest
 
 import fovjax
 from experiments._config.flags import load_config
-from experiments._run.entry import Entry
+from experiments._run import report
+from experiments._run.entry import finished_states
 from experiments._run.fingerprint import Fingerprint
 from experiments._run.workdir import Workdir
 from experiments.score import add_predictions
@@ -177,7 +178,7 @@ def test_scores_of_version_3_open_with_a_users_metric_and_each_window():
     assert_allclose(scores.overall(scores.columns[column], 10), 0.4889, atol=1e-4)
     assert_allclose(scores.by_window.values[0, :, column].mean(), 0.4889, atol=1e-4)
     assert scores.codes["within_30"].shapes == [[10, 6]]
-    assert workdir.index().context.reference == "persistence"
+    assert report.read_index(workdir).context.reference == "persistence"
 
 
 def test_scores_of_version_2_open_whole():
@@ -201,12 +202,16 @@ def test_a_checkpoint_of_version_2_is_not_trusted_without_its_digest(tmp_path):
         checkpoints.read(folder, RunState(*[np.zeros(1)] * len(RunState._fields)))
 
 
+def last_states(home, fingerprint, model):
+    folder = home.checkpoints(fingerprint.name)
+    return finished_states(fingerprint.job("name", model, folder, bfloat16=False))
+
+
 def test_checkpoints_of_version_3_open_with_all_their_parts():
     home = Workdir(HERE / "v3")
     (fingerprint,) = home.fingerprints()
     model = models.build("seq2seq", fingerprint.settings)
-    entry = Entry("seq2seq", home, fingerprint, model, "", {}, bfloat16=False)
-    assert [len(state.round) for state in entry.finished_states()] == [1, 2]
+    assert [len(state.round) for state in last_states(home, fingerprint, model)] == [1, 2]
     assert [x.settings["weight_decay"] for x in fingerprint.members] == [0, 0.1, 0.2]
 
 
@@ -257,7 +262,7 @@ def test_version_5_has_passages_and_what_a_model_computes():
     home = Workdir(HERE / "v5")
     (fingerprint,) = home.fingerprints()
     assert len(fingerprint.computes) == 1
-    assert Entry("Noisy", home, fingerprint, Noisy(), "", {}, bfloat16=False).finished_states()
+    assert last_states(home, fingerprint, Noisy())
     seen = exports.load(home.export("Noisy"), Noisy).description.data
     clip = [copied(x, samples=slice(30, None), shift=-1) for x in simulation.simulate(0, 0, 3, 20)]
     assert provenance.seen_videos(seen, "custom", provenance.trace_checksums(clip))

@@ -12,7 +12,7 @@ from fovjax.data import protocol, simulation
 from fovjax.models.base import side_by_side
 from fovjax.training import loop, sweep
 from fovjax.training.recipe import Member, Recipe, Sweep
-from fovjax.training.run import UNBORN, Run, TrainingData
+from fovjax.training.run import NOT_INITIALISED, Run, TrainingData
 from fovjax.training.sweep import CompiledSweep
 from tests.arrays import assert_allclose, assert_array_equal
 from tests.helpers import tiny
@@ -130,7 +130,7 @@ def test_first_weights_need_no_program_of_their_own(data, caplog):
     with jax.log_compiles():
         blank = sweep.start(run, MEMBERS, data)
     assert "Compiling" not in caplog.text
-    assert (blank.round == UNBORN).all()
+    assert (blank.round == NOT_INITIALISED).all()
 
 
 def test_members_of_a_convolution_take_turns_on_any_device():
@@ -141,7 +141,7 @@ def test_members_of_a_convolution_take_turns_on_any_device():
 
 def test_divergence_is_found_whether_or_not_it_is_finite(swept):
     assert np.isfinite(swept.train_loss[5]).all()
-    assert loop.diverged(swept).tolist() == [False] * 4 + [True] * 2
+    assert [pick(swept, k).has_diverged() for k in range(6)] == [False] * 4 + [True] * 2
 
 
 def test_the_best_parameters_are_kept(data):
@@ -179,7 +179,7 @@ def test_a_batch_takes_distinct_targets_of_one_moment_and_favours_no_window(data
     assert (np.diff(np.sort(viewing), axis=1) > 0).all()
     assert (np.array([0] * 4 + [1] * 5 + [2] * 6)[viewing] == video[:, None]).all()
     _, counts = np.unique(viewing * 1000 + now[:, None], return_counts=True)
-    assert len(counts) == len(data.moment)
+    assert len(counts) == len(data.instant)
     assert counts.std() < 0.08 * counts.mean()
 
 
@@ -204,11 +204,11 @@ def test_an_interrupted_run_resumes_to_the_same_state(data, swept, tmp_path, mon
         train()
     assert_close(train(), pick(swept, slice(2)))
     assert_close(train(), pick(swept, slice(2)))
-    assert rounds == [UNBORN, 1, 1]
+    assert rounds == [NOT_INITIALISED, 1, 1]
 
     max((tmp_path / "ckpt/2").rglob("d/*"), key=lambda file: file.stat().st_size).write_bytes(b"")
     assert_close(train(), pick(swept, slice(2)))
-    assert rounds == [UNBORN, 1, 1, 1]
+    assert rounds == [NOT_INITIALISED, 1, 1, 1]
     assert "Falling back to the checkpoint before it" in capsys.readouterr().err
 
 

@@ -1,7 +1,6 @@
-"""`fovjax.fit`, which trains a sweep on traces in memory, with the code that the launcher uses."""
+"""`fovjax.fit`, which trains a sweep on traces in memory."""
 
 import dataclasses
-import functools
 import os
 import warnings
 from collections.abc import Iterable, Mapping
@@ -15,23 +14,21 @@ from fovjax._runtime.settings import checked
 from fovjax.data import protocol, provenance
 from fovjax.data import saliency as saliency_maps
 from fovjax.data.corpus import in_corpus_order
-from fovjax.data.origins import Origins, by_set, origins_of
+from fovjax.data.origins import by_set, origins_of
 from fovjax.data.roster import MAX_OTHERS
-from fovjax.data.viewing import Viewing
 from fovjax.errors import InputError, OptionError
-from fovjax.evaluation.contender import Contender
+from fovjax.evaluation.contender import Contender as ScoredModel
 from fovjax.evaluation.evaluator import Evaluator
-from fovjax.evaluation.results import ModelInfo, Result
+from fovjax.fitting import job as jobs
 from fovjax.geometry.frames import FUTURE, PAST
-from fovjax.models.base import Model, Params, check_model, renew
+from fovjax.models.base import Model, check_model, renew
 from fovjax.models.kernels import choice
 from fovjax.serving.predictor import Predictor, load
 from fovjax.traces import reader
 from fovjax.traces.trace import Trace
 from fovjax.training import grid as grids
-from fovjax.training.loop import Training
 from fovjax.training.recipe import Recipe, Sweep, several
-from fovjax.training.run import RunState, TrainingData
+from fovjax.training.run import Run, TrainingData
 
 Traces = Mapping[str, Mapping[str, Trace]]  # By video and then by viewer.
 
@@ -45,10 +42,16 @@ class Fit:
     Attributes:
         predictor: The best member, ready to forecast. It is the seed with the lowest validation
             loss, among those of the settings whose mean over seeds is lowest.
+        scored: All members, in the form that `fovjax.evaluate` needs. It is not public.
     """
 
     predictor: Predictor
-    contender: Contender = dataclasses.field(repr=False)
+    scored: ScoredModel = dataclasses.field(repr=False)
+
+    @property
+    def contender(self) -> ScoredModel:
+        """All members."""
+        return self.scored
 
     @property
     def members(self) -> pd.DataFrame:
@@ -57,14 +60,12 @@ class Fit:
         Each swept setting also has a column of its own, beside `learning_rate` and `horizon`.
         `best` marks the predictor's row. A member that diverged comes last, and has a loss of NaN.
         """
-        result = self.contender.result
+        result = self.scored.result
         every, best = [*result.members, *result.diverged], result.best()
         table = pd.DataFrame([member.cells() for member in every])
-        own = pd.DataFrame([dict(member.settings) for member in every])
-        table = table.assign(
-            validation_loss=pd.Series(result.curves.kept if result.curves else [], dtype=float)
-        )
-        return pd.concat([table.assign(best=table.index == best), own], axis=1)
+        table["validation_loss"] = pd.Series(result.curves and result.curves.kept, dtype=float)
+        table["best"] = table.index == best
+        return pd.concat([table, pd.DataFrame([dict(member.settings) for member in every])], axis=1)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the best member to a folder, as an export that `fovjax.load` opens.
@@ -75,7 +76,7 @@ class Fit:
         exports.save(self.predictor.export, files.local_path(path))
 
     def __repr__(self) -> str:
-        return f"<Fit of {self.contender.result.name}, whose `members` are>\n{self.members}"
+        return f"<Fit of {self.scored.result.name}, whose `members` are>\n{self.members}"
 
 
 def fit(
@@ -127,7 +128,7 @@ def fit(
     axes = {"seeds": seeds, "learning_rates": learning_rates, "horizons": horizons}
     sweep = checked(Sweep, {key: several(x) for key, x in axes.items()} | {"grid": grid or {}})
     grids.check_keys(sweep.grid, [kind])
-    sweep = sweep.up_to(ahead).model_copy(update={"grid": grids.for_model(sweep.grid, kind)})
+    sweep = grids.for_model(sweep.up_to(ahead), kind)
     recipe = {**kind.recipe, **recipe}
     settings = checked(Recipe, recipe | {"augment": several(recipe.get("augment", ()))})
     if isinstance(init_from, str | os.PathLike):
@@ -144,39 +145,34 @@ def fit(
     groups = grids.programs(model, members) if kind.learned else []
     programs = [grids.program(model, settings, x, devices.has_fast_bfloat16()) for x in groups]
 
-    data = _Data(
-        train, validation, rule, max_others, saliency if "saliency" in model.reads else None
-    )
-    evaluator = Evaluator({}, audiences=(), validation=data.validation)
-    result = Result(name, ModelInfo.of(model, trained_on=data.sets), members=members)
-    if kind.learned:
-        states = _trained(name, programs, data, start.params if start else None, kernels)
-        contender = Contender.of_training(result, model, list(zip(programs, states, strict=True)))
-    else:
-        contender = Contender.of_baseline(result, model, data.validation)
-    if not contender.result.members:
+    maps = saliency if "saliency" in model.reads else None
+    splits = _Splits(train, validation, rule, max_others, maps)
+    seen = provenance.merged(start.description.data if start else {}, splits.seen)
+    job = jobs.Job(name, model, members, programs, seen, start.params if start else None)
+    with compilation.background() as pool:
+        (scored,) = jobs.train([job], splits.for_run, pool, kernels)
+    if not scored.result.members:
         raise InputError(f"Every run of {name} diverged. Try lower learning_rates.")
 
-    seen = provenance.merged(start.description.data if start else {}, data.seen())
-    contender = contender.with_spread(evaluator)._replace(seen=seen if kind.learned else {})
+    scored = scored.with_spread(Evaluator({}, audiences=(), validation=splits.validation))
     config = {
         "recipe": settings.model_dump() if kind.learned else None,
         "sweep": models.as_json(sweep.model_dump()),
-        "data": {"train_set": "+".join(data.sets), "max_others": max_others},
+        "data": {"train_set": "+".join(splits.train_sets), "max_others": max_others},
         "init_from": arrays.digest(start.params) if start else None,
     }
-    protocol_name = protocol.name_of(history, ahead, protocol.TEST.stride)
-    return Fit(
-        Predictor(contender.export(config, rule, data=seen, protocol=protocol_name)), contender
-    )
+    named = protocol.name_of(history, ahead, protocol.TEST.stride)
+    export = jobs.best_export(job, scored, config, ahead, history=rule.history, protocol=named)
+    return Fit(Predictor(export), scored)
 
 
-class _Data:
-    """Holds the windows to train and to validate on.
+class _Splits:
+    """Cuts a user's training and validation traces into windows.
 
     Attributes:
-        sets: The names of the data sets that the training videos are from.
+        train_sets: The names of the data sets that the training videos are from.
         validation: The windows to validate on.
+        seen: The record by which the videos of both splits are recognised in a test set.
     """
 
     def __init__(
@@ -187,54 +183,34 @@ class _Data:
         max_others: int,
         saliency: str | os.PathLike[str] | None,
     ) -> None:
-        def windows(
-            viewings: list[Viewing], origins: Origins, stride: int | float
-        ) -> protocol.WindowSet:
-            found = protocol.window_set(viewings, rule._replace(stride=stride), max_others)
-            if saliency is None:
-                return found
-            folder = files.local_path(saliency)
-            saliency_maps.check_apart(folder, by_set(*both))
-            return found.with_maps(saliency_maps.for_origins(folder, viewings, origins))
-
         if not isinstance(max_others, int) or max_others < 1:
             raise InputError(f"`max_others` must be a whole number above 0, not {max_others!r}.")
         viewings = [in_corpus_order(reader.as_viewings(x)) for x in (train, validation)]
-        both = origins_of(train), origins_of(validation)
-        self._splits, self.sets = list(zip(viewings, both, strict=True)), sorted(by_set(both[0]))
-        if shared := sorted(video for video, _ in both[0].items() & both[1].items()):
+        origins = origins_of(train), origins_of(validation)
+        if shared := sorted(video for video, _ in origins[0].items() & origins[1].items()):
             warnings.warn(
                 f"The video {shared[0]!r} is in both `train` and `validation`, so the validation "
                 "loss flatters a model that learns it by heart. Split the traces by video.",
                 stacklevel=3,
             )
-        self._train = windows(*self._splits[0], protocol.TRAIN.stride)
-        self.validation = windows(*self._splits[1], protocol.VALIDATION.stride)
 
-    def of(self, program: grids.Program) -> TrainingData:
-        """Return the windows as a program trains on them."""
-        return TrainingData.of(self._train, self.validation, program.run, self._splits[0][0])
+        def windows(split: int, stride: int | float) -> protocol.WindowSet:
+            found = protocol.window_set(viewings[split], rule._replace(stride=stride), max_others)
+            if saliency is None:
+                return found
+            folder = files.local_path(saliency)
+            saliency_maps.check_apart(folder, by_set(*origins))
+            maps = saliency_maps.for_origins(folder, viewings[split], origins[split])
+            return found.with_maps(maps)
 
-    def seen(self) -> provenance.Seen:
-        """Return the record by which these videos are recognised in a test set."""
-        return provenance.recorded(*self._splits)
+        self._train, self._train_viewings = windows(0, protocol.TRAIN.stride), viewings[0]
+        self.validation = windows(1, protocol.VALIDATION.stride)
+        self.train_sets = sorted(by_set(origins[0]))
+        self.seen = provenance.recorded(*zip(viewings, origins, strict=True))
 
-
-def _trained(
-    name: str,
-    programs: list[grids.Program],
-    data: _Data,
-    params: Params | None,
-    kernels: choice.Setting,
-) -> list[RunState]:
-    """Train each program to the end, while the later ones compile."""
-    trainings = [
-        Training(name, *x, functools.partial(data.of, x), None, params, kernels) for x in programs
-    ]
-    with compilation.background() as pool:
-        for training in trainings:
-            training.compile_in(pool)
-        return [training.finish() for training in trainings]
+    def for_run(self, run: Run) -> TrainingData:
+        """Return the windows in the batches that a run trains and validates on."""
+        return TrainingData.of(self._train, self.validation, run, self._train_viewings)
 
 
 def _class_of(model: Any) -> type[Model]:
@@ -249,10 +225,10 @@ def _class_of(model: Any) -> type[Model]:
 def _built(
     model: Model | type[Model] | str, start: exports.Export | None, swept: Mapping[str, Any]
 ) -> Model:
-    """Return the model to train, whose settings can be hashed.
+    """Return the model to train, with its lists turned into tuples so that it can be hashed.
 
-    One that is given by its name or class has the settings of any `start`. Otherwise it has its
-    defaults, or else one point of the grid, `swept`.
+    A model that is given by its name or class takes the settings of the export `start`, if there is
+    one. Otherwise it takes its defaults, and `swept`, which is one point of the grid.
 
     Raises:
         InputError: If a setting has no value.

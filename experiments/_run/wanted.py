@@ -1,0 +1,105 @@
+"""Builds the models that a config lists, and checks all that needs neither data nor a workdir."""
+
+import re
+from typing import NamedTuple
+
+from experiments._config import catalogue
+from experiments._config.schema import Config
+from fovjax import exports, models
+from fovjax.errors import InputError
+from fovjax.models.base import Model, check_model, renew
+from fovjax.models.kernels import choice
+from fovjax.training import grid
+from fovjax.training.recipe import Recipe, Sweep
+from fovjax.training.run import Run
+
+
+class WantedModel(NamedTuple):
+    """A model that a config asks to have trained, or resumed.
+
+    Attributes:
+        model: The Flax module.
+        recipe: How it is trained. A baseline has None.
+        sweep: Its members. A baseline has None, unless the grid has one of its settings.
+        start: The export to fine-tune, if any.
+    """
+
+    model: Model
+    recipe: Recipe | None
+    sweep: Sweep | None
+    start: exports.Export | None
+
+    def runs(self) -> list[Run]:
+        """Return the model and the recipe of each member that is trained.
+
+        Raises:
+            InputError: If a member's settings do not go together.
+        """
+        if not (self.recipe and self.sweep):
+            return []
+        return [grid.program(self.model, self.recipe, [x], False).run for x in self.sweep.members]
+
+
+def wanted_models(config: Config) -> dict[str, WantedModel]:
+    """Return the models to train, by their names.
+
+    Raises:
+        InputError: If a model, the grid or `init_from` is invalid, or the kernels cannot run.
+    """
+    names, _ = config.model_names()
+    grid.check_keys(config.sweep.grid, [config.class_of(name) for name in names])
+    try:
+        choice.check(config.train.kernels)
+    except InputError as error:
+        raise InputError(f"train.{error}") from None
+    wanted = {}
+    for name in names:
+        model = models.build(config.class_of(name), config.arguments(name))
+        if catalogue.is_outside(config.source_of(name)):
+            renew(type(model))
+            check_model(model)
+        recipe = config.recipe(name) if model.learned else None
+        wanted[name] = WantedModel(model, recipe, config.sweep_of(name), None)
+    if config.init_from is not None:
+        name = catalogue.name_of(source := exports.describe(config.init_from).model)
+        if name not in wanted or not wanted[name].model.learned:
+            raise InputError(f"init_from holds {source}, which is not a learned model of `models`.")
+        wanted[name] = _fine_tuned(name, wanted[name], config.init_from)
+    return wanted
+
+
+def pretrained_exports(config: Config) -> dict[str, exports.Export]:
+    """Return the exports that are scored as they are, by their names in the report.
+
+    Raises:
+        InputError: If one was trained on less history than the protocol's, or two share a name.
+    """
+    found = {}
+    for source in config.pretrained:
+        export, folder = exports.load(source), exports.locate(source).resolve()
+        if (most := export.description.history) < config.protocol.history:
+            raise InputError(
+                f"{source} was trained on {most} s of history, less than this protocol's."
+            )
+        kind = "shipped" if folder.parent == exports.SHIPPED.resolve() else "pretrained"
+        if (name := plain_name(f"{kind}_{folder.name}")) in found:
+            raise InputError("Two exports in `pretrained` have the same name. Rename one's folder.")
+        found[name] = export
+    return found
+
+
+def plain_name(text: str) -> str:
+    """Replace the characters that a model's name may not have, as it is also a file's name."""
+    return re.sub(r"[^\w.-]", "_", text)
+
+
+def _fine_tuned(name: str, wanted: WantedModel, source: str) -> WantedModel:
+    """Return a model with an export as its start, after checking that their settings agree."""
+    assert wanted.sweep is not None
+    start = exports.load(source, type(wanted.model))
+    for key, value in models.settings_of(wanted.model).items():
+        stored = start.description.settings.get(key, value)
+        if stored != value and key not in wanted.sweep.grid:
+            raise InputError(f"init_from has per_model.{name}.{key} = {stored!r}, not {value!r}.")
+    grid.check_start(start, wanted.model, wanted.sweep.members)
+    return wanted._replace(start=start)
