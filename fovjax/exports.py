@@ -45,12 +45,14 @@ class Description(pydantic.BaseModel, frozen=True):
         horizon: How many seconds ahead it was trained to forecast.
         history: How many seconds of the viewer's past it reads.
         config: The `recipe`, `sweep`, `data` and `init_from` that it was trained with.
-        data: The data sets that it has seen, by name.
+        data: The data sets that it has seen, including before fine-tuning, by name. Each record has
+            the set's digest, citation and terms, and what is needed to recognise its videos.
         validation_loss: The loss of its parameters on the validation videos.
         protocol: The protocol under which it was last scored.
         contaminated: The test sets of that scoring which had videos that it has seen.
         scores: Its overall scores in that scoring, as rows of `results.csv`.
-        computes: For a model from another package, the `code_digest` of its forecasts.
+        computes: For a model from another package, a digest of the program that makes its
+            forecasts. `load` warns if the class that it is given has another.
         has_response: Whether its arrays include a `response`. `save` fills it in.
         digest: The digest of its arrays. `save` fills it in, and `load` checks it.
     """
@@ -75,7 +77,7 @@ class Description(pydantic.BaseModel, frozen=True):
 
     @classmethod
     def of(cls, module: Model, **fields: Any) -> "Description":
-        """Describe a model by its name, label and settings, and by any other fields given."""
+        """Return the description with a module's name, label and settings, and any other fields."""
         own = {"model": models.name_of(module), "label": module.label}
         return cls.model_validate(own | {"settings": models.settings_of(module)} | fields)
 
@@ -111,7 +113,7 @@ class Export:
 
     @property
     def shapes(self) -> Shapes:
-        """The spread and its response, ready to give a forecast a distribution."""
+        """The error distributions that turn this model's point forecasts into probabilities."""
         return Spread(self.spread, self.response).shapes()
 
     def is_same(self, other: "Export") -> bool:
@@ -218,7 +220,11 @@ def load(source: str | Path, model: Model | type[Model] | None = None) -> Export
 
 
 def _with_settings(model: Model | type[Model] | str, settings: dict[str, Any]) -> Model:
-    """Return a model with an export's settings. What is not data stays as `model` has it."""
+    """Return a model with an export's settings.
+
+    A setting that is not plain data, such as a function, is stored only as a description like
+    "<gelu>". It keeps the value that `model` has.
+    """
     plain = {key: x for key, x in settings.items() if not re.search(r'"<.*>"', json.dumps(x))}
     if not isinstance(model, Model):
         return models.build(model, plain)
@@ -227,7 +233,7 @@ def _with_settings(model: Model | type[Model] | str, settings: dict[str, Any]) -
 
 
 def without_paths(fields: dict[str, Any]) -> dict[str, Any]:
-    """Give the stored `settings` of a `crowd` from before it had `paths` that setting, as False."""
+    """Migrate an export or a fingerprint of version 3, when `crowd` had no setting `paths`."""
     if fields.get("model") != "crowd" or not isinstance(fields.get("settings"), dict):
         return fields
     return fields | {"settings": fields["settings"] | {"paths": False}}

@@ -140,11 +140,6 @@ class Nowhere(fovjax.Model):
         return fovjax.Moments(0 * window.past_moments)
 
 
-def test_a_member_that_diverged_is_listed_last():
-    run = fovjax.fit(Noisy, TRAIN, VALIDATION, **RECIPE | {"learning_rates": (1e30, 0.01)})
-    assert run.members["validation_loss"].isna().tolist() == [False, True]
-
-
 def test_a_baselines_setting_is_chosen_by_validation_too():
     run = fovjax.fit("knn", TRAIN, VALIDATION, grid={"k": (1, 2)})
     assert run.members["validation_loss"].nunique() == 2
@@ -156,7 +151,7 @@ def test_a_baselines_setting_is_chosen_by_validation_too():
     [
         (Noisy, {"grid": {"widht": (1, 2)}}, "cannot sweep widht for Noisy.*nearest is 'width'"),
         (Noisy, {"grid": {"learning_rate": (1, 2)}}, "`learning_rates`"),
-        (Noisy, {"grid": {"width": (1, 2.5)}}, "width = 2.5"),
+        (Noisy, {"grid": {"width": (1, 2.5)}}, "grid's setting width = 2.5"),
         (Noisy, {"grid": {"clip": (1, 1.0)}}, "twice"),
         (Noisy, {"grid": {"clip": (-1,)}}, "clip = -1"),
         (Noisy, {"grid": {"clip": ()}}, "at least 1"),
@@ -179,10 +174,15 @@ def test_a_cpu_that_jax_has_not_split_is_split_for_training_alone(monkeypatch):
     found = devices.for_training(4)
     assert len(found) == 2
     assert not set(found) & set(jax.devices())
-    model, options = Noisy(), RECIPE | {"seeds": (0, 1), "grid": {"steps": (4, 8)}}
-    run = fovjax.fit(model, TRAIN, VALIDATION, **options)
+
+
+def test_members_may_differ_in_their_steps_and_one_that_diverged_is_listed_last(monkeypatch):
+    monkeypatch.setattr(devices, "_is_cpu_count_set", lambda: False)  # As in a notebook.
+    options = RECIPE | {"learning_rates": (1e30, 0.01), "grid": {"steps": (4, 8)}}
+    run = fovjax.fit(Noisy, TRAIN, VALIDATION, **options)
+    assert run.members["validation_loss"].isna().tolist() == [False, False, True, True]
     curves = run.scored.result.curves
-    assert [curves.steps[curves.validated(k)].tolist() for k in (0, 2)] == [[2, 4], [4, 8]]
+    assert [curves.steps[curves.validated(k)].tolist() for k in (0, 1)] == [[2, 4], [4, 8]]
 
 
 def test_the_tutorial_goes_from_a_transformer_to_a_table(tmp_path, monkeypatch, capsys, caplog):

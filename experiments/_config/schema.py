@@ -51,7 +51,8 @@ class Simulation(Settings, frozen=True):
         videos: The number of videos. Twelve are the fewest that fill every split.
         viewers: The number of viewers of each video.
         seconds: The length of each video, in seconds.
-        saliency: Whether to render the scenes as videos and compute their saliency maps.
+        saliency: Whether to render the scenes as videos and compute their saliency maps, and those
+            of `rcqoea` from its video files. `data.saliency_dir` takes precedence.
     """
 
     seed: NonNegativeInt = 0
@@ -70,8 +71,10 @@ class Data(Settings, frozen=True):
     """Says where the traces are, and which to train on.
 
     Attributes:
-        train_set: The name of the data set to train on, or several names joined by +.
-        raw_dir: The folder of the downloaded data sets, or of the user's own tables.
+        train_set: The data set to train on: `simulated`, `custom` or a public one. Several names
+            may be joined by +.
+        raw_dir: The folder that has a subfolder for each data set, `custom` included. If no public
+            set is used, it is the path of the tables of `custom` itself.
         cache_dir: The folder for the prepared data. None leaves the choice to TFDS.
         saliency_dir: The folder of the videos' saliency maps, if there are any.
         max_others: The most other viewers in a window. A larger audience is cut to a fixed sample.
@@ -115,8 +118,8 @@ class ProtocolSettings(Settings, frozen=True):
             split is used.
         test_viewers: The ids of each data set's test viewers, or by default its own, if it has any.
             They are the only targets in the test videos, and are in no audience and no other split.
-        validation_viewers: Likewise the only targets in the validation videos, who are not trained
-            on.
+        validation_viewers: The ids of each data set's validation viewers. They are the only targets
+            in the validation videos, and are not trained on.
     """
 
     history: Annotated[Tenths, Field(ge=1, le=PAST)] = PAST
@@ -146,12 +149,15 @@ class Train(Settings, frozen=True):
     """Holds the training settings that apply to all models.
 
     Attributes:
-        steps: If given, the number of steps for every model, in place of each one's own.
-        cpu_hours: An experiment is refused if its training is sure to take more hours than this
-            on a CPU.
-        products: The precision of the LSTM layers' matrix products in training. "auto" is bfloat16
-            on devices where that is fast.
-        kernels: Whether the LSTM models use fused GPU kernels, in both training and scoring.
+        steps: If given, the number of steps for every model, unless the grid has `steps`.
+        cpu_hours: An experiment is refused if a CPU is sure to train for more hours than this. Only
+            the heatmap models' time is estimated, and an estimate over 15 minutes is printed.
+        products: "bfloat16" or "float32": the type in training of the matrix products of LSTM
+            layers, of `crowd`'s tokens for other viewers, and of Muon. "auto" is bfloat16 on a TPU
+            and on a GPU of compute capability 8 or more. States, parameters, validation and scoring
+            stay in float32, so a checkpoint resumes under either.
+        kernels: Whether the LSTM models train and are scored on the fused GPU kernels: "fused",
+            "xla", or "auto" to let a trial decide.
     """
 
     steps: PositiveInt | None = None
@@ -172,11 +178,13 @@ class Eval(Settings, frozen=True):
 
     Attributes:
         test_sets: The data sets to score on.
-        split: Whether to score their test videos or their validation videos.
-        alphas: The viewport's spanning factors at which to score.
-        audiences: The numbers of other viewers to score with, besides the whole audience. With 5,
-            for example, the models are also scored when they see at most 5 other viewers.
-        swap_saliency: Whether to also score with another video's saliency maps, as a control.
+        split: Whether to score their "test" videos or their "validation" videos.
+            `experiments.windows` and `experiments.score` follow it too.
+        alphas: The viewport's spanning factors at which to score. None may exceed 3.
+        audiences: The numbers of other viewers to score with, besides the whole audience. They are
+            drawn at random for each window, and are the same for every model.
+        swap_saliency: Whether to score again with each video given the next video's saliency maps.
+            This control shows whether a model really uses them.
         allow_seen: Whether to score a model on videos that it was trained on. Such scores are
             marked as contaminated.
         metrics: The user's own metrics, each as `package.module:function`.
@@ -211,10 +219,12 @@ class Config(Settings, frozen=True):
         models: The models to run. Each is a name such as `seq2seq`, a class from another package
             as `package.module:Name`, or `table1` or `table2` for all models of the paper's Table I
             or II.
-        init_from: The shipped model or the export to fine-tune, if any.
-        compare: Other workdirs whose finished models join the report.
-        pretrained: Shipped models or exports to score as they are, beside the models that are
-            trained.
+        init_from: An export to fine-tune, or `pretrained` for the shipped model. The listed model
+            of the same kind starts from its weights and takes its settings.
+        compare: Other workdirs whose finished models join the report. They are scored on this run's
+            windows, and their workdirs are only read. A name that is taken becomes `name@folder`.
+        pretrained: Shipped models or exports to score as they are, in rows named like
+            `shipped_crowd` or `pretrained_<folder>`. Each needs at least this protocol's history.
         data: Where the traces are, and which to train on.
         protocol: How videos are cut into windows (history, lead time and stride), and which videos
             are held out for testing. All of this but the stride affects training too.
@@ -222,8 +232,7 @@ class Config(Settings, frozen=True):
         train: The training settings that apply to all models.
         eval: The data sets, spanning factors and audience sizes on which the trained models are
             scored. None of this affects training.
-        per_model: Each model's label, arguments and recipe, by its name. These keys depend on
-            `models`, so `with_models` adds them.
+        per_model: Each model's `label`, its arguments and the keys of its `Recipe`, by its name.
     """
 
     models: Distinct[str] = ("table1",)
@@ -235,7 +244,7 @@ class Config(Settings, frozen=True):
     sweep: Sweep = Sweep()
     train: Train = Train()
     eval: Eval = Eval()
-    per_model: Any = None
+    per_model: Any = None  # Its keys depend on `models`, so `with_models` gives it a type.
 
     @classmethod
     def defaults(cls, listed: tuple[str, ...] = ()) -> dict[str, Any]:

@@ -101,7 +101,8 @@ def fit(
     Args:
         model: A `fovjax.Model`, its class, or the name of one of fovjax's models.
         train: The traces to train on, by video and viewer, as `fovjax.read_traces` returns them.
-        validation: Traces of other videos, on which the parameters and settings are chosen.
+        validation: Traces of other videos, on which the parameters and settings are chosen. It
+            warns if one of them is in `train` too.
         seeds: The random seeds.
         learning_rates: The peak learning rates.
         horizons: The numbers of future seconds for the loss to count.
@@ -109,7 +110,8 @@ def fit(
         history: How many seconds of the target's past a window shows.
         ahead: How many seconds of the target's future a window has.
         max_others: The most other viewers that a window shows.
-        saliency: The folder of the videos' saliency maps, if the model reads them.
+        saliency: The folder of the videos' saliency maps, if the model reads them. It may have a
+            subfolder for each data set.
         init_from: A predictor, or what `fovjax.load` takes, to fine-tune. Its parameters are kept
             unless training lowers their validation loss.
         kernels: Whether the LSTM models use the fused GPU kernels: "auto", "fused" or "xla".

@@ -31,14 +31,17 @@ class Recipe(Settings, frozen=True):
         steps: The total number of updates.
         batch: The number of windows in one update.
         targets_per_moment: How many of a batch's windows are drawn from the same instant of the
-            same video, each with its own target viewer. It must divide `batch`.
+            same video, each with its own target viewer. It must divide `batch`. `ame_hidden`
+            encodes their audience only once, so it trains faster with more.
         validations: How many times the parameters are validated, at even intervals.
         validation_windows: The most windows to validate on. A larger set is thinned out evenly.
         warmup: The share of the steps over which the learning rate rises.
         clip: The largest global norm of a gradient.
         optimizer: "adam", or "muon" to use Muon for the matrices and Adam for the rest.
         weight_decay: The weight decay of the matrices, as a multiple of the learning rate.
-        augment: The random changes that are made to training windows.
+        augment: The random changes that are made to training windows: any of "mirror", "retime",
+            "reverse", "audience", "alone", "history", "recent" and "sampling". A model that reads
+            the others' heatmap or saliency maps cannot use them.
         even_videos: Whether to draw each video in proportion to the square root of its number of
             windows, so that long videos do not dominate.
     """
@@ -137,7 +140,7 @@ class Sweep(Settings, frozen=True):
     Attributes:
         seeds: The random seeds.
         learning_rates: The peak learning rates.
-        horizons: The numbers of future seconds to train for.
+        horizons: The numbers of future seconds for the loss to count, each from 1 to 10.
         grid: The values to try for settings of the model or its recipe, by name.
     """
 

@@ -1,9 +1,34 @@
 import shutil
 
+import jax
+import numpy as np
 import pytest
 
 from fovjax.report import page
+from fovjax.training.sweep import CompiledSweep
 from tests.launcher.tiny import launch, tiny_flags
+
+
+@pytest.fixture(scope="session")
+def programs():
+    return {}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def shared_programs(programs):
+    """Have a launch reuse the training programs of earlier ones, which take seconds to trace."""
+    compile_anew = CompiledSweep._compile
+
+    def compile_once(sweep):
+        shapes = str(jax.tree.map(np.shape, sweep._data))
+        key = sweep._run, sweep._mesh, sweep._padded, sweep.group, shapes
+        if key not in programs:
+            programs[key] = compile_anew(sweep)
+        return programs[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(CompiledSweep, "_compile", compile_once)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -9,19 +9,13 @@ import numpy as np
 import pytest
 
 import fovjax
-from experiments._config.flags import load_config
-from experiments._run.datasets import DataSets
 from experiments._run.entry import finished_states
-from experiments._run.plan import plan
-from experiments._run.wanted import wanted_models
 from experiments._run.workdir import Workdir
 from fovjax import exports
-from fovjax._runtime import compilation
-from fovjax.fitting.job import train
 from fovjax.forecasts.spread import UNINFORMED
 from fovjax.models.identity import code_digest, same_code
 from tests.helpers import random_params
-from tests.launcher.tiny import tiny_flags
+from tests.launcher.tiny import planned, tiny_flags, train_only
 
 MODEL = '''
 import flax.linen as nn
@@ -135,24 +129,23 @@ def test_a_workdir_resumes_only_the_model_that_it_holds(define, cache, tmp_path)
     flags = tiny_flags(cache, **{"models": "lab_model:Model", "sweep.seeds": 0, "train.steps": 1})
     workdir = Workdir(tmp_path / "out")
 
-    def planned():
-        config = load_config("quickstart", flags)
-        (entry,) = plan(config, wanted_models(config), {}, workdir, sets := DataSets(config))
-        return entry, sets
-
     def assert_only_another_gain_is_refused(*harmless):
         define("1.0, 0.1", "-1.0, 0.1")
         with pytest.raises(fovjax.InputError, match="other code"):
-            planned()
+            planned(workdir.path, flags)
         define(*harmless)
-        assert finished_states(planned()[0].job)
+        (entry,), _ = planned(workdir.path, flags)
+        assert finished_states(entry.job)
 
     define()
-    entry, sets = planned()
-    workdir.record(entry.fingerprint)
-    with compilation.background() as pool:
-        next(train([entry.job], sets.training, pool, "xla"))
+    train_only(workdir.path, flags)
     assert_only_another_gain_is_refused("It has a", "It has another")
+
+    define()
+    module = tmp_path / "lab_model.py"  # A notebook would still have the class as it was.
+    module.write_text(MODEL.replace("GAIN * squash", "-GAIN * squash"))
+    with pytest.raises(fovjax.InputError, match="other code"):
+        planned(workdir.path, flags)
 
     # Version 4 has no digest of what is computed, so the validation loss must tell.
     path = workdir.checkpoints("Model") / "fingerprint.json"

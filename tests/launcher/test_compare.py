@@ -9,7 +9,7 @@ import fovjax
 from fovjax import InputError, exports
 from fovjax.evaluation.forecasting import Forecaster
 from tests.arrays import assert_allclose
-from tests.launcher.tiny import again, contents, page, rows, values
+from tests.launcher.tiny import again, as_flags, contents, page, rows, values
 
 pytestmark = [pytest.mark.usefixtures("no_figures"), pytest.mark.slow]
 
@@ -60,13 +60,8 @@ def test_a_model_is_not_scored_on_its_training_videos_unless_that_is_marked(
 
 
 def test_a_shorter_protocol_reaches_the_results_and_the_export(flags, tmp_path):
-    again(
-        tmp_path,
-        flags,
-        "--config.protocol.history=1",
-        "--config.protocol.ahead=5",
-        "--config.protocol.stride=1",
-    )
+    short = {"protocol.history": 1, "protocol.ahead": 5, "protocol.stride": 1, "models": "seq2seq"}
+    again(tmp_path, flags, *as_flags(short))
     assert {row["protocol"] for row in rows(tmp_path)} == {"1s_to_5s_stride_1"}
     instants = {str(k / 5) for k in range(1, 26)}
     assert {row["second"] for row in rows(tmp_path)} == {"", *"12345", *instants}
@@ -82,7 +77,6 @@ def test_fine_tuning_starts_from_the_export_and_inherits_what_it_has_seen(workdi
     tuning = [
         f"--config.init_from={start}",
         "--config.sweep.learning_rates=1e-9",
-        "--config.sweep.seeds=0",
     ]
     with pytest.raises(InputError, match=r"per_model\.seq2seq\.width = 32, not 9"):
         again(tmp_path / "out", flags, *tuning, "--config.per_model.seq2seq.width=9")
@@ -91,7 +85,7 @@ def test_fine_tuning_starts_from_the_export_and_inherits_what_it_has_seen(workdi
 
     again(tmp_path / "out", flags, *tuning)
     best = str(exports.describe(start)["seed"])
-    tuned = values(tmp_path / "out", model="seq2seq", metric="mse")
+    tuned = values(tmp_path / "out", seed="0", metric="mse")
     assert_allclose(tuned, values(workdir, seed=best, metric="mse"), 1e-4)
     with pytest.raises(InputError, match="another start"):
         again(tmp_path / "out", flags, *tuning[1:])

@@ -2,8 +2,10 @@ import re
 
 import pytest
 
+from experiments import configs
 from experiments._config.flags import SHIPPED, load_config
 from fovjax.errors import InputError
+from tests import docs
 
 
 @pytest.mark.parametrize("name", SHIPPED)
@@ -48,7 +50,6 @@ def test_train_steps_overrides_every_model():
         ("--config.sweep.learning_rates=nan", "sweep.learning_rates"),
         ("--config.train.steps=0", "greater than 0"),
         ("--config.per_model.seq2seq.width=0", "greater than 0"),
-        ("--config.per_model.ame_hidden.batch=3", "multiple of"),
         ("--config.models=nowhere.at_all:Net", "cannot be imported"),
         ("--config.models=pathlib:Path", "subclass of fovjax.Model"),
         ("--config.data.train_set=shanghai+tsingua", "nearest is 'tsinghua'"),
@@ -74,6 +75,23 @@ def test_a_bad_flag_is_named(flag, message):
 def test_a_bad_config_is_named(source, message):
     with pytest.raises(InputError, match=message):
         load_config(source)
+
+
+def test_a_fault_among_several_keys_names_their_group():
+    with pytest.raises(InputError, match=r"key per_model\.ame_hidden: batch must be a multiple"):
+        load_config("table1", ["--config.per_model.ame_hidden.batch=3"])
+
+
+def test_the_manual_has_the_defaults():
+    page = (docs.ROOT / "docs/configs.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\|[^|]*under `([\w.<>]+)` \|(.*)\|$", page, re.M)
+    flags = [
+        f"--config.{group.replace('<name>', 'seq2seq')}{setting}"
+        for group, cell in rows
+        for setting in re.findall(r"`(\w+=[^`]+)`", cell)
+    ]
+    assert len(flags) == 29
+    assert load_config(configs.defaults(), flags) == load_config(configs.defaults())
 
 
 def test_a_config_file(tmp_path):

@@ -2,15 +2,21 @@
 
 import concurrent.futures
 import errno
+import itertools
 import shutil
 import signal
 import socket
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 from fovjax import InputError, exports
+from fovjax._runtime import arrays, stopping
+from fovjax.data import simulation
+from fovjax.training import events, loop
+from fovjax.training.sweep import CompiledSweep
 from tests.arrays import assert_allclose
 from tests.launcher.tiny import (
     again,
@@ -19,111 +25,131 @@ from tests.launcher.tiny import (
     python,
     rows,
     tiny_flags,
+    train_only,
     values,
 )
 
 pytestmark = [pytest.mark.usefixtures("no_figures"), pytest.mark.slow]
 
-# Runs the launcher, and sends it a signal when a function has returned for the nth time.
-SIGNALLED = """
-import itertools, os, pkgutil, runpy, sys, time
-from fovjax.training import loop
-from fovjax.report import page
+# Runs the launcher, which gets SIGTERM during a third round that never ends.
+TERMINATED = """
+import itertools, os, runpy, signal, time
+from fovjax.evaluation.evaluator import Evaluator
+from fovjax.training import loop, sweep
 
-page._save = lambda *_: []
-_, owner, name, nth, number, loop.CHECKPOINT_SECONDS = *sys.argv[:5], float(sys.argv[5])
-del sys.argv[1:6]
-owner, calls = pkgutil.resolve_name(owner), itertools.count(1)
-original = getattr(owner, name)
+advance, rounds = sweep.CompiledSweep.advance, itertools.count(1)
 
 def signalled(*arguments):
-    result = original(*arguments)
-    if next(calls) == int(nth):
-        os.kill(os.getpid(), int(number))
-        time.sleep(60)  # A round that never ends.
+    if next(rounds) == 3:
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(60)
         os._exit(99)
-    return result
+    return advance(*arguments)
 
-setattr(owner, name, signalled)
+sweep.CompiledSweep.advance, loop.CHECKPOINT_SECONDS = signalled, 1e9
+Evaluator.compile_in = lambda *_: None  # It would only slow this down.
 runpy.run_module("experiments.launch", run_name="__main__")
 """
-ADVANCE = "fovjax.training.sweep:CompiledSweep", "advance"
+ONE_SEED = "--config.models=seq2seq", "--config.sweep.seeds=0"
 
 
-def signalled(function, nth, number, workdir, flags, every=0, **env):
-    command = ["--config=quickstart", f"--workdir={workdir}", *flags]
-    return python("-c", SIGNALLED, *function, nth, int(number), every, *command, **env)
+def after_call(patch, owner, name, nth, action):
+    """Run an action when a function has returned for the nth time."""
+    original, calls = getattr(owner, name), itertools.count(1)
+
+    def counted(*arguments, **options):
+        result = original(*arguments, **options)
+        if next(calls) == nth:
+            action()
+        return result
+
+    patch.setattr(owner, name, counted)
 
 
-def test_killed_while_preparing_training_saving_and_exporting(first, flags, tmp_path):
-    flags, workdir = [*flags, f"--config.data.cache_dir={tmp_path / 'cache'}"], tmp_path / "out"
+def test_killed_while_preparing_training_saving_and_exporting(first, flags, tmp_path, monkeypatch):
+    """A kill is simulated by copying the disk, as nothing that is written later would be there."""
+    disk, copy = tmp_path / "disk", tmp_path / "copy"
+    flags = [*flags, f"--config.data.cache_dir={disk / 'cache'}"]
+
+    def kill():
+        shutil.copytree(disk, copy)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(psutil, "pid_exists", lambda pid: False)
     for function, nth, left_behind in [
-        (("tfds_builders.trace_builder", "_example"), 20, "cache/*/*/incomplete.*"),
-        (ADVANCE, 3, "out/checkpoints/seq2seq/2"),
-        (("fovjax._runtime.arrays", "save"), 2, "out/checkpoints/seq2seq/.4.partial*"),
-        (("fovjax._runtime.arrays", "save"), 5, "out/export/.seq2seq.partial*"),
+        ((simulation, "simulate"), 7, "cache/*/*/incomplete.*"),
+        ((CompiledSweep, "advance"), 3, "out/checkpoints/seq2seq/2"),
+        ((arrays, "save"), 2, "out/checkpoints/seq2seq/.4.partial*"),
+        ((arrays, "save"), 5, "out/export/.seq2seq.partial*"),
     ]:
-        done = signalled(function, nth, signal.SIGKILL, workdir, flags)
-        assert done.returncode == -signal.SIGKILL, done.stderr
-        assert list(tmp_path.glob(left_behind))
+        with monkeypatch.context() as patch:
+            after_call(patch, *function, nth, kill)
+            with pytest.raises(KeyboardInterrupt):
+                again(disk / "out", flags)
+        shutil.rmtree(disk)
+        assert list(copy.rename(disk).glob(left_behind))
+    again(disk / "out", flags)
+    assert rows(disk / "out") == rows(first[0])
+    exported = [exports.describe(x / "export/seq2seq") for x in (disk / "out", first[0])]
+    assert exported[0].digest == exported[1].digest
+    assert not [*disk.rglob("*.partial*"), *disk.rglob("incomplete.*")]
+
+
+@pytest.fixture(scope="module")
+def terminated(flags, tmp_path_factory):
+    """The workdir of a launch with one seed on one device, which SIGTERM has stopped."""
+    path = tmp_path_factory.mktemp("terminated")
+    command = "--config=quickstart", f"--workdir={path}", *flags, *ONE_SEED
+    done = python("-c", TERMINATED, *command, JAX_NUM_CPU_DEVICES="1")
+    assert done.returncode == 128 + signal.SIGTERM
+    assert done.stderr.endswith("Stopped. The same command resumes.\n"), done.stderr
+    assert (path / "checkpoints/seq2seq/2").exists()
+    return path
+
+
+def test_ctrl_c_saves_and_another_device_count_resumes(
+    terminated, first, flags, tmp_path, monkeypatch, capsys
+):
+    workdir, handlers = shutil.copytree(terminated, tmp_path / "out"), {}
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "CHECKPOINT_SECONDS", 1e9)
+        patch.setattr(signal, "signal", handlers.__setitem__)
+        stopping.on_signals()
+        after_call(patch, events, "append_round", 2, lambda: handlers[signal.SIGINT](2, None))
+        with pytest.raises(KeyboardInterrupt):
+            train_only(workdir, flags, *ONE_SEED)
     again(workdir, flags)
-    assert rows(workdir) == rows(first[0])
-    digests = [
-        exports.load(x / "export/seq2seq").description["digest"] for x in (workdir, first[0])
-    ]
-    assert digests[0] == digests[1]
-    assert not [*tmp_path.rglob("*.partial*"), *tmp_path.rglob("incomplete.*")]
-
-
-def test_sigterm_and_ctrl_c_save_and_another_device_count_resumes(first, flags, tmp_path, capsys):
-    for number, saved in ((signal.SIGTERM, "2"), (signal.SIGINT, "4")):
-        done = signalled(ADVANCE, 3, number, tmp_path, flags, every=1e9, JAX_NUM_CPU_DEVICES="2")
-        assert done.returncode == 128 + number
-        assert done.stderr.endswith("Stopped. The same command resumes.\n"), done.stderr
-        assert (tmp_path / "checkpoints/seq2seq" / saved).exists()
-    again(tmp_path, flags)  # On four devices.
     assert "resume at step 4" in capsys.readouterr().err
-    assert_allclose(values(tmp_path, metric="mse"), values(first[0], metric="mse"), atol=1e-4)
+    assert_allclose(values(workdir, metric="mse"), values(first[0], metric="mse"), atol=1e-4)
 
 
-def in_two_processes(flags, tmp_path):
-    """Each has a workdir and a cache of its own, as on hosts with no shared disk."""
+def test_two_hosts_get_the_results_of_one_led_by_the_one_with_the_checkpoints(
+    terminated, first, flags, tmp_path, capsys
+):
+    """Each has a workdir and a cache of its own. One seed resumes, and the other is new."""
+    workdir = shutil.copytree(terminated, tmp_path / "1")
     with socket.create_server(("127.0.0.1", 0)) as free:
         cluster = [f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--num_processes=2"]
 
     def process(index):
-        own = [
-            f"--workdir={tmp_path / str(index)}",
-            f"--config.data.cache_dir={tmp_path / f'cache{index}'}",
-        ]
-        return launch_process(
-            "--config=quickstart", *flags, *own, *cluster, f"--process_id={index}"
-        )
+        own = f"--workdir={tmp_path / str(index)}", f"--process_id={index}"
+        cache = f"--config.data.cache_dir={tmp_path / f'cache{index}'}"
+        return launch_process("--config=quickstart", *flags, ONE_SEED[0], *own, cache, *cluster)
 
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        done = list(pool.map(process, range(2)))
-    assert [x.returncode for x in done] == [0, 0], [x.stderr for x in done]
-    return done
-
-
-def test_the_host_with_the_checkpoints_leads(first, flags, tmp_path, capsys):
-    signalled(ADVANCE, 3, signal.SIGTERM, tmp_path / "1", flags)
-    follower, leader = in_two_processes(flags, tmp_path)
+        follower, leader = pool.map(process, range(2))
+    assert (follower.returncode, leader.returncode) == (0, 0), follower.stderr + leader.stderr
     assert "in 2 processes" in leader.stderr
     assert "resume at step 2" in leader.stderr
     assert "Running on" not in follower.stderr
-    assert not (tmp_path / "0").exists()
-    params = [exports.load(x / "export/seq2seq").params for x in (tmp_path / "1", first[0])]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["1", "cache1"]
+    params = [exports.load(x / "export/seq2seq").params for x in (workdir, first[0])]
     assert_allclose(*(x["projection_kernel"] for x in params), atol=1e-5)
-    again(tmp_path / "1", flags)
-    assert "compiling" not in capsys.readouterr().err  # The last checkpoint is whole too.
-    assert_allclose(values(tmp_path / "1", metric="mse"), values(first[0], metric="mse"), atol=1e-5)
-
-
-def test_two_processes_get_the_results_of_one(first, flags, tmp_path):
-    in_two_processes(flags, tmp_path)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["0", "cache0"]
-    assert_allclose(values(tmp_path / "0", metric="mse"), values(first[0], metric="mse"), atol=1e-5)
+    both = (values(x, model="seq2seq", metric="mse") for x in (workdir, first[0]))
+    assert_allclose(*both, atol=1e-5)
+    train_only(workdir, flags)
+    assert "compiling" not in capsys.readouterr().err  # The last checkpoints are whole too.
 
 
 def test_a_full_disk_leaves_earlier_results_whole(workdir, flags, monkeypatch):

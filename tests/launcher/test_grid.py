@@ -13,7 +13,7 @@ from fovjax import InputError
 from fovjax.training import loop
 from fovjax.training.sweep import CompiledSweep
 from tests.arrays import assert_allclose
-from tests.launcher.tiny import again, contents, page, rows, tiny_flags, values
+from tests.launcher.tiny import again, contents, page, rows, tiny_flags, train_only, values
 from tests.own_models import Noisy
 
 pytestmark = pytest.mark.slow
@@ -81,7 +81,7 @@ def test_a_killed_run_resumes_to_the_same_results(
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(loop.events, "append_round", killed)
     with pytest.raises(KeyboardInterrupt):
-        again(tmp_path, noisy, *GROWN)
+        train_only(tmp_path, noisy, *GROWN)
     monkeypatch.setattr(loop.checkpoints, "save", save)
     again(tmp_path, noisy, *GROWN)
     assert len(trained) == 7
@@ -91,7 +91,7 @@ def test_a_killed_run_resumes_to_the_same_results(
 def test_a_sweep_that_grows_trains_only_its_new_members(
     noisy, unbroken, tmp_path, no_figures, trained
 ):
-    again(tmp_path, noisy, "--config.sweep.seeds=0")
+    train_only(tmp_path, noisy, "--config.sweep.seeds=0")
     trained.clear()
     again(tmp_path, noisy, *GROWN)
     new = {member for members in trained for member in members}
@@ -101,7 +101,7 @@ def test_a_sweep_that_grows_trains_only_its_new_members(
     assert_allclose(values(tmp_path, metric="mse"), values(unbroken, metric="mse"), rtol=1e-4)
 
     trained.clear()
-    again(tmp_path, noisy, *GROWN)
+    train_only(tmp_path, noisy, *GROWN)
     before = contents(tmp_path)
     for fewer, message in [
         ((*GROWN, "--config.sweep.seeds=1,2"), r"sweep\.seeds = \(0, 1\), not \(1, 2\)"),

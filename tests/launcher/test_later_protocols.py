@@ -111,6 +111,7 @@ def test_shanghai_is_trained_on_at_its_true_rates_and_tested_at_30_rows(tmp_path
 @pytest.mark.usefixtures("no_figures")
 def test_the_report_has_models_alone_and_with_the_audience(settings, tmp_path, capsys):
     small = {"train.steps": 2, "sweep.seeds": 0, "per_model.dvms_5.width": 4, "eval.alphas": 1}
+    small["per_model.dvms_5.depth"] = 1
     flags = as_flags(settings | small | {"models": "persistence,dvms_5", "pretrained": "average"})
     again(tmp_path, flags, config="jin2022")
     held = values(tmp_path, model="persistence", metric="instant_error", second="0.4")

@@ -4,12 +4,14 @@ import json
 import re
 
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from experiments._config.flags import load_config
 from experiments._run.data_set import DataSet
 from experiments._run.workdir import Workdir
 from fovjax import exports
 from fovjax.errors import InputError
+from fovjax.evaluation import stored
 from fovjax.evaluation.forecasting import Forecaster
 from fovjax.evaluation.scores import columns_for
 from fovjax.training.sweep import CompiledSweep
@@ -31,8 +33,14 @@ def test_what_a_person_sees(first):
     assert {row["learning_rate"] for row in rows(path)} == {"", "0.01"}
     assert all(x in page(path) for x in ("simulated viewers", "Calibration", "Video scene011"))
     assert json.loads((path / "config.json").read_text())["train"]["steps"] == 6
-    (events,) = path.glob("tensorboard/seq2seq/events.*")
-    assert b"validation_loss/seed_0_lr_0.01_horizon_10" in events.read_bytes()
+
+
+def test_tensorboard_reads_the_learning_curves(first):
+    logs = EventAccumulator(str(first[0] / "tensorboard/seq2seq")).Reload()
+    logged = logs.Scalars("validation_loss/seed_0_lr_0.01_horizon_10")
+    curves = stored.load(Workdir(first[0]).scores("seq2seq")).result.curves
+    assert [x.step for x in logged] == curves.steps.tolist()
+    assert [x.value for x in logged] == curves.validation[0].tolist()
 
 
 @pytest.mark.parametrize("name", ["persistence", "seq2seq"])
@@ -40,8 +48,8 @@ def test_an_export_describes_itself_and_reloads_to_its_scores(first, flags, name
     export = exports.load(first[0] / "export" / name)
     windows = DataSet("simulated", load_config("quickstart", flags)).windows("test")
     scores = scores_of(export.model, [export.params], windows, columns_for((1.0, 1.25)))
-    stored = [row["value"] for row in export.description["scores"]][: len(scores.columns)]
-    assert_allclose([scores.overall(c, 10)[0] for c in scores.columns], stored, 1e-5)
+    said = [row["value"] for row in export.description["scores"]][: len(scores.columns)]
+    assert_allclose([scores.overall(c, 10)[0] for c in scores.columns], said, 1e-5)
     assert export.description["data"]["simulated"]["validation_videos"] == ["scene009"]
     assert (export.spread[:, 1:] >= export.spread[:, :-1]).all()
 
@@ -106,9 +114,9 @@ def test_the_same_command_again_trains_and_scores_nothing(workdir, flags, monkey
 
 def test_adding_a_model_trains_only_that_model(workdir, flags, capsys):
     before = contents(workdir / "checkpoints/seq2seq"), rows(workdir, model="seq2seq")
-    again(workdir, flags, "--config.models=seq2seq,single_lstm")
+    again(workdir, flags, "--config.models=seq2seq,tests.own_models:Noisy")
     assert [x for x in capsys.readouterr().err.splitlines() if "compiling" in x] == [
-        "single_lstm: compiling a sweep of 4"
+        "Noisy: compiling a sweep of 4"
     ]
     assert (contents(workdir / "checkpoints/seq2seq"), rows(workdir, model="seq2seq")) == before
 

@@ -14,9 +14,13 @@ from unittest import mock
 import pytest
 
 from experiments._config.flags import load_config
+from experiments._run.datasets import DataSets
 from experiments._run.pipeline import run_experiment
+from experiments._run.plan import plan
+from experiments._run.wanted import wanted_models
 from experiments._run.workdir import Workdir
-from fovjax._runtime import helpers
+from fovjax._runtime import compilation, helpers
+from fovjax.fitting.job import train
 
 
 def as_flags(settings):
@@ -69,6 +73,22 @@ def launch(*flags, module="experiments.launch", cwd="."):
 
 def again(workdir, flags, *more, config="quickstart"):
     return run_experiment(load_config(config, [*flags, *more]), Workdir(workdir))
+
+
+def planned(workdir, flags, *more):
+    """Return the entries that a launch would have, and its data."""
+    config = load_config("quickstart", [*flags, *more])
+    data = DataSets(config)
+    return plan(config, wanted_models(config), {}, Workdir(workdir), data), data
+
+
+def train_only(workdir, flags, *more):
+    """Train as a launch does, and neither score nor report."""
+    entries, data = planned(workdir, flags, *more)
+    for entry in entries:
+        entry.home.record(entry.fingerprint)
+    with compilation.background() as pool:
+        return list(train([entry.job for entry in entries], data.training, pool, "xla"))
 
 
 def rows(workdir, **wanted):

@@ -1,4 +1,5 @@
 import concurrent.futures
+import contextlib
 import itertools
 import shutil
 from pathlib import Path
@@ -26,6 +27,26 @@ def test_a_failed_write_leaves_the_old_folder(tmp_path):
         write()
     assert (tmp_path / "out/a.txt").read_text() == "old"
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+@pytest.mark.parametrize(
+    ("present", "whole", "lost"),
+    [
+        ([], True, None),
+        (["notes"], False, None),
+        (["notes"], True, "notes"),
+        (["table"], False, "table"),
+        (["table", "marker", "notes"], False, None),
+        (["table", "marker", ".DS_Store"], True, None),
+        (["table", "marker", ".git"], True, ".git"),
+    ],
+)
+def test_only_what_fovjax_wrote_may_be_overwritten(tmp_path, present, whole, lost):
+    for name in present:
+        (tmp_path / name).touch()
+    refused = pytest.raises(fovjax.InputError, match=f"{lost} would be overwritten")
+    with refused if lost else contextlib.nullcontext():
+        files.check_overwrite(tmp_path, ["table", "marker"], ["mark*"], whole=whole)
 
 
 def test_a_link_is_written_through(tmp_path):

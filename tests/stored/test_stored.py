@@ -92,7 +92,8 @@ def test_a_workdir_of_version_1_resumes_without_training(tmp_path, monkeypatch):
 def test_a_half_finished_sweep_of_version_2_ends_as_it_would_have(tmp_path, monkeypatch, capsys):
     shutil.copytree(HERE / "v2/checkpoints", tmp_path / "out/checkpoints")
     monkeypatch.setattr("fovjax.report.page._save", lambda plots, folder: [])
-    changes = {"models": "ame_location", "train.steps": 8, "per_model.ame_location.width": 2}
+    changes = {"models": "ame_location", "train.steps": 8, "eval.audiences": "0,"}
+    changes["per_model.ame_location.width"] = 2
     again(tmp_path / "out", tiny_flags(tmp_path / "cache", **changes))
     assert "resume at step 4" in capsys.readouterr().err
     now, unbroken = (

@@ -1,6 +1,7 @@
 import socket
 
 import jax
+import numpy as np
 import pytest
 
 from fovjax import InputError
@@ -38,6 +39,17 @@ def test_the_tasks_of_a_node_share_all_its_gpus(environment, gpus):
 def test_gpus_that_cannot_be_shared_equally_are_refused():
     with pytest.raises(InputError, match="--ntasks-per-node=1"):
         cluster.slurm_gpus(slurm("3", 0, 0, "0,1,2,3"))
+
+
+@pytest.mark.parametrize(
+    ("claims", "leader"), [([[0, 1], [0, 1]], 0), ([[0, 0], [0, 1]], 1), ([[0, 5], [1, 0]], 1)]
+)
+def test_the_highest_claim_leads_and_of_equal_ones_the_first(monkeypatch, claims, leader):
+    monkeypatch.setattr(jax, "process_count", lambda: 2)
+    monkeypatch.setattr(cluster.multihost_utils, "process_allgather", lambda _: np.array(claims))
+    for index, claim in enumerate(claims):
+        monkeypatch.setattr(jax, "process_index", lambda index=index: index)
+        assert cluster.elect(claim) == (index == leader)
 
 
 def test_the_coordinator_binds_to_its_own_address_unless_the_user_names_one(monkeypatch):

@@ -1,15 +1,18 @@
 import functools
 import types
 
+import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 
+import fovjax
 from fovjax import InputError
 from fovjax._runtime import compilation
 from fovjax.data import protocol, simulation
-from fovjax.models.base import side_by_side
+from fovjax.models.base import initial_params, side_by_side
 from fovjax.training import loop, sweep
 from fovjax.training.recipe import Member, Recipe, Sweep
 from fovjax.training.run import NOT_INITIALISED, Run, TrainingData
@@ -19,8 +22,23 @@ from tests.helpers import tiny
 
 pytestmark = pytest.mark.slow
 
+
+class Follower(fovjax.Model):
+    """It reads the others, and is far quicker to compile than the paper's models."""
+
+    reads = ("others",)
+    width: int = 4
+
+    @nn.compact
+    def __call__(self, window):
+        others = window.others.moments[:, 10:].mean(axis=0)
+        hidden = nn.tanh(nn.Dense(self.width)(jnp.hstack([window.past_moments, others])))
+        return fovjax.Moments(nn.Dense(6)(hidden))
+
+
 RECIPE = Recipe(steps=20, batch=8, targets_per_moment=2, validations=2)
-RUN = Run(tiny("ame_location"), RECIPE)
+RUN = Run(Follower(), RECIPE)
+ADVANCE = jax.jit(RUN.advance)
 MEMBERS = [Member(0, 0.01, 10), Member(1, 0.01, 10), Member(0, 0.003, 10)]
 MEMBERS += [Member(0, 0.01, 3), Member(2, 1e30, 10), Member(2, 1e3, 10)]
 
@@ -36,10 +54,10 @@ def data():
     )
 
 
-def finish(data, members, *arguments, ends_with_group=None, **options):
-    compiled = CompiledSweep(RUN, members, data, *arguments, **options)
+def finish(data, members, *arguments, run=RUN, ends_with_group=None, **options):
+    compiled = CompiledSweep(run, members, data, *arguments, **options)
     assert ends_with_group in (None, compiled.group)
-    *_, state = compiled.rounds(sweep.start(RUN, members, data))
+    *_, state = compiled.rounds(sweep.start(run, members, data))
     return state
 
 
@@ -52,14 +70,24 @@ def pick(state, index):
     return jax.tree.map(lambda x: x[index], state)
 
 
+def blank(run, data):
+    return pick(sweep.start(run, MEMBERS[:1], data), 0)
+
+
 def assert_close(a, b):
     jax.tree.map(functools.partial(assert_allclose, atol=1e-4, rtol=0), a, b)
 
 
-def test_each_member_matches_its_solo_run(data, swept):
-    advance = jax.jit(RUN.advance)
+@pytest.mark.parametrize("model", [RUN.model, tiny("ame_location")], ids=lambda x: type(x).__name__)
+def test_each_member_matches_its_solo_run(data, swept, model):
+    run, advance = Run(model, RECIPE), ADVANCE
+    if run != RUN:
+        advance, swept = (
+            jax.jit(run.advance),
+            finish(data, MEMBERS, jax.devices()[:1], run=run, group=6),
+        )
     for index, member in enumerate(MEMBERS[:4]):
-        state = RUN.start(member)
+        state = blank(run, data)
         for _ in range(RECIPE.rounds):
             state = advance(data, member, state)
         assert_close(state, pick(swept, index))
@@ -71,24 +99,33 @@ def test_a_long_round_draws_the_same_batches_step_by_step(data, swept, monkeypat
     assert_close(finish(data, MEMBERS[:1]), pick(swept, slice(1)))
 
 
-@pytest.mark.slow
 def test_crowd_in_bfloat16_follows_float32_and_keeps_its_state_in_float32(data):
     recipe = RECIPE.model_copy(update={"optimizer": "muon", "weight_decay": 0.2})
     model, member = tiny("crowd").clone(paths=False), Member(0, 3e-3, 10)
     runs = [Run(model, recipe, bfloat16) for bfloat16 in (False, True)]
-    start = jax.jit(runs[0].start)(member)
-    exact, rounded = (jax.jit(run.advance)(data, member, start) for run in runs)
+    params = initial_params(model, jax.random.key(0))
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def ten_steps(run):
+        def step(carry, index):
+            return run.step(data, member, carry, run.draw(data, member, index))
+
+        first = run.carry(params, run.optimizer(member).init(params))
+        last, losses = jax.lax.scan(step, first, jnp.arange(10))
+        return last._replace(rounded={}), losses.mean()
+
+    (exact, exact_loss), (rounded, rounded_loss) = map(ten_steps, runs)
     assert jax.tree.map(lambda x: x.dtype, rounded) == jax.tree.map(lambda x: x.dtype, exact)
-    assert 0 < abs(rounded.train_loss[0] / exact.train_loss[0] - 1) < 0.01
-    moved = [ravel_pytree(x.params)[0] - ravel_pytree(start.params)[0] for x in (exact, rounded)]
+    assert 0 < abs(rounded_loss / exact_loss - 1) < 0.01
+    moved = [ravel_pytree(x.params)[0] - ravel_pytree(params)[0] for x in (exact, rounded)]
     assert np.corrcoef(moved)[0, 1] > 0.9
 
 
 def test_four_devices_match_one(data, swept):
     assert len(jax.devices()) == 4
-    spread = finish(data, MEMBERS)
-    assert len(spread.round) == len(MEMBERS)
-    assert_close(pick(spread, slice(4)), pick(swept, slice(4)))
+    shared = finish(data, MEMBERS)
+    assert len(shared.round) == len(MEMBERS)
+    assert_close(pick(shared, slice(4)), pick(swept, slice(4)))
 
 
 def test_a_sweep_too_large_for_memory_runs_in_groups(data, swept):
@@ -128,9 +165,9 @@ def test_one_member_that_does_not_fit_names_what_to_change(data, monkeypatch):
 def test_first_weights_need_no_program_of_their_own(data, caplog):
     run = Run(RUN.model.clone(width=7), RECIPE)
     with jax.log_compiles():
-        blank = sweep.start(run, MEMBERS, data)
+        state = sweep.start(run, MEMBERS, data)
     assert "Compiling" not in caplog.text
-    assert (blank.round == NOT_INITIALISED).all()
+    assert (state.round == NOT_INITIALISED).all()
 
 
 def test_members_of_a_convolution_take_turns_on_any_device():
@@ -146,15 +183,14 @@ def test_divergence_is_found_whether_or_not_it_is_finite(swept):
 
 def test_the_best_parameters_are_kept(data):
     member = MEMBERS[0]
-    advance = jax.jit(RUN.advance)
-    good = advance(data, member, RUN.start(member))
-    worse = advance(data, member._replace(learning_rate=30.0), good)
+    good = ADVANCE(data, member, blank(RUN, data))
+    worse = ADVANCE(data, member._replace(learning_rate=30.0), good)
     assert worse.validation_loss[1] > worse.validation_loss[0] == worse.best_loss
     jax.tree.map(assert_array_equal, worse.best_params, good.params)
 
 
-def test_the_loss_stops_at_the_horizon(data):
-    params, validate = RUN.start(MEMBERS[0]).params, jax.jit(RUN.validate)
+def test_the_loss_stops_at_the_horizon(data, swept):
+    params, validate = pick(swept, 0).params, jax.jit(RUN.validate)
     # Spoil one target's seconds from 13 s on, and validate on their window at 10 s alone.
     corpus, (_, now, viewing) = data.validation, data.validation_addresses
     first = data.validation_real & (now == 300)[..., None]
@@ -173,9 +209,9 @@ def test_the_loss_stops_at_the_horizon(data):
     assert [changes(3), changes(4)] == [False, True]
 
 
-def test_a_batch_takes_distinct_targets_of_one_moment_and_favours_no_window(data):
+def test_a_batch_takes_distinct_targets_of_one_instant_and_favours_no_window(data):
     run = Run(RUN.model, Recipe(batch=60_000, targets_per_moment=3))
-    video, now, viewing = map(np.asarray, run.sample(data, jax.random.key(0)))
+    video, now, viewing = map(np.asarray, jax.jit(run.sample)(data, jax.random.key(0)))
     assert (np.diff(np.sort(viewing), axis=1) > 0).all()
     assert (np.array([0] * 4 + [1] * 5 + [2] * 6)[viewing] == video[:, None]).all()
     _, counts = np.unique(viewing * 1000 + now[:, None], return_counts=True)
@@ -216,13 +252,13 @@ def test_fine_tuning_keeps_its_start_unless_it_does_better(data, swept):
     params = pick(swept, 0).best_params
     state = pick(sweep.start(RUN, MEMBERS[1:2], data, params), 0)
     assert_allclose(state.best_loss, swept.best_loss[0], 1e-5)
-    worse = jax.jit(RUN.advance)(data, MEMBERS[1]._replace(learning_rate=30.0), state)
+    worse = ADVANCE(data, MEMBERS[1]._replace(learning_rate=30.0), state)
     jax.tree.map(assert_array_equal, worse.best_params, params)
 
 
 def test_even_videos_draws_a_video_by_the_root_of_its_windows(data):
     run = Run(RUN.model, Recipe(batch=60_000, even_videos=True))
-    video, _, viewing = map(np.asarray, run.sample(data, jax.random.key(0)))
+    video, _, viewing = map(np.asarray, jax.jit(run.sample)(data, jax.random.key(0)))
     assert_allclose(
         np.bincount(video) / 60_000, np.sqrt([4, 5, 6]) / np.sqrt([4, 5, 6]).sum(), 0.02
     )
