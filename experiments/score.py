@@ -20,11 +20,10 @@ from fovjax import models
 from fovjax.cli.arguments import path_argument
 from fovjax.errors import InputError
 from fovjax.evaluation import exchange, stored
-from fovjax.evaluation.contender import Contender as ScoredModel
-from fovjax.evaluation.evaluate import score
 from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.intervals import check_reference
 from fovjax.evaluation.results import ModelInfo, Result, TestSet, on
+from fovjax.evaluation.scored_model import ScoredModel
 from fovjax.report.page import Context
 
 
@@ -77,7 +76,8 @@ def add_predictions(
         info = ModelInfo(name, reads_audience=not alone)
         new.append(ScoredModel(Result(name, info), forecasts=forecasts))
 
-        for result in score(new, Evaluator({scored: windows}, alphas, (), extras=extras)):
+        evaluator = Evaluator({scored: windows}, alphas=alphas, audiences=(), extras=extras)
+        for result in evaluator.score(new):
             before = earlier.get(result.name, stored.Stored(result, FROM_FILE, {}))
             result = dataclasses.replace(result, parts={**before.result.parts, **result.parts})
             kept = stored.Stored(result, FROM_FILE, {**before.conditions, **condition})

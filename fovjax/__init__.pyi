@@ -24,5 +24,5 @@ from .serving.prediction import Prediction as Prediction
 from .serving.predictor import Predictor as Predictor
 from .serving.predictor import load as load
 from .serving.session import Session as Session
-from .traces.reader import read_traces as read_traces
+from .tables.reader import read_traces as read_traces
 from .traces.trace import Trace as Trace

@@ -24,7 +24,7 @@ from fovjax.geometry.frames import FUTURE, PAST
 from fovjax.geometry.views import MAX_ALPHA
 from fovjax.models.base import Model
 from fovjax.models.kernels import choice
-from fovjax.traces.options import TableOptions
+from fovjax.tables.options import TableOptions
 from fovjax.training import grid
 from fovjax.training.recipe import Recipe, Sweep
 

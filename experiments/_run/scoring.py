@@ -20,11 +20,11 @@ from fovjax._runtime import arrays, devices
 from fovjax._runtime.compilation import awaited
 from fovjax.errors import InputError
 from fovjax.evaluation import stored
-from fovjax.evaluation.contender import Contender as ScoredModel
-from fovjax.evaluation.evaluate import contaminated, score
+from fovjax.evaluation.evaluate import contaminated
 from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.extras import Extras
 from fovjax.evaluation.results import ModelInfo, Result, TestSet
+from fovjax.evaluation.scored_model import ScoredModel
 from fovjax.fitting.job import Job, best_export, trained
 from fovjax.forecasts.spread import Spread
 from fovjax.models.base import Params, alike
@@ -147,7 +147,7 @@ class Scoring:
 
     def of_export(self, name: str, export: exports.Export) -> Result:
         """Score an export as it is, and store the result, which `experiments.score` reads."""
-        result = self._marked(self._score(ScoredModel.of_export(name, export)))
+        result = self._marked(*self._evaluator.score([ScoredModel.of_export(name, export)]))
         self._store(result, name)
         return result
 
@@ -169,19 +169,15 @@ class Scoring:
         if old and (kept or not is_ours):
             model = model._replace(spread=Spread(old.spread, old.response))
         else:
-            model = model.with_spread(self._evaluator)
+            model = self._evaluator.with_spread(model)
         if old and kept:
             result = dataclasses.replace(kept, info=model.result.info)
         else:
-            result = self._score(model)
+            (result,) = self._evaluator.score([model])
         if not is_ours:
             return _Scored(result, origin)
         export = self._export(entry, job, model._replace(result=result))
         return _Scored(result, origin, None if old and old.is_same(export) else export)
-
-    def _score(self, model: ScoredModel) -> Result:
-        """Score a model. `check_unseen` has already compared its videos with the test sets'."""
-        return score([model._replace(seen={})], self._evaluator)[0]
 
     def _marked(self, result: Result) -> Result:
         return dataclasses.replace(result, seen=self._contaminated.get(result.name, []))

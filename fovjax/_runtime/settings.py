@@ -1,6 +1,6 @@
 """Validates the settings that users give, and explains what is wrong with them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, TypeVar
 
 import pydantic
@@ -28,7 +28,10 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=Fa
 
 
 def checked(
-    kind: type[T], values: Mapping[str, Any], noun: str = "option", known: Iterable[str] = ()
+    kind: Callable[..., T],
+    values: Mapping[str, Any],
+    noun: str = "option",
+    known: Iterable[str] = (),
 ) -> T:
     """Validate values that a user gave by name, and return them as an instance of `kind`.
 

@@ -17,15 +17,14 @@ from fovjax.data.corpus import in_corpus_order
 from fovjax.data.origins import by_set, origins_of
 from fovjax.data.roster import MAX_OTHERS
 from fovjax.errors import InputError, OptionError
-from fovjax.evaluation.contender import Contender as ScoredModel
 from fovjax.evaluation.evaluator import Evaluator
+from fovjax.evaluation.scored_model import ScoredModel
 from fovjax.fitting import job as jobs
 from fovjax.geometry.frames import FUTURE, PAST
 from fovjax.models.base import Model, check_model, renew
 from fovjax.models.kernels import choice
 from fovjax.serving.predictor import Predictor, load
-from fovjax.traces import reader
-from fovjax.traces.trace import Trace
+from fovjax.traces.trace import Trace, as_viewings
 from fovjax.training import grid as grids
 from fovjax.training.recipe import Recipe, Sweep, several
 from fovjax.training.run import Run, TrainingData
@@ -156,7 +155,7 @@ def fit(
     if not scored.result.members:
         raise InputError(f"Every run of {name} diverged. Try lower learning_rates.")
 
-    scored = scored.with_spread(Evaluator({}, audiences=(), validation=splits.validation))
+    scored = Evaluator({}, audiences=(), validation=splits.validation).with_spread(scored)
     config = {
         "recipe": settings.model_dump() if kind.learned else None,
         "sweep": models.as_json(sweep.model_dump()),
@@ -187,7 +186,7 @@ class _Splits:
     ) -> None:
         if not isinstance(max_others, int) or max_others < 1:
             raise InputError(f"`max_others` must be a whole number above 0, not {max_others!r}.")
-        viewings = [in_corpus_order(reader.as_viewings(x)) for x in (train, validation)]
+        viewings = [in_corpus_order(as_viewings(x)) for x in (train, validation)]
         origins = origins_of(train), origins_of(validation)
         if shared := sorted(video for video, _ in origins[0].items() & origins[1].items()):
             warnings.warn(

@@ -12,8 +12,8 @@ import numpy as np
 
 from fovjax import exports
 from fovjax.data.provenance import Seen
-from fovjax.evaluation.contender import Contender as ScoredModel
 from fovjax.evaluation.results import Curves, ModelInfo, Result
+from fovjax.evaluation.scored_model import ScoredModel
 from fovjax.geometry.frames import FUTURE
 from fovjax.models.base import Model, Params
 from fovjax.models.identity import code_digest

@@ -5,6 +5,7 @@ in settings that are mere numbers to the program. Any other setting needs a prog
 """
 
 import contextlib
+import types
 import typing
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -83,7 +84,7 @@ def _typed(owner: type, key: str, value: Any) -> Any:
     try:
         hint = typing.get_type_hints(owner, include_extras=True)[key]
         is_single = isinstance(value, str | int) and "tuple" in str(hint).lower()
-        kind: Any = dict[str, hint]  # type: ignore[valid-type]
+        kind = types.GenericAlias(dict, (str, hint))
         typed = checked(kind, {key: (value,) if is_single else value}, "grid's setting")
     except (NameError, pydantic.PydanticUserError):  # A notebook's model may have any annotation.
         return value

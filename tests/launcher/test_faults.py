@@ -14,7 +14,6 @@ import pytest
 
 from fovjax import InputError, exports
 from fovjax._runtime import arrays, stopping
-from fovjax.data import simulation
 from fovjax.training import events, loop
 from fovjax.training.sweep import CompiledSweep
 from tests.arrays import assert_allclose
@@ -28,6 +27,7 @@ from tests.launcher.tiny import (
     train_only,
     values,
 )
+from tfds_builders import trace_builder
 
 pytestmark = [pytest.mark.usefixtures("no_figures"), pytest.mark.slow]
 
@@ -78,7 +78,7 @@ def test_killed_while_preparing_training_saving_and_exporting(first, flags, tmp_
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(psutil, "pid_exists", lambda pid: False)
     for function, nth, left_behind in [
-        ((simulation, "simulate"), 7, "cache/*/*/incomplete.*"),
+        ((trace_builder, "_example"), 20, "cache/*/*/incomplete.*"),
         ((CompiledSweep, "advance"), 3, "out/checkpoints/seq2seq/2"),
         ((arrays, "save"), 2, "out/checkpoints/seq2seq/.4.partial*"),
         ((arrays, "save"), 5, "out/export/.seq2seq.partial*"),

@@ -6,20 +6,18 @@ import re
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from experiments._config.flags import load_config
-from experiments._run.data_set import DataSet
+import fovjax
 from experiments._run.workdir import Workdir
 from fovjax import exports
 from fovjax.errors import InputError
 from fovjax.evaluation import stored
 from fovjax.evaluation.forecasting import Forecaster
-from fovjax.evaluation.scores import columns_for
+from fovjax.evaluation.metrics import METRICS
 from fovjax.training.sweep import CompiledSweep
 from tests.arrays import assert_allclose
 from tests.builders import raw
-from tests.helpers import scores_of
 from tests.launcher.tiny import again, contents, launch, page, python, rows, values
-from tfds_builders import Shanghai
+from tfds_builders import Shanghai, Simulated
 
 pytestmark = [pytest.mark.usefixtures("no_figures"), pytest.mark.slow]
 
@@ -44,12 +42,13 @@ def test_tensorboard_reads_the_learning_curves(first):
 
 
 @pytest.mark.parametrize("name", ["persistence", "seq2seq"])
-def test_an_export_describes_itself_and_reloads_to_its_scores(first, flags, name):
-    export = exports.load(first[0] / "export" / name)
-    windows = DataSet("simulated", load_config("quickstart", flags)).windows("test")
-    scores = scores_of(export.model, [export.params], windows, columns_for((1.0, 1.25)))
-    said = [row["value"] for row in export.description["scores"]][: len(scores.columns)]
-    assert_allclose([scores.overall(c, 10)[0] for c in scores.columns], said, 1e-5)
+def test_an_export_describes_itself_and_reloads_to_its_scores(first, cache, name):
+    predictor = fovjax.load(first[0] / "export" / name)
+    export, test = predictor.export, Simulated(0, 12, 3, 20, data_dir=cache).traces("test")
+    table = fovjax.evaluate({name: predictor}, test)
+    overall = table[table["second"].isna() & table["metric"].isin(METRICS)]["value"]
+    said = [row["value"] for row in export.description["scores"] if row["metric"] in METRICS]
+    assert_allclose(overall, said, 1e-5)
     assert export.description["data"]["simulated"]["validation_videos"] == ["scene009"]
     assert (export.spread[:, 1:] >= export.spread[:, :-1]).all()
 

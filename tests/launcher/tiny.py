@@ -88,7 +88,8 @@ def train_only(workdir, flags, *more):
     for entry in entries:
         entry.home.record(entry.fingerprint)
     with compilation.background() as pool:
-        return list(train([entry.job for entry in entries], data.training, pool, "xla"))
+        jobs = [entry.job for entry in entries]
+        return list(train(jobs, data.training, pool, "xla", workdir / "tensorboard"))
 
 
 def rows(workdir, **wanted):

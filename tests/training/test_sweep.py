@@ -82,10 +82,8 @@ def assert_close(a, b):
 def test_each_member_matches_its_solo_run(data, swept, model):
     run, advance = Run(model, RECIPE), ADVANCE
     if run != RUN:
-        advance, swept = (
-            jax.jit(run.advance),
-            finish(data, MEMBERS, jax.devices()[:1], run=run, group=6),
-        )
+        advance = jax.jit(run.advance)
+        swept = finish(data, MEMBERS, jax.devices()[:1], run=run, group=6)
     for index, member in enumerate(MEMBERS[:4]):
         state = blank(run, data)
         for _ in range(RECIPE.rounds):
