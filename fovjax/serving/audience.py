@@ -13,26 +13,18 @@ from typing import Any, SupportsFloat
 import numpy as np
 from jaxtyping import Int16
 
-from fovjax import sphere
 from fovjax._runtime import files
 from fovjax.data import roster, saliency
 from fovjax.data.corpus import Maps
 from fovjax.errors import InputError
-from fovjax.geometry.frames import FPS, FUTURE, PAST
-from fovjax.serving import clock, stored_audience
-from fovjax.serving.summary import Chosen, Summary, frames_of
+from fovjax.geometry.frames import FPS, FUTURE
+from fovjax.serving import clock, slices, stored_audience
+from fovjax.serving.rosters import ChosenViewers, Roster
 from fovjax.serving.viewers import Viewer, hashed
 from fovjax.traces.trace import Trace
 
-# A slice reaches from the past of a stretch's first moment to the future of its last. That future
-# may begin two frames after the stretch's last frame. One more frame holds the stretch's mark.
-SLICE_FRAMES = PAST * FPS + roster.STRETCH + 2 + FUTURE * FPS
-SLICE_UNIT = 180 / 2**15  # The degrees that a step of a slice's integers stands for.
-NO_DATA = -(2**15)  # A slice's latitude in a frame that was not recorded.
-
-_NO_SAMPLES = slice(0, 0)
-# An id with more viewings than the first is a person's only if it has at most half of the audience.
-# One with more than the second never is. It is shared, as "guest" is.
+# An id with more viewings than the first number counts as one person's only if those are at most
+# half of the audience. One with more than the second never does. It is shared, as "guest" is.
 _FEW_VIEWINGS, _MOST_VIEWINGS = 3, 32
 
 
@@ -46,6 +38,7 @@ class Audience:
 
     A viewer's id keeps their own viewings out of their audience. An id that many share, such as
     "guest", does not: one with over 32 viewings, or with over 3 that are most of the audience.
+    A trace is also left out if it is the viewer's own object, or holds all their recent samples.
 
     Args:
         traces: A mapping from viewer ids to traces, or a list of traces. A trace may begin late,
@@ -64,15 +57,18 @@ class Audience:
         saliency: str | os.PathLike[str] | None = None,
     ) -> None:
         self._viewers: list[Viewer] = []  # It only grows, so a reader needs no lock.
-        self._lock, self._given = threading.Lock(), 0
+        self._lock = threading.Lock()
+        self._given = 0  # The number of traces so far, with the empty ones.
         self._salt = secrets.token_bytes(stored_audience.SALT_BYTES)
         self._people, self._labels = Counter[bytes | None](), Counter[str | None]()
         self._repeats = Counter[int]()  # How many ids have each number of viewings.
-        self._spare = 1  # The most traces of one person, who may be the target.
+        # The most viewings of one person. A roster has so many more, as the target's are left out.
+        self._spare = 1
         self._last_stretch = 0
-        # By stretch and size: the roster, of how many viewers it was chosen, and its spare slots.
-        self._rosters: dict[tuple[int, int], tuple[Summary, int, int]] = {}
-        self._summaries = weakref.WeakValueDictionary[tuple[Viewer, ...], Summary]()
+        # By stretch and number of slots: the roster, and `len(self)` and `_spare` when it was made.
+        self._rosters: dict[tuple[int, int], tuple[Roster, int, int]] = {}
+        # Stretches with the same viewers share one roster, which lives while any of them has it.
+        self._shared = weakref.WeakValueDictionary[tuple[Viewer, ...], Roster]()
         self._maps = None if saliency is None else _read_maps(files.local_path(saliency))
         if isinstance(traces, Mapping):
             for key, trace in traces.items():
@@ -101,6 +97,8 @@ class Audience:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the audience to a file, with its saliency maps and with hashes in place of ids.
+
+        The file takes 25 bytes for each sample.
 
         Args:
             path: The file, such as "coaster.npz". One that is there is replaced. Only its owner
@@ -154,16 +152,12 @@ class Audience:
         Raises:
             InputError: If `now` is not between 0 and 24 hours.
         """
-        frame = int(clock.checked_now(None, now) // (roster.STRETCH / FPS)) * roster.STRETCH
-        others = self.others(Trace([], [], [], viewer), _NO_SAMPLES, frame, roster.MAX_OTHERS)
-        directions, valid = frames_of(others.viewers, frame - PAST * FPS, SLICE_FRAMES)
-        angles = np.round(np.stack(sphere.to_lonlat(directions), axis=-1) / SLICE_UNIT)
-        whole = np.tile(np.array([0, NO_DATA], np.int16), (roster.MAX_OTHERS, SLICE_FRAMES, 1))
-        whole[: len(valid)][valid] = angles[valid].astype(np.int32)  # 180° wraps to -180°.
-        whole[: len(valid), -1] = 1 + frame // roster.STRETCH, NO_DATA
-        return whole
+        stretch = int(clock.checked_now(None, now) // (roster.STRETCH / FPS))
+        me, no_samples = Trace([], [], [], viewer), slice(0, 0)
+        others = self.others(me, no_samples, stretch * roster.STRETCH, roster.MAX_OTHERS)
+        return slices.encode(others.viewers, stretch)
 
-    def others(self, me: Trace | None, recent: Any, frame: int, most: int) -> Chosen:
+    def others(self, me: Trace | None, recent: Any, frame: int, most: int) -> ChosenViewers:
         """Choose the other viewers for one forecast, without the target. `Predictor` calls this.
 
         A trace counts as the target's if it has their id, is the same object, or contains all of
@@ -175,14 +169,13 @@ class Audience:
             frame: The video frame at which the forecast begins.
             most: The largest number of viewers to return.
         """
-        stretch = min(frame // roster.STRETCH, self._last_stretch)
-        summary = self._roster(stretch, most)
-        own = summary.copies(me, recent) if me else set()
-        names = [summary.viewers[place].person for place in own]
+        listed = self._roster(min(frame // roster.STRETCH, self._last_stretch), most)
+        own = listed.copies(me, recent) if me else set()
+        names = [listed.viewers[index].person for index in own]
         for name in [*names, None if me is None else hashed(me.viewer, self._salt)]:
             if name and self._is_one_person(self._people[name]):
-                own.update(summary.places_of(name))
-        return summary.without(own, most)
+                own.update(listed.with_hash(name))
+        return listed.without(own, most)
 
     def name_of(self, viewer: Viewer) -> str:
         """Return a viewer's key or id. If it is missing or shared, a position follows: "[3]"."""
@@ -229,7 +222,7 @@ class Audience:
         self._spare = max(filter(self._is_one_person, self._repeats), default=1)
 
     def _is_one_person(self, viewings: int) -> bool:
-        """Return whether an id with so many viewings tells who watched."""
+        """Return whether an id with so many viewings counts as that of a single person."""
         return viewings <= max(_FEW_VIEWINGS, min(len(self._viewers) / 2, _MOST_VIEWINGS))
 
     def _restored(self, viewers: list[Viewer], salt: bytes, maps: Maps | None) -> "Audience":
@@ -238,23 +231,22 @@ class Audience:
         self._given, self._salt, self._maps = len(viewers), salt, maps
         return self
 
-    def _roster(self, stretch: int, most: int) -> Summary:
-        """Return a stretch's roster. Those who have come since it was chosen may now join it."""
-        summary, considered, spare = self._rosters.get((stretch, most), (None, 0, 0))
-        if summary and considered == len(self._viewers):
-            return summary
+    def _roster(self, stretch: int, most: int) -> Roster:
+        """Return a stretch's roster for `most` slots, chosen again if viewers have been added."""
+        last, considered, spare = self._rosters.get((stretch, most), (None, 0, 0))
+        if last and considered == len(self._viewers):
+            return last
         with self._lock:
-            kept = summary.viewers if summary and spare >= self._spare else ()
+            # A viewer who lost to those on the last roster loses again, unless it has to grow.
+            kept = last.viewers if last and spare >= self._spare else ()
             candidates = [*kept, *self._viewers[considered if kept else 0 :]]
             candidates.sort(key=lambda viewer: viewer.order)
             watched = [viewer.watched for viewer in candidates]
-            places = roster.of_stretch(watched, stretch, most + self._spare)
-            chosen = tuple(candidates[place] for place in places)
-            # Stretches with the same roster share its summary, which lives while one of them does.
-            summary = self._summaries.get(chosen) or Summary(chosen)
-            self._summaries[chosen] = summary
-            self._rosters[stretch, most] = summary, len(self._viewers), self._spare
-        return summary
+            indices = roster.of_stretch(watched, stretch, most + self._spare)
+            chosen = tuple(candidates[index] for index in indices)
+            found = self._shared[chosen] = self._shared.get(chosen) or Roster(chosen)
+            self._rosters[stretch, most] = found, len(self._viewers), self._spare
+        return found
 
 
 def _read_maps(path: Path) -> Maps:

@@ -1,6 +1,5 @@
 """Gives the tiles and plans of many predictions at once, which is faster than one by one."""
 
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, SupportsFloat
 
@@ -11,22 +10,31 @@ from numpy.typing import ArrayLike
 from fovjax.errors import BatchError, InputError
 from fovjax.geometry.tiles import Grid
 from fovjax.geometry.views import HEADSET_FOV
-from fovjax.serving import pieces
+from fovjax.serving.ladders import Ladder
 from fovjax.serving.prediction import Prediction, plans
+from fovjax.serving.rows import in_view, seen, starts
 
 
 def tiles_batch(
     forecasts: Iterable[Prediction], rows: int, cols: int, fov: Sequence[float] = HEADSET_FOV
 ) -> list[Float[np.ndarray, "_ tile_rows tile_columns"]]:
-    """Return `Prediction.tiles` for each of some forecasts or segments, with the same arguments."""
-    return _for_each(pieces.in_view, forecasts, Grid.of(rows, cols, fov))
+    """Return a list with `Prediction.tiles(rows, cols, fov)` for each of some predictions.
+
+    Raises:
+        InputError: If an item is not a `Prediction`, or `rows`, `cols` or `fov` is out of range.
+    """
+    return _for_each(in_view, forecasts, Grid.of(rows, cols, fov))
 
 
 def seen_batch(
     forecasts: Iterable[Prediction], rows: int, cols: int, fov: Sequence[float] = HEADSET_FOV
 ) -> list[Float[np.ndarray, "_ tile_rows tile_columns"]]:
-    """Return `Prediction.seen` for each of some forecasts or segments, with the same arguments."""
-    return _for_each(pieces.seen, forecasts, Grid.of(rows, cols, fov))
+    """Return a list with `Prediction.seen(rows, cols, fov)` for each of some predictions.
+
+    Raises:
+        InputError: If an item is not a `Prediction`, or `rows`, `cols` or `fov` is out of range.
+    """
+    return _for_each(seen, forecasts, Grid.of(rows, cols, fov))
 
 
 def plan_batch(
@@ -55,9 +63,10 @@ def plan_batch(
     """
     segments = _checked(segments)
     try:
-        return plans(segments, sizes, budget, quality, fov, len(segments))
+        return plans(segments, Ladder.of(sizes, quality, len(segments)), budget, fov)
     except InputError as error:
         whole = error
+    # The segments are now planned one by one, to find which of them are at fault.
     try:  # An argument has one axis more if each segment has its own.
         given: Any = (sizes, 3), (budget, 0), (quality, 3)
         own = [x if np.ndim(x) > axes else [x] * len(segments) for x, axes in given]
@@ -83,10 +92,10 @@ def _checked(forecasts: Iterable[Any]) -> list[Prediction]:
 
 
 def _for_each(
-    read: Callable[..., np.ndarray], forecasts: Iterable[Prediction], grid: Grid
+    compute: Callable[..., np.ndarray], forecasts: Iterable[Prediction], grid: Grid
 ) -> list[np.ndarray]:
-    rows = [forecast.pieces for forecast in _checked(forecasts)]
+    """Compute tiles for the rows of all predictions at once, and split them by prediction."""
+    rows = [forecast._rows for forecast in _checked(forecasts)]
     if not rows:
         return []
-    values = read([row for own in rows for row in own], grid)
-    return [values[a:b] for a, b in itertools.pairwise([0, *itertools.accumulate(map(len, rows))])]
+    return np.split(compute([row for own in rows for row in own], grid), starts(rows)[1:])

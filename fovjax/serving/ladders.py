@@ -22,13 +22,13 @@ class Ladder(NamedTuple):
 
     Attributes:
         grid: The number of rows and of columns of tiles.
-        costs: The bits that each level takes beyond its tile's lowest.
-        gains: The quality that it has beyond that.
+        costs: The bits that each level takes beyond those of its tile's lowest level.
+        gains: The quality that each level has beyond that of its tile's lowest level.
         steps: The bits from each level to the next. From the top level, they are infinite.
-        slopes: The gain for each bit at each of those steps. See `_slopes`.
+        slopes: The quality gained for each bit at each of those steps. See `_slopes`.
         least_step: The fewest bits that any step takes.
         lowest: The bits of each segment with all tiles at their lowest level.
-        highest: Those with all at their highest.
+        highest: The bits of each segment with all tiles at their highest level.
         is_exact: Whether all sizes are whole numbers, whose sums do not round.
     """
 
@@ -44,7 +44,7 @@ class Ladder(NamedTuple):
 
     @staticmethod
     def of(sizes: ArrayLike, quality: ArrayLike | None, segments: int | None) -> "Ladder":
-        """Check a caller's sizes and qualities. With a number of `segments`, each may have its own.
+        """Check the `sizes` and `quality` of `Prediction.plan`, or of `plan_batch` for `segments`.
 
         Raises:
             InputError: If either has a wrong shape, or falls from one level to the next.
@@ -65,7 +65,7 @@ class Ladder(NamedTuple):
         return prepare(bits.tobytes(), bits.shape, values.tobytes(), values.shape)
 
     def spare(self, budget: Any, count: int) -> Float[np.ndarray, " {count}"]:
-        """Return the bits that each of `count` segments has beyond the lowest levels.
+        """Return the bits that each of `count` segments may spend beyond its lowest levels.
 
         Raises:
             InputError: If `budget` is not one number or one for each, or if one is too low.
@@ -102,10 +102,9 @@ def _numbers(name: str, values: ArrayLike) -> np.ndarray:
 def _prepared(
     sizes: bytes, shape: tuple[int, ...], quality: bytes, quality_shape: tuple[int, ...]
 ) -> Ladder:
-    bits, values = (
-        np.frombuffer(sizes).reshape(shape),
-        np.frombuffer(quality).reshape(quality_shape),
-    )
+    """Return the ladder of some sizes and qualities, which come as bytes to be cached by."""
+    bits = np.frombuffer(sizes).reshape(shape)
+    values = np.frombuffer(quality).reshape(quality_shape)
     for name, x in (("sizes", bits), ("quality", values)):
         if not np.isfinite(x).all():
             raise InputError(f"`{name}` must be finite numbers.")
@@ -118,9 +117,8 @@ def _prepared(
     if bits.min() < 0:
         raise InputError("`sizes` are numbers of bits, and cannot be negative.")
     rows, columns, levels = shape[-3:]
-    bits, values = (
-        x.reshape(-1, rows * columns, levels) for x in np.broadcast_arrays(bits, values)
-    )
+    values = np.broadcast_to(values, shape).reshape(-1, rows * columns, levels)
+    bits = bits.reshape(values.shape)
     costs, gains = bits - bits[..., :1], values - values[..., :1]
     steps = np.maximum(costs[..., 1:] - costs[..., :-1], _LEAST_STEP)
     lowest, highest = (bits[..., level].sum(axis=1).tolist() for level in (0, -1))

@@ -1,11 +1,20 @@
-"""Presents the distribution of a forecast as NumPy arrays."""
+"""Presents the mixtures of a prediction's rows as NumPy arrays, and draws from them."""
 
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from fovjax import sphere
+from fovjax._runtime import devices
+from fovjax.forecasts.mixture import ABSENT, Mixture
+from fovjax.geometry.frames import FUTURE
+from fovjax.geometry.harmonics import Normal
+
+_DRAWS_AT_ONCE = 1024  # Samples are drawn in blocks of this size, so that no count recompiles.
+_POOLED_PARTS = 1024  # A segment's mixture is padded to a multiple of this, for the same reason.
 
 
 class MixtureParts(NamedTuple):
@@ -41,3 +50,33 @@ class MixtureParts(NamedTuple):
         For a narrow part, that is the κ of the von Mises distribution that resembles it.
         """
         return np.deg2rad(np.stack([self.lon_std, self.lat_std], axis=-1)) ** -2.0
+
+
+def padded_mixture(parts: Float[np.ndarray, "rows 5 parts"], is_segment: bool) -> Mixture:
+    """Return the parts that `rows.distribution` gives as a `Mixture` on the device.
+
+    Parts or rows of no weight are added, so that there are few shapes to compile for.
+    """
+    rows, _, count = parts.shape
+    more_rows, more_parts = (0, -count % _POOLED_PARTS) if is_segment else (FUTURE - rows, 0)
+    devices.refuse_after_fork()
+    return _as_mixture(np.pad(parts, [(0, more_rows), (0, 0), (0, more_parts)]))
+
+
+def draws(mixture: Mixture, count: int, seed: int) -> Float[np.ndarray, "rows {count} 3"]:
+    """Draw unit vectors from each row of a mixture. A larger `count` only adds to them."""
+    blocks = np.arange(-(-count // _DRAWS_AT_ONCE), dtype=np.uint32)
+    drawn = [_block_of_draws(mixture, np.uint32(seed), block) for block in blocks]
+    return np.concatenate(drawn, axis=1, dtype=float)[:, :count]
+
+
+@jax.jit
+def _as_mixture(parts: Float[Array, "rows 5 parts"]) -> Mixture:
+    weights, *angles = jnp.unstack(parts, axis=1)
+    logits, movement = jnp.maximum(jnp.log(weights), ABSENT), jnp.zeros((len(weights), 2))
+    return Mixture(logits, Normal(*angles[:2]), Normal(*angles[2:]), movement)
+
+
+@jax.jit
+def _block_of_draws(mixture: Mixture, seed: Array, block: Array) -> Float[Array, "rows draws 3"]:
+    return mixture.sample(jax.random.fold_in(jax.random.key(seed), block), _DRAWS_AT_ONCE)

@@ -3,7 +3,7 @@
 The aim is the highest Σ w q, where w is the share of the view that a tile is expected to fill and q
 is the quality of its level. That is a multiple-choice knapsack problem. Taking the upgrades with
 the most gain for each bit first nearly solves it, and also bounds what any plan can reach. Where
-that bound leaves room for a better plan, a search of the doubtful tiles follows.
+that bound leaves room for a better plan, the tiles whose level is not yet certain are searched.
 """
 
 from typing import Any
@@ -102,10 +102,18 @@ def _search(
 ) -> tuple[Int[np.ndarray, " tiles"], float] | None:
     """Look for a plan that gains more than `reached`, and return it with the bits that it leaves.
 
-    A level's profit is its gain less its bits at the `price` of the step that did not fit, and its
-    regret is how much less that is than its tile's best. A plan is below the bound by at least the
-    sum of its regrets, so one with more than `room` is not worth finding. That settles most tiles.
-    The others are added in turn to all partial plans that no other outdoes.
+    A level's profit is its gain less `price` times its bits, and its regret is how far that falls
+    short of its tile's best profit. A plan is below the bound by at least the sum of its regrets.
+    That leaves most tiles one possible level. The other tiles are added one at a time, by dynamic
+    programming over the partial plans that no cheaper one outdoes.
+
+    Args:
+        costs: The bits of each level, beyond those of its tile's lowest.
+        gains: The expected quality in view of each level, beyond that of its tile's lowest.
+        price: The gain for each bit of the first step that did not fit.
+        spare: The bits that may be spent.
+        room: The largest sum of regrets with which a plan is still worth finding.
+        reached: The gain of the best plan so far.
     """
     profits = gains - price * costs
     regrets = profits.max(axis=1, keepdims=True) - profits

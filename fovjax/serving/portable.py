@@ -1,48 +1,36 @@
-"""Holds what the exports to StableHLO and to ONNX share: outputs, their check and the files."""
+"""Holds the steps that the exports to StableHLO and to ONNX share, from checks to files."""
 
+import dataclasses
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
 from fovjax import sphere
 from fovjax._runtime import files
-from fovjax.data.windows import Window
 from fovjax.errors import InputError
 from fovjax.exports import Export
-from fovjax.forecasts import spread
-from fovjax.forecasts.base import Forecast
-from fovjax.forecasts.situation import Situation
 from fovjax.geometry.tiles import Grid
+from fovjax.geometry.views import check_alpha
 
 TOLERANCE = 1e-3  # An exported model must be nearer than this to the live one.
 
 _ANGLES = ("centers", "path")  # The outputs that are in degrees.
 
 
-def outputs(
-    export: Export, window: Window, forecast: Forecast, grid: Grid, alpha: float
-) -> dict[str, Array]:
-    """Return a forecast's `mean`, `centers` and `tiles` by name, as a `Prediction` has them.
+def prepared(export: Export, directory: Path, names: Collection[str], alpha: float) -> Export:
+    """Check the arguments of an export, and return the model so that it computes in float32.
 
-    Args:
-        export: The model.
-        window: The model's input.
-        forecast: Its forecast for that window.
-        grid: The tiles and the headset.
-        alpha: The viewport's spanning factor.
+    In bfloat16, the exported and the live model would round differently, by more than `TOLERANCE`.
+
+    Raises:
+        InputError: If `alpha` is out of range, or `directory` holds other files than `names`.
     """
-    weights = export.shapes.weights(forecast, Situation.of(window))
-    answers = {
-        "mean": forecast.mean,
-        "centers": jnp.stack(sphere.to_lonlat(forecast.center(jnp.float32(alpha))), axis=-1),
-        "tiles": spread.distribution(forecast, weights).tiles(grid),
-    }
-    return {name: x[: export.description.horizon] for name, x in answers.items()}
+    check_alpha(alpha)
+    files.check_overwrite(directory, names, names, whole=True)
+    return dataclasses.replace(export, model=export.model.in_float32())
 
 
 def difference(exported: Mapping[str, Any], live: Mapping[str, Any], where: str = "") -> float:
@@ -81,12 +69,6 @@ def signature(export: Export, grid: Grid, alpha: float, format_version: int) -> 
             for name, x in export.description.data.items()
         },
     }
-
-
-def check_folder(directory: Path, names: Collection[str]) -> None:
-    """Raise an `InputError` if a folder holds any files but those that a format writes."""
-    if directory.exists() and not {path.name for path in directory.iterdir()} <= set(names):
-        raise InputError(f"{directory} has other files in it. Choose a new or empty folder.")
 
 
 def write_files(directory: Path, contents: Mapping[str, bytes | bytearray]) -> None:

@@ -3,11 +3,10 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, SupportsFloat, SupportsIndex
+from collections.abc import Sequence
+from typing import SupportsFloat, SupportsIndex
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 from numpy.typing import ArrayLike
@@ -17,47 +16,20 @@ from fovjax._runtime import devices
 from fovjax.data.viewing import MAX_SECONDS
 from fovjax.errors import InputError
 from fovjax.forecasts.base import Forecast
-from fovjax.forecasts.mixture import ABSENT, Mixture
+from fovjax.forecasts.mixture import Mixture
 from fovjax.forecasts.spans import HEAD, Second
-from fovjax.geometry.frames import FUTURE
-from fovjax.geometry.harmonics import Normal
 from fovjax.geometry.tiles import Grid, select
 from fovjax.geometry.views import ALPHA, HEADSET_FOV, check_alpha
-from fovjax.serving import clock, pieces
+from fovjax.serving import clock
 from fovjax.serving.ladders import Ladder
-from fovjax.serving.parts import MixtureParts
-from fovjax.serving.pieces import Piece, Row
+from fovjax.serving.later_seconds import LaterSeconds
+from fovjax.serving.outputs import Answer
+from fovjax.serving.parts import MixtureParts, draws, padded_mixture
 from fovjax.serving.planning import Upgrades
+from fovjax.serving.rows import Overlap, Row, distribution, in_view, seen, shares
 
-LONGEST_SPAN = 60  # In seconds.
-
-_SHORTEST_SPAN = 1e-6  # Seconds. A shorter overlap with the rows is rounding, and counts as empty.
-_DRAWS_AT_ONCE = 1024  # Samples are drawn in blocks of this size, so that no count recompiles.
-_POOLED_PARTS = 1024  # A segment's mixture is padded to a multiple of this, for the same reason.
-
-
-class Answer(NamedTuple):
-    """What a model has answered to one request.
-
-    Attributes:
-        now: The video time at which the first second begins.
-        seconds: A packed `Second` for each that the model was trained for.
-        is_own: Whether the distribution is the forecast's own, and not from the model's spread.
-        forecast: The model's `Forecast`, or None if that is nothing but the distribution.
-        distant: For a session, it returns the packed `Second` at any later index.
-    """
-
-    now: float
-    seconds: Float[np.ndarray, "rows size"]
-    is_own: bool
-    forecast: Any = None
-    distant: Callable[[int], np.ndarray] | None = None
-
-    def piece(self, index: int, begin: float = 0.0, end: float = 1.0) -> Piece:
-        """Return the second at an index, or a part of it."""
-        if self.distant and index >= len(self.seconds):
-            return Piece(self.distant(index), self.now + index, True, begin, end)
-        return Piece(self.seconds[index], self.now + index, self.is_own, begin, end)
+_LONGEST_SPAN = 60  # In seconds.
+_SHORTEST_SPAN = 1e-6  # In seconds. A shorter span is rounding, and counts as empty.
 
 
 class Prediction:
@@ -65,43 +37,52 @@ class Prediction:
 
     `Predictor.predict` and `Session.predict` return one. Row k covers the second of video that
     begins at `times[k]`. There are 10 rows, or as many as the model was trained for. The result of
-    `during` has a single row, which covers the span that was asked for.
+    `during` is called a segment. It has a single row, which covers the span that was asked for.
     """
 
-    def __init__(self, answer: Answer, span: tuple[float, float, Row] | None = None) -> None:
-        self._answer, self._span = answer, span
+    def __init__(
+        self,
+        answer: Answer,
+        now: float,
+        later: LaterSeconds | None = None,
+        segment: tuple[float, float, Row] | None = None,
+    ) -> None:
+        """Wrap a model's answer.
+
+        Args:
+            answer: The answer, in NumPy arrays.
+            now: The video time at which its first second begins.
+            later: For a session's forecast, the source of the seconds after its last.
+            segment: For the result of `during`, the start, the end and the overlaps of its row.
+        """
+        self._answer, self._now, self._later = answer, now, later
+        self._start, self._end, self._segment = segment or (now, now + len(answer.seconds), None)
 
     def __repr__(self) -> str:
-        return "<Prediction from {:g} to {:g} s>".format(*self._limits)
+        return f"<Prediction from {self._start:g} to {self._end:g} s>"
 
     @property
     def times(self) -> Float[np.ndarray, " rows"]:
         """The video time at which each row begins, in seconds."""
-        return self._limits[0] + np.arange(len(self.pieces))
+        return self._start + np.arange(len(self._rows))
 
     @property
     def mean(self) -> Float[np.ndarray, "rows 3"]:
-        """The expected direction (x, y, z) in each row. Doubt makes it shorter than 1."""
+        """The expected direction (x, y, z) in each row. The less sure, the shorter it is than 1."""
         return self._moments[0]
 
     @property
     def std(self) -> Float[np.ndarray, "rows 3"]:
-        """The expected standard deviation of x, y and z within each row."""
+        """The expected standard deviation of the direction's x, y and z within each row."""
         return self._moments[1]
-
-    @property
-    def pieces(self) -> list[Row]:
-        """The seconds, or parts of seconds, that make up each row. This is for fovjax's own use."""
-        if self._span:
-            return [self._span[2]]
-        return [[self._answer.piece(index)] for index in range(len(self._answer.seconds))]
 
     def at(self, times: ArrayLike | SupportsFloat) -> Float[np.ndarray, "*times 2"]:
         """Return the best guess of the view direction at some instants.
 
-        For `crowd` that is the direction with the least expected angle to the true one. A model
-        that forecasts only whole seconds is interpolated, from where the viewer is looking through
-        the centre of each second.
+        For `crowd` that is the direction with the least expected angle to the true one, and for
+        `velocity` and `dvms` it is their trajectory. The path of a model that forecasts only whole
+        seconds starts where the viewer is looking, and passes through each second's centre in the
+        middle of that second. A path has a direction every 0.2 s, and is interpolated in between.
 
         Args:
             times: A video time in seconds, or an array of them, from the beginning of the first row
@@ -116,24 +97,25 @@ class Prediction:
         given = np.asarray(times)
         if given.dtype.kind not in "iuf":
             raise InputError(f"`times` must be numbers of seconds, not {times!r}.")
-        flat, (first, last, slack) = given.astype(float).ravel(), self._limits
-        if (outside := ~((flat >= first - slack) & (flat <= last + slack))).any():
-            raise self._refusal(f"{flat[outside][0]:.8g} s")
-        every = [piece for row in self.pieces for piece in row]
-        starts = np.array([piece.time for piece in every])
+        flat = given.astype(float).ravel()
+        inside = (flat >= self._start - self._slack) & (flat <= self._end + self._slack)
+        if not inside.all():
+            raise InputError(f"{self._coverage}, and cannot answer for {flat[~inside][0]:.8g} s.")
+        overlaps = [overlap for row in self._rows for overlap in row]
+        starts = np.array([self._now + x.lead for x in overlaps])
         index = starts[1:].searchsorted(flat, side="right")
-        heads = np.array([piece.second[:HEAD] for piece in every], float)
-        directions = Second.unpacked(heads[index]).along((flat - starts[index])[:, None])
-        return np.stack(sphere.to_lonlat(directions), axis=-1).reshape(*given.shape, 2)
+        seconds = Second.unpacked(np.array([x.second[:HEAD] for x in overlaps], float)[index])
+        return _degrees(seconds.along((flat - starts[index])[:, None])).reshape(*given.shape, 2)
 
     @property
     def mixture(self) -> MixtureParts:
         """The distribution of the view direction in each row, which `tiles` and `sample` use.
 
         A model that predicts a point or a heatmap has no distribution of its own. It gets one
-        around its centre, which is as wide as its errors on validation videos were.
+        around its centre, which is as wide as its errors on validation videos were in like cases:
+        it is wider for a viewer who has been moving much, or an audience that is scattered.
         """
-        weights, lon, lon_std, lat, lat_std = self._parts.astype(float)
+        weights, lon, lon_std, lat, lat_std = self._distribution[2].swapaxes(0, 1).astype(float)
         # Going through a vector folds a centre that lies past a pole.
         centres = sphere.to_lonlat(sphere.from_lonlat(lon, lat))
         return MixtureParts(weights / weights.sum(axis=-1)[:, None], *centres, lon_std, lat_std)
@@ -161,11 +143,7 @@ class Prediction:
             raise InputError(f"`count` is the number of draws for each row, from 1: not {count}.")
         if not 0 <= seed < 2**32:
             raise InputError(f"`seed` is a whole number from 0 to {2**32 - 1}: not {seed}.")
-        devices.refuse_after_fork()
-        draw = functools.partial(_draws, self._padded_mixture, np.uint32(seed))
-        blocks = [draw(np.uint32(block)) for block in range(-(-count // _DRAWS_AT_ONCE))]
-        directions = np.concatenate(blocks, axis=1, dtype=float)[: len(self.times), :count]
-        return np.stack(sphere.to_lonlat(directions), axis=-1)
+        return _degrees(draws(self._padded_mixture(), count, seed)[: len(self._rows)])
 
     def centers(self, alpha: float = ALPHA) -> Float[np.ndarray, "rows 2"]:
         """Return the centre of the viewport to send for each row.
@@ -181,22 +159,25 @@ class Prediction:
         """
         check_alpha(alpha)
         devices.refuse_after_fork()
-        forecast, factor, rows = self._answer.forecast, np.float32(alpha), self.pieces
-        if forecast is None or (self._span and any(piece.is_own for piece in rows[0])):
-            directions = np.asarray(_centers(self._padded_mixture, factor))
-        else:
-            directions = np.asarray(_centers(forecast, factor))
-            if self._span:  # A part of a second is centred on its own mean.
-                whole = [directions[round(piece.time - self._answer.now)] for piece in rows[0]]
-                narrow = sphere.unit(np.array([second.mean for second in self._narrowed]))
-                is_part = np.array([[piece.end - piece.begin < 1] for piece in rows[0]])
-                directions = (pieces.shares(rows[0]) @ np.where(is_part, narrow, whole))[None]
-        return np.stack(sphere.to_lonlat(directions[: len(rows)].astype(float)), axis=-1)
+        forecast, segment = self._answer.forecast, self._segment
+        if forecast is None or (segment and any(x.has_own_mixture for x in segment)):
+            forecast, segment = self._padded_mixture(), None
+        centres = np.asarray(_centers(forecast, np.float32(alpha)))
+        if segment:
+            # The centres of its seconds are averaged. A part of a second is centred on its mean.
+            means = sphere.unit(distribution([[x] for x in segment])[0])
+            is_part = np.array([[x.end - x.begin < 1] for x in segment])
+            centres = [shares(segment)] @ np.where(
+                is_part, means, centres[[x.lead for x in segment]]
+            )
+        return _degrees(centres[: len(self._rows)])
 
     def tiles(
         self, rows: int, cols: int, fov: Sequence[float] = HEADSET_FOV
     ) -> Float[np.ndarray, "rows tile_rows tile_columns"]:
-        """Return the share of each tile's area that is expected to be in view.
+        """Return the share of each tile's area that is expected in view, on average over a row.
+
+        The view is a frustum without roll. The values agree with a Monte Carlo estimate to 0.01.
 
         Args:
             rows: The number of rows of tiles in the equirectangular picture, from 1 to 180.
@@ -210,17 +191,17 @@ class Prediction:
         Raises:
             InputError: If `rows`, `cols` or `fov` is out of range.
         """
-        return pieces.in_view(self.pieces, Grid.of(rows, cols, fov))
+        return in_view(self._rows, Grid.of(rows, cols, fov))
 
     def seen(
         self, rows: int, cols: int, fov: Sequence[float] = HEADSET_FOV
     ) -> Float[np.ndarray, "rows tile_rows tile_columns"]:
         """Return the chance that any part of each tile comes into view, at any time in a row.
 
-        This is how likely the viewer is to notice a missing tile. It takes the arguments of
-        `tiles`, and its values are higher.
+        This is how likely the viewer is to notice a missing tile. The arguments, the shape of the
+        result and the errors are those of `tiles`, and the values are higher.
         """
-        return pieces.seen(self.pieces, Grid.of(rows, cols, fov))
+        return seen(self._rows, Grid.of(rows, cols, fov))
 
     def plan(
         self,
@@ -233,10 +214,12 @@ class Prediction:
 
         That is Σ w q, where w is the share of the view that a tile is expected to fill, and q is
         the quality of its level. The plan's gain over the lowest levels is within 1% of the best
-        that the budget allows. Call this on the result of `during`.
+        that the budget allows. Bits that no likely tile can use go to unlikely ones. Call this on
+        the result of `during`.
 
         Args:
             sizes: The bits of each tile at each level, as [rows, cols, levels], lowest level first.
+                There may be up to 32 levels. Any other unit will do if `budget` has it too.
             budget: The most bits that all tiles may take together.
             quality: What each level is worth, such as its VMAF: [levels], or the shape of `sizes`.
                 By default it is the level's number, so that every step up counts the same.
@@ -249,7 +232,7 @@ class Prediction:
             InputError: If the budget is less than the lowest levels take, an array has a wrong
                 shape or falls from one level to the next, or the prediction has several rows.
         """
-        return plans([self], sizes, budget, quality, fov, None)[0]
+        return plans([self], Ladder.of(sizes, quality, None), budget, fov)[0]
 
     def select_tiles(
         self, rows: int, cols: int, coverage: float = 0.9, fov: Sequence[float] = HEADSET_FOV
@@ -291,100 +274,80 @@ class Prediction:
                 Also if the span reaches outside the rows or, for a session's forecast, if it has
                 ended or is longer than 60 s.
         """
-        if self._span:
+        if self._segment:
             raise InputError("Call `during` on the forecast that `predict` returned.")
         start, end = clock.seconds("start", start), clock.seconds("end", end)
-        asked, (first, last, slack) = f"{start:.8g} to {end:.8g} s", self._limits
-        if self._answer.distant:
+        asked, slack = f"{start:.8g} to {end:.8g} s", self._slack
+        first, last = self._start, self._end
+        if self._later:
             start, last = max(start, first), max(end, first)
-            if end - start > LONGEST_SPAN or end > MAX_SECONDS + LONGEST_SPAN:
-                limits = f"last {LONGEST_SPAN} s, within a video's first 24 hours"
+            if end - start > _LONGEST_SPAN or end > MAX_SECONDS + _LONGEST_SPAN:
+                limits = f"last {_LONGEST_SPAN} s, within a video's first 24 hours"
                 raise InputError(f"A segment may {limits}, and not {asked}.")
-        if not first - slack <= start < end <= last + slack:
-            raise self._refusal(asked)
-        begin, stop, row = max(start, first) - first, min(end, last) - first, []
-        if stop - begin < _SHORTEST_SPAN:
-            raise self._refusal(asked)
-        for index in range(int(begin), math.ceil(stop - _SHORTEST_SPAN / 2)):
-            own = max(begin - index, 0.0), min(stop - index, 1.0)
-            row.append(self._answer.piece(index, *(own if own[1] - own[0] < 1 - slack else ())))
-        return Prediction(self._answer, (start, end, row))
+        begin, stop = max(start, first) - first, min(end, last) - first
+        if not first - slack <= start < end <= last + slack or stop - begin < _SHORTEST_SPAN:
+            coverage = f"This forecast begins at {first:.8g} s" if self._later else self._coverage
+            raise InputError(f"{coverage}, and cannot answer for {asked}.")
+        row = []
+        for lead in range(int(begin), math.ceil(stop - _SHORTEST_SPAN / 2)):
+            part = max(begin - lead, 0.0), min(stop - lead, 1.0)
+            is_whole = part[1] - part[0] >= 1 - slack
+            row.append(self._overlap(lead) if is_whole else self._overlap(lead, *part))
+        return Prediction(self._answer, self._now, segment=(start, end, row))
+
+    def _overlap(self, lead: int, begin: float = 0.0, end: float = 1.0) -> Overlap:
+        """Return the second that begins `lead` seconds into the forecast, or a part of it."""
+        if self._later and lead >= len(self._answer.seconds):
+            return Overlap(lead, self._later.second(lead), True, begin, end)
+        return Overlap(lead, self._answer.seconds[lead], self._answer.has_own_mixture, begin, end)
+
+    @property
+    def _rows(self) -> list[Row]:
+        if self._segment:
+            return [self._segment]
+        return [[self._overlap(lead)] for lead in range(len(self._answer.seconds))]
 
     @functools.cached_property
-    def _narrowed(self) -> list[Second]:
-        return pieces.narrowed([piece for row in self.pieces for piece in row])
+    def _distribution(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return distribution(self._rows)
 
     @functools.cached_property
     def _moments(self) -> tuple[np.ndarray, np.ndarray]:
-        if not self._span:
-            every = Second.unpacked(self._answer.seconds)
-            return np.array(every.mean), np.array(every.std)
-        means, stds = np.array([(x.mean, x.std) for x in self._narrowed]).swapaxes(0, 1)
-        share = np.array([pieces.shares(self._span[2])], np.float32)
-        return share @ means, np.sqrt(share @ (stds**2 + (means - share @ means) ** 2))
+        if self._segment:
+            return self._distribution[:2]
+        seconds = Second.unpacked(self._answer.seconds)  # Whole seconds need no work on the device.
+        return np.array(seconds.mean), np.array(seconds.std)
 
-    @property
-    def _parts(self) -> Float[np.ndarray, "5 rows parts"]:
-        """The parts' weights, and their means and STDs in longitude and then in latitude."""
-        parts = [np.array(second.parts).reshape(5, 1, -1) for second in self._narrowed]
-        if not self._span:
-            return np.concatenate(parts, axis=1)
-        for own, share in zip(parts, pieces.shares(self._span[2]), strict=True):
-            own[0] *= share
-        return np.concatenate(parts, axis=2)
-
-    @property
     def _padded_mixture(self) -> Mixture:
-        """The rows' distribution, in one of few shapes. The padding has no weight."""
-        _, rows, count = (parts := self._parts).shape
-        padding = (0, -count % _POOLED_PARTS) if self._span else (FUTURE - rows, 0)
-        return _as_mixture(np.pad(parts, [(0, 0), *((0, x) for x in padding)]))
+        return padded_mixture(self._distribution[2], bool(self._segment))
 
     @property
-    def _limits(self) -> tuple[float, float, float]:
-        """The video times at which the rows begin and end, and how far rounding may move a time."""
-        now, seconds = self._answer[:2]
-        first, last = self._span[:2] if self._span else (now, now + len(seconds))
-        return first, last, max(clock.slack(last), _SHORTEST_SPAN)
+    def _slack(self) -> float:
+        """The seconds by which a caller's time may be off through rounding."""
+        return max(clock.slack(self._end), _SHORTEST_SPAN)
 
-    def _refusal(self, asked: str) -> InputError:
-        first, last, _ = self._limits
-        covers = f"covers {first:.8g} to {last:.8g} s"
-        if self._answer.distant and not self._span and " to " in asked:
-            covers = f"begins at {first:.8g} s"
-        return InputError(f"This forecast {covers}, and cannot answer for {asked}.")
+    @property
+    def _coverage(self) -> str:
+        return f"This forecast covers {self._start:.8g} to {self._end:.8g} s"
 
 
 def plans(
-    segments: Sequence[Prediction],
-    sizes: ArrayLike,
-    budget: Any,
-    quality: ArrayLike | None,
-    fov: Sequence[float],
-    count: int | None,
+    segments: Sequence[Prediction], ladder: Ladder, budget: object, fov: Sequence[float]
 ) -> Int[np.ndarray, "segments rows cols"]:
-    """Return the plans of some segments. If `count` is given, each may have its own sizes."""
-    ladder, rows = Ladder.of(sizes, quality, count), [x.pieces for x in segments]
-    grid = Grid.of(*ladder.grid, fov)
-    if any(len(own) > 1 for own in rows):
+    """Return `Prediction.plan` for each of some segments, given their checked sizes."""
+    grid, rows = Grid.of(*ladder.grid, fov), [row for x in segments for row in x._rows]
+    if len(rows) > len(segments):
         raise InputError("A plan is for one segment: call `during(start, end)` first.")
     if not rows:
-        return np.zeros((0, grid.rows, grid.columns), int)
-    return Upgrades(pieces.in_view([row for (row,) in rows], grid), ladder).plan(budget)
+        return np.zeros((0, *ladder.grid), int)
+    return Upgrades(in_view(rows, grid), ladder).plan(budget)
 
 
-@jax.jit
-def _as_mixture(parts: Float[Array, "5 rows parts"]) -> Mixture:
-    weights, *angles = parts
-    logits, movement = jnp.maximum(jnp.log(weights), ABSENT), jnp.zeros((len(weights), 2))
-    return Mixture(logits, Normal(*angles[:2]), Normal(*angles[2:]), movement)
+def _degrees(directions: Float[np.ndarray, "*batch 3"]) -> Float[np.ndarray, "*batch 2"]:
+    """Return the longitude and latitude of some directions, along the last axis."""
+    return np.stack(sphere.to_lonlat(directions.astype(float)), axis=-1)
 
 
 @jax.jit
 def _centers(forecast: Forecast, alpha: Array) -> Float[Array, "rows 3"]:
     return forecast.center(alpha)
-
-
-@jax.jit
-def _draws(mixture: Mixture, seed: Array, block: Array) -> Float[Array, "rows draws 3"]:
-    return mixture.sample(jax.random.fold_in(jax.random.key(seed), block), _DRAWS_AT_ONCE)

@@ -1,6 +1,5 @@
 """Loads an export, and forecasts from traces for one viewer or many."""
 
-import functools
 import operator
 import os
 from collections.abc import Iterable, Sequence
@@ -9,22 +8,18 @@ from typing import TYPE_CHECKING, Any, SupportsFloat
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
 
 from fovjax import exports
 from fovjax._runtime import compilation, devices
 from fovjax.errors import BatchError, InputError, unknown
-from fovjax.forecasts import spread
-from fovjax.forecasts.base import optional
-from fovjax.forecasts.paths import path_of
-from fovjax.forecasts.situation import Situation
-from fovjax.forecasts.spans import Second
-from fovjax.models.attention import NAMES, By, attention_of
-from fovjax.models.base import Model, Params, forecast, renew
+from fovjax.models.attention import NAMES, attention_of
+from fovjax.models.base import Model, Params, renew
+from fovjax.serving import outputs
 from fovjax.serving.audience import Audience
-from fovjax.serving.distant import Distant
-from fovjax.serving.prediction import Answer, Prediction
-from fovjax.serving.requests import Inputs, Needs, Request
+from fovjax.serving.inputs import Inputs, Packer
+from fovjax.serving.later_seconds import LaterSeconds
+from fovjax.serving.prediction import Prediction
+from fovjax.serving.requests import Request, check_audience
 from fovjax.serving.session import Session
 from fovjax.traces import live
 from fovjax.traces.trace import Trace
@@ -79,12 +74,18 @@ class Predictor:
 
     def __init__(self, export: exports.Export) -> None:
         devices.refuse_after_fork()
-        self.export, self._name = export, export.description.model
-        self._params, self._needs = jax.device_put(export.params), Needs.of(export)
-        one = functools.partial(_answer, export)
-        self._one = jax.jit(one)
-        self._many = jax.jit(jax.vmap(one, (None, 0)), compiler_options=compilation.for_batches())
-        self._attend = jax.jit(functools.partial(_attention, export))
+        packer = Packer(export)
+
+        def answer(params: Params, inputs: Inputs) -> outputs.Answer:
+            return outputs.answer(export, params, *packer.unpack(inputs))
+
+        def attention(params: Params, inputs: Inputs) -> Any:
+            return attention_of(export.model, params, packer.unpack(inputs)[0])
+
+        self.export, self._packer, self._params = export, packer, jax.device_put(export.params)
+        self._answer, self._attention = jax.jit(answer), jax.jit(attention)
+        batched = jax.vmap(answer, (None, 0))
+        self._answer_batch = jax.jit(batched, compiler_options=compilation.for_batches())
 
     def session(
         self, audience: Audience | None = None, viewer: Any = None, **convention: Any
@@ -103,7 +104,8 @@ class Predictor:
         Raises:
             InputError: If `audience` has the wrong type, or an option is unknown or wrong.
         """
-        Request.of(None, audience, None)
+        devices.refuse_after_fork()
+        check_audience(audience)
         return Session(self, audience, viewer, convention)
 
     def predict(
@@ -113,6 +115,9 @@ class Predictor:
         now: SupportsFloat | None = None,
     ) -> Prediction:
         """Forecast where a viewer will look in each second from `now`.
+
+        The model gets the same window as it would in scoring. If `Model.reads_now`, as for `crowd`,
+        that window's past ends exactly at `now`, and otherwise on the last frame before it.
 
         Args:
             me: The viewer's trace or session, or None before playback begins. No sample after `now`
@@ -132,9 +137,9 @@ class Predictor:
                 saliency maps, and there are none at `now`.
         """
         request = Request.of(me, audience, now)
-        inputs = Inputs.blank(self._needs, [request])
-        inputs.fill(self._needs, request)
-        return self._prediction(request, *_fetched(self._one(self._params, inputs)))
+        inputs = self._packer.empty([request])
+        self._packer.pack(request, inputs)
+        return _prediction(request, jax.tree.map(np.asarray, self._answer(self._params, inputs)))
 
     def predict_batch(
         self,
@@ -158,46 +163,28 @@ class Predictor:
             InputError: If the numbers of viewers, audiences and times differ.
             BatchError: If `predict` would refuse any request. It holds the other predictions.
         """
-        viewers = list(viewers)
-        audiences = audience if isinstance(audience, Sequence) else [audience] * len(viewers)
-        # An array with no axes claims to be iterable, but is one time.
-        several = isinstance(now, Iterable) and getattr(now, "ndim", 1) > 0
-        nows: list[Any] = list(now) if several else [now] * len(viewers)  # type: ignore[arg-type]
-        if not len(viewers) == len(audiences) == len(nows):
-            raise InputError(
-                f"{len(viewers)} viewers have {len(audiences)} audiences and {len(nows)} times."
-            )
-        broken = live.catch_up(viewer.log for viewer in viewers if isinstance(viewer, Session))
-        requests, refused, answers = [], {}, []
-        for index, given in enumerate(zip(viewers, audiences, nows, strict=True)):
-            try:
-                if isinstance(given[0], Session) and given[0].log in broken:
-                    raise broken[given[0].log]
-                requests.append(Request.of(*given))
-            except InputError as error:
-                refused[index] = error
-                requests.append(Request.of(None, None, None))  # It only keeps the place.
-        for start in range(0, len(requests), BATCH):
-            own = requests[start : start + BATCH]
-            inputs = Inputs.blank(self._needs, own, BATCH)
-            for row, request in enumerate(own):
+        requests, refused = _batch_of_requests(list(viewers), audience, now)
+        predictions: list[Any] = [None] * (len(requests) + len(refused))
+        indices, batches = list(requests), []
+        for start in range(0, len(indices), BATCH):
+            batch = indices[start : start + BATCH]
+            inputs = self._packer.empty((requests[index] for index in batch), BATCH)
+            for row, index in enumerate(batch):
                 try:
-                    inputs.row(row).fill(self._needs, request)
+                    self._packer.pack(requests[index], inputs.row(row))
                 except InputError as error:
-                    refused.setdefault(start + row, error)
-            # The host fills the next batch while the device works on this one.
-            answers.append(self._many(self._params, inputs))
-            if len(answers) > 1:
-                answers[-2] = _fetched(answers[-2])
-        rows = (
-            (seconds[row], others and jax.tree.map(operator.itemgetter(row), others))
-            for seconds, others in map(_fetched, answers)
-            for row in range(BATCH)
-        )
-        made = [self._prediction(x, *row) for x, row in zip(requests, rows, strict=False)]
+                    refused[index] = error
+            # This call returns at once, so the host packs the next batch while the device works.
+            batches.append((batch, self._answer_batch(self._params, inputs)))
+        for batch, on_device in batches:
+            answers = jax.tree.map(np.asarray, on_device)
+            for row, index in enumerate(batch):
+                if index not in refused:
+                    answer = jax.tree.map(operator.itemgetter(row), answers)
+                    predictions[index] = _prediction(requests[index], answer)
         if refused:
-            raise BatchError(refused, [None if k in refused else x for k, x in enumerate(made)])
-        return made
+            raise BatchError(refused, predictions)
+        return predictions
 
     def attention(
         self,
@@ -210,7 +197,12 @@ class Predictor:
 
         For `ame_location` and `ame_hidden`, these are the weights with which each second's forecast
         averages the viewers and the model's own guess. For `crowd`, they are the weights of the
-        mixture's parts. Your own model shows its weights with Flax's `sow`.
+        mixture's parts.
+
+        Your own model shows its weights with `self.sow("intermediates", "attention", weights)`.
+        They are [10, others], with a column for each slot of `window.others`, and may have a last
+        one for the target's own share. More leading axes, and the weights of several layers, are
+        averaged. For `by="head"`, sow [heads, others] under the name "attention_heads".
 
         Args:
             me: The viewer's trace, as for `predict`.
@@ -223,7 +215,8 @@ class Predictor:
         Returns:
             A pandas `DataFrame`. Its first column, "(own)", is the share that goes to no other
             viewer, if the model has one. Each other viewer that the model was given has a column
-            under their id, in sorted order. With fovjax's models, each row sums to 1.
+            under their id, in sorted order. A missing or repeated id gets the trace's position in
+            the audience, as in "[3]" or "anna[3]". With fovjax's models, each row sums to 1.
 
         Raises:
             InputError: If the model has no such attention, or `predict` would refuse the request.
@@ -233,52 +226,46 @@ class Predictor:
         if by not in NAMES:
             raise unknown("value of `by`", by, NAMES)
         request = Request.of(me, audience, now)
-        inputs = Inputs.blank(self._needs, [request])
-        others = inputs.fill(self._needs, request)
-        weights = self._attend(self._params, inputs).get(by)
-        if weights is None:
+        inputs, about = self._packer.empty([request]), self.export.description
+        others = self._packer.pack(request, inputs)
+        weights = self._attention(self._params, inputs).get(by)
+        if weights is None or others is None:
             built_in = "`crowd`, `ame_location` and `ame_hidden`" if by == "second" else "`crowd`"
             raise InputError(
-                f"{self._name} has no attention over the other viewers by {by}, unlike {built_in}. "
-                "A model of your own can show its weights with "
+                f"{about.model} has no attention over the other viewers by {by}, unlike "
+                f"{built_in}. A model of your own can show its weights with "
                 f'self.sow("intermediates", "{NAMES[by]}", weights).'
             )
-        rows = self.export.description.horizon if by == "second" else None
-        names = [request.audience.name_of(viewer) for viewer in others.viewers] if others else []
+        rows = about.horizon if by == "second" else None
+        names = [request.audience.name_of(viewer) for viewer in others.viewers]
         return table(np.array(weights, float)[:rows], names, inputs.slots, by, request.now)
 
-    def _prediction(
-        self, request: Request, seconds: np.ndarray, kept: dict[str, Any]
-    ) -> Prediction:
-        """Wrap the model's answer, keeping only the seconds that it was trained for."""
-        seconds = seconds[: self.export.description.horizon]
-        distant = Distant(request, seconds) if request.is_live else None
-        is_own, forecast = "spread_out" not in kept, next(iter(kept.values()), None)
-        return Prediction(Answer(request.now, seconds, is_own, forecast, distant))
+
+def _prediction(request: Request, answer: outputs.Answer) -> Prediction:
+    later = LaterSeconds(request, answer.seconds) if request.is_live else None
+    return Prediction(answer, request.now, later)
 
 
-def _answer(
-    export: exports.Export, params: Params, inputs: Inputs
-) -> tuple[Float[Array, "10 size"], dict[str, Any]]:
-    """Return the packed seconds of a forecast, and the forecast unless it is just a mixture.
-
-    The forecast is under "own" if it has a distribution of its own, and else under "spread_out".
-    """
-    window, horizon = inputs.window(Needs.of(export)), export.description.horizon
-    result = forecast(export.model, params, window)
-    mixture, kept = optional(result, "mixture"), {"own": result}
-    if mixture is None:
-        weights = export.shapes.weights(result, Situation.of(window))
-        mixture, kept = spread.distribution(result, weights), {"spread_out": result}
-    path = path_of(result, window.present, horizon)
-    seconds = Second.of(result, mixture, path, inputs.delay, window.present.any(), horizon)
-    return seconds.pack(), {} if mixture is result else kept
-
-
-def _attention(export: exports.Export, params: Params, inputs: Inputs) -> dict[By, Array]:
-    return attention_of(export.model, params, inputs.window(Needs.of(export)))
-
-
-def _fetched(answer: tuple[Any, dict[str, Any]]) -> tuple[np.ndarray, dict[str, Any]]:
-    seconds, kept = answer
-    return np.asarray(seconds), kept and jax.device_get(kept)
+def _batch_of_requests(
+    viewers: list[Any], audience: Any, now: Any
+) -> tuple[dict[int, Request], dict[int, InputError]]:
+    """Check the arguments of `predict_batch`, and return the requests and the errors by index."""
+    audiences = audience if isinstance(audience, Sequence) else [audience] * len(viewers)
+    # An array with no axes claims to be iterable, but is one time.
+    several = isinstance(now, Iterable) and getattr(now, "ndim", 1) > 0
+    nows = list(now) if several else [now] * len(viewers)
+    if not len(viewers) == len(audiences) == len(nows):
+        raise InputError(
+            f"{len(viewers)} viewers have {len(audiences)} audiences and {len(nows)} times."
+        )
+    # Reading the new samples of all sessions together is faster than one by one.
+    broken = live.catch_up(viewer.log for viewer in viewers if isinstance(viewer, Session))
+    requests, refused = {}, {}
+    for index, viewer in enumerate(viewers):
+        try:
+            if isinstance(viewer, Session) and viewer.log in broken:
+                raise broken[viewer.log]
+            requests[index] = Request.of(viewer, audiences[index], nows[index])
+        except InputError as error:
+            refused[index] = error
+    return requests, refused

@@ -18,14 +18,16 @@ class Session:
     """Takes a live viewer's samples, and forecasts from them. `Predictor.session` makes one.
 
     Give the samples in the order they were taken, one at a time or many, each with the video's own
-    time. Pauses, stalls, seeks and lost tracking are read as they are in a table. Only the last
-    seconds are kept, so memory does not grow. Use a session from one thread at a time.
+    time. Pauses, stalls, seeks and lost tracking are read as in a table, but without warnings. Only
+    the last 12 s of playback are kept, and at most about 33,000 samples. A table can judge a sample
+    by the whole log, so the two may briefly differ, as when a stall of 0.1 s follows a seek back.
+    Use a session from one thread at a time.
 
     Attributes:
         audience: The video's other viewers. It may be added to, or replaced, at any time.
         predictor: The model that `predict` uses. A session is pickled without it, so set it in
             the process that takes the session over.
-        log: The samples. This is for fovjax's own use.
+        log: The samples, as `Predictor` reads them. This is for fovjax's own use.
     """
 
     def __init__(
@@ -74,8 +76,10 @@ class Session:
 
         Args:
             now: The video time at which the forecast begins, in seconds. The default is where
-                playback stands, or 0 before the first sample. For a time that the samples do not
-                lead up to, such as a seek's target, it starts from the newest direction held still.
+                playback stands, or 0 before the first sample. A time over 2 s before the newest
+                sample, or over 3 s after where playback stands, is taken for a seek's target. The
+                forecast then starts from the newest direction, held still. It also does so when
+                tracking has been lost for all of the model's history.
 
         Returns:
             A prediction whose `during` also answers for a segment that is already playing, and for
@@ -85,6 +89,9 @@ class Session:
             InputError: If `Predictor.predict` refuses. Also if the samples mix several movements or
                 have implausible latitudes: the session then forgets them, and takes new ones.
                 And for as long as its angles or times seem to be in another unit than it was told.
+                Milliseconds show after five samples (11 s at 400 Hz and more), and frame numbers
+                after 300. Radians and fractions show once they have stayed small for 15 s, while
+                moving as a head does. `unit="degrees"` and `time_unit="s"` are always believed.
         """
         if self.predictor is None:
             raise InputError("A session is pickled without its model. Set `session.predictor`.")

@@ -1,7 +1,6 @@
 """Writes a learned model as one StableHLO function of plain arrays, which runs without fovjax."""
 
 import contextlib
-import dataclasses
 import functools
 import json
 from collections.abc import Iterator
@@ -18,8 +17,7 @@ from fovjax.exports import Export
 from fovjax.geometry import heatmaps
 from fovjax.geometry.frames import FPS, FUTURE, PAST
 from fovjax.geometry.tiles import Grid
-from fovjax.geometry.views import check_alpha
-from fovjax.serving import portable
+from fovjax.serving import outputs, portable
 
 FORMAT_VERSION = 1
 
@@ -56,18 +54,15 @@ def write(export: Export, directory: Path, grid: Grid, alpha: float, platform: s
         InputError: If `alpha` is out of range, the model is a baseline, the folder holds other
             files, or the check fails. Nothing is written then.
     """
-    check_alpha(alpha)
     if not export.model.learned:
         raise InputError(f"{export.description.model} is a baseline. Export a learned model.")
-    portable.check_folder(directory, _FILES)
+    export = portable.prepared(export, directory, _FILES, alpha)
     inputs = {k: v[:2] for k, v in _INPUTS.items() if v[2] in (None, *export.model.reads)}
-    # In bfloat16, a batch and a single window round differently, by more than the check allows.
-    export = dataclasses.replace(export, model=export.model.in_float32())
 
     def one(*arrays: jax.Array) -> tuple[jax.Array, ...]:
         window = _window(dict(zip(inputs, arrays, strict=True)), export)
-        outputs = portable.outputs(export, window, export(window), grid, alpha)
-        return tuple(outputs[name] for name in _OUTPUTS)
+        named = outputs.exported(export, window, jnp.float32(0), grid, alpha)
+        return tuple(named[name] for name in _OUTPUTS)
 
     scope, batched = jax.export.SymbolicScope(), jax.jit(jax.vmap(one))
     symbolic = functools.partial(jax.export.symbolic_shape, scope=scope)

@@ -1,4 +1,4 @@
-"""Describes the members of an audience, and recognises the target viewer among them."""
+"""Describes the viewers of an audience, and recognises the target viewer among them."""
 
 import dataclasses
 import functools
@@ -21,11 +21,12 @@ class Viewer:
 
     Attributes:
         trace: Where the viewer looked. It has at least one sample.
-        position: Its place among the traces that the audience was given.
-        label: Its key in a mapping of traces or else its viewer's id, if that is known.
-        person: The hash of the viewer's id or else of the key, if there is either.
+        position: The index of the trace among all that the audience was given.
+        label: The trace's key in a mapping of traces, or else its viewer's id. It is not stored.
+        person: The hash of the viewer's id, or else of the key, if there is either.
         alias: The hash of the key, if there is one.
-        sampling_key: The person's `roster.sampling_key`, or its first bytes, if that is known.
+        sampling_key: The unsalted hash by which viewers are sorted for a roster, if there is an id
+            or a key. A stored audience has only its first bytes.
     """
 
     trace: Trace
@@ -46,7 +47,7 @@ class Viewer:
 
     @functools.cached_property
     def order(self) -> tuple[bytes, str, int]:
-        """The key of the sampling order. The first samples stand in for a missing id."""
+        """The key that sorts viewers for a roster. The first samples stand in for a missing id."""
         samples = self.trace.time[:64], self.trace.lon[:64], self.trace.lat[:64]
         key = self.sampling_key or roster.sampling_key(np.stack(samples).tobytes().hex())
         return key, (self.alias and self.label) or "", self.position
@@ -63,18 +64,18 @@ class Viewer:
 
     @functools.cached_property
     def watched(self) -> Int[np.ndarray, " stretches"]:
-        """The video's stretches in which the track has a valid frame."""
+        """The indices of the video's stretches of 10 s in which the viewer has a valid frame."""
         # Most of a large audience is never on a roster, and so their tracks are not kept.
         is_early = self.position <= roster.MAX_OTHERS
         track = self.track if is_early else self.trace.track(self.first_frame)
         return roster.watched(track.valid, self.first_frame)
 
     def is_copy_of(self, me: Trace, samples: slice) -> bool:
-        """Return whether this is `me`, judged by some of its samples. `me` may be a growing log."""
+        """Return whether this viewer's trace holds some samples of `me`, to within rounding."""
         other, last = self.trace, samples.stop - 1
         if other is me:
             return True
-        late = lateness(float(me.time[last]))
+        late = time_tolerance(float(me.time[last]))
         end = other.time.searchsorted(me.time[last] + late, side="right")
         start = end - (samples.stop - samples.start)
         if start < 0:
@@ -98,6 +99,6 @@ def salted(digest: bytes, salt: bytes) -> bytes:
     return hashlib.sha256(salt + digest).digest()
 
 
-def lateness(time: float) -> float:
-    """Return the seconds by which a copy of a sample's time may differ. Late times round more."""
+def time_tolerance(time: float) -> float:
+    """Return the seconds by which a float32 copy of a time may differ, which grows with it."""
     return max(ROUNDING, clock.slack(time) / 2)

@@ -1,6 +1,5 @@
 """The attention that is reported is the model's own, under the right viewers' ids."""
 
-import argparse
 import functools
 import io
 
@@ -13,7 +12,7 @@ from pandas.testing import assert_frame_equal
 
 import fovjax
 from fovjax import Audience, InputError, Predictor, Trace, sphere
-from fovjax.cli import predict
+from fovjax.cli import main
 from fovjax.data.windows import blank_window
 from fovjax.exports import Description, Export
 from fovjax.models.attention import attention_of
@@ -21,7 +20,7 @@ from fovjax.models.base import param_shapes
 from fovjax.models.recurrence import LSTM, Memory
 from tests.arrays import assert_allclose
 from tests.helpers import direction, tiny
-from tests.serving.test_predictor import AUDIENCE, ME, OTHERS, SPREAD, made
+from tests.serving.common import AUDIENCE, ME, OTHERS, SPREAD, load, made
 
 pytestmark = pytest.mark.slow
 
@@ -30,13 +29,13 @@ GUESS = np.float32([0.2, -0.5, 0.3, 0, 0, 0])
 
 @pytest.fixture(scope="module")
 def forecast():
-    return fovjax.load().predict(ME, AUDIENCE, 12.0)
+    return load("crowd").predict(ME, AUDIENCE, 12.0)
 
 
 @functools.cache
 def predictor_of(name):
     if name == "crowd":
-        return fovjax.load()
+        return load("crowd")
     export = made(name, config={}).export
     if name == "ame_location":  # Its own guess is fixed, so that a test can know it.
         kernel = np.zeros(export.params["projection_kernel"].shape, np.float32)
@@ -147,8 +146,8 @@ def test_a_missing_or_repeated_id_gets_its_position(echo):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: fovjax.load("persistence").attention(ME), "persistence has no attention"),
-        (lambda: fovjax.load("knn").attention(ME, AUDIENCE, 5.0), "knn has no attention"),
+        (lambda: load("persistence").attention(ME), "persistence has no attention"),
+        (lambda: load("knn").attention(ME, AUDIENCE, 5.0), "knn has no attention"),
         (lambda: own_model(Echo()).attention(by="head"), 'sow."intermediates", "attention_heads"'),
         (lambda: own_model(Echo()).attention(by="heads"), "The nearest is 'head'"),
         (lambda: own_model(Echo(seconds=4)).attention(), r"must all end in \[10, 64\]"),
@@ -181,8 +180,6 @@ def test_the_command_draws_the_attention(tmp_path, monkeypatch):
     monkeypatch.setattr(fovjax, "load", lambda name: compiled)
     rows = [f"v,{k},{t},{30 * k + t},0" for k in range(3) for t in range(20)]
     (tmp_path / "t.csv").write_text("\n".join(["video,viewer,time,lon,lat", *rows]))
-    parser, picture = argparse.ArgumentParser(), tmp_path / "attention.png"
-    predict.add_arguments(parser)
-    flags = ["--viewer=1", "--now=5", f"--attention={picture}"]
-    predict.run(parser.parse_args([str(tmp_path / "t.csv"), *flags]))
+    picture = tmp_path / "attention.png"
+    main(["predict", str(tmp_path / "t.csv"), "--viewer=1", "--now=5", f"--attention={picture}"])
     assert picture.read_bytes().startswith(b"\x89PNG")

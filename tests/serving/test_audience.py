@@ -11,10 +11,10 @@ import pytest
 from fovjax import Audience, InputError, Trace, sphere
 from fovjax.geometry.frames import summarise
 from fovjax.saliency import maps
-from fovjax.serving.audience import NO_DATA, SLICE_UNIT
-from fovjax.serving.summary import frames_of
+from fovjax.serving.rosters import frames_of
+from fovjax.serving.slices import NO_DATA, UNIT
 from tests.arrays import assert_allclose, assert_array_equal
-from tests.serving.test_predictor import part, paused, trace
+from tests.serving.common import part, paused, trace
 
 ME = trace("anna@example.org", 0, end=40)
 
@@ -85,7 +85,7 @@ def test_a_stored_audience_is_the_same_and_holds_no_ids(way, tmp_path):
         again.add(late)
         for me, most in zip(targets, (8, 64, 64, 64), strict=True):
             assert_array_equal(shown(again, me, most), shown(audience, me, most))
-    assert [len(again.others(me, slice(0, 9), 0, 64).places) for me in targets] == [21, 23, 23, 23]
+    assert [len(again.others(me, slice(0, 9), 0, 64).indices) for me in targets] == [21, 23, 23, 23]
 
 
 def test_an_empty_audience_is_stored_too(tmp_path):
@@ -126,7 +126,7 @@ def test_a_slice_has_the_frames_around_a_stretch_without_the_viewer():
     found = Audience([other, ME]).slice(29.9, viewer=ME.viewer)
     assert (found.shape, found.dtype) == ((64, 902, 2), np.int16)
     assert_array_equal(np.argwhere(found[..., 1] != NO_DATA).T, [[0] * 361, range(150, 511)])
-    lon, lat = found[0, 150:511:30].T * SLICE_UNIT
+    lon, lat = found[0, 150:511:30].T * UNIT
     assert abs(sphere.wrap(lon - other.lon)).max() < 0.003
     assert abs(lat + 10).max() < 0.003
     assert found[:2, -1].tolist() == [[3, NO_DATA], [0, NO_DATA]]
@@ -154,8 +154,8 @@ def test_an_id_that_many_share_is_no_identity(guests, named):
     for viewer in traces:
         audience.add(viewer)
         others = audience.others(trace("guest", 999), slice(0, 9), 0, 64)
-    assert len(others.places) == min(len(traces), 64)
-    assert len(others.summary.viewers) <= 65
+    assert len(others.indices) == min(len(traces), 64)
+    assert len(others.roster.viewers) <= 65
     assert len(audience._rosters) == 1
     own = audience.others(traces[0], slice(0, 9), 0, 200).viewers
     assert [x.trace for x in own if x.trace is traces[0]] == []

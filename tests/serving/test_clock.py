@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-import fovjax
 from fovjax import Audience, InputError, Trace
 from fovjax.data.viewing import MAX_SECONDS, frame_at
 from fovjax.serving import clock
 from tests.arrays import assert_allclose, assert_array_equal
+from tests.serving.common import load
 
 # Times that float32 rounds up, down, and to a whole second.
 NOWS = [41.7, 41.3, 3600.1, 3600.2, 8190.7, 65530.1, 86000.1, 86000.002, 86389.9]
@@ -15,7 +15,7 @@ NOWS = [41.7, 41.3, 3600.1, 3600.2, 8190.7, 65530.1, 86000.1, 86000.002, 86389.9
 
 @pytest.fixture(scope="module")
 def persistence():
-    return fovjax.load("persistence")
+    return load("persistence")
 
 
 def turning(now, kind, ahead=0):

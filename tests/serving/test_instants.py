@@ -1,28 +1,13 @@
 """Forecasts for single instants, and for spans that are shorter than a second."""
 
-import functools
-
 import numpy as np
 import pytest
 
-import fovjax
 from fovjax import Audience, InputError, Trace, sphere
 from tests.arrays import assert_allclose, assert_array_equal
-from tests.helpers import direction
+from tests.serving.common import apart, load, turning
 
 pytestmark = pytest.mark.usefixtures("fully_optimised")
-
-load = functools.cache(fovjax.load)
-
-
-def turning(now, rate=5, speed=40, viewer="me"):
-    """A head that turns right along the equator, and is at longitude 170 at the time `now`."""
-    time = now - np.arange(round(min(now, 4) * rate), -1, -1) / rate
-    return Trace(time, 170 + speed * (time - now), 0 * time, viewer)
-
-
-def apart(first, second):
-    return sphere.great_circle(*(direction(*np.atleast_2d(x).T) for x in (first, second)))
 
 
 @pytest.mark.parametrize("rate", [5, 30, 90])

@@ -14,10 +14,10 @@ from fovjax.geometry.frames import FPS, HELD_FRAMES, complete
 from fovjax.serving.onnx import function, history
 from fovjax.serving.onnx.graph import Graph
 from fovjax.serving.onnx.translation import translate
-from fovjax.serving.requests import Inputs, Request
+from fovjax.serving.requests import Request
 from fovjax.traces import reader
 from tests.arrays import assert_allclose, assert_array_equal
-from tests.serving.test_instants import load
+from tests.serving.common import load
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*Dropped")]
 
@@ -66,30 +66,30 @@ def live_log(seed):
 @pytest.fixture(scope="module")
 def graph():
     """The part of the ONNX graph that makes the past, in ONNX Runtime."""
-    graph, past_of = Graph(), functools.partial(history.past_of, history=10, reads_now=True)
-    samples, now = graph.input(["n", 3], float, "samples"), graph.input([], float, "now")
+    graph, past_of = Graph(), functools.partial(history.past_of, 10, True)
+    samples, now = graph.input(["n", 3], float, "samples"), graph.input([1], float, "now")
     with jax.enable_x64(True):
-        past, known, paused, _ = translate(graph, past_of, function.log_of(graph, samples), now)
+        past, known, paused, *_ = translate(graph, past_of, function.log_of(graph, samples), now)
     model = graph.model({"past": past, "known": known, "paused": paused})
     session = onnxruntime.InferenceSession(model.SerializeToString())
 
     def run(rows, now):
-        past, known, paused = session.run(None, {"samples": rows, "now": np.array(now)})
+        past, known, paused = session.run(None, {"samples": rows, "now": np.array([now])})
         return complete(past, known, paused=paused)
 
     return run
 
 
 def served(me, now=None):
-    needs, request = load("persistence")._needs, Request.of(me, None, now)
-    inputs = Inputs.blank(needs, [request])
-    inputs.fill(needs, request)
-    return past_on_device(inputs, needs)
+    packer, request = load("persistence")._packer, Request.of(me, None, now)
+    inputs = packer.empty([request])
+    packer.pack(request, inputs)
+    return past_on_device(inputs, packer)
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def past_on_device(inputs, needs):
-    return inputs.window(needs).past
+def past_on_device(inputs, packer):
+    return packer.unpack(inputs)[0].past
 
 
 def session_of(rows):

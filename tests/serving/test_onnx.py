@@ -20,12 +20,13 @@ from fovjax.cli import main
 from fovjax.exports import Description, Export
 from fovjax.forecasts.spread import UNINFORMED
 from fovjax.geometry.tiles import Grid
-from fovjax.serving.onnx import history, writer
+from fovjax.serving.onnx import history, vectors, writer
 from fovjax.serving.onnx.graph import Graph
 from fovjax.serving.onnx.translation import translate
 from tests import docs
 from tests.arrays import assert_allclose
 from tests.helpers import random_params
+from tests.serving.common import load
 
 # This follows the docs' Python client. It also runs the test vectors, and saves all answers.
 CLIENT = """
@@ -72,7 +73,7 @@ def test_the_shipped_model_agrees_with_predict_given_only_onnxruntime_and_numpy(
 
     answers = dict(np.load("answers.npz"))
     me = fovjax.Trace([41.6, 41.8, 42.0], [10, 14, 19], [0, 1, 1])
-    live = fovjax.load().predict(me, fovjax.Audience(traces))
+    live = load("crowd").predict(me, fovjax.Audience(traces))
     expected = live.mean, live.centers(), live.at(42 + np.arange(51) / 5), live.tiles(6, 12)
     for name, values in zip(("mean", "centers", "path", "tiles"), expected, strict=True):
         assert_agree(name, answers.pop(name), values)
@@ -148,8 +149,8 @@ class Recurrent(fovjax.Model):
 @pytest.mark.slow
 def test_a_model_of_ones_own_keeps_its_limits_and_a_wrong_graph_is_refused(tmp_path, monkeypatch):
     export = export_of(Recurrent(), horizon=3, history=2.5, config={"data": {"max_others": 4}})
-    requests = writer.cases(export, Grid(2, 4), 1.25)
-    monkeypatch.setattr(writer, "cases", lambda *_: requests)  # Both checks below share them.
+    requests = vectors.cases(export, Grid(2, 4), 1.25)
+    monkeypatch.setattr(vectors, "cases", lambda *_: requests)  # Both checks below share them.
     assert writer.write(export, tmp_path / "mine", Grid(2, 4)) < 1e-3
     cases = json.loads((tmp_path / "mine/vectors.json").read_text())["cases"]
     shapes = [x["shape"] for x in cases[0]["outputs"].values()]
@@ -196,7 +197,7 @@ def test_a_model_that_cannot_be_exported_is_told_why(model, fields, message, tmp
 def test_the_command_refuses_a_used_folder_a_platform_and_a_missing_extra(tmp_path, monkeypatch):
     command = ["export", "persistence", "--format=onnx", f"--out={tmp_path}"]
     (tmp_path / "model.mlirbc").touch()
-    with pytest.raises(SystemExit, match="other files in it"):
+    with pytest.raises(SystemExit, match="would be overwritten"):
         main(command)
     with pytest.raises(SystemExit, match="Leave out --platform"):
         main([*command, "--platform=cuda"])

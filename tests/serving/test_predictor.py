@@ -2,53 +2,22 @@ import jax
 import numpy as np
 import pytest
 
-import fovjax
-from fovjax import Audience, InputError, Predictor, Trace, models, sphere
+from fovjax import Audience, InputError, Trace, models, sphere
 from fovjax.data import protocol, saliency
-from fovjax.exports import Description, Export
 from fovjax.forecasts import spread
 from fovjax.geometry import tiles
 from fovjax.saliency import maps
 from fovjax.traces import reader
 from tests.arrays import assert_allclose, assert_array_equal
-from tests.helpers import direction, forecasts_of, random_params, tiny
+from tests.helpers import direction, forecasts_of
+from tests.serving.common import AUDIENCE, ME, OTHERS, SPREAD, load, made, part, paused, trace
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fully_optimised")]
-
-SPREAD = np.tile(np.linspace(1, 90, 64, dtype=np.float32), (10, 1))
-
-
-def trace(viewer, seed, start=0.0, end=30.0, rate=5):
-    rng, time = np.random.default_rng(seed), np.arange(start, end, 1 / rate)
-    lon, lat = (rng.normal(0, size, len(time)).cumsum() for size in (8, 1))
-    return Trace(time, lon + 170, lat, viewer)
-
-
-def part(whole, kept, viewer=None):
-    return Trace(whole.time[kept], whole.lon[kept], whole.lat[kept], viewer)
-
-
-def paused(whole, at):
-    rows = np.c_[whole.time, whole.lon, whole.lat]
-    rows = np.insert(rows, at, rows[at] + np.array([[0, 90, 0]] * 9), axis=0)
-    return Trace(*rows.T, whole.viewer)
-
-
-def made(name, **description):
-    model = tiny(name)
-    params = jax.tree.map(lambda x: x / 2, random_params(model))
-    fields = {"config": {"data": {"max_others": 4}}} | description
-    return Predictor(Export(Description.of(model, **fields), model, params, SPREAD))
 
 
 @pytest.fixture(scope="module")
 def shipped():
-    return fovjax.load()
-
-
-ME = trace("me", 0, start=0.07)
-OTHERS = {f"p{k}": trace(f"p{k}", k, 0.01 * k, 12 + 3 * k, 5 * k) for k in range(1, 7)}
-AUDIENCE = Audience(OTHERS)
+    return load("crowd")
 
 
 @pytest.mark.parametrize(
@@ -97,7 +66,7 @@ def read_off(forecast, weights):
 @pytest.mark.parametrize("now", [0.07, 0.1, 3.333, 12.0, 12.069, 12.26])
 @pytest.mark.parametrize("name", ["crowd", "persistence"])
 def test_no_sample_after_now_is_used(name, now):
-    predict, later = fovjax.load(name).predict, ME.time > now
+    predict, later = load(name).predict, ME.time > now
     swerving = Trace(ME.time, ME.lon + 90 * later, ME.lat, "me")
     whole = predict(ME, AUDIENCE, now)
     assert_array_equal(whole.times, now + np.arange(10))
@@ -107,7 +76,7 @@ def test_no_sample_after_now_is_used(name, now):
 
 def test_a_single_sample_is_a_history():
     assert_allclose(
-        fovjax.load("persistence").predict(Trace([5.01], [40], [10])).centers()[0],
+        load("persistence").predict(Trace([5.01], [40], [10])).centers()[0],
         [40, 10],
         atol=1e-3,
     )
@@ -164,7 +133,7 @@ def test_a_batch_is_its_forecasts_one_by_one(shipped):
 
 @pytest.mark.parametrize("name", ["crowd", "knn"])
 def test_a_segment_of_whole_seconds_is_their_mean(name):
-    forecast = fovjax.load(name).predict(ME, AUDIENCE, 12.0)
+    forecast = load(name).predict(ME, AUDIENCE, 12.0)
     segment, second = forecast.during(13.0, 15.0), forecast.during(21.0, 22.0)
     assert segment.times.tolist() == [13.0]
     for get in (lambda x: x.mean, lambda x: x.tiles(6, 12)):
@@ -184,21 +153,21 @@ def test_a_model_answers_only_for_the_seconds_that_it_was_trained_for():
 @pytest.mark.parametrize("name", [name for name, x in models.MODELS.items() if not x.learned])
 def test_every_baseline_loads_by_name(name):
     still = [Trace(np.arange(30), np.full(30, 60), np.full(30, 5), k) for k in range(3)]
-    centers = fovjax.load(name).predict(still[0], Audience(still), 12.0).centers()
+    centers = load(name).predict(still[0], Audience(still), 12.0).centers()
     assert_allclose(centers, [[60, 5]] * 10, atol=3)
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda p: fovjax.load("knn").predict(ME, Audience([ME]), 5.0), "knn needs an audience"),
-        (lambda p: fovjax.load("persistence").predict(None), "needs the viewer's history"),
+        (lambda p: load("knn").predict(ME, Audience([ME]), 5.0), "knn needs an audience"),
+        (lambda p: load("persistence").predict(None), "needs the viewer's history"),
         (
-            lambda p: fovjax.load("persistence").predict(ME, now=100.0),
+            lambda p: load("persistence").predict(ME, now=100.0),
             "no sample in the 10 s up to 100",
         ),
         (lambda p: made("convlstm_saliency").predict(ME), "needs saliency maps"),
-        (lambda p: fovjax.load("seq2seq"), "No weights are shipped"),
+        (lambda p: load("seq2seq"), "No weights are shipped"),
         (lambda p: p.predict(ME, now=float("nan")), "seconds of video"),
         (lambda p: p.predict(ME).tiles(10**6, 4), "1 to 180 rows"),
         (lambda p: p.predict(ME).tiles(6, 12, fov=(2.1, 1.6)), "degrees"),

@@ -5,21 +5,20 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-import fovjax
 from fovjax import Heatmaps, InputError, Moments, Prediction, sphere
 from fovjax.forecasts import spread
 from fovjax.forecasts.spans import Second
-from fovjax.serving.prediction import Answer
+from fovjax.serving.outputs import Answer
 from tests.arrays import assert_allclose, assert_array_equal
 from tests.forecasts.views import tiles_seen
-from tests.serving.test_predictor import AUDIENCE, ME, SPREAD
+from tests.serving.common import AUDIENCE, ME, SPREAD, load
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
 def crowd():
-    return fovjax.load().predict(ME, AUDIENCE, 12.0)
+    return load("crowd").predict(ME, AUDIENCE, 12.0)
 
 
 def mean_of(mixture):
@@ -55,14 +54,14 @@ def test_a_point_or_a_heatmap_is_sampled_around_its_centre(kind):
     values = np.tile([-0.2, 0.01, 0.9, 0, 0, 0], (10, 1))  # Near the seam and the pole.
     values = values if kind is Moments else np.tile(20 * np.eye(18, 36) - 10, (10, 1, 1))
     whole = kind(np.float32(values))
-    forecast = Prediction(Answer(0.0, np.array(seconds_of(whole)), False, whole))
+    forecast = Prediction(Answer(np.array(seconds_of(whole)), whole, False), 0.0)
     assert_consistent(forecast)
     angles = sphere.great_circle(forecast.mixture.directions, forecast.mean[:, None])
     assert angles[forecast.mixture.weights > 1e-9].max() < 0.01
 
 
 def test_a_shorter_horizon_has_fewer_rows(crowd):
-    short = Prediction(crowd._answer._replace(seconds=crowd._answer.seconds[:3]))
+    short = Prediction(Answer(crowd._answer.seconds[:3], None, True), 12.0)
     assert_array_equal(short.sample(5), crowd.sample(5)[:3])
     assert_array_equal(short.mixture.lon, crowd.mixture.lon[:3])
 
@@ -70,7 +69,7 @@ def test_a_shorter_horizon_has_fewer_rows(crowd):
 def test_a_centre_past_a_pole_is_folded(crowd):
     seconds = crowd._answer.seconds.copy()
     np.split(Second.unpacked(seconds).parts, 5, axis=1)[3][:] = 100
-    mixture = Prediction(crowd._answer._replace(seconds=seconds)).mixture
+    mixture = Prediction(Answer(seconds, None, True), 12.0).mixture
     assert_allclose(mixture.lat, 80)
     assert_allclose(abs(sphere.wrap(mixture.lon - crowd.mixture.lon)), 180)
 

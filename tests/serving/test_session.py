@@ -18,8 +18,7 @@ from fovjax.geometry import tiles
 from tests.arrays import assert_allclose, assert_array_equal
 from tests.forecasts.test_mixture import CASES, samples
 from tests.helpers import direction
-from tests.serving.test_instants import apart, load, turning
-from tests.serving.test_predictor import AUDIENCE, ME
+from tests.serving.common import AUDIENCE, ME, apart, load, turning
 from tests.traces.test_live import eventful
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fully_optimised")]

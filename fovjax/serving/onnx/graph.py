@@ -1,9 +1,9 @@
 """Builds an ONNX graph from operations on arrays of known shapes, and keeps it small.
 
-A size may depend on the length of an input, for which JAX then has a symbol.
+A size may be a symbol of JAX's, which stands for a length that is known only when the graph runs.
 
-No operation or constant is stored twice, and what no output needs is left out. JAX spells out
-every broadcast, which ONNX's elementwise operators do by themselves, so most of those go too.
+No operation or constant is stored twice, and what no output needs is left out. JAX broadcasts
+arrays explicitly, but ONNX's elementwise operators do so by themselves, so most broadcasts go too.
 """
 
 import dataclasses
@@ -74,7 +74,7 @@ class Graph:
         return tensor
 
     def joined(self, first: Tensor, second: Value, least: int) -> Tensor:
-        """Join the rows of two arrays. A new symbol is their number, which is at least `least`."""
+        """Join the rows of two arrays, of which there are at least `least`, under a new symbol."""
         name = f"n{len(self._lengths)}"
         (length,) = export.symbolic_shape(name, constraints=[f"{name} >= {least}"])
         result = self.op("Concat", [first, second], (length, *second.shape[1:]), axis=0)
@@ -82,7 +82,7 @@ class Graph:
         return result
 
     def sizes(self, *sizes: Any) -> Value:
-        """Return a list of sizes or limits as ONNX's operators take it."""
+        """Return some sizes, each a number or a symbol plus a number, as an array of int64."""
         if is_fixed(sizes):
             return ints(*sizes)
         if len(sizes) > 1:
@@ -172,19 +172,12 @@ class Graph:
             return self.reshape(x, shape)
         return self.op("Transpose", [x], shape, perm=list(map(int, order)))
 
-    def slice(self, x: Value, parts: Mapping[int, slice]) -> Value:
-        """Index some axes of an array, each with a Python slice."""
-        if isinstance(x, np.ndarray):
-            return x[tuple(parts.get(k, slice(None)) for k in range(x.ndim))]
-        kept = [range(size)[parts.get(k, slice(None))] for k, size in enumerate(x.shape)]
-        # ONNX counts a stop of -1 from the end, so a reversed axis must stop further out.
-        cuts = [
-            (r.start, r.stop if r.stop >= 0 else -size - 1, k, r.step)
-            for k, (r, size) in enumerate(zip(kept, x.shape, strict=True))
-            if r != range(size)
-        ]
-        limits = [ints(*column) for column in zip(*cuts, strict=True)]
-        return self.op("Slice", [x, *limits], list(map(len, kept))) if cuts else x
+    def reverse(self, x: Value, axes: Sequence[int]) -> Value:
+        """Reverse the order of an array's elements along some axes."""
+        if not axes:
+            return x
+        last, before_first = ints(*[-1] * len(axes)), ints(*(-1 - x.shape[k] for k in axes))
+        return self.op("Slice", [x, last, before_first, ints(*axes), last], x.shape)
 
     def concatenate(self, parts: Sequence[Value], axis: int) -> Value:
         """Join arrays along an axis."""
@@ -238,7 +231,7 @@ def is_fixed(shape: Shape) -> bool:
 
 
 def ints(*values: int) -> np.ndarray:
-    """Return a list of sizes, axes or limits as ONNX's operators take it."""
+    """Return some fixed sizes, axes or indices as the array of int64 that ONNX's operators take."""
     return np.array(values, np.int64)
 
 

@@ -15,9 +15,10 @@ from fovjax import sphere
 from fovjax.data import columns, resampling
 from fovjax.data.columns import at, is_row, largest
 from fovjax.data.resampling import TOLERANCE
+from fovjax.data.roster import STRETCH
 from fovjax.data.viewing import MAX_GAP_SECONDS, MAX_SECONDS, longest_step
 from fovjax.geometry.frames import FPS
-from fovjax.serving import seeking
+from fovjax.serving import requests
 from fovjax.serving.clock import FLOAT64_SLACK
 from fovjax.traces import conventions, playback, tracking
 from fovjax.traces.conventions import Directions
@@ -30,13 +31,13 @@ _ALWAYS_READ = 2048  # So many of the last rows are read, however old they are.
 
 
 class Log(NamedTuple):
-    """What stands of a player's samples.
+    """A player's samples after the rules of playback, like a `Trace` but in padded arrays.
 
     Attributes:
-        rows: Each sample's time, longitude and latitude, and whether it follows a break and is that
-            of a pause. They are sorted by time, and end with padding.
-        newest: As in `Trace`.
-        now: As in `Trace`.
+        rows: Each sample's time, longitude and latitude, whether it follows a break, and whether
+            playback paused at it. They are sorted by time, and end with rows of NaN.
+        newest: The time of the sample that came last.
+        now: The video time at which playback stands.
     """
 
     rows: Any
@@ -44,14 +45,36 @@ class Log(NamedTuple):
     now: Any
 
 
+class Past(NamedTuple):
+    """All that a forecast needs of a player's samples and of `now`, with no float64 left in it.
+
+    Attributes:
+        directions: The viewer's direction in each frame of the last 10 s.
+        known: Which of those frames are valid.
+        paused: Whether playback is paused.
+        frame: The frame of the video that follows them.
+        stretch: The index of the stretch of 10 s in which `now` lies.
+        delay: The seconds from the last past frame to `now`.
+        is_in_range: Whether `now` lies between 0 and 24 hours.
+    """
+
+    directions: Float[Array, "300 3"]
+    known: Bool[Array, " 300"]
+    paused: Bool[Array, ""]
+    frame: Int[Array, ""]
+    stretch: Int[Array, ""]
+    delay: Float[Array, ""]
+    is_in_range: Bool[Array, ""]
+
+
 def divided(
     samples: Float[Array, "rows 3"],
 ) -> tuple[Float[Array, "rows 5"], Int[Array, " 1"], Int[Array, " 1"]]:
-    """Divide some samples into the old ones, those that stand as they are, and the rest.
+    """Find which samples are too old to matter, and which need the rules of playback.
 
     Returns:
         The samples in the form of `Log.rows`, the index of the first that a session would still
-        remember, and the index of the first that needs the rules of playback.
+        hold, and the index of the first that needs the rules.
     """
     time, found, has_direction = _read(samples)
     steps, count = columns.steps_from(time), playback.blank_from(is_row(time))
@@ -78,32 +101,26 @@ def played(samples: Float[Array, "rows 3"]) -> Log:
     return Log(jnp.stack([*rows, *marks], axis=1), result.newest, result.now)
 
 
-def past_of(
-    log: Log, now: Float[Array, ""], history: int | float, reads_now: bool
-) -> tuple[Float[Array, "300 3"], Bool[Array, " 300"], Bool[Array, ""], Float[Array, ""]]:
-    """Resample a log into the 300 frames before a forecast.
+def past_of(history: int | float, reads_now: bool, log: Log, now: Float[Array, " 1"]) -> Past:
+    """Resample a log into the 300 frames before a forecast, as `Request` and `Packer` do in Python.
 
     Args:
-        log: The viewer's samples.
-        now: The video time at which the forecast begins.
         history: How many seconds of the past the model reads.
         reads_now: Whether the last frame is at `now`, as `Model.reads_now` says.
-
-    Returns:
-        The direction in each frame as float32, which frames are known, whether the viewer is shown
-        as paused, and the frame of the video that follows the past. No frame is known if no sample
-        has a direction.
+        log: The viewer's samples. If none has a direction, no frame is known.
+        now: The video time at which the forecast begins.
     """
+    now = now[0]
     time, lon, lat, breaks, pauses = jnp.unstack(log.rows, axis=1)
     begins, resumes = time > columns.previous(time, -np.inf), breaks > 0
     # Either `now` or the samples' times may have been rounded to float32.
     is_now = (time.astype(np.float32) == now) | (time == now.astype(np.float32))
     shown = largest(time, ((time <= now + FLOAT64_SLACK) | is_now) & (time <= log.newest))
     resumed = jnp.maximum(largest(time, resumes & (time <= log.newest)), time[0])
-    facts = resumed, log.newest, log.now, longest_step(time)
+    longest = longest_step(time)
+    is_seek = requests.is_seek(now, history, shown, resumed, log.newest, log.now, longest)
     # A recording may be replayed, but a request for its very start is that of a loop.
-    is_loop = (now <= time[0]) & (now < log.newest - playback.LATE)
-    is_seek = seeking.is_seek(now, shown, history, facts) | is_loop
+    is_seek |= (now <= time[0]) & (now < log.newest - playback.LATE)
     newest = jnp.where(is_seek, log.newest, shown)
     oldest = jnp.where(is_seek, newest, largest(time, resumes & (time <= newest)))
 
@@ -123,8 +140,15 @@ def past_of(
 
     past = resampling.interpolate(direction(before), direction(before + (share > 0)), share)
     known &= is_row(time)[0]
-    paused = is_seek | ((pauses > 0) & (time == newest)).any()
-    return jnp.where(known[:, None], past, 0).astype(np.float32), known, paused, frame
+    return Past(
+        jnp.where(known[:, None], past, 0).astype(np.float32),
+        known,
+        paused=is_seek | ((pauses > 0) & (time == newest)).any(),
+        frame=jnp.int32(frame),
+        stretch=jnp.int32(jnp.floor(now / (STRETCH / FPS))),
+        delay=jnp.float32(0 if reads_now else now - (frame - 1) / FPS),
+        is_in_range=(now >= 0) & (now <= MAX_SECONDS),
+    )
 
 
 def _read(samples: Float[Array, "rows 3"]) -> tuple[Array, Directions, Bool[Array, " rows"]]:

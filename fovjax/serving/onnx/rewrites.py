@@ -4,10 +4,10 @@ A rewrite is a JAX function of the primitive's operands and parameters, which is
 place. It raises `NotImplementedError` for parameters that it does not cover.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -18,6 +18,8 @@ from jax.extend.core import Primitive
 from jaxtyping import Array
 
 from fovjax.serving.onnx.graph import Shape, is_fixed
+
+Combine = Callable[[Array, Array], Array]
 
 
 def _primitive(name: str, shape: Callable[..., Shape]) -> Callable[..., Array]:
@@ -31,12 +33,11 @@ def _primitive(name: str, shape: Callable[..., Shape]) -> Callable[..., Array]:
     return primitive.bind
 
 
-# These stand for ONNX's `Gather`, `ScatterElements`, `Round` and `Conv`.
+# These stand for ONNX's `Gather`, `ScatterElements` and `Conv`.
 _take = _primitive("take", lambda x, indices: (*indices.shape, *x.shape[1:]))
 _put = _primitive("put", lambda x, indices, updates, reduction: x.shape)
-_round_to_even = _primitive("round_to_even", lambda x: x.shape)
 _convolve = _primitive("convolve", lambda x, kernel, shape, **attributes: shape)
-OWN_PRIMITIVES = ("take", "put", "round_to_even", "convolve")
+OWN_PRIMITIVES = ("take", "put", "convolve")
 
 
 def _atan2(y: Array, x: Array) -> Array:
@@ -48,18 +49,12 @@ def _atan2(y: Array, x: Array) -> Array:
 
 
 def _integer_pow(x: Array, *, y: int) -> Array:
-    power = functools.reduce(lax.mul, [x] * abs(y)) if y else jnp.ones_like(x)
+    power = reduce(lax.mul, [x] * abs(y)) if y else jnp.ones_like(x)
     return power if y >= 0 else 1 / power
 
 
-def _round(x: Array, *, rounding_method: Any) -> Array:
-    if rounding_method == lax.RoundingMethod.TO_NEAREST_EVEN:
-        return _round_to_even(x)
-    return jnp.sign(x) * jnp.floor(jnp.abs(x) + 0.5)
-
-
 def _polynomial(x: Array, *coefficients: Array, **_: Any) -> Array:
-    return functools.reduce(lambda total, c: total * x + c, reversed(coefficients))
+    return reduce(lambda total, c: total * x + c, reversed(coefficients))
 
 
 def _split(x: Array, *, sizes: Sequence[int], axis: int) -> list[Array]:
@@ -86,26 +81,21 @@ def _pad(x: Array, value: Array, *, padding_config: Any) -> Array:
     for axis, (low, high, gap) in enumerate(padding_config):
         if gap:
             x = jnp.expand_dims(x, axis + 1)
-            x = lax.collapse(
-                lax.concatenate([x, filler(x, axis + 1, gap)], axis + 1), axis, axis + 2
-            )
+            x = lax.concatenate([x, filler(x, axis + 1, gap)], axis + 1)
+            x = lax.collapse(x, axis, axis + 2)
             high -= gap
         x = lax.concatenate([filler(x, axis, low), x, filler(x, axis, high)], axis)
         x = lax.slice_in_dim(x, max(-low, 0), x.shape[axis] + min(high, 0), axis=axis)
     return x
 
 
-def _cumulative(combine: Callable[[Array, Array], Array]) -> Callable[..., Array]:
+def _cumulative(combine: Combine, x: Array, *, axis: int, reverse: bool) -> Array:
     """Rewrite a running maximum, minimum or product, in steps that each reach twice as far."""
-
-    def rewrite(x: Array, *, axis: int, reverse: bool) -> Array:
-        x = jnp.moveaxis(jnp.flip(x, axis) if reverse else x, axis, 0)
-        for reach in 2 ** np.arange((len(x) - 1).bit_length()):
-            x = lax.concatenate([x[:reach], combine(x[reach:], x[:-reach])], 0)
-        x = jnp.moveaxis(x, 0, axis)
-        return jnp.flip(x, axis) if reverse else x
-
-    return rewrite
+    x = jnp.moveaxis(jnp.flip(x, axis) if reverse else x, axis, 0)
+    for reach in 2 ** np.arange((len(x) - 1).bit_length()):
+        x = lax.concatenate([x[:reach], combine(x[reach:], x[:-reach])], 0)
+    x = jnp.moveaxis(x, 0, axis)
+    return jnp.flip(x, axis) if reverse else x
 
 
 def _gather(
@@ -139,9 +129,8 @@ def _gather(
         within = np.add.outer(within * size, np.arange(slice_sizes[axis], dtype=np.int32))
     rows = first
     if within.size > 1:
-        rows = first.reshape(*batch, *[1] * within.ndim) + jnp.expand_dims(
-            within, range(len(batch))
-        )
+        within_batch = jnp.expand_dims(within, range(len(batch)))
+        rows = first.reshape(*batch, *[1] * within.ndim) + within_batch
 
     kept = [x.shape[k] if k in starts else slice_sizes[k] for k in range(x.ndim)]
     table = lax.slice(x, [0] * x.ndim, kept).transpose(*indexed, *whole)
@@ -157,30 +146,19 @@ def _gather(
     return jnp.moveaxis(result, range(len(batch), result.ndim), numbers.offset_dims)
 
 
-def _scatter(reduction: str) -> Callable[..., Array]:
+def _scatter(reduction: str, x: Array, indices: Array, updates: Array, **params: Any) -> Array:
     """Rewrite a scatter. Each update goes to the place from which the matching gather reads."""
-
-    def rewrite(
-        x: Array,
-        indices: Array,
-        updates: Array,
-        *,
-        dimension_numbers: Any,
-        mode: Any,
-        **params: Any,
-    ) -> Array:
-        if reduction == "none" and params["update_jaxpr"] is not None:
-            raise NotImplementedError("with a function to apply")
-        numbers, widths = dimension_numbers, iter(dimension_numbers.update_window_dims)
-        single = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
-        sizes = [1 if k in single else updates.shape[next(widths)] for k in range(x.ndim)]
-        # Both kinds of dimension numbers have the same fields in the same order.
-        reading = lax.GatherDimensionNumbers(*numbers)
-        places = jnp.arange(x.size, dtype=np.int32).reshape(x.shape)
-        places = lax.gather(places, indices, reading, sizes, mode=mode, fill_value=-1)
-        return _put_flat(x, places, updates, reduction)
-
-    return rewrite
+    if reduction == "none" and params["update_jaxpr"] is not None:
+        raise NotImplementedError("with a function to apply")
+    numbers = params["dimension_numbers"]
+    widths = iter(numbers.update_window_dims)
+    single = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
+    sizes = [1 if k in single else updates.shape[next(widths)] for k in range(x.ndim)]
+    # Both kinds of dimension numbers have the same fields in the same order.
+    reading = lax.GatherDimensionNumbers(*numbers)
+    places = jnp.arange(x.size, dtype=np.int32).reshape(x.shape)
+    places = lax.gather(places, indices, reading, sizes, mode=params["mode"], fill_value=-1)
+    return _put_flat(x, places, updates, reduction)
 
 
 def _dynamic_update_slice(x: Array, updates: Array, *starts: Array) -> Array:
@@ -212,23 +190,17 @@ def _convolution(x: Array, kernel: Array, *, dimension_numbers: Any, **params: A
     return result.transpose(np.argsort(of_result))
 
 
-def _pooling(combine: Callable[[Array, Array], Array], neutral: float) -> Callable[..., Array]:
+def _pooling(combine: Combine, neutral: float, x: Array, **params: Any) -> Array:
     """Rewrite a reduction over sliding windows, one axis after another."""
-
-    def rewrite(x: Array, *, padding: Any, base_dilation: Any, **params: Any) -> Array:
-        if not jnp.issubdtype(x.dtype, jnp.floating):
-            raise NotImplementedError(f"of {x.dtype}")
-        edges = zip(padding, base_dilation, strict=True)
-        x = lax.pad(x, np.array(neutral, x.dtype), [(*ends, step - 1) for ends, step in edges])
-        window = (params[f"window_{key}"] for key in ("dimensions", "strides", "dilation"))
-        for axis, (width, stride, gap) in enumerate(zip(*window, strict=True)):
-            length = x.shape[axis] - (width - 1) * gap
-            starts = range(0, width * gap, gap)
-            parts = (lax.slice_in_dim(x, k, k + length, stride, axis) for k in starts)
-            x = functools.reduce(combine, parts)
-        return x
-
-    return rewrite
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        raise NotImplementedError(f"of {x.dtype}")
+    edges = zip(params["padding"], params["base_dilation"], strict=True)
+    x = lax.pad(x, np.array(neutral, x.dtype), [(*ends, step - 1) for ends, step in edges])
+    window = (params[f"window_{key}"] for key in ("dimensions", "strides", "dilation"))
+    for axis, (width, stride, gap) in enumerate(zip(*window, strict=True)):
+        length, starts = x.shape[axis] - (width - 1) * gap, range(0, width * gap, gap)
+        x = reduce(combine, [lax.slice_in_dim(x, k, k + length, stride, axis) for k in starts])
+    return x
 
 
 def _cond(index: Array, *operands: Array, branches: Any, **_: Any) -> list[Array]:
@@ -243,9 +215,9 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "clamp": lambda low, x, high: lax.min(lax.max(x, low), high),
     "cond": _cond,
     "conv_general_dilated": _convolution,
-    "cummax": _cumulative(lax.max),
-    "cummin": _cumulative(lax.min),
-    "cumprod": _cumulative(lax.mul),
+    "cummax": partial(_cumulative, lax.max),
+    "cummin": partial(_cumulative, lax.min),
+    "cumprod": partial(_cumulative, lax.mul),
     "dynamic_update_slice": _dynamic_update_slice,
     "erfc": lambda x, **_: 1 - lax.erf(x),
     "exp2": lambda x, **_: jnp.exp(x * math.log(2)),
@@ -261,16 +233,15 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "one_minus_square": lambda x, **_: (1 - x) * (1 + x),
     "pad": _pad,
     "polynomial": _polynomial,
-    "reduce_window_max": _pooling(lax.max, -math.inf),
-    "reduce_window_min": _pooling(lax.min, math.inf),
-    "reduce_window_sum": _pooling(lax.add, 0.0),
-    "round": _round,
+    "reduce_window_max": partial(_pooling, lax.max, -math.inf),
+    "reduce_window_min": partial(_pooling, lax.min, math.inf),
+    "reduce_window_sum": partial(_pooling, lax.add, 0.0),
     "rsqrt": lambda x, **_: 1 / jnp.sqrt(x),
-    "scatter": _scatter("none"),
-    "scatter-add": _scatter("add"),
-    "scatter-max": _scatter("max"),
-    "scatter-min": _scatter("min"),
-    "scatter-mul": _scatter("mul"),
+    "scatter": partial(_scatter, "none"),
+    "scatter-add": partial(_scatter, "add"),
+    "scatter-max": partial(_scatter, "max"),
+    "scatter-min": partial(_scatter, "min"),
+    "scatter-mul": partial(_scatter, "mul"),
     "split": _split,
     "square": lambda x, **_: x * x,
     "stack": _stack,

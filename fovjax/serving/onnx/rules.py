@@ -1,14 +1,17 @@
 """Translates the JAX primitives that have a close counterpart among ONNX's operators.
 
 A rule takes the graph, the primitive's operands and its parameters, and returns its result or a
-list of its results. `rewrites` expresses the other primitives in terms of these.
+list of its results. The caller casts those to the types that JAX gives them. `rewrites` expresses
+the other primitives in terms of these.
 """
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+from jax import lax
 
 from fovjax.serving.onnx.graph import Graph, Shape, Value, ints, is_fixed, unexpanded
 
@@ -18,7 +21,7 @@ _ELEMENTWISE = {
     name: name.capitalize()
     for name in """abs acos acosh add asin asinh atan atanh ceil cosh div erf exp floor log max
     min mul neg sign sin sinh sqrt sub tan tanh""".split()  # noqa: SIM905
-} | {"add_any": "Add", "logistic": "Sigmoid", "round_to_even": "Round"}
+} | {"add_any": "Add", "logistic": "Sigmoid"}
 _COMPARISONS = {
     "eq": "Equal",
     "ge": "GreaterOrEqual",
@@ -40,42 +43,34 @@ _REDUCTIONS = {
 _IDENTITIES = ("copy", "name", "optimization_barrier", "sharding_constraint", "stop_gradient")
 
 
-def _elementwise(kind: str, **options: Any) -> Rule:
-    return lambda graph, *operands, **_: graph.map(kind, *operands, **options)
+def _elementwise(kind: str, graph: Graph, *operands: Value, **_: Any) -> Value:
+    return graph.map(kind, *operands)
 
 
-def _logic(name: str) -> Rule:
-    def rule(graph: Graph, *operands: Value) -> Value:
-        prefix = "" if operands[0].dtype == bool else "Bitwise"
-        return graph.map(prefix + name.capitalize(), *operands)
-
-    return rule
+def _logic(kind: str, graph: Graph, *operands: Value) -> Value:
+    return graph.map(kind if operands[0].dtype == bool else f"Bitwise{kind}", *operands)
 
 
-def _comparison(kind: str) -> Rule:
-    def rule(graph: Graph, *operands: Value) -> Value:
-        return graph.map(kind, *(_numeric(graph, x) for x in operands), dtype=bool)
-
-    return rule
+def _comparison(kind: str, graph: Graph, *operands: Value) -> Value:
+    return graph.map(kind, *(_numeric(graph, x) for x in operands), dtype=bool)
 
 
-def _reduction(kind: str) -> Rule:
-    def rule(graph: Graph, x: Value, *, axes: Sequence[int], **_: Any) -> Value:
-        if not axes:  # ONNX would take that to mean all axes.
-            return x
-        result = graph.op(kind, [_numeric(graph, x), ints(*axes)], _without(x, axes), keepdims=0)
-        return graph.cast(result, x.dtype)
-
-    return rule
+def _reduction(kind: str, graph: Graph, x: Value, *, axes: Sequence[int], **_: Any) -> Value:
+    if not axes:  # ONNX would take that to mean all axes.
+        return x
+    return graph.op(kind, [_numeric(graph, x), ints(*axes)], _without(x, axes), keepdims=0)
 
 
-def _position(kind: str) -> Rule:
-    def rule(graph: Graph, x: Value, *, axes: Sequence[int], index_dtype: Any) -> Value:
-        options = {"axis": axes[0], "keepdims": 0}
-        index = graph.op(kind, [_numeric(graph, x)], _without(x, axes), np.int64, **options)
-        return graph.cast(index, index_dtype)
+def _position(kind: str, graph: Graph, x: Value, *, axes: Sequence[int], **_: Any) -> Value:
+    shape = _without(x, axes)
+    return graph.op(kind, [_numeric(graph, x)], shape, np.int64, axis=axes[0], keepdims=0)
 
-    return rule
+
+def _round(graph: Graph, x: Value, *, rounding_method: Any) -> Value:
+    if rounding_method == lax.RoundingMethod.TO_NEAREST_EVEN:
+        return graph.map("Round", x)
+    size = graph.map("Floor", graph.map("Add", graph.map("Abs", x), np.array(0.5, x.dtype)))
+    return graph.map("Mul", graph.map("Sign", x), size)
 
 
 def _cos(graph: Graph, x: Value, **_: Any) -> Value:
@@ -93,7 +88,7 @@ def _select(graph: Graph, which: Value, *cases: Value) -> Value:
         if which.dtype != bool:
             is_case = graph.map("Equal", which, np.array(index, which.dtype), dtype=bool)
         result = graph.map("Where", is_case, case, result)
-    return graph.cast(result, cases[0].dtype)
+    return result
 
 
 def _broadcast(
@@ -113,13 +108,11 @@ def _reshape(
 def _slice(
     graph: Graph, x: Value, *, start_indices: Any, limit_indices: Any, strides: Any
 ) -> Value:
-    if not is_fixed(x.shape):
-        steps = strides or [1] * len(x.shape)
-        bounds = start_indices, limit_indices, range(len(x.shape)), steps
-        shape = [-((a - b) // step) for a, b, _, step in zip(*bounds, strict=True)]
-        return graph.op("Slice", [x, *(graph.sizes(*each) for each in bounds)], shape)
-    parts = map(slice, start_indices, limit_indices, strides or [1] * len(x.shape))
-    return graph.slice(x, dict(enumerate(parts)))
+    bounds = start_indices, limit_indices, range(len(x.shape)), strides or [1] * len(x.shape)
+    shape = tuple(-((start - limit) // step) for start, limit, _, step in zip(*bounds, strict=True))
+    if shape == x.shape:
+        return x
+    return graph.op("Slice", [x, *(graph.sizes(*each) for each in bounds)], shape)
 
 
 def _dynamic_slice(graph: Graph, x: Value, *starts: Value, slice_sizes: Shape) -> Value:
@@ -182,8 +175,7 @@ def _top_k(graph: Graph, x: Value, *, k: Any, axis: int, largest: int = 1, **_: 
     """Translate `top_k`. Equal values keep their order, and unlike in JAX, -0 equals 0."""
     x, shape = _numeric(graph, x), (*x.shape[:axis], k, *x.shape[axis + 1 :])
     values, indices = graph.node("TopK", [x, graph.sizes(k)], 2, axis=axis, largest=largest)
-    order = graph.tensor(indices, shape, np.int64)
-    return [graph.tensor(values, shape, x.dtype), graph.cast(order, np.int32)]
+    return [graph.tensor(values, shape, x.dtype), graph.tensor(indices, shape, np.int64)]
 
 
 def _sort(graph: Graph, *operands: Value, dimension: int, num_keys: int, **_: Any) -> list[Value]:
@@ -214,13 +206,13 @@ def _without(x: Value, axes: Sequence[int]) -> Shape:
 
 
 RULES: dict[str, Rule] = {
-    **{name: _elementwise(kind) for name, kind in _ELEMENTWISE.items()},
-    **{name: _comparison(kind) for name, kind in _COMPARISONS.items()},
-    **{name: _logic(name) for name in _LOGIC},
-    **{name: _reduction(kind) for name, kind in _REDUCTIONS.items()},
+    **{name: partial(_elementwise, kind) for name, kind in _ELEMENTWISE.items()},
+    **{name: partial(_comparison, kind) for name, kind in _COMPARISONS.items()},
+    **{name: partial(_logic, name.capitalize()) for name in _LOGIC},
+    **{name: partial(_reduction, kind) for name, kind in _REDUCTIONS.items()},
     **dict.fromkeys(_IDENTITIES, lambda graph, *operands, **_: list(operands)),
-    "argmax": _position("ArgMax"),
-    "argmin": _position("ArgMin"),
+    "argmax": partial(_position, "ArgMax"),
+    "argmin": partial(_position, "ArgMin"),
     "broadcast_in_dim": _broadcast,
     "concatenate": lambda graph, *parts, dimension: graph.concatenate(parts, dimension),
     "convert_element_type": lambda graph, x, *, new_dtype, **_: graph.cast(x, new_dtype),
@@ -233,9 +225,10 @@ RULES: dict[str, Rule] = {
     "iota": _iota,
     "pow": lambda graph, x, y, **_: graph.map("Pow", x, graph.cast(y, x.dtype)),
     "put": _put,
-    "rem": _elementwise("Mod", fmod=1),
+    "rem": lambda graph, x, y: graph.map("Mod", x, y, fmod=1),
     "reshape": _reshape,
-    "rev": lambda graph, x, *, dimensions: graph.slice(x, dict.fromkeys(dimensions, np.s_[::-1])),
+    "rev": lambda graph, x, *, dimensions: graph.reverse(x, dimensions),
+    "round": _round,
     "select_n": _select,
     "slice": _slice,
     "sort": _sort,

@@ -76,13 +76,13 @@ def _obstacle(step: Step) -> str:
 def _scan(
     graph: Graph, *operands: Value, jaxpr: Any, length: int, reverse: bool, **params: Any
 ) -> list[Value]:
-    """Translate `scan` to a `Loop` of a fixed length, which reads one row of each array a turn."""
+    """Translate `scan` to a `Loop` of a fixed length. Each turn reads one row of the arrays."""
     if "ft_in" in params:  # Later releases of JAX describe the three groups of operands as a tree.
         fixed, carried, _ = (len(list(x)) for x in params["ft_in"].unpack())
     else:
         fixed, carried = params["num_consts"], params["num_carry"]
-    start, order = operands[fixed : fixed + carried], {0: slice(None, None, -1 if reverse else 1)}
-    arrays = [graph.slice(x, order) for x in operands[fixed + carried :]]
+    start, reversed_axes = operands[fixed : fixed + carried], [0] if reverse else []
+    arrays = [graph.reverse(x, reversed_axes) for x in operands[fixed + carried :]]
 
     body, turn, state = _body(graph, start)
     rows = [body.op("Gather", [x, turn], x.shape[1:]) for x in arrays]
@@ -91,7 +91,7 @@ def _scan(
     names = graph.node("Loop", inputs, len(results), body=body.finish([_TRUE, *results]))
     outputs = [Tensor(name, x.shape, x.dtype) for name, x in zip(names, results, strict=True)]
     stacked = [Tensor(x.name, (length, *x.shape), x.dtype) for x in outputs[carried:]]
-    return [*outputs[:carried], *(graph.slice(x, order) for x in stacked)]
+    return [*outputs[:carried], *(graph.reverse(x, reversed_axes) for x in stacked)]
 
 
 def _while(
@@ -103,18 +103,12 @@ def _while(
     body_nconsts: int,
 ) -> list[Value]:
     """Translate `while` to a `Loop`, whose body also says whether to go on."""
-    fixed = cond_nconsts + body_nconsts
-    of_cond, of_body, start = (
-        operands[:cond_nconsts],
-        operands[cond_nconsts:fixed],
-        operands[fixed:],
-    )
+    of_cond, rest = operands[:cond_nconsts], operands[cond_nconsts:]
+    of_body, start = rest[:body_nconsts], rest[body_nconsts:]
     body, _, state = _body(graph, start)
     state = _call(body, body_jaxpr, [*of_body, *state])
-    (begins,), (goes_on,) = (
-        _call(place, cond_jaxpr, [*of_cond, *values])
-        for place, values in ((graph, start), (body, state))
-    )
+    (begins,) = _call(graph, cond_jaxpr, [*of_cond, *start])
+    (goes_on,) = _call(body, cond_jaxpr, [*of_cond, *state])
     if begins.shape:
         raise InputError("JAX's `while` under `vmap` cannot be translated. Nothing was written.")
     inputs = [None, begins, *start]

@@ -1,9 +1,7 @@
 """Writes a model's ONNX graph and its test vectors, after checking the graph against `predict`."""
 
-import dataclasses
 import json
 import os
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -16,10 +14,9 @@ from fovjax._runtime.files import local_path
 from fovjax.data.roster import MAX_OTHERS
 from fovjax.errors import InputError
 from fovjax.geometry.tiles import Grid
-from fovjax.geometry.views import ALPHA, check_alpha
+from fovjax.geometry.views import ALPHA
 from fovjax.serving import portable
-from fovjax.serving.onnx import function
-from fovjax.serving.onnx.cases import Case, cases
+from fovjax.serving.onnx import function, vectors
 from fovjax.serving.onnx.graph import OPSET
 from fovjax.traces.live import MOST_ROWS
 
@@ -27,7 +24,6 @@ FORMAT_VERSION = 1
 
 _FILES = ("model.onnx", "signature.json", "vectors.json", "vectors.bin")
 _GRID = Grid(6, 12)
-_ALIGNMENT = 8  # JavaScript can view bytes as float64 only from a multiple of this.
 
 
 def write(
@@ -37,6 +33,16 @@ def write(
     alpha: float = ALPHA,
 ) -> float:
     """Export a model to ONNX, after checking that ONNX Runtime agrees with `Predictor.predict`.
+
+    Flax's dense, normalisation, attention, recurrent, convolution and pooling layers all translate,
+    and so do indexing, sorting, `scan`, `while_loop` and `cond`. Whatever does not depend on the
+    inputs is computed during the export, and may use any primitive.
+
+    The graph reads the first `max_others` slots of an audience's slice. If the audience is larger,
+    and its viewers watched different parts of the video, those may be another fair sample than
+    `predict` reads. With 64 slots, that happens only in the last two frames of a stretch. A viewer
+    with no data anywhere in the slice is not `present`, whereas `predict` shows them as present
+    with no `valid` second. So a model should mask by `valid`.
 
     Args:
         export: The model, which must read neither heatmaps nor saliency.
@@ -48,18 +54,16 @@ def write(
         The largest difference from `predict` that the check found, with angles in radians.
 
     Raises:
-        InputError: If `alpha` is out of range, the model reads what the graph is not given or uses
-            a primitive that cannot be translated, the folder holds other files, or the check
-            fails. Nothing is written then.
+        InputError: If `alpha` is out of range, the folder holds other files, or the check fails.
+            Also if the model reads heatmaps, saliency or over 64 other viewers, computes in 16-bit
+            floats, or uses a primitive with no translation, such as `fft`. Nothing is written then.
     """
-    check_alpha(alpha)
     _check_inputs(export)
     directory = local_path(directory)
-    portable.check_folder(directory, _FILES)
-    export = dataclasses.replace(export, model=export.model.in_float32())
+    export = portable.prepared(export, directory, _FILES, alpha)
     # By default, an accelerator would round the products in the graph's constants and the answers.
     with jax.default_matmul_precision("highest"):
-        model, requests = function.build(export, grid, alpha), cases(export, grid, alpha)
+        model, cases = function.build(export, grid, alpha), vectors.cases(export, grid, alpha)
     signature: dict[str, Any] = portable.signature(export, grid, alpha, FORMAT_VERSION) | {
         "opset": OPSET,
         "max_samples": MOST_ROWS,
@@ -69,12 +73,10 @@ def write(
     model.producer_name, model.producer_version = "fovjax", exports.VERSION
     onnx.helper.set_model_props(model, {"signature": json.dumps(signature)})
     content = model.SerializeToString()
-
-    session, shapes = _open(content), {x["name"]: x["shape"] for x in signature["outputs"]}
-    refused = {name: np.full(shape, np.nan) for name, shape in shapes.items()}
-    difference = max(_difference(session, case) for case in requests)
-    index, arrays = _vectors([x._replace(outputs=x.outputs or refused) for x in requests])
-    contents = content, json.dumps(signature, indent=1).encode(), index, arrays
+    session = _open(content)
+    difference = max(_difference(session, case) for case in cases)
+    text = json.dumps(signature, indent=1)
+    contents = content, text.encode(), *vectors.as_files(cases, FORMAT_VERSION)
     portable.write_files(directory, dict(zip(_FILES, contents, strict=True)))
     return difference
 
@@ -98,8 +100,8 @@ def _open(content: bytes) -> Any:
     """Load a graph into ONNX Runtime.
 
     Raises:
-        InputError: If that lacks an operator for some type. Its message names the node, and a node
-            is named after its primitive.
+        InputError: If the runtime lacks an operator for some type. Its message names the node, and
+            a node is named after the JAX primitive that it came from.
     """
     try:
         return onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
@@ -107,44 +109,19 @@ def _open(content: bytes) -> Any:
         raise InputError(f"ONNX Runtime refuses the graph. Nothing was written. {error}") from error
 
 
-def _difference(session: Any, case: Case) -> float:
+def _difference(session: Any, case: vectors.Case) -> float:
     """Return the largest difference between the graph's outputs and `predict`'s for one case.
 
     Raises:
         InputError: If it is too large, or the graph answers a request that `predict` refuses.
     """
     outputs = dict(zip(function.OUTPUTS, session.run(None, case.inputs), strict=True))
-    if case.outputs:
-        return portable.difference(outputs, case.outputs, f' in the case "{case.name}"')
-    if not all(np.isnan(x).all() for x in outputs.values()):
+    if not case.outputs and not all(np.isnan(x).all() for x in outputs.values()):
         raise InputError(
             f'The graph answers the case "{case.name}", which the model refuses. '
             "Nothing was written."
         )
-    return 0.0
-
-
-def _vectors(requests: Sequence[Case]) -> tuple[bytes, bytes]:
-    """Return the content of `vectors.json`, and that of `vectors.bin`, into which it points."""
-    arrays, offsets = bytearray(), dict[bytes, int]()
-
-    def stored(array: np.ndarray) -> dict[str, Any]:
-        content = array.astype(array.dtype.newbyteorder("<")).tobytes()
-        if content not in offsets:  # Many cases share a slice.
-            offsets[content] = len(arrays)
-            arrays.extend(content + bytes(-len(content) % _ALIGNMENT))
-        return {"type": array.dtype.name, "shape": array.shape, "offset": offsets[content]}
-
-    entries = [
-        {
-            "name": name,
-            "inputs": {key: stored(x) for key, x in inputs.items()},
-            "outputs": {key: stored(x.astype(np.float32)) for key, x in outputs.items()},
-        }
-        for name, inputs, outputs in requests
-    ]
-    index = {"format_version": FORMAT_VERSION, "tolerance": portable.TOLERANCE, "cases": entries}
-    return json.dumps(index, indent=1).encode(), bytes(arrays)
+    return portable.difference(outputs, case.outputs, f' in the case "{case.name}"')
 
 
 def _describe(value: onnx.ValueInfoProto) -> dict[str, Any]:

@@ -1,7 +1,8 @@
-"""Generates the requests on which a graph is checked, with the answers that a session gives."""
+"""Makes the test vectors: generated requests for the graph, with the answers of `predict`."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -11,12 +12,14 @@ from fovjax.errors import InputError
 from fovjax.exports import Export
 from fovjax.geometry import instants
 from fovjax.geometry.tiles import Grid
-from fovjax.serving.audience import NO_DATA, Audience
+from fovjax.serving import portable, slices
+from fovjax.serving.audience import Audience
 from fovjax.serving.predictor import Predictor
 from fovjax.traces.trace import Trace
 
 Samples = Float[np.ndarray, "rows 3"]  # Video time, longitude and latitude.
 
+_ALIGNMENT = 8  # JavaScript can view bytes as float64 only from a multiple of this.
 _LATE = 5 * 3600.0  # At this video time, neighbouring float32 values are 2 ms apart.
 
 
@@ -41,15 +44,42 @@ def cases(export: Export, grid: Grid, alpha: float) -> list[Case]:
     for name, samples, now, audience in _requests(np.random.default_rng(0)):
         others = audience.slice(now)
         # One case keeps the empty slots, to show that they may stay.
-        others = others[(others[..., 1] != NO_DATA).any(axis=1)] if found else others
+        others = others[(others[..., 1] != slices.NO_DATA).any(axis=1)] if found else others
         inputs = {"samples": samples, "now": np.array([now], float), "audience": others}
         found.append(Case(name, inputs, _answer(predictor, samples, now, audience, grid, alpha)))
     return found
 
 
+def as_files(cases: Sequence[Case], format_version: int) -> tuple[bytes, bytes]:
+    """Return the content of `vectors.json`, and that of `vectors.bin`, into which it points."""
+    arrays, offsets = bytearray(), dict[bytes, int]()
+    refused = {
+        key: x * np.nan for key, x in cases[0].outputs.items()
+    }  # No model refuses the first.
+
+    def stored(array: np.ndarray) -> dict[str, Any]:
+        content = array.astype(array.dtype.newbyteorder("<")).tobytes()
+        if content not in offsets:  # Many cases share a slice.
+            offsets[content] = len(arrays)
+            arrays.extend(content + bytes(-len(content) % _ALIGNMENT))
+        return {"type": array.dtype.name, "shape": array.shape, "offset": offsets[content]}
+
+    entries = [
+        {
+            "name": name,
+            "inputs": {key: stored(x) for key, x in inputs.items()},
+            "outputs": {key: stored(np.float32(x)) for key, x in (outputs or refused).items()},
+        }
+        for name, inputs, outputs in cases
+    ]
+    index = {"format_version": format_version, "tolerance": portable.TOLERANCE, "cases": entries}
+    return json.dumps(index, indent=1).encode(), bytes(arrays)
+
+
 def _answer(
     predictor: Predictor, samples: Samples, now: float, audience: Audience, grid: Grid, alpha: float
 ) -> dict[str, np.ndarray]:
+    """Return what `predict` gives for each of the graph's outputs, or nothing if it refuses."""
     session = predictor.session()
     session.add(*samples.T)
     # Unlike a session, the graph looks back to any time that its samples cover.

@@ -12,27 +12,29 @@ from fovjax.geometry.frames import FUTURE, PAST
 from fovjax.serving.requests import Request
 
 
-class Distant:
-    """Forecasts later seconds from the audience, ten at a time, when a segment first needs them.
+class LaterSeconds:
+    """Forecasts the seconds after a model's last one, from where the audience looked in them.
+
+    They are computed ten at a time, when a segment first needs one of them, and then kept.
 
     Args:
         request: The request that the model has answered.
-        seconds: The packed seconds of that answer.
+        seconds: The packed `Second` for each second of the model's answer.
     """
 
     def __init__(self, request: Request, seconds: Float[np.ndarray, "rows size"]) -> None:
-        self._request, self._near = request, seconds
-        self._blocks: dict[int, np.ndarray] = {}
+        self._request, self._seconds = request, seconds
+        self._blocks: dict[int, np.ndarray] = {}  # By the index of their first second.
 
-    def __call__(self, index: int) -> Float[np.ndarray, " size"]:
+    def second(self, index: int) -> Float[np.ndarray, " size"]:
         """Return the packed `Second` that begins `index` seconds after the request's `now`."""
-        within = (index - len(self._near)) % FUTURE
+        within = (index - len(self._seconds)) % FUTURE
         if (lead := index - within) not in self._blocks:
             me, audience, now, _ = self._request
             frame, others = frame_at(now + lead), np.zeros((MAX_OTHERS, FUTURE, 7), np.float32)
             chosen = audience.others(me, self._request.recent(PAST)[0], frame, MAX_OTHERS)
-            others[: len(chosen.places)] = chosen.seconds(frame)[:, PAST:]
-            last = Second.unpacked(self._near[-1]).mean
+            others[: len(chosen.indices)] = chosen.seconds(frame)[:, PAST:]
+            last = Second.unpacked(self._seconds[-1]).mean
             self._blocks[lead] = np.asarray(_packed_seconds(others, last, np.float32(lead)))
         return self._blocks[lead][within]
 
