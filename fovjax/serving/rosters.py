@@ -166,7 +166,7 @@ def _samples_in_stretch(viewers: Sequence[Viewer], stretch: int) -> tuple[np.nda
 
 
 def _samples_between(viewers: Sequence[Viewer], start: float, end: float) -> tuple[np.ndarray, ...]:
-    """Return the times, longitudes and viewers' indices of all samples in a span, sorted by time."""
+    """Return the times, longitudes and viewers' indices of the samples in a span, in time order."""
     edges = np.array([start, end])
     spans = [(viewer.trace, slice(*viewer.trace.time.searchsorted(edges))) for viewer in viewers]
     times = np.concatenate([edges[:0], *(trace.time[own] for trace, own in spans)])
