@@ -136,7 +136,7 @@ class Predictor:
                 hours. Also if the model needs a recent sample of the viewer, other viewers or
                 saliency maps, and there are none at `now`.
         """
-        request = Request.of(me, audience, now)
+        request = _request(me, audience, now)
         inputs = self._packer.empty([request])
         self._packer.pack(request, inputs)
         return _prediction(request, jax.tree.map(np.asarray, self._answer(self._params, inputs)))
@@ -225,7 +225,7 @@ class Predictor:
 
         if by not in NAMES:
             raise unknown("value of `by`", by, NAMES)
-        request = Request.of(me, audience, now)
+        request = _request(me, audience, now)
         inputs, about = self._packer.empty([request]), self.export.description
         others = self._packer.pack(request, inputs)
         weights = self._attention(self._params, inputs).get(by)
@@ -239,6 +239,13 @@ class Predictor:
         rows = about.horizon if by == "second" else None
         names = [request.audience.name_of(viewer) for viewer in others.viewers]
         return table(np.array(weights, float)[:rows], names, inputs.slots, by, request.now)
+
+
+def _request(me: Any, audience: Any, now: SupportsFloat | None) -> Request:
+    """Check the arguments of `predict`. A session supplies the trace and the default audience."""
+    if isinstance(me, Session):
+        return Request.of(me.trace, me.audience if audience is None else audience, now, True)
+    return Request.of(me, audience, now, False)
 
 
 def _prediction(request: Request, answer: outputs.Answer) -> Prediction:
@@ -265,7 +272,7 @@ def _batch_of_requests(
         try:
             if isinstance(viewer, Session) and viewer.log in broken:
                 raise broken[viewer.log]
-            requests[index] = Request.of(viewer, audiences[index], nows[index])
+            requests[index] = _request(viewer, audiences[index], nows[index])
         except InputError as error:
             refused[index] = error
     return requests, refused

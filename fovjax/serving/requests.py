@@ -10,7 +10,6 @@ from fovjax.data.viewing import MAX_GAP_SECONDS, longest_step
 from fovjax.errors import InputError
 from fovjax.serving import clock
 from fovjax.serving.audience import Audience
-from fovjax.serving.session import Session
 from fovjax.traces.passes import JITTER
 from fovjax.traces.playback import LATE
 from fovjax.traces.trace import Trace
@@ -34,15 +33,13 @@ class Request(NamedTuple):
     is_live: bool
 
     @classmethod
-    def of(cls, me: Any, audience: Any, now: SupportsFloat | None) -> "Request":
-        """Check the arguments of `Predictor.predict`, and fill in their defaults.
+    def of(cls, me: Any, audience: Any, now: SupportsFloat | None, is_live: bool) -> "Request":
+        """Check a caller's trace, audience and time, and fill in their defaults.
 
         Raises:
             InputError: If one has the wrong type, `now` is out of range, or the process is a fork.
         """
         devices.refuse_after_fork()
-        if is_live := isinstance(me, Session):
-            me, audience = me.trace, me.audience if audience is None else audience
         now = clock.checked_now(me, now)
         check_audience(audience)
         return cls(me, _NOBODY if audience is None else audience, now, is_live)

@@ -7,8 +7,6 @@ from fovjax import Audience, InputError, Trace, sphere
 from tests.arrays import assert_allclose, assert_array_equal
 from tests.serving.common import apart, load, turning
 
-pytestmark = pytest.mark.usefixtures("fully_optimised")
-
 
 @pytest.mark.parametrize("rate", [5, 30, 90])
 @pytest.mark.parametrize("now", [4.0, 6.2, 41.713, 7200.051])

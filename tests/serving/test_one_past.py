@@ -14,7 +14,7 @@ from fovjax.geometry.frames import FPS, HELD_FRAMES, complete
 from fovjax.serving.onnx import function, history
 from fovjax.serving.onnx.graph import Graph
 from fovjax.serving.onnx.translation import translate
-from fovjax.serving.requests import Request
+from fovjax.serving.predictor import _request
 from fovjax.traces import reader
 from tests.arrays import assert_allclose, assert_array_equal
 from tests.serving.common import load
@@ -81,7 +81,7 @@ def graph():
 
 
 def served(me, now=None):
-    packer, request = load("persistence")._packer, Request.of(me, None, now)
+    packer, request = load("persistence")._packer, _request(me, None, now)
     inputs = packer.empty([request])
     packer.pack(request, inputs)
     return past_on_device(inputs, packer)

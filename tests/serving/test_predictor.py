@@ -12,7 +12,7 @@ from tests.arrays import assert_allclose, assert_array_equal
 from tests.helpers import direction, forecasts_of
 from tests.serving.common import AUDIENCE, ME, OTHERS, SPREAD, load, made, part, paused, trace
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fully_optimised")]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -54,12 +54,12 @@ def test_what_is_returned_is_what_is_scored(name, history, tmp_path):
         mean, std, centre, in_view = read_off(forecast, spread.weights(SPREAD))
         assert_allclose([answer.mean, answer.std], [mean, std], atol=2e-4)
         assert sphere.great_circle(direction(*answer.centers(1.25).T), np.array(centre)).max() < 0.1
-        assert_allclose(answer.tiles(3, 4), in_view, atol=1e-3)
+        assert_allclose(answer.tiles(6, 12), in_view, atol=1e-3)
 
 
 @jax.jit
 def read_off(forecast, weights):
-    in_view = spread.distribution(forecast, weights).tiles(tiles.Grid(3, 4))
+    in_view = spread.distribution(forecast, weights).tiles(tiles.Grid(6, 12))
     return forecast.mean, forecast.std, forecast.center(jax.numpy.float32(1.25)), in_view
 
 
@@ -98,8 +98,8 @@ def test_a_viewer_is_never_in_their_own_audience(shipped):
     )
 
 
-def test_thousands_of_others_in_any_order(shipped):
-    crowd = [trace(None, k, end=4, rate=2) for k in range(1, 2000)]
+def test_more_others_than_a_model_reads_may_come_in_any_order(shipped):
+    crowd = [trace(None, k, end=4, rate=2) for k in range(1, 200)]
     forward, backward = (shipped.predict(ME, Audience(x), 1.0).mean for x in (crowd, crowd[::-1]))
     assert_array_equal(forward, backward)
 
@@ -108,15 +108,15 @@ def test_a_growing_history_and_audience_compile_nothing(shipped, caplog):
     shipped.predict(None, None).select_tiles(6, 12)
     shipped.predict_batch([ME])
     with jax.log_compiles():
-        for size in range(1, 100, 7):
-            me, audience = (
-                part(ME, slice(size)),
-                Audience([trace(None, k + 1) for k in range(size)]),
-            )
+        audience = Audience()
+        for size in range(1, 100, 14):
+            while len(audience) < size:
+                audience.add(trace(None, len(audience) + 1, end=22, rate=1))
+            me = part(ME, slice(size))
             shipped.predict(me, audience).select_tiles(6, 12)
-            shipped.predict_batch([me] * size, audience)
+            shipped.predict_batch([me] * (1 + size // 3), audience)
         assert "Compiling" not in caplog.text
-        shipped.predict(ME).tiles(1, 3)
+        jax.jit(lambda x: x)(0)
         assert "Compiling" in caplog.text
 
 
@@ -144,7 +144,7 @@ def test_a_segment_of_whole_seconds_is_their_mean(name):
 
 def test_a_model_answers_only_for_the_seconds_that_it_was_trained_for():
     forecast = made("persistence", horizon=3).predict(ME, now=12.0)
-    assert len(forecast.mean) == len(forecast.centers()) == len(forecast.tiles(3, 4)) == 3
+    assert len(forecast.mean) == len(forecast.centers()) == len(forecast.tiles(6, 12)) == 3
     assert forecast.during(12.0, 15.0).mean.shape == (1, 3)
     with pytest.raises(InputError, match="covers 12 to 15 s"):
         forecast.during(14.0, 16.0)

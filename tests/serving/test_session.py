@@ -21,7 +21,7 @@ from tests.helpers import direction
 from tests.serving.common import AUDIENCE, ME, apart, load, turning
 from tests.traces.test_live import eventful
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fully_optimised")]
+pytestmark = pytest.mark.slow
 
 SIZES = np.tile([10, 20, 40, 80], (6, 12, 1))
 

@@ -2,8 +2,7 @@
 
 `writer` is the entry point. `function` and `history` say in JAX what the graph computes, and
 `vectors` makes the requests on which it is checked. The other modules know nothing of viewers.
-`translation` turns any JAX function into a `graph`: `steps` flattens the function into primitives,
-`rewrites` replaces those that ONNX lacks, and `rules` translates the rest.
+`translation` turns any JAX function into a `graph`, with the help of `rewrites` and `rules`.
 """
 
 from fovjax.errors import require_extra

@@ -126,10 +126,12 @@ def _dynamic_slice(graph: Graph, x: Value, *starts: Value, slice_sizes: Shape) -
 
 
 def _iota(graph: Graph, *, shape: Shape, dimension: int, dtype: Any, **_: Any) -> Value:
-    """Translate an `iota` whose size depends on the inputs. Any other is a constant."""
     size = shape[dimension]
-    limits = [graph.reshape(graph.sizes(x), []) for x in (0, size, 1)]
-    row = graph.cast(graph.op("Range", limits, [size]), dtype)
+    if is_fixed([size]):
+        row: Value = np.arange(size).astype(dtype)
+    else:
+        limits = [graph.reshape(graph.sizes(x), []) for x in (0, size, 1)]
+        row = graph.cast(graph.op("Range", limits, [size]), dtype)
     return _broadcast(graph, row, shape=shape, broadcast_dimensions=[dimension])
 
 
