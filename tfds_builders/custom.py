@@ -9,9 +9,9 @@ from typing import Any
 from fovjax._runtime.settings import checked
 from fovjax.data.viewing import Viewing
 from fovjax.errors import InputError
-from fovjax.traces import reader
-from fovjax.traces.options import TableOptions
-from fovjax.traces.trace import Trace
+from fovjax.tables import reader
+from fovjax.tables.options import TableOptions
+from fovjax.traces.trace import Trace, as_viewings
 from tfds_builders.prepared import StrPath
 from tfds_builders.trace_builder import TraceBuilder
 
@@ -50,8 +50,8 @@ class Custom(TraceBuilder):
 
     def _read_tables(self, raw_dir: StrPath, options: dict[str, Any]) -> str:
         """Read the traces, choose the test videos, and return a digest of the traces."""
-        self._traces, _, notes = reader.read(Path(raw_dir), checked(TableOptions, options))
-        for sentence in notes:
+        self._traces, _, summary = reader.read(Path(raw_dir), checked(TableOptions, options))
+        for sentence in summary:
             logging.getLogger(__name__).warning(sentence)
         videos = sorted(self._traces)
         if len(videos) < _FEWEST_VIDEOS:
@@ -91,4 +91,4 @@ class Custom(TraceBuilder):
                 has no tables.
         """
         self._require_source()
-        return reader.as_viewings({video: self._traces[video]})
+        return as_viewings({video: self._traces[video]})

@@ -19,8 +19,7 @@ from fovjax._runtime import helpers
 from fovjax.data.origins import Origin
 from fovjax.data.viewing import resample
 from fovjax.errors import InputError
-from fovjax.traces.reader import as_viewings
-from fovjax.traces.trace import Trace
+from fovjax.traces.trace import Trace, as_viewings
 from tests import docs
 from tests.arrays import assert_allclose, assert_array_equal
 from tests.builders import raw
@@ -42,6 +41,12 @@ def default_cache(tmp_path, monkeypatch):
     """Keeps the developer's own prepared data out of these tests."""
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "default"))
     monkeypatch.setattr(tfds.core.constants, "DATA_DIR", str(tmp_path / "default"))
+
+
+@pytest.fixture(autouse=True)
+def few_buckets(monkeypatch):
+    """TFDS names 1,000 files for each split, which it needs only to shuffle over 1 GB."""
+    monkeypatch.setattr(tfds.core.shuffle, "BUCKETS_NUMBER", 2)
 
 
 def ids(examples):
