@@ -21,12 +21,12 @@ Scalar = Any  # A Python number, or an array of either kind that has no axes.
 
 
 def possibly(condition: Scalar) -> bool:
-    """Return False only if a condition is known to be false. Use it to skip needless work."""
+    """Return a condition's value, or True while JAX traces it. Use it to skip needless work."""
     return _is_traced(condition) or bool(condition)
 
 
 def certainly(condition: Scalar) -> bool:
-    """Return True only if a condition is known to be true."""
+    """Return a condition's value, or False while JAX traces it."""
     return not _is_traced(condition) and bool(condition)
 
 
@@ -40,12 +40,15 @@ def numbered(column: Column) -> Int[Any, " rows"]:
 
 
 def is_row(time: Times) -> Mask:
-    """Return which rows are not padding."""
+    """Return which rows are real, and not the padding of NaN that ends a traced log."""
     return time == time
 
 
 def indices(mask: Mask) -> Int[Any, " chosen"]:
-    """Return the indices of the rows that a mask selects. Padding has the index of the last row."""
+    """Return the indices of the rows that a mask selects.
+
+    A traced result is as long as the mask, and is filled up with the index of the last row.
+    """
     if isinstance(mask, np.ndarray):
         return np.flatnonzero(mask)
     row = numbered(mask)
@@ -54,7 +57,7 @@ def indices(mask: Mask) -> Int[Any, " chosen"]:
 
 
 def at(column: Column, index: Int[Any, "*shape"] | Scalar) -> Any:
-    """Return a column's values at some indices. One past either end means the row at that end."""
+    """Return a column's values at some indices, which are clipped to the first and last row."""
     return column.take(index, axis=0, mode="clip")
 
 
@@ -119,7 +122,7 @@ def order_by(*keys: Column) -> Int[Any, " rows"]:
 
 
 def totals(group: Int[Any, " rows"], values: Column, groups: Any) -> Float[Any, " groups"]:
-    """Return the sum of the values in each of a number of groups."""
+    """Return the sum of the values in each of `groups` groups, given each row's group."""
     if isinstance(values, np.ndarray):
         return np.bincount(group, values, groups).astype(float)
     return jnp.zeros(groups).at[group].add(values.astype(float), mode="clip")

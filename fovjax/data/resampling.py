@@ -1,7 +1,7 @@
 """Turns samples that were taken at any rate into frames, for the corpus, for serving and for ONNX.
 
 The functions take NumPy's arrays or JAX's, as `fovjax.data.columns` explains. A sample's position
-is its time in frames. `frames.complete` then fills in what a past lacks, as in a pause.
+is its time counted in frames, which need not be a whole number.
 """
 
 from typing import Any, NamedTuple
@@ -31,7 +31,10 @@ class Places(NamedTuple):
 
 
 def places(position: Float[Any, " samples"], frames: Float[Any, " frames"]) -> Places:
-    """Find some consecutive frames among the increasing positions of one or more samples."""
+    """Return the sample before each of some consecutive frames, and how far on the frame lies.
+
+    `position` has the increasing times of one or more samples, counted in frames.
+    """
     xp = position.__array_namespace__()
     if xp is np:
         place = np.interp(frames, position, np.arange(len(position)))
@@ -49,10 +52,10 @@ def places(position: Float[Any, " samples"], frames: Float[Any, " frames"]) -> P
 def interpolate(
     before: Float[Any, "3 frames"], after: Float[Any, "3 frames"], share: Float[Any, " frames"]
 ) -> Float[Any, "frames 3"]:
-    """Interpolate between unit vectors linearly, and scale the results to unit length.
+    """Return the unit vectors that lie a `share` of the way from `before` to `after`.
 
-    A frame at a sample is that sample exactly. The coordinates come first, as a CPU is slow on rows
-    of three.
+    They are interpolated linearly, and then scaled to unit length. A share of 0 or 1 gives that
+    vector exactly. The arguments have the coordinates first, as a CPU is slow on rows of three.
     """
     xp, step = before.__array_namespace__(), after - before
     is_exact, share = xp.minimum(share, 1 - share) < TOLERANCE, share[None]
@@ -64,12 +67,13 @@ def interpolate(
 def past(
     position: Float[Any, " samples"], newest: Scalar, played: Scalar
 ) -> tuple[Places, Bool[Any, " 300"]]:
-    """Find the 300 frames of a past among the samples since the last break.
+    """Find where the 300 frames of a viewer's last 10 s lie among their samples.
 
     Args:
-        position: The increasing positions of the samples, counted from the past's last frame.
-        newest: The position of the last of them.
-        played: The number of frames from the start of the video to the past's last frame.
+        position: The increasing times of the samples since the last pause, seek or gap. They are
+            counted in frames from the last of the 300, so most are negative.
+        newest: The last of those times.
+        played: The number of frames from the start of the video to the last of the 300.
 
     Returns:
         The places of the frames, and which frames are known. Those are the frames of the video
@@ -80,7 +84,6 @@ def past(
     low, high = (min, max) if xp is np else (xp.minimum, xp.maximum)  # Python's are faster.
     first, last = high(position[0], -played) - TOLERANCE, low((newest + TOLERANCE) // 1, 0)
     known = (low(first, last) <= _PAST_FRAMES) & (last >= _PAST_FRAMES)
-    beyond = (first > last) * float(
-        2 * PAST * FPS
-    )  # A frame beyond the last sample has that sample.
+    # Frames that are moved beyond the last sample all show that sample.
+    beyond = (first > last) * (2.0 * PAST * FPS)
     return places(position, _PAST_FRAMES + beyond), known

@@ -11,8 +11,9 @@ from fovjax.data.columns import Scalar, Times, certainly, median, previous, step
 from fovjax.data.resampling import TOLERANCE
 from fovjax.geometry.frames import FPS, HELD_FRAMES
 
-MAX_SECONDS = 24 * 3600
+MAX_SECONDS = 24 * 3600  # No time in a video may be later.
 
+# A step between two samples is a gap if it exceeds both so many seconds and so many usual steps.
 MAX_GAP_SECONDS = 1.0
 MAX_GAP_STEPS = 3
 
@@ -95,9 +96,9 @@ def usual_step(time: Times) -> Scalar:
 
 
 def longest_step(time: Times) -> Scalar:
-    """Return the longest gap between samples, in seconds, that `resample` bridges in a log.
+    """Return the longest step between two samples, in seconds, that is no gap in a log.
 
-    It is `MAX_GAP_SECONDS` or `MAX_GAP_STEPS` times the usual step, whichever is longer.
+    It is 1 s or three times the usual step, whichever is longer. `resample` interpolates over it.
     """
     xp, steps = time.__array_namespace__(), time[1:] - time[:-1]
     slow = xp.count_nonzero(steps > MAX_GAP_SECONDS / MAX_GAP_STEPS)
@@ -112,7 +113,17 @@ def with_breaks(
     breaks: Int[np.ndarray, " breaks"],
     pauses: Int[np.ndarray, " pauses"],
 ) -> tuple[Float[np.ndarray, " rows"], Float[np.ndarray, "rows size"]]:
-    """Mark breaks and pauses for `resample`, given the indices of the samples that follow them."""
+    """Insert the rows of NaN by which `resample` recognises breaks and pauses.
+
+    Args:
+        time: The increasing times of the samples, in seconds.
+        values: The direction of each sample.
+        breaks: The indices of the samples that follow a pause, a seek or a gap.
+        pauses: The indices of the samples at which playback paused.
+
+    Returns:
+        The times and the values, with a row of NaN values before each of those samples.
+    """
     marks = np.union1d(breaks, pauses)
     at = np.where(np.isin(marks, pauses), time[marks], (time[marks - 1] + time[marks]) / 2)
     return np.insert(time, marks, at), np.insert(values, marks, np.nan, axis=0)

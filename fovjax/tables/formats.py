@@ -123,7 +123,8 @@ def _parquet(file: Any) -> Iterator[pd.DataFrame]:
 
 def _of_frames(frames: Iterator[pd.DataFrame], options: TableOptions) -> Table:
     """Return the table that some frames make up. The first one's columns are its header."""
-    first = next(frames, pd.DataFrame())
+    if (first := next(frames, None)) is None:
+        raise NoTracesError("It is empty.")
 
     def numbered() -> Iterator[pd.DataFrame]:
         start = 1

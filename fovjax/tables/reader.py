@@ -147,13 +147,14 @@ def _totals(found: Collection, splits: list[str]) -> list[str]:
 
 
 def _lookalike_notes(kind: str, ids: Iterable[str]) -> list[str]:
-    """Return notes on ids that differ only in case, Unicode form or final dots.
+    """Return notes on ids that differ only in case, Unicode form, spacing or final dots.
 
     Such ids may well mean the same thing, but they are kept as they were written.
     """
     groups = defaultdict(list)
     for name in sorted(ids):
-        groups[unicodedata.normalize("NFKC", name).casefold().rstrip(".")].append(name)
+        words = unicodedata.normalize("NFKC", name).casefold().rstrip(".").split()
+        groups[tuple(words)].append(name)
     pairs = [names[:2] for names in groups.values() if names[1:]]
     return [
         f"{a!r} and {b!r} are read as two {kind}. If they are one, spell them alike."

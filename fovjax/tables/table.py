@@ -176,10 +176,8 @@ class TableReader:
             key = key * len(names) + codes
         rows, groups = rows[np.argsort(key[rows], kind="stable")], {}
         for own in np.split(rows, np.flatnonzero(np.diff(key[rows])) + 1) if len(rows) else []:
-            named = self._fixed | {
-                role: names[codes[own[0]]] for role, (codes, names) in ids.items()
-            }
-            groups[tuple(named.get(role, "") for role in IDS)] = own
+            named = {role: names[codes[own[0]]] for role, (codes, names) in ids.items()}
+            groups[tuple(named.get(role, self._fixed.get(role, "")) for role in IDS)] = own
         return groups
 
     def _count_frames(self, groups: Groups, size: int) -> Float[np.ndarray, " rows"]:

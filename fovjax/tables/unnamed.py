@@ -77,13 +77,14 @@ class UnnamedIds:
         grouping = []
         for place, column in enumerate(self._spare):
             at_restarts, elsewhere = self._at_restarts[column], self._elsewhere[column]
+            header = self._layout.names[column]
             differs = len({values[place] for _, values in self._last.values()}) > 1
             for role in self._missing if differs or at_restarts or elsewhere else ():
-                if _HEADERS[role].fullmatch(self._layout.names[column]):
+                if _HEADERS[role].fullmatch(header):
                     raise self._error(column, role)
             if at_restarts > 10 * elsewhere:
                 raise self._error(column, *self._missing, "viewing")
-            if differs and not elsewhere and "video" in self._missing:
+            if differs and not elsewhere and "video" in self._missing and header:
                 grouping.append(self._layout.title(column))
         if not grouping:
             return ""

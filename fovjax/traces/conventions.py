@@ -134,6 +134,7 @@ def _from_euler(
         angles[roll] = values[:, 2]
     elif steps[0] != roll:  # Only if roll comes first does it leave the view direction alone.
         raise InputError(f"With euler={order}, the direction depends on roll. Give that as well.")
+    # SciPy's `Rotation` takes ten times as long for many rows, which would slow reading a table.
     vectors = np.tile(forward, (len(values), 1))
     for axis in (step for step in steps if step in angles):
         cos, sin = np.cos(radians * angles[axis]), np.sin(radians * angles[axis])
@@ -151,7 +152,7 @@ def _axes(names: str) -> Float[np.ndarray, "3 3"]:
 
 @functools.lru_cache(maxsize=64)
 def _resolve(form: Form, convention: Convention) -> dict[str, Any]:
-    """Merge the form's defaults, the preset and the user's options. The later ones win.
+    """Return every option by name: as the user gave it, or else as the preset or the form has it.
 
     Raises:
         InputError: If an option that the form needs is still unknown, or does not fit the form.

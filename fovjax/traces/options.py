@@ -43,8 +43,7 @@ def option(description: str) -> Any:
 class Convention(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     """Says how a log's numbers stand for a time and a direction.
 
-    Logs disagree on units, signs and axes, so an option that a log needs is never guessed. Each
-    field's description says what it means.
+    Logs disagree on units, signs and axes, so an option that a log needs is never guessed.
     """
 
     preset: Preset | None = option(
@@ -84,7 +83,7 @@ class Convention(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=
 
     @property
     def ticks(self) -> float:
-        """The number of the log's time units in one second."""
+        """How many units of the log's time make one second, such as 1000 for milliseconds."""
         return self.fps or TICKS[self.time_unit or "s"]
 
 

@@ -5,7 +5,7 @@ of order. Such rows fit together: sorted by time, they fill each other's gaps an
 movement. Rows that do not fit begin a new pass.
 
 The rows are judged in runs. A run is a series of consecutive rows in which time neither steps back
-nor leaves a gap.
+nor leaves a gap. A joint is where a row of one run is next in time to a row of another.
 """
 
 from typing import Any, NamedTuple
@@ -25,12 +25,13 @@ _RESET_STEPS = 1.5  # A reset takes time back by more than so many of its usual 
 _LEAD_IN = 5.0  # Seconds that a clock may run from 0 before playback really begins.
 _SHUFFLED = 0.1  # If time turns back at a larger share of the rows, their order means nothing.
 _BACKWARD = 0.8  # If a larger share of the steps go back, the newest row was saved first.
-_APART, _DRIFT = 3.0, 90.0  # The degrees, and degrees a second, by which rows that fit may differ.
-_MISFITS, _MISFIT_SHARE = 5, 0.3  # So many rows that differ by more, or this share, do not fit.
+# Two rows of one movement differ by at most so many degrees, plus so many for each second between
+# them. A run does not fit in if so many of its joints, or this share of them, differ by more.
+_APART, _DRIFT, _MISFITS, _MISFIT_SHARE = 3.0, 90.0, 5, 0.3
 _FEW_ROWS = 32  # A shorter log may be shuffled and not show it, so its step is taken once sorted.
 _FEWEST_ROWS = 8  # In a shorter log, the usual step says too little to find a second pass by.
 _CROWDED, _COINCIDENT = 0.55, 0.1  # Two rows count as such within so many usual steps.
-_JOINT_SHARE = 0.25  # What holds at a larger share of a run's joints is no accident.
+_JOINT_SHARE = 0.25  # A run is crowded, coincident or copied if a larger share of its joints are.
 
 
 class Passes(NamedTuple):
@@ -121,7 +122,7 @@ class _Fit(NamedTuple):
 
 
 def _fit(rows: Rows, run: Int[Any, " rows"], runs: Any, longest: Scalar) -> _Fit:
-    """Compare the runs at their joints, where a row of one is next in time to a row of another.
+    """Compare the runs of rows wherever a row of one is next in time to a row of another.
 
     Args:
         rows: The rows, oldest first.

@@ -28,10 +28,10 @@ class Trace:
     """Records where one viewer looked during one viewing of one video.
 
     Give the samples in the order they were logged, at any rate. Time may stand still in a pause and
-    jump in a seek. The newest direction of a pause counts, a stretch that was watched twice keeps
-    its later pass, and stale samples and lost tracking are dropped with a warning. Samples of plain
-    playback may come in any order, and those with the same time are averaged. A latitude past a
-    pole is folded over to the far side.
+    jump in a seek. The newest direction of a pause counts, and a stretch that was watched twice
+    keeps its later pass. Lost tracking, and stale samples from before the player reset its clock,
+    are dropped with a warning. Samples of plain playback may come in any order, and those with the
+    same time are averaged. A latitude past a pole is folded over to the far side.
 
     Args:
         time: The time of each sample, in seconds since the video began.
@@ -50,7 +50,7 @@ class Trace:
         breaks: The indices of the samples that follow a pause, a seek or a gap. The viewer's
             history starts anew at each.
         pauses: The video times at which playback paused or stalled.
-        dropped: The number of samples that were dropped, by cause.
+        dropped: The number of samples that were dropped, by the words for the cause.
 
     Raises:
         InputError: If the arrays differ in length or hold anything but numbers, a time is not
@@ -157,6 +157,7 @@ class Trace:
     def _keep(
         self, time: np.ndarray, directions: Directions, played: Playback, viewer: Any
     ) -> None:
+        """Set the attributes from the rows of a log that the rules of playback have kept."""
         rows, (lon, lat, _) = played.rows, directions
         if len(rows) < len(time) or (rows[1:] < rows[:-1]).any():
             time, lon, lat = time[rows], lon[rows], lat[rows]

@@ -29,9 +29,9 @@ _CODES = (999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 32767, 32768, 65535)
 _HUGE = 999_999  # From here on every value is a code, like the largest float32.
 _FULL_TURN = 360.5  # Degrees, with room for rounding.
 
-_PACES = 3  # A move is a leap if it exceeds so many times the moves beside it, plus some degrees:
-_NOISE = 4.0  # for a tracker, whose values never stand exactly still;
-_FLICK, _FLICK_SPEED, _FLICK_MOST = 8.0, 150.0, 50.0  # for a mouse, at so many degrees a second.
+_PACES = 3  # A move is a leap if it exceeds so many times the moves beside it, plus an allowance.
+_NOISE = 4.0  # The allowance in degrees where a tracker's values have frozen.
+_FLICK, _FLICK_SPEED, _FLICK_MOST = 8.0, 150.0, 50.0  # Elsewhere: degrees, more a second, at most.
 _RESTING_SHARE = 0.2  # A log in which a larger share of the rows repeat exactly may be a mouse's.
 _RECOVERY = 2.0  # Seconds within which a tracker finds the head. A viewer may rest for longer.
 

@@ -97,6 +97,7 @@ REFUSED = {
     "parquet with no name": (lambda: io.BytesIO(FRAME.to_parquet()), "not (Unicode )?text"),
     "a dictionary": (lambda: NESTED, "make a DataFrame"),
     "an empty list": (lambda: [], "empty"),
+    "empty json lines": (lambda: saved("t.jsonl", b"\n"), "It is empty"),
     "an empty frame": (lambda: FRAME[:0], "no complete row"),
     "text in a frame": (lambda: FRAME.replace({"lat": {-4.5: "up"}}), "Row 3 has 'up' for lat"),
     "sheets that may be videos": (

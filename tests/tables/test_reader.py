@@ -301,9 +301,12 @@ def test_noise_is_not_taken_for_two_passes(read, lat):
     assert len(read(text(rows))["v"]["p"]) == len(rows)
 
 
-def test_ids_that_differ_in_case_alone_are_pointed_out(read):
+def test_ids_that_differ_in_case_or_spacing_alone_are_pointed_out(read):
     with pytest.warns(UserWarning, match="'NA' and 'na' are read as two viewers"):
         read(with_cell(122, 1, "na"))
+    for space in ("  ", "\t", "\xa0"):
+        with pytest.warns(UserWarning, match="are read as two videos"):
+            read(text().replace("Zoë's", f"a{space}b", 1).replace("Zoë's", "a b"))
 
 
 def test_a_viewing_column_keeps_two_passes_apart(read):
