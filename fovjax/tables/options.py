@@ -6,7 +6,7 @@ from typing import Any, Literal
 import pydantic
 
 from fovjax.errors import unknown
-from fovjax.traces.options import Convention, Form, option
+from fovjax.traces.options import Convention, Form
 
 # What a column holds is its role.
 FORMS: dict[Form, tuple[str, ...]] = {
@@ -24,16 +24,14 @@ IGNORED = "_"  # The role of a column that is not to be read.
 class TableOptions(Convention, frozen=True):
     """Says how to read a trace table: its `Convention`, columns, clock and encoding."""
 
-    form: Form | None = option("which columns hold the direction, where a table has several kinds")
-    columns: tuple[str, ...] = pydantic.Field(
-        default=(),
-        description="other headers, as in time=PlaybackTime,viewer=user; or, for a file with "
-        "no header, its columns in order, as in time,_,lon,lat",
-    )
-    clock: Literal["video", "session"] | None = option(
-        "'session' counts each viewing's time from its earliest row"
-    )
-    encoding: str | None = option("the text encoding, if it is not Unicode")
+    form: Form | None = None
+    """Which columns hold the direction, where a table has several kinds."""
+    columns: tuple[str, ...] = ()
+    """Other headers, as in time=t,viewer=user, or all columns in order, as in time,_,lon,lat."""
+    clock: Literal["video", "session"] | None = None
+    """Whether times are the video's, or a wall clock's that count from each viewing's start."""
+    encoding: str | None = None
+    """The text's encoding, if it is not Unicode."""
 
     @pydantic.field_validator("columns", mode="before")
     @classmethod

@@ -35,39 +35,34 @@ def _check_euler(text: str) -> str:
     return text
 
 
-def option(description: str) -> Any:
-    """Return a field that is None by default. The commands show its description as help."""
-    return Field(None, description=description)
-
-
 class Convention(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     """Says how a log's numbers stand for a time and a direction.
 
     Logs disagree on units, signs and axes, so an option that a log needs is never guessed.
     """
 
-    preset: Preset | None = option(
-        "an engine's axes and signs, and where it has the picture's centre; unity and threejs "
-        "need center"
-    )
-    unit: Literal["degrees", "radians", "fractions"] | None = option("the unit of angles")
-    positive_yaw: Literal["right", "left"] | None = option("the way that yaw grows")
-    positive_pitch: Literal["up", "down"] | None = option("the way that pitch, or v, grows")
-    center: float | None = option(
-        "the yaw of the picture's centre; for vectors and quaternions, degrees right of forward"
-    )
-    horizon: float | None = option("the pitch of the horizon, if it is not 0")
-    axes: Annotated[str, AfterValidator(_check_axes)] | None = option(
-        "the axes that point forward, right and up, as in +z,+x,+y"
-    )
-    euler: Annotated[str, AfterValidator(_check_euler)] | None = option(
-        "the order in which yaw, pitch and roll turn about the axes: XYZ and the like if "
-        "intrinsic, xyz if extrinsic"
-    )
-    time_unit: Literal["s", "ms", "us", "ns"] | None = option("the unit of time, if not seconds")
-    fps: Annotated[float, Field(gt=0, le=5000)] | None = option(
-        "frames a second, if times are frame numbers or if a table has a row a frame and no clock"
-    )
+    model_config = pydantic.ConfigDict(use_attribute_docstrings=True)  # The commands' help.
+
+    preset: Preset | None = None
+    """An engine's axes, signs and picture centre. `unity` and `threejs` also need `center`."""
+    unit: Literal["degrees", "radians", "fractions"] | None = None
+    """The unit of angles. Fractions are of the picture's width and height."""
+    positive_yaw: Literal["right", "left"] | None = None
+    """The way that yaw grows."""
+    positive_pitch: Literal["up", "down"] | None = None
+    """The way that pitch, or v, grows."""
+    center: float | None = None
+    """The yaw of the picture's centre. For vectors and quaternions, degrees right of forward."""
+    horizon: float | None = None
+    """The pitch of the horizon, if it is not 0."""
+    axes: Annotated[str, AfterValidator(_check_axes)] | None = None
+    """The axes that point forward, right and up, as in +z,+x,+y."""
+    euler: Annotated[str, AfterValidator(_check_euler)] | None = None
+    """The order of three Euler angles' axes: XYZ and the like if intrinsic, xyz if extrinsic."""
+    time_unit: Literal["s", "ms", "us", "ns"] | None = None
+    """The unit of time, if it is not seconds."""
+    fps: Annotated[float, Field(gt=0, le=5000)] | None = None
+    """Frames a second, if times are frame numbers or a table has a row a frame and no clock."""
 
     @pydantic.field_validator("fps")
     @classmethod
