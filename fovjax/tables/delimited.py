@@ -1,12 +1,9 @@
 """Reads delimited text with pandas, from the line at which a table of head directions begins."""
 
 import csv
-import functools
 import io
 import re
-import warnings
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -96,23 +93,20 @@ def _chunks(
     first = [] if found.header else data[0]
     tuples = {k: cell.count(",") + 1 for k, cell in enumerate(first) if cells.is_tuple(cell)}
     ids, numbers = list(found.ids.values()), list(found.numbers.values())
-    chunks = functools.partial(
-        pd.read_csv,
-        text,
-        sep=separator,
-        names=range(longest + 1),  # A cell in the spare column shows a line that is too long.
-        index_col=False,
-        dtype=dict.fromkeys([*ids, *tuples], object),
-        na_values={k: ("",) if k in ids else cells.EMPTY for k in range(longest + 1)},
-        keep_default_na=False,
-        skip_blank_lines=found.clock is None,  # Without a clock, a row of empty cells is a frame.
-        skipinitialspace=True,
-        low_memory=False,
-        chunksize=chunk,
-    )
     try:
-        reader = _strictly(chunks)
-        while (rows := _strictly(functools.partial(next, reader, None))) is not None:
+        for rows in pd.read_csv(
+            text,
+            sep=separator,
+            names=range(longest + 1),  # A cell in the spare column shows a line that is too long.
+            index_col=False,
+            dtype=dict.fromkeys([*ids, *tuples], object),
+            na_values={k: ("",) if k in ids else cells.EMPTY for k in range(longest + 1)},
+            keep_default_na=False,
+            skip_blank_lines=found.clock is None,  # They would be taken for frames.
+            skipinitialspace=True,
+            low_memory=False,
+            chunksize=chunk,
+        ):
             rows.index = (rows.index + skip + 1).rename("Line")
             if (beyond := pd.notna(rows.iloc[:, width:].to_numpy()).any(axis=1)).any():
                 raise pd.errors.ParserError(f"in line {rows.index[beyond.argmax()] - skip}")
@@ -120,7 +114,7 @@ def _chunks(
                 filled = rows.count(axis=1)
                 rows.loc[filled < filled.median(), numbers[bool(found.clock)]] = np.nan
             yield _unpacked(rows, tuples) if tuples else rows
-    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+    except pd.errors.ParserError as error:
         line = re.search(r"in line (\d+)", str(error))
         where = f"line {int(line[1]) + skip}" if line else "a line"
         raise InputError(
@@ -128,12 +122,6 @@ def _chunks(
             "closed. With decimal commas, separate cells by ';'. If a header stands for several "
             "numbers, list all the columns in order, as in columns=viewer,time,qx,qy,qz,qw."
         ) from None
-
-
-def _strictly(parse: Any) -> Any:
-    """Call pandas, and raise where it would only warn that it has dropped cells."""
-    with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-        return parse()
 
 
 def _unpacked(rows: pd.DataFrame, tuples: dict[int, int]) -> pd.DataFrame:

@@ -261,6 +261,14 @@ def test_a_message_names_the_file_and_the_way_out(read, name):
         read(REFUSED[name][0], **({"columns": HEADER} if name.endswith("and no header") else {}))
 
 
+@pytest.mark.parametrize("line", [2, 150, 202, 203, 361])
+@pytest.mark.parametrize("cells", ["1,2", "1,2,3,4"])
+def test_a_long_line_is_refused_wherever_it_falls_in_a_chunk(read, line, cells, monkeypatch):
+    monkeypatch.setattr(formats, "CHUNK", 200)
+    with pytest.raises(InputError, match=f"line {line} has more than 5 cells"):
+        read(with_cell(line, 4, cells))
+
+
 @pytest.mark.parametrize("cell", ["", " ", "NaN", "-nan", "-nan(ind)", "undefined"])
 def test_dropped_rows_are_counted_aloud(read, cell):
     with pytest.warns(
