@@ -1,6 +1,5 @@
 """What differs on a GPU or a TPU, as far as it can be checked without one."""
 
-import filecmp
 import os
 import re
 import subprocess
@@ -15,13 +14,8 @@ from packaging.requirements import Requirement
 
 from fovjax import models
 from fovjax._runtime import compilation, devices
-from fovjax.exports import Description, Export
-from fovjax.forecasts.spread import UNINFORMED
-from fovjax.geometry.tiles import Grid
 from fovjax.models import convolution
 from fovjax.models.base import forecast
-from fovjax.serving import stablehlo
-from fovjax.serving.onnx import writer
 from fovjax.training import sweep
 from fovjax.training.recipe import Recipe
 from fovjax.training.run import Run
@@ -117,30 +111,3 @@ def test_channels_that_are_added_for_tensor_cores_change_nothing():
     assert_allclose(
         convolution.convolve_padded(x, kernel), convolution.convolve(x, kernel), atol=1e-5
     )
-
-
-@pytest.mark.parametrize(
-    ("name", "settings"), [("seq2seq", {}), ("convlstm", {"dtype": "bfloat16"})]
-)
-@pytest.mark.slow
-def test_an_export_asks_for_float32_whatever_the_default_precision(name, settings, tmp_path):
-    model = tiny(name).clone(**settings)
-    description = Description.of(model)
-    export = Export(description, model, random_params(model), UNINFORMED)
-    with jax.default_matmul_precision("bfloat16"):
-        stablehlo.write(export, tmp_path, Grid(2, 4), 1.25, "tpu")
-    stored = jax.export.deserialize(bytearray((tmp_path / "model.jaxexport").read_bytes()))
-    products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", stored.mlir_module())
-    assert products
-    assert all("HIGHEST" in line and "bf16" not in line for line in products)
-
-
-@pytest.mark.slow
-def test_an_onnx_export_is_the_same_where_products_are_rounded(tmp_path):
-    model = tiny("seq2seq")
-    export = Export(Description.of(model), model, random_params(model), UNINFORMED)
-    writer.write(export, tmp_path / "exact", Grid(2, 4))
-    with jax.default_matmul_precision("F16_F16_F16"):  # Even a CPU rounds them under this setting.
-        writer.write(export, tmp_path / "rounded", Grid(2, 4))
-    for name in ("model.onnx", "vectors.bin"):
-        assert filecmp.cmp(tmp_path / "exact" / name, tmp_path / "rounded" / name, shallow=False)

@@ -45,6 +45,12 @@ def paused(whole, at):
     return Trace(*rows.T, whole.viewer)
 
 
+def session_of(trace, audience=None, name="crowd"):
+    session = load(name).session(audience, trace.viewer)
+    session.add(trace.time, trace.lon, trace.lat)
+    return session
+
+
 def apart(first, second):
     """The degrees between directions that are given as longitude and latitude."""
     return sphere.great_circle(*(direction(*np.atleast_2d(x).T) for x in (first, second)))
@@ -53,3 +59,4 @@ def apart(first, second):
 ME = trace("me", 0, start=0.07)
 OTHERS = {f"p{k}": trace(f"p{k}", k, 0.01 * k, 12 + 3 * k, 5 * k) for k in range(1, 7)}
 AUDIENCE = Audience(OTHERS)
+SIZES = np.tile([10, 20, 40, 80], (6, 12, 1))

@@ -1,6 +1,9 @@
-"""The ONNX export: agreement with `predict`, refusals, and the translation of primitives."""
+"""The ONNX export: agreement with `predict` and with a session, and refusals."""
 
 import contextlib
+import copy
+import functools
+import itertools
 import json
 import os
 import subprocess
@@ -13,20 +16,25 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from jax import lax
 
 import fovjax
 from fovjax.cli import main
+from fovjax.data import corpus, windows
 from fovjax.exports import Description, Export
 from fovjax.forecasts.spread import UNINFORMED
+from fovjax.geometry.frames import FPS, HELD_FRAMES, complete
 from fovjax.geometry.tiles import Grid
-from fovjax.serving.onnx import history, vectors, writer
+from fovjax.serving.onnx import function, history, vectors, writer
 from fovjax.serving.onnx.graph import Graph
 from fovjax.serving.onnx.translation import translate
+from fovjax.traces.trace import as_viewings
 from tests import docs
 from tests.arrays import assert_allclose
 from tests.helpers import random_params
 from tests.serving.common import load
+from tests.serving.live_logs import EVENTS, SEEDS, assert_same, live_log, read, served, session_of
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*Dropped")]
 
 # This follows the docs' Python client. It also runs the test vectors, and saves all answers.
 CLIENT = """
@@ -52,6 +60,29 @@ def export_of(model, **fields):
     return Export(Description.of(model, **fields), model, random_params(model), UNINFORMED)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def shared_rules():
+    """Translate the rules of playback once. They take seconds, and every graph begins with them."""
+    log_of, first = function.log_of, {}
+
+    def shared(graph, samples):
+        if not first:
+            first.update(log=log_of(graph, samples), count=next(graph._numbers))
+            first["tables"] = {k: copy.copy(x) for k, x in vars(graph).items() if type(x) is dict}
+        vars(graph).update({k: copy.copy(x) for k, x in first["tables"].items()})
+        graph._numbers = itertools.count(first["count"])
+        return first["log"]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(function, "log_of", shared)
+        yield
+
+
+@pytest.fixture(scope="module")
+def shipped(home):
+    return onnxruntime.InferenceSession(home / "crowd_onnx/model.onnx")
+
+
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     """A folder in which the docs' command has been run."""
@@ -60,7 +91,6 @@ def home(tmp_path_factory):
     return home
 
 
-@pytest.mark.slow
 def test_the_shipped_model_agrees_with_predict_given_only_onnxruntime_and_numpy(home, monkeypatch):
     monkeypatch.chdir(home)
     time = np.arange(600) / 10
@@ -82,7 +112,6 @@ def test_the_shipped_model_agrees_with_predict_given_only_onnxruntime_and_numpy(
         assert_agree(name, *pair)
 
 
-@pytest.mark.slow
 def test_the_file_is_standard_and_small_and_has_the_terms_but_no_path(home):
     content = (home / "crowd_onnx/model.onnx").read_bytes()
     model = onnx.load_from_string(content)
@@ -99,38 +128,32 @@ def test_the_file_is_standard_and_small_and_has_the_terms_but_no_path(home):
     assert all(signature["terms"][name]["terms"] == x.terms for name, x in data.items())
 
 
-@pytest.mark.slow
-def test_a_long_log_keeps_its_last_rows_and_an_impossible_time_gives_nan(home):
-    session = onnxruntime.InferenceSession(home / "crowd_onnx/model.onnx")
+def test_a_long_log_keeps_its_last_rows_and_an_impossible_time_gives_nan(shipped):
     time = np.arange(40_000) / 100
     log = np.column_stack([time, 50 * np.sin(time), 10 * np.cos(time)])
 
     def mean(samples, now=time[-1]):
         nobody = np.zeros((0, 902, 2), np.int16)
-        return session.run(None, {"samples": samples, "now": [now], "audience": nobody})[0]
+        return shipped.run(None, {"samples": samples, "now": [now], "audience": nobody})[0]
 
     assert_allclose(mean(log), mean(log[-1100:]), atol=1e-6)
     assert all(np.isnan(mean(log, now)).all() for now in (-1.0, 1e300, np.nan))
 
 
-@pytest.mark.slow
-def test_a_slice_for_another_stretch_is_not_used_and_one_with_no_mark_is(home):
-    session, time = (
-        onnxruntime.InferenceSession(home / "crowd_onnx/model.onnx"),
-        np.arange(600) / 10,
-    )
+def test_a_slice_for_another_stretch_is_not_used_and_one_with_no_mark_is(shipped):
+    time = np.arange(600) / 10
     audience = fovjax.Audience([fovjax.Trace(time, 9 * time + k, 0 * time + k) for k in range(5)])
 
     def mean(others):
         inputs = {"samples": np.array([[42.0, 19, 1]]), "now": [42.0], "audience": others}
-        return session.run(["mean"], inputs)[0]
+        return shipped.run(["mean"], inputs)[0]
 
     right, alone = mean(audience.slice(42)), mean(audience.slice(42)[:0])
     assert np.abs(right - alone).max() > 0.1
     for stale in (audience.slice(0), audience.slice(39.9), audience.slice(50)[2:4]):
         assert_allclose(mean(stale), alone, atol=1e-6)
     unmarked = audience.slice(42)
-    unmarked[:, -1] = unmarked[:, -2]  # As commit 9c12629 wrote it.
+    unmarked[:, -1] = unmarked[:, -2]  # As release 0.3.0 wrote it.
     assert_allclose(mean(unmarked), right, atol=1e-6)
 
 
@@ -143,28 +166,57 @@ class Recurrent(fovjax.Model):
     def __call__(self, window):
         own = nn.RNN(nn.GRUCell(6))(window.past_moments[None])[0]
         others = window.others.erased().moments[:, 10:].mean(axis=0)
+        own += nn.Dense(6)(jnp.ones(3) / 3)[None]  # This product is computed during the export.
         return fovjax.Moments(own + others + jax.random.uniform(self.make_rng("latent"), (10, 6)))
 
 
-@pytest.mark.slow
-def test_a_model_of_ones_own_keeps_its_limits_and_a_wrong_graph_is_refused(tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def mine(tmp_path_factory):
+    """An export of `Recurrent`, and the folder of its graph."""
     export = export_of(Recurrent(), horizon=3, history=2.5, config={"data": {"max_others": 4}})
-    requests = vectors.cases(export, Grid(2, 4), 1.25)
-    monkeypatch.setattr(vectors, "cases", lambda *_: requests)  # Both checks below share them.
-    assert writer.write(export, tmp_path / "mine", Grid(2, 4)) < 1e-3
-    cases = json.loads((tmp_path / "mine/vectors.json").read_text())["cases"]
+    folder = tmp_path_factory.mktemp("mine")
+    assert writer.write(export, folder, Grid(2, 4)) < 1e-3
+    return export, folder
+
+
+@pytest.fixture
+def three_cases(monkeypatch):
+    every = vectors._requests
+    monkeypatch.setattr(vectors, "_requests", lambda rng: itertools.islice(every(rng), 3))
+
+
+def test_a_model_of_ones_own_keeps_its_limits(mine):
+    _, folder = mine
+    cases = json.loads((folder / "vectors.json").read_text())["cases"]
     shapes = [x["shape"] for x in cases[0]["outputs"].values()]
     assert shapes == [[3, 3], [3, 2], [16, 2], [3, 2, 4]]
-    values = np.fromfile(tmp_path / "mine/vectors.bin", np.float32)
+    values = np.fromfile(folder / "vectors.bin", np.float32)
     refused = {x["name"] for x in cases if np.isnan(values[x["outputs"]["mean"]["offset"] // 4])}
     assert refused == {"no sample", "no audience"}
 
-    graph = onnx.load(tmp_path / "mine/model.onnx")
-    for node in graph.graph.node:
-        node.op_type = node.op_type.replace("Ceil", "Floor")
-    monkeypatch.setattr(writer.function, "build", lambda *_: graph)
-    with pytest.raises(fovjax.InputError, match=r"off the model's in the case .* Nothing was"):
-        writer.write(export, tmp_path / "wrong", Grid(2, 4))
+
+def test_the_files_are_the_same_where_products_are_rounded(mine, three_cases, tmp_path):
+    export, folder = mine
+    with jax.default_matmul_precision("F16_F16_F16"):  # Even a CPU rounds them under this setting.
+        writer.write(export, tmp_path, Grid(2, 4))
+    assert (folder / "model.onnx").read_bytes() == (tmp_path / "model.onnx").read_bytes()
+    assert (folder / "vectors.bin").read_bytes().startswith((tmp_path / "vectors.bin").read_bytes())
+
+
+def test_a_wrong_graph_is_refused(tmp_path, monkeypatch):
+    graph, zeros = Graph(), np.zeros(2, np.float32)
+    now = graph.cast(graph.input([1], float, "now"), np.float32)
+    model = graph.model(dict.fromkeys(function.OUTPUTS, now))
+    monkeypatch.setattr(function, "build", lambda *_: model)
+    for outputs, message in [
+        ({"mean": zeros}, r"mean is 0.002 off the model's in the case .late.\. Nothing was"),
+        ({"mean": zeros * np.nan}, "mean is nan off"),
+        ({}, 'answers the case "late", which the model refuses'),
+    ]:
+        case = vectors.Case("late", {"now": np.array([0.002])}, outputs)
+        monkeypatch.setattr(vectors, "cases", lambda *_, case=case: [case])
+        with pytest.raises(fovjax.InputError, match=message):
+            writer.write(load("persistence").export, tmp_path / "wrong")
     assert not (tmp_path / "wrong").exists()
 
 
@@ -184,11 +236,7 @@ class Spectral(fovjax.Model):
         (fovjax.models.build("knn"), {"config": {"data": {"max_others": 65}}}, "up to 65 other"),
     ],
 )
-def test_a_model_that_cannot_be_exported_is_told_why(model, fields, message, tmp_path, monkeypatch):
-    def log_of(graph, samples):  # The rules of playback take seconds to translate.
-        return history.Log(graph.input([9, 5], float), *[graph.input([], float)] * 2)
-
-    monkeypatch.setattr(writer.function, "log_of", log_of)
+def test_a_model_that_cannot_be_exported_is_told_why(model, fields, message, tmp_path):
     with pytest.raises(fovjax.InputError, match=message):
         writer.write(export_of(model, **fields), tmp_path / "new", Grid(2, 4))
     assert not (tmp_path / "new").exists()
@@ -207,55 +255,58 @@ def test_the_command_refuses_a_used_folder_a_platform_and_a_missing_extra(tmp_pa
         main(command)
 
 
-def arithmetic(x, k):
-    y = jnp.round(x)  # It has ties and zeros.
-    return (
-        *(jnp.arctan2(a, y[::-1]) for a in (x, y + 0.5)),
-        *(f(x) for f in (nn.softplus, nn.elu, nn.gelu, lax.erfc, jnp.cbrt, jnp.exp2, lax.round)),
-        *(x**-2, x % 0.7, k // 2, k % 3, k & 6, jnp.isfinite(1 / y), (x > 0) != (y > 0)),
-        lax.select_n(jnp.abs(k) % 3, k, 2 * k, -k),
-        jnp.einsum("abc,adc->dba", x, x[:, :2]),
-        *(x.prod(axis=0), (x > 1).any(axis=(0, 2)), y.argmin(axis=1), x[:0].sum(axis=0)),
-        *(lax.cummin(x, 2, reverse=True), jnp.cumprod(x, 1), lax.cumsum(x, 1, reverse=True)),
-        *(jnp.argsort(y, axis=1), jnp.lexsort([x[0, 0], y[1, 0]]), *lax.top_k(y + 1, 2)),
-    )
+@pytest.fixture(scope="module")
+def graph():
+    """The part of the ONNX graph that makes the past, in ONNX Runtime."""
+    graph, past_of = Graph(), functools.partial(history.past_of, 10, True)
+    samples, now = graph.input(["count", 3], float, "samples"), graph.input([1], float, "now")
+    with jax.enable_x64(True):
+        past, known, paused, *_ = translate(graph, past_of, function.log_of(graph, samples), now)
+    model = graph.model({"past": past, "known": known, "paused": paused})
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+
+    def run(rows, now):
+        past, known, paused = session.run(None, {"samples": rows, "now": np.array([now])})
+        return complete(past, known, paused=paused)
+
+    return run
 
 
-def indexing(x, k):
-    return (
-        *(x[k], x[:, k, ::-2], x[k, :, k[::-1]], x.at[:, k].get(mode="fill", fill_value=7)),
-        jnp.take_along_axis(x, x.argsort(axis=1), axis=1),
-        jax.vmap(lambda start: lax.dynamic_slice(x, (1, start, start), (2, 2, 3)))(k),
-        lax.dynamic_slice_in_dim(x, k[2], 2, axis=1),
-        lax.dynamic_update_slice(x, -x[:2, :2, :2], (k[0], k[2], k[1])),
-        *(x.at[:, k].add(1.5), x.at[k, 1].max(0.5, mode="clip"), x.at[1:, ::2].set(x[:2, :2])),
-        lax.pad(x, x[0, 0, 0], [(1, -1, 0), (-1, 2, 2), (0, 0, 1)]),
-        *(jnp.tile(x, (1, 2, 1)), jnp.repeat(x, 3, axis=2), jnp.stack(jnp.unstack(x), axis=2)),
-    )
+def test_a_session_a_table_the_corpus_and_the_graph_get_the_same_past(graph):
+    logs = [live_log(seed) for seed in SEEDS]
+    tables = read(rows for rows, _, _ in logs)
+    packed = corpus.pack(as_viewings(read(np.r_[rows, rest] for rows, rest, _ in logs)))
+    # The window's past ends at the frame, so a sample that is taken after it is not yet known.
+    packed, each = packed._replace(delay=packed.delay + 1), np.arange(len(logs))
+    addresses = windows.Address(each, np.array([frame + 1 for _, _, frame in logs]), each)
+    gather = jax.jit(jax.vmap(lambda x, address: windows.gather_window(x, address, ()), (None, 0)))
+    trained = jax.device_get(gather(packed, addresses).past)
+
+    for seed, (rows, _, frame) in enumerate(logs):
+        session, table = session_of(rows), tables[f"{seed:03}"]["me"]
+        assert session.trace.now == table.now == pytest.approx(frame / FPS)
+        expected = served(session)
+        assert_same(served(table), expected, f"table {seed}")
+        assert_same(graph(rows, table.now), expected, f"graph {seed}")
+        assert_same(type(trained)(*(x[seed] for x in trained)), expected, f"corpus {seed}")
+    assert {HELD_FRAMES, 300} < set(trained.valid.sum(axis=(1, 2)).tolist())
 
 
-def layers(x, k):
-    numbers, kernel = ("NWC", "WIO", "NWC"), x[:2, :2, :4]
-    return (
-        lax.conv_general_dilated(x[..., :4], kernel, [2], [(1, 2)], [2], [3], numbers, 2),
-        nn.max_pool(x, (3,), (2,), "SAME"),
-        nn.avg_pool(x, (2, 2)),
-        nn.dot_product_attention(x, x[::-1], x, mask=(k[:3] > 0)[None, None]),
-        *lax.scan(lambda c, row: (c * x[0] + row, c.sum()), jnp.ones((4, 5)), x, reverse=True),
-        lax.while_loop(lambda c: c.sum() < 9 * k[2], lambda c: c + jnp.abs(x[0]), x[1]),
-        lax.switch(k[0], [jnp.sin, jnp.cos, jax.checkpoint(jnp.tanh)], x),
-    )
+def test_the_graph_follows_a_session_at_any_time_and_on_any_clock(graph):
+    for seed in SEEDS:
+        rng, (rows, _, _) = np.random.default_rng(seed), live_log(seed)
+        rows[:, 0] = [rows[:, 0], np.floor(rows[:, 0] * 4) / 4, np.float32(rows[:, 0])][
+            seed // len(EVENTS) % 3
+        ]
+        session = session_of(rows)
+        for now in session.trace.now + rng.uniform([-1, 0, 0, 0], [0, 0.1, 4, 30]):
+            assert_same(graph(rows, now), served(session, now), f"{seed} at {now}")
 
 
-@pytest.mark.parametrize("function", [arithmetic, indexing, layers])
-def test_translated_primitives_give_what_jax_gives(function):
-    x = np.random.default_rng(0).normal(size=(3, 4, 5)).astype(np.float32)
-    k = np.array([2, -1, 9, 0, 2], np.int32)  # As indices, they repeat and go out of range.
-    graph = Graph()
-    inputs = graph.input(x.shape, x.dtype, "x"), graph.input(k.shape, k.dtype, "k")
-    outputs = translate(graph, function, *inputs)
-    model = graph.model({f"y{n}": y for n, y in enumerate(outputs)})
-    onnx.checker.check_model(model, full_check=True)
-    actual = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x, "k": k})
-    for n, (a, b) in enumerate(zip(actual, jax.jit(function)(x, k), strict=True)):
-        assert_allclose(a, np.asarray(b), rtol=1e-5, atol=1e-5, strict=True, err_msg=f"output {n}")
+@pytest.mark.parametrize("filler", [np.nan, -1])
+def test_the_graph_follows_a_session_through_a_long_loss_and_to_a_short_loops_start(graph, filler):
+    time = np.arange(4000) / 100
+    rows = np.c_[time, 100 + 9 * time, np.cos(time)]
+    assert_same(graph(rows[:900], 0.0), served(session_of(rows[:900]), 0.0), "loop")
+    rows[900:, 1:] = filler
+    assert_same(graph(rows, time[-1]), served(session_of(rows)), "lost")

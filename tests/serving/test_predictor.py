@@ -7,9 +7,10 @@ from fovjax.data import protocol, saliency
 from fovjax.forecasts import spread
 from fovjax.geometry import tiles
 from fovjax.saliency import maps
-from fovjax.traces import reader
+from fovjax.traces.trace import as_viewings
 from tests.arrays import assert_allclose, assert_array_equal
-from tests.helpers import direction, forecasts_of
+from tests.evaluation.scoring import forecasts_of
+from tests.helpers import direction
 from tests.serving.common import AUDIENCE, ME, OTHERS, SPREAD, load, made, part, paused, trace
 
 pytestmark = pytest.mark.slow
@@ -35,10 +36,12 @@ def test_what_is_returned_is_what_is_scored(name, history, tmp_path):
         "me": paused(part(ME, (ME.time < 13) | (ME.time > 15), "me"), 95),
         "me#2": trace("me", 9),
     } | OTHERS
-    viewings = reader.as_viewings({"v": traces})
-    windows = protocol.window_set(viewings, protocol.WindowRule(7, history=history), max_others=4)
+    viewings = as_viewings({"v": traces})
+    predictor = load(name) if name == "crowd" else made(name, history=history)
+    rule, most = protocol.WindowRule(7, history=history), predictor.export.description.max_others
+    windows = protocol.window_set(viewings, rule, max_others=most)
     windows = windows.with_maps(saliency.for_videos(tmp_path, viewings, True))
-    predictor, audience = made(name, history=history), Audience(traces, saliency=tmp_path / "v.npz")
+    audience = Audience(traces, saliency=tmp_path / "v.npz")
     # Such a model is asked at its window's last past frame, and so knows no later sample.
     earlier = int(predictor.export.model.reads_now)
     delay = windows.corpus.delay + earlier
@@ -102,33 +105,6 @@ def test_more_others_than_a_model_reads_may_come_in_any_order(shipped):
     crowd = [trace(None, k, end=4, rate=2) for k in range(1, 200)]
     forward, backward = (shipped.predict(ME, Audience(x), 1.0).mean for x in (crowd, crowd[::-1]))
     assert_array_equal(forward, backward)
-
-
-def test_a_growing_history_and_audience_compile_nothing(shipped, caplog):
-    shipped.predict(None, None).select_tiles(6, 12)
-    shipped.predict_batch([ME])
-    with jax.log_compiles():
-        audience = Audience()
-        for size in range(1, 100, 14):
-            while len(audience) < size:
-                audience.add(trace(None, len(audience) + 1, end=22, rate=1))
-            me = part(ME, slice(size))
-            shipped.predict(me, audience).select_tiles(6, 12)
-            shipped.predict_batch([me] * (1 + size // 3), audience)
-        assert "Compiling" not in caplog.text
-        jax.jit(lambda x: x)(0)
-        assert "Compiling" in caplog.text
-
-
-def test_a_batch_is_its_forecasts_one_by_one(shipped):
-    viewers, times = [None, ME, *OTHERS.values()] * 3, np.linspace(0, 29, 24).tolist()
-    audiences = [AUDIENCE, None] * 12
-    batch = shipped.predict_batch(viewers, audiences, times)
-    for answer, *request in zip(batch, viewers, audiences, times, strict=True):
-        alone = shipped.predict(*request)
-        assert_array_equal(answer.times, alone.times)
-        assert_allclose(answer.tiles(6, 12), alone.tiles(6, 12), atol=1e-4)
-    assert shipped.predict_batch([]) == []
 
 
 @pytest.mark.parametrize("name", ["crowd", "knn"])

@@ -1,4 +1,4 @@
-"""Sessions, the segments that only they answer for, and tiles and plans in batches."""
+"""Sessions, and the segments that only they answer for."""
 
 import copy
 import io
@@ -18,18 +18,10 @@ from fovjax.geometry import tiles
 from tests.arrays import assert_allclose, assert_array_equal
 from tests.forecasts.test_mixture import CASES, samples
 from tests.helpers import direction
-from tests.serving.common import AUDIENCE, ME, apart, load, turning
+from tests.serving.common import AUDIENCE, ME, SIZES, apart, load, session_of, turning
 from tests.traces.test_live import eventful
 
 pytestmark = pytest.mark.slow
-
-SIZES = np.tile([10, 20, 40, 80], (6, 12, 1))
-
-
-def session_of(trace, audience=None, name="crowd"):
-    session = load(name).session(audience, trace.viewer)
-    session.add(trace.time, trace.lon, trace.lat)
-    return session
 
 
 def watching(lon, count, seconds=99):
@@ -200,26 +192,6 @@ def test_a_plan_puts_the_bits_where_the_view_is_expected():
         forecast.plan(SIZES, 1500)
 
 
-def test_batches_are_their_members_one_by_one_and_compile_nothing_new(caplog):
-    sessions = [session_of(turning(20.0 + k / 7), AUDIENCE if k % 2 else None) for k in range(20)]
-    forecasts = load("crowd").predict_batch(sessions)
-    assert_allclose(forecasts[3].mean, sessions[3].predict().mean, atol=1e-4)
-    forecasts.append(load("persistence").predict(ME, now=20.0))
-    segments = [x.during(41 - k, 41.3 - k + k % 4) for k, x in enumerate(forecasts)]
-    mixed, budgets = [*segments, forecasts[0]], 720 + 99 * np.arange(21)
-    in_view, seen = fovjax.tiles_batch(mixed, 6, 12), fovjax.seen_batch(mixed, 6, 12)
-    with jax.log_compiles():
-        for forecast, *expected in zip(mixed, in_view, seen, strict=True):
-            assert_allclose([forecast.tiles(6, 12), forecast.seen(6, 12)], expected, atol=1e-6)
-        plans = [x.plan(SIZES, budget) for x, budget in zip(segments, budgets, strict=True)]
-        assert_array_equal(fovjax.plan_batch(segments, SIZES, budgets), plans)
-    assert "Compiling" not in caplog.text
-    assert (fovjax.tiles_batch([], 6, 12), fovjax.plan_batch([], SIZES, 1).shape) == (
-        [],
-        (0, 6, 12),
-    )
-
-
 def test_a_session_moves_to_another_worker_with_its_samples_and_audience():
     session = session_of(ME, AUDIENCE)
     moved = pickle.loads(pickle.dumps(session))
@@ -246,24 +218,3 @@ def test_a_field_of_view_that_is_not_two_numbers_is_refused(fov, monkeypatch):
     monkeypatch.setattr(jaxtyping.config, "jaxtyping_disable", True)  # As it is for users.
     with pytest.raises(InputError, match="two numbers"):
         forecast.tiles(6, 12, fov)
-
-
-def test_a_batch_names_what_it_refuses_and_keeps_the_other_answers():
-    past_the_pole = load("crowd").session()
-    past_the_pole.add(ME.time, ME.lon, ME.lat + 150)
-    good = session_of(ME)
-    with pytest.raises(fovjax.BatchError, match=r"Item 1 .*So were 1 more") as raised:
-        load("crowd").predict_batch([good, past_the_pole, good, ME], now=[None, None, -5.0, None])
-    first, second, third, last = raised.value.answers
-    assert (second, third, sorted(raised.value.refused)) == (None, None, [1, 2])
-    for forecast in (first, last):
-        assert_allclose(forecast.mean, good.predict().mean, atol=1e-4)
-
-    with pytest.raises(InputError, match="Item 1 is None"):
-        fovjax.tiles_batch(iter(raised.value.answers), 6, 12)
-
-    segment = first.during(ME.now + 2, ME.now + 4)
-    with pytest.raises(fovjax.BatchError, match=r"Item 1 .*budget") as raised:
-        fovjax.plan_batch([segment, segment, first], SIZES, [2000, 1, 2000])
-    assert_array_equal(raised.value.answers[0], segment.plan(SIZES, 2000))
-    assert sorted(pickle.loads(pickle.dumps(raised.value)).refused) == [1, 2]

@@ -42,11 +42,11 @@ def build(export: Export, grid: Grid, alpha: float) -> onnx.ModelProto:
     samples = graph.input(["count", 3], np.float64, "samples")
     now = graph.input([1], np.float64, "now")
     audience = graph.input(["slots", slices.FRAMES, 2], np.int16, "audience")
-    audience = _padded(graph, audience, min(export.description.max_others, MAX_OTHERS))
     past_of = functools.partial(history.past_of, export.description.history, export.model.reads_now)
     # The past is traced apart from the model, which would otherwise compute in float64 too.
     with jax.enable_x64(True):
         past = translate(graph, past_of, log_of(graph, samples), now)
+    audience = _padded(graph, audience, min(export.description.max_others, MAX_OTHERS))
     named = translate(graph, functools.partial(_forecast, export, grid, alpha), past, audience)
     return graph.model({name: named[name] for name in OUTPUTS})
 

@@ -24,7 +24,6 @@ from fovjax.traces import conventions, playback, tracking
 from fovjax.traces.conventions import Directions
 from fovjax.traces.live import KEPT_SECONDS
 from fovjax.traces.options import Convention
-from fovjax.traces.trace import angle_within
 
 PADDING = np.full((8, 3), np.nan)  # It follows a log's rows, so that no array is ever empty.
 _ALWAYS_READ = 2048  # So many of the last rows are read, however old they are.
@@ -76,12 +75,13 @@ def divided(
         The samples in the form of `Log.rows`, the index of the first that a session would still
         hold, and the index of the first that needs the rules.
     """
-    time, found, has_direction = _read(samples)
-    steps, count = columns.steps_from(time), playback.blank_from(is_row(time))
-    is_tracked = has_direction & (found.doubt == tracking.SURE) & (abs(steps) <= MAX_GAP_SECONDS)
+    time, found = _read(samples)
+    steps, count = columns.steps_from(time), ((columns.numbered(time) + 1) * is_row(time)).max()
+    is_sure = is_row(time) & (found.doubt == tracking.SURE)
+    is_tracked = is_sure & (abs(steps) <= MAX_GAP_SECONDS)
     ahead = jax.lax.cumsum(jnp.where(is_tracked, steps, 0), reverse=True)
     start = ((ahead > KEPT_SECONDS) & (columns.numbered(time) < count - _ALWAYS_READ)).sum()
-    is_plain = playback.is_plain(time, found.doubt) & (has_direction.sum() == count)
+    is_plain = playback.is_steady(time) & (is_sure.sum() == count)
     split = jnp.where(is_plain, count - 1, start)
     rows = jnp.stack([time, found.lon, found.lat, *[jnp.zeros_like(time)] * 2], axis=1)
     return rows, start[None], split[None]
@@ -89,13 +89,8 @@ def divided(
 
 def played(samples: Float[Array, "rows 3"]) -> Log:
     """Apply the rules of playback to rows of video time, longitude and latitude, and padding."""
-    time, found, has_direction = _read(samples)
-    blank = jnp.where(columns.numbered(time) >= playback.blank_from(has_direction), time, np.nan)
-    kept = columns.indices(has_direction)
-    follows_blank = columns.previous(is_row(time) & ~has_direction, False)
-    found = found._replace(doubt=tracking.with_found(found.doubt, follows_blank))
-    time, found = at(time, kept), Directions(*(at(x, kept) for x in found))
-    result = playback.follow(time, angle_within(found), found.doubt, blank)
+    time, found = _read(samples)
+    result = playback.follow(time, found.angle, found.doubt)
     marks = (jnp.zeros_like(time).at[x].set(1, mode="clip") for x in (result.breaks, result.pauses))
     rows = [at(x, result.rows) for x in (time, found.lon, found.lat)]
     return Log(jnp.stack([*rows, *marks], axis=1), result.newest, result.now)
@@ -151,11 +146,10 @@ def past_of(history: int | float, reads_now: bool, log: Log, now: Float[Array, "
     )
 
 
-def _read(samples: Float[Array, "rows 3"]) -> tuple[Array, Directions, Bool[Array, " rows"]]:
-    """Return each row's time and direction, and whether it has both."""
+def _read(samples: Float[Array, "rows 3"]) -> tuple[Float[Array, " rows"], Directions]:
+    """Return each row's time, which is NaN if it is out of range, and its direction."""
     time = jnp.where(abs(samples[:, 0]) <= MAX_SECONDS, samples[:, 0], np.nan)
-    found = conventions.directions("lonlat", samples[:, 1:], Convention())
-    return time, found, is_row(time) & is_row(found.lon)
+    return time, conventions.directions("lonlat", samples[:, 1:], Convention())
 
 
 def _frame_at(time: Float[Array, ""]) -> Float[Array, ""]:
