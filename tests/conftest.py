@@ -40,6 +40,8 @@ def pytest_collection(session):
     from fovjax._runtime import logs
 
     jax.config.update("jax_numpy_rank_promotion", "raise")
+    # XLA reads its flags once. That must happen before `fully_optimised` removes them.
+    jax.jit(lambda: None).lower().compile()
     logs.show()
 
 
@@ -67,6 +69,10 @@ def pytest_runtest_teardown(item, nextitem):
         import jax
 
         jax.clear_caches()
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # Or pytest spends seconds collecting garbage just before the process ends.
 
 
 def _is_optimised(item):
