@@ -44,7 +44,10 @@ def test_tensorboard_reads_the_learning_curves(first):
 @pytest.mark.parametrize("name", ["persistence", "seq2seq"])
 def test_an_export_describes_itself_and_reloads_to_its_scores(first, cache, name):
     predictor = fovjax.load(first[0] / "export" / name)
-    export, test = predictor.export, Simulated(0, 12, 3, 20, data_dir=cache).traces("test")
+    export, test = (
+        predictor.export,
+        Simulated(videos=12, viewers=3, seconds=20, data_dir=cache).traces("test"),
+    )
     table = fovjax.evaluate({name: predictor}, test)
     overall = table[table["second"].isna() & table["metric"].isin(METRICS)]["value"]
     said = [row["value"] for row in export.description["scores"] if row["metric"] in METRICS]
