@@ -102,7 +102,8 @@ class Export:
         model: The Flax module.
         params: The parameters that validated best, with any statistics under `_statistics`.
         spread: For each lead time, quantiles of the angle to the truth on validation videos.
-        response: How that spread follows the movement of the viewer and the audience, if it does.
+        response: The fitted weights that widen or narrow the spread by how much the viewer and the
+            audience move, or None.
     """
 
     description: Description
@@ -155,7 +156,7 @@ def locate(source: str | Path) -> Path:
 
 
 def describe(source: str | Path) -> Description:
-    """Read the description of a shipped model or an export, of any released format.
+    """Read the `export.json` of an export, or of a shipped model given by name, without arrays.
 
     Raises:
         InputError: If it is missing, damaged, or from a later release.

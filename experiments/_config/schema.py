@@ -224,7 +224,8 @@ class Config(Settings, frozen=True):
         compare: Other workdirs whose finished models join the report. They are scored on this run's
             windows, and their workdirs are only read. A name that is taken becomes `name@folder`.
         pretrained: Shipped models or exports to score as they are, in rows named like
-            `shipped_crowd` or `pretrained_<folder>`. Each needs at least this protocol's history.
+            `shipped_crowd` or `pretrained_<folder>`. Each must have been trained on at least this
+            protocol's history.
         data: Where the traces are, and which to train on.
         protocol: How videos are cut into windows (history, lead time and stride), and which videos
             are held out for testing. All of this but the stride affects training too.
