@@ -1,15 +1,14 @@
-"""Saves and restores pytrees of arrays through Orbax, and checks that they come back whole."""
+"""Saves and restores pytrees of arrays through Orbax, and checks that they come back unchanged."""
 
-import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+import tensorstore
 
 from fovjax._runtime import files
 from fovjax.errors import InputError
@@ -23,12 +22,22 @@ def digest(tree: Any) -> str:
 
 
 def save(path: Path, tree: Any) -> None:
-    """Write a pytree to a new folder. In a cluster, only the calling process takes part."""
-    with _checkpointer() as checkpointer:
-        checkpointer.save(path.absolute(), args=ocp.args.StandardSave(jax.device_get(tree)))
-    for marker in path.glob("commit_success.txt"):  # It has a local path, and exports travel.
+    """Write a pytree to a new folder. In a cluster, any one process may do so without the rest."""
+    tree, alone = jax.device_get(tree), _this_process_alone()
+    handler: ocp.CheckpointHandler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
+    if jax.process_index() > 0:
+        writers = ocp.type_handlers.create_type_handler_registry(
+            (np.ndarray, _AnyProcessWriter()),
+            (jax.Array, ocp.type_handlers.get_type_handler(jax.Array)),  # Or Orbax logs a warning.
+        )
+        handler = ocp.PyTreeCheckpointHandler(
+            type_handler_registry=writers, multiprocessing_options=alone
+        )
+    with _one_at_a_time, ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
+        checkpointer.save(path.absolute(), tree)
+    for marker in path.glob("commit_success.txt"):  # It names a local path, and exports are shared.
         marker.write_bytes(b"Checkpoint commit was successful\n")
-    if jax.process_count() > 1:  # See `_checkpointer`: a later Orbax must not lose them quietly.
+    if jax.process_count() > 1:  # Here Orbax could leave arrays out without an error.
         restore(path, tree, digest(tree))
 
 
@@ -44,9 +53,11 @@ def restore(path: Path, like: Any, expected_digest: str | None) -> Any:
         InputError: If the arrays cannot be read, or are not the ones expected.
     """
     target = jax.tree.map(lambda x: np.broadcast_to(np.zeros((), x.dtype), x.shape), like)
+    alone = _this_process_alone()
+    handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
     try:
-        with _checkpointer() as checkpointer:
-            tree = checkpointer.restore(path.absolute(), args=ocp.args.StandardRestore(target))
+        with _one_at_a_time, ocp.Checkpointer(handler, multiprocessing_options=alone) as reader:
+            tree = reader.restore(path.absolute(), args=ocp.args.StandardRestore(target))
     except MemoryError:
         raise
     except Exception as error:  # Orbax and TensorStore raise many kinds, a bare one among them.
@@ -60,16 +71,22 @@ def restore(path: Path, like: Any, expected_digest: str | None) -> Any:
     return tree
 
 
-@contextlib.contextmanager
-def _checkpointer() -> Iterator[ocp.Checkpointer]:
-    """Yield an Orbax checkpointer that works alone, as process 0.
+def _this_process_alone() -> ocp.options.MultiprocessingOptions:
+    index = jax.process_index()
+    return ocp.options.MultiprocessingOptions(primary_host=index, active_processes={index})
 
-    Whatever its options say, Orbax writes NumPy arrays only on process 0, and elsewhere leaves an
-    empty checkpoint without a word. A cluster's leader can have any index.
+
+class _AnyProcessWriter(ocp.type_handlers.NumpyHandler):
+    """Writes NumPy arrays in Orbax's usual layout, on whichever process calls it.
+
+    Orbax's own handler writes only on process 0, but a cluster's leader can have any index.
     """
-    alone = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
-    as_first = mock.patch.object(jax, "process_index", return_value=0)
-    with _one_at_a_time, as_first if jax.process_count() > 1 else contextlib.nullcontext():
-        handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
-        with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
-            yield checkpointer
+
+    async def serialize(self, values: Sequence[Any], infos: Sequence[Any], args: Any = None) -> Any:
+        for value, info in zip(values, infos, strict=True):
+            folder = {"driver": "file", "path": f"{info.parent_dir}/ocdbt.process_0/"}
+            store = {"driver": "ocdbt", "base": folder, "path": info.name}
+            spec = {"driver": "zarr", "kvstore": store}
+            stored = await tensorstore.open(spec, create=True, dtype=value.dtype, shape=value.shape)
+            await stored.write(value)
+        return []  # No write is still under way.
