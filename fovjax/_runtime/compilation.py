@@ -23,8 +23,8 @@ from jax.experimental.compilation_cache import compilation_cache
 
 from fovjax._runtime import files, stopping
 
-UNKNOWN = "?"
-_FEWEST_THREADS = 4  # Tracing holds Python's lock, so one traces while the others are in XLA.
+UNKNOWN = "?"  # The first character of a `digest` that identifies nothing.
+_FEWEST_THREADS = 4  # Tracing holds the GIL, so one traces while the others are in XLA.
 _tracing = threading.RLock()
 
 
@@ -33,9 +33,9 @@ class Effort(enum.Enum):
 
     Attributes:
         QUICK: For a program that takes longer to compile than to run.
-        CONVOLUTIONS: For such a program with convolutions. A GPU still times those to choose the
-            best, and a CPU compiles it in full.
-        FULL: For a program that runs for long. A GPU times its products to choose the best.
+        CONVOLUTIONS: For such a program with convolutions. A GPU still autotunes those, and a CPU
+            compiles as for `FULL`.
+        FULL: For a program that runs for long. A GPU autotunes its matrix products as well.
     """
 
     QUICK = enum.auto()
@@ -69,7 +69,7 @@ def tune_process() -> None:
     # the imports made.
     gc.freeze()
     gc.set_threshold(50_000)
-    # A thread that feeds a device would wait 5 ms for Python's lock whenever another one traces.
+    # A thread that feeds a device would wait 5 ms for the GIL whenever another one traces.
     sys.setswitchinterval(0.0005)
     jax.config.update("jax_include_full_tracebacks_in_locations", False)
     import threadpoolctl  # A server that only forecasts need not wait for this import.
@@ -81,10 +81,11 @@ def tune_process() -> None:
 
 
 def spare_unrolling() -> None:
-    """Have a command that only runs briefly compile for a CPU without unrolling loops.
+    """Turn off XLA's unrolling of loops on a CPU, for a command that runs only briefly.
 
-    That takes a quarter less time, and its programs a few percent more. XLA reads this setting only
-    from the environment, so call this before JAX starts. The user's own such options are kept.
+    Compiling then takes a quarter less time, and running a few percent more. XLA reads this setting
+    only from the environment, so call this before JAX starts. It does nothing if the user has set
+    `--xla_backend_extra_options`.
     """
     flags, name = os.getenv("XLA_FLAGS", ""), "--xla_backend_extra_options"
     if name not in flags:
@@ -93,9 +94,9 @@ def spare_unrolling() -> None:
 
 @functools.cache
 def keep_programs() -> None:
-    """Keep compiled programs among the user's caches, unless JAX has been given a folder for them.
+    """Turn on JAX's compilation cache in the user's cache folder, unless it has a folder already.
 
-    A process that cannot write there, as in a read-only container, goes without.
+    A process that cannot write there, as in a read-only container, runs without a cache.
     """
     settings = jax.config.values
     if settings["jax_persistent_cache_min_compile_time_secs"] == 1:  # That is JAX's default.
@@ -112,11 +113,11 @@ def keep_programs() -> None:
 def _mend_cache(
     show: Callable[..., None], message: Warning | str, *rest: Any, **named: Any
 ) -> None:
-    """Delete a cached program that JAX cannot read, in place of showing its warning about that.
+    """Handle a warning: repair the compilation cache if it is about that, and otherwise `show` it.
 
-    A full disk leaves an entry cut short, and JAX never writes over one. It names only the
-    function, so all entries of that function go. So does any entry without its time of last use,
-    which would keep JAX from storing anything at all.
+    A full disk leaves an entry cut short, and JAX never writes over one. Its warning names only the
+    function, so all entries of that function are deleted. So is any entry without its time of last
+    use, which would keep JAX from storing anything at all.
     """
     found = re.match(r"Error (\w+) persistent compilation cache entry for '(\w+)'", str(message))
     settings, mended = jax.config.values, False
@@ -133,7 +134,7 @@ def _mend_cache(
 
 
 def options(platform: str, effort: Effort) -> dict[str, Any]:
-    """Return the `compiler_options` for `jax.jit`. docs/benchmarks.md says what they gain."""
+    """Return the `compiler_options` of `jax.jit` for a kind of device, such as "cpu"."""
     return _applicable(_OPTIONS.get((platform, effort), {}))
 
 
@@ -150,8 +151,8 @@ def for_one_core() -> dict[str, Any]:
 def for_batches() -> dict[str, Any]:
     """Return the `compiler_options` for a batch of forecasts.
 
-    By default, a CPU leaves sums to a library, along with all that leads up to them. Left to XLA,
-    they make a batch about a tenth faster.
+    By default, a CPU hands reductions and the operations before them to the library YNNPACK. With
+    XLA's own code for them, a batch is about a tenth faster.
     """
     option = "xla_cpu_experimental_ynn_fusion_type"
     return _applicable({option: "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"})
@@ -189,10 +190,10 @@ def background() -> Iterator[concurrent.futures.Executor]:
 
 
 def lowered(program: Any, platform: str, *arguments: Any) -> Any:
-    """Trace and lower a jitted function, in one thread at a time.
+    """Trace and lower a jitted function for some arguments, in one thread at a time.
 
-    Both hold Python's lock, so threads that did them side by side would all finish last. Only for
-    a GPU do they lower at once, because that includes building any fused kernels.
+    Both steps hold the GIL, so taking turns lets the first program start compiling sooner.
+    Only for an accelerator do threads lower together, as that includes building any fused kernels.
     """
     with _tracing:
         traced = program.trace(*arguments)
@@ -202,9 +203,10 @@ def lowered(program: Any, platform: str, *arguments: Any) -> Any:
 
 
 def awaited(future: concurrent.futures.Future[Any]) -> Any:
-    """Wait for a result, waking often to handle any signal that landed on another thread."""
+    """Wait for a future and return its result. Ctrl-C and SIGTERM can interrupt the wait."""
     while not future.done():
         stopping.safe_point()
+        # A signal that is delivered to another thread would not end a wait without a timeout.
         concurrent.futures.wait([future], timeout=0.2)
     return future.result()
 
@@ -212,8 +214,8 @@ def awaited(future: concurrent.futures.Future[Any]) -> Any:
 def digest(traced: Any) -> str:
     """Return a digest of what a traced program computes, its helpers and constants included.
 
-    A program does not show what Python code it calls back. The digest of one that calls any begins
-    with `UNKNOWN`, and equals no other.
+    A program does not show the code of its Python callbacks, such as `jax.debug.print`. The digest
+    of one that has any begins with `UNKNOWN`, and equals no other.
     """
     program = traced.lower()
     text = program.as_text()
@@ -229,6 +231,6 @@ def digest(traced: Any) -> str:
 
 
 def shapes_of(tree: Any) -> Any:
-    """Return the shapes and types of arrays, to compile for them wherever they are now."""
+    """Replace each array of a pytree with its shape and dtype, which is enough to compile for."""
     canonical = jax.dtypes.canonicalize_dtype
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, canonical(x.dtype)), tree)

@@ -1,7 +1,7 @@
-"""Lends a command some processes for work that holds Python's lock, such as drawing figures.
+"""Gives a command helper processes for work that holds the GIL, such as drawing figures.
 
 They are forked as the command starts, so they share its imports and none of JAX's threads. Without
-them, as in a notebook, the same work is done in turn.
+them, as in a notebook, the caller does the same work itself.
 """
 
 import atexit
@@ -24,7 +24,7 @@ _pool: concurrent.futures.Executor | None = None
 
 
 def start(module: str) -> None:
-    """Fork the processes, which import `module` at once. Call this before anything else uses JAX.
+    """Fork the helpers, which import `module` at once. Call this before anything else uses JAX.
 
     None is started on a single core, in a process that has begun threads, or outside Linux, where
     forking is not safe.
@@ -38,9 +38,9 @@ def start(module: str) -> None:
 
 
 def begin(function: Callable[[], Any]) -> None:
-    """Have a helper get ahead with work whose result is kept on disk, if there is a helper.
+    """Have a helper, if there is one, start on a function that caches its result on disk.
 
-    The caller must still do the work itself. It then finds the result, or meets the same error.
+    The caller must still call the function. It then finds the result, or meets the same error.
     """
     with contextlib.suppress(concurrent.futures.BrokenExecutor):
         if _pool:
@@ -48,9 +48,13 @@ def begin(function: Callable[[], Any]) -> None:
 
 
 def shared_out(function: Callable[[slice], list[Any]]) -> Iterator[Any]:
-    """Begin a list of jobs in the helpers, and return an iterator over the results in their order.
+    """Distribute a list of jobs among the helpers, and return an iterator over their results.
 
-    `function` is given a slice of the jobs, does those, and returns a result for each.
+    Args:
+        function: Takes a slice of the list, does those jobs, and returns a result for each.
+
+    Returns:
+        The results in the order of the list. Taking the first waits for all of the jobs.
     """
     count, begun = _count(), []
     # A helper may have been killed, as when memory ran short.
@@ -70,7 +74,7 @@ def _count() -> int:
 
 
 def _set_up(module: str) -> None:
-    """Leave Ctrl-C to the command, and end with it, however it ends."""
+    """Make a helper ignore Ctrl-C, exit when the command does, and import `module`."""
 
     def end_with_command() -> None:
         command = multiprocessing.parent_process()

@@ -33,7 +33,7 @@ def is_exhausted(error: jax.errors.JaxRuntimeError) -> bool:
 
 
 def spare(devices: Sequence[Any]) -> int:
-    """Return half of the bytes that each of these local devices has free."""
+    """Return the bytes that a new program may take on each of these devices: half of those free."""
     stats = devices[0].memory_stats()
     if stats is None:
         return of_host()[1] // (2 * len(devices))
@@ -44,7 +44,8 @@ def needed_by(programs: Sequence[Any]) -> int:
     """Return the bytes that compiled programs take on a device, if they run in turn.
 
     That is the most working memory of any of them, and the largest results twice over, as those of
-    one program are still held while the next runs. A TPU may not tell, and then it is 0.
+    one program are still held while the next runs. It is 0 if the compiler gives no figures, as a
+    TPU's may not.
     """
     known = [x for program in programs if (x := program.memory_analysis())]
     results = (x.output_size_in_bytes - x.alias_size_in_bytes for x in known)
@@ -54,7 +55,7 @@ def needed_by(programs: Sequence[Any]) -> int:
 def largest_that_fits(
     size: int, bytes_needed: Callable[[int], int], room: int, rounded: Callable[[int], int]
 ) -> int:
-    """Compile for a size of work, and then for smaller ones until one fits or the size is 1.
+    """Return a size of work that fits in memory, or 1, by compiling for ever smaller sizes.
 
     Args:
         size: The size to try first.

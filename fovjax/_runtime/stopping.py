@@ -12,7 +12,8 @@ _held: list[int] | None = None  # Within `held_back`, the signal that waits for 
 def on_signals() -> None:
     """Make SIGTERM raise `KeyboardInterrupt` as Ctrl-C does. Only commands call this.
 
-    Schedulers send SIGTERM repeatedly, so only a second Ctrl-C cuts the saving short.
+    Schedulers send SIGTERM repeatedly, so all but the first are ignored while the command saves its
+    work. A second Ctrl-C stops it at once.
     """
 
     def stop(number: int, frame: Any) -> None:
@@ -27,7 +28,7 @@ def on_signals() -> None:
 
 @contextlib.contextmanager
 def held_back() -> Iterator[None]:
-    """Make a signal wait for the next `safe_point`, or for the end of the block.
+    """Defer Ctrl-C and SIGTERM to the next `safe_point`, or to the end of the block.
 
     An exception that is raised inside a library's write may leave one of its locks held, and then
     the library hangs as it is closed.

@@ -60,7 +60,7 @@ def model_class(model: str | type[Model]) -> type[Model]:
 
 
 def name_of(model: Model) -> str:
-    """Return a model's name in `MODELS`, or `package.module:Name` for one from elsewhere."""
+    """Return a model's name in `MODELS`, or `package.module:Name` for a user's own."""
     names = {kind: name for name, kind in MODELS.items()}
     return names.get(type(model), f"{type(model).__module__}:{type(model).__name__}")
 
@@ -68,14 +68,14 @@ def name_of(model: Model) -> str:
 def arguments(model: str | type[Model]) -> list[dataclasses.Field[Any]]:
     """Return the dataclass fields that are a model's settings.
 
-    Flax's own fields are left out, and so are those that only choose how the model is run.
+    Flax's own fields are left out, and so are those with the metadata `setting=False`.
     """
     own = (x for x in dataclasses.fields(model_class(model)) if x.name not in ("parent", "name"))
     return [field for field in own if field.metadata.get("setting", True)]
 
 
 def settings_of(model: Model) -> dict[str, Any]:
-    """Return the settings from which `build` makes the same model, as `as_json` gives them."""
+    """Return a model's settings as JSON values. `build` makes the same model from plain ones."""
     return {field.name: as_json(getattr(model, field.name)) for field in arguments(type(model))}
 
 
@@ -86,14 +86,15 @@ def as_json(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [as_json(item) for item in value]
     value = value.item() if isinstance(value, np.generic) else value
-    return value if value is None or type(value) in (bool, int, float, str) else f"<{_told(value)}>"
+    is_plain = value is None or type(value) in (bool, int, float, str)
+    return value if is_plain else f"<{_describe(value)}>"
 
 
-def _told(value: Any) -> str:
-    """Describe an object in words that are the same in every process, and tell it from others."""
+def _describe(value: Any) -> str:
+    """Describe a function or another object by text that has no memory address in it."""
     if isinstance(value, functools.partial):
-        named = (f"{key}={_told(x)}" for key, x in value.keywords.items())
-        return f"{_told(value.func)}({', '.join([*map(_told, value.args), *named])})"
+        named = (f"{key}={_describe(x)}" for key, x in value.keywords.items())
+        return f"{_describe(value.func)}({', '.join([*map(_describe, value.args), *named])})"
     if inspect.isfunction(value) and "<" in value.__qualname__:  # It is a lambda or a closure.
         code, cells = value.__code__, [cell.cell_contents for cell in value.__closure__ or ()]
         numbers = [x for x in (*code.co_consts, *cells) if isinstance(x, int | float)]

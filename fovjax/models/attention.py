@@ -14,7 +14,8 @@ from jaxtyping import Array, Float
 from fovjax.data.windows import Window
 from fovjax.errors import InputError
 from fovjax.geometry.frames import FUTURE
-from fovjax.models.base import Model, Params, intermediates
+from fovjax.models import modes
+from fovjax.models.base import Model, Params
 
 By = Literal["second", "head"]
 
@@ -28,16 +29,17 @@ def attention_of(model: Model, params: Params, window: Window) -> dict[By, Array
     The model and its submodules may sow several arrays, and these may have more leading axes.
 
     Returns:
-        Under "second", the mean of the arrays of [..., 10, columns] named `BY_SECOND`. Under
-        "head", all rows of the arrays of [..., columns] named `BY_HEAD`. A kind that the model does
-        not sow is left out.
+        Under "second", the mean of the arrays of [..., 10, columns] that are sown as "attention".
+        Under "head", all rows of the arrays of [..., columns] that are sown as "attention_heads". A
+        kind that the model does not sow is left out.
 
     Raises:
         InputError: If what the model sows has another shape.
     """
     if "others" not in model.reads:
         return {}
-    by_path = traverse_util.flatten_dict(intermediates(model, params, window))
+    _, collections = modes.infer(model, params, window, "intermediates")
+    by_path = traverse_util.flatten_dict(collections)
     attention = {}
     for by, name in NAMES.items():
         if sown := [x for path, values in by_path.items() if path[-1] == name for x in values]:

@@ -1,4 +1,4 @@
-"""Implements the paper's five baselines (section V-B), one of later papers, and two of heatmaps."""
+"""Implements the models that learn nothing: the paper's five (section V-B), and three more."""
 
 import jax
 import jax.numpy as jnp
@@ -99,8 +99,8 @@ class Average(Model):
 class NearestNeighbours(Model):
     """Predicts that the viewer follows the other viewers who are nearest.
 
-    The forecast for second t is the average of the moments, at t, of the `k` others whose mean at t
-    - 1 was nearest to the forecast for t - 1. A second with nobody repeats the one before.
+    Each second's forecast is the average mean and STD of the `k` others who were nearest to the
+    forecast one second earlier. A second with nobody repeats the one before.
 
     Attributes:
         k: The number of neighbours to average.

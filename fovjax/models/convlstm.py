@@ -39,6 +39,8 @@ class ConvLSTM(Model):
     Its five subclasses add features for each future second, and have the same settings.
 
     Attributes:
+        others_as: What a subclass gives the FCN of the others' average heatmaps: the "states" of a
+            ConvLSTM that reads them, or each "heatmap" itself.
         channels: The hidden channels of each ConvLSTM layer, from the lowest up.
         kernel: The height and width of every convolution's kernel. It must be odd.
         fcn: The hidden channels of the output FCN and of the saliency FCN. Each has two layers.

@@ -17,7 +17,7 @@ _CHANNEL_MULTIPLE = 8  # Tensor cores take bfloat16 channels in multiples of thi
 
 
 class Conv(NamedTuple):
-    """A convolutional layer that is a plain value, like `layers.Linear`.
+    """A convolutional layer that is a pytree, so a model can call it inside `jax.lax.scan`.
 
     Attributes:
         kernel: The weights, in float32.

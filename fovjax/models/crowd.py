@@ -34,14 +34,14 @@ _OWN_STD_LOGITS, _OTHERS_STD_LOGIT = (-3, 0.5), -1.5  # Own parts start from nar
 _MOVEMENT_SHIFT, _PULL_SHIFT, _LAT_STD_SHIFT = 2.5, 1, 1  # Subtracted so that each starts small.
 
 
-def _in_kernels_type(*operands: Any, **_: Any) -> list[Any]:
+def _cast_to_kernel(*operands: Any, **_: Any) -> list[Any]:
     """Cast a dense layer's input, kernel and bias to the kernel's type."""
     return [x.astype(operands[1].dtype) for x in operands]
 
 
-# A layer over the other viewers' tokens. Flax's default would promote a rounded kernel to float32,
-# which is right for the target's token, on which the first instants depend.
-_TokenLayer = functools.partial(nn.Dense, promote_dtype=_in_kernels_type)
+# A layer over the other viewers' tokens, which multiplies in bfloat16 if its kernel has that type.
+# The target's token keeps Flax's promotion to float32, as the first instants need the precision.
+_TokenLayer = functools.partial(nn.Dense, promote_dtype=_cast_to_kernel)
 
 
 class Crowd(Model):
@@ -49,8 +49,8 @@ class Crowd(Model):
 
     The network has one token for the target and one for each other viewer. The others exchange
     information only through the target's token, so the work grows linearly with the audience. The
-    forecast is a `Mixture` with `own_parts` parts that start from the target, and one part for each
-    other viewer.
+    forecast is a `Mixture` of normal distributions, called parts. `own_parts` of them start from
+    the target, and there is one more for each other viewer.
 
     Attributes:
         width: The number of features in a token.
@@ -86,8 +86,8 @@ class Crowd(Model):
     caution: PositiveFloat = 1.0
 
     @property
-    def reads_now(self) -> bool:
-        """Whether a request's past ends with the newest sample, as it does if there are `paths`."""
+    def reads_now(self) -> bool:  # type: ignore[override]
+        """Whether `Predictor` ends the past with the newest sample. Only `paths` need that."""
         return self.paths
 
     @nn.nowrap
@@ -98,16 +98,20 @@ class Crowd(Model):
     @nn.compact
     def __call__(self, window: Window, training: bool = False) -> Mixture:
         """Return the mixtures of all ten future seconds, which are computed in one pass."""
-        seen = features_of(window)
-        bearing = jnp.deg2rad(seen.lon) + jnp.array([0, -jnp.pi / 2])
-        inputs = jnp.concatenate([seen.target, jnp.cos(bearing)]) if self.compass else seen.target
+        features = features_of(window)
+        bearing = jnp.deg2rad(features.lon) + jnp.array([0, -jnp.pi / 2])
+        inputs = (
+            jnp.concatenate([features.target, jnp.cos(bearing)])
+            if self.compass
+            else features.target
+        )
         target = nn.Dense(self.width)(nn.relu(nn.Dense(2 * self.width)(inputs)))
-        others = _TokenLayer(self.width)(seen.others)
+        others = _TokenLayer(self.width)(features.others)
         others += nn.Dense(self.width)(_normed(target)).astype(others.dtype)[None]
 
         for _ in range(self.depth):
             others += self._feed_forward(others, 2, _TokenLayer)
-            normed, watching = _normed(others), seen.others_valid.any(axis=0)
+            normed, watching = _normed(others), features.others_valid.any(axis=0)
             target += nn.Dense(self.width)(self._attend(normed, watching))
             target += self._feed_forward(target, 4, nn.Dense)
             update = nn.Dense(self.width, kernel_init=_ZERO_INIT)(_normed(target))
@@ -119,15 +123,15 @@ class Crowd(Model):
         movement = nn.Dense(2 * FUTURE, kernel_init=_SMALL_INIT)(target)
         movement = nn.softplus(movement - _MOVEMENT_SHIFT)
         outputs = jnp.concatenate([own.reshape(-1, self.own_parts), joined.T], axis=-1)
-        mixture = self._mixture(seen, outputs, movement.reshape(FUTURE, 2))
+        mixture = self._mixture(features, outputs, movement.reshape(FUTURE, 2))
         if self.is_mutable_collection("intermediates"):
             own, followed = jnp.split(mixture.parts.weights, [self.own_parts], axis=-1)
             self.sow("intermediates", BY_SECOND, jnp.column_stack([followed, own.sum(axis=-1)]))
         if self.paths:
-            mixture = Paths(2 * self.width)(seen, target, mixture)
+            mixture = Paths(2 * self.width)(features, target, mixture)
         if training:
             return mixture
-        factor = jnp.where(seen.others_valid.any(), 1, self.caution)
+        factor = jnp.where(features.others_valid.any(), 1, self.caution)
         lon, lat = (x._replace(std=factor * x.std) for x in (mixture.lon, mixture.lat))
         return mixture._replace(lon=lon, lat=lat)
 
@@ -149,7 +153,10 @@ class Crowd(Model):
 
     @nn.nowrap
     def _mixture(
-        self, seen: Features, outputs: Float[Array, "outputs parts"], movement: Float[Array, "10 2"]
+        self,
+        features: Features,
+        outputs: Float[Array, "outputs parts"],
+        movement: Float[Array, "10 2"],
     ) -> Mixture:
         """Build the mixture from the network's outputs.
 
@@ -157,21 +164,21 @@ class Crowd(Model):
         """
 
         def parts(own: Array | float, others: Array | float) -> Float[Array, "10 parts"]:
-            shapes = (FUTURE, self.own_parts), seen.others_valid.shape
+            shapes = (FUTURE, self.own_parts), features.others_valid.shape
             return jnp.concatenate(list(map(jnp.broadcast_to, (own, others), shapes)), axis=-1)
 
         split = jnp.split(gradient_once(outputs), _OUTPUTS_PER_PART)
         logit, right, up, wide, tall, pull = gradient_once(split)
         reach = jnp.sqrt(jnp.arange(1, FUTURE + 1) / FUTURE)[:, None]
         # The audience starts with half of the weight, whatever its size.
-        count = jnp.maximum(seen.others_valid.sum(axis=-1, keepdims=True), 1)
-        of_others = jnp.where(seen.others_valid, -jnp.log(count), ABSENT)
+        count = jnp.maximum(features.others_valid.sum(axis=-1, keepdims=True), 1)
+        of_others = jnp.where(features.others_valid, -jnp.log(count), ABSENT)
         logit += parts(-jnp.log(self.own_parts), of_others)
-        lon = seen.lon + parts(0.0, seen.others_lon)
+        lon = features.lon + parts(0.0, features.others_lon)
         lon += right * parts(_OWN_LON_SCALE * reach, _OTHERS_LON_SCALE)
         # Own parts are pulled towards the equator, and the others' towards the target's latitude.
-        toward = parts(-seen.lat, seen.lat - seen.others_lat)
-        lat = parts(seen.lat, seen.others_lat) + _LAT_SCALE * up
+        toward = parts(-features.lat, features.lat - features.others_lat)
+        lat = parts(features.lat, features.others_lat) + _LAT_SCALE * up
         lat += nn.sigmoid(pull - _PULL_SHIFT) * toward
         own_size = jnp.linspace(*_OWN_STD_LOGITS, self.own_parts)[None] + 2 * jnp.log(reach)
         size = parts(own_size, _OTHERS_STD_LOGIT)

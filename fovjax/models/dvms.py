@@ -27,7 +27,7 @@ _STEP_SCALE = 0.1  # The length of the step that an output of 1 makes. It is abo
 
 
 class DVMS(Model):
-    """Encodes the viewer's past with a GRU, and decodes a trajectory for each of some latents.
+    """Encodes the viewer's past with a GRU, and decodes one trajectory for each latent value.
 
     It works on directions that are 0.2 s apart. The decoder predicts each step, adds it to the
     direction, and reads the new direction. The latent values are fixed, and only the trajectory
@@ -81,7 +81,7 @@ class DVMS(Model):
 
     @nn.nowrap
     def _gru(self, name: str) -> Layers:
-        """Register a GRU of directions. Each layer has a map of its input and one of its state."""
+        """Register a GRU that reads directions, as two `Linear` a layer: of input and of state."""
         return tuple(
             Linear.declare(self, f"{name}{k}_{part}", size, 3 * self.width)
             for k in range(self.depth)
@@ -90,7 +90,7 @@ class DVMS(Model):
 
 
 class DVMS5(DVMS):
-    """Is `DVMS` with five trajectories, the number that its paper settles on."""
+    """A `DVMS` with five trajectories, the number that its paper settles on."""
 
     label = "DVMS, 5 trajectories"
 

@@ -1,11 +1,9 @@
 """Defines the heads, which turn the decoder's state into one second's mean and STD, (μ, σ).
 
 A head takes two arguments. The first is a linear readout of the decoder's hidden state, which
-begins with the decoder's guess of (μ, σ). The second holds what is known of that second in advance,
-such as the other viewers' moments. A head has no weights, because the model applies them to the two
-arguments beforehand.
-
-A head returns its output and its attention. XLA drops the attention unless a caller asks for it.
+begins with the decoder's own estimate of (μ, σ), called its *guess*. The second holds what is
+*known* of that second in advance, such as the other viewers' moments. A head has no weights,
+because the model applies them to the two arguments beforehand.
 """
 
 from collections.abc import Callable
@@ -22,7 +20,7 @@ class Mixed(NamedTuple):
     Attributes:
         output: The second's (μ, σ).
         attention: The weight of each other viewer in the output, and last that of the guess. It is
-            None if the head does not attend.
+            None if the head does not attend. XLA does not compute it unless a caller uses it.
     """
 
     output: Float[Array, " 6"]
@@ -51,10 +49,10 @@ def affine(
 def by_location(
     readout: Float[Array, " 12"], known: tuple[Float[Array, "6 others"], Bool[Array, " others"]]
 ) -> Mixed:
-    """Mix the guess with the other viewers by attention, with their moments as the keys.
+    """Mix the decoder's guess with the others by attention, with their moments as the keys.
 
     Args:
-        readout: The guess, followed by the query.
+        readout: The decoder's own (μ, σ), followed by the query.
         known: The others' moments in this second, and which of them are valid.
     """
     (guess, query), (moments, valid) = jnp.split(readout, 2), known
@@ -67,10 +65,10 @@ def by_hidden_state(
         Float[Array, "others embedding"], Float[Array, "6 others"], Bool[Array, " others"]
     ],
 ) -> Mixed:
-    """Mix the guess with the other viewers by attention, with embedded LSTM states as the keys.
+    """Mix the decoder's guess with the others by attention, with their LSTM states as the keys.
 
     Args:
-        readout: The guess, followed by the query. The query is also the guess's own key.
+        readout: The decoder's own (μ, σ), followed by the query, which is also that guess's key.
         known: The others' keys and moments in this second, and which of them are valid.
     """
     (guess, query), (keys, moments, valid) = jnp.split(readout, [6]), known
@@ -79,23 +77,25 @@ def by_hidden_state(
 
 def attend(
     guess: Float[Array, " 6"],
-    lead: Float[Array, " others"],
+    scores: Float[Array, " others"],
     moments: Float[Array, "6 others"],
     valid: Bool[Array, " others"],
 ) -> Mixed:
-    """Return y = Σ α_i x_i and α, the softmax of u_i · u_tar over the valid others and the guess.
+    """Return a softmax-weighted mean of the valid other viewers and the guess, and its weights.
+
+    y = Σ α_i x_i, where α is the softmax of the similarities u_i · u_tar to the target.
 
     The others are on the last axis and the sum is a matrix product, which is twice as fast on a
     CPU.
 
     Args:
         guess: The decoder's own (μ, σ).
-        lead: Each other viewer's similarity u_i · u_tar, minus the guess's own similarity.
+        scores: Each other viewer's similarity u_i · u_tar, minus the guess's own similarity.
         moments: Each other viewer's (μ, σ), which is x_i.
         valid: Which of the others may be used.
     """
-    lead = jnp.where(valid, lead, -jnp.inf)
-    top = jax.lax.stop_gradient(jnp.max(lead, initial=0))
-    own, weights = jnp.exp(-top), jnp.exp(lead - top)
+    scores = jnp.where(valid, scores, -jnp.inf)
+    top = jax.lax.stop_gradient(jnp.max(scores, initial=0))
+    own, weights = jnp.exp(-top), jnp.exp(scores - top)
     weighted, total = own * guess + moments @ weights, own + weights.sum()
     return Mixed(weighted / total, jnp.append(weights, own) / total)

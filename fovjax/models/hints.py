@@ -1,4 +1,4 @@
-"""Steers XLA to a faster program, without changing what is computed."""
+"""Gives XLA hints that make a backward pass faster, without changing what it computes."""
 
 import math
 from collections.abc import Callable
@@ -15,8 +15,8 @@ from fovjax._runtime import devices
 def gradient_once(values: Any) -> Any:
     """Return the values unchanged, and make XLA compute their gradients once and store them.
 
-    Without this, XLA computes the gradient of a split again for each of its users, and stores the
-    larger terms that go into it.
+    It is for the input and the outputs of a `jnp.split`. XLA would otherwise compute that gradient
+    again in each operation that uses it, and store the larger terms that go into it.
     """
     return values
 
@@ -27,11 +27,11 @@ def _gradient_once_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
 
 
 def with_flat_products(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Return a function that computes the same, with the weights' gradients as plain products.
+    """Wrap a function that takes gradients, so that a CPU gets those of weights from 2-D products.
 
     A weight's gradient sums over several leading axes of two arrays, such as the windows and the
     time steps. On a CPU, XLA would first copy one of them into its transpose, which takes longer
-    than the product. Once those axes are merged, it multiplies the arrays where they lie.
+    than the product. Once those axes are merged, it multiplies the arrays without a copy.
     """
     if devices.platform() != "cpu":
         return function
@@ -46,7 +46,7 @@ def with_flat_products(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _flattened(equation: JaxprEqn) -> JaxprEqn:
-    """Return a product over leading axes as one of two matrices, and anything else as it is."""
+    """Rewrite a `dot_general` over leading axes as a 2-D product, and leave other equations."""
     if equation.primitive is not jax.lax.dot_general_p:
         return equation
     (left, right), (batch, _) = equation.params["dimension_numbers"]
@@ -56,7 +56,7 @@ def _flattened(equation: JaxprEqn) -> JaxprEqn:
 
     def of_matrices(x: Array, y: Array) -> Array:
         product = jax.lax.dot_general(x, y, (((0,), (0,)), ((), ())), **options)
-        return jax.lax.optimization_barrier(product)  # Or XLA may swap the two again.
+        return jax.lax.optimization_barrier(product)  # Or XLA may undo the choice of order below.
 
     @jax.jit
     def flat(*operands: Array) -> Array:

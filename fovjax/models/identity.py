@@ -1,12 +1,14 @@
-"""Knows a model by what it computes, wherever its helpers, base classes and constants are defined.
+"""Identifies a model by what it computes, wherever its helpers and constants are defined.
 
 A model's digest is taken from its traced programs, so comments, docstrings and the names of
-variables do not count. Other libraries may trace the same model to another program, so the digest
-also says which ones made it.
+variables do not count. Other versions of the libraries may trace the same model to another program,
+so the digest also says which ones made it.
 """
 
+import dataclasses
 import functools
 import importlib.metadata
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -20,8 +22,10 @@ from fovjax.data.windows import Window, blank_window
 from fovjax.forecasts.base import Property, optional
 from fovjax.geometry.frames import Frames
 from fovjax.models import modes
-from fovjax.models.base import Model, Params, initial_params, param_shapes
+from fovjax.models.base import Model, Params
+from fovjax.models.tracing import initial_params, param_shapes, traced_forecast
 
+_LARGE_AUDIENCE = 1000
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy")
 _TRACING_OPTIONS = (
     "jax_enable_x64",
@@ -32,14 +36,14 @@ _TRACING_OPTIONS = (
 
 
 def code_digest(model: Model, training: bool = True) -> str:
-    """Return a digest of a model's forecasts, to be compared with another by `same_code`.
+    """Return a digest of how a model computes its forecasts, to be compared by `same_code`.
 
     With `training`, it also covers the model's loss, its gradient and its initial parameters.
     """
 
     def computed(params: Params, window: Window, truth: Frames, key: PRNGKeyArray) -> Any:
         result = modes.infer(model, params, window)[0]
-        found = [result, _members(result, window.time)]  # Any traced number does for alpha.
+        found = [result, _outputs(result, window.time)]  # Any traced number does for alpha.
         if training:
             found.append(result.loss(truth))
         if training and model.learned:
@@ -52,23 +56,53 @@ def code_digest(model: Model, training: bool = True) -> str:
     if program.startswith(compilation.UNKNOWN):
         return program
     declared = sorted(model.reads), model.reads_now, model.shares_audience, model.learned
-    return f"{_tracer()}-{files.digest([f'{program} {declared}'.encode()])}"
+    return f"{_environment()}-{files.digest([f'{program} {declared}'.encode()])}"
 
 
 def same_code(first: str, second: str) -> bool | None:
     """Return whether two values of `code_digest` are of one model, or None if they cannot tell.
 
-    They cannot if they differ and were made by other libraries or on another kind of device, or if
-    the model calls back into Python.
+    They cannot tell if the programs differ and were traced by other versions of the libraries or on
+    another kind of device. Nor can they if the model has a Python callback.
     """
-    (tracer, _, program), (other_tracer, _, other) = first.partition("-"), second.partition("-")
-    if program and program == other:
+    environment, _, program = first.partition("-")
+    other_environment, _, other_program = second.partition("-")
+    if program and program == other_program:
         return True
-    return False if program and tracer == other_tracer else None
+    return False if program and environment == other_environment else None
 
 
-def _members(forecast: Any, alpha: Any) -> list[Any]:
-    """Return all that is read from a forecast, if its type is not one of fovjax's."""
+def alike(variants: Sequence[Model]) -> dict[Model, list[int]]:
+    """Group the variants of a model that give the same forecasts from the same parameters.
+
+    Variants that differ only in their dropout rate do, for example, and can be scored together.
+
+    A setting may act only on a large audience, as the k of k nearest neighbours does. So the
+    programs are compared on one, and only float settings may differ within a group.
+
+    Returns:
+        The indices of each group's variants, under the first of them.
+    """
+
+    @functools.cache
+    def key(model: Model) -> tuple[Any, ...]:
+        traced = traced_forecast(model, _LARGE_AUDIENCE)
+        settings = [getattr(model, field.name) for field in dataclasses.fields(model)]
+        return (
+            compilation.digest(traced),
+            str(param_shapes(model)),
+            str(jax.tree.structure(traced.out_info)),
+            *(float if isinstance(value, float) else value for value in settings),
+        )
+
+    groups, differ = dict[Any, list[int]](), len(set(variants)) > 1
+    for index, model in enumerate(variants):
+        groups.setdefault(key(model) if differ else (), []).append(index)
+    return {variants[indices[0]]: indices for indices in groups.values()}
+
+
+def _outputs(forecast: Any, alpha: Any) -> list[Any]:
+    """Return all that fovjax reads from a user's own type of forecast, or nothing for its own."""
     if type(forecast).__module__.startswith("fovjax."):
         return []
     rest = [optional(forecast, name) for name in get_args(Property)]
@@ -93,13 +127,14 @@ def _training(
     return initial_params(model, key), model.in_bfloat16(learned), step
 
 
-def _tracer() -> str:
+def _environment() -> str:
     """Return a digest of all that a traced program depends on, besides the model."""
     options = [jax.default_backend(), *(jax.config.values.get(x) for x in _TRACING_OPTIONS)]
-    return files.digest([f"{_installed()} {options}".encode()])
+    return files.digest([f"{installed()} {options}".encode()])
 
 
 @functools.cache
-def _installed() -> str:
+def installed() -> str:
+    """Return a digest of fovjax's source, followed by the versions of JAX and its companions."""
     sources = (x.read_bytes() for x in sorted(Path(__file__).parents[1].rglob("*.py")))
     return " ".join([files.digest(sources), *map(importlib.metadata.version, _LIBRARIES)])

@@ -1,6 +1,8 @@
 """Implements the models that also use other viewers' trajectories (section III-B).
 
-Each model corrects the seq2seq decoder's guess with where the others look in that second.
+In each future second, the seq2seq decoder makes a *guess* of the target's mean and STD, (μ, σ).
+Each model here corrects that guess with where the others look in that second. All of them also have
+the settings of `Recurrent`.
 """
 
 import functools
@@ -32,8 +34,6 @@ class MLPMixing(Recurrent):
 
     Attributes:
         slots: The number of other viewers that the dense layer takes.
-        width: The size of each LSTM layer's state.
-        depth: The number of layers in each LSTM.
     """
 
     label = "MLP mixing"
@@ -70,8 +70,6 @@ class AMELocation(Recurrent):
 
     Attributes:
         embedding: The size of the vectors whose dot product is a viewer's similarity to the target.
-        width: The size of each LSTM layer's state.
-        depth: The number of layers in each LSTM.
     """
 
     label = "AME (location)"
@@ -92,9 +90,9 @@ class AMELocation(Recurrent):
         moments, valid = _by_future_second(window.others)
         decoder, state = self.encode(window)
         guess, kernel = self.projection(), embed.kernel
-        onward = Linear(_inner(kernel, kernel), _inner(embed.bias, kernel))
-        query = jax.tree.map(lambda x: _inner(x, onward.kernel), guess)  # That kernel is symmetric.
-        readout = _join_outputs(guess, query._replace(bias=query.bias + onward.bias))
+        to_query = Linear(_inner(kernel, kernel), _inner(embed.bias, kernel))
+        query = jax.tree.map(lambda x: _inner(x, to_query.kernel), guess)  # It is symmetric.
+        readout = _join_outputs(guess, query._replace(bias=query.bias + to_query.bias))
         return decode(decoder, state, window, readout, heads.by_location, (moments.mT, valid), self)
 
 
@@ -103,8 +101,6 @@ class AMEHidden(Recurrent):
 
     Attributes:
         embedding: The size of the vectors whose dot product is a viewer's similarity to the target.
-        width: The size of each LSTM layer's state.
-        depth: The number of layers in each LSTM.
     """
 
     label = "AME (hidden state)"
@@ -153,7 +149,8 @@ def _join_outputs(*layers: Linear) -> Linear:
 def _by_future_second(
     others: Others,
 ) -> tuple[Float[Array, "10 others 6"], Bool[Array, "10 others"]]:
-    """Return the others' future moments, and their mask. XLA then gathers none of their past."""
+    """Return the others' moments in each future second, and their mask."""
+    # `Others.valid` would make XLA gather their past as well.
     valid = others.recorded[:, PAST:] & others.present[:, None]
     return others.moments[:, PAST:].swapaxes(0, 1), valid.T
 

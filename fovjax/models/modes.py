@@ -1,7 +1,7 @@
-"""Runs any Flax module for training or for forecasting: with dropout, batch statistics and all.
+"""Runs any Flax module in one of two modes, training or forecasting.
 
-A model sees one window at a time, and `vmap` batches it. So a `BatchNorm` would by itself take its
-statistics within that window. Here it is shown the whole batch, along the axis `BATCH`.
+It supplies what Flax leaves to the caller: random streams, the mode of each dropout and batch
+normalisation layer, and the *statistics*, which are all collections of variables except "params".
 """
 
 import functools
@@ -18,25 +18,19 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from fovjax.errors import InputError
-from fovjax.models.masks import quick_key
+from fovjax.models.dropout_keys import hashed_key
 from fovjax.models.swept import Swept
 
 Params = dict[str, Any]
 
 BATCH = "batch"  # The name of the axis over a training batch's windows, if a model has statistics.
-# Flax's collections other than "params", such as "batch_stats", are kept under this key of the
-# parameters. They are thus checkpointed, scored and exported with them.
+# The statistics are kept under this key of the parameters, and so are checkpointed, scored and
+# exported with them.
 STATISTICS = "_statistics"
 
 # The arguments by which a model asks for its mode, each with its value in training.
 FLAGS = {"training": True, "train": True, "is_training": True, "deterministic": False}
-# For each of Flax's layers that has two modes, the argument that is True when it forecasts.
-_SWITCHES = {
-    nn.Dropout: "deterministic",
-    nn.MultiHeadDotProductAttention: "deterministic",
-    nn.BatchNorm: "use_running_average",
-}
-_DROPPING = nn.Dropout, nn.MultiHeadDotProductAttention
+_DROPOUTS = nn.Dropout, nn.MultiHeadDotProductAttention
 
 
 def split(params: Params) -> tuple[Params, Params]:
@@ -46,7 +40,7 @@ def split(params: Params) -> tuple[Params, Params]:
 
 
 def joined(learned: Params, statistics: Params) -> Params:
-    """Undo `split`."""
+    """Return the learned parameters and the statistics as one pytree. This undoes `split`."""
     return learned | {STATISTICS: statistics} if statistics else learned
 
 
@@ -59,7 +53,7 @@ def initialise(model: nn.Module, key: PRNGKeyArray, window: Any) -> tuple[Any, P
     result, variables = call.run(
         lambda rngs, **flags: model.init_with_output(rngs, window, **flags)
     )
-    # What a model sows is a record of one call, and not a state to carry on.
+    # What a model sows describes one call, and is not carried to the next.
     kept = {name: x for name, x in variables.items() if name not in ("params", *call.sown)}
     return result, joined(dict(variables.get("params", {})), kept)
 
@@ -73,7 +67,7 @@ def train(model: nn.Module, params: Params, window: Any, key: PRNGKeyArray) -> t
 
 
 def infer(model: nn.Module, params: Params, window: Any, *sown: str) -> tuple[Any, Params]:
-    """Return a model's output outside training, and what it sows into the collections named.
+    """Return a model's output outside training, and what it sows into the collections in `sown`.
 
     Every call has the same random key, so the output depends on the window and parameters alone.
 
@@ -95,7 +89,7 @@ class _NewStreamError(Exception):
 
 
 class _Call:
-    """Runs a model once in one mode, and steps in wherever one of its modules is called.
+    """Runs a model once in one mode, with an interceptor around each of its modules' methods.
 
     Attributes:
         sown: The collections that the model has sown into.
@@ -124,7 +118,7 @@ class _Call:
         flags = {name: x == self._training for name, x in FLAGS.items() if name in asked}
         while True:
             try:
-                with nn.intercept_methods(self._step_in):
+                with nn.intercept_methods(self._intercept):
                     return function(rngs=dict(self._streams), **flags)
             except _NewStreamError as new:
                 self._add_stream(*new.args)
@@ -132,40 +126,54 @@ class _Call:
     def _add_stream(self, name: str) -> None:
         self._streams[name] = jax.random.fold_in(self._key, np.uint32(zlib.crc32(name.encode())))
 
-    def _step_in(self, method: Callable[..., Any], args: Any, kwargs: Any, call: Any) -> Any:
-        """Call a module's method. Flax's layers take this mode, unless the model has set theirs."""
-        module = call.module
-        self._listen(module)
-        switch = next((x for kind, x in _SWITCHES.items() if isinstance(module, kind)), None)
-        if switch is None or call.method_name != "__call__":
+    def _intercept(self, method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        """Call a module's method. Flax's layers get this mode, unless the model has set theirs."""
+        layer = context.module
+        self._observe(layer)
+        is_norm = isinstance(layer, nn.BatchNorm)
+        if context.method_name != "__call__" or not (is_norm or isinstance(layer, _DROPOUTS)):
             return method(*args, **kwargs)
-        by_position = len(args) > 1 and not isinstance(module, nn.MultiHeadDotProductAttention)
-        if getattr(module, switch) is None and kwargs.get(switch) is None and not by_position:
+        switch = "use_running_average" if is_norm else "deterministic"
+        by_position = len(args) > 1 and not isinstance(layer, nn.MultiHeadDotProductAttention)
+        if getattr(layer, switch) is None and kwargs.get(switch) is None and not by_position:
             kwargs = {**kwargs, switch: not self._training}
-        for name in ("rate", "dropout_rate"):
-            # Flax skips dropout at a rate of 0 only to save work: the mask would keep everything.
-            if isinstance(rate := getattr(module, name, None), Swept):
-                _set(module, name, rate.as_if_above_zero())
-        if isinstance(module, nn.BatchNorm) and self._training and not module.is_initializing():
-            return _normalised_over_batch(module, method, *args, **kwargs)
+        if not is_norm:
+            return _with_swept_rate(layer, method)(*args, **kwargs)
+        if self._training and not layer.is_initializing():
+            return _normalised_over_batch(layer, method, *args, **kwargs)
         return method(*args, **kwargs)
 
-    def _listen(self, module: nn.Module) -> None:
-        """Have a module tell of the random streams that it needs and of what it sows."""
+    def _observe(self, module: nn.Module) -> None:
+        """Have a module report the random streams that it asks for and the collections it sows.
+
+        Flax's interceptors see neither call. The wrappers go on the copy of the module that Flax
+        has bound for this run, so no class and no module of the user's changes.
+        """
 
         def make_rng(name: str = "params") -> Any:
             if name not in self._streams:
                 raise _NewStreamError(name)
             key = type(module).make_rng(module, name)
-            return quick_key(key) if self._training and isinstance(module, _DROPPING) else key
+            return hashed_key(key) if self._training and isinstance(module, _DROPOUTS) else key
 
         def sow(col: str, *args: Any, **kwargs: Any) -> bool:
             self.sown.add(col)
             return type(module).sow(module, col, *args, **kwargs)
 
         if module.scope is not None:
-            _set(module, "make_rng", make_rng)
-            _set(module, "sow", sow)
+            vars(module).update(make_rng=make_rng, sow=sow)
+
+
+def _with_swept_rate(layer: nn.Module, method: Callable[..., Any]) -> Callable[..., Any]:
+    """Return what runs a dropout layer whose rate may be 0 for some members of a sweep.
+
+    Flax skips dropout at a rate of 0, and members cannot take different branches. That only saves
+    work, as the mask would keep everything. So a copy of the layer runs that does not skip it.
+    """
+    name = "rate" if isinstance(layer, nn.Dropout) else "dropout_rate"
+    if isinstance(rate := getattr(layer, name), Swept) and 0 in rate.values:
+        return _copy(layer, **{name: rate.as_if_above_zero()})
+    return method
 
 
 def _normalised_over_batch(
@@ -173,20 +181,19 @@ def _normalised_over_batch(
 ) -> Any:
     """Apply a `BatchNorm` to the whole batch, and return this window's part of the result.
 
-    The layer's own `axis_name` would average the windows' means. With a mask that weighs them
-    wrongly, and a window with nothing to count would make it NaN.
+    A model sees one window, so the layer would take its statistics within that. Its `axis_name`
+    would average the windows' means, which is wrong with a mask, and NaN if a window is all masked.
     """
+    if max(axes := np.atleast_1d(layer.axis).tolist()) >= 0:
+        # The batch will be the first axis, so the feature axes have to be counted from the end.
+        from_end = tuple(axis % x.ndim - x.ndim for axis in axes)
+        return _copy(layer, axis=from_end)(x, *args, **kwargs)
     gather = functools.partial(jax.lax.all_gather, axis_name=BATCH)
     if kwargs.get("mask") is not None:
         kwargs["mask"] = gather(jnp.broadcast_to(kwargs["mask"], x.shape))
-    own = layer.axis
-    _set(layer, "axis", tuple(int(axis) % x.ndim + 1 for axis in np.atleast_1d(own)))
-    try:
-        return method(gather(x), *args, **kwargs)[jax.lax.axis_index(BATCH)]
-    finally:
-        _set(layer, "axis", own)
+    return method(gather(x), *args, **kwargs)[jax.lax.axis_index(BATCH)]
 
 
-def _set(module: nn.Module, name: str, value: Any) -> None:
-    """Set an attribute of a frozen module. It is a copy that Flax has bound for one call."""
-    object.__setattr__(module, name, value)
+def _copy(layer: Any, **settings: Any) -> Any:
+    """Return a bound layer with other settings, and the same variables and random streams."""
+    return layer.clone(parent=layer.scope.rewound(), **settings)

@@ -104,11 +104,10 @@ def _read_step(layers: Layers, state: State, x: Array) -> tuple[State, Array]:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 4))
 def scan(step: Step, layers: Layers, carry: Any, xs: Any, length: int) -> tuple[Any, Any]:
-    """Run `jax.lax.scan` over `step(layers, carry, x)`, where the layers are `Linear`.
+    """Run `jax.lax.scan` over `step(layers, carry, x)`, with a cheaper gradient for the layers.
 
-    `step` must call each layer exactly once, and must close over no array that is traced.
-
-    It takes `length` steps, and returns the last carry and the stacked outputs of all steps.
+    The layers are `Linear`. `step` must call each exactly once, and must close over no array that
+    is traced. The result is the carry after `length` steps, and the stacked outputs of all steps.
     """
     return jax.lax.scan(functools.partial(step, layers), carry, xs, length)
 
@@ -144,7 +143,7 @@ def _scan_jvp(step: Step, length: int, primals: Any, tangents: Any) -> tuple[Any
 
 @jax.custom_jvp
 def _with_fixed_weights(layer: Linear, parts: tuple[Array, ...], zero: Array) -> Array:
-    """Return a layer's output. The tangent of `zero` is added to the output's."""
+    """Return `layer(*parts) + zero`, and differentiate it as if the weights were constants."""
     return layer(*parts)
 
 

@@ -123,12 +123,7 @@ def _decoder_step(
 
 
 class SingleLSTM(Recurrent):
-    """Reads the past and forecasts the future with one LSTM over each second's (μ, σ).
-
-    Attributes:
-        width: The size of each LSTM layer's state.
-        depth: The number of LSTM layers.
-    """
+    """Reads the past and forecasts the future with one LSTM over each second's mean and STD."""
 
     label = "Single LSTM"
 
@@ -140,12 +135,7 @@ class SingleLSTM(Recurrent):
 
 
 class Seq2Seq(Recurrent):
-    """Encodes past frames with one LSTM and decodes with another (the lower branch of Figure 1).
-
-    Attributes:
-        width: The size of each LSTM layer's state.
-        depth: The number of layers in each LSTM.
-    """
+    """Encodes past frames with one LSTM and decodes with another (Figure 1's lower branch)."""
 
     label = "Seq2seq"
 

@@ -38,11 +38,14 @@ def _comparing(compare: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(eq=False, frozen=True)
 class Swept:
-    """Stands in for a setting that is a float. Whatever needs one definite value raises an error.
+    """Stands in for a float setting in which the members of a sweep differ.
+
+    Arithmetic gives the member's own value. A comparison with a number gives a Python bool if all
+    members agree. Otherwise it raises an error, as does all else that needs one definite value.
 
     Attributes:
         array: The member's own value.
-        values: Those of all members.
+        values: The values of all members.
     """
 
     array: Float[Array, ""]
@@ -69,7 +72,13 @@ class Swept:
 
 
 def with_arrays(model: Module, values: Values, own: Mapping[str, Any]) -> Module:
-    """Return a model in which each setting of `values` is a member's `own` array."""
+    """Return the model for one member of a sweep, with a `Swept` for each setting that varies.
+
+    Args:
+        model: The model with the settings that all members share.
+        values: For each setting that varies, the values of all members.
+        own: This member's value of each, which may be traced.
+    """
     swept: dict[str, Any] = {
         key: Swept(jnp.asarray(own[key]), tuple(values[key])) for key in values
     }

@@ -1,11 +1,8 @@
 """Triton kernels that run a whole LSTM recurrence in one launch, on NVIDIA GPUs.
 
-XLA reads an LSTM's weights from memory again at every step. Here one program keeps a member's
-weights on the chip while it takes a block of windows through all steps. The idea is FlashRNN's
-(Pöppel, Beck and Hochreiter 2024), with the members of a sweep in place of its heads.
-
 `choice` decides by a `trial` whether to use them, and only those two import without Triton. `fused`
-offers them as JAX functions, and `launch` starts them. The other modules are Triton code.
+offers them as JAX functions, and `launch` starts them. The other modules are Triton code, and
+docs/kernels.md explains how they work.
 """
 
 import importlib.util
@@ -16,12 +13,12 @@ from fovjax._runtime import devices
 
 WIDTHS = (16, 32, 64)
 MOST_EMBEDDING = 32
-_OLDEST_CARD = 80  # Earlier ones multiply neither bfloat16 nor TensorFloat-32.
+_MIN_CAPABILITY = 80  # Earlier GPUs multiply neither bfloat16 nor TensorFloat-32.
 
 
 def obstacle() -> str | None:
     """Return why the kernels cannot run here, as words that follow "the fused kernels", or None."""
-    if devices.compute_capability() < _OLDEST_CARD:
+    if devices.compute_capability() < _MIN_CAPABILITY:
         return "need an NVIDIA GPU of compute capability 8.0 or later"
     if not all(map(importlib.util.find_spec, ("triton", "jax_triton"))):
         return "need Triton, which the extras `cuda` and `cuda12` install"

@@ -21,7 +21,7 @@ from fovjax.models.kernels.trial import Outcome, Sample, Trial, Verdict
 
 Setting = Literal["auto", "fused", "xla"]
 
-# The paths round at different places. These bound the relative difference of each array, in norm.
+# The kernels and XLA round at different places. These bound each array's relative error, in norm.
 _VALUE_TOLERANCE, _GRADIENT_TOLERANCE = 0.01, 0.05
 _TIMINGS = 10
 
@@ -29,10 +29,10 @@ _log = logging.getLogger(__name__)
 
 
 def check(setting: str) -> None:
-    """Check that a value of `kernels` is known, and that the fused kernels can run if it insists.
+    """Check a value of the setting `kernels`.
 
     Raises:
-        InputError: If not.
+        InputError: If it is unknown, or if it is "fused" and the fused kernels cannot run here.
     """
     if setting not in get_args(Setting):
         raise unknown("value of kernels", setting, get_args(Setting))
@@ -41,48 +41,36 @@ def check(setting: str) -> None:
 
 
 class Choice:
-    """Decides whether a job runs on the fused kernels or on XLA, which are the two paths.
+    """Decides whether a job runs on the fused kernels or on the code that XLA generates.
 
     Args:
-        model: The model on the XLA path.
+        model: The model, as it runs on XLA.
         setting: With `auto`, the kernels are taken only if they build, agree with XLA and are
-            faster. The other settings take their path wherever it exists, without a trial.
-        sample: The shape of the job.
+            faster. `fused` takes them wherever they can run, and `xla` never does.
+        sample: The sizes of the job's arrays.
         brief: Whether the job is so short that building the kernels would take longer than they
             could save. `auto` then takes XLA without a trial.
 
     Attributes:
-        likeliest: The model on the path that will probably be taken, to compile ahead of time.
+        likeliest: The model that `settled` will probably return, to compile ahead of time.
     """
 
     def __init__(self, model: Model, setting: Setting, sample: Sample, brief: bool = False) -> None:
         self._model, self._sample, self._is_forced = model, sample.bounded(), setting != "auto"
         self._compiling: dict[Model, concurrent.futures.Future[Trial]] = {}
-        self._verdict: Verdict | None = None
-        if setting == "xla":
-            self._verdict = Verdict(False, "that was asked for")
-        elif setting == "auto" and brief:
-            reason = "the job is too short to repay building the fused kernels"
-            self._verdict = Verdict(False, reason)
-        elif (obstacle := kernels.obstacle()) or model.with_kernels() is None:
-            reason = obstacle or f"cover only {model.kernels_cover}"
-            self._verdict = Verdict(False, f"the fused kernels {reason}")
-        elif setting == "fused":
-            self._verdict = Verdict(True, "that was asked for")
-        elif earlier := trial.recalled(model, self._sample):
-            self._verdict = earlier._replace(reason=f"in an earlier trial {earlier.reason}")
+        self._verdict = _without_trial(model, setting, self._sample, brief)
         is_likely = self._verdict is None or self._verdict.won
         self.likeliest = (is_likely and model.with_kernels()) or model
 
     def compile_in(self, pool: concurrent.futures.Executor) -> None:
-        """Start compiling the trial in the background, if one has to be held."""
+        """Start compiling the trial in the background, if one is needed."""
         for model in (self.likeliest, self._model) if self._verdict is None else ():
             self._compiling[model] = pool.submit(trial.compiled, model, self._sample)
 
     def settled(self, job: str, build: Callable[[Model], Any] = lambda model: None) -> Model:
-        """Hold any trial that is needed, and return the model on the path to take.
+        """Run any trial that is needed, and return the model on the kernels or on XLA.
 
-        On a GPU, a model that has kernels logs one line that says which path it takes and why.
+        On a GPU, a model that has kernels logs one line that says which was chosen and why.
 
         Args:
             job: What that line begins with, such as "seq2seq: training".
@@ -91,7 +79,7 @@ class Choice:
         Raises:
             InputError: If a failed trial has left the device unusable.
         """
-        won, reason = self._verdict or self._held()
+        won, reason = self._verdict or self._run_trial()
         if won and not self._is_forced:
             try:
                 build(self.likeliest)
@@ -102,19 +90,35 @@ class Choice:
             _log.info(f"{job} runs on {'the fused kernels' if won else 'XLA'}, because {reason}.")
         return self.likeliest if won else self._model
 
-    def _held(self) -> Verdict:
-        """Hold the trial. A failure to run it may not last, so only other verdicts are kept."""
+    def _run_trial(self) -> Verdict:
+        """Run the trial and store its verdict. An error may be transient, so it is not stored."""
         trials, outcomes = [], []
-        for path, model in (("the fused kernels", self.likeliest), ("XLA", self._model)):
+        for name, model in (("the fused kernels", self.likeliest), ("XLA", self._model)):
             try:
                 begun = self._compiling.pop(model, None)
                 trials.append(awaited(begun) if begun else trial.compiled(model, self._sample))
                 outcomes.append(jax.device_get(trials[-1]()))
             except Exception as error:  # As in `settled`.
-                return _failure(f"the trial failed on {path}", error)
+                return _failure(f"the trial failed on {name}", error)
         verdict = _disagreement(*outcomes) or _timed(trials)
         trial.remember(self._model, self._sample, verdict)
         return verdict
+
+
+def _without_trial(model: Model, setting: Setting, sample: Sample, brief: bool) -> Verdict | None:
+    """Return the verdict if the setting, the job or an earlier trial decides it, or else None."""
+    if setting == "xla":
+        return Verdict(False, "that was asked for")
+    if setting == "auto" and brief:
+        return Verdict(False, "the job is too short to repay building the fused kernels")
+    if obstacle := kernels.obstacle():
+        return Verdict(False, f"the fused kernels {obstacle}")
+    if model.with_kernels() is None:
+        return Verdict(False, f"the fused kernels cover only {model.kernels_cover}")
+    if setting == "fused":
+        return Verdict(True, "that was asked for")
+    earlier = trial.recalled(model, sample)
+    return earlier and earlier._replace(reason=f"in an earlier trial {earlier.reason}")
 
 
 def _disagreement(fused: Outcome, plain: Outcome) -> Verdict | None:
@@ -143,8 +147,8 @@ def _least_seconds(trials: list[Trial]) -> list[float]:
     def seconds(trial: Trial) -> float:
         return timeit.timeit(lambda: jax.block_until_ready(trial()), number=1)
 
-    # Other models are being traced in other threads. At Python's usual interval of 5 ms, waiting
-    # for its lock would take longer than a trial.
+    # Other models are being traced in other threads. At Python's usual switch interval of 5 ms,
+    # waiting for the GIL would take longer than a trial.
     usual = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
     try:
@@ -156,7 +160,7 @@ def _least_seconds(trials: list[Trial]) -> list[float]:
 def _failure(what: str, error: Exception) -> Verdict:
     """Return the verdict for an error, after checking that it has left the GPU usable.
 
-    Some faults, such as an illegal address, spoil a GPU until the process ends.
+    Some faults, such as an illegal address, make a GPU unusable until the process ends.
 
     Raises:
         InputError: If the GPU is unusable.

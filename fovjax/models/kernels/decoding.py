@@ -56,26 +56,26 @@ def decode_forward(
     output = tiles.load(tiles.find(first_input, sharing, 9, windows, MOMENTS), MOMENTS)
 
     for step in tl.range(STEPS, disable_licm=True):  # Hoisted addresses would spill registers.
-        moment = windows * STEPS + step
+        index = windows * STEPS + step
         gates = cell.add_input(cell.add_input(biases, hidden, recurrent), output, feedback)
         if TAPE:
-            inputs = tape.inputs_of(taped_inputs, moment, WIDTH + MOMENTS)
+            inputs = tape.inputs_of(taped_inputs, index, WIDTH + MOMENTS)
             tape.store_inputs(inputs, hidden, 0, WIDTH + MOMENTS)
             tape.store_inputs(inputs, output, WIDTH, WIDTH + MOMENTS)
-            tape.store_step(taped_gates, taped_cells, moment, gates, memory, WIDTH)
+            tape.store_step(taped_gates, taped_cells, index, gates, memory, WIDTH)
         hidden, memory = cell.update(gates, memory)
 
         guess, query = tiles.add_product(guess_bias, tl.trans(to_guess), hidden), query_bias
         if QUERY > 0:
             query = tiles.add_product(query_bias, tl.trans(to_query), hidden)
         if TAPE:
-            tape.store_inputs(tape.inputs_of(taped_hiddens, moment, WIDTH), hidden, 0, WIDTH)
-            _store_readout(taped_readouts, moment, guess, query, QUERY)
+            tape.store_inputs(tape.inputs_of(taped_hiddens, index, WIDTH), hidden, 0, WIDTH)
+            _store_readout(taped_readouts, index, guess, query, QUERY)
         second = _of_step(known, step, KEYS, VALUES, OTHERS)
         output, log_divisor = heads.forward(HEAD, guess, query, second, QUERY, OTHERS)
         if TAPE:
-            tl.store(tiles.own(taped_divisors, moment, 1), log_divisor)
-        tiles.store(tiles.own(outputs, moment, MOMENTS), output, MOMENTS)
+            tl.store(tiles.own(taped_divisors, index, 1), log_divisor)
+        tiles.store(tiles.own(outputs, index, MOMENTS), output, MOMENTS)
 
 
 @triton.jit
@@ -129,21 +129,21 @@ def decode_backward(
     d_output = tl.zeros((tiles.padded(MOMENTS), tiles.BLOCK), tl.float32)
     for later in range(STEPS):
         step = STEPS - 1 - later
-        moment = windows * STEPS + step
+        index = windows * STEPS + step
         d_output += tiles.load(d_outputs + step * MOMENTS, MOMENTS)
-        tiles.store(tiles.own(d_heads, moment, MOMENTS), d_output, MOMENTS)
+        tiles.store(tiles.own(d_heads, index, MOMENTS), d_output, MOMENTS)
 
         taped = taped_readouts + step * READOUT, outputs + step * MOMENTS, taped_divisors + step
         second = _of_step(known, step, KEYS, VALUES, OTHERS)
         d_guess, d_query = heads.backward(HEAD, taped, second, d_output, QUERY, OTHERS)
-        _store_readout(d_readouts, moment, d_guess, d_query, QUERY)
+        _store_readout(d_readouts, index, d_guess, d_query, QUERY)
         d_hidden = tiles.add_product(d_hidden, to_guess, d_guess)
         if QUERY > 0:
             d_hidden = tiles.add_product(d_hidden, to_query, d_query)
 
         gates, memory = tape.load_step(taped_gates, taped_cells, step, WIDTH)
         d_step, d_memory = cell.update_backward(gates, memory, d_hidden, d_memory)
-        cell.store_gates(tiles.own(d_gates, moment, 4 * WIDTH), d_step, WIDTH)
+        cell.store_gates(tiles.own(d_gates, index, 4 * WIDTH), d_step, WIDTH)
         d_hidden = cell.input_gradient(d_step, recurrent)
         weights = feedback if HELD else cell.load_weights(kernel, 0, MOMENTS, WIDTH)
         d_output = cell.input_gradient(d_step, weights)
@@ -195,10 +195,10 @@ def _of_step(
 
 @triton.jit
 def _store_readout(
-    array: Pointer, moment: tl.tensor, guess: Tile, query: Tile, QUERY: tl.constexpr
+    array: Pointer, index: tl.tensor, guess: Tile, query: Tile, QUERY: tl.constexpr
 ) -> None:
     USED: tl.constexpr = MOMENTS + QUERY
-    rows = tiles.own(array, moment, tape.aligned(USED))
+    rows = tiles.own(array, index, tape.aligned(USED))
     tiles.store(rows, guess, MOMENTS)
     if QUERY > 0:
         tiles.store(rows + MOMENTS, query, QUERY)

@@ -22,7 +22,7 @@ from fovjax.models.layers import Linear
 
 Memory = tuple[Float[Array, " width"], Float[Array, " width"]]  # The hidden state and the cell.
 
-# For each head with a kernel: what is known, as the keys, values and mask that the kernel reads.
+# For each head that has a kernel, how its second argument becomes the kernel's keys, values, mask.
 KNOWN: dict[heads.Head, Callable[[Any], tuple[Any, ...]]] = {
     heads.unmixed: lambda known: (None, None, None),
     heads.affine: lambda known: (*known, None),
@@ -32,6 +32,8 @@ KNOWN: dict[heads.Head, Callable[[Any], tuple[Any, ...]]] = {
 
 
 class _Recurrence(NamedTuple):
+    """A forward and a backward kernel, and the JAX code that leads from the inputs to the ports."""
+
     forward: Callable[[Any, bool], tuple[Any, Any]]  # (inputs, whether to tape) -> (results, tape)
     ports: Callable[[Any, Any], Any]  # (inputs, tape) -> ports
     backward: Callable[[Any, Any, Any], Any]  # (inputs, tape, results' gradients) -> the ports'
@@ -81,11 +83,12 @@ def decode(
 ) -> Float[Array, "10 6"]:
     """Return the mean and STD of the 10 future seconds, decoded in one kernel launch.
 
-    This is `seq2seq.decode` for one LSTM layer. `readout` maps its hidden state to the first
-    argument of `head`, which must be in `KNOWN`. `known` has the head's second argument for each
-    second.
-
-    `start` is the first hidden state, the first cell and the first input.
+    Args:
+        layer: The decoder, which is one LSTM layer.
+        readout: The layer from its hidden state to the first argument of `head`.
+        head: The function that gives a second's output, which must be in `KNOWN`.
+        known: The head's second argument for each second.
+        start: The first hidden state, the first cell and the first input.
     """
     (width, readouts), low = readout.kernel.shape, layer.kernel.dtype
     keys, values, others = (0 if x is None else x.size // FUTURE for x in KNOWN[head](known))
@@ -131,6 +134,7 @@ def decode(
 
 
 def _differentiable(recurrence: _Recurrence, given: Any) -> Any:
+    """Return the forward kernel's results for some inputs, in a form that JAX can differentiate."""
     results, taped = jax.lax.stop_gradient(_forward(recurrence, given))
     ports, fixed = recurrence.ports(given, taped), jax.lax.stop_gradient(given)
     return _with_gradient(recurrence, ports, (fixed, taped), results)
@@ -138,7 +142,7 @@ def _differentiable(recurrence: _Recurrence, given: Any) -> Any:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _forward(recurrence: _Recurrence, given: Any) -> tuple[Any, Any]:
-    """Return the results and the tape. The tape is written only if a gradient is being taken."""
+    """Run the forward kernel. It writes its second result, the tape, only under a gradient."""
     return recurrence.forward(given, False)
 
 

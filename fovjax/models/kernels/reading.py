@@ -47,8 +47,8 @@ def read_forward(
     hidden = tl.zeros((WIDTH, tiles.BLOCK), tl.float32)
     memory = tl.zeros_like(hidden)
     for step in tl.range(STEPS, disable_licm=True):  # Hoisted addresses would spill registers.
-        moment = windows * STEPS + step
-        inputs = tape.inputs_of(taped_inputs, moment, WIDTH + INPUTS)
+        index = windows * STEPS + step
+        inputs = tape.inputs_of(taped_inputs, index, WIDTH + INPUTS)
         gates = cell.add_input(biases, hidden, recurrent)
         for start in tl.static_range(0, INPUTS, _PART):
             x = tiles.load(xs + step * INPUTS + start, _part(INPUTS, start))
@@ -63,7 +63,7 @@ def read_forward(
                 tape.store_inputs(inputs, x, WIDTH + start, WIDTH + INPUTS)
         if TAPE:
             tape.store_inputs(inputs, hidden, 0, WIDTH + INPUTS)
-            tape.store_step(taped_gates, taped_cells, moment, gates, memory, WIDTH)
+            tape.store_step(taped_gates, taped_cells, index, gates, memory, WIDTH)
         hidden, memory = cell.update(gates, memory)
         if KEPT > 0 and step >= STEPS - KEPT:
             kept = windows * KEPT + step - (STEPS - KEPT)

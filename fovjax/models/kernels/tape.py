@@ -30,12 +30,12 @@ def row(inputs: int) -> int:
 
 
 @triton.jit
-def inputs_of(taped: Pointer, moment: tl.tensor, INPUTS: tl.constexpr) -> Rows:
+def inputs_of(taped: Pointer, index: tl.tensor, INPUTS: tl.constexpr) -> Rows:
     """Return the address on the tape at which each window keeps one step's input to a layer.
 
-    `moment` is the row's index, which is window * steps + step.
+    `index` is the row's number on the tape, which is window * steps + step.
     """
-    return tiles.own(taped, moment, row(INPUTS))
+    return tiles.own(taped, index, row(INPUTS))
 
 
 @triton.jit
@@ -57,17 +57,17 @@ def store_inputs(rows: Rows, part: Tile, START: tl.constexpr, INPUTS: tl.constex
 def store_step(
     taped_gates: Pointer,
     taped_cells: Pointer,
-    moment: tl.tensor,
+    index: tl.tensor,
     gates: Gates,
     memory: Tile,
     WIDTH: tl.constexpr,
 ) -> None:
     """Keep one step's gates, and the cell `memory` that it began with, for the backward pass.
 
-    `moment` is the row's index on the tape, which is window * steps + step.
+    `index` is the row's number on the tape, which is window * steps + step.
     """
-    cell.store_gates(tiles.own(taped_gates, moment, 4 * WIDTH), gates, WIDTH)
-    tiles.store(tiles.own(taped_cells, moment, WIDTH), memory, WIDTH)
+    cell.store_gates(tiles.own(taped_gates, index, 4 * WIDTH), gates, WIDTH)
+    tiles.store(tiles.own(taped_cells, index, WIDTH), memory, WIDTH)
 
 
 @triton.jit

@@ -46,9 +46,8 @@ def find(
 ) -> Rows:
     """Return the address of each window's `SIZE` values in `array`, an input of the kernel.
 
-    `POSITION` is the array's index among the kernel's arrays that follow `sharing`.
-
-    Several windows may share them. `launch.Sharing` explains the two numbers that say which.
+    Several windows may share one row of the array. `sharing` says which, with a `launch.Sharing`
+    for each of the kernel's arrays. `POSITION` is this array's index among them.
     """
     repeats, count = tl.load(sharing + 1 + 2 * POSITION), tl.load(sharing + 2 + 2 * POSITION)
     return own(array, windows // repeats % count, SIZE)

@@ -1,4 +1,4 @@
-"""Compiles the trial in which the fused kernels are compared with XLA, and remembers its verdict.
+"""Compiles the trial that compares the fused kernels with XLA, and keeps its verdict on disk.
 
 A trial runs the model alone, on random weights and windows. With no corpus, no random keys and no
 optimiser, its programs are small, and its verdict holds for any data of the same shape.
@@ -23,19 +23,19 @@ from fovjax import models
 from fovjax._runtime import compilation, devices, files
 from fovjax.data.windows import Others, blank_window
 from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames
-from fovjax.models.base import Model, Params, forecast, param_shapes
-from fovjax.models.identity import code_digest
+from fovjax.models import identity
+from fovjax.models.base import Model, Params, forecast
+from fovjax.models.tracing import param_shapes
 
 _MOST_WINDOWS = 2048  # One block for each core of an H100. More might not fit on a small GPU.
 _WEIGHT_SCALE = 0.1  # The STD of the random weights, about that of a model's initial ones.
-_PACKAGES = ("jax", "jaxlib", "jax-triton", "triton")
 
 
 class Sample(NamedTuple):
-    """The shape of a job, of which a trial does a sample.
+    """The sizes of the arrays in a job of training or scoring, which a trial copies.
 
     Attributes:
-        members: The members that a device runs side by side.
+        members: How many runs of a sweep a device computes together.
         windows: The windows in each one's batch.
         slots: The slots for other viewers in a window that is only forecast.
         training_slots: The same for a window that is trained on, or None if the job trains nothing.
@@ -51,12 +51,12 @@ class Sample(NamedTuple):
     bfloat16: bool = False
 
     def bounded(self) -> "Sample":
-        """Return the sample with no more members than a trial needs to fill a GPU."""
+        """Return these sizes with no more members than a trial needs to fill a GPU."""
         return self._replace(members=min(self.members, max(_MOST_WINDOWS // self.windows, 1)))
 
 
 class Outcome(NamedTuple):
-    """What one path computes in a trial. Each field is a pytree of arrays."""
+    """The losses and any gradients that a trial computes, each as a pytree of arrays."""
 
     values: Any
     gradients: Any = None
@@ -75,11 +75,11 @@ Trial = Callable[[], Outcome]
 def compiled(model: Model, sample: Sample) -> Trial:
     """Compile a model's trial, and return a function of no arguments that runs it.
 
-    It computes each window's loss and, for training, the gradient. The fused kernels that only
-    forecast are others than those that train, so they compute the losses a second time.
+    It computes each window's loss and, for training, the gradient. A fused model validates with
+    other kernels than it trains with, so it computes the losses with both.
     """
 
-    def losses(params: Params, windows: Any, slots: int) -> Float[Array, "moments targets"]:
+    def losses(params: Params, windows: Any, slots: int) -> Float[Array, "audiences targets"]:
         def one(others: Others, past: Array, truth: Array) -> Array:
             frames = Frames(past, jnp.ones(past.shape[:-1], bool))
             own = jax.tree.map(lambda x: x[:slots], others)
@@ -104,7 +104,7 @@ def compiled(model: Model, sample: Sample) -> Trial:
 
     inputs = _random_inputs(model, sample)
     options = compilation.options(devices.platform(), compilation.Effort.QUICK)
-    layout = jax.sharding.SingleDeviceSharding(devices.first())
+    layout = jax.sharding.SingleDeviceSharding(devices.local()[0])
     program = jax.jit(jax.vmap(of_member), in_shardings=layout, compiler_options=options)
     executable = compilation.lowered(program, devices.platform(), *inputs).compile()
     placed = functools.cache(lambda: jax.device_put(inputs, layout))
@@ -121,8 +121,8 @@ def _random_inputs(model: Model, sample: Sample) -> tuple[Params, Any]:
     def drawn(scale: float, *shape: int) -> Any:
         return scale * rng.standard_normal((sample.members, *shape), np.float32)
 
-    moments = sample.windows // sample.targets
-    slots, windows = (moments, max(counts)), (moments, sample.targets)
+    audiences = sample.windows // sample.targets
+    slots, windows = (audiences, max(counts)), (audiences, sample.targets)
     # Slots that not every program has are absent, so that they all compute the same losses.
     present = (drawn(1.0, *slots) > -1) & (np.arange(max(counts)) < min(counts))
     span = *slots, PAST + FUTURE
@@ -148,12 +148,11 @@ def remember(model: Model, sample: Sample, verdict: Verdict) -> None:
 
 def _file_of(model: Model, sample: Sample) -> Path:
     """Name a verdict's file by a digest of all that the verdict depends on."""
-    device, name = devices.first(), models.name_of(model)
+    device, name = devices.local()[0], models.name_of(model)
     facts = {
         "card": [device.device_kind, devices.compute_capability(), device.client.platform_version],
-        "versions": _versions(),
-        "flags": os.getenv("XLA_FLAGS", ""),
-        "source": [_source_digest(), None if name in models.MODELS else code_digest(model)],
+        "software": [identity.installed(), _triton_versions(), os.getenv("XLA_FLAGS", "")],
+        "code": None if name in models.MODELS else identity.code_digest(model),
         "model": [name, models.settings_of(model)],
         "shape": sample._asdict(),
     }
@@ -162,12 +161,6 @@ def _file_of(model: Model, sample: Sample) -> Path:
 
 
 @functools.cache
-def _versions() -> list[list[str]]:
-    found = (importlib.metadata.distributions(name=name) for name in _PACKAGES)
+def _triton_versions() -> list[list[str]]:
+    found = (importlib.metadata.distributions(name=name) for name in ("triton", "jax-triton"))
     return [[package.version for package in own] for own in found]
-
-
-@functools.cache
-def _source_digest() -> str:
-    """Return a digest of the kernels' source, and of that of the models which call them."""
-    return files.digest(x.read_bytes() for x in sorted(Path(__file__).parents[1].rglob("*.py")))

@@ -15,15 +15,15 @@ from jaxtyping import Array, PRNGKeyArray, UInt, UInt32
 _MULTIPLIERS = np.uint32(0x85EBCA6B), np.uint32(0xC2B2AE35)  # Those of MurmurHash3's finaliser.
 
 
-def quick_key(key: PRNGKeyArray) -> PRNGKeyArray:
-    """Return a key that splits as `key` does, and whose random bits are a hash of their index."""
+def hashed_key(key: PRNGKeyArray) -> PRNGKeyArray:
+    """Return a key that splits as `key` does, but draws random bits by a far cheaper hash."""
     return jax.random.wrap_key_data(jax.random.key_data(key)[:2], impl=_HASHED)
 
 
 def _hashed_bits(
     words: UInt32[Array, " 2"], width: int, shape: tuple[int, ...]
 ) -> UInt[Array, "..."]:
-    """Mix each index with one word of the key and then the other, so that every bit avalanches."""
+    """Return random integers of `width` bits, each a hash of its index and the key's two words."""
     if width != 32:
         return threefry_prng_impl.random_bits(words, width, shape)
     bits = jnp.arange(math.prod(shape), dtype=jnp.uint32)

@@ -1,0 +1,61 @@
+"""Finds the usual mistakes in a user's own model before it is trained."""
+
+import inspect
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fovjax.data.windows import Others, blank_window
+from fovjax.errors import InputError
+from fovjax.models import modes
+from fovjax.models.base import Model
+from fovjax.models.tracing import forecast_shapes, jitted_forecast, param_shapes
+
+
+def check_model(model: Model) -> None:
+    """Check that a model maps a window to a forecast.
+
+    Raises:
+        InputError: If it needs other arguments, returns something else, changes its statistics
+            while it forecasts, is `learned` but has no parameters, or can see the target's future.
+    """
+    name, arguments = type(model).__name__, inspect.signature(type(model).__call__).parameters
+    for key, x in list(arguments.items())[2:]:
+        is_required = x.default is x.empty and x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)
+        if is_required and key not in modes.FLAGS:
+            raise InputError(f"{name} is called with a window and `training`, and not with {key}.")
+    if not {"mean", "std", "center", "tile_ranking", "loss"} <= set(dir(forecast_shapes(model))):
+        raise InputError(
+            f"{name} must return a forecast, such as fovjax.Moments(array) for an array of shape "
+            "[10, 6]."
+        )
+    if model.learned and not modes.split(param_shapes(model))[0]:
+        raise InputError(f"{name} has no parameters to train. Give its class `learned = False`.")
+    is_built_in = type(model).__module__.startswith("fovjax.")  # The tests check those.
+    if model.shares_audience and not is_built_in and _reads_masked_slots(model):
+        raise InputError(
+            f"The forecast of {name} depends on a slot of `others` that is masked. With "
+            "`shares_audience = True`, such a slot holds the target's own future. Mask the others "
+            "with `others.valid`, or leave out `shares_audience`."
+        )
+
+
+def _reads_masked_slots(model: Model) -> bool:
+    """Return whether a forecast with random parameters changes with a viewer who is not present."""
+    rng, window = np.random.default_rng(0), blank_window(4)
+    learned, statistics = modes.split(param_shapes(model))
+    params = modes.joined(
+        jax.tree.map(
+            lambda x: rng.normal(0.2 * (x.ndim < 2), 0.2, x.shape).astype(x.dtype), learned
+        ),
+        jax.tree.map(lambda x: np.ones(x.shape, x.dtype), statistics),
+    )
+    past = jax.tree.map(jnp.ones_like, window.past)
+    window = window._replace(past=past._replace(directions=past.directions / 3**0.5))
+    moments, means = rng.uniform(0, 0.5, window.others.moments.shape).astype(np.float32), []
+    for _ in range(2):
+        moments[1] = 0.5 - moments[1]
+        others = Others(jnp.array(moments), ~window.others.recorded, jnp.arange(4) != 1)
+        means.append(jitted_forecast(model, params, window._replace(others=others)).mean)
+    return not np.allclose(means[0], means[1], atol=1e-6, equal_nan=True)
