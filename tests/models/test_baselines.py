@@ -1,10 +1,12 @@
+import jax
 import numpy as np
 import pytest
 
 from fovjax import models
 from fovjax.models.base import forecast
 from tests.arrays import assert_allclose
-from tests.helpers import direction, still, viewing, wandering, window_of
+from tests.helpers import direction, still, viewing, wandering
+from tests.models.quick import window_of
 
 pytestmark = pytest.mark.usefixtures("fully_optimised")
 
@@ -12,7 +14,8 @@ PAST, AHEAD = np.linspace(-10, 0, 300), np.linspace(0, 10, 300)
 
 
 def predict(name, viewings, **settings):
-    return np.asarray(forecast(models.build(name, settings), {}, window_of(viewings)).mean)
+    model = models.build(name, settings)
+    return np.asarray(jax.jit(lambda x: forecast(model, {}, x).mean)(window_of(viewings)))
 
 
 def per_second(line):

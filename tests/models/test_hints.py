@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from fovjax.models.dropout_keys import hashed_key
 from fovjax.models.hints import with_flat_products
-from fovjax.models.masks import quick_key
 from tests.arrays import assert_allclose
 
 
@@ -23,9 +23,9 @@ from tests.arrays import assert_allclose
 )
 def test_flat_products_give_the_same_gradients(formula, inputs, weights):
     rng = np.random.default_rng(0)
-    x, kernel = (jnp.float32(rng.normal(size=shape)) for shape in (inputs, weights))
+    x, kernel = (np.float32(rng.normal(size=shape)) for shape in (inputs, weights))
     gradient = jax.grad(lambda *z: jnp.sin(jnp.einsum(formula, *z)).sum(), (0, 1))
-    found, expected = jax.jit(with_flat_products(gradient))(x, kernel), gradient(x, kernel)
+    found, expected = (jax.jit(f)(x, kernel) for f in (with_flat_products(gradient), gradient))
     for own, true in zip(found, expected, strict=True):
         assert_allclose(own, true, atol=1e-5)
 
@@ -41,9 +41,9 @@ def test_a_weights_gradient_becomes_one_product_with_the_wider_matrix_on_the_rig
 def test_masks_keep_their_share_and_are_independent_of_place_and_of_key():
     # These keys differ as little as keys can, which is the hardest case for a hash.
     words = np.array([(a, b) for a in (0, 1, 2, 2**31) for b in (0, 1, 2, 2**31)], np.uint32)
-    keys = jax.vmap(quick_key)(jax.random.wrap_key_data(words))
+    keys = jax.vmap(hashed_key)(jax.random.wrap_key_data(words))
     count = 2**14
-    masks = np.asarray(jax.vmap(lambda key: jax.random.bernoulli(key, 0.9, (count,)))(keys))
+    masks = np.asarray(jax.jit(jax.vmap(lambda x: jax.random.bernoulli(x, 0.9, (count,))))(keys))
     five_stds = 5 / np.sqrt(count)
     assert np.abs(masks.mean(axis=1) - 0.9).max() < 0.3 * five_stds
     shifted = [np.roll(masks[0], places) for places in (7, 8, 32, 1024)]

@@ -1,31 +1,19 @@
-"""What holds for every model in the table."""
+"""What holds for every built-in model."""
 
 import functools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from fovjax import models
 from fovjax.forecasts.mixture import Mixture
 from fovjax.models.base import forecast
+from fovjax.models.tracing import convolves
 from tests.arrays import assert_allclose, assert_array_equal
 from tests.helpers import random_params, tiny, wandering, window_of
 
 pytestmark = pytest.mark.parametrize("name", models.MODELS)
-
-
-def answers(result):
-    """The parts of a mixture follow the slots, so it is compared by what is read from it."""
-    return (result.mean, result.std) if isinstance(result, Mixture) else result[0]
-
-
-@functools.cache
-def predictor(name):
-    model = tiny(name)
-    params = random_params(model)
-    return jax.jit(lambda window: answers(forecast(model, params, window)))
 
 
 def audience(seed=0):
@@ -36,29 +24,54 @@ def audience(seed=0):
     return [me, wandering("me", 200 + seed, number=1), *others]
 
 
+@functools.cache
+def windows():
+    usual = jax.device_get(window_of(audience()))
+    return {
+        "usual": usual,
+        "another future": window_of(audience(1)),
+        "not erased": window_of(audience(), erase=False),
+        "reordered": usual._replace(others=jax.tree.map(lambda x: x[::-1], usual.others)),
+        "another viewer": window_of([*audience()[:-1], wandering("p4", 50)]),
+        "empty": jax.tree.map(np.zeros_like, usual),
+    }
+
+
+@functools.cache
+def forecasts(name):
+    model = tiny(name)
+
+    @jax.jit
+    def predict(params, window):
+        result = forecast(model, params, window)
+        # The parts of a mixture follow the slots, so it is compared by what is read from it.
+        return (result.mean, result.std) if isinstance(result, Mixture) else result[0]
+
+    params = random_params(model)
+    return {case: np.asarray(predict(params, window)) for case, window in windows().items()}
+
+
 def test_the_targets_future_and_second_viewing_change_nothing(name):
-    predict = predictor(name)
-    assert_array_equal(predict(window_of(audience(0))), predict(window_of(audience(1))))
+    assert_array_equal(forecasts(name)["another future"], forecasts(name)["usual"])
 
 
 def test_masked_values_change_nothing(name):
     """Training leaves them in the window for a model that shares its audience."""
-    predict, whole = predictor(name), window_of(audience(), erase=False)
-    assert_allclose(predict(whole), predict(window_of(audience())), atol=1e-6)
+    assert_allclose(forecasts(name)["not erased"], forecasts(name)["usual"], atol=1e-6)
 
 
 def test_the_order_of_the_others_changes_nothing(name):
-    predict, window = predictor(name), window_of(audience())
-    reordered = window._replace(others=jax.tree.map(lambda x: x[::-1], window.others))
-    assert_allclose(predict(reordered), predict(window), 1e-5, 1e-5)
+    assert_allclose(forecasts(name)["reordered"], forecasts(name)["usual"], 1e-5, 1e-5)
 
 
 def test_the_others_matter_just_to_models_that_read_them(name):
-    predict, changed = predictor(name), [*audience()[:-1], wandering("p4", 50)]
-    same = np.allclose(predict(window_of(audience())), predict(window_of(changed)), atol=1e-7)
+    same = np.allclose(forecasts(name)["another viewer"], forecasts(name)["usual"], atol=1e-7)
     assert same != bool({"others", "others_heatmap"} & set(tiny(name).reads))
 
 
 def test_no_history_and_no_audience_is_still_a_number(name):
-    empty = jax.tree.map(jnp.zeros_like, window_of(audience()))
-    assert np.isfinite(predictor(name)(empty)).all()
+    assert np.isfinite(forecasts(name)["empty"]).all()
+
+
+def test_convolutions_are_found_within_loops(name):
+    assert convolves(tiny(name)) == name.startswith("convlstm")

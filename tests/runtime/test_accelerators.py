@@ -8,20 +8,16 @@ import types
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import pytest
 from packaging.requirements import Requirement
 
 from fovjax import models
-from fovjax._runtime import compilation, devices
-from fovjax.models import convolution
-from fovjax.models.base import forecast
+from fovjax._runtime import compilation, devices, groups, sharded
 from fovjax.training import sweep
 from fovjax.training.recipe import Recipe
 from fovjax.training.run import Run
-from tests.arrays import assert_allclose
 from tests.docs import ROOT
-from tests.helpers import random_params, tiny, wandering, window_of
+from tests.helpers import tiny
 
 
 @pytest.mark.parametrize(
@@ -84,30 +80,22 @@ def test_a_gpu_tunes_products_only_for_a_long_sweep_without_the_fused_kernels():
     assert "xla_gpu_autotune_level" not in compilation.options("gpu", efforts.CONVOLUTIONS)
 
 
-@pytest.mark.slow
-def test_an_accelerator_forecasts_with_crowd_as_a_cpu_does(monkeypatch):
-    model, window = tiny("crowd"), window_of([wandering(f"p{k}", k) for k in range(4)])
-    params = random_params(model)
-    expected = jax.jit(lambda: forecast(model, params, window))()
-    monkeypatch.setattr(devices, "platform", lambda: "gpu")
-    found = jax.jit(lambda: forecast(model, params, window))()
-    jax.tree.map(lambda a, b: assert_allclose(a, b, 1e-3, 1e-3), found, expected)
-
-
 @pytest.mark.parametrize("size", [1, 2, 3, 7, 9])
 def test_groups_of_any_size_map_every_element(size):
-    assert devices.in_groups(jnp.square, jnp.arange(7), size).tolist() == [k**2 for k in range(7)]
+    assert groups.in_groups(jnp.square, jnp.arange(7), size).tolist() == [k**2 for k in range(7)]
 
 
 def test_a_cpus_devices_share_one_copy_of_a_corpus():
-    placed = devices.on_every_device(jnp.arange(2**16))
+    placed = sharded.on_every_device(jnp.arange(2**16))
     assert len(placed.addressable_shards) == 4
     assert len({shard.data.unsafe_buffer_pointer() for shard in placed.addressable_shards}) == 1
 
 
-def test_channels_that_are_added_for_tensor_cores_change_nothing():
-    rng = np.random.default_rng(0)
-    x, kernel = (jnp.float32(rng.normal(size=shape)) for shape in ((6, 8, 9), (3, 3, 9, 1)))
-    assert_allclose(
-        convolution.convolve_padded(x, kernel), convolution.convolve(x, kernel), atol=1e-5
-    )
+def test_compiling_for_a_stand_in_runs_nothing_and_tells_every_enclosing_block():
+    program, device = sharded.WindowProgram(jnp.add), jax.devices()[-1]
+    with sharded.only_compiling(device) as outer, sharded.only_compiling() as inner:
+        assert devices.local() == [device]
+        found = program(sharded.on_every_device(jnp.ones(1)), jnp.ones(3))
+    assert isinstance(found, jax.ShapeDtypeStruct)
+    assert len(outer) == len(inner) == 1
+    assert (sharded.is_only_compiling(), sharded.local_count()) == (False, 4)

@@ -1,7 +1,9 @@
-"""Which path is taken, and the line that says so. The trials and their times are made up."""
+"""The choice between the kernels and XLA, with trials and times that are made up."""
 
 import importlib.util
 import itertools
+import re
+import sys
 import types
 from unittest import mock
 
@@ -11,9 +13,11 @@ import pytest
 
 from fovjax import InputError, models
 from fovjax._runtime import devices
+from fovjax.models import identity, kernels, tracing
 from fovjax.models.kernels import choice, trial
 from fovjax.models.kernels.trial import Outcome, Sample
-from tests.launcher.tiny import again, python
+from tests.docs import ROOT
+from tests.launcher.tiny import again
 
 MODEL = models.build("seq2seq")
 NO_CACHE = {"jax_enable_compilation_cache": False}
@@ -60,7 +64,7 @@ def chosen(capsys, model=MODEL, setting="auto", prepare=no_trial, brief=False, *
     ],
 )
 def test_the_kernels_must_agree_and_be_faster(outcome, seconds, fused, reason, gpu, capsys):
-    times = itertools.cycle([1.0, 0.002, seconds, 1.0])  # The paths take turns.
+    times = itertools.cycle([1.0, 0.002, seconds, 1.0])  # The two take turns.
     gpu.setattr(choice.timeit, "timeit", lambda *_, **__: next(times))
     taken, said = chosen(capsys, prepare=lambda model: lambda: outcome if model.fused else RIGHT)
     assert taken == fused
@@ -101,8 +105,10 @@ def test_what_a_verdict_depends_on_has_the_trial_held_again(change, gpu, capsys,
     changes = {"slots": {"slots": 48}, "precision": {"bfloat16": True}}.get(change, {})
     if change == "card":
         gpu.setattr(devices, "compute_capability", lambda: 90)
-    elif change in ("versions", "source"):
-        gpu.setattr(trial, "_versions" if change == "versions" else "_source_digest", lambda: "new")
+    elif change == "versions":
+        gpu.setattr(trial, "_triton_versions", lambda: [["new"]])
+    elif change == "source":
+        gpu.setattr(identity, "installed", lambda: "new")
     elif change == "file":
         next(tmp_path.rglob("*.json")).write_text('{"won": tr')
     elif change == "no cache":
@@ -183,15 +189,18 @@ def test_the_launcher_refuses_fused_where_it_cannot_run(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.slow
-def test_triton_is_not_imported_on_a_cpu():
-    code = """
-import sys
-import experiments.launch, experiments._run.pipeline
-from fovjax import models
-from fovjax.models import base, kernels
-sample = kernels.trial.Sample(1, 1, 1)
-base.param_shapes(kernels.choice.Choice(models.build("ame_hidden"), "auto", sample).settled("job"))
-print([name for name in sys.modules if "triton" in name and not name.startswith("jax")])
-"""
-    assert python("-c", code).stdout == "[]\n"
+def test_triton_is_not_imported_on_a_cpu(monkeypatch):
+    folder, sources = ROOT / "fovjax/models/kernels", [ROOT / "fovjax", ROOT / "experiments"]
+    needing = {path.stem for path in folder.glob("*.py")} - {"__init__", "choice", "trial"}
+    modules = rf"\w*triton|fovjax.models.kernels\b.*\b({'|'.join(needing)})\b"
+    at_the_top = re.compile(rf"^(from|import) ({modules})", re.MULTILINE)
+    paths = (x for source in sources for x in source.rglob("*.py") if "benchmarks" not in x.parts)
+    importing = {path for path in paths if at_the_top.search(path.read_text(encoding="utf-8"))}
+    assert importing == {folder / f"{name}.py" for name in needing}
+
+    # Nor is it imported later, as importing a module that is None raises an error.
+    for name in ("triton", "fovjax.models.kernels.fused"):
+        monkeypatch.setitem(sys.modules, name, None)
+    monkeypatch.delattr(kernels, "fused", raising=False)
+    model = models.build("ame_hidden", {"width": 16, "embedding": 3})
+    assert tracing.param_shapes(choice.Choice(model, "auto", SAMPLE).settled("job"))

@@ -1,4 +1,6 @@
-"""The interpreted kernels against the XLA path, in outputs and in every gradient."""
+"""The interpreted kernels against XLA, in outputs and in every gradient."""
+
+import math
 
 import jax
 import jax.numpy as jnp
@@ -8,13 +10,11 @@ import pytest
 from fovjax import models
 from fovjax.data.windows import Others, blank_window
 from fovjax.geometry.frames import Frames
-from fovjax.models.base import forecast, param_shapes
+from fovjax.models.base import forecast
+from fovjax.models.tracing import param_shapes
 from tests.arrays import assert_allclose
 
 pytestmark = pytest.mark.slow
-
-MODELS = ("single_lstm", "seq2seq", "mlp_mixing", "ame_location", "ame_hidden")
-MIXING = MODELS[2:]
 
 
 def random(rng, *shape, scale=0.5):
@@ -51,7 +51,7 @@ def outputs_and_gradients(model, inputs, prepare=dict):
         params, past, moments = pull_back(direction)
         return {"outputs": result, "past": past, "others": moments, **params}
 
-    return jax.jit(jax.vmap(of_member))(inputs, masks, random(rng, *batch, 10, 6))
+    return jax.device_get(jax.jit(jax.vmap(of_member))(inputs, masks, random(rng, *batch, 10, 6)))
 
 
 def assert_same_as_xla(model, inputs, prepare=dict, tolerance=1e-4):
@@ -64,34 +64,34 @@ def assert_same_as_xla(model, inputs, prepare=dict, tolerance=1e-4):
     return expected
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_several_members_with_masked_others_and_a_block_that_is_not_full(name, launches):
-    model = models.build(name, {"width": 16})
-    windows, blocks = (19, 2) if name in ("seq2seq", "ame_location") else (2, 1)
-    expected = assert_same_as_xla(model, inputs_for(model, 2, windows, 9))
-    assert all(np.any(x) for key, x in expected.items() if key != "others" or name in MIXING)
+@pytest.mark.parametrize(
+    ("name", "settings", "members", "windows", "others"),
+    [
+        ("single_lstm", {"width": 16}, 1, 2, 0),
+        ("seq2seq", {"width": 16}, 2, 19, 0),  # Each member has a full block and part of another.
+        ("mlp_mixing", {"width": 16}, 1, 3, 9),
+        ("ame_location", {"width": 64}, 1, 3, 65),  # Not all weights stay on the chip.
+        ("ame_hidden", {"width": 32, "embedding": 20}, 2, 3, 5),
+    ],
+    ids=str,
+)
+def test_every_model_with_masked_others(name, settings, members, windows, others, launches):
+    model = models.build(name, settings)
+    expected = assert_same_as_xla(model, inputs_for(model, members, windows, others))
+    assert all(np.any(x) for x in expected.values() if x.size)
 
     kernels = [kernel for kernel, _, _ in launches]
     assert kernels.count("read_forward") == 1 + (name == "ame_hidden")
     assert kernels.count("read_backward") == 1 + (name == "ame_hidden")
     grids = [grid for kernel, grid, _ in launches if kernel.startswith("decode")]
-    assert grids == [(2 * blocks,)] * 2
+    assert grids == [(members * math.ceil(windows / 16),)] * 2
 
 
-@pytest.mark.parametrize("name", MIXING[1:])
+@pytest.mark.parametrize("name", ["ame_location", "ame_hidden"])
 def test_with_no_slot_for_others(name, launches):
-    model = models.build(name, {"width": 32})
+    model = models.build(name, {"width": 16})
     assert_same_as_xla(model, inputs_for(model, 1, 2, 0))
     assert len(launches) == 4
-
-
-@pytest.mark.parametrize(
-    ("name", "settings", "others"),
-    [("ame_location", {}, 65), ("ame_hidden", {"width": 32, "embedding": 20}, 3)],
-)
-def test_the_largest_sizes(name, settings, others, launches):
-    model = models.build(name, settings)
-    assert_same_as_xla(model, inputs_for(model, 1, 1, others))
 
 
 def test_scores_far_apart_do_not_overflow(launches):
@@ -104,9 +104,9 @@ def test_scores_far_apart_do_not_overflow(launches):
     assert all(np.isfinite(x).all() for x in found.values())
 
 
-@pytest.mark.parametrize("name", ["ame_location", "ame_hidden"])
-def test_bfloat16_products(name, launches):
-    model = models.build(name)
+def test_bfloat16_products(launches):
+    """The tests of the trial have the other two heads in bfloat16."""
+    model = models.build("ame_hidden")
     assert_same_as_xla(model, inputs_for(model, 1, 4, 3), model.in_bfloat16, tolerance=3e-2)
 
 

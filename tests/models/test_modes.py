@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 
 import fovjax
-from fovjax import InputError, models
+from fovjax import models
 from fovjax.data import protocol, simulation
 from fovjax.data.windows import Address, blank_window, gather_window
 from fovjax.models import modes, swept
-from fovjax.models.base import alike, check_model, forecast
+from fovjax.models.base import forecast
+from fovjax.models.identity import alike
+from fovjax.models.tracing import param_shapes
 from fovjax.training import grid
 from fovjax.training.recipe import Member, Recipe, Sweep
 from fovjax.training.run import Run, TrainingData
@@ -43,12 +45,17 @@ class Bare(fovjax.Model):
 @pytest.mark.slow
 def test_batch_statistics_are_those_of_the_whole_batch_and_are_not_learned(windows):
     run = Run(Bare(), Recipe(batch=8, targets_per_moment=2, weight_decay=0.5))
-    data, state, step = TrainingData.of(windows, windows, run), run.start(MEMBER), jnp.int32(3)
-    carry, drawn = run.carry(state.params, state.optimizer), run.draw(data, MEMBER, step)
-    params = jax.jit(run.step)(data, MEMBER, carry, drawn)[0].params
-    video, now, viewing = drawn.batch
-    batch = Address(video.repeat(2), now.repeat(2), viewing.ravel())
-    inputs = jax.jit(jax.vmap(lambda x: gather_window(data.train, x, ()).last_moments))(batch)
+
+    @jax.jit
+    def first_step(data):
+        state, drawn = run.start(MEMBER), run.draw(data, MEMBER, jnp.int32(3))
+        carry, _ = run.step(data, MEMBER, run.carry(state.params, state.optimizer), drawn)
+        video, now, viewing = drawn.batch
+        batch = Address(video.repeat(2), now.repeat(2), viewing.ravel())
+        inputs = jax.vmap(lambda x: gather_window(data.train, x, ()).last_moments)(batch)
+        return carry.params, inputs
+
+    params, inputs = jax.device_get(first_step(TrainingData.of(windows, windows, run)))
     statistics = modes.split(params)[1]
     assert statistics.keys() == {"batch_stats", "counters"}
     assert statistics["counters"]["calls"] == 1
@@ -56,44 +63,22 @@ def test_batch_statistics_are_those_of_the_whole_batch_and_are_not_learned(windo
     assert_allclose(statistics["batch_stats"]["BatchNorm_0"]["var"], inputs.var(0), atol=1e-6)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("model", [Bare(), Noisy()], ids=["bare", "noisy"])
-def test_training_is_random_by_its_key_and_forecasting_is_not(windows, model):
-    window = gather_window(windows.corpus, jax.tree.map(lambda x: x[0], windows.addresses), ())
-    params = jax.tree.map(lambda x: x + 1, Run(model, Recipe()).start(MEMBER).params)
+def test_training_is_random_by_its_key_and_forecasting_is_not(model):
+    @jax.jit
+    def outputs(params, seeds):
+        def trained(seed):
+            return modes.train(model, params, blank_window(), jax.random.key(seed))[0].moments
 
-    def trained(key):
-        return modes.train(model, params, window, key)[0].moments
+        forecasts = [forecast(model, params, blank_window()).moments for _ in range(2)]
+        return jax.vmap(trained, axis_name=modes.BATCH)(seeds), forecasts
 
-    keys = jax.vmap(jax.random.key)(jnp.array([0, 0, 1]))
-    first, again, other = jax.jit(jax.vmap(trained, axis_name=modes.BATCH))(keys)
+    params = jax.tree.map(lambda x: np.ones(x.shape, x.dtype), param_shapes(model))
+    (first, again, other), (once, twice) = jax.device_get(outputs(params, np.array([0, 0, 1])))
     assert_array_equal(first, again)
     assert not np.allclose(first, other)
-    once, twice = (forecast(model, params, window).moments for _ in range(2))
     assert_array_equal(once, twice)
     assert np.all(once != 0)
-
-
-def test_a_model_that_cannot_forecast_is_told_why():
-    class Always(fovjax.Model):
-        @nn.compact
-        def __call__(self, window):
-            return fovjax.Moments(nn.BatchNorm(use_running_average=False)(window.past_moments))
-
-    class Fixed(fovjax.Model):
-        def __call__(self, window):
-            return fovjax.Moments(window.past_moments)
-
-    class Raw(fovjax.Model):
-        def __call__(self, window):
-            return window.past_moments
-
-    with pytest.raises(InputError, match=r"batch_stats while it forecasts.*`training`"):
-        check_model(Always())
-    with pytest.raises(InputError, match=r"must return a forecast, such as fovjax\.Moments"):
-        check_model(Raw())
-    with pytest.raises(InputError, match="learned = False"):
-        check_model(Fixed())
 
 
 class Knobs(fovjax.Model):
@@ -129,7 +114,7 @@ class Knobs(fovjax.Model):
     ids=str,
 )
 def test_values_that_leave_the_program_alone_share_it(values, count):
-    members = Sweep(seeds=(0, 1), grid=grid.for_model(values, Knobs)).members
+    members = grid.for_model(Sweep(seeds=(0, 1), grid=values), Knobs).members
     groups = grid.programs(Knobs(), members)
     assert len(groups) == count
     assert sorted(map(members.index, sum(groups, []))) == list(range(len(members)))  # noqa: RUF017
@@ -196,9 +181,14 @@ def test_a_named_stream_differs_at_each_step_of_a_scan_and_any_flag_gives_the_mo
             )
             return fovjax.Moments(0 * x if deterministic else x)
 
-    trained, params = modes.initialise(Recurrent(), jax.random.key(0), blank_window())
-    assert len(np.unique(trained.moments)) == 60
-    assert not forecast(Recurrent(), params, blank_window()).moments.any()
+    @jax.jit
+    def both_modes(key):
+        trained, params = modes.initialise(Recurrent(), key, blank_window())
+        return trained.moments, forecast(Recurrent(), params, blank_window()).moments
+
+    trained, inferred = jax.device_get(both_modes(jax.random.key(0)))
+    assert len(np.unique(trained)) == 60
+    assert not inferred.any()
 
 
 def test_a_masked_batch_norm_counts_each_valid_row_once():
@@ -207,16 +197,19 @@ def test_a_masked_batch_norm_counts_each_valid_row_once():
         def __call__(self, x):
             return nn.BatchNorm(momentum=0.0, axis=1)(x, mask=x > 0)
 
-    batch = jnp.array([[[1.0], [2.0]], [[6.0], [0.0]], [[0.0], [0.0]]])
-    _, params = modes.initialise(Masked(), key := jax.random.key(0), batch[0])
-    each = jax.vmap(lambda x: modes.train(Masked(), params, x, key), axis_name=modes.BATCH)
-    outputs, statistics = each(batch)
+    @jax.jit
+    def trained(batch):
+        _, params = modes.initialise(Masked(), key := jax.random.key(0), batch[0])
+        each = jax.vmap(lambda x: modes.train(Masked(), params, x, key), axis_name=modes.BATCH)
+        return each(batch)
+
+    outputs, statistics = trained(batch := np.float32([[[1], [2]], [[6], [0]], [[0], [0]]]))
     assert_allclose(statistics["batch_stats"]["BatchNorm_0"]["mean"], 3)
     assert_allclose(outputs, (batch - 3) / np.std([1, 2, 6]), atol=1e-4)
 
 
 def test_a_grid_has_the_types_of_its_settings():
     given = {"width": ("64", "8"), "clip": ("1", 2), "augment": ("mirror", ()), "other": (1,)}
-    typed = grid.for_model(given, type(tiny("seq2seq")))
-    assert typed == {"augment": ((), ("mirror",)), "clip": (1.0, 2.0), "width": (8, 64)}
-    assert Sweep(grid=typed).members[-1].cells()["settings"] == "augment=(mirror);clip=2;width=64"
+    typed = grid.for_model(Sweep(grid=given), type(tiny("seq2seq")))
+    assert typed.grid == {"augment": ((), ("mirror",)), "clip": (1.0, 2.0), "width": (8, 64)}
+    assert typed.members[-1].cells()["settings"] == "augment=(mirror);clip=2;width=64"
