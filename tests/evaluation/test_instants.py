@@ -1,5 +1,6 @@
 """The error at each instant, and the windows that the later papers take it on."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -16,14 +17,10 @@ from fovjax.report.figures.instants import error_by_instant
 from fovjax.report.styles import styles_of
 from tests.arrays import assert_allclose
 from tests.evaluation.scoring import SET, parts_of, scores_of_arrays
-from tests.helpers import direction, looking, pointing, still, viewing
+from tests.helpers import direction, looking, still
 
 LEADS = np.arange(1, 16) / 5
 RULE = WindowRule(0.2, history=1, ahead=3, margin=90)
-
-
-def turning(viewer, speed, frames=200):
-    return viewing(viewer, direction(speed * np.arange(frames) / 30))
 
 
 @pytest.mark.slow
@@ -58,7 +55,7 @@ def test_the_rows_of_instants_have_the_angle_that_the_head_has_turned():
 
 def test_a_model_of_whole_seconds_is_interpolated_from_where_the_viewer_looks():
     windows = window_set([still("me", 0), still("other", 20)], RULE, held_out={("v", "me")})
-    parts = parts_of(build("average"), [{}], windows, None, alphas=(1.0,), audiences=(0,))
+    parts = parts_of(build("average"), [{}], windows, None)
     errors = parts[ScoreKey(SET, kind="instants")].by_second(at_instants.ERROR)[0, :15]
     assert_allclose(errors, 20 * np.minimum(LEADS * 60 / 31, 1), atol=0.1)
     assert parts[ScoreKey(SET, 0, kind="instants")].overall(at_instants.ERROR, 3) < 1e-3
@@ -66,11 +63,12 @@ def test_a_model_of_whole_seconds_is_interpolated_from_where_the_viewer_looks():
 
 def test_seconds_past_the_horizon_neither_bend_the_path_nor_choose_the_best():
     truth, present, horizon = looking(0), jnp.float32(direction(0)), jnp.int32(2)
-    wild = pointing(0).moments.at[2:].set(pointing(120).moments[2:])
-    assert at_instants.errors(fovjax.Moments(wild), truth, present, horizon)[0, :10].max() < 1e-3
+    wild, errors = np.zeros((10, 6), np.float32), jax.jit(at_instants.errors)
+    wild[:, :3] = direction(np.where(np.arange(10) < 2, 0, 120))
+    assert errors(fovjax.Moments(wild), truth, present, horizon)[0, :10].max() < 1e-3
     lons = [np.where(np.arange(51) <= 10, 1, 120), np.full(51, 10)]
     several = fovjax.Trajectories(jnp.float32(direction(lons)))
-    assert_allclose(at_instants.errors(several, truth, present, horizon)[1, :10], 1, atol=1e-3)
+    assert_allclose(errors(several, truth, present, horizon)[1, :10], 1, atol=1e-3)
 
 
 def predicted(tmp_path, windows, directions):

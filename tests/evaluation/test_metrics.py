@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,9 +12,11 @@ from fovjax.forecasts.points import Moments
 from fovjax.geometry import frustum
 from fovjax.geometry.frames import Frames
 from tests.arrays import assert_allclose
-from tests.helpers import direction, looking, pointing, truth_of, wandering
+from tests.helpers import direction, looking, pointing, wandering
 
 pytestmark = pytest.mark.usefixtures("fully_optimised")
+
+PAIRS = 20_000  # Both tests of coverage have this shape, and so share a program.
 
 
 def evaluate(name, forecast, truth, alpha=1.25):
@@ -26,7 +30,7 @@ def test_mse_is_summed_over_the_axes_and_not_renormalised():
     assert_allclose(evaluate("mse", Moments(jnp.zeros((10, 6))), looking(0)), 1, atol=1e-6)
 
 
-def test_std_error_compares_spreads():
+def test_std_error_compares_stds():
     truth = looking(np.tile([90, -90], 15))  # The STD of y is 1.
     assert_allclose(evaluate("std_error", pointing(0), truth), 1, atol=1e-6)
 
@@ -58,7 +62,7 @@ def inside(points, centre, degrees):
     return np.maximum(abs(right), abs(up)) <= np.tan(np.deg2rad(degrees / 2)) * forward
 
 
-@pytest.fixture(params=["unoptimised", "default", "cheap"])
+@pytest.fixture(params=["unoptimised", "default", "cheap"], scope="module")
 def shared_fraction(request):
     """Each way of compiling fuses and rounds differently, which the clipping must not mind."""
     options = compilation.options(
@@ -69,9 +73,9 @@ def shared_fraction(request):
     return jax.jit(lambda *arguments: frustum.shared_fraction(*arguments), compiler_options=options)
 
 
-@pytest.mark.parametrize("degrees", [60.0, 120.0, 150.0, 178.0])
-@pytest.mark.slow
-def test_coverage_agrees_with_counting_points(degrees, shared_fraction):
+@functools.cache
+def counted_coverage(degrees):
+    """Pairs of a view and a viewport of so many degrees, and the share of points that both have."""
     rng = np.random.default_rng(0)
     k = np.arange(200_000) + 0.5
     points = direction(k * 137.50776405, np.rad2deg(np.arcsin(1 - 2 * k / len(k))))
@@ -89,25 +93,38 @@ def test_coverage_agrees_with_counting_points(degrees, shared_fraction):
         inside(points[inside(points, view, 120)], port, degrees).mean()
         for view, port in zip(views, ports, strict=True)
     ]
-    exact = shared_fraction(jnp.float32(views), 120.0, jnp.float32(ports), degrees)
-    assert_allclose(exact, counted, atol=2e-3)
+    return views, ports, counted
+
+
+@pytest.mark.parametrize("degrees", [60.0, 120.0, 150.0, 178.0])
+@pytest.mark.slow
+def test_coverage_agrees_with_counting_points(degrees, shared_fraction):
+    *pairs, counted = counted_coverage(degrees)
+    views, ports = (jnp.float32(np.resize(x, (PAIRS, 3))) for x in pairs)
+    assert_allclose(shared_fraction(views, 120.0, ports, degrees)[:60], counted, atol=2e-3)
 
 
 def test_coverage_is_whole_for_views_that_all_but_coincide(shared_fraction):
     rng = np.random.default_rng(0)
-    views = sphere.unit(rng.normal(size=(20_000, 3)))
+    views = sphere.unit(rng.normal(size=(PAIRS, 3)))
     ports = views + rng.normal(size=views.shape) * 10 ** rng.uniform(-9, -4, (len(views), 1))
     shared = shared_fraction(jnp.float32(views), 120.0, jnp.float32(ports), 120.0)
     assert shared.min() > 0.995
 
 
+@jax.jit
+def turned_pair(guess, truth, degrees):
+    a, b = (Frames(sphere.turn(x.directions, degrees), x.valid) for x in (guess, truth))
+    return Moments(a.seconds().moments), b
+
+
 @pytest.mark.parametrize("name", metrics.METRICS)
 def test_turning_both_changes_no_metric(name):
-    truth, guess = truth_of([wandering("a", 0)]), truth_of([wandering("a", 1)])
+    futures = (wandering("a", seed).track.directions[300:].reshape(10, 30, 3) for seed in (1, 0))
+    guess, truth = (looking(0)._replace(directions=jnp.float32(x)) for x in futures)
 
     def turned(degrees):
-        a, b = (Frames(sphere.turn(f.directions, degrees), f.valid) for f in (guess, truth))
-        return evaluate(name, Moments(a.seconds().moments), b)
+        return evaluate(name, *turned_pair(guess, truth, degrees))
 
     # The STD is taken along the axes, so only quarter turns keep it.
     assert_allclose(turned(90.0 if name == "std_error" else 130.0), turned(0.0), 1e-4, 1e-5)

@@ -28,15 +28,21 @@ def features_of(window):
 @pytest.fixture(scope="module")
 def fitted():
     truths = Frames(np.tile(TRUE[:, None, None], (10, 30, 1)), np.ones((600, 10, 30), bool))
-    kinds = (Situation.of(window_of(x)) for x in (CALM, RESTLESS))
+    kinds = (jax.jit(Situation.of)(window_of(x)) for x in (CALM, RESTLESS))
     situations = jax.tree.map(lambda *x: np.repeat(x, 300, axis=0), *kinds)
     errors = jax.jit(jax.vmap(spread.Errors.of, (None, 0, 0)))(pointing(0), truths, situations)
     return spread.Spread.fit(jax.device_get(errors))
 
 
+@jax.jit
+def around(forecast, shapes, window):
+    """A forecast's parts in a window, and 500 draws from them."""
+    mixture = spread.distribution(forecast, shapes.weights(forecast, Situation.of(window)))
+    return mixture.parts, mixture.sample(jax.random.key(0), 500)
+
+
 def median_angle(fitted, window):
-    weights = fitted.shapes().weights(pointing(0), Situation.of(window))
-    drawn = spread.distribution(pointing(0), weights).sample(jax.random.key(0), 500)
+    drawn = around(pointing(0), fitted.shapes(), window)[1]
     return np.median(sphere.great_circle(np.array(drawn), direction([[0.0]])))
 
 
@@ -58,8 +64,7 @@ def test_what_is_unknown_counts_as_usual(fitted):
 
 def test_only_with_a_response_do_wide_shapes_lie_nearer_to_the_equator(fitted):
     def latitude(fitted):
-        weights = fitted.shapes().weights(pointing(0, 60), Situation.of(window_of(RESTLESS)))
-        weights, _, lat = spread.distribution(pointing(0, 60), weights).parts
+        weights, _, lat = around(pointing(0, 60), fitted.shapes(), window_of(RESTLESS))[0]
         return np.sum(weights * lat.mean) / 10
 
     assert latitude(fitted) < 50
