@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Protocol, runtime_checkable
 
 from fovjax._runtime import files
@@ -13,13 +13,12 @@ from fovjax.errors import InputError, OptionError
 from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.extras import Extras
 from fovjax.evaluation.own_metrics import Function, OwnMetrics
-from fovjax.evaluation.results import Result, TestSet
+from fovjax.evaluation.results import TestSet
 from fovjax.evaluation.scored_model import ScoredModel
 from fovjax.evaluation.table import ResultTable
 from fovjax.geometry.frames import FUTURE, PAST
 from fovjax.serving.predictor import Predictor
-from fovjax.traces import reader
-from fovjax.traces.trace import Trace
+from fovjax.traces.trace import Trace, as_viewings
 
 Traces = Mapping[str, Mapping[str, Trace]]  # By video and then by viewer.
 
@@ -32,7 +31,7 @@ class Trained(Protocol):
     def predictor(self) -> Predictor: ...  # noqa: D102
 
     @property
-    def contender(self) -> ScoredModel: ...  # noqa: D102
+    def scored(self) -> ScoredModel: ...  # noqa: D102
 
 
 def evaluate(
@@ -58,10 +57,11 @@ def evaluate(
             returns one value for each of the 10 future seconds. Its name must differ from those of
             fovjax's metrics.
         per_window: Keep the values of single windows, for the result's `by_window`.
-        history: How many seconds of the target's past a window shows, in steps of 0.1.
-        ahead: How many seconds of the target's future are scored.
+        history: How many seconds of the target's past a window shows: 1 to 10, in steps of 0.1.
+        ahead: How many seconds of the target's future are scored, from 1 to 10.
         stride: The seconds between two windows of one viewing, in steps of 0.1.
-        saliency: The folder of the videos' saliency maps, if a model reads them.
+        saliency: The folder of the videos' saliency maps, if a model reads them. It may have a
+            subfolder for each data set.
         allow_seen: Score a model even on videos that it was trained on, and mark those rows.
 
     Returns:
@@ -81,16 +81,11 @@ def evaluate(
     rule = protocol.checked_rule(history, ahead, stride)
     tests, scored = {TestSet(USERS_OWN): _windows(predictors, test, rule, saliency)}, []
     for name, x in models.items():
-        own = x.contender if isinstance(x, Trained) else ScoredModel.of_export(name, x.export)
+        own = x.scored if isinstance(x, Trained) else ScoredModel.of_export(name, x.export)
         seen = contaminated(name, own.seen or {}, tests, allow_seen)
         scored.append(own._replace(result=dataclasses.replace(own.result, name=name, seen=seen)))
     results = Evaluator(tests, extras=extras).score(scored)
     return ResultTable.of(results, protocol.name_of(rule.history, rule.ahead, rule.stride))
-
-
-def score(contenders: Sequence[ScoredModel], test: Evaluator) -> list[Result]:
-    """Score models on an evaluator's windows."""
-    return test.score(contenders)
 
 
 def contaminated(
@@ -138,7 +133,7 @@ def _windows(
             raise OptionError(f"{name} was trained on {most} s of history: give", "history", most)
         if "saliency" in predictor.export.model.reads and saliency is None:
             raise OptionError(f"{name} needs saliency maps: give", "saliency", "DIR")
-    viewings, origins = reader.as_viewings(traces), origins_of(traces)
+    viewings, origins = as_viewings(traces), origins_of(traces)
     exports = [x.export for x in predictors.values()]
     most_others = max(x.description.max_others for x in exports)
     windows = protocol.window_set(viewings, rule, most_others)._replace(origins=origins)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fovjax._runtime import compilation, devices, memory, progress
-from fovjax.data.protocol import PAPER, WindowSet
+from fovjax.data.protocol import WindowSet
 from fovjax.errors import DeviceMemoryError
 from fovjax.evaluation import scorers
 from fovjax.evaluation.extras import NO_EXTRAS, Extras
@@ -56,7 +56,6 @@ class Evaluator:
         validation: The windows that `with_spread` uses.
         kernels: Whether to use the fused GPU kernels. Building them takes longer than they can save
             on a single member, so that is not the default.
-        protocol: What results call the way that the windows were taken.
         extras: The user's own metrics, and whether to keep the values of single windows.
     """
 
@@ -67,10 +66,8 @@ class Evaluator:
         audiences: Sequence[int] = AUDIENCES,
         validation: WindowSet | None = None,
         kernels: choice.Setting = "xla",
-        protocol: str = PAPER,
         extras: Extras = NO_EXTRAS,
     ) -> None:
-        self.protocol = protocol
         self._tests, self._alphas, self._audiences = tests, alphas, audiences
         self._validation = validation and validation.thinned(_SPREAD_WINDOWS)
         self._kernels, self._extras = kernels, extras
@@ -83,7 +80,9 @@ class Evaluator:
         self._loads: dict[tuple[Model, int], Load] = {}
 
     def score(self, models: Sequence[ScoredModel]) -> list[Result]:
-        """Return each model's result with its scores filled in. Later models compile meanwhile.
+        """Return each model's result with its scores on every test set filled in.
+
+        While one model is scored, the programs of the later ones compile in other threads.
 
         Raises:
             InputError: If one of the user's metrics cannot be compiled.
@@ -115,13 +114,16 @@ class Evaluator:
             self._compiling[model, members] = pool.submit(self.warm_up, model, members)
 
     def warm_up(self, model: Model, members: int, room: int | None = None) -> Load:
-        """Compile every program that scoring a sweep needs, and return the largest load that fits.
+        """Compile every program that scoring a sweep needs, for the largest batches that fit.
 
         Args:
             model: The model.
             members: The number of members to score with it.
             room: The bytes that scoring may take on a device. By default that is a quarter of its
                 memory, so that another sweep can train in its half at the same time.
+
+        Returns:
+            How many windows and members a device will take at once.
         """
         blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), param_shapes(model))
         zeros = dict.fromkeys(range(members), blank)
@@ -180,6 +182,7 @@ class Evaluator:
     def _scores_of_model(
         self, scored: ScoredModel, groups: Mapping[Model, Members], advance: Progress
     ) -> dict[ScoreKey, Scores]:
+        """Score each of a sweep's groups of members on each test set, and join their scores."""
         parts, model = dict[ScoreKey, Scores](), next(iter(groups))
         horizons = scored.result.member_horizons
         for name, windows in self._tests.items():
@@ -228,7 +231,7 @@ class Evaluator:
     def _metric_scorers(
         self, tally: Tally, horizons: Sequence[int], audiences: Sequence[int] = ()
     ) -> list[Scorer]:
-        """Return the scorers of fovjax's metrics and the user's. Smaller audiences get only two."""
+        """Return scorers of all metrics, and of MSE and hit rate with the smaller `audiences`."""
         scorer = functools.partial(scorers.of_metrics, tally, horizons)
         own, per_window = self._extras.metrics, self._extras.per_window
         found = [scorer(scorers.measure, columns_for(self._alphas), per_window)]

@@ -16,7 +16,7 @@ from fovjax.data.origins import Origin, origins_of
 from fovjax.data.provenance import DataRecord
 from fovjax.evaluation import results
 from fovjax.evaluation.evaluate import contaminated
-from fovjax.traces import reader
+from fovjax.traces.trace import as_viewings
 from tests.arrays import assert_allclose
 from tests.helpers import random_params, tiny, wandering
 from tests.launcher.tiny import page, rows, values
@@ -110,14 +110,14 @@ def of_set(name, *videos):
 
 def test_an_id_gives_a_video_away_only_within_its_data_set():
     splits = of_set("lake", "a") | of_set("town", "b"), of_set("town", "a")
-    seen = provenance.recorded(*((reader.as_viewings(x), origins_of(x)) for x in splits))
+    seen = provenance.recorded(*((as_viewings(x), origins_of(x)) for x in splits))
     assert [(x.train_videos, x.validation_videos) for x in seen.values()] == [
         (["a"], []),
         (["b"], ["a"]),
     ]
 
     def is_seen(traces):
-        windows = protocol.window_set(reader.as_viewings(traces), protocol.TEST)
+        windows = protocol.window_set(as_viewings(traces), protocol.TEST)
         tests = {results.TestSet("custom"): windows._replace(origins=origins_of(traces))}
         return bool(contaminated("m", seen, tests, allowed=True))
 
@@ -138,7 +138,7 @@ def test_maps_that_a_model_may_have_been_trained_with_do_not_serve_another_set(t
 
 
 def test_rows_with_swapped_maps_are_marked_as_seen_too():
-    windows = protocol.window_set(reader.as_viewings(TRACES), protocol.TEST)
+    windows = protocol.window_set(as_viewings(TRACES), protocol.TEST)
     tests = {results.TestSet("set", swapped_maps=swapped): windows for swapped in (False, True)}
     seen = {"set": DataRecord(train_videos=["a"])}
     assert contaminated("m", seen, tests, allowed=True) == list(tests)
