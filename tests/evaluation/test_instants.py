@@ -54,7 +54,8 @@ def test_the_rows_of_instants_have_the_angle_that_the_head_has_turned():
 
 
 def test_a_model_of_whole_seconds_is_interpolated_from_where_the_viewer_looks():
-    windows = window_set([still("me", 0), still("other", 20)], RULE, held_out={("v", "me")})
+    viewings = [still("me", 0, frames=150), still("other", 20, frames=150)]
+    windows = window_set(viewings, RULE, held_out={("v", "me")})
     parts = parts_of(build("average"), [{}], windows, None)
     errors = parts[ScoreKey(SET, kind="instants")].by_second(at_instants.ERROR)[0, :15]
     assert_allclose(errors, 20 * np.minimum(LEADS * 60 / 31, 1), atol=0.1)
