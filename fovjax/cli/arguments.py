@@ -1,83 +1,150 @@
-"""Declares and reads the arguments that several subcommands share."""
+"""Declares the subcommands of `fovjax`, with their flags and their help."""
 
 import argparse
+import importlib.metadata
 import re
-import sys
 import typing
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fovjax._runtime.files import local_path
-from fovjax._runtime.settings import checked
 from fovjax.errors import InputError, OptionError
 from fovjax.geometry.views import ALPHA, HEADSET_FOV, VIEWPORT_FOV
-from fovjax.traces.options import TableOptions
+from fovjax.saliency.options import LEFT_EYE
+from fovjax.tables.options import TableOptions
 
-if TYPE_CHECKING:
-    from fovjax.traces.reader import Reading
-
-MODEL_HELP = "an export's folder, or a shipped model: crowd, persistence, knn, average, ..."
+_MODEL_HELP = "an export's folder, or a shipped model: crowd, persistence, knn, average, ..."
 _TRACES_HELP = """a table with the columns video, viewer, time, lon, lat; a folder or a zip archive
 of them; or a pattern such as 'logs/video{video}/user{viewer}.csv'"""
 
 
-def path_argument(text: str) -> Path:
-    """Convert an argument to a local path.
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """Parse a command line. The subcommand's name is returned as `command`."""
+    purpose = "Predict where a viewer of 360° video will look."
+    parser = argparse.ArgumentParser(prog="fovjax", description=purpose)
+    parser.add_argument("--version", action="version", version=importlib.metadata.version("fovjax"))
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, declare, summary in (
+        ("predict", _predict, "forecast where one viewer will look"),
+        ("evaluate", _evaluate, "score models on your traces"),
+        ("inspect", _inspect, "show what is read from trace tables"),
+        ("export", _export, "write a model as StableHLO or ONNX"),
+        ("sample", _sample, "write a simulated trace table"),
+        ("saliency", _saliency, "make saliency maps from equirectangular videos"),
+    ):
+        description, _, example = str(declare.__doc__).partition("Example:")
+        epilog = f"Example: fovjax {name} {example}"
+        declare(commands.add_parser(name, help=summary, description=description, epilog=epilog))
+    words = list(argv)
+    if "--axes" in words[:-1]:  # argparse would take a value like -z,+x,+y for a flag.
+        at = words.index("--axes")
+        words[at : at + 2] = [f"--axes={words[at + 1]}"]
+    return parser.parse_args(words)
 
-    Raises:
-        argparse.ArgumentTypeError: If it is a URL. argparse would hide an `InputError`'s message.
+
+def _predict(parser: argparse.ArgumentParser) -> None:
+    """Forecast from a viewer's samples up to --now, with the video's other viewers as the audience.
+
+    Example: traces.csv --video coaster --viewer 007 --now 20 --tiles 6x12 --plot out.png
     """
+    _add_traces(parser)
+    add = parser.add_argument
+    add("--video", help="may be left out if there is only one")
+    add("--viewer", help="left out: a viewer with no history. A later viewing is VIEWER#VIEWING")
+    add("--now", type=float, metavar="SECONDS", help="by default, the viewer's last time")
+    add("--model", default="pretrained", help=_MODEL_HELP)
+    _add_path(parser, "--saliency", "FILE", help="the video's maps, if the model reads them")
+    _add_viewport(parser, tiles=None)
+    add("--coverage", type=float, default=0.9, help="the share of the view for tiles to hold (0.9)")
+    add("--json", action="store_true", help="print JSON in place of a table")
+    _add_path(parser, "--plot", "FILE.png", help="draw history, audience and forecast")
+    _add_path(parser, "--attention", "FILE.png", help="draw which other viewers the model follows")
+
+
+def _evaluate(parser: argparse.ArgumentParser) -> None:
+    """Score models beside the baselines on every video of TRACES, each viewing in turn.
+
+    Writes results.csv, results_by_video.csv, report.html, figures/ and tables/.
+
+    Example: traces.csv --out scores --model crowd runs/a/export/crowd
+    """
+    _add_traces(parser)
+    add = parser.add_argument
+    _add_path(parser, "--out", "DIR", required=True)
+    add("--model", nargs="+", action="extend", help=f"{_MODEL_HELP} (crowd)")
+    add("--history", type=float, default=10, metavar="S", help="seconds (10)")
+    add("--ahead", type=int, default=10, choices=range(1, 11), metavar="S", help="seconds (10)")
+    add("--stride", type=float, default=10, metavar="S", help="seconds between two windows (10)")
+    _add_path(parser, "--saliency", "DIR", help="maps by video, if a model reads them")
+    add("--allow-seen", action="store_true", help="score a model on videos that it was trained on")
+    add("--metric", nargs="+", action="extend", help="your own, each as package.module:function")
+    add("--per-window", action="store_true", help="also write results_by_window.csv")
+    add("--reference", metavar="NAME", help="the model to compare with (that of the lowest MSE)")
+
+
+def _inspect(parser: argparse.ArgumentParser) -> None:
+    """List videos, viewers, sampling rates, breaks and dropped rows, and show where people look.
+
+    Most look along the horizon, and near the picture's centre.
+
+    Example: logs --preset unity-skybox --plot where.png
+    """
+    _add_traces(parser)
+    _add_path(parser, "--plot", "FILE.png", help="draw where people look")
+
+
+def _export(parser: argparse.ArgumentParser) -> None:
+    """Write a model so that it runs without fovjax, and check the result against the live model.
+
+    StableHLO is one function from masked window arrays to mean, centres and tiles, for any batch
+    and audience size. ONNX is one graph from a player's samples and a slice of an audience to
+    directions and tiles, and comes with test vectors.
+
+    Example: crowd --format onnx --out crowd_onnx --tiles 6x12
+    """
+    add = parser.add_argument
+    add("model", metavar="MODEL", help=_MODEL_HELP)
+    _add_path(parser, "--out", "DIR", required=True)
+    add("--format", default="stablehlo", choices=("stablehlo", "onnx"), help="(%(default)s)")
+    _add_viewport(parser, tiles="6x12")
+    add("--platform", choices=("cpu", "cuda", "tpu"), help="where StableHLO will run (cpu)")
+
+
+def _sample(parser: argparse.ArgumentParser) -> None:
+    """Write 20 simulated viewers of each of 6 videos, for 60 s at 10 Hz. No person was recorded.
+
+    The videos are coaster, concert, dive, forest, museum and street.
+
+    Example: --out traces.csv
+    """
+    _add_path(parser, "--out", "FILE", required=True)
+
+
+def _saliency(parser: argparse.ArgumentParser) -> None:
+    """Write DIR/<name>.npz for each video: one saliency map for each frame, from its optical flow.
+
+    Training reads them through --config.data.saliency_dir=DIR.
+
+    Example: videos/*.mp4 --out maps
+    """
+    _add_path(parser, "videos", "VIDEO", nargs="+", help="a video, or .npy maps")
+    _add_path(parser, "--out", "DIR", required=True, help="the folder for the maps")
+    _add_path(parser, "--model", "FILE.onnx", help="a network to replace spectral residual")
+    parser.add_argument("--fps", type=float, metavar="RATE", help="maps a second in the .npy files")
+    add = parser.add_argument_group("for videos whose tags are missing or wrong").add_argument
+    add("--stereo", choices=LEFT_EYE, help="the layout of the eyes, with the left eye named first")
+    whole = "each eye is a whole equirectangular picture, whatever the tags and the shape suggest"
+    add("--equirectangular", action="store_true", help=whole)
+    add("--ignore-pose", action="store_true", help="leave out the tagged yaw, pitch and roll")
+
+
+def path_argument(text: str) -> Path:
+    """Convert an argument to a local path, and refuse a URL in a way that argparse prints."""
     try:
         return local_path(text)
     except InputError as error:
         raise argparse.ArgumentTypeError(error) from None
-
-
-def add_path(parser: argparse.ArgumentParser, name: str, metavar: str, **options: Any) -> None:
-    """Add an argument whose value is a local path. The options are those of `add_argument`."""
-    parser.add_argument(name, type=path_argument, metavar=metavar, **options)
-
-
-def add_traces(parser: argparse.ArgumentParser) -> None:
-    """Add the TRACES argument, and one flag for each field of `TableOptions`.
-
-    A flag may be spelled with hyphens or underscores, because error messages use the latter.
-    """
-    add_path(parser, "traces", "TRACES", help=_TRACES_HELP)
-    group = parser.add_argument_group("how the tables are read")
-    for name, field in TableOptions.model_fields.items():
-        kind = typing.get_args(field.annotation)[0]
-        choices = typing.get_args(kind) if typing.get_origin(kind) is typing.Literal else None
-        flags = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
-        group.add_argument(*flags, choices=choices, help=field.description)
-
-
-def reading_of(arguments: argparse.Namespace, aloud: bool = True) -> "Reading":
-    """Read the tables that TRACES names, and return their traces and the notes on them.
-
-    The notes say what was dropped or looks odd. If `aloud`, they are printed to standard error.
-
-    Raises:
-        InputError: If an option is invalid, or the tables cannot be read.
-    """
-    from fovjax.traces import reader
-
-    given = {k: v for k, v in vars(arguments).items() if k in TableOptions.model_fields}
-    options = checked(TableOptions, {k: v for k, v in given.items() if v is not None})
-    reading = reader.read(arguments.traces, options)
-    for sentence in reading.summary if aloud else ():
-        print(sentence, file=sys.stderr)
-    return reading
-
-
-def add_viewport(parser: argparse.ArgumentParser, tiles: str | None) -> None:
-    """Add `--alpha`, `--tiles` and `--fov`. `tiles` is the default grid, such as "6x12"."""
-    add, headset = parser.add_argument, "{:g}x{:g}".format(*HEADSET_FOV)
-    width = f"the viewport's width, in units of {VIEWPORT_FOV:g}° (%(default)s)"
-    add("--alpha", type=float, default=ALPHA, help=width)
-    add("--tiles", type=_pair(int), default=tiles, metavar="ROWSxCOLS", help="a grid, such as 6x12")
-    view = "the headset's field of view in degrees (%(default)s)"
-    add("--fov", type=_pair(float), default=headset, metavar="WxH", help=view)
 
 
 def error_line(error: Exception) -> str:
@@ -88,9 +155,32 @@ def error_line(error: Exception) -> str:
     return f"Error: {cause} --{option.replace('_', '-')}{f' {value}' * (value is not True)}."
 
 
-def printable(name: str) -> str:
-    """Escape the characters in a name from a user's file that a terminal would act on."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
+def _add_path(parser: argparse.ArgumentParser, name: str, metavar: str, **options: Any) -> None:
+    parser.add_argument(name, type=path_argument, metavar=metavar, **options)
+
+
+def _add_traces(parser: argparse.ArgumentParser) -> None:
+    """Add the TRACES argument, and one flag for each field of `TableOptions`.
+
+    A flag may be spelled with hyphens or underscores, because error messages use the latter.
+    """
+    _add_path(parser, "traces", "TRACES", help=_TRACES_HELP)
+    group = parser.add_argument_group("how the tables are read")
+    for name, field in TableOptions.model_fields.items():
+        kind = typing.get_args(field.annotation)[0]
+        choices = typing.get_args(kind) if typing.get_origin(kind) is typing.Literal else None
+        flags = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
+        group.add_argument(*flags, choices=choices, help=field.description)
+
+
+def _add_viewport(parser: argparse.ArgumentParser, tiles: str | None) -> None:
+    """Add `--alpha`, `--tiles` and `--fov`. `tiles` is the default tile grid, such as "6x12"."""
+    add, headset = parser.add_argument, "{:g}x{:g}".format(*HEADSET_FOV)
+    width = f"the viewport's width, in units of {VIEWPORT_FOV:g}° (%(default)s)"
+    add("--alpha", type=float, default=ALPHA, help=width)
+    add("--tiles", type=_pair(int), default=tiles, metavar="ROWSxCOLS", help="a grid, such as 6x12")
+    view = "the headset's field of view in degrees (%(default)s)"
+    add("--fov", type=_pair(float), default=headset, metavar="WxH", help=view)
 
 
 def _pair(kind: type) -> Any:

@@ -2,39 +2,21 @@
 
 import argparse
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
-from fovjax.cli.arguments import add_path, add_traces, printable, reading_of
+import numpy as np
+import tabulate
 
-if TYPE_CHECKING:
-    from fovjax.traces.trace import Trace
+from fovjax.cli.reading import printable, read
+from fovjax.data.viewing import longest_step
+from fovjax.report import drawing, pictures
+from fovjax.traces.trace import Trace
 
 _SHADES = " .:-=+*#%@"
 
-HELP = "show what is read from trace tables"
-DESCRIPTION = """List videos, viewers, sampling rates, breaks and dropped rows, and show where
-people look. Most look along the horizon, and near the picture's centre."""
-EXAMPLE = "fovjax inspect logs --preset unity-skybox --plot where.png"
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add the arguments of `fovjax inspect` to its parser."""
-    add_traces(parser)
-    add_path(parser, "--plot", "FILE.png", help="draw where people look")
-
 
 def run(arguments: argparse.Namespace) -> None:
-    """Print a row for each video, what was dropped, and a map of where people look.
-
-    Raises:
-        InputError: If the tables cannot be read, or `--plot` is not the name of an image file.
-    """
-    import numpy as np
-    import tabulate
-
-    from fovjax.report import pictures
-
-    traces, notes, _ = reading_of(arguments, aloud=False)
+    """Print a row for each video, what was dropped, and a map of where people look."""
+    traces, notes, _ = read(arguments, aloud=False)
     every = [trace for viewers in traces.values() for trace in viewers.values()]
     rows = [_row(printable(video), viewers.values()) for video, viewers in traces.items()]
     print(tabulate.tabulate([*rows, _row("All", every)], "keys", disable_numparse=True))
@@ -45,14 +27,10 @@ def run(arguments: argparse.Namespace) -> None:
     print("\nWhere people look, from longitude -180° to 180° and latitude 90° to -90°:")
     print(*(f"|{''.join(_SHADES[k] for k in row)}|" for row in shade), sep="\n")
     if arguments.plot:
-        pictures.save(pictures.draw_viewing_time(traces), arguments.plot)
+        drawing.save(pictures.draw_viewing_time(traces), arguments.plot, dpi=110)
 
 
-def _row(name: str, traces: Collection["Trace"]) -> dict[str, str]:
-    import numpy as np
-
-    from fovjax.data.viewing import longest_step
-
+def _row(name: str, traces: Collection[Trace]) -> dict[str, str]:
     steps = [np.diff(trace.time) for trace in traces]
     gaps = np.concatenate([x[x > longest_step(t.time)] for t, x in zip(traces, steps, strict=True)])
     rates = [1 / float(np.median(x)) for x in steps if len(x)] or [0.0]

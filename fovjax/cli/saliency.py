@@ -6,42 +6,19 @@ import math
 import sys
 import time
 
-from fovjax.cli.arguments import add_path, error_line
+from tqdm import tqdm
+
+from fovjax.cli.arguments import error_line
 from fovjax.errors import InputError, require_extra
-from fovjax.saliency.options import LEFT_EYE, VideoOptions
-
-HELP = "make saliency maps from equirectangular videos"
-DESCRIPTION = """Write DIR/<name>.npz for each video: one saliency map for each frame, from its
-optical flow. Training reads them through --config.data.saliency_dir=DIR."""
-EXAMPLE = "fovjax saliency videos/*.mp4 --out maps"
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add the arguments of `fovjax saliency` to its parser."""
-    add_path(parser, "videos", "VIDEO", nargs="+", help="a video, or .npy maps")
-    add_path(parser, "--out", "DIR", required=True, help="the folder for the maps")
-    add_path(parser, "--model", "FILE.onnx", help="a network to replace spectral residual")
-    parser.add_argument("--fps", type=float, metavar="RATE", help="maps a second in the .npy files")
-    add = parser.add_argument_group("for videos whose tags are missing or wrong").add_argument
-    add("--stereo", choices=LEFT_EYE, help="the layout of the eyes, with the left eye named first")
-    whole = "each eye is a whole equirectangular picture, whatever the tags and the shape suggest"
-    add("--equirectangular", action="store_true", help=whole)
-    add("--ignore-pose", action="store_true", help="leave out the tagged yaw, pitch and roll")
+from fovjax.saliency import maps
+from fovjax.saliency.options import VideoOptions
 
 
 def run(arguments: argparse.Namespace) -> None:
-    """Write each file's maps. Bad files are reported and skipped, and then the exit status is 1.
-
-    Raises:
-        InputError: If a file is missing, two files share a name, `--fps` is missing or needless,
-            a video's option is given for `.npy` maps, `--model` cannot be loaded, or the `saliency`
-            extra is not installed.
-    """
+    """Write each file's maps. Bad files are named and skipped, and then the exit status is 1."""
     _check_arguments(arguments)
     require_extra("saliency", "av", "cv2")
-    from tqdm import tqdm
-
-    from fovjax.saliency import detectors, maps
+    from fovjax.saliency import detectors
     from fovjax.saliency.extract import extract
 
     detector: detectors.Detector = detectors.spectral_residual

@@ -2,35 +2,19 @@
 
 import argparse
 
-from fovjax.cli.arguments import add_path
+from fovjax import sphere
+from fovjax._runtime import files
+from fovjax.data.simulation import simulate
 from fovjax.errors import InputError
+from fovjax.geometry.frames import FPS
 
 _VIDEOS = ("coaster", "concert", "dive", "forest", "museum", "street")
 _VIEWERS, _SECONDS, _EVERY = 20, 60, 3  # Every third frame gives 10 Hz.
 _SEED = 360  # No shipped config trains on these scenes.
 
-HELP = "write a simulated trace table"
-DESCRIPTION = f"""Write {_VIEWERS} simulated viewers of the videos {", ".join(_VIDEOS)}:
-{_SECONDS} s each, at 10 Hz. No person was recorded."""
-EXAMPLE = "fovjax sample --out traces.csv"
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add the arguments of `fovjax sample` to its parser."""
-    add_path(parser, "--out", "FILE", required=True)
-
 
 def run(arguments: argparse.Namespace) -> None:
-    """Simulate the viewers and write their table.
-
-    Raises:
-        InputError: If `--out` exists, unless it is an empty file or already holds this table.
-    """
-    from fovjax import sphere
-    from fovjax._runtime import files
-    from fovjax.data.simulation import simulate
-    from fovjax.geometry.frames import FPS
-
+    """Simulate the viewers and write their table, unless `--out` already has other content."""
     lines = ["video,viewer,time,lon,lat"]
     for number, video in enumerate(_VIDEOS):
         for viewer, viewing in enumerate(simulate(_SEED, number, _VIEWERS, _SECONDS), 1):

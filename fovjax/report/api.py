@@ -1,8 +1,8 @@
 """Turns what `fovjax.evaluate` returns into a LaTeX table or a whole report."""
 
 import os
-from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -19,7 +19,8 @@ _MARKER = ".fovjax-evaluate"  # Marks a folder whose files a later report may re
 def latex(scores: pd.DataFrame) -> str:
     r"""Return the report's main table as LaTeX, with the best score of each metric in bold.
 
-    It has a row for each model, and a column for each chief metric and each of your own.
+    It has a row for each model. Its columns are hit rate, MSE, tile overlap and your own metrics,
+    as far as they were scored.
 
     Args:
         scores: What `fovjax.evaluate` returned.
@@ -57,39 +58,21 @@ def write(
     return folder / "report.html"
 
 
-def write_scores(
-    scores: pd.DataFrame,
-    folder: Path,
-    *,
-    reference: str | None = None,
-    credits: Mapping[str, Mapping[str, str]] | None = None,
-    config: str = "",
-    notices: Sequence[str] = (),
-) -> str:
-    """Do what `write` does, and return the main table as text for a terminal.
-
-    The keyword arguments are the fields of `Context` that have those names.
-    """
+def write_scores(scores: pd.DataFrame, folder: Path, **fields: Any) -> str:
+    """Write a report as `write` does, with these `fields` of `Context`, and return its summary."""
     results, protocol = _results_and_protocol(scores)
-    intervals.check_reference(reference, [result.name for result in results])
-    check_folder(folder)
+    context = Context(protocol, **fields)
+    intervals.check_reference(context.reference, [result.name for result in results])
+    check_folder(folder, "directory")
     files.write_text(folder / _MARKER, "")
     breakdown.write(folder, results, protocol)
-    context = Context(protocol, credits or {}, config, notices=notices, reference=reference)
     return write_report(folder, results, context)
 
 
-def check_folder(folder: Path, option: str = "directory") -> None:
-    """Check that a report may be written into a folder, which the user names with `option`.
-
-    Raises:
-        InputError: If it is a file, or holds results that `write` did not put there.
-    """
-    ours = "results.csv", *breakdown.FILES, "report.html", "figures"
-    taken = [name for name in ours if (folder / name).exists()]
-    if folder.is_file() or (taken and not (folder / _MARKER).exists()):
-        path = Path(folder, *taken[:1])
-        raise InputError(f"{path} would be overwritten. Choose another {option}.")
+def check_folder(folder: Path, option: str) -> None:
+    """Raise an `InputError` that names `option` if a report would overwrite a user's files."""
+    written = "results.csv", *breakdown.FILES, "report.html", "figures"
+    files.check_overwrite(folder, written, [_MARKER], option)
 
 
 def _results_and_protocol(scores: pd.DataFrame) -> tuple[list[Result], str]:

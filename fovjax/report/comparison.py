@@ -1,119 +1,77 @@
 """Compares each model with a reference model, for a table and a figure of the differences."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
 from fovjax.evaluation.intervals import FEWEST_VIDEOS, Difference
-from fovjax.evaluation.results import Result, TestSet, common_seconds
+from fovjax.evaluation.results import Result, ScoreKey, TestSet, common_seconds
 from fovjax.evaluation.scores import Column
-from fovjax.report import names, tables
-from fovjax.report.tables import Table
+from fovjax.report import names, selection, tables
 
 
-class Gap(NamedTuple):
-    """One model's score minus the reference's.
+class Comparison:
+    """Each model's scores minus those of a reference model, in the metrics of the main table.
 
-    Attributes:
-        mean: The difference over all windows.
-        spread: The two ends of its 95% interval. If the videos are too few for an interval, it is
-            the difference on each video.
-    """
-
-    mean: float
-    spread: Float[np.ndarray, " values"]
-
-
-class Comparison(NamedTuple):
-    """The differences between some models and a reference, on one test set.
+    Args:
+        results: Two or more models.
+        test_set: The test set on which they are compared.
+        reference: The name of the model to subtract. If no result has that name, the model with the
+            lowest MSE is subtracted.
 
     Attributes:
-        test_set: The videos that the scores were taken on.
-        reference: The model whose scores are subtracted.
+        reference: The model that is subtracted.
         others: The other models.
-        videos: The videos that have windows.
-        gaps: The differences, by metric and then by the name of each model that has that metric.
-        note: A sentence to say that the reference is not the one asked for, or nothing.
+        videos: The test videos that have windows.
+        has_intervals: Whether those are enough for confidence intervals.
+        differences: By metric and then by model's name, the mean difference followed by the two
+            ends of its 95% interval. Without intervals, the mean is followed by each video's.
+        name: The name of the files of its table and its figure.
+        caption: What its table and its figure show.
     """
 
-    test_set: TestSet
-    reference: Result
-    others: list[Result]
-    videos: list[str]
-    gaps: dict[Column, dict[str, Gap]]
-    note: str
+    def __init__(
+        self, results: Sequence[Result], test_set: TestSet, reference: str | None = None
+    ) -> None:
+        seconds, key = common_seconds(results), ScoreKey(test_set)
+        errors = [selection.seed_scores(x, key, Column("mse"), seconds).mean() for x in results]
+        best = results[np.argsort(errors)[0]]  # Unlike `argmin`, this puts NaN last.
+        self.test_set = test_set
+        self.reference = next((result for result in results if result.name == reference), best)
+        self.others = [result for result in results if result is not self.reference]
+        scores = self.reference.parts[key]
+        self.videos = [scores.videos[k] for k in np.flatnonzero(scores.counts_up_to(seconds))]
+        self.has_intervals = len(self.videos) >= FEWEST_VIDEOS
 
-    @property
-    def has_intervals(self) -> bool:
-        """Whether the videos are enough for intervals."""
-        return len(self.videos) >= FEWEST_VIDEOS
+        self.differences: dict[Column, dict[str, list[float]]] = {}
+        for column in selection.main_metrics([self.reference], test_set):
+            for result in (x for x in self.others if column in x.parts[key].columns):
+                gap = Difference.of(result, self.reference, test_set, column, seconds)
+                if not np.isnan(gap.mean):  # It is NaN if one of the two lacks a user's metric.
+                    details = gap.interval() if self.has_intervals else gap.sums / gap.counts
+                    self.differences.setdefault(column, {})[result.name] = [gap.mean, *details]
 
-    @property
-    def name(self) -> str:
-        """The name of the files of its table and its figure."""
-        return names.file_name("differences", self.test_set.name)
-
-    @property
-    def caption(self) -> str:
-        """What its table and its figure show."""
-        caption = f"{names.set_title(self.test_set)}: each model minus {self.reference.name}"
+        self.name = names.file_name("differences", test_set.name)
+        self.caption = f"{names.set_title(test_set)}: each model minus {self.reference.name}, "
         if self.has_intervals:
-            return f"{caption}, with 95% intervals over {len(self.videos)} videos"
-        return f"{caption}, on each video, as they are too few for an interval"
+            self.caption += f"with 95% intervals over {len(self.videos)} videos"
+        else:
+            self.caption += "on each video, as they are too few for an interval"
 
-    def table(self) -> Table:
+    def table(self) -> tables.Table:
         """Return a table with the intervals, or with a column for each video if there are none."""
-        cells = {}
-        for column, gaps in self.gaps.items():
-            digits = tables.decimals(column, [gap.mean for gap in gaps.values()])
-            for name, gap in gaps.items():
-                cells[name, column] = [f"{x:+.{digits}f}" for x in (gap.mean, *gap.spread)]
         titles = {x.name: names.row_title(x, self.test_set) for x in self.others}
-        if self.has_intervals:
-            text = {key: "{} [{}, {}]".format(*numbers) for key, numbers in cells.items()}
-            rows = [
-                [title, *(text.get((name, column), tables.NOT_SCORED) for column in self.gaps)]
-                for name, title in titles.items()
-            ]
-            return Table(self.name, self.caption, ["Model", *map(names.title, self.gaps)], rows)
-        rows = [
-            [title, names.title(column), *cells[name, column]]
-            for name, title in titles.items()
-            for column in self.gaps
-            if (name, column) in cells
-        ]
-        header = ["Model", "Metric", "All", *(f"Video {video}" for video in self.videos)]
-        return Table(self.name, self.caption, header, rows, words=(0, 1))
-
-
-def compare(
-    results: Sequence[Result], test_set: TestSet, reference: str | None = None
-) -> Comparison:
-    """Compare two or more results on a test set, in the metrics of the main table.
-
-    `reference` names the model whose scores are subtracted. If none of the results has that name,
-    it is the one with the lowest MSE.
-    """
-    seconds, note = common_seconds(results), ""
-    base = next((result for result in results if result.name == reference), None)
-    if base is None:
-        errors = [tables.of_seeds(x, test_set, Column("mse"), seconds).mean() for x in results]
-        base = results[np.argsort(errors)[0]]  # Unlike `argmin`, this puts NaN last.
-        if reference is not None:
-            note = (
-                f"The reference {reference} has no scores on {names.set_title(test_set)}, so the "
-                f"models are compared there with {base.name}."
-            )
-    others, videos = [result for result in results if result is not base], []
-    gaps: dict[Column, dict[str, Gap]] = {}
-    for column in tables.headline([base], test_set):
-        for result in (x for x in others if column in x.scores[test_set].columns):
-            difference = Difference.of(result, base, test_set, column, seconds)
-            if np.isnan(difference.mean):  # One of the two models lacks a user's metric.
-                continue
-            enough = len(videos := difference.videos) >= FEWEST_VIDEOS
-            spread = difference.interval() if enough else difference.sums / difference.counts
-            gaps.setdefault(column, {})[result.name] = Gap(difference.mean, spread)
-    return Comparison(test_set, base, others, videos, gaps, note)
+        cells: dict[str, dict[Column, list[str]]] = {name: {} for name in titles}
+        for column, by_name in self.differences.items():
+            digits = tables.decimals(column, [numbers[0] for numbers in by_name.values()])
+            for name, numbers in by_name.items():
+                cells[name][column] = [f"{x:+.{digits}f}" for x in numbers]
+        if not self.has_intervals:
+            header = ["Model", "Metric", "All", *(f"Video {video}" for video in self.videos)]
+            rows = [[titles[x], names.title(c), *cells[x][c]] for x in titles for c in cells[x]]
+            return tables.Table(self.name, self.caption, header, rows, words=(0, 1))
+        header, rows = ["Model", *map(names.title, self.differences)], []
+        for name, own in cells.items():
+            texts = {column: "{} [{}, {}]".format(*numbers) for column, numbers in own.items()}
+            rows.append([titles[name], *(texts.get(x, tables.NO_SCORE) for x in self.differences)])
+        return tables.Table(self.name, self.caption, header, rows)

@@ -1,12 +1,13 @@
-"""Provides what the report's figures share: their size, their type, their panels and legend."""
+"""Provides what the report's figures share: their size, fonts, grid of panels and legend."""
 
+import dataclasses
 import functools
 import math
 import textwrap
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import matplotlib
 import matplotlib.style
@@ -15,20 +16,21 @@ from jaxtyping import Float
 from matplotlib import font_manager, layout_engine, textpath
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 
 from fovjax._runtime import files
+from fovjax.errors import InputError
 from fovjax.report import names
 from fovjax.report.styles import Style
 
-COLUMN_WIDTH, PAGE_WIDTH = 3.4, 7.0  # Inches, in a paper of two columns.
-
+_COLUMN_WIDTH, _PAGE_WIDTH = 3.4, 7.0  # Inches, in a paper of two columns.
 _FONTS = ["STIXGeneral", "DejaVu Sans"]  # Both come with Matplotlib. The first matches Times.
 _SMALL, _LARGE = 8, 9  # Points: for ticks and legends, and for titles and the labels of axes.
 _LEGEND_KEY = 0.42  # The inches that a legend's entry takes besides its text.
-_AXIS = 0.3  # The inches between two panels that a title must not take.
+_PANEL_GAP = 0.3  # The inches between two panels, into which a title must not reach.
 _LINE = 0.16  # The height of a line of text, in inches.
-_HOUSE_STYLE: dict[str, Any] = {
+_PAPER_STYLE: dict[str, Any] = {
     "font.family": _FONTS,
     "font.size": _SMALL,
     "mathtext.fontset": "stix",
@@ -69,135 +71,111 @@ class TrueTypeFigure(Figure):
             super().savefig(*args, **kwargs)
 
 
-class Plot(NamedTuple):
-    """A figure of the report.
+@dataclasses.dataclass
+class Plot:
+    """A figure for a paper, with a grid of panels and one legend under them.
+
+    Under `paper_style`, add each panel with `panel` and draw in it, and then call `finish` once.
+    Titles, labels of the x axis, categories and legend entries may be any text from a user.
 
     Attributes:
         name: The name of its files, without an extension.
-        section: The part of the page that shows it: "overview", "differences", "accuracy", "tiles"
-            or "training".
-        caption: The text under it in the page.
-        figure: The drawing itself.
+        section: The id of the section of `report.html` that shows it, such as "accuracy".
+        caption: The text under it in that page.
+        title: The text above all panels.
+        per_row: The most panels in one row.
+        height: The height of a row of panels in inches, labels included.
+        wide: Whether a single panel is as wide as the paper's page, as several panels always are.
+            Otherwise it is as wide as a column.
+        categories: Labels for y = 0, 1, ... from the top of each panel. They override `height`.
+        same_ticks: Whether all panels have the same ticks, so that only outer ones are labelled.
+        legend: The style of each line that the legend shows, by its label.
+        figure: Matplotlib's figure, whose axes are the panels.
     """
 
-    name: str
-    section: str
-    caption: str
-    figure: Figure
+    name: str = ""
+    section: str = ""
+    caption: str = ""
+    title: str = ""
+    per_row: int = 3
+    height: float = 2.2
+    wide: bool = False
+    categories: Sequence[str] = ()
+    same_ticks: bool = False
+    legend: dict[str, Style] = dataclasses.field(default_factory=dict)
+    figure: Figure = dataclasses.field(default_factory=TrueTypeFigure)
 
-
-class Sheet:
-    """A figure in the making, which is as wide as a paper's column, or its page for several panels.
-
-    Draw in its `panels`, and then call `finish`. Pass all text from users through `plain`, except
-    the labels of styles.
-
-    Attributes:
-        figure: The figure.
-        panels: Its axes, row by row.
-        legend: The style of each line that the legend is to show, by its label.
-    """
-
-    def __init__(
-        self,
-        count: int,
-        per_row: int = 3,
-        height: float = 2.2,
-        title: str = "",
-        categories: Sequence[str] = (),
-    ) -> None:
-        """Make `count` empty panels, in rows that are `height` inches high, labels included.
-
-        A row has at most `per_row` panels. `title` is plain text to put above them all.
-
-        If `categories` are given, each panel has these labels at y = 0, 1, ... from the top, and is
-        as high as they need.
-        """
-        if labels := [row_label(category) for category in categories]:
-            height = 0.7 + labels_height(labels)
-        rows = math.ceil(count / per_row)
-        self._columns = math.ceil(count / rows)
-        width = PAGE_WIDTH if count > 1 else COLUMN_WIDTH
-        self.figure = TrueTypeFigure(figsize=(width, height * rows))
-        grid = self.figure.add_gridspec(rows, self._columns)
-        self.panels = [self.figure.add_subplot(grid[index]) for index in range(count)]
-        self.legend: dict[str, Style] = {}
-        self._title = title
-        self._row_labels_width = max((_width(label, _SMALL) for label in labels), default=0)
-        for index, axes in enumerate(self.panels if labels else ()):
-            shown = [] if index % self._columns else labels
-            axes.set_yticks(range(len(shown)), shown)
-            axes.set_ylim(len(labels) - 0.4, -0.6)
-            axes.tick_params(axis="y", length=0)
-            axes.grid(False, axis="y")
-
-    def fitted(self, text: str) -> str:
-        """Return a user's text as `plain` does, in lines that fit the width of one panel."""
-        beside = self._row_labels_width + _AXIS * self._columns
-        return plain(text, max((self.figure.get_figwidth() - beside) / self._columns, 0.8))
+    def panel(self, title: str, xlabel: str = "", ylabel: str = "", **properties: Any) -> Axes:
+        """Add an empty panel and return it. `properties` are passed to Matplotlib's `Axes.set`."""
+        return self.figure.add_subplot(title=title, xlabel=xlabel, ylabel=ylabel, **properties)
 
     def line(
-        self,
-        axes: Axes,
-        x: np.ndarray,
-        values: Float[np.ndarray, "seeds points"],
-        style: Style,
-        **more: Any,
+        self, x: np.ndarray, values: Float[np.ndarray, "seeds points"], style: Style, **more: Any
     ) -> None:
-        """Draw the mean over seeds as a line, on a band from the lowest seed to the highest.
+        """In the newest panel, draw the mean over seeds as a line, and their range as a band.
 
         `more` are further arguments of Matplotlib's `plot`, which the legend does not show.
         """
-        self.legend[style["label"]] = style
+        axes, self.legend[style["label"]] = self.figure.axes[-1], style
         axes.plot(x, values.mean(axis=0), **style, **more)
         if len(values) > 1:
             low, high = values.min(axis=0), values.max(axis=0)
             axes.fill_between(x, low, high, color=style["color"], alpha=0.18, linewidth=0)
 
-    def label_edges(self, x: str, y: str, same_scales: bool = False) -> None:
-        """Label the axes of the panels at the bottom and on the left, for all of the panels.
-
-        If the panels have the `same_scales`, the others need no labels at their ticks either.
-        """
-        for index, axes in enumerate(self.panels):
-            bottom, left = index + self._columns >= len(self.panels), index % self._columns == 0
-            axes.set(xlabel=x if bottom else "", ylabel=y if left else "")
-            if same_scales:
-                axes.tick_params(labelbottom=bottom, labelleft=left)
-
     def finish(self) -> Figure:
-        """Add the title above the panels and the legend below, and return the figure.
-
-        The figure grows to make room for them, so the panels keep their size.
-        """
-        width, height = self.figure.get_size_inches()
-        title, below = plain(self._title, width - 0.2), self._add_legend()
+        """Arrange the panels, add the title above and the legend below, and return the figure."""
+        width = _PAGE_WIDTH if self.wide or len(self.figure.axes) > 1 else _COLUMN_WIDTH
+        height, title = self._arrange_panels(width), literal(self.title, width - 0.2)
         above = _LINE * len(title.splitlines())
-        total = below + height + above
-        self.figure.set_figheight(total)
+        below = self._add_legend(width) if self.legend else 0.0
+        self.figure.set_size_inches(width, total := below + height + above)
         # The constrained layout would measure all text twice, in a third of the report's time.
         room = (0, below / total, 1, 1 - above / total)
-        layout_engine.TightLayoutEngine(pad=0.3, h_pad=0.9, w_pad=0.9, rect=room).execute(
-            self.figure
-        )
+        layout = layout_engine.TightLayoutEngine(pad=0.3, h_pad=0.9, w_pad=0.9, rect=room)
+        layout.execute(self.figure)
         if title:
             self.figure.text(0.5, 1 - 0.03 / total, title, ha="center", va="top", size=_LARGE)
         return self.figure
 
-    def _add_legend(self) -> float:
-        """Add a legend with as many columns as fit, and return its height in inches."""
-        if not self.legend:
-            return 0.0
-        width = self.figure.get_figwidth()
-        labels = [plain(label, width - _LEGEND_KEY, _SMALL) for label in self.legend]
+    def _arrange_panels(self, width: float) -> float:
+        """Put the panels in a grid that is `width` inches wide, and return its height.
+
+        The label of an axis that all panels have in common is kept only at the grid's edge.
+        """
+        panels, labels = self.figure.axes, [row_label(text) for text in self.categories]
+        rows = math.ceil(len(panels) / self.per_row)
+        columns = math.ceil(len(panels) / rows)
+        grid = self.figure.add_gridspec(rows, columns)
+        labels_width = max((_width(label, _SMALL) for label in labels), default=0)
+        room = max((width - labels_width) / columns - _PANEL_GAP, 0.8)
+        same_x = len({axes.get_xlabel() for axes in panels}) == 1
+        same_y = len({axes.get_ylabel() for axes in panels}) == 1
+        for index, axes in enumerate(panels):
+            bottom, left = index + columns >= len(panels), index % columns == 0
+            axes.set_subplotspec(grid[index])
+            axes.set_title("\n".join(literal(x, room) for x in axes.get_title().split("\n")))
+            axes.set_xlabel(literal(axes.get_xlabel(), room) if bottom or not same_x else "")
+            axes.set_ylabel(axes.get_ylabel() if left or not same_y else "")
+            if self.same_ticks:
+                axes.tick_params(labelbottom=bottom, labelleft=left)
+            if labels:
+                shown = labels if left else []
+                axes.set_yticks(range(len(shown)), shown)
+                axes.set_ylim(len(labels) - 0.4, -0.6)
+                axes.tick_params(axis="y", length=0)
+                axes.grid(False, axis="y")
+        return rows * (0.7 + labels_height(labels) if labels else self.height)
+
+    def _add_legend(self, width: float) -> float:
+        """Add a legend with the fewest rows that fit in `width` inches, and return its height."""
+        labels = [literal(label, width - _LEGEND_KEY, _SMALL) for label in self.legend]
         widths = np.array([_width(label, _SMALL) + _LEGEND_KEY for label in labels])
         fitting = [
             count
             for count in range(1, len(labels) + 1)
             if sum(column.max() for column in np.array_split(widths, count)) <= width
         ]
-        rows = math.ceil(len(labels) / max(fitting, default=1))
-        columns = min((n for n in fitting if n * rows >= len(labels)), default=1)
+        columns = min(fitting, key=lambda count: math.ceil(len(labels) / count), default=1)
         keys = [Line2D([], [], **style) for style in self.legend.values()]
         # Before 3.10, Matplotlib leaves out an entry whose label begins with an underscore.
         legend = self.figure.legend(keys, ["-"] * len(keys), loc="lower center", ncols=columns)
@@ -206,16 +184,16 @@ class Sheet:
         return legend.get_window_extent().height / self.figure.dpi + 0.1
 
 
-def house_style() -> AbstractContextManager[None]:
-    """Return a context in which to draw and save figures, whatever the user's `rcParams` are."""
-    return matplotlib.style.context(_HOUSE_STYLE, after_reset=True)
+def paper_style() -> AbstractContextManager[None]:
+    """Return a context in which figures get a paper's fonts, whatever the user's `rcParams` are."""
+    return matplotlib.style.context(_PAPER_STYLE, after_reset=True)
 
 
-def plain(text: str, inches: float, points: int = _LARGE) -> str:
-    """Return a user's text in a form that Matplotlib shows as it is.
+def literal(text: str, inches: float = math.inf, points: int = _LARGE) -> str:
+    """Escape a user's text, so that Matplotlib reads no mathematics into it, and wrap it.
 
-    It is broken into lines that are at most `inches` wide at a size of `points`.
-    A character that the fonts lack is replaced by its code point, so that names stay distinct.
+    The lines are at most `inches` wide at a font size of `points`. A character that the fonts lack
+    is replaced by its code point, so that names stay distinct.
     """
     shown = "".join(c if c.isprintable() and _in_fonts(c) else names.code_point(c) for c in text)
     letters, lines = len(shown), shown
@@ -225,33 +203,36 @@ def plain(text: str, inches: float, points: int = _LARGE) -> str:
 
 
 def row_label(text: str) -> str:
-    """Return a user's text as `plain` does, in lines that fit to the left of a panel."""
-    return plain(text, 1.5, _SMALL)
+    """Escape a user's text for Matplotlib, and wrap it to the width of a tick's label."""
+    return literal(text, 1.5, _SMALL)
 
 
 def labels_height(labels: Sequence[str]) -> float:
-    """Return the inches that some values of `row_label` need, evenly spaced one under another."""
+    """Return the height in inches of a panel that has room for these labels on its y axis."""
     return _LINE * max(label.count("\n") + 1 for label in labels) * len(labels)
 
 
 def save(figure: Figure, path: Path, dpi: int) -> None:
-    """Write a figure in the format that the path's extension names."""
+    """Write a figure in the format that the path's extension names.
+
+    Raises:
+        InputError: If the path is a folder, or does not end in .png, .pdf or .svg.
+    """
+    if path.suffix.lower() not in (".png", ".pdf", ".svg") or path.is_dir():
+        raise InputError(f"{path} must be a file that ends in .png, .pdf or .svg.")
     with files.replacing(path) as partial:
         figure.savefig(partial, dpi=dpi)
 
 
 @functools.cache
 def _in_fonts(character: str) -> bool:
-    paths = (font_manager.findfont(_font(family)) for family in _FONTS)
+    paths = (font_manager.findfont(FontProperties(family=[family])) for family in _FONTS)
     return any(font_manager.get_font(path).get_char_index(ord(character)) for path in paths)
-
-
-def _font(*families: str) -> font_manager.FontProperties:
-    return font_manager.FontProperties(family=list(families), size=1)
 
 
 @functools.lru_cache(maxsize=1024)
 def _width(text: str, points: int) -> float:
-    """Return the width in inches of a text's longest line, at a size of type."""
-    measure, font = textpath.text_to_path.get_text_width_height_descent, _font(*_FONTS)
-    return max((measure(x, font, False)[0] for x in text.splitlines()), default=0) * points / 72
+    """Return the width in inches of a text's longest line, at a font size of `points`."""
+    measure = textpath.text_to_path.get_text_width_height_descent
+    font = FontProperties(family=_FONTS, size=points)
+    return max((measure(line, font, False)[0] for line in text.splitlines()), default=0) / 72

@@ -8,6 +8,7 @@ from fovjax.evaluation.results import Result, TestSet
 from fovjax.evaluation.scores import Column
 
 LOWER, UNKNOWN, HIGHER = -1, 0, 1  # Which values of a metric are better.
+EVEN_PLAN = "(equal levels)"  # The plan that ignores forecasts, and gives all tiles the same level.
 
 _METRICS = {
     "mse": ("MSE", LOWER),
@@ -23,35 +24,27 @@ _LONGEST_FILE_NAME = 80
 
 def title(column: Column) -> str:
     """Return the heading of a metric, such as "Hit rate α=1.25". A user's own keeps its name."""
-    name = column.metric if is_users(column) else _METRICS[column.metric][0]
+    name = column.metric if is_custom(column) else _METRICS[column.metric][0]
     return name + ("" if column.alpha is None else f" α={column.alpha:g}")
 
 
-def is_users(column: Column) -> bool:
+def is_custom(column: Column) -> bool:
     """Return whether a metric is a user's own, and not one of fovjax's."""
     return column.metric not in _METRICS
 
 
 def better(column: Column) -> int:
     """Return `HIGHER` or `LOWER` for the better values of a metric, or `UNKNOWN` for a user's."""
-    return UNKNOWN if is_users(column) else _METRICS[column.metric][1]
+    return UNKNOWN if is_custom(column) else _METRICS[column.metric][1]
 
 
 def data_title(data_sets: str) -> str:
-    """Turn names of data sets that are joined by + into a title, such as "Shanghai + Tsinghua".
-
-    The data set `simulated` is called "Simulated audience".
-    """
-    names = data_sets.split("+")
-    return " + ".join(_DATA_SETS.get(name, name.capitalize()) for name in names)
+    """Turn names of data sets that are joined by + into a title, such as "Shanghai + Tsinghua"."""
+    return " + ".join(_DATA_SETS.get(name, name.capitalize()) for name in data_sets.split("+"))
 
 
 def set_title(test_set: TestSet) -> str:
-    """Return what captions call a test set, such as "Shanghai, validation videos".
-
-    It is the data set's title, with a note if the videos are those for validation, and another if
-    each was given another video's saliency maps.
-    """
+    """Return what captions call a test set, such as "Shanghai, validation videos"."""
     split = ", validation videos" * (test_set.split == "validation")
     return data_title(test_set.data_set) + split + ", another video's maps" * test_set.swapped_maps
 
@@ -66,11 +59,6 @@ def row_title(result: Result, test_set: TestSet) -> str:
     return result.name + ours + (" [saw these videos]" if test_set in result.seen else "")
 
 
-def is_flattered(result: Result, test_set: TestSet) -> bool:
-    """Return whether a model has seen test videos, and so does not compete for the best score."""
-    return test_set.split == "test" and test_set in result.seen
-
-
 def ahead(seconds: int) -> str:
     """Return the words for all lead times up to `seconds`, such as "1 to 10 s ahead"."""
     return f"1 to {seconds} s ahead" if seconds > 1 else "1 s ahead"
@@ -79,7 +67,7 @@ def ahead(seconds: int) -> str:
 def file_name(kind: str, subject: str) -> str:
     """Return a name such as "fetching_shanghai", which any file system and LaTeX accept.
 
-    `subject` may be any text. If it has to be changed, a digest keeps the name apart from others.
+    `subject` may be any text. If it has to be changed, a hash is added to keep the name unique.
     """
     name = f"{kind}_{subject}"
     safe = re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:_LONGEST_FILE_NAME]

@@ -4,7 +4,7 @@ import base64
 import functools
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,8 +12,8 @@ import jinja2
 
 from fovjax._runtime import files, helpers
 from fovjax.evaluation.results import Result, on, test_sets_of, to_csv
-from fovjax.report import instants, names, tables, tex
-from fovjax.report.comparison import Comparison, compare
+from fovjax.report import instants, names, selection, tables, tex
+from fovjax.report.comparison import Comparison
 
 _DPI = 220
 _FORMATS = ("png", "pdf")
@@ -33,15 +33,15 @@ class Context(NamedTuple):
     """
 
     protocol: str
-    credits: Mapping[str, Mapping[str, str]]
-    config: str
+    credits: Mapping[str, Mapping[str, str]] = {}
+    config: str = ""
     waiting: Sequence[str] = ()
     notices: Sequence[str] = ()
     reference: str | None = None
 
 
 class _Image(NamedTuple):
-    """A saved `Plot`, with its size in inches and its PNG in base 64."""
+    """What the page needs of a saved `Plot`. Its size is in inches, and its PNG is in base 64."""
 
     name: str
     section: str
@@ -54,37 +54,46 @@ class _Image(NamedTuple):
 def write_report(directory: Path, results: Sequence[Result], context: Context) -> str:
     """Write `results.csv`, `figures/`, `tables/` and `report.html` into a directory.
 
+    Figures and tables that only the directory's previous report had are deleted.
+
     Returns:
         The main tables and the notices, as text for a terminal.
     """
     scored = [result for result in results if result.members]
     by_set = [(on(scored, test_set), test_set) for test_set in test_sets_of(scored)]
-    comparisons = [compare(rows, name, context.reference) for rows, name in by_set if len(rows) > 1]
-    images = _save((scored, comparisons), directory.absolute() / "figures")
+    comparisons = [Comparison(*pair, context.reference) for pair in by_set if len(pair[0]) > 1]
+    earlier_figures = _figures_shown_in(directory)
+    pending = _save((scored, comparisons), directory.absolute() / "figures") if scored else ()
     files.write_text(directory / "results.csv", to_csv(scored, context.protocol))
 
     main = tables.main_tables(scored, context.protocol, context.waiting)
-    notice = functools.partial(instants.notice, protocol=context.protocol)
-    timed = [instants.table(rows, name)._replace(note=notice(name)) for rows, name in by_set]
-    if any(x.note for x in timed):  # These papers score instants, so the report opens with those.
-        main, timed = timed + main, []
-        moved = {"instants": "overview", "overview": "accuracy"}
-        images = (x._replace(section=moved.get(x.section, x.section)) for x in images)
+    timed = [instants.table(*pair, context.protocol) for pair in by_set]
+    opening = ["hit_rate_by_second", "heatmap_models_by_second"]  # The first that exists is used.
+    if any(table.note for table in timed):  # The later papers score instants, so those come first.
+        main, timed, opening = timed + main, [], ["instant_error"]
+    elif selection.mostly_heatmaps(scored):
+        opening.reverse()
     every = {
         "overview": main,
         "instants": timed,
         "differences": [comparison.table() for comparison in comparisons],
         "tiles": [make(*x) for make in (tables.plan_table, tables.fetching_table) for x in by_set],
-        "training": [tables.choices_table(scored)],
+        "training": [tables.training_table(scored)],
         "complete": [tables.complete_table(*pair) for pair in by_set],
     }
     by_section = {section: [x for x in group if x.rows] for section, group in every.items()}
+    latex = tex.save(itertools.chain(*by_section.values()), directory / "tables")
+
+    images = {image.name: image for image in pending}
+    if first := next((name for name in opening if name in images), None):
+        images[first] = images[first]._replace(section="overview")
+    for name, ending in itertools.product(earlier_figures - images.keys(), _FORMATS):
+        (directory / "figures" / f"{name}.{ending}").unlink(missing_ok=True)
 
     sets = dict.fromkeys(r.info.trained_on for r in results if r.info.trained_on)
     trained = f"Trained on: {'; '.join(map(names.data_title, sets))}. " if sets else ""
     summary = f"{trained}Protocol: {context.protocol}. Mean ± STD over seeds."
-    notes = (comparison.note for comparison in comparisons if comparison.note)
-    notices = [*tables.divergences(results), *context.notices, *notes]
+    notices = _notices(results, comparisons, context)
     loader = jinja2.PackageLoader("fovjax.report", ".")
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
@@ -95,55 +104,64 @@ def write_report(directory: Path, results: Sequence[Result], context: Context) -
         simulated="simulated" in [*context.credits, *"+".join(sets).split("+")],
         notices=notices,
         tables=by_section,
-        latex=tex.save(itertools.chain(*by_section.values()), directory / "tables"),
-        images=list(images),
+        latex=latex,
+        images=images.values(),
     )
     files.write_text(directory / "report.html", page)
     return "\n\n".join([summary, *map(str, by_section["overview"]), *notices])
 
 
-def _save(shown: tuple[Sequence[Result], Sequence[Comparison]], folder: Path) -> Iterator[_Image]:
-    """Begin to write the figures of some results and comparisons, and return their images.
+def _notices(
+    results: Sequence[Result], comparisons: Sequence[Comparison], context: Context
+) -> list[str]:
+    """Return the warnings: runs that diverged, those of `context`, and a reference left out."""
+    diverged = [
+        f"{result.name} diverged with seed {member.seed}, learning rate {member.learning_rate:g} "
+        f"and horizon {member.horizon}{f' at {settings}' if settings else ''}. "
+        "That run is left out."
+        for result in results
+        for member in result.diverged
+        for settings in [member.cells()["settings"]]
+    ]
+    replaced = [
+        f"The reference {context.reference} has no scores on {names.set_title(x.test_set)}, so the "
+        f"models are compared there with {x.reference.name}."
+        for x in comparisons
+        if context.reference not in (None, x.reference.name)
+    ]
+    return [*diverged, *context.notices, *replaced]
 
-    Once all have been returned, the figures that only an earlier report drew are deleted.
-    """
-    before = _drawn_before(folder)
-    begun = helpers.shared_out(functools.partial(_drawn, *shown, folder)) if shown[0] else ()
 
-    def images() -> Iterator[_Image]:
-        for image in itertools.chain.from_iterable(begun):
-            before.discard(image.name)
-            yield image
-        for name, ending in itertools.product(before, _FORMATS):
-            (folder / f"{name}.{ending}").unlink(missing_ok=True)
-
-    return images()
+def _save(shown: tuple[Sequence[Result], Sequence[Comparison]], folder: Path) -> Iterable[_Image]:
+    """Start to write the figures, in other processes if there are any. Iterating waits for them."""
+    return itertools.chain.from_iterable(
+        helpers.shared_out(functools.partial(_save_some, *shown, folder))
+    )
 
 
-def _drawn(
+def _save_some(
     results: Sequence[Result], comparisons: Sequence[Comparison], folder: Path, only: slice
 ) -> list[list[_Image]]:
-    """Write a slice of `figures.plots` as PDF and PNG."""
-    from fovjax.report import drawing, figures  # A command's helpers import Matplotlib for it.
+    """Write the plots of a slice of `figures.jobs` as PDF and PNG, and return each job's images."""
+    from fovjax.report import drawing, figures  # Only a process that draws imports Matplotlib.
 
     def saved(plot: drawing.Plot) -> _Image:
-        with drawing.house_style():
-            for ending in _FORMATS:
-                drawing.save(plot.figure, folder / f"{plot.name}.{ending}", _DPI)
-        width, height = plot.figure.get_size_inches()
+        figure = plot.finish()
+        for ending in _FORMATS:
+            drawing.save(figure, folder / f"{plot.name}.{ending}", _DPI)
+        width, height = figure.get_size_inches()
         png = base64.b64encode((folder / f"{plot.name}.png").read_bytes()).decode()
         return _Image(plot.name, plot.section, plot.caption, width, height, png)
 
-    return [list(map(saved, own)) for own in figures.plots(results, comparisons, only)]
+    with drawing.paper_style():
+        jobs = figures.jobs(results, comparisons)[only]
+        return [[saved(plot) for plot in job if plot.figure.axes] for job in jobs]
 
 
-def _drawn_before(folder: Path) -> set[str]:
-    """Return the names of the figures that the previous page showed, as they are in a folder."""
-    path = folder.with_name("report.html")
+def _figures_shown_in(directory: Path) -> set[str]:
+    """Return the names of the PNG files in `figures/` that `report.html` shows, byte for byte."""
+    path = directory / "report.html"
     page = path.read_bytes() if path.exists() else b""
     named = {name.decode() for name in re.findall(rb'<figure id="figure-([\w-]+)"', page)}
-    return {
-        png.stem
-        for png in folder.glob("*.png")
-        if png.stem in named and base64.b64encode(png.read_bytes()) in page
-    }
+    pngs = (png for png in directory.glob("figures/*.png") if png.stem in named)
+    return {png.stem for png in pngs if base64.b64encode(png.read_bytes()) in page}

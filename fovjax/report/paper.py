@@ -32,7 +32,7 @@ _TABLE_2 = {
 }
 
 # Each published value, by model, test set and column. The model `BEST` has each column's best.
-FIGURES = {
+SCORES = {
     (model, test_set, column): value
     for model, halves in _TABLE_1.items()
     for test_set, values in zip(("shanghai", "tsinghua"), halves, strict=True)
@@ -42,11 +42,11 @@ FIGURES = {
     for model, values in _TABLE_2.items()
     for column, value in zip(TABLE_2_COLUMNS, values, strict=True)
 }
-FIGURES |= {
+SCORES |= {
     (BEST, test_set, column): (min if column.metric == "mse" else max)(
-        value for key, value in FIGURES.items() if key[1:] == (test_set, column)
+        value for key, value in SCORES.items() if key[1:] == (test_set, column)
     )
-    for _, test_set, column in FIGURES
+    for _, test_set, column in SCORES
 }
 
 # How many test windows the paper's protocol gives on the complete downloads.

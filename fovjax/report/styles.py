@@ -19,7 +19,7 @@ _COLOURS = (
     *("#1b2a8f", "#c2007a", "#00695c", "#e0a800", "#7f0000", "#6a00d6", "#4d6b00", "#fa8072"),
 )
 _MARKERS = [(shape, fill) for fill in ("full", "none") for shape in "osD^v<>PXh*dp"]
-_GOLDEN_TURN = 0.381966  # Hues this far apart never repeat, and stay evenly spread.
+_GOLDEN_TURN = 0.381966  # Hues this far apart never repeat, and fill the circle evenly.
 
 
 def styles_of(results: Sequence[Result]) -> Styles:
@@ -32,7 +32,7 @@ def styles_of(results: Sequence[Result]) -> Styles:
     papers = [*TABLE_1, *TABLE_2, *LATER_PAPERS]
     colours = dict(zip(papers, _palette(), strict=False)) | dict.fromkeys(OURS, "#000000")
     markers = dict(zip([*TABLE_1, *TABLE_2, *OURS, *LATER_PAPERS], itertools.cycle(_MARKERS)))
-    # Other models take the looks that fovjax's leave free in this report.
+    # A user's models get the colours and markers that no built-in model in this report has.
     taken = [x[name] for x in (colours, markers) for name in names if name in MODELS]
     free_colours = (colour for colour in _palette() if colour not in taken)
     free_markers = itertools.chain(
@@ -53,12 +53,12 @@ def styles_of(results: Sequence[Result]) -> Styles:
 
 
 def _labels(results: Sequence[Result]) -> dict[str, str]:
-    """Return each result's label by its name. Results that would share one go by their names."""
+    """Return each result's label by its name. Where labels would be equal, names replace them."""
     labels = {
         x.name: x.name if x.info.kind not in ("", x.name) else x.info.label or x.name
         for x in results
     }
-    while True:  # A name that steps in may itself be the label of another result.
+    while True:  # A name may itself be equal to the label of another result.
         counts = collections.Counter(labels.values())
         if len(counts) == len(labels):
             return labels

@@ -1,7 +1,7 @@
 """Writes tables as LaTeX that plain pdflatex compiles with no package but booktabs.
 
-Libraries that turn Unicode into LaTeX assume other packages and font encodings. Every command here
-is in LaTeX itself and needs only Computer Modern, so that no bitmap font enters a paper.
+Every command here is in LaTeX itself and needs only Computer Modern, so that no bitmap font enters
+a paper. pylatexenc would write commands that need other font encodings, as for ą and Cyrillic.
 """
 
 import logging
@@ -37,7 +37,7 @@ _CHARACTERS = {
 }
 _ACCENTS_ABOVE = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c"
 _ACCENTS = dict(zip(_ACCENTS_ABOVE + "\u0323\u0327\u0331", "`'^~=u.\"rHvdcb", strict=True))
-_LONGEST_CELL = 40  # A later column of words is wrapped if a cell has more characters.
+_LONGEST_CELL = 40  # A column of words, except the first, is wrapped if a cell is longer.
 
 
 def escape(text: str) -> str:
@@ -46,7 +46,7 @@ def escape(text: str) -> str:
     A character that LaTeX's own fonts lack is printed as its code point, such as "[U+4E2D]".
     """
     composed = unicodedata.normalize("NFC", text)
-    apart = re.findall(r"([-',])(?=\1)|(.)", composed, re.DOTALL)  # TeX would join a pair.
+    apart = re.findall(r"([-',])(?=\1)|(.)", composed, re.DOTALL)  # TeX would merge --, '' or ,,
     escaped = "".join(f"{doubled}{{}}" if doubled else _character(c) for doubled, c in apart)
     # After the end of a row, a bracket or a star would be read as an option of that command.
     return "{}" + escaped if escaped.lstrip().startswith(("[", "*")) else escaped
@@ -69,7 +69,7 @@ def tabular(table: Table) -> str:
 
     def alignment(column: int) -> str:
         cells = [row[column] for row in table.rows]
-        if column not in table.words:  # Means line up on the left if only some have a deviation.
+        if column not in table.words:  # Means line up on the left if only some have an STD.
             return "l" if any("±" in text for text in cells) else "r"
         return "p{5cm}" if column and max(map(len, cells)) > _LONGEST_CELL else "l"
 
@@ -106,6 +106,7 @@ def save(tables: Iterable[Table], folder: Path) -> set[str]:
 
 
 def _character(character: str) -> str:
+    """Return LaTeX for one character, with any accents that it has."""
     if character in _CHARACTERS:
         return _CHARACTERS[character]
     if " " <= character <= "~":
@@ -123,7 +124,7 @@ def _character(character: str) -> str:
 
 
 def _signature(path: Path, body: str) -> str:
-    """Return a file's first line, by which a later report knows it as its own and unchanged."""
+    """Return a file's first line, whose hash shows a later report that nobody has edited it."""
     digest = files.digest([path.name.encode(errors="replace"), body.encode()])
     return rf"% Written by fovjax ({digest}). It needs \usepackage{{booktabs}}."
 

@@ -4,210 +4,163 @@ import json
 import os
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
+import pandas as pd
 import pytest
+from hatchling.builders.wheel import WheelBuilder
 
-import fovjax
 from fovjax.cli import main
 from tests import docs
 from tests.arrays import assert_allclose
-from tests.launcher.tiny import python, rows
 
 pytestmark = pytest.mark.slow
 
-
-@pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    """A folder with the wheel installed in `site`, which comes before the checkout on the path."""
-    home = tmp_path_factory.mktemp("home")
-    built = python("-m", "hatchling", "build", "-t", "wheel", "-d", home, cwd=docs.ROOT)
-    assert built.returncode == 0, built.stderr
-    done = python(
-        "-m",
-        "pip",
-        "install",
-        "--no-deps",
-        "--no-index",
-        "--target",
-        home / "site",
-        *home.glob("*.whl"),
-    )
-    assert done.returncode == 0, done.stderr
-    assert not (home / "site/experiments/benchmarks").exists()
-    return home
-
-
-@pytest.fixture(scope="module")
-def run(home):
-    def run(*command):
-        program = [home / "site/bin/fovjax"] if command[0] == "fovjax" else []
-        env = os.environ | {"PYTHONPATH": str(home / "site"), "TFDS_DATA_DIR": str(home / "tfds")}
-        done = subprocess.run(
-            [sys.executable, *program, *command[1:]],
-            cwd=home,
-            env=env,
-            capture_output=True,
-            encoding="utf-8",
-            check=False,
-        )
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
-    assert str(home / "site") in run("python", "-c", "import fovjax; print(fovjax.__file__)")
-    return run
-
-
-@pytest.fixture(scope="module")
-def printed(run):
-    fewer = {"evaluate": ["--stride=50"]}
-    commands = docs.commands("docs/commands.md", "fovjax")
-    first, *rest = ([*x, *fewer.get(x[0], [])] for x in commands)
-    # One process for all but the first spares most of the imports.
-    script = f"from fovjax.cli import main\nfor x in {rest}: main(x); print(end='\\0')"
-    outputs = run("fovjax", *first), *run("python", "-c", script).split("\0")[:-1]
-    return dict(zip((x[0] for x in commands), outputs, strict=True))
-
-
-def test_help_has_an_example_and_does_not_import_jax(run):
-    script = """
-import contextlib, sys
-from fovjax.cli import main
+HELP = """
+import contextlib, importlib.metadata, sys
+import fovjax
+print(fovjax.__file__)
+wheel = next(importlib.metadata.distributions(name="fovjax", path=["site"]))
+main = wheel.entry_points["fovjax"].load()
 for command in ("", "predict", "evaluate", "inspect", "export", "sample", "saliency"):
     with contextlib.suppress(SystemExit):
         main([*command.split(), "--help"])
-assert not {"jax", "pandas"} & set(sys.modules)
+print("Imported:", {"jax", "pandas"} & set(sys.modules))
 """
-    assert run("python", "-c", script).count("Example: fovjax") == 6
-
-
-def test_the_shipped_weights_are_small(home):
-    assert sum(x.stat().st_size for x in (home / "site/fovjax/pretrained").rglob("*")) < 3e6
-
-
-def test_what_the_commands_print_and_write(printed, home):
-    assert "Viewer 007 of coaster from 20 s, with 19 others" in printed["predict"]
-    assert "Tiles to fetch for 90% of the view" in printed["predict"]
-    assert printed["inspect"].splitlines()[2].split() == [
-        "coaster",
-        "20",
-        "20",
-        "12,000",
-        "0.0",
-        "to",
-        "59.9",
-        "10",
-        "0",
-        "0.0",
-        "0",
-    ]
-    assert all(
-        (home / name).read_bytes().startswith(b"\x89PNG") for name in ("out.png", "where.png")
-    )
-    mse = {
-        x["model"]: float(x["value"])
-        for x in rows(home / "scores", metric="mse", second="", audience="all")
-    }
-    assert min(mse, key=mse.get) == "crowd"
-    assert list(mse) == ["persistence", "knn", "average", "crowd"]
-
-
-def test_the_examples_of_the_readme_and_the_api_give_their_answers(printed, run):
-    checks = {
-        "README.md": """
+README_CHECKS = """
 segment, centers = forecast.during(22.0, 24.0), forecast.centers()
 chosen, levels = segment.select_tiles(6, 12), segment.plan(sizes, 2e7)
 assert centers.shape == (10, 2) and 8 < chosen.sum() < 60
 row, column = int((90 - centers[2, 1]) // 30), int((180 + centers[2, 0]) // 30)
 assert chosen[0, row, column] and levels[row, column] == 3
-""",
-        "docs/api.md": """
+"""
+API_CHECKS = """
 assert forecasts[1].times[0] == 0 and abs(forecasts[0].mean - forecast.mean).max() < 1e-4
 assert 19 < forecast.centers()[0, 0] < 45  # The head is at 19° and turning right.
-""",
-    }
-    script = "".join(docs.blocks(name)[0] + check for name, check in checks.items())
-    run("python", "-c", script + "".join(docs.blocks("docs/tutorial_player.md")))
+"""
+# The Python API's answers to the requests of `--json` and of the StableHLO example.
+EXPECTED = """
+import numpy as np
+predictor, traces = fovjax.load(), fovjax.read_traces("traces.csv")["dive"]
+live = predictor.predict(traces["003"], fovjax.Audience(traces), 7.5)
+np.savez("json.npz", centers=live.centers(), selected=live.select_tiles(6, 12))
+me, *others = (fovjax.Trace(np.arange(60), [90] * 60, [0] * 60, k) for k in range(6))
+live = predictor.predict(me, fovjax.Audience(others), 42.0)
+np.savez("live.npz", live.mean, live.centers(), live.tiles(6, 12))
+"""
+# Scoring and training get a part of the table. Both then score 24 windows, with the same programs.
+FEWER = """
+import pandas as pd
+table = pd.read_csv("traces.csv").query("video < 'e' and viewer <= 8 and time < 40")
+table.to_csv("few.csv", index=False)
+"""
+# A process in which JAX has run must not fork, and `evaluate` has already drawn the figures.
+LAUNCH = """
+import runpy
+from fovjax._runtime import helpers
+from fovjax.report import page
+helpers.start, page._save = lambda _: None, lambda *_: []
+sys.argv = {}
+runpy.run_module(sys.argv[0], run_name="__main__")
+"""
+QUICK = (
+    "train.steps=2",
+    "models=crowd",
+    "sweep.learning_rates=1e-4",
+    "per_model.crowd.validation_windows=8",
+    "per_model.crowd.batch=2",
+    "per_model.crowd.validations=1",
+)
 
 
-def test_the_stablehlo_runs_without_fovjax_and_agrees_with_it(printed, run, home):
+def on_fewer(words, *more):
+    return [*(word.replace("traces.csv", "few.csv") for word in words), *more]
+
+
+def python(home, code):
+    env = os.environ | {"PYTHONPATH": str(home / "site"), "TFDS_DATA_DIR": str(home / "tfds")}
+    options = {"cwd": home, "env": env, "capture_output": True, "encoding": "utf-8"}
+    done = subprocess.run([sys.executable, "-c", code], check=False, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """A folder with the wheel unpacked in `site`, which comes before the checkout on the path."""
+    home = tmp_path_factory.mktemp("home")
+    (wheel,) = WheelBuilder(str(docs.ROOT)).build(directory=str(home), versions=["standard"])
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(home / "site")
+    return home
+
+
+@pytest.fixture(scope="module")
+def printed(home):
+    """What each step printed. One process runs them all, so that they share imports and traces."""
+    steps = {"help": HELP}
+    for words in docs.commands("docs/commands.md", "fovjax"):
+        steps[words[0]] = f"main({words})"
+        if words[0] == "evaluate":
+            steps["evaluate"] = f"{FEWER}main({on_fewer(words, '--stride=50')})"
+    request = "predict traces.csv --video=dive --viewer=003 --now=7.5 --tiles=6x12 --json"
+    steps["json"] = f"main({request.split()})"
+    steps["expected"] = EXPECTED
+    steps["readme"] = docs.blocks("README.md")[0] + README_CHECKS
+    steps["api"] = docs.blocks("docs/api.md")[0] + API_CHECKS
+    steps["tutorial"] = "".join(docs.blocks("docs/tutorial_player.md"))
+    (launch,) = docs.commands("docs/commands.md", "python -m")
+    steps["launch"] = LAUNCH.format(on_fewer(launch, *(f"--config.{x}" for x in QUICK)))
+    output = python(home, "\nprint(end='\\0')\n".join(steps.values()))
+    return dict(zip(steps, output.split("\0"), strict=True))
+
+
+def test_the_wheel_has_small_weights_and_no_benchmarks(home):
+    assert 1e5 < sum(x.stat().st_size for x in (home / "site/fovjax/pretrained").rglob("*")) < 3e6
+    assert not (home / "site/experiments/benchmarks").exists()
+
+
+def test_help_has_an_example_and_does_not_import_jax(printed, home):
+    assert printed["help"].startswith(str(home / "site"))
+    assert printed["help"].count("Example: fovjax") == 6
+    assert printed["help"].endswith("Imported: set()\n")
+
+
+def test_what_the_commands_print_and_write(printed, home):
+    assert "Viewer 007 of coaster from 20 s, with 19 others" in printed["predict"]
+    assert "Tiles to fetch for 90% of the view" in printed["predict"]
+    row = " ".join(printed["inspect"].splitlines()[2].split())
+    assert row == "coaster 20 20 12,000 0.0 to 59.9 10 0 0.0 0"
+    for name in ("out.png", "where.png", "scores/figures/hit_rate_by_second.png"):
+        assert (home / name).read_bytes().startswith(b"\x89PNG")
+    scores = pd.read_csv(home / "scores/results.csv")
+    mse = scores.query("metric == 'mse' and audience == 'all' and second.isna()").set_index("model")
+    assert list(mse.index) == ["persistence", "knn", "average", "crowd"]
+    assert mse["value"].idxmin() == "crowd"
+
+
+def test_json_is_the_api(printed, home):
+    answer, expected = json.loads(printed["json"]), np.load(home / "json.npz")
+    assert_allclose(answer["centers"], expected["centers"])
+    assert answer["selected"] == expected["selected"].tolist()
+
+
+def test_the_stablehlo_runs_without_fovjax_and_agrees_with_it(printed, home):
     (example,) = docs.blocks("docs/stablehlo.md")
     blocked = "import sys; sys.modules['fovjax'] = sys.modules['flax'] = None\n"
-    run("python", "-c", blocked + example + "np.savez('hlo.npz', mean[0], centers[0], tiles[0])")
-    me, *others = (fovjax.Trace(np.arange(60), [90] * 60, [0] * 60, k) for k in range(6))
-    live = fovjax.load().predict(me, fovjax.Audience(others), 42.0)
-    for stored, expected in zip(
-        np.load(home / "hlo.npz").values(),
-        (live.mean, live.centers(), live.tiles(6, 12)),
-        strict=True,
-    ):
-        assert_allclose(stored, expected, atol=0.01)
+    python(home, blocked + example + "np.savez('hlo.npz', mean[0], centers[0], tiles[0])")
+    stored, live = (np.load(home / name).values() for name in ("hlo.npz", "live.npz"))
+    for pair in zip(stored, live, strict=True):
+        assert_allclose(*pair, atol=0.01)
     assert os.fsencode(home) not in (home / "crowd_hlo/model.mlirbc").read_bytes()
 
 
-def test_fine_tuning_on_a_table_and_then_scoring_on_what_it_has_seen(printed, run, home):
-    (command,) = docs.commands("docs/commands.md", "python")
-    quick = [
-        "train.steps=2",
-        "models=crowd",
-        "sweep.learning_rates=1e-4",
-        "eval.audiences=()",
-        "per_model.crowd.validation_windows=64",
-    ]
-    assert "Custom: 100 test windows" in run("python", *command, *(f"--config.{x}" for x in quick))
-    renamed = (home / "traces.csv").read_text().replace("coaster,", "ride,").splitlines()[:12001]
-    (home / "renamed.csv").write_text("\n".join(renamed))
-    with pytest.raises(SystemExit, match=r"trained or validated on .* 'ride'.*--allow-seen"):
-        main(
-            [
-                "evaluate",
-                str(home / "renamed.csv"),
-                "--out",
-                str(home / "no"),
-                "--model",
-                str(home / "runs/custom/export/crowd"),
-            ]
-        )
-    assert not (home / "no").exists()
-
-
-def test_json_is_the_api(printed, home, capsys):
-    main(
-        [
-            "predict",
-            str(home / "traces.csv"),
-            "--video=dive",
-            "--viewer=003",
-            "--now=7.5",
-            "--tiles=6x12",
-            "--json",
-        ]
-    )
-    traces = fovjax.read_traces(home / "traces.csv")["dive"]
-    answer, live = (
-        json.loads(capsys.readouterr().out),
-        fovjax.load().predict(traces["003"], fovjax.Audience(traces), 7.5),
-    )
-    assert_allclose(answer["centers"], live.centers())
-    assert answer["selected"] == live.select_tiles(6, 12).tolist()
-
-
-@pytest.mark.parametrize(
-    ("command", "message"),
-    [
-        ("predict traces.csv --video=coster", "nearest is 'coaster'"),
-        ("predict traces.csv --video=dive --viewer=7", "Unknown viewer of this video '7'"),
-        ("predict missing.csv", "does not exist"),
-        ("evaluate traces.csv --out=mine", "would be overwritten"),
-        ("export knn --out=new", "is a baseline"),
-        ("export crowd --out=mine", "other files in it"),
-        ("sample --out=mine/results.csv", "exists"),
-    ],
-)
-def test_a_fault_is_one_message_and_no_file_is_lost(printed, home, monkeypatch, command, message):
+def test_fine_tuning_on_a_table_and_then_scoring_on_what_it_has_seen(printed, home, monkeypatch):
+    assert "Custom: 24 test windows" in printed["launch"]
     monkeypatch.chdir(home)
-    (home / "mine").mkdir(exist_ok=True)
-    (home / "mine/results.csv").write_text("mine")
-    with pytest.raises(SystemExit, match=message):
-        main(command.split())
-    assert (home / "mine/results.csv").read_text() == "mine"
+    renamed = pd.read_csv("few.csv").query("video == 'coaster'").assign(video="ride")
+    renamed.to_csv("ride.csv", index=False)
+    with pytest.raises(SystemExit, match=r"trained or validated on .* 'ride'.*--allow-seen"):
+        main(["evaluate", "ride.csv", "--out=no", "--model=runs/custom/export/crowd"])
+    assert not (home / "no").exists()

@@ -1,5 +1,6 @@
 import dataclasses
 
+import numpy as np
 from matplotlib import cbook
 
 from fovjax import Trace
@@ -7,7 +8,7 @@ from fovjax.evaluation.results import Curves, ModelInfo, Result
 from fovjax.evaluation.scores import Column
 from fovjax.models import MODELS
 from fovjax.report import drawing, figures, pictures
-from fovjax.report.comparison import compare
+from fovjax.report.comparison import Comparison
 from fovjax.report.figures import accuracy, differences, training
 from fovjax.report.styles import styles_of
 from tests.arrays import assert_allclose
@@ -15,9 +16,9 @@ from tests.made_up import SET, full
 
 
 def drawn(draw, results):
-    with drawing.house_style():
+    with drawing.paper_style():
         (plot,) = draw(results, styles_of(results))
-    return plot.figure
+        return plot.finish()
 
 
 def test_each_entry_of_a_legend_names_its_own_curve():
@@ -46,7 +47,7 @@ def test_any_number_of_models_look_different_and_fovjaxs_keep_their_looks():
 def test_long_labels_stay_inside_the_figure():
     every = [full(f"{k} " + "Wide model " * 9) for k in range(3)]
     figure = drawn(accuracy.angle_error_by_second, every)
-    with drawing.house_style():
+    with drawing.paper_style():
         legend, panel = (x.get_tightbbox() for x in (figure.legends[0], figure.axes[0]))
     assert 0 <= legend.x0 < legend.x1 <= figure.bbox.x1
     assert 0 <= legend.y0 < legend.y1 <= panel.y0
@@ -59,10 +60,10 @@ def test_no_figure_is_a_single_column_of_dots():
         for c in (x.curves for x in every)
     )
     every = [dataclasses.replace(x, curves=curves) for x, curves in zip(every, once, strict=True)]
-    plots = {plot.name: plot.figure for own in figures.plots(every) for plot in own}
+    plots = {plot.name: plot for job in figures.jobs(every, []) for plot in job if plot.figure.axes}
     by_second = {f"{x}_by_second" for x in ("hit_rate", "heatmap_models", "angle_error")}
     assert plots.keys() == {*by_second, "heatmaps"}
-    (axes,) = plots["angle_error_by_second"].axes
+    (axes,) = plots["angle_error_by_second"].finish().axes
     means = [x.scores[SET].overall(Column("angle_error"), 1).mean() for x in every]
     assert_allclose([bar.get_width() for bar in axes.patches], means)
     assert [label.get_text() for label in axes.get_yticklabels()] == ["Seq2seq", "ConvLSTM"]
@@ -76,8 +77,8 @@ def test_a_lead_time_is_drawn_against_horizons_only_if_two_reach_it():
 
 def test_the_figure_of_differences_has_the_tables_intervals():
     every = [full(name, own=["own"]) for name in ("knn", "mine")]
-    comparison = compare(every, SET, "knn")
-    figure = drawn(lambda *given: differences.gaps(comparison, *given), every)
+    comparison = Comparison(every, SET, "knn")
+    figure = drawn(lambda _, styles: differences.from_reference(comparison, styles), every)
     table = comparison.table()
     assert [axes.get_title() for axes in figure.axes] == table.header[1:]
     for axes, cell in zip(figure.axes, table.rows[0][1:], strict=True):
@@ -88,8 +89,23 @@ def test_the_figure_of_differences_has_the_tables_intervals():
     assert hints == ["better →", "better →", "← better", "better →", ""]
 
 
+def test_an_axis_label_that_all_panels_share_stands_only_at_the_edge():
+    plot = drawing.Plot(per_row=2)
+    for ylabel in "abc":
+        plot.panel("", "shared", ylabel)
+    labels = [(axes.get_xlabel(), axes.get_ylabel()) for axes in plot.finish().axes]
+    assert labels == [("", "a"), ("shared", "b"), ("shared", "c")]
+
+
+def test_a_line_is_broken_where_it_crosses_the_seam():
+    trace = Trace(range(5), [160, 170, -170, -160, -150], [5] * 5)
+    time, lon, _ = pictures.line_of(trace, 1.0, 3.0)
+    assert np.isnan([time[1], lon[1]]).all()
+    assert_allclose(np.delete(lon, 1), [170, -170, -160], atol=1e-3)
+
+
 def test_a_commands_pdf_has_truetype_fonts(tmp_path):
     figure = pictures.draw_viewing_time({"coaster": {"007": Trace([0, 1], [10, 20], [0, 5])}})
-    pictures.save(figure, tmp_path / "plot.pdf")
+    drawing.save(figure, tmp_path / "plot.pdf", dpi=50)
     assert b"/FontFile2" in (pdf := (tmp_path / "plot.pdf").read_bytes())
     assert b"/Type3" not in pdf

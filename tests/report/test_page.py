@@ -19,7 +19,7 @@ from tests.made_up import about, full, swept
 
 @pytest.fixture
 def one_figure(monkeypatch):
-    monkeypatch.setattr(figures, "DRAWERS", figures.DRAWERS[:1])
+    monkeypatch.setattr(figures, "PLOTTERS", figures.PLOTTERS[:1])
 
 
 def names_in(folder):
@@ -82,6 +82,13 @@ def test_only_what_the_last_report_wrote_is_deleted(tmp_path, one_figure):
     drawn = {"hit_rate_by_second.png", "hit_rate_by_second.pdf"}
     assert names_in(tmp_path / "figures") == {*drawn, "fetching_copy.png"}
     assert names_in(tmp_path / "tables") == {"scores_set.tex", "all_metrics_set.tex"}
+
+
+def test_a_reference_without_scores_is_announced(tmp_path, monkeypatch):
+    monkeypatch.setattr("fovjax.report.page._save", lambda *_: [])
+    every, notice = [full("knn"), full("average")], "The reference mine has no scores on Set"
+    assert notice in write_report(tmp_path, every, Context("paper", reference="mine"))
+    assert "The reference" not in write_report(tmp_path, every, Context("paper", reference="knn"))
 
 
 def test_the_docs_write_a_report_from_a_notebook(tmp_path, monkeypatch, capsys):

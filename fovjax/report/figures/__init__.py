@@ -1,21 +1,18 @@
 """Draws the report's figures.
 
-To add one, write a function that takes the results and their styles, draws on a `drawing.Sheet` and
-yields a `Plot` if there is something to show. Then list that function in `DRAWERS`.
+To add one, write a generator that takes the results and their styles and yields a `drawing.Plot`,
+and list it in `PLOTTERS`. A plot that has no panels is left out of the report.
 """
 
-import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from fovjax.evaluation.results import Result
 from fovjax.report.comparison import Comparison
-from fovjax.report.drawing import Plot, house_style
+from fovjax.report.drawing import Plot
 from fovjax.report.figures import accuracy, differences, instants, tiles, training
-from fovjax.report.styles import Styles, styles_of
+from fovjax.report.styles import styles_of
 
-Drawer = Callable[[Sequence[Result], Styles], Iterator[Plot]]
-
-DRAWERS: tuple[Drawer, ...] = (  # Within a section of the page, figures have this order.
+PLOTTERS = (  # Within a section of the page, figures have this order.
     accuracy.hit_rate_by_second,
     accuracy.angle_error_by_second,
     accuracy.hit_rate_by_alpha,
@@ -31,16 +28,8 @@ DRAWERS: tuple[Drawer, ...] = (  # Within a section of the page, figures have th
 )
 
 
-def plots(
-    results: Sequence[Result], comparisons: Sequence[Comparison] = (), only: slice = slice(None)
-) -> Iterator[list[Plot]]:
-    """Yield the figures of each drawer, and then of each comparison, or of a slice of those.
-
-    A drawer has no figures if the results lack its data.
-    """
+def jobs(results: Sequence[Result], comparisons: Sequence[Comparison]) -> list[Iterator[Plot]]:
+    """Return generators of all plots. Each draws only as it is read, so processes can take some."""
     styles = styles_of(results)
-    of_comparisons: list[Drawer] = [functools.partial(differences.gaps, x) for x in comparisons]
-    for draw in (*DRAWERS, *of_comparisons)[only]:
-        with house_style():  # It must not stay in force while the caller runs.
-            drawn = list(draw(results, styles))
-        yield drawn
+    of_results = [plotter(results, styles) for plotter in PLOTTERS]
+    return of_results + [differences.from_reference(x, styles) for x in comparisons]

@@ -1,41 +1,34 @@
-"""Draws the differences between models, with their intervals."""
+"""Draws the differences between models, with their confidence intervals."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-import numpy as np
-
-from fovjax.evaluation.results import Result
 from fovjax.report import names
 from fovjax.report.comparison import Comparison
-from fovjax.report.drawing import Plot, Sheet
+from fovjax.report.drawing import Plot
 from fovjax.report.styles import Styles
 
 _HINTS = {names.HIGHER: "better →", names.LOWER: "← better", names.UNKNOWN: ""}
 
 
-def gaps(comparison: Comparison, _: Sequence[Result], styles: Styles) -> Iterator[Plot]:
-    """Yield each model's difference from the reference, with a panel for each metric."""
-    if not comparison.gaps:
-        return
+def from_reference(comparison: Comparison, styles: Styles) -> Iterator[Plot]:
+    """Yield each model's difference from the reference model, with a panel for each metric."""
     labels = [styles[result.name]["label"] for result in comparison.others]
     reference = styles[comparison.reference.name]["label"]
     title = f"{names.set_title(comparison.test_set)}: difference from {reference}"
-    sheet = Sheet(len(comparison.gaps), per_row=5, title=title, categories=labels)
-    for axes, (column, by_name) in zip(sheet.panels, comparison.gaps.items(), strict=True):
+    caption, line, size = f"{comparison.caption}.", "|-", 4
+    if not comparison.has_intervals:
+        caption, line, size = f"{caption} A marker is the mean, and a stroke is one video.", "|", 7
+    plot = Plot(comparison.name, "differences", caption, title, per_row=5, categories=labels)
+    for column, by_name in comparison.differences.items():
+        axes = plot.panel(names.title(column), _HINTS[names.better(column)])
         axes.axvline(0, color="0.2", linewidth=0.8)
         for row, result in enumerate(comparison.others):
-            if (gap := by_name.get(result.name)) is None:
-                continue
-            style, y = styles[result.name], np.full(len(gap.spread), row)
-            if comparison.has_intervals:
-                axes.plot(gap.spread, y, "|-", color=style["color"], markersize=4, linewidth=1.2)
-            else:
-                axes.plot(gap.spread, y, "|", color=style["color"], markersize=7)
-            axes.plot(gap.mean, row, markersize=4, **style)
-        for row in range(0, len(labels), 2):
-            axes.axhspan(row - 0.5, row + 0.5, color="0.96", linewidth=0, zorder=0)
+            if row % 2 == 0:
+                axes.axhspan(row - 0.5, row + 0.5, color="0.96", linewidth=0, zorder=0)
+            if result.name in by_name:
+                (mean, *strokes), style = by_name[result.name], styles[result.name]
+                axes.plot(strokes, [row] * len(strokes), line, c=style["color"], ms=size, lw=1.2)
+                axes.plot(mean, row, markersize=4, **style)
         axes.spines["left"].set_visible(False)
         axes.locator_params(axis="x", nbins=3)
-        axes.set(title=sheet.fitted(names.title(column)), xlabel=_HINTS[names.better(column)])
-    key = "" if comparison.has_intervals else " A marker is the mean, and a stroke is one video."
-    yield Plot(comparison.name, "differences", f"{comparison.caption}.{key}", sheet.finish())
+    yield plot
