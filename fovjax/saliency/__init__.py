@@ -1,5 +1,4 @@
 """Computes saliency maps from a video's optical flow (section IV-D of the paper).
 
-Nothing here imports JAX. Only `options` and `maps`, which stores and loads the result, work without
-the package's optional video dependencies.
+Nothing here imports JAX. All modules but `options` and `maps` need the extra `saliency`.
 """

@@ -1,11 +1,11 @@
-"""Decodes a video file's frames with their times, and tells damage from a still picture.
+"""Decodes a video file's frames with their times, and tells lost frames from a still picture.
 
 PyAV does the decoding, because OpenCV cannot tell a damaged file from a trimmed one.
 """
 
 import contextlib
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import av
@@ -13,11 +13,8 @@ import av
 from fovjax.errors import InputError
 
 _MISSING_SECONDS = 0.5  # A file that lacks more at its end or between two frames is damaged.
-_FRAMING_BYTES = 128  # A whole Matroska or AVI file has no more between two packets.
+_FRAMING_BYTES = 128  # The most bytes between two packets of an undamaged Matroska or AVI file.
 _AVI_REPEAT_BYTES = 8  # An AVI holds a picture for one more tick with an empty chunk of this size.
-
-# A frame's timestamp if it has one, the frame, and whether nothing was lost since the frame before.
-_Stamped = tuple[float | None, av.VideoFrame, bool]
 
 
 class _DamageError(Exception):
@@ -43,36 +40,55 @@ def opened(path: Path) -> Iterator[av.container.InputContainer]:
 
 
 def timed_frames(container: av.container.InputContainer) -> Iterator[tuple[float, av.VideoFrame]]:
-    """Yield each frame of a file from `opened`, after its time in seconds from the first frame.
+    """Yield the time in seconds since the first frame, and the frame, for a file from `opened`.
 
-    A video with a variable frame rate may hold one frame for long. That frame is repeated at the
-    start and the end of the still, so that no motion is seen during it.
+    A video with a variable frame rate may show one frame for long. That frame is then repeated just
+    after it appears and just before it ends, so that the optical flow is zero in between.
     """
-    return _timed(_decode(container), float(container.streams.video[0].guessed_rate or 30))
+    step = 1 / float(container.streams.video[0].guessed_rate or 30)
+    origin, time, held = None, -step, None
+    for stamp, frame, none_lost in _decode(container):
+        previous, time = time, time + step
+        if stamp is not None:
+            origin = stamp - time if origin is None else origin
+            time = stamp - origin
+        gap = time - previous >= _MISSING_SECONDS + step
+        if frame.is_corrupt or time <= previous or (gap and not none_lost):
+            raise _DamageError(f"frames are damaged or missing after {max(previous, 0):.1f} s")
+        if gap and held is not None:
+            margin = min(step, (time - previous) / 3)
+            yield previous + margin, held
+            yield time - margin, held
+        yield time, frame
+        held = frame
+    if time <= 0:
+        raise _DamageError("it has fewer than two frames")
 
 
-def _decode(container: av.container.InputContainer) -> Iterator[_Stamped]:
-    video, end, losses = container.streams.video[0], 0.0, _Losses(container)
+def _decode(
+    container: av.container.InputContainer,
+) -> Iterator[tuple[float | None, av.VideoFrame, bool]]:
+    """Yield each frame's timestamp in seconds, the frame, and whether none was lost before it."""
+    video, end, lost = container.streams.video[0], 0.0, _LostFrames(container)
     tick, avi = float(video.time_base or 0), container.format.name == "avi"
     # Read all streams, because the declared length may be that of a longer sound track.
     for packet in container.demux():
         if (stamp := packet.pts or packet.dts) is not None:
             end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
-        # An AVI has no times of display.
-        losses.add_packet(packet, packet.dts if avi else packet.pts)
+        lost.add_packet(packet, packet.dts if avi else packet.pts)  # An AVI has no display times.
         for frame in video.decode(packet) if packet.stream is video else ():
             stamp = frame.dts if avi else frame.pts
-            yield None if stamp is None else stamp * tick, frame, losses.none_before(stamp)
+            yield None if stamp is None else stamp * tick, frame, lost.none_before(stamp)
     # FFmpeg shortens an AVI's duration to fit the size of the file.
     declared = video.frames * tick if avi else (container.duration or 0) / av.time_base
     if end < declared - _MISSING_SECONDS:
         raise _DamageError(f"it ends after {end:.1f} of {declared:.1f} s")
 
 
-class _Losses:
+class _LostFrames:
     """Follows a file's packets to find where frames were lost.
 
-    FFmpeg passes over damage in silence, which leaves the same gap in time as a still does.
+    FFmpeg skips damage without an error, which leaves the same gap in time as a still picture does.
     """
 
     def __init__(self, container: av.container.InputContainer) -> None:
@@ -97,7 +113,7 @@ class _Losses:
         if packet.stream is not self._video or stamp is None:
             return
         if self._count and not self._follows_on(packet, stamp):
-            self._unseen.add(self._latest + 0.5)
+            self._unseen.add(self._latest + 0.5)  # No frame will ever have this timestamp.
         self._count += 1
         self._unseen.add(stamp)
         self._latest, self._skipped = max(self._latest, stamp), 0
@@ -122,23 +138,3 @@ class _Losses:
             case "avi":
                 return self._skipped <= _FRAMING_BYTES + _AVI_REPEAT_BYTES * (stamp - self._latest)
         return False  # A stream such as MPEG-TS can lose packets without a trace.
-
-
-def _timed(decoded: Iterable[_Stamped], rate: float) -> Iterator[tuple[float, av.VideoFrame]]:
-    origin, time, held = None, -1 / rate, None
-    for stamp, frame, whole in decoded:
-        previous, time = time, time + 1 / rate
-        if stamp is not None:
-            origin = stamp - time if origin is None else origin
-            time = stamp - origin
-        gap = time - previous >= _MISSING_SECONDS + 1 / rate
-        if frame.is_corrupt or time <= previous or (gap and not whole):
-            raise _DamageError(f"frames are damaged or missing after {max(previous, 0):.1f} s")
-        if gap and held is not None:
-            step = min(1 / rate, (time - previous) / 3)
-            yield previous + step, held
-            yield time - step, held
-        yield time, frame
-        held = frame
-    if time <= 0:
-        raise _DamageError("it has fewer than two frames")

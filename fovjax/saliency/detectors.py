@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from fovjax.errors import InputError
-from fovjax.saliency.video import HEIGHT, SEAM, WIDTH, Flow, around
+from fovjax.saliency.video import HEIGHT, SEAM, WIDTH, Flow, wrap_sides
 
 Map = Float[np.ndarray, "rows columns"]
 Detector = Callable[[Flow], Map]
@@ -33,20 +33,18 @@ def detect(detector: Detector, flow: Flow) -> Map:
 def spectral_residual(flow: Flow) -> Map:
     """Return a 32 x 64 saliency map, of no fixed scale, that is high where motion stands out.
 
-    The map is what is left of the flow once the smooth trend of its log spectrum is removed.
-
-    This is Hou and Zhang, "Saliency Detection: A Spectral Residual Approach", CVPR 2007, applied to
-    the complex image u + iv. The Fourier transform wraps around, as longitude does.
+    It is what is left of the complex image u + iv once the smooth trend of its log spectrum is
+    removed (Hou and Zhang, "Saliency Detection: A Spectral Residual Approach", CVPR 2007).
     """
     small = _shrunk(flow)
     image = small[..., 0] + 1j * small[..., 1]
-    # Append a mirror image, or the transform would join the two poles.
+    # The transform wraps around, as longitude does. A mirror image keeps it from joining the poles.
     spectrum = np.fft.fft2(np.concatenate([image, image[::-1]]) - image.mean())
     # Put a floor under the amplitudes, so that frequencies with nothing but noise stay weak.
     log_amplitude = np.log(np.abs(spectrum) + np.abs(spectrum).mean() + 1e-9)
     trend = cv2.blur(np.pad(log_amplitude, 1, mode="wrap"), (3, 3))[1:-1, 1:-1]
     energy = np.abs(np.fft.ifft2(spectrum / np.exp(trend))[: len(image)]) ** 2
-    return cv2.GaussianBlur(around(energy, 8), (17, 17), sigmaX=2)[:, 8:-8]
+    return cv2.GaussianBlur(wrap_sides(energy, 8), (17, 17), sigmaX=2)[:, 8:-8]
 
 
 def colour_wheel(flow: Flow) -> Float[np.ndarray, "128 256 3"]:
@@ -95,7 +93,7 @@ class Network:
         Raises:
             InputError: If the network fails, or its output is not one map of finite values.
         """
-        image = cv2.resize(around(colour_wheel(flow)), self._size)
+        image = cv2.resize(wrap_sides(colour_wheel(flow)), self._size)
         batch = (image.transpose(2, 0, 1) if self._channels_first else image)[None]
         inputs = {self._session.get_inputs()[0].name: batch}
         try:

@@ -13,14 +13,19 @@ def extract(
     detector: detectors.Detector = detectors.spectral_residual,
     options: VideoOptions | None = None,
 ) -> Iterator[TimedMap]:
-    """Yield the time in seconds and the saliency map of each frame of a video.
+    """Compute a video's saliency maps from its optical flow, one frame at a time.
 
-    `detector` turns one frame's optical flow into a map, which is then scaled to lie from 0 to 1.
-    `options` settles how to read a video whose tags are missing or wrong.
+    Args:
+        path: An equirectangular video file.
+        detector: A function from one frame's optical flow to a map, which is then scaled to 0 to 1.
+        options: How to read a video whose tags are missing or wrong.
+
+    Yields:
+        Each frame's time in seconds, and its map.
 
     Raises:
-        InputError: If the file is damaged, is not an equirectangular video or leaves its layout in
-            doubt, or if the detector fails.
+        InputError: If the file is damaged, is not an equirectangular video or may be stereo without
+            saying so, or if the detector fails.
     """
     for time, flow in video.flows(video.frames(path, options)):
         yield time, detectors.detect(detector, flow)

@@ -1,9 +1,7 @@
-"""Finds the upright picture of one eye in a video's frames, or says why there is none."""
+"""Decides how to turn a video's frames and which half is the left eye, or refuses the video."""
 
-import dataclasses
 import logging
 import math
-from collections.abc import Sequence
 from pathlib import Path
 
 import av
@@ -21,6 +19,7 @@ _MONO_ASPECTS = (1.25, 3.0)  # Width over height. One eye is about 2, and two ar
 _PORTRAIT_ASPECT = 0.75  # Even an eye that is squeezed to half of 16:9 is wider.
 _CUBE_MAP_ASPECT = 3 / 2
 _ALIKE, _UNLIKE = 0.5, 0.2  # Correlations above which halves are two eyes, and below which not.
+_COMPARE_EVERY = 30  # One in this many frames has its halves compared.
 _COMPARED_SIZE = (64, 64)  # At this size the parallax between the eyes is about a pixel or less.
 _LEAST_DETAIL = 0.5  # Grey levels between neighbouring rows. A half with less is blank.
 
@@ -37,73 +36,75 @@ _TURNS: dict[tuple[int, ...], str | None] = {
 }
 _HALVES = {"top-bottom": 0, "left-right": 1}  # The axis along which each layout stacks the eyes.
 
-Picture = UInt8[np.ndarray, "rows columns"]
-Likeness = dict[str, float]  # How well a frame's halves correlate, for each way to split it.
 
-
-@dataclasses.dataclass(frozen=True)
 class Layout:
-    """Where the picture is in a video's frames.
+    """Cuts the upright picture of the left eye out of each frame of one video.
 
-    Attributes:
-        matrix: The display matrix of `Tags`, with entries of -1, 0 and 1.
-        stereo: The layout of the eyes in the upright frame, which is a key of `LEFT_EYE`.
-        in_doubt: Whether the frame's shape leaves `stereo` open, so that `check_halves` is needed.
+    Args:
+        path: The file, to name in messages. Any turn or split of its frames is logged.
+        tags: The file's metadata.
+        options: What the user says about the file, which overrides its tags.
+
+    Raises:
+        InputError: If the frames are not a whole equirectangular picture, or if their shape
+            suggests stereo and neither a tag nor an option gives its layout.
     """
 
-    matrix: tuple[int, ...]
-    stereo: str
-    in_doubt: bool
+    def __init__(self, path: Path, tags: Tags, options: VideoOptions) -> None:
+        _check_sphere(path, tags, options)
+        matrix = _right_angled(path, tags.matrix)
+        stereo = options.stereo or _upright_stereo(path, tags.stereo, matrix)
+        is_mono = stereo in (None, "mono")
+        # Files disagree on whether a stereo pixel's shape is per eye, so only a mono one's counts.
+        aspect = tags.frame_aspect * (tags.pixel_aspect if is_mono else 1)
+        aspect = aspect if matrix[0] else 1 / aspect
+        _check_shape(path, aspect, stereo, tags.projection, options)
+        if _TURNS[matrix]:
+            _log.info("%s is %s, as its tags ask.", path, _TURNS[matrix])
+        if not is_mono:
+            _log.info("%s is read as %s stereo, and its left eye is used.", path, stereo)
+        self._path, self._matrix, self._stereo = path, matrix, stereo or "mono"
+        self._needs_check = not options.stereo and _MONO_ASPECTS[0] < aspect < _MONO_ASPECTS[1]
+        self._frames, self._correlations = 0, list[dict[str, float]]()
 
-    def upright(self, frame: av.VideoFrame, width: int, height: int) -> Picture:
-        """Return a whole frame in grey as a player shows it, with each eye at the given size."""
-        (a, b, c, d), (right, down) = self.matrix, LEFT_EYE[self.stereo]
+    def left_eye(
+        self, frame: av.VideoFrame, width: int, height: int
+    ) -> UInt8[np.ndarray, "height width"]:
+        """Return the left eye's half of the next frame, or all of a mono frame, in grey."""
+        (a, b, c, d), (right, down) = self._matrix, LEFT_EYE[self._stereo]
         size = (width * (1 + abs(right)), height * (1 + abs(down)))
         small = frame.reformat(*(size if a else size[::-1]), "gray", interpolation="AREA")
         grey = small.to_ndarray()
-        return (grey[::d, ::a] if a else grey.T[::b, ::c]).astype(np.uint8, order="C")
+        upright = (grey[::d, ::a] if a else grey.T[::b, ::c]).astype(np.uint8, order="C")
+        if self._needs_check and self._frames % _COMPARE_EVERY == 0:
+            self._correlations.append(_correlate_halves(upright))
+        self._frames += 1
+        return upright[-height:, -width:] if right + down > 0 else upright[:height, :width]
 
-    def left_eye(self, upright: Picture) -> UInt8[np.ndarray, "height width"]:
-        """Return the left eye's half of an upright frame, or all of a mono frame."""
-        right, down = LEFT_EYE[self.stereo]
-        if not (right or down):
-            return upright
-        return np.split(upright, 2, axis=abs(right))[right + down > 0]
+    def check_halves(self) -> None:
+        """Refuse a video if most of its frames so far contradict its stereo tag, or lack of one.
 
-
-def choose(path: Path, tags: Tags, aspect: float, pixel: float, options: VideoOptions) -> Layout:
-    """Decide how to read a video, and log whatever differs from taking its frames as they are.
-
-    Args:
-        path: The file, to name in messages.
-        tags: What the file says about itself.
-        aspect: The stored frame's width over its height, in pixels.
-        pixel: A pixel's width over its height.
-        options: What the user says about the file.
-
-    Raises:
-        InputError: If the frames are not a whole equirectangular picture, or the tags and the
-            shape leave open how to read them.
-    """
-    _check_sphere(path, tags, options)
-    matrix = _right_angled(path, tags.matrix)
-    stereo = options.stereo or _upright_stereo(path, tags.stereo, matrix)
-    if stereo in (None, "mono"):  # Files disagree on whether a stereo pixel's shape is per eye.
-        aspect *= pixel
-    aspect = aspect if matrix[0] else 1 / aspect
-    spherical = options.equirectangular or tags.projection == EQUIRECTANGULAR
-    _check_shape(path, aspect, stereo, spherical, options)
-
-    if _TURNS[matrix]:
-        _log.info("%s is %s, as its tags ask.", path, _TURNS[matrix])
-    if stereo not in (None, "mono"):
-        _log.info("%s is read as %s stereo, and its left eye is used.", path, stereo)
-    in_doubt = not options.stereo and _MONO_ASPECTS[0] < aspect < _MONO_ASPECTS[1]
-    return Layout(matrix, stereo or "mono", in_doubt)
+        Two eyes may be squeezed into the shape of one, and FFmpeg keeps a stereo tag when it crops
+        a video to one eye. Only comparing the halves of the frames tells these apart.
+        """
+        path, stereo, frames = self._path, self._stereo, len(self._correlations)
+        for name, axis in _HALVES.items():
+            scores = [found[name] for found in self._correlations if name in found]
+            if stereo == "mono" and 2 * sum(x > _ALIKE for x in scores) > frames:
+                cause = f"{path} is not tagged as stereo, but its halves look alike."
+                raise _may_be_stereo(cause, name)
+            if LEFT_EYE[stereo][1 - axis] and 2 * sum(x < _UNLIKE for x in scores) > len(scores):
+                raise OptionError(
+                    f"{path} is tagged as {stereo} stereo, but its halves show different things. "
+                    f"If the tag is right, give {stereo} as the layout. If the video was already "
+                    "cropped to one eye, pass",
+                    "stereo",
+                    "mono",
+                )
 
 
 def _check_sphere(path: Path, tags: Tags, options: VideoOptions) -> None:
-    """Refuse another projection and a pose, unless an option overrides them."""
+    """Refuse a video that is tagged as not equirectangular or as rotated, unless overridden."""
     if tags.projection not in (None, EQUIRECTANGULAR):
         cause = f"{path} is tagged as {tags.projection}"
         if not options.equirectangular:
@@ -125,8 +126,8 @@ def _check_sphere(path: Path, tags: Tags, options: VideoOptions) -> None:
         _log.info("%s, which is ignored.", cause)
 
 
-def _right_angled(path: Path, matrix: tuple[float, ...]) -> tuple[int, ...]:
-    """Return a display matrix without its scale, if it only turns by right angles and mirrors."""
+def _right_angled(path: Path, matrix: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the signs of a display matrix, which must only mirror and turn by right angles."""
     noise = 1e-3 * max(map(abs, matrix))
     signs = tuple((x > noise) - (x < -noise) for x in matrix) if noise else (1, 0, 0, 1)
     if signs not in _TURNS:
@@ -139,7 +140,7 @@ def _right_angled(path: Path, matrix: tuple[float, ...]) -> tuple[int, ...]:
 
 
 def _upright_stereo(path: Path, stored: str | None, matrix: tuple[int, ...]) -> str | None:
-    """Return the layout that a stored frame's eyes have after the display matrix."""
+    """Return the stereo layout of a frame once the display matrix has turned it."""
     if stored is None:
         return None
     if stored not in LEFT_EYE:
@@ -154,24 +155,21 @@ def _upright_stereo(path: Path, stored: str | None, matrix: tuple[int, ...]) -> 
 
 
 def _check_shape(
-    path: Path, aspect: float, stereo: str | None, spherical: bool, options: VideoOptions
+    path: Path, aspect: float, stereo: str | None, projection: str | None, options: VideoOptions
 ) -> None:
-    """Refuse an upright frame whose shape suggests something that nobody has ruled out."""
+    """Refuse a frame whose aspect ratio suggests untagged stereo or another projection."""
+    declared = options.equirectangular or projection == EQUIRECTANGULAR
     right, down = LEFT_EYE[stereo or "mono"]
     eye, (narrow, wide) = aspect * (1 + abs(down)) / (1 + abs(right)), _MONO_ASPECTS
     if stereo is None and aspect >= _PORTRAIT_ASPECT and not narrow < aspect < wide:
         likely = "top-bottom" if aspect <= narrow else "left-right"
-        raise OptionError(
-            f"{path} has no stereo tag, but its shape of {aspect:.3g}:1 suggests two eyes. "
-            f"If it holds one picture, the layout is mono. If it is {likely} stereo, pass",
-            "stereo",
-            likely,
-        )
+        cause = f"{path} has no stereo tag, but its shape of {aspect:.3g}:1 suggests two eyes."
+        raise _may_be_stereo(cause, likely)
     if eye < _PORTRAIT_ASPECT and not options.equirectangular:
         suspicion = "it lies on its side or is not 360° video"
-    elif right and eye <= narrow and not spherical:
+    elif right and eye <= narrow and not declared:
         suspicion = "it covers half the sphere (VR180) or its stereo tag is left over"
-    elif math.isclose(eye, _CUBE_MAP_ASPECT, rel_tol=0.01) and not spherical:
+    elif math.isclose(eye, _CUBE_MAP_ASPECT, rel_tol=0.01) and not declared:
         suspicion = "it is a cube map"
     else:
         return
@@ -183,12 +181,14 @@ def _check_shape(
     )
 
 
-def likeness(upright: Picture) -> Likeness:
-    """Correlate a frame's halves, leaving out any split for which the frame is no evidence."""
+def _correlate_halves(upright: UInt8[np.ndarray, "rows columns"]) -> dict[str, float]:
+    """Correlate a frame's top with its bottom half, and its left with its right half.
+
+    A pair is left out if it says nothing about stereo, because a half is blank or repeats itself.
+    """
     small = cv2.resize(upright.astype(np.float32), _COMPARED_SIZE, interpolation=cv2.INTER_AREA)
     found = {}
     for name, axis in _HALVES.items():
-        # A pattern that also repeats after a quarter of the frame says nothing about eyes.
         halves, quarters = (np.split(small, parts, axis)[:2] for parts in (2, 4))
         score = _correlation(*halves)
         if score is not None and abs(_correlation(*quarters) or 0) < _ALIKE:
@@ -205,30 +205,6 @@ def _correlation(first: np.ndarray, second: np.ndarray) -> float | None:
     return float(np.corrcoef(detail)[0, 1]) if detail.std(axis=1).min() > _LEAST_DETAIL else None
 
 
-def check_halves(path: Path, layout: Layout, samples: Sequence[Likeness]) -> None:
-    """Check a layout against the `likeness` of frames from all through the video.
-
-    Two eyes may be squeezed into the shape of one, and FFmpeg keeps a stereo tag when it crops a
-    video to one eye. Only the pictures tell these apart.
-
-    Raises:
-        InputError: If most frames contradict the layout.
-    """
-    for name, axis in _HALVES.items():
-        scores = [sample[name] for sample in samples if name in sample]
-        if layout.stereo == "mono" and 2 * sum(x > _ALIKE for x in scores) > len(samples):
-            raise OptionError(
-                f"{path} is not tagged as stereo, but its halves look alike. If it holds one "
-                f"picture, the layout is mono. If it is {name} stereo, pass",
-                "stereo",
-                name,
-            )
-        split = LEFT_EYE[layout.stereo][1 - axis]
-        if split and 2 * sum(x < _UNLIKE for x in scores) > len(scores):
-            raise OptionError(
-                f"{path} is tagged as {layout.stereo} stereo, but its halves show different "
-                f"things. If the tag is right, give {layout.stereo} as the layout. If the video "
-                "was already cropped to one eye, pass",
-                "stereo",
-                "mono",
-            )
+def _may_be_stereo(cause: str, layout: str) -> OptionError:
+    advice = f"If it holds one picture, the layout is mono. If it is {layout} stereo, pass"
+    return OptionError(f"{cause} {advice}", "stereo", layout)

@@ -1,10 +1,11 @@
 """Writes, reads and resizes a video's saliency maps.
 
 A `<video>.npz` file holds `format_version`, `time` (in seconds, increasing) and `maps` (uint8,
-[frames, 36, 72]). A `<video>.npy` file is a bare [frames, rows, columns] array that was computed
-elsewhere.
+[frames, 36, 72]). A `<video>.npy` file holds only a [frames, rows, columns] array, from another
+tool.
 """
 
+import array
 import functools
 import shutil
 import tempfile
@@ -25,34 +26,34 @@ TimedMap = tuple[float, Float[np.ndarray, "rows columns"]]  # Seconds, and value
 
 
 def write(path: Path, stream: Iterable[TimedMap]) -> tuple[int, float]:
-    """Write maps to a `.npz` file as they come, in constant memory.
+    """Write a video's maps to a `.npz` file as they come, without keeping them in memory.
 
-    Nothing appears at `path` unless the stream ends without an error.
+    Args:
+        path: The file. It is only replaced once the stream has ended without an error.
+        stream: Pairs of a time in seconds and a map of any size with values from 0 to 1.
 
     Returns:
         The number of maps and the time of the last one.
     """
-    count, time = 0, 0.0
+    times = array.array("d")
     with (
         files.replacing(path) as partial,
-        tempfile.TemporaryFile(dir=partial.parent) as times,
         tempfile.TemporaryFile(dir=partial.parent) as maps,
         zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
     ):
         for time, saliency in stream:
-            times.write(np.array(time, "<f8").tobytes())
+            times.append(time)
             maps.write(np.rint(255 * regrid(saliency, *GRID)).astype(np.uint8).tobytes())
-            count += 1
-        with archive.open("format_version.npy", "w") as member:
-            np.save(member, FORMAT_VERSION)
+        for name, values in ("format_version", FORMAT_VERSION), ("time", times):
+            with archive.open(f"{name}.npy", "w") as member:
+                np.save(member, values)
         # An array's header holds its length, which is only known now.
-        for name, data, dtype, shape in (("time", times, "<f8", ()), ("maps", maps, "|u1", GRID)):
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                header = {"descr": dtype, "fortran_order": False, "shape": (count, *shape)}
-                np.lib.format.write_array_header_1_0(member, header)
-                data.seek(0)
-                shutil.copyfileobj(data, member)
-    return count, time
+        with archive.open("maps.npy", "w", force_zip64=True) as member:
+            header = {"descr": "|u1", "fortran_order": False, "shape": (len(times), *GRID)}
+            np.lib.format.write_array_header_1_0(member, header)
+            maps.seek(0)
+            shutil.copyfileobj(maps, member)
+    return len(times), max(times, default=0.0)
 
 
 def read(
@@ -79,7 +80,7 @@ def read(
 
 
 def read_bare(path: Path, fps: float) -> Iterator[TimedMap]:
-    """Read the maps of a `.npy` file, scaled so that the file's highest value is 1.
+    """Yield the times and the maps of a `.npy` file, scaled so that the file's highest value is 1.
 
     Axes of length 1 are ignored, because networks often leave one for their single channel.
 

@@ -16,7 +16,7 @@ LEFT_EYE = {
 
 @dataclasses.dataclass(frozen=True)
 class VideoOptions:
-    """Settles how a video is read. Each option overrides the file's tags.
+    """Says how to read a video. Each option overrides the file's tags.
 
     Attributes:
         stereo: The layout of the eyes as a flat player shows it, with the left eye named first:

@@ -32,7 +32,7 @@ _PACKINGS = (
 )
 _SWAPPED = {"left-right": "right-left", "top-bottom": "bottom-top"}
 _MESH = "a mesh, as equi-angular cube maps (EAC) and VR180 are"
-_FIXED_POINT = 1 << 16  # FFmpeg stores angles and the display matrix in units of 1 / 65536.
+_FIXED_POINT = 1 << 16  # FFmpeg stores angles in units of 1 / 65536.
 
 _MP4_STEREO = re.compile(rb"\0\0\0\x0dst3d\0{4}(.)", re.DOTALL)
 _MP4_PACKINGS = {1: "top-bottom", 2: "left-right", 3: "a custom layout", 4: "right-left"}
@@ -44,20 +44,24 @@ _XML_FIELD = re.compile(rb"<GSpherical:(\w+)>\s*([\w.+ -]*?)\s*</GSpherical:")
 
 @dataclasses.dataclass(frozen=True)
 class Tags:
-    """What a file says about its frames. None means that it does not say.
+    """A video's metadata on how to show its frames. A field is None if the file lacks that tag.
 
     Attributes:
         stereo: How the eyes are packed in the stored frame, such as "mono" or "top-bottom".
         projection: `EQUIRECTANGULAR`, or words for another projection.
         pose: The yaw, pitch and roll in degrees by which a player may turn the sphere.
-        matrix: The display matrix (a, b, c, d). It shows the stored point (x, y) at
+        matrix: The display matrix (a, b, c, d), at any scale. It shows the stored point (x, y) at
             (a x + c y, b x + d y), where y grows downward.
+        frame_aspect: The stored frame's width over its height, in pixels.
+        pixel_aspect: A pixel's width over its height.
     """
 
     stereo: str | None
     projection: str | None
     pose: tuple[float, ...]
-    matrix: tuple[float, ...]
+    matrix: tuple[int, ...]
+    frame_aspect: float
+    pixel_aspect: float
 
 
 def read(path: Path, container: av.container.InputContainer, first: av.VideoFrame) -> Tags:
@@ -65,24 +69,24 @@ def read(path: Path, container: av.container.InputContainer, first: av.VideoFram
     header = b""
     if (kind := container.format.name.partition(",")[0]) in ("mov", "matroska"):
         header, first = _header_and_key_frame(path, kind, first)
-    wanted = (Type.STEREO3D, Type.SPHERICAL, Type.DISPLAYMATRIX)
-    side = {key.name: bytes(data) for key in wanted if (data := first.side_data.get(key))}
+    stereo, spherical, display = (
+        bytes(data) if (data := first.side_data.get(key)) else None
+        for key in (Type.STEREO3D, Type.SPHERICAL, Type.DISPLAYMATRIX)
+    )
     xml = {name.decode(): text.decode().lower() for name, text in _XML_FIELD.findall(header)}
-    matrix = (1.0, 0.0, 0.0, 1.0)
-    if "DISPLAYMATRIX" in side:
-        matrix = tuple(
-            x / _FIXED_POINT for x in struct.unpack_from("2i4x2i", side["DISPLAYMATRIX"])
-        )
+    matrix = struct.unpack_from("2i4x2i", display) if display else (1, 0, 0, 1)
     return Tags(
-        stereo=_stereo(side.get("STEREO3D"), header) or xml.get("StereoMode"),
-        projection=_projection(side.get("SPHERICAL"), header, xml, first),
-        pose=_pose(side.get("SPHERICAL"), xml),
+        stereo=_stereo(stereo, header) or xml.get("StereoMode"),
+        projection=_projection(spherical, header, xml, first),
+        pose=_pose(spherical, xml),
         matrix=matrix,
+        frame_aspect=first.width / first.height,
+        pixel_aspect=float(container.streams.video[0].sample_aspect_ratio or 1),
     )
 
 
 class _RecordedFile(io.FileIO):
-    """A file that keeps what is read from it."""
+    """A file that keeps a copy of all bytes that are read from it, in `chunks`."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -108,6 +112,7 @@ def _header_and_key_frame(
 
 
 def _stereo(side: bytes | None, header: bytes) -> str | None:
+    """Return the stereo layout that the header or FFmpeg's side data gives, if either does."""
     # FFmpeg writes Apple's stereo box after this one, and then forgets this one when it reads both.
     if (box := _MP4_STEREO.search(header)) and ord(box[1]) in _MP4_PACKINGS:
         return _MP4_PACKINGS[ord(box[1])]

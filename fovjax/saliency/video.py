@@ -8,12 +8,12 @@ import cv2
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from fovjax.saliency import decoding, layout, tags
+from fovjax.saliency import decoding, tags
+from fovjax.saliency.layout import Layout
 from fovjax.saliency.options import VideoOptions
 
 WIDTH, HEIGHT = 256, 128  # The size in pixels at which the flow is computed.
 SEAM = WIDTH // 8  # The columns to wrap around each side, for algorithms that assume a flat image.
-_COMPARE_EVERY = 30  # One in this many frames has its halves compared, to check the stereo layout.
 
 Frame = UInt8[np.ndarray, "128 256"]
 Flow = Float[np.ndarray, "128 256 2"]  # Degrees of arc a second, to the right and downward.
@@ -28,33 +28,27 @@ def frames(path: Path, options: VideoOptions | None = None) -> Iterator[tuple[fl
 
     Raises:
         InputError: If the file is damaged or is not a video, if it is not equirectangular, or if
-            its layout is in doubt and `options` does not settle it. Some of these faults are found
-            only after the last frame.
+            it may be stereo and neither its tags nor `options` say how. Some of these faults are
+            found only after the last frame.
     """
     with decoding.opened(path) as container:
         timed = decoding.timed_frames(container)
         start, first = next(timed)
-        tagged, aspect = tags.read(path, container, first), first.width / first.height
-        pixel = float(container.streams.video[0].sample_aspect_ratio or 1)
-        chosen = layout.choose(path, tagged, aspect, pixel, options or VideoOptions())
-        samples = []
-        for index, (time, frame) in enumerate(itertools.chain([(start, first)], timed)):
-            upright = chosen.upright(frame, WIDTH, HEIGHT)
-            if chosen.in_doubt and index % _COMPARE_EVERY == 0:
-                samples.append(layout.likeness(upright))
-            yield time, chosen.left_eye(upright)
-    layout.check_halves(path, chosen, samples)
+        layout = Layout(path, tags.read(path, container, first), options or VideoOptions())
+        for time, frame in itertools.chain([(start, first)], timed):
+            yield time, layout.left_eye(frame, WIDTH, HEIGHT)
+    layout.check_halves()
 
 
 def flows(timed: Iterable[tuple[float, Frame]]) -> Iterator[tuple[float, Flow]]:
-    """Yield each frame's time and the motion that brought its pixels from the frame before.
+    """Yield each frame's time and the dense optical flow from the frame before to that frame.
 
     The flow is in degrees of arc a second. The first frame has no predecessor, so it is given the
     flow of the second.
     """
     estimator = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
     estimator.setFinestScale(0)  # The presets stop at a quarter of the resolution.
-    padded = ((time, around(frame)) for time, frame in timed)
+    padded = ((time, wrap_sides(frame)) for time, frame in timed)
     for index, ((before, previous), (time, frame)) in enumerate(itertools.pairwise(padded)):
         backward = estimator.calc(frame, previous, None)[:, SEAM:-SEAM]  # type: ignore[call-overload]
         flow = backward * np.float32(-360 / WIDTH / (time - before))
@@ -64,6 +58,6 @@ def flows(timed: Iterable[tuple[float, Frame]]) -> Iterator[tuple[float, Flow]]:
         yield time, flow
 
 
-def around(image: np.ndarray, columns: int = SEAM) -> np.ndarray:
+def wrap_sides(image: np.ndarray, columns: int = SEAM) -> np.ndarray:
     """Pad each side of an image with columns from the opposite side, as longitude wraps."""
     return cv2.copyMakeBorder(image, 0, 0, columns, columns, cv2.BORDER_WRAP)
