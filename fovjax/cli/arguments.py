@@ -20,7 +20,10 @@ of them; or a pattern such as 'logs/video{video}/user{viewer}.csv'"""
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    """Parse a command line. The subcommand's name is returned as `command`."""
+    """Parse a command line. The subcommand's name is returned as `command`.
+
+    Each subcommand has a function below that adds its flags, and whose docstring is its help.
+    """
     purpose = "Predict where a viewer of 360° video will look."
     parser = argparse.ArgumentParser(prog="fovjax", description=purpose)
     parser.add_argument("--version", action="version", version=importlib.metadata.version("fovjax"))

@@ -19,8 +19,8 @@ def by_audience(
 ) -> dict[str, list[tuple[Result, ScoreKey]]]:
     """Group the models' scores of instants as "alone" (no other viewers) or "with the audience".
 
-    A score is given as a model and its key. A model that never reads the audience counts as alone.
-    An empty group is left out.
+    Each entry is a model and the key of its scores. A model that never reads the audience counts
+    as alone. An empty group is left out.
     """
     nobody, everybody = ScoreKey(test_set, 0, "instants"), ScoreKey(test_set, None, "instants")
     groups = {

@@ -114,7 +114,7 @@ def write_report(directory: Path, results: Sequence[Result], context: Context) -
 def _notices(
     results: Sequence[Result], comparisons: Sequence[Comparison], context: Context
 ) -> list[str]:
-    """Return the warnings: runs that diverged, those of `context`, and a reference left out."""
+    """Return the notices of `context`, and warn of diverged runs and of a missing reference."""
     diverged = [
         f"{result.name} diverged with seed {member.seed}, learning rate {member.learning_rate:g} "
         f"and horizon {member.horizon}{f' at {settings}' if settings else ''}. "
@@ -142,7 +142,7 @@ def _save(shown: tuple[Sequence[Result], Sequence[Comparison]], folder: Path) ->
 def _save_some(
     results: Sequence[Result], comparisons: Sequence[Comparison], folder: Path, only: slice
 ) -> list[list[_Image]]:
-    """Write the plots of a slice of `figures.jobs` as PDF and PNG, and return each job's images."""
+    """Save one process's share of the figures, which is the slice `only` of `figures.jobs`."""
     from fovjax.report import drawing, figures  # Only a process that draws imports Matplotlib.
 
     def saved(plot: drawing.Plot) -> _Image:
@@ -159,7 +159,7 @@ def _save_some(
 
 
 def _figures_shown_in(directory: Path) -> set[str]:
-    """Return the names of the PNG files in `figures/` that `report.html` shows, byte for byte."""
+    """Return the names of the PNG files that the last report wrote, unless they were edited."""
     path = directory / "report.html"
     page = path.read_bytes() if path.exists() else b""
     named = {name.decode() for name in re.findall(rb'<figure id="figure-([\w-]+)"', page)}

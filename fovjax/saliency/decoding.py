@@ -102,7 +102,7 @@ class _LostFrames:
         self._skipped = 0.0  # The longest run of bytes passed over since the last video packet.
 
     def add_packet(self, packet: av.Packet, stamp: int | None) -> None:
-        """Note the next packet of any stream, and the timestamp that its frame will have."""
+        """Check for data lost before a packet of any stream. `stamp` is its frame's timestamp."""
         if packet.pos is not None:
             if packet.pos != self._block:  # Packets of sound may share one block and its position.
                 # Where bytes were cut out, a packet starts before the last one claimed to end.
@@ -120,7 +120,7 @@ class _LostFrames:
         self._next_tick = None if packet.dts is None else packet.dts + (packet.duration or 0)
 
     def none_before(self, stamp: int | None) -> bool:
-        """Note a decoded frame, and return whether nothing was lost since the frame before."""
+        """Return whether no frame was lost between the last decoded frame and that at `stamp`."""
         if stamp is None:
             return False
         passed = {unseen for unseen in self._unseen if unseen <= stamp}

@@ -17,6 +17,11 @@ from tests import docs
 from tests.made_up import about, full, swept
 
 
+@pytest.fixture(autouse=True)
+def small_pngs(monkeypatch):
+    monkeypatch.setattr("fovjax.report.page._DPI", 30)
+
+
 @pytest.fixture
 def one_figure(monkeypatch):
     monkeypatch.setattr(figures, "PLOTTERS", figures.PLOTTERS[:1])

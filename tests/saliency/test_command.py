@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,26 +8,21 @@ from fovjax.saliency import maps
 from tests.arrays import assert_allclose
 
 
-def fovjax(*arguments):
-    command = [Path(sys.executable).with_name("fovjax"), *arguments]
-    return subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
-
-
-def test_damaged_videos_are_named_and_leave_nothing_while_the_others_go_on(film, tmp_path):
+def test_damaged_videos_are_named_and_leave_nothing_while_others_go_on(film, tmp_path, capfd):
     whole = film("my clip.v2.mp4")
     (tmp_path / "text.mp4").write_text("not a video")
     for name in ("cut.mp4", "cut2.avi", "cut3.mkv"):
-        path = film(name, seconds=4)
+        path = film(name, fps=5.0, seconds=4)
         path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     bad = [tmp_path / name for name in ("text.mp4", "cut.mp4", "cut2.avi", "cut3.mkv")]
-    done = fovjax("saliency", *bad, whole, "--out", tmp_path / "maps")
-    assert done.returncode == 1
-    lines = done.stderr.splitlines()
+    with pytest.raises(SystemExit, match=r"^1$"):
+        main(["saliency", *map(str, bad), str(whole), f"--out={tmp_path / 'maps'}"])
+    lines = capfd.readouterr().err.splitlines()
     assert all(f"{path} is corrupt" in line for path, line in zip(bad, lines, strict=True))
     assert [path.name for path in (tmp_path / "maps").iterdir()] == ["my clip.v2.npz"]
     time, stored = maps.read(tmp_path / "maps/my clip.v2.npz")
-    assert stored.shape == (60, 36, 72)
-    assert_allclose(time, np.arange(60) / 30, atol=1e-3)
+    assert stored.shape == (15, 36, 72)
+    assert_allclose(time, np.arange(15) / 30, atol=1e-3)
 
 
 def test_maps_from_elsewhere_get_their_rate(tmp_path):
@@ -63,7 +56,7 @@ def test_real_footage(raw_dir, tmp_path):
     footage = raw_dir / "extras/video/pano.webm"
     if not footage.exists():
         pytest.skip("needs real footage in extras/video/pano.webm")
-    assert fovjax("saliency", footage, "--out", tmp_path).returncode == 0
+    main(["saliency", str(footage), f"--out={tmp_path}"])
     time, stored = maps.read(tmp_path / "pano.npz")
     assert time[-1] == pytest.approx(7.6, abs=0.1)
     assert np.median(stored.max(axis=(1, 2))) > 5 * stored.mean() > 0

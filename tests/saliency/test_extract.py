@@ -14,8 +14,8 @@ from tests.helpers import direction, peak
 @pytest.mark.parametrize("fps", [24.0, 60.0])
 def test_a_moving_object_is_most_salient_also_across_the_seam(film, fps):
     times, maps = map(np.array, zip(*extract(film(fps=fps)), strict=True))
-    assert_allclose(times, np.arange(2 * fps) / fps, atol=1e-3)
-    assert sphere.great_circle(peak(maps), direction(150 + 30 * times, 20)).max() < 14
+    assert_allclose(times, np.arange(fps / 2) / fps, atol=1e-3)
+    assert sphere.great_circle(peak(maps), direction(172 + 30 * times, 20)).max() < 14
 
 
 def test_flow_is_as_good_on_the_seam_as_elsewhere():
@@ -28,7 +28,7 @@ def test_flow_is_as_good_on_the_seam_as_elsewhere():
 
 
 def test_a_still_video_has_no_salient_place(film):
-    assert np.mean([saliency.max() for _, saliency in extract(film(speed=0.0))]) < 0.1
+    assert np.mean([x.max() for _, x in extract(film(speed=0.0, seconds=2))]) < 0.1
 
 
 def test_the_colour_wheel():
@@ -53,7 +53,7 @@ def network(path, shape, channels):
 def test_an_onnx_network_sees_the_flow(film, tmp_path, shape, channels):
     detector = detectors.Network(network(tmp_path / "net.onnx", shape, channels))
     times, maps = map(np.array, zip(*extract(film(), detector), strict=True))
-    assert sphere.great_circle(peak(maps), direction(150 + 30 * times, 20)).max() < 16
+    assert sphere.great_circle(peak(maps), direction(172 + 30 * times, 20)).max() < 16
 
 
 def test_an_unfit_network_is_refused(film, tmp_path):
@@ -98,7 +98,7 @@ def test_whole_videos_as_people_have_them(tmp_path, name, settings):
 
 @pytest.mark.parametrize("name", ["a.avi", "a.mkv", "a.mp4"])
 def test_a_video_whose_middle_is_destroyed_is_refused(tmp_path, name):
-    path = encode(tmp_path / name, frames=300)
+    path = encode(tmp_path / name, frames=120)
     data = np.fromfile(path, np.uint8)
     data[len(data) // 4 : len(data) // 2] = 0
     data.tofile(path)

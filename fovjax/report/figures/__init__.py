@@ -29,7 +29,10 @@ PLOTTERS = (  # Within a section of the page, figures have this order.
 
 
 def jobs(results: Sequence[Result], comparisons: Sequence[Comparison]) -> list[Iterator[Plot]]:
-    """Return generators of all plots. Each draws only as it is read, so processes can take some."""
+    """Return one generator of plots for each plotter, and one for each comparison of models.
+
+    A generator draws nothing until it is iterated, so each process can run only some of them.
+    """
     styles = styles_of(results)
     of_results = [plotter(results, styles) for plotter in PLOTTERS]
     return of_results + [differences.from_reference(x, styles) for x in comparisons]
