@@ -28,9 +28,10 @@ from fovjax.forecasts.spread import UNINFORMED, Errors, Spread
 from fovjax.geometry import heatmaps
 from fovjax.geometry.frames import FUTURE
 from fovjax.geometry.views import ALPHA
-from fovjax.models.base import Model, forecast_shapes, param_shapes
+from fovjax.models.base import Model
 from fovjax.models.kernels import choice
 from fovjax.models.kernels.trial import Sample
+from fovjax.models.tracing import forecast_shapes, param_shapes
 
 ALPHAS = (1.0, ALPHA)
 AUDIENCES = (0, 1, 2, 5, 10)

@@ -7,7 +7,8 @@ import numpy as np
 
 from fovjax.evaluation.own_metrics import OwnMetrics
 from fovjax.evaluation.results import Result, ScoreKey
-from fovjax.models.base import Model, forecast_shapes
+from fovjax.models.base import Model
+from fovjax.models.tracing import forecast_shapes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,13 +55,9 @@ class Extras:
 
     def not_finite(self, result: Result) -> list[str]:
         """Return the user's metrics that were NaN or infinite in a second that counts."""
-        return [
-            column.metric
-            for column in self.metrics.columns
-            if not all(
-                np.isfinite(x.overall(column, x.reach)).all() for x in result.scores.values()
-            )
-        ]
+        every = result.scores.values()
+        means = {c.metric: [x.overall(c, x.reach) for x in every] for c in self.metrics.columns}
+        return [metric for metric, values in means.items() if not np.isfinite(values).all()]
 
     def _forecast(self, model: Model | None) -> Any:
         return forecast_shapes(model) if model is not None and self.metrics.columns else None

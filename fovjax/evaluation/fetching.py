@@ -25,7 +25,7 @@ from fovjax.geometry.harmonics import EXACT, Normal
 
 GRID = tiles.Grid(18, 36)
 MOST_WINDOWS = 4096  # Of each test set.
-PERCENTS = (30, 50, 70, 80, 90, 95, 98)  # The coverage that is asked of `tiles.select`.
+PERCENTS = (30, 50, 70, 80, 90, 95, 98)  # The share of the view that the tiles are to hold.
 HELD = tuple(Column(f"view_held_{percent}") for percent in PERCENTS)
 FETCHED = tuple(Column(f"sphere_fetched_{percent}") for percent in PERCENTS)
 
@@ -89,7 +89,10 @@ class TiledWindows:
     def _plans(
         self, batch: Batch, expected: np.ndarray, true: np.ndarray, valid: np.ndarray
     ) -> tuple[Batch, Sums]:
-        """Plan all of a batch's seconds on the host, and return each window as a sum of its own."""
+        """Score the bitrate plans of a batch, and return what `Tally.add` takes.
+
+        This runs on the host, so nothing is summed by video yet: each window is a sum of its own.
+        """
         wanted = batch.real & np.isin(batch.indices, self._planned)
         valid = valid & wanted[:, None]
         if (key := batch.indices.tobytes()) not in self._oracles:
@@ -108,8 +111,8 @@ def held_and_fetched(
 ) -> Float[Array, "columns 10"]:
     """Score the tiles that `tiles.select` takes in each second, for each of `PERCENTS`.
 
-    With a the tiles' areas and s the choice (1 or 0), held = Σ s a true / Σ a true, and fetched =
-    Σ s a.
+    held = Σ chosen · area · true / Σ area · true, and fetched = Σ chosen · area. The sums are over
+    the tiles, `chosen` is 1 or 0, and `area` is a tile's share of the sphere.
 
     Args:
         expected: The share of each tile that the forecast expects in view.

@@ -21,7 +21,8 @@ from fovjax.data.windows import Address, Field, Subset, Window, gather_truth, ga
 from fovjax.evaluation.batches import Batch, batches
 from fovjax.forecasts.situation import Situation
 from fovjax.geometry.frames import Frames
-from fovjax.models.base import Model, Params, convolves, forecast, revision, side_by_side
+from fovjax.models.base import Model, Params, forecast
+from fovjax.models.tracing import convolves, revision, side_by_side
 
 Forecasts = Any  # A `Forecast` whose arrays have more leading axes.
 Members = Mapping[int, Params]  # Members' parameters by their index in the sweep, the best first.

@@ -38,13 +38,14 @@ class TestSet(NamedTuple):
     split: str = "test"
     swapped_maps: bool = False
 
-    __test__ = False  # type: ignore[misc]  # Or pytest takes it for a class of tests.
-
     @property
     def name(self) -> str:
         """The set's name in `results.csv` and in file names, such as "shanghai_validation"."""
         split = "" if self.split == "test" else f"_{self.split}"
         return self.data_set + split + "_swapped_maps" * self.swapped_maps
+
+
+TestSet.__test__ = False  # type: ignore[attr-defined]  # Or pytest takes it for a class of tests.
 
 
 class ModelInfo(NamedTuple):

@@ -8,7 +8,8 @@ from fovjax.data import provenance
 from fovjax.evaluation.forecasting import Forecasts, Members
 from fovjax.evaluation.results import ModelInfo, Result, TestSet
 from fovjax.forecasts.spread import Spread
-from fovjax.models.base import Model, Params, alike
+from fovjax.models.base import Model, Params
+from fovjax.models.identity import alike
 from fovjax.training import grid
 from fovjax.training.recipe import BASELINE, Member
 

@@ -83,8 +83,9 @@ def of_metrics(
     def start(step: Step) -> list[Sums]:
         forecasts = step.smaller if audiences else step.whole
         padded = np.resize(step.batch.members, jax.tree.leaves(forecasts)[0].shape[2])
+        own = np.array(horizons, np.int32)[padded]
         batch = forecasts, step.truths, step.presents, step.batch.of_video
-        return program(np.int32(horizons)[padded], batch, columns, per_window, effort=step.effort)
+        return program(own, batch, columns, per_window, effort=step.effort)
 
     def collect(batch: Batch, measured: list[Sums]) -> None:
         for sums in measured:

@@ -156,7 +156,7 @@ class Example(NamedTuple):
 def columns_for(
     alphas: Sequence[float], names: Collection[str] = metrics.METRICS
 ) -> tuple[Column, ...]:
-    """Return a column for each named metric and each spanning factor at which it is defined."""
+    """Return a column for each named metric, and for each of `alphas` that the metric takes."""
     return tuple(
         Column(name, alpha)
         for name, (_, below) in metrics.METRICS.items()

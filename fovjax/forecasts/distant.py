@@ -16,7 +16,8 @@ from fovjax.geometry import instants
 from fovjax.geometry.frames import FUTURE
 from fovjax.geometry.harmonics import Normal
 
-_BAND = np.float32([0, 120, 240])  # Three of the widest parts at these longitudes are uniform.
+# Three parts of the widest STD at these longitudes are uniform around the circle.
+_BAND = np.array([0, 120, 240], np.float32)
 _OTHERS_STDS = 10.0, 6.7  # In degrees of longitude and latitude.
 _LAT_STD = 14.0  # That of the band and of the target's own part.
 _OWN_DRIFT = 10.9  # The STD of the own part's longitude is this times the root of the lead time.
