@@ -1,19 +1,24 @@
-"""Compiles training and scoring for an H100 on a machine with no GPU, and counts what they do.
-
-It needs JAX's CUDA plugin and `ptxas`, which `make cross-compiler` installs.
-"""
+"""Compiles training and scoring for an H100 on a machine with no GPU, and counts what they do."""
 
 import collections
+import concurrent.futures
 import functools
+import itertools
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
 from jax.experimental import topologies
 
-from experiments.benchmarks import census, workload
-from experiments.benchmarks.measure import Figures, timed
+from experiments.benchmarks import hlo
+from experiments.benchmarks.bench import Bench, Measurement, Row, not_measured
+from experiments.benchmarks.process import importing_from
+from experiments.benchmarks.timing import timed
+from experiments.benchmarks.workload import Workload, windows
 from experiments.configs import table1 as table1_config
 from fovjax import models
 from fovjax._runtime import compilation, devices
@@ -21,10 +26,12 @@ from fovjax.data import protocol
 from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.results import TestSet
 from fovjax.models.kernels import trial
-from fovjax.training import sweep
 from fovjax.training.loop import sample_of
-from fovjax.training.recipe import Member, Recipe
-from fovjax.training.run import Run, TrainingData
+from fovjax.training.recipe import Recipe
+from fovjax.training.sweep import CompiledSweep
+
+CROSS_COMPILER = Path(sys.prefix, "cross-compiler")  # Where `make cross-compiler` puts it.
+MISSING = "needs JAX's CUDA plugin and Triton, which `make cross-compiler` installs on Linux"
 
 # What XLA needs to know of the card: NVIDIA's figures for the H100 SXM5 with 80 GB.
 _H100 = """
@@ -45,99 +52,149 @@ gpu_device_info {
 }
 """
 _MEMORY = 84942979072 * 3 // 4  # JAX takes this share of a card.
-_VIEWERS, _VIDEOS, _TEST_VIDEOS = 34, 6, 16
+_TRAINING_VIDEOS, _TEST_VIDEOS = 6, 16
+
+LSTMS = ("single_lstm", "seq2seq", "mlp_mixing", "ame_location", "ame_hidden")
+_ON_XLA_AND_FUSED = (
+    Workload("ame_location", 256),
+    Workload("ame_location", 1),
+    *(Workload(name, 256) for name in LSTMS[:3]),
+    Workload("ame_hidden", 256, {"batch": 32, "targets_per_moment": 8}, {"width": 32}),
+)
+_FEATURES = ("others", "saliency", "others_saliency", "mixing", "mixing_saliency")
+_WORKLOADS = (
+    *(each._replace(fused=fused) for each in _ON_XLA_AND_FUSED for fused in (False, True)),
+    Workload("convlstm", 1),
+    Workload("crowd", 256, {}),
+    *(Workload(f"convlstm_{features}", 1) for features in _FEATURES),
+)
+TARGETS = {  # The counts to stay under, by a row's name and unit.
+    ("ame_location, training, 256 members", "bytes/step"): 5.5e9,
+    ("ame_location, training, 256 members, fused", "bytes/step"): 1.3e9,
+    ("ame_location, training, 256 members, fused", "launches/step"): 45,
+    ("ame_location, scoring, 256 members, fused", "launches/batch"): 1000,
+    ("convlstm, training, 1 member", "bytes/step"): 20e9,
+    ("crowd, training, 256 members", "bytes/step"): 16e9,
+}
+
+
+def h100(bench: Bench) -> Iterator[Row]:
+    """Count the kernels and bytes of each learned model on an H100. This needs no GPU."""
+    counts: dict[str, Measurement] = {}
+    for count, each in itertools.product((training, scoring), _WORKLOADS):
+        members = f"{each.members} member{'s' * (each.members > 1)}{', fused' * each.fused}"
+        counts[f"{each.model}, {count.__name__}, {members}"] = partial(count, each)
+    # The last is a timing, so nothing runs beside it.
+    for measurements in (counts, {"table1, 32 seeds, tracing and compiling": table1}):
+        for row in cross_compile(bench, measurements, device="H100, compiled only"):
+            target = TARGETS.get((row["work"], row.get("unit", "")))
+            yield row | ({"target": target} if target else {})
+
+
+def is_installed() -> bool:
+    """Return whether `make cross-compiler` has installed what compiles for a GPU."""
+    return (CROSS_COMPILER / "installed").exists()
+
+
+def cross_compile(
+    bench: Bench, measurements: dict[str, Measurement], **cells: Any
+) -> Iterator[Row]:
+    """Take measurements two at a time, in processes that can compile for a GPU without having one.
+
+    The measurements are keyed by the names of their rows, and only those that match `bench.only`
+    are taken. `cells` are as for `Bench.measure`.
+    """
+    env = {"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1"}
+    env |= importing_from(CROSS_COMPILER)
+
+    def rows(work: str) -> list[Row]:
+        if not is_installed():
+            return [{"work": work} | cells | not_measured(MISSING)]
+        return bench.measure(work, measurements[work], env, **cells)
+
+    wanted = [work for work in measurements if re.search(bench.only, work)]
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        yield from itertools.chain.from_iterable(pool.map(rows, wanted))
+
+
+def training(workload: Workload) -> Iterator[Row]:
+    """Count the kernel launches and bytes of a round of training, for each of its steps.
+
+    The round draws its batches. Each step gathers its windows, computes the gradient and applies
+    the optimiser. The round ends by validating one batch.
+    """
+    small = workload._replace(videos=_TRAINING_VIDEOS)
+    run, members, data = small.sweep(bfloat16=True, validation_windows=1)
+    with devices.only_compiling(_card()):
+        program = CompiledSweep(run, members, data, [_card()], _MEMORY // 2).program
+    return _counts([program], run.recipe.round_steps, "step")
+
+
+def scoring(workload: Workload) -> Iterator[Row]:
+    """Count the kernel launches and bytes of scoring all members, for each batch of 128 windows.
+
+    Scoring gathers the windows, forecasts for every size of audience, and computes metrics and
+    tiles.
+    """
+    tests = {TestSet("simulated"): windows(_TEST_VIDEOS, workload.viewers, protocol.TEST)}
+    with devices.only_compiling(_card()) as programs:
+        load = Evaluator(tests).warm_up(workload.built(), workload.members, _MEMORY // 4)
+    # Those before the last gathering were for larger loads, which did not fit.
+    names = [re.findall(r"HloModule jit_(\w+)", program.as_text())[0] for program in programs]
+    first = max(index for index, name in enumerate(names) if name == "_gather")
+    turns = -(-workload.members // load.members)
+    runs = (turns if name in ("_forecast", "measure") else 1 for name in names[first:])
+    every = [x for x, count in zip(programs[first:], runs, strict=True) for _ in range(count)]
+    return _counts(every, load.windows / 128, "batch")
+
+
+def table1(seeds: int = 32) -> Iterator[Row]:
+    """Time tracing and compiling all that Table I needs on the fused kernels, one after another.
+
+    Yields:
+        The total, and the seconds of the sweeps, of the kernels' trials and of scoring.
+    """
+    config, seconds = table1_config.get_config(), collections.defaultdict[str, float](float)
+    sizes = {"shanghai": (6, 34), "tsinghua": (4, 48)}
+    tests = {TestSet(name): windows(*size, protocol.TEST) for name, size in sizes.items()}
+
+    def add(stage: str, work: Callable[..., Any], *arguments: Any) -> None:
+        with devices.only_compiling(_card()):
+            seconds[stage] += timed(work, *arguments)[1]
+
+    with devices.only_compiling(_card()):
+        evaluator = Evaluator(tests)
+    for name in models.TABLE_1:
+        settings = config.per_model[name].to_dict()
+        recipe = {key: settings.pop(key) for key in Recipe.model_fields if key in settings}
+        settings.pop("label")
+        workload = Workload(name, seeds, recipe, settings, videos=_TRAINING_VIDEOS)
+        plain = workload.built()
+        if fused := plain.with_kernels():
+            run, members, data = workload._replace(fused=True).sweep(bfloat16=True)
+            add("sweeps", CompiledSweep, run, members, data, [_card()], _MEMORY // 2)
+            for model in (fused, plain):
+                add("trials", trial.compiled, model, sample_of(run, seeds, data).bounded())
+        add("scoring", evaluator.warm_up, plain, seeds if fused else 1, _MEMORY // 4)
+    for stage, value in {"total": sum(seconds.values()), **seconds}.items():
+        yield {"work": stage, "median": value, "unit": "s"}
 
 
 @functools.cache
-def card() -> Any:
+def _card() -> Any:
     """Return a stand-in for an H100, which JAX can compile for but cannot run anything on."""
+    compilation.tune_process()  # This process then traces as quickly as the launcher's.
     topology = topologies.get_topology_desc("h100", "cuda", target_config=_H100, topology="1x1x1")
     return topology.devices[0]
 
 
-def compile_round(run: Run, count: int, data: TrainingData) -> Any:
-    """Return a whole round of a sweep of `count` members, as the launcher compiles it."""
-    members = [Member(seed, 1e-3, 10) for seed in range(count)]
-    with devices.only_compiling(card()):
-        return sweep.CompiledSweep(run, members, data, [card()], _MEMORY // 2).program
-
-
-def training(model: str, members: int, settings: Figures, recipe: Figures, fused: bool) -> Figures:
-    """Count the kernel launches and bytes of a round of training, for each of its steps.
-
-    The round draws its batches. Each step gathers its windows, computes the gradient and applies
-    the optimiser. The round ends by validating one batch. The arguments are as in `h100_part.Work`.
-
-    Returns:
-        The kernel `launches`, the `bytes` that they read and write, the bytes of `temporary`
-        memory, and JAX's `version`.
-    """
-    module = workload.model(model, settings, fused)
-    run = Run(module, Recipe(**{**module.recipe, "validation_windows": 1, **recipe}), bfloat16=True)
-    data = workload.training_data(run, _VIEWERS, _VIDEOS)
-    return _counts([compile_round(run, members, data)], 1 / run.recipe.round_steps)
-
-
-def scoring(model: str, members: int, settings: Figures, fused: bool) -> Figures:
-    """Count the kernel launches and bytes of scoring all members, for each 128 windows.
-
-    Scoring gathers the windows, forecasts for every size of audience, and computes metrics and
-    tiles. The arguments and the returned keys are as in `training`.
-    """
-    module = workload.model(model, settings, fused)
-    windows = _test_windows(_TEST_VIDEOS, _VIEWERS)
-    with devices.only_compiling(card()) as programs:
-        load = Evaluator({TestSet("simulated"): windows}).warm_up(module, members, _MEMORY // 4)
-    # Those before the last gathering were for larger loads, which did not fit.
-    names = [re.findall(r"HloModule jit_(\w+)", program.as_text())[0] for program in programs]
-    first = max(index for index, name in enumerate(names) if name == "_gather")
-    turns = -(-members // load.members)
-    runs = (turns if name in ("_forecast", "measure") else 1 for name in names[first:])
-    every = [x for x, count in zip(programs[first:], runs, strict=True) for _ in range(count)]
-    return _counts(every, 128 / load.windows)
-
-
-def table1(seeds: int = 32) -> dict[str, float]:
-    """Trace and compile, one after another, all that Table I needs on the fused kernels.
-
-    Returns:
-        The seconds of the `sweeps`, of the kernels' `trials`, of `scoring` and their `total`.
-    """
-    compilation.tune_process()
-    config, seconds = table1_config.get_config(), collections.defaultdict[str, float](float)
-    sets = {TestSet("shanghai"): _test_windows(6, 34), TestSet("tsinghua"): _test_windows(4, 48)}
-
-    def add(stage: str, work: Callable[..., Any], *arguments: Any) -> None:
-        with devices.only_compiling(card()):
-            seconds[stage] += timed(lambda: work(*arguments))[1]
-
-    with devices.only_compiling(card()):
-        evaluator = Evaluator(sets)
-    for name in models.TABLE_1:
-        own = config.per_model[name].to_dict()
-        recipe = {key: own.pop(key) for key in Recipe.model_fields if key in own}
-        own.pop("label")
-        plain = workload.model(name, own, fused=False)
-        if fused := plain.with_kernels():
-            run = Run(fused, Recipe(**recipe), bfloat16=True)
-            data = workload.training_data(run, _VIEWERS, _VIDEOS)
-            add("sweeps", compile_round, run, seeds, data)
-            for model in (fused, plain):
-                add("trials", trial.compiled, model, sample_of(run, seeds, data).bounded())
-        add("scoring", evaluator.warm_up, plain, seeds if fused else 1, _MEMORY // 4)
-    return {"total": sum(seconds.values()), **seconds}
-
-
-def _test_windows(videos: int, viewers: int) -> protocol.WindowSet:
-    viewings = [v for video in range(videos) for v in workload.viewings(video, viewers, 35)]
-    return protocol.window_set(viewings, protocol.TEST)
-
-
-def _counts(programs: list[Any], share: float) -> Figures:
-    kernels = [kernel for program in programs for kernel in census.kernels(program.as_text())]
-    return {
-        "launches": share * sum(kernel.launches for kernel in kernels),
-        "bytes": share * sum(kernel.launches * kernel.bytes_each for kernel in kernels),
-        "temporary": max(program.memory_analysis().temp_size_in_bytes for program in programs),
-        "version": f"jax {jax.__version__}",
+def _counts(programs: list[Any], units: float, unit: str) -> Iterator[Row]:
+    """Yield the launches, bytes and memory of programs that together do so many units of work."""
+    kernels = [kernel for program in programs for kernel in hlo.kernels(program.as_text())]
+    counts = {
+        f"launches/{unit}": sum(x.launches for x in kernels) / units,
+        f"bytes/{unit}": sum(x.launches * x.bytes_each for x in kernels) / units,
+        "temporary bytes": max(x.memory_analysis().temp_size_in_bytes for x in programs),
     }
+    for name, count in counts.items():
+        yield {"unit": name, "median": count, "version": f"jax {jax.__version__}"}

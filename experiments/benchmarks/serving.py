@@ -1,21 +1,23 @@
 """Times the shipped model on one core, as a streaming server would call it."""
 
-import functools
 import os
-import subprocess
-import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
 
+import jax
 import numpy as np
 
-from experiments.benchmarks.measure import Figures, peak_host_bytes, timed
+import fovjax
+from experiments.benchmarks import process, workload
+from experiments.benchmarks.bench import Bench, Measurement, Row
+from experiments.benchmarks.timing import peak_host_bytes, summary, timed
+from fovjax import Audience, Prediction, Session, Trace, sphere
 
 OTHERS, VIEWERS, ROUNDS = 50, 256, 8
 RATE, SEGMENT, BUFFER = 30, 2, 3  # Samples a second, and the seconds of a segment and before it.
-GRID, LEVELS = (6, 12), 5
+TILES, LEVELS = (6, 12), 5
 BUDGETS = 1.5, 8  # Each request has a random budget between these multiples of the lowest levels.
 
 _RESTART = """
@@ -23,162 +25,132 @@ import sys, fovjax
 session = fovjax.load().session(fovjax.Audience.load(sys.argv[1]))
 session.add([19.8, 20.0], [10, 14], [0, 1])
 forecast = session.predict()
-print(forecast.mean[0, 0], flush=True)
-print(forecast.during(23, 25).plan([[[1, 2]] * 12] * 6, 100).sum(), flush=True)
+print(f"first forecast {forecast.mean[0, 0]}", flush=True)
+print(f"first plan {forecast.during(23, 25).plan([[[1, 2]] * 12] * 6, 100).sum()}", flush=True)
 """
 
 
-def requests(seconds: int) -> Figures:
+def predictor(bench: Bench) -> Iterator[Row]:
+    """Time the shipped model as a server on one CPU core: requests, audiences and restarts."""
+    measurements: dict[str, Measurement] = {
+        "samples to plan, video of 1 minute": partial(requests, 60),
+        "samples to plan, video of 2 hours": partial(requests, 7200),
+        "video of 2 hours": new_places,
+        "audience of 10,000": partial(audiences, 10_000),
+        "new process": restarts,
+    }
+    for work, measurement in measurements.items():
+        pinned = partial(_on_one_core, measurement)
+        yield from bench.measure(work, pinned, {"JAX_PLATFORMS": "cpu"}, device="1 CPU core")
+
+
+def requests(seconds: int) -> Iterator[Row]:
     """Time requests from samples to a plan, for viewers all over a video of `seconds`.
 
     In each round, every viewer reports the samples of one more segment, and gets the plan for a
-    later one. The first round fills the sessions, and is not timed.
+    later one. The first round compiles, and is not timed.
 
-    Returns:
-        By a name for each interface, its `median`, `low` and `high` figures and their `unit`. A
-        latency has the 5th and 95th percentiles, and a rate the slowest and the fastest round.
+    Yields:
+        The rate in batches and the latency of single requests, with a session for each viewer and
+        with a new `Trace` for each request.
     """
-    _use_one_core()
-    import jax
-
-    import fovjax
-
-    predictor, rng = fovjax.load(), np.random.default_rng(0)
-    *others, me = _traces(OTHERS + 1, seconds)
-    audience = fovjax.Audience(others)
-    sizes = (1e4 * rng.lognormal(0, 0.5, (*GRID, 1)) * 2 ** np.arange(LEVELS)).round()
+    model, rng = fovjax.load(), np.random.default_rng(0)
+    *others, live = _traces(OTHERS + 1, seconds)
+    audience = Audience(others)
+    sizes = (1e4 * rng.lognormal(0, 0.5, (*TILES, 1)) * 2 ** np.arange(LEVELS)).round()
     budgets = sizes[..., 0].sum() * rng.permutation(np.geomspace(*BUDGETS, num=VIEWERS))
     starts = rng.integers(10 * RATE, (seconds - 10 - ROUNDS * SEGMENT) * RATE, VIEWERS)
+    rounds = [(starts + k * SEGMENT * RATE).tolist() for k in range(ROUNDS)]  # Samples so far.
 
-    def samples(end: int, count: int) -> list[np.ndarray]:
-        return [column[end - count : end] for column in (me.time, me.lon, me.lat)]
+    def new_sessions() -> list[Session]:
+        sessions = [model.session(audience, f"live{k}") for k in range(VIEWERS)]
+        for session, start in zip(sessions, starts, strict=True):
+            session.add(*_samples(live, start - SEGMENT * RATE, 10 - SEGMENT))
+        return sessions
 
-    def segment(forecast: Any, end: int) -> Any:
+    def viewer(session: Session | None, end: int) -> Session | Trace:
+        if session is None:
+            return Trace(*_samples(live, end, 10))
+        session.add(*_samples(live, end, SEGMENT))
+        return session
+
+    def segment(forecast: Prediction, end: int) -> Prediction:
         start = end // RATE + BUFFER  # Segments begin on whole seconds, and requests do not.
         return forecast.during(start, start + SEGMENT)
 
-    def of_sessions() -> Callable[[int, int], Any]:
-        sessions = [predictor.session(audience, f"live{k}") for k in range(VIEWERS)]
-        for session, start in zip(sessions, starts, strict=True):
-            session.add(*samples(start - SEGMENT * RATE, (10 - SEGMENT) * RATE))
+    def serve_one(session: Session | None, end: int, budget: float) -> None:
+        segment(model.predict(viewer(session, end), audience), end).plan(sizes, budget)
 
-        def fed(k: int, end: int) -> Any:
-            sessions[k].add(*samples(end, SEGMENT * RATE))
-            return sessions[k]
+    def serve_batch(sessions: list[Session] | list[None], ends: list[int]) -> None:
+        forecasts = model.predict_batch(map(viewer, sessions, ends), audience)
+        fovjax.plan_batch(map(segment, forecasts, ends), sizes, budgets)
 
-        return fed
-
-    def of_traces() -> Callable[[int, int], Any]:
-        return lambda k, end: fovjax.Trace(*samples(end, 10 * RATE))
-
-    def singly(viewer: Callable[[int, int], Any], ends: list[int]) -> list[float]:
-        def serve(k: int) -> None:
-            forecast = predictor.predict(viewer(k, ends[k]), audience)
-            segment(forecast, ends[k]).plan(sizes, budgets[k])
-
-        return [1e3 * timed(functools.partial(serve, k))[1] for k in range(VIEWERS)]
-
-    def batched(viewer: Callable[[int, int], Any], ends: list[int]) -> list[float]:
-        def serve() -> None:
-            forecasts = predictor.predict_batch(map(viewer, range(VIEWERS), ends), audience)
-            fovjax.plan_batch(map(segment, forecasts, ends), sizes, budgets)
-
-        return [VIEWERS / timed(serve)[1]]
-
-    def rounds() -> Iterator[list[int]]:
-        return ((starts + k * SEGMENT * RATE).tolist() for k in range(ROUNDS))
-
-    figures = {}
-    for given, viewers in (("sessions", of_sessions), ("traces", of_traces)):
-        for how, serve, unit, ends in (
-            ("in batches", batched, "viewers/s", (0, 100)),
-            ("one at a time", singly, "ms", (5, 95)),
-        ):
-            viewer = viewers()
-            _, *each = (serve(viewer, own) for own in rounds())
-            figures[f"{given}, {how}"] = _spread(np.ravel(each), *ends) | {"unit": unit}
-    shared = {"peak_bytes": peak_host_bytes(), "version": f"jax {jax.__version__}"}
-    return {name: x | shared for name, x in figures.items()}
+    for given, make in (("sessions", new_sessions), ("traces", lambda: [None] * VIEWERS)):
+        sessions = make()
+        rates = [VIEWERS / timed(serve_batch, sessions, ends)[1] for ends in rounds]
+        row = {"work": f"{given}, in batches", "unit": "viewers/s", "target": 2000}
+        yield row | summary(rates[1:]) | {"peak_bytes": peak_host_bytes()}
+        sessions = make()
+        every = (x for ends in rounds for x in zip(sessions, ends, budgets, strict=True))
+        latencies = [timed(serve_one, *request)[1] for request in every]
+        yield _latency(f"{given}, one at a time", latencies[VIEWERS:]) | {"target": 1.5}
 
 
-def new_places() -> Figures:
-    """Time forecasts where no request has been in a two-hour video, in the form of `requests`."""
-    _use_one_core()
-    import fovjax
-
-    *others, me = _traces(OTHERS + 1, 7200)
-    predictor, audience = fovjax.load(), fovjax.Audience(others)
-
-    def forecast(end: int) -> float:
-        recent = fovjax.Trace(*(x[end - 10 * RATE : end] for x in (me.time, me.lon, me.lat)))
-        return 1e3 * timed(lambda: predictor.predict(recent, audience).mean)[1]
-
-    _, *each = map(forecast, range(20 * RATE, 7100 * RATE, 40 * RATE + 1))
-    return {"a forecast at a new place": _spread(np.array(each), 5, 95) | {"unit": "ms"}}
+def new_places() -> Iterator[Row]:
+    """Time forecasts at places in a video of two hours that no request has reached before."""
+    *others, live = _traces(OTHERS + 1, 7200)
+    model, audience = fovjax.load(), Audience(others)
+    ends = range(20 * RATE, 7100 * RATE, 40 * RATE + 1)
+    recent = (Trace(*_samples(live, end, 10)) for end in ends)
+    latencies = [timed(lambda x: model.predict(x, audience).mean, x)[1] for x in recent]
+    yield _latency("a forecast at a new place", latencies[1:])
 
 
-def audiences(viewers: int = 10_000) -> Figures:
-    """Time the work on an audience of many viewings of a minute, in the form of `requests`."""
-    _use_one_core()
-    import fovjax
-
-    traces, predictor = _traces(viewers + 100, 60), fovjax.load()
-    audience, building = timed(lambda: fovjax.Audience(traces[:viewers]))
-    predict = functools.partial(predictor.predict, None, audience, 20.0)
+def audiences(viewers: int) -> Iterator[Row]:
+    """Time building, extending, saving and loading an audience of many viewings of a minute."""
+    traces, model = _traces(viewers + 100, 60), fovjax.load()
+    audience, building = timed(Audience, traces[:viewers])
+    predict = partial(model.predict, None, audience, 20.0)
     predict()
-    calls = ((functools.partial(audience.add, trace), predict) for trace in traces[viewers:])
-    adding, after = np.transpose([[timed(call)[1] for call in pair] for pair in calls])
+    pairs = [(timed(audience.add, trace)[1], timed(predict)[1]) for trace in traces[viewers:]]
+    yield _latency("adding a viewer", [adding for adding, _ in pairs]) | {"target": 10}
+    yield _latency("the forecast after that", [predicting for _, predicting in pairs])
     with tempfile.TemporaryDirectory() as folder:
-        _, saving = timed(lambda: audience.save(Path(folder, "audience.npz")))
-        _, loading = timed(lambda: fovjax.Audience.load(Path(folder, "audience.npz")))
-    once = {"building": building, "saving": saving, "loading": loading}
-    each = {"adding a viewer": adding, "the forecast after that": after}
-    figures = {name: {"median": x, "unit": "s"} for name, x in once.items()}
-    return figures | {name: _spread(1e3 * x, 0, 100) | {"unit": "ms"} for name, x in each.items()}
+        path = Path(folder, "audience.npz")
+        saving, loading = timed(audience.save, path)[1], timed(Audience.load, path)[1]
+    for work, seconds in {"building": building, "saving": saving, "loading": loading}.items():
+        yield {"work": work, "median": seconds, "unit": "s"}
 
 
-def restarts(count: int = 5) -> Figures:
-    """Time new processes up to their first forecast and plan, in the form of `requests`."""
-    _use_one_core()
-    import fovjax
-
+def restarts(count: int = 5) -> Iterator[Row]:
+    """Time new processes up to their first forecast and plan: one uncached, and `count` cached."""
     with tempfile.TemporaryDirectory() as folder:
-        fovjax.Audience(_traces(OTHERS, 60)).save(path := Path(folder, "audience.npz"))
-        env = {key: x for key, x in os.environ.items() if "COMPILATION_CACHE" not in key}
-        env |= {"XDG_CACHE_HOME": folder, "PYTHONDONTWRITEBYTECODE": ""}
-
-        def restart() -> np.ndarray:
-            command = [sys.executable, "-c", _RESTART, str(path)]
-            with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as process:
-                assert process.stdout is not None
-                seconds = np.cumsum([timed(process.stdout.readline)[1] for _ in range(2)])
-            if process.returncode:
-                raise subprocess.CalledProcessError(process.returncode, command)
-            return seconds
-
-        cold, *warm = (restart() for _ in range(1 + count))
-    figures = {}
-    for index, name in enumerate(("forecast", "plan")):
-        figures[f"first {name}, empty cache"] = {"median": cold[index]}
-        figures[f"first {name}, warm cache"] = _spread(np.array(warm)[:, index], 0, 100)
-    return {name: x | {"unit": "s"} for name, x in figures.items()}
+        Audience(_traces(OTHERS, 60)).save(path := Path(folder, "audience.npz"))
+        env = process.with_caches_in(Path(folder))
+        runs = [process.run(["-c", _RESTART, str(path)], 600, env) for _ in range(1 + count)]
+    for work, target in (("first forecast", {"target": 3}), ("first plan", {})):
+        empty, *warm = (next(time for time, text in run if work in text) for run in runs)
+        yield {"work": f"{work}, empty cache", "unit": "s", "median": empty}
+        yield {"work": f"{work}, warm cache", "unit": "s"} | summary(warm) | target
 
 
-def _use_one_core() -> None:
-    if hasattr(os, "sched_setaffinity"):  # This must happen before JAX counts the cores.
+def _on_one_core(measurement: Measurement) -> Iterator[Row]:
+    if hasattr(os, "sched_setaffinity"):  # JAX counts the cores when it first computes something.
         os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    return (row | {"version": f"jax {jax.__version__}"} for row in measurement())
 
 
-def _traces(count: int, seconds: int) -> list[Any]:
-    import fovjax
-    from experiments.benchmarks import workload
-    from fovjax import sphere
+def _latency(work: str, seconds: list[float]) -> Row:
+    """Return a row with the median and the 5th and 95th percentile of some times."""
+    return {"work": work, "unit": "ms"} | summary([1e3 * x for x in seconds], tail=5)
 
+
+def _traces(count: int, seconds: int) -> list[Trace]:
     time = np.arange(RATE * seconds) / RATE
     viewings = workload.viewings(0, count, seconds)
-    return [fovjax.Trace(time, *sphere.to_lonlat(v.track.directions), v.viewer) for v in viewings]
+    return [Trace(time, *sphere.to_lonlat(v.track.directions), v.viewer) for v in viewings]
 
 
-def _spread(values: np.ndarray, low: int, high: int) -> Figures:
-    percentiles = np.percentile(values, [50, low, high]).tolist()
-    return dict(zip(("median", "low", "high"), percentiles, strict=True))
+def _samples(trace: Trace, end: int, seconds: int) -> list[np.ndarray]:
+    """Return a trace's times, longitudes and latitudes in some seconds before the index `end`."""
+    return [column[end - seconds * RATE : end] for column in (trace.time, trace.lon, trace.lat)]

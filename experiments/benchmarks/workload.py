@@ -1,31 +1,77 @@
-"""Makes any number of simulated viewings cheaply. Speed does not depend on what they show."""
+"""Describes a sweep to measure, and makes its data cheaply. Speed does not depend on the values."""
 
 import functools
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
+from flax.core import FrozenDict
 
 from experiments.benchmarks.transformer import Transformer
 from fovjax import models, sphere
 from fovjax.data import protocol, simulation
 from fovjax.data.viewing import Track, Viewing
-from fovjax.geometry.frames import FPS
+from fovjax.geometry.frames import FPS, FUTURE
 from fovjax.models.base import Model
+from fovjax.training.recipe import Member, Recipe
 from fovjax.training.run import Run, TrainingData
 
-_SECONDS = 35  # About as long as a video of Shanghai.
+SECONDS = 35  # About as long as a video of Shanghai.
+LEARNING_RATE = 1e-3
 
 
-def model(name: str, settings: dict[str, Any] | None, fused: bool) -> Model:
-    """Build a model that runs on the fused GPU kernels if `fused` is set, and otherwise without.
+class Workload(NamedTuple):
+    """A sweep of one model on simulated viewings, whose members differ only in their seeds.
 
-    Raises:
-        ValueError: If `fused` is set, and there are no fused kernels for this model at this size.
+    Attributes:
+        model: The model's name, or "transformer" for the tutorial's own model.
+        members: The number of members.
+        recipe: The training settings that differ from the model's own.
+        settings: The model's settings that differ from its defaults.
+        fused: Whether to use the fused GPU kernels.
+        videos: The number of videos, by default as many as Shanghai trains on. Fewer would fit in
+            the processor's cache, and make gathering the windows look faster than it is.
+        viewers: The number of viewers of each video.
+        horizon: How many future seconds the loss covers.
     """
-    plain = models.build(Transformer if name == "transformer" else name, settings)
-    if (chosen := plain.with_kernels() if fused else plain) is None:
-        raise ValueError(f"The fused kernels do not cover {name} at this size.")
-    return chosen
+
+    model: str
+    members: int
+    recipe: Mapping[str, Any] = FrozenDict(batch=32)
+    settings: Mapping[str, Any] = FrozenDict()
+    fused: bool = False
+    videos: int = 150
+    viewers: int = 34
+    horizon: int = FUTURE
+
+    def built(self) -> Model:
+        """Build the model.
+
+        Raises:
+            ValueError: If `fused` is set, and there are no fused kernels for it at this size.
+        """
+        kind = Transformer if self.model == "transformer" else self.model
+        plain = models.build(kind, self.settings)
+        if (model := plain.with_kernels() if self.fused else plain) is None:
+            raise ValueError(f"The fused kernels do not cover {self.model} at this size.")
+        return model
+
+    def sweep(self, bfloat16: bool, **recipe: Any) -> tuple[Run, list[Member], TrainingData]:
+        """Return the first three arguments of `CompiledSweep`: the run, the members and the data.
+
+        `bfloat16` is whether matrix products use that type, and `recipe` has further settings.
+        """
+        model = self.built()
+        run = Run(model, Recipe(**{**model.recipe, **self.recipe, **recipe}), bfloat16)
+        members = [Member(seed, LEARNING_RATE, self.horizon) for seed in range(self.members)]
+        train = windows(self.videos, self.viewers, protocol.TRAIN)
+        return run, members, TrainingData.of(train, train, run)
+
+
+def windows(videos: int, viewers: int, rule: protocol.WindowRule) -> protocol.WindowSet:
+    """Return the windows that `rule` takes from so many videos, each with so many viewers."""
+    every = [one for video in range(videos) for one in viewings(video, viewers, SECONDS)]
+    return protocol.window_set(every, rule)
 
 
 def viewings(video: int, viewers: int, seconds: int) -> list[Viewing]:
@@ -39,16 +85,6 @@ def viewings(video: int, viewers: int, seconds: int) -> list[Viewing]:
     tracks = (sphere.turn(scene[k % len(scene), frames], x) for k, x in enumerate(turns.tolist()))
     name = simulation.video_name(video)
     return [Viewing(name, f"viewer{k}", 0, Track.from_frames(x)) for k, x in enumerate(tracks)]
-
-
-def training_data(run: Run, viewers: int, videos: int = 150) -> TrainingData:
-    """Return simulated training data, by default with as many videos as Shanghai trains on.
-
-    A smaller corpus would fit in the processor's cache, and make gathering look faster than it is.
-    """
-    every = [v for video in range(videos) for v in viewings(video, viewers, _SECONDS)]
-    windows = protocol.window_set(every, protocol.TRAIN)
-    return TrainingData.of(windows, windows, run)
 
 
 @functools.cache

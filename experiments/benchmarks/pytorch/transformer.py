@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from experiments.benchmarks.peer_models import Arrays, Windows, masked_mean
+from experiments.benchmarks.pytorch.models import Arrays, Windows, masked_mean
 
 _HEADS = 2
 

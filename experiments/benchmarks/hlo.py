@@ -1,4 +1,4 @@
-"""Counts the kernels that a compiled GPU program launches, and the bytes that they move.
+"""Reads from a compiled GPU program's text (HLO) the kernels that it launches, and their bytes.
 
 A kernel's bytes are those of its operands and results. That ignores the GPU's cache, so the count
 does not predict a time.

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from experiments.benchmarks import workload
+from experiments.benchmarks.bench import Row
 from fovjax import sphere
 from fovjax.geometry.frames import FPS
 
@@ -13,11 +14,8 @@ _TABLES = {"small": (2, 10, 40), "large": (20, 40, 120)}  # Videos, viewers and 
 _VIDEOS = {"small": (640, 320, 3), "large": (1920, 960, 15)}  # Width, height and seconds.
 
 
-def write(folder: str) -> None:
-    """Write two simulated trace tables and two videos into `folder`.
-
-    They are `small.csv`, `large.csv`, `small.mp4` and `large.mp4`.
-    """
+def write(folder: Path) -> list[Row]:
+    """Write `small.csv`, `large.csv`, `small.mp4` and `large.mp4` into a folder. Return no rows."""
     for name, (videos, viewers, seconds) in _TABLES.items():
         every = (v for video in range(videos) for v in workload.viewings(video, viewers, seconds))
         time, rows = np.arange(seconds * FPS) / FPS, []
@@ -25,9 +23,10 @@ def write(folder: str) -> None:
             lon, lat = sphere.to_lonlat(track.directions.astype(float))
             columns = {"video": video, "viewer": viewer, "time": time, "lon": lon, "lat": lat}
             rows.append(pd.DataFrame(columns).round(3))
-        pd.concat(rows).to_csv(Path(folder, f"{name}.csv"), index=False)
+        pd.concat(rows).to_csv(folder / f"{name}.csv", index=False)
     for name, size in _VIDEOS.items():
-        _write_video(Path(folder, f"{name}.mp4"), *size)
+        _write_video(folder / f"{name}.mp4", *size)
+    return []
 
 
 def _write_video(path: Path, width: int, height: int, seconds: int) -> None:

@@ -191,7 +191,7 @@ class _Cell(nn.Module):
         return _update(self.conv(torch.cat([x, hidden], 1)), cell, 1)
 
 
-class PeerConvLSTM(nn.Module):
+class OneConvLSTM(nn.Module):
     """Computes the training loss of one member of `convlstm`."""
 
     def __init__(self, arrays: Arrays, params: Arrays) -> None:

@@ -1,56 +1,51 @@
-"""Times the peer, a PyTorch implementation of a model, on fovjax's own weights and batches."""
+"""Times a peer's training, on the weights and batches that fovjax trained on."""
 
 import itertools
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from experiments.benchmarks import peer_models, peer_transformer
-from experiments.benchmarks.measure import Figures, peak_host_bytes, rates, timed
+from experiments.benchmarks.bench import Row
+from experiments.benchmarks.pytorch.models import BatchedAME, OneAME, OneConvLSTM
+from experiments.benchmarks.pytorch.transformer import BatchedTransformer, OneTransformer
+from experiments.benchmarks.timing import peak_host_bytes, rates, timed
 
-_MODELS: dict[str, Any] = {
-    "one": peer_models.OneAME,
-    "batched": peer_models.BatchedAME,
-    "convlstm": peer_models.PeerConvLSTM,
-    "one_transformer": peer_transformer.OneTransformer,
-    "batched_transformer": peer_transformer.BatchedTransformer,
+# A class whose name begins with "One" trains the first member, and the others train all at once.
+NETWORKS = {
+    kind.__name__: kind
+    for kind in (OneAME, BatchedAME, OneConvLSTM, OneTransformer, BatchedTransformer)
 }
 
 
-def train(path: str, model: str, steps: int, device: str, compiled: bool = False) -> Figures:
-    """Time the training of a model's PyTorch implementation, for comparison with fovjax's.
-
-    On a GPU, the whole step is replayed as one CUDA graph.
+def train(path: Path, name: str, steps: int, platform: str, compiled: bool = False) -> Row:
+    """Time the training of a peer. On a GPU, the whole step is replayed as one CUDA graph.
 
     Args:
-        path: The file of data, initial weights and batches that `training.train` wrote.
-        model: "one" trains a single member of `ame_location`, "batched" trains all of its members
-            at once, and "convlstm" trains a single member of `convlstm`. "one_transformer" and
-            "batched_transformer" are like the first two, for the tutorial's transformer.
+        path: The file of data, initial weights and batches that fovjax's own timing wrote.
+        name: The peer's key in `NETWORKS`.
         steps: The number of training steps in each timing. Nothing is validated between them.
-        device: "cpu" or "cuda".
+        platform: "cpu" or "gpu".
         compiled: Whether to use `torch.compile`.
 
     Returns:
-        The `median`, `low` and `high` rates in windows a second over all trained members, the
-        seconds of compiling and warming up (`compile_s`), the peak memory (`peak_bytes`), and
-        PyTorch's `version`. `first_loss` lists each member's loss at the first step, and
-        `round_loss` its mean loss over the first `steps` steps.
+        A row in windows a second over all trained members. Beside its figures, `first_loss` lists
+        each member's loss at the first step, and `round_loss` its mean over the first `steps`.
     """
-    on_gpu = device == "cuda"
+    on_gpu = platform == "gpu"
+    device = "cuda" if on_gpu else "cpu"
     torch.set_float32_matmul_precision("high" if on_gpu else "highest")  # As JAX's default is.
     torch.backends.cudnn.benchmark = True
     with np.load(path) as file:
         widened = {k: x.astype(int) if x.dtype == np.int32 else x for k, x in file.items()}
         arrays = {k: torch.from_numpy(x) for k, x in widened.items()}
     params = {k.removeprefix("params/"): x for k, x in arrays.items() if k.startswith("params/")}
-    network = _MODELS[model](arrays, params).to(device)
+    network = NETWORKS[name](arrays, params).to(device)
     if compiled:
         network.compile()
-    batches = torch.stack([arrays[name] for name in ("video", "now", "viewing")], 1).to(device)
+    batches = torch.stack([arrays[key] for key in ("video", "now", "viewing")], 1).to(device)
     batch, schedule = batches[0].clone(), arrays["learning_rate"].to(device)
     rate, weights = schedule[0].clone(), [x for x in network.parameters() if x.requires_grad]
     optimizer = torch.optim.Adam(weights, lr=rate, fused=True, capturable=on_gpu)
@@ -59,14 +54,14 @@ def train(path: str, model: str, steps: int, device: str, compiled: bool = False
         optimizer.zero_grad()
         losses = network(*batch)
         losses.sum().backward()
-        if model.startswith("batched"):
+        if name.startswith("Batched"):
             _clip_each_member([x.grad for x in weights])
         else:
             torch.nn.utils.clip_grad_norm_(weights, 1.0)
         optimizer.step()
         return losses.detach()
 
-    ready, compile_seconds = timed(lambda: _prepared(step, weights, optimizer, on_gpu))
+    ready, compile_seconds = timed(_prepared, step, weights, optimizer, on_gpu)
     indices = itertools.count()
 
     def advance() -> Tensor:
