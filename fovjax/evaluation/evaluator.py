@@ -153,10 +153,6 @@ class Evaluator:
         """Make any scoring in another thread raise a `CancelledError` at its next batch."""
         self._forecaster.is_stopped = True
 
-    def scored(self, result: Result, model: Model, members: Any, fitted: Any) -> Result:
-        """Score one model."""
-        return self.score([ScoredModel(result, model, members, fitted)])[0]
-
     def _result(self, scored: ScoredModel, groups: Mapping[Model, Members]) -> Result:
         name, parts, example = scored.result.name, dict[ScoreKey, Scores](), None
         _log.info(f"{name}: scoring {self._size:,} windows")
