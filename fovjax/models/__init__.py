@@ -1,4 +1,7 @@
-"""Lists every model under the name that configs, results and exports use, in table order."""
+"""Lists the built-in models by name, builds them, and turns their settings into JSON.
+
+Configs, results and exports use these names, and tables show the models in this order.
+"""
 
 import dataclasses
 import functools
@@ -43,7 +46,7 @@ LATER_PAPERS: dict[str, type[Model]] = {
 }
 OURS: dict[str, type[Model]] = {"crowd": crowd.Crowd}
 MODELS = TABLE_1 | TABLE_2 | LATER_PAPERS | OURS
-YARDSTICKS = ("persistence", "knn", "average")  # The baselines that any model is compared with.
+YARDSTICKS = ("persistence", "knn", "average")  # Any model is compared with these.
 
 
 def model_class(model: str | type[Model]) -> type[Model]:
@@ -103,7 +106,7 @@ def _describe(value: Any) -> str:
 
 
 def hashable(value: Any) -> Any:
-    """Freeze lists and dictionaries, as a model is a static argument of `jit` and must hash."""
+    """Return a setting with its lists and dicts frozen, because `jit` has to hash the model."""
     if isinstance(value, dict):
         return FrozenDict({key: hashable(item) for key, item in value.items()})
     return tuple(map(hashable, value)) if type(value) in (list, tuple) else value

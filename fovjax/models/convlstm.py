@@ -18,9 +18,10 @@ from fovjax.data.windows import Window
 from fovjax.forecasts.maps import Heatmaps
 from fovjax.geometry.frames import FPS, FUTURE, PAST
 from fovjax.geometry.heatmaps import COLUMNS, ROWS
-from fovjax.models.base import Model, param_shapes
+from fovjax.models.base import Model
 from fovjax.models.convolution import Conv
 from fovjax.models.recurrence import LSTM, Memory, State
+from fovjax.models.tracing import param_shapes
 
 Features = Float[Array, "seconds 18 36 channels"]
 

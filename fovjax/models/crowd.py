@@ -100,11 +100,8 @@ class Crowd(Model):
         """Return the mixtures of all ten future seconds, which are computed in one pass."""
         features = features_of(window)
         bearing = jnp.deg2rad(features.lon) + jnp.array([0, -jnp.pi / 2])
-        inputs = (
-            jnp.concatenate([features.target, jnp.cos(bearing)])
-            if self.compass
-            else features.target
-        )
+        compass = [jnp.cos(bearing)] if self.compass else []
+        inputs = jnp.concatenate([features.target, *compass])
         target = nn.Dense(self.width)(nn.relu(nn.Dense(2 * self.width)(inputs)))
         others = _TokenLayer(self.width)(features.others)
         others += nn.Dense(self.width)(_normed(target)).astype(others.dtype)[None]
@@ -164,6 +161,7 @@ class Crowd(Model):
         """
 
         def parts(own: Array | float, others: Array | float) -> Float[Array, "10 parts"]:
+            """Join the values for the target's own parts with those for the other viewers'."""
             shapes = (FUTURE, self.own_parts), features.others_valid.shape
             return jnp.concatenate(list(map(jnp.broadcast_to, (own, others), shapes)), axis=-1)
 

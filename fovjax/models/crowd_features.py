@@ -18,7 +18,8 @@ _TIME_DECAYS = (2.0, 8, 30)  # The time is encoded as exp(-time / decay), for ea
 _VELOCITY_LAGS = np.array([1, 2, 3, 5, 7, 10, 14, 20, 29, 44])  # Frames that each velocity spans.
 _VELOCITY_GAINS = 18 / _VELOCITY_LAGS**0.75
 _AUDIENCE_WEIGHTS = 0.5 ** np.abs(np.arange(2 * PAST, dtype=np.float32) - PAST)  # By second.
-_PATH_START, _MOTION_START = PAST - 3, 4  # The first seconds of the others' paths and motion.
+# The first seconds from which the network is shown the others' mean directions, and their STDs.
+_MEAN_START, _MOTION_START = PAST - 3, 4
 _AROUND_NOW = slice(PAST - 5, PAST + 4)  # The seconds compared with the target's last direction.
 _TOGETHER_SHARPNESS, _HERE_SHARPNESS = 5, 8  # The κ of each similarity exp(κ (cos angle - 1)).
 _USUAL_SPEED, _SPEED_LIMIT = 30, 8  # In degrees a second, and in multiples of that.
@@ -32,7 +33,7 @@ class Features(NamedTuple):
         lon: The target's last longitude in degrees or, if it has no history, the audience's.
         lat: The target's last latitude in degrees, or 0 if it has no history.
         is_current: Whether the target's last past frame is valid.
-        motion: The target's recent speeds, which are compressed only if extreme, and its latitude.
+        motion: The target's recent speeds in longitude and latitude, and its latitude, all scaled.
         target: The input of the target's token.
         others: The input of each other viewer's token.
         others_lon: Each other viewer's longitude in each future second, relative to `lon`.
@@ -89,15 +90,15 @@ def features_of(window: Window) -> Features:
         window.past.valid[-1, -FPS // 2 :].mean(),
         jnp.exp(-jnp.minimum(window.time, _MAX_TIME) / jnp.array(_TIME_DECAYS)),
         1 / jnp.sqrt(1 + count[PAST::3]),
-        *(v[:, _PATH_START:] for v in (mean_x, mean_y, mean_z, mean_motion)),
+        *(v[:, _MEAN_START:] for v in (mean_x, mean_y, mean_z, mean_motion)),
     ]
 
     own_x, own_y, own_z = seconds.T[:3, None]
     together = x[:, :PAST] * own_x + y[:, :PAST] * own_y + z[:, :PAST] * own_z
     here = x[:, _AROUND_NOW] * last[0] + z[:, _AROUND_NOW] * last[2]
-    before, after = slice(_PATH_START, PAST + 2), slice(_PATH_START + 1, PAST + 3)
+    before, after = slice(_MEAN_START, PAST + 2), slice(_MEAN_START + 1, PAST + 3)
     others = [
-        *(v[:, _PATH_START:] for v in (x, y, z)),
+        *(v[:, _MEAN_START:] for v in (x, y, z)),
         motion[:, _MOTION_START:],
         mask[:, ::3],
         together,  # Their similarity to the target in each past second.
@@ -111,7 +112,7 @@ def features_of(window: Window) -> Features:
         lon,
         lat,
         window.past.valid[-1, -1],
-        _turning(frames, lat),
+        _speeds(frames, lat),
         jnp.concatenate([part.ravel() for part in target]),
         jnp.concatenate(others, axis=-1),
         trigonometry.arctan2(y, x).T,
@@ -120,7 +121,7 @@ def features_of(window: Window) -> Features:
     )
 
 
-def _turning(frames: Float[Array, "300 3"], lat: Float[Array, ""]) -> Float[Array, " features"]:
+def _speeds(frames: Float[Array, "300 3"], lat: Float[Array, ""]) -> Float[Array, " features"]:
     """Return the speeds in longitude and latitude between the frames at `_VELOCITY_LAGS`.
 
     The frames must be turned so that the last one is at longitude 0. `lat` is its latitude,

@@ -1,4 +1,4 @@
-"""Defines layers as plain values, so that a model can call them inside `jax.lax.scan`.
+"""Defines layers as pytrees of their weights, so that a model can call them inside `jax.lax.scan`.
 
 `declare` registers a layer's parameters on a compact Flax module, and returns a pure function of
 them. Flax's own layers cannot be created under a JAX transformation, and `nn.scan` blocks export to

@@ -26,7 +26,7 @@ _FARTHEST = 5.0  # This exceeds any squared distance between two means.
 
 
 class MLPMixing(Recurrent):
-    """Mixes the decoder's guess with a fixed number of others in one dense layer (Figure 1).
+    """Mixes the seq2seq decoder's guess with some other viewers in one dense layer (Figure 1).
 
     The others fill the layer's slots in order of their distance from the target in the last past
     second. Viewers repeat if there are too few. In a second for which a slot's viewer has no data,

@@ -93,9 +93,9 @@ def decode(
     Args:
         decoder: The LSTM.
         state: The state that it starts from.
-        window: The window, whose last past second's (μ, σ) is the first input.
+        window: The window, whose last past second's mean and STD are the first input.
         readout: The layer with the weights W and b.
-        head: A function from `heads`.
+        head: The function that turns the readout into the second's mean and STD, (μ, σ).
         known: The head's second argument, as a pytree whose leading axis is the future seconds.
         module: The model that sows the head's attention, if that is asked for. The fused kernels do
             not return attention, so they are not used then.

@@ -33,7 +33,7 @@ def _initialise(model: Model, key: PRNGKeyArray) -> tuple[Any, Params]:
 # Unused parameters are kept in the program, as two models may differ only in which ones they use.
 @functools.partial(jax.jit, static_argnums=0, keep_unused=True)
 def jitted_forecast(model: Model, params: Params, window: Window) -> Any:
-    """Return a model's output for one window, without assuming that it is a valid forecast."""
+    """Return a model's output for one window, which is a `Forecast` unless the model is faulty."""
     return modes.infer(model, params, window)[0]
 
 

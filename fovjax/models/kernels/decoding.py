@@ -1,7 +1,7 @@
 """The kernels that run the decoder with its feedback and its head, in one launch each way.
 
 Shapes in this module are those of one window. `launch` adds the batch. The readout's outputs are
-the guess and then the query, of which a head without attention has none.
+the *guess*, which is the decoder's own mean and STD, and then the *query* of a head that attends.
 """
 
 import triton
@@ -41,7 +41,10 @@ def decode_forward(
     STEPS: tl.constexpr,
     TAPE: tl.constexpr,
 ) -> None:
-    """Decode `STEPS` seconds, each from the output of the one before."""
+    """Decode `STEPS` seconds with an LSTM layer, each from the output of the one before.
+
+    With `TAPE`, each step's values are also written to the `taped_` arrays for the backward pass.
+    """
     first, windows = tiles.block_of_windows(sharing)
     kernel = tiles.find(kernel, sharing, 0, first, (MOMENTS + WIDTH) * 4 * WIDTH)
     readout = tiles.find(readout, sharing, 1, first, WIDTH * (MOMENTS + QUERY))

@@ -17,7 +17,7 @@ Shape = jax.ShapeDtypeStruct
 
 
 class Sharing(NamedTuple):
-    """How the windows of a batch share an input: window n reads row n // repeats % count."""
+    """How a batch's windows share the rows of an input: window n reads row n // repeats % count."""
 
     repeats: int
     count: int  # type: ignore[assignment]
@@ -34,7 +34,8 @@ def launch(
     """Run a kernel on one window. Under `vmap`, however deeply nested, it is still one launch.
 
     Args:
-        kernel: Its arguments are `sharing`, the weights, the inputs, the outputs and the constants.
+        kernel: The Triton function. Its arguments are an array with the `Sharing` of each operand,
+            and then the weights, the inputs, the outputs and the constants.
         weights: The arrays that all windows of a block must have in common.
         inputs: The window's own arrays, or None for one that the kernel will not read.
         outputs: The shape of each result.
@@ -95,7 +96,7 @@ def _launch_batch(
 def _warps(constants: dict[str, Any]) -> int:
     """Return how many warps, which are groups of 32 GPU threads, to launch a kernel with.
 
-    A warp multiplies 16 features. Attention needs 4 warps: a thread for each window and lane.
+    A warp multiplies 16 features. Attention needs 4 warps, for 8 threads to each of 16 windows.
     """
     return 4 if constants.get("QUERY") else constants["WIDTH"] // 16
 

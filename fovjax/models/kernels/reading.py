@@ -31,9 +31,10 @@ def read_forward(
     HELD: tl.constexpr,
     TAPE: tl.constexpr,
 ) -> None:
-    """Read a sequence from an empty state, and keep the hidden states of its last `KEPT` steps.
+    """Run an LSTM layer over a sequence from an empty state, and keep its last `KEPT` outputs.
 
     The recurrent weights stay on the chip. So do those of the input, if `HELD` says that they fit.
+    With `TAPE`, each step's values are also written to the `taped_` arrays for the backward pass.
     """
     first, windows = tiles.block_of_windows(sharing)
     kernel = tiles.find(kernel, sharing, 0, first, (INPUTS + WIDTH) * 4 * WIDTH)

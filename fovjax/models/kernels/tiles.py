@@ -19,16 +19,13 @@ BLOCK = tl.constexpr(16)  # Windows in a block.
 
 @triton.constexpr_function
 def padded(count: int) -> int:
-    """Return the height of a tile that holds so many features.
-
-    It is the least power of two that is at least `count`, and at least 16.
-    """
+    """Return the height of a tile for `count` features: the next power of two, and at least 16."""
     return max(16, 1 << (count - 1).bit_length())
 
 
 @triton.jit
 def block_of_windows(sharing: Pointer) -> tuple[tl.tensor, tl.tensor]:
-    """Return the index of this program's first window, and the indices of all of its windows.
+    """Return the indices of the first and of all 16 windows that this Triton program computes.
 
     All of them have the same weights. Where there are too few to fill the block, the last one is
     repeated. Its copies write the same values to the same addresses, so they need no mask.
