@@ -62,7 +62,7 @@ def check(logs: Mapping[Ids, Log], options: TableOptions) -> None:
     Raises:
         InputError: If the times look like another unit, frame numbers or a session's clock.
     """
-    by_table, by_video, by_viewer = defaultdict(list), defaultdict(list), defaultdict(list)
+    by_table, by_video, by_viewer = (defaultdict[str, list[_Clock]](list) for _ in range(3))
     for (video, viewer, _), log in logs.items():
         clock = _Clock.of(log)
         for group in by_table[clock.table], by_video[video], by_viewer[viewer]:

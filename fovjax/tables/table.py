@@ -61,7 +61,7 @@ class TableReader:
         name: What messages call the table.
         rows: The number of rows so far, apart from blank ones.
         dropped: The number of rows that were dropped, by the words for the cause.
-        angles: How large its angles are, which shows their unit.
+        angles: How large the table's angles are, which shows their unit.
         warning: A sentence about a column that may name the video, or else empty.
 
     Raises:
@@ -97,7 +97,7 @@ class TableReader:
         Raises:
             InputError: If a cell is not a number, or the table looks misread.
         """
-        form, viewings = self._layout.form, set()
+        form, viewings = self._layout.form, set[Ids]()
         latitudes = past_poles = not_unit = 0
         for chunk in map(self._without_headers, chunks):
             samples, values, groups = self._parse(chunk)
@@ -106,7 +106,7 @@ class TableReader:
             self._unnamed.watch(chunk, samples.time, tracked)
             self.angles.watch(sure)
             viewings.update(tracked)
-            latitudes += np.count_nonzero(has_direction)
+            latitudes += int(has_direction.sum())
             past_poles += units.past_poles(samples.lat[has_direction])
             if form in ("vector", "quaternion"):
                 not_unit += np.sum(abs(np.linalg.norm(sure, axis=-1) - 1) > _LENGTH_TOLERANCE)
@@ -120,7 +120,7 @@ class TableReader:
                 f"Its {form}s do not have a length of 1. If these are positions, name the "
                 "direction's columns with `columns`."
             )
-        units.check_latitudes(past_poles, int(latitudes), _STRAY_SHARE)
+        units.check_latitudes(past_poles, latitudes, _STRAY_SHARE)
         if len(viewings) > 2:  # One viewer may sit still, but three will not.
             units.check_degrees(self.angles.extent)
 

@@ -20,7 +20,7 @@ from fovjax.traces.rows import Rows
 
 JITTER = 0.25  # Seconds that a player's clock may step back by itself, without a seek.
 _LEAST_JITTER = 0.005  # In a very short log, a step back of so many seconds may show shuffling.
-OPENING = 1.0  # A step back to within so many seconds of 0 is a reset to the start of the video.
+_OPENING = 1.0  # A step back to within so many seconds of 0 is a reset to the start of the video.
 _RESET_STEPS = 1.5  # A reset takes time back by more than so many of its usual steps.
 _LEAD_IN = 5.0  # Seconds that a clock may run from 0 before playback really begins.
 _SHUFFLED = 0.1  # If time turns back at a larger share of the rows, their order means nothing.
@@ -30,7 +30,7 @@ _BACKWARD = 0.8  # If a larger share of the steps go back, the newest row was sa
 _APART, _DRIFT, _MISFITS, _MISFIT_SHARE = 3.0, 90.0, 5, 0.3
 _FEW_ROWS = 32  # A shorter log may be shuffled and not show it, so its step is taken once sorted.
 _FEWEST_ROWS = 8  # In a shorter log, the usual step says too little to find a second pass by.
-_CROWDED, _COINCIDENT = 0.55, 0.1  # Two rows count as such within so many usual steps.
+_CROWDED, _COINCIDENT = 0.55, 0.1  # The most usual steps that such a joint's rows are apart.
 _JOINT_SHARE = 0.25  # A run is crowded, coincident or copied if a larger share of its joints are.
 
 
@@ -39,7 +39,7 @@ class Passes(NamedTuple):
 
     Attributes:
         number: Each row's pass, counted from 0. It never decreases from one row to the next.
-        stale: The rows that a clock left behind when it was reset. They were never played.
+        stale: Whether each row has a time that was never played, from before the clock was reset.
         shuffled: Whether the order of the rows is arbitrary. They are then all one pass.
     """
 
@@ -204,6 +204,9 @@ def _is_packet(rows: Rows, back: Mask, step: Scalar) -> Mask:
 def _stale(low: Times, high: Times, seek: Mask, back: Mask) -> Mask:
     """Return which runs of rows were never played, because the clock was wrong and then reset.
 
+    A run is stale if it lasted at most 0.25 s before time stepped back. So is a log's first run, if
+    the video then begins from 0 and the run began after 1 s or lasted under 5 s.
+
     Args:
         low: Each run's earliest time.
         high: Each run's latest time.
@@ -216,5 +219,5 @@ def _stale(low: Times, high: Times, seek: Mask, back: Mask) -> Mask:
     blip = seek & following(~back & is_row(low), False) & (played == 0)
     # Before playback, the clock may run on from the previous video, or from 0 while this one loads.
     is_short = played < xp.nansum(played[1:]) / 2
-    reset = (columns.numbered(low) == 0) & undone & (next_low <= OPENING) & is_short
-    return (undone & (played <= JITTER)) | blip | (reset & ((played < _LEAD_IN) | (low > OPENING)))
+    reset = (columns.numbered(low) == 0) & undone & (next_low <= _OPENING) & is_short
+    return (undone & (played <= JITTER)) | blip | (reset & ((played < _LEAD_IN) | (low > _OPENING)))

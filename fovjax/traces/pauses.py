@@ -41,14 +41,15 @@ class Ticks(NamedTuple):
 
 
 def ticks_slowly(time: Times, is_cut: Scalar) -> Scalar:
-    """Return whether a clock ticks so seldom that only the first row of a tick is at its time.
+    """Return whether a clock advances so seldom that rows which share a time must not be averaged.
 
-    A browser's `timeupdate` does, and the mean of a tick's rows would lie well ahead. But the mean
-    is right for times that were rounded to the nearest, which shows in a half-empty tick at 0.
+    With a browser's `timeupdate`, only the first of those rows was taken at that time, and their
+    mean would lie well ahead. But the mean is right for times that were rounded to the nearest.
+    Those are recognised by time 0 having about half as many rows as the other times.
 
     Args:
         time: The sorted times of a log's rows, in seconds.
-        is_cut: Whether rows of the first tick have been forgotten, or dropped as a pause.
+        is_cut: Whether rows of the first time have been forgotten, or dropped as a pause.
     """
     _, count, lasts = _grouped(time, time > previous(time, -np.inf))
     rates, ended = count / lasts, is_row(lasts)
@@ -61,6 +62,8 @@ def ticks_slowly(time: Times, is_cut: Scalar) -> Scalar:
 
 def find(rows: Rows, counts_short_stalls: bool) -> Ticks:
     """Find the ticks of a log's clock, and those at which playback was paused.
+
+    A pause is a time that has over twice as many rows as the times around it.
 
     Args:
         rows: One or more rows, sorted by time.
@@ -114,7 +117,7 @@ def creep(step: Scalar, span: Scalar) -> Scalar:
 
 
 def _creep_of_log(steps: Times, longest: Scalar) -> Scalar:
-    """Return the `creep` of a log, given the steps of its time and the longest that is no gap."""
+    """Return how far a log's clock may change in a pause. Steps over `longest` are gaps."""
     xp = steps.__array_namespace__()
     if not columns.possibly(((steps > 0) & (steps <= CREEP)).any()):
         return CREEP
@@ -125,7 +128,7 @@ def _creep_of_log(steps: Times, longest: Scalar) -> Scalar:
 
 
 def _grouped(time: Times, begins: Mask) -> tuple[Any, Any, Any]:
-    """Return each tick's first row, its number of rows, and the seconds until the next tick."""
+    """Return each tick's first row, its count of rows and its seconds, given where ticks begin."""
     xp, first, size = time.__array_namespace__(), columns.indices(begins), is_row(time).sum()
     count = xp.minimum(following(first, size), size) - xp.minimum(first, size)
     return first, count, columns.steps_from(at(time, first))
