@@ -80,11 +80,3 @@ class Convention(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=
     def ticks(self) -> float:
         """How many units of the log's time make one second, such as 1000 for milliseconds."""
         return self.fps or TICKS[self.time_unit or "s"]
-
-
-def __getattr__(name: str) -> Any:
-    if name != "TableOptions":
-        raise AttributeError(name)
-    from fovjax.tables.options import TableOptions
-
-    return TableOptions

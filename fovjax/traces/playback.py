@@ -67,7 +67,6 @@ def follow(
     time: Times,
     angle: Angle,
     doubt: Doubt,
-    blank: Any = None,
     *,
     session: bool = False,
     first_only: bool = False,
@@ -109,20 +108,7 @@ def follow(
             kept.check(ticks)
         kept.drop_paused(ticks, session)
         kept.thin_ticks(first_only, is_tail)
-    if blank is not None:
-        padded = [kept.xp.concatenate(x) for x in ([time, blank], [doubt, doubt])]
-        kept._log, kept._doubt = Rows.of(padded[0], angle), 0 * padded[1]
     return kept.playback()
-
-
-def blank_from(has_direction: Mask) -> Scalar:
-    """Return the index from which on no row of a log has a direction."""
-    return ((columns.numbered(has_direction) + 1) * has_direction).max(initial=0)
-
-
-def is_plain(time: Times, doubt: Doubt) -> Scalar:
-    """Return whether a log `is_steady`, and has no placeholder."""
-    return is_steady(time) & ~(is_row(time) & (doubt != SURE)).any()
 
 
 def is_steady(time: Times) -> Scalar:
@@ -152,7 +138,7 @@ class _Kept:
         self.xp = xp = log.time.__array_namespace__()
         self._log, self._doubt, self.rows = log, doubt, log
         self.passes, self.paused = xp.zeros_like(log.in_log), xp.zeros(log.time.size, bool)
-        self.regained = previous(doubt == MISSING, False) & (doubt == SURE) | (doubt < SURE)
+        self.regained = previous(doubt == MISSING, False) & (doubt == SURE)
         self.order: Scalar = np.int32(1)
         self.dropped: dict[Cause, np.ndarray] = {}
         self.drop((doubt == MISSING) | ~is_row(log.time), Cause.LOST)

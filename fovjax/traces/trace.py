@@ -254,8 +254,3 @@ def _averaged(time: np.ndarray, lon: np.ndarray, lat: np.ndarray) -> tuple[np.nd
     same = (lon[first] == lon[last]) & (lat[first] == lat[last])
     mean_lon, mean_lat = sphere.to_lonlat(np.add.reduceat(sphere.from_lonlat(lon, lat), first))
     return time[first], np.where(same, lon[first], mean_lon), np.where(same, lat[first], mean_lat)
-
-
-def angle_within(directions: Directions) -> Any:
-    """Return `directions.angle`."""
-    return directions.angle

@@ -94,7 +94,7 @@ def placeholders(rows: Rows, doubt: Doubt, pass_goes_on: Mask) -> Mask:
         Whether each row is a placeholder.
     """
     xp, time = rows.time.__array_namespace__(), rows.time
-    doubtful, sure = is_row(time) & (doubt > SURE), is_row(time) & (doubt <= SURE)
+    doubtful, sure = is_row(time) & (doubt > SURE), is_row(time) & (doubt == SURE)
     between_sure = rows.take(columns.indices(sure)).moves()
     is_mouse = (between_sure == 0).sum() > _RESTING_SHARE * (sure.sum() - 1)
     usual = median(between_sure, is_row(between_sure), 0)
@@ -131,8 +131,3 @@ def placeholders(rows: Rows, doubt: Doubt, pass_goes_on: Mask) -> Mask:
     is_odd = repeats & (at(doubt, last) == ODD)
     series = xp.where(sure.sum() >= 2, leaps & ~glides & ~waits & ~was_reset, is_odd)
     return doubtful & at(series, begins.cumsum(dtype=np.int32) - 1)
-
-
-def with_found(doubt: Doubt, follows_blank: Mask) -> Doubt:
-    """Mark the rows at which tracking came back with -1."""
-    return doubt - (follows_blank & (doubt == SURE)).astype(doubt.dtype)
