@@ -32,7 +32,8 @@ class Effort(enum.Enum):
     """How hard the compiler tries to make a program fast.
 
     Attributes:
-        QUICK: For a program that takes longer to compile than to run.
+        QUICK: For a program that takes longer to compile than to run. On a CPU, it compiles in
+            about half the time, and an LSTM then trains a fifth slower.
         CONVOLUTIONS: For such a program with convolutions. A GPU still autotunes those, and a CPU
             compiles as for `FULL`.
         FULL: For a program that runs for long. A GPU autotunes its matrix products as well.
