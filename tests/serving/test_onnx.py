@@ -14,7 +14,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 import fovjax
@@ -44,8 +43,8 @@ def read(type, shape, offset):
     return np.fromfile("crowd_onnx/vectors.bin", type, np.prod(shape), "", offset).reshape(shape)
 for case in json.load(open("crowd_onnx/vectors.json"))["cases"]:
     feeds = {name: read(**x) for name, x in case["inputs"].items()}
-    for name, x in case["outputs"].items():
-        answers[f"{name} {case['name']}"] = [session.run([name], feeds)[0], read(**x)]
+    for (name, x), found in zip(case["outputs"].items(), session.run([*case["outputs"]], feeds)):
+        answers[f"{name} {case['name']}"] = [found, read(**x)]
 np.savez("answers.npz", **answers)
 """
 
@@ -80,7 +79,7 @@ def shared_rules():
 
 @pytest.fixture(scope="module")
 def shipped(home):
-    return onnxruntime.InferenceSession(home / "crowd_onnx/model.onnx")
+    return writer._open((home / "crowd_onnx/model.onnx").read_bytes())
 
 
 @pytest.fixture(scope="module")
@@ -263,7 +262,7 @@ def graph():
     with jax.enable_x64(True):
         past, known, paused, *_ = translate(graph, past_of, function.log_of(graph, samples), now)
     model = graph.model({"past": past, "known": known, "paused": paused})
-    session = onnxruntime.InferenceSession(model.SerializeToString())
+    session = writer._open(model.SerializeToString())
 
     def run(rows, now):
         past, known, paused = session.run(None, {"samples": rows, "now": np.array([now])})

@@ -103,8 +103,10 @@ def _open(content: bytes) -> Any:
         InputError: If the runtime lacks an operator for some type. Its message names the node, and
             a node is named after the JAX primitive that it came from.
     """
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # The arrays are small, and more threads would only spin.
     try:
-        return onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # The runtime's errors have no other base class.
         raise InputError(f"ONNX Runtime refuses the graph. Nothing was written. {error}") from error
 
