@@ -25,14 +25,12 @@ def table(
         by: Whether a row is a future second or an attention head.
         now: The video time at which the forecast begins, in seconds.
     """
-    own = [(OWN, slots)] if weights.shape[1] > slots else []
     order = sorted(range(len(names)), key=lambda slot: _natural_order(names[slot]))
-    columns = own + [(names[slot], slot) for slot in order]
-    rows = np.arange(len(weights))
+    own, rows = [OWN] * (weights.shape[1] > slots), np.arange(len(weights))
     return pd.DataFrame(
-        weights[:, [slot for _, slot in columns]],
+        np.hstack([weights[:, slots:], weights[:, order]]),
         index=pd.Index(now + rows, name="time") if by == "second" else pd.Index(rows, name="head"),
-        columns=pd.Index([name for name, _ in columns], name="viewer"),
+        columns=pd.Index([*own, *(names[slot] for slot in order)], name="viewer"),
     )
 
 

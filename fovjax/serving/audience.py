@@ -119,7 +119,8 @@ class Audience:
             path: The file.
 
         Returns:
-            An audience that gives the same forecasts as the saved one, and can be added to.
+            An audience that gives the same forecasts as the saved one, and can be added to. It has
+            no ids, so `Predictor.attention` names its viewers by position.
 
         Raises:
             InputError: If the file is missing, damaged, or from a later release.

@@ -11,14 +11,23 @@ from fovjax.errors import BatchError, InputError
 from fovjax.geometry.tiles import Grid
 from fovjax.geometry.views import HEADSET_FOV
 from fovjax.serving.ladders import Ladder
-from fovjax.serving.prediction import Prediction, plans
-from fovjax.serving.rows import in_view, seen, starts
+from fovjax.serving.prediction import Prediction
+from fovjax.serving.rows import Row, in_view, plans, seen, starts
 
 
 def tiles_batch(
     forecasts: Iterable[Prediction], rows: int, cols: int, fov: Sequence[float] = HEADSET_FOV
 ) -> list[Float[np.ndarray, "_ tile_rows tile_columns"]]:
-    """Return a list with `Prediction.tiles(rows, cols, fov)` for each of some predictions.
+    """Return `Prediction.tiles` for each of some predictions.
+
+    Args:
+        forecasts: The results of `predict` or of `Prediction.during`, in any mix.
+        rows: The number of rows of tiles.
+        cols: The number of columns of tiles.
+        fov: The headset's horizontal and vertical field of view, in degrees.
+
+    Returns:
+        One array for each prediction, in the same order.
 
     Raises:
         InputError: If an item is not a `Prediction`, or `rows`, `cols` or `fov` is out of range.
@@ -29,7 +38,16 @@ def tiles_batch(
 def seen_batch(
     forecasts: Iterable[Prediction], rows: int, cols: int, fov: Sequence[float] = HEADSET_FOV
 ) -> list[Float[np.ndarray, "_ tile_rows tile_columns"]]:
-    """Return a list with `Prediction.seen(rows, cols, fov)` for each of some predictions.
+    """Return `Prediction.seen` for each of some predictions.
+
+    Args:
+        forecasts: The results of `predict` or of `Prediction.during`, in any mix.
+        rows: The number of rows of tiles.
+        cols: The number of columns of tiles.
+        fov: The headset's horizontal and vertical field of view, in degrees.
+
+    Returns:
+        One array for each prediction, in the same order.
 
     Raises:
         InputError: If an item is not a `Prediction`, or `rows`, `cols` or `fov` is out of range.
@@ -61,9 +79,10 @@ def plan_batch(
         InputError: If an argument is not for one segment or for each.
         BatchError: If `Prediction.plan` would refuse any of them. It holds the other plans.
     """
-    segments = _checked(segments)
+    segments = list(segments)
+    rows = _rows_of(segments)
     try:
-        return plans(segments, Ladder.of(sizes, quality, len(segments)), budget, fov)
+        return plans(rows, Ladder.of(sizes, quality, len(segments)), budget, fov)
     except InputError as error:
         whole = error
     # The segments are now planned one by one, to find which of them are at fault.
@@ -83,19 +102,17 @@ def plan_batch(
     raise BatchError(refused, answers) if refused else whole
 
 
-def _checked(forecasts: Iterable[Any]) -> list[Prediction]:
-    forecasts = list(forecasts)
+def _rows_of(forecasts: Sequence[Any]) -> list[list[Row]]:
     for index, item in enumerate(forecasts):
         if not isinstance(item, Prediction):
             raise InputError(f"Item {index} is {item!r}, and not a forecast. Leave it out.")
-    return forecasts
+    return [forecast._rows for forecast in forecasts]
 
 
 def _for_each(
     compute: Callable[..., np.ndarray], forecasts: Iterable[Prediction], grid: Grid
 ) -> list[np.ndarray]:
     """Compute tiles for the rows of all predictions at once, and split them by prediction."""
-    rows = [forecast._rows for forecast in _checked(forecasts)]
-    if not rows:
+    if not (rows := _rows_of(list(forecasts))):
         return []
     return np.split(compute([row for own in rows for row in own], grid), starts(rows)[1:])

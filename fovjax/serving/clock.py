@@ -2,8 +2,8 @@
 
 Unity and WebGL keep time in float32, where 41.7 is 41.70000076. Neighbouring values are 0.24 ms
 apart after an hour and 7.8 ms apart after 24 hours, so no fixed tolerance can tell a rounded time
-from a later one. Instead, two times are the same if one is exactly the other's rounding, and it
-comes from a float32 clock.
+from a later one. Instead, two times count as the same if one is exactly the other's rounding to
+float32, and there is a sign that the rounded one came from a float32 clock.
 """
 
 import math
@@ -65,7 +65,8 @@ def checked_now(me: Trace | None, now: SupportsFloat | None) -> float:
 def samples_until(times: Float[np.ndarray, " samples"], now: float) -> int:
     """Return how many of some increasing times are not after `now`.
 
-    A sample of a float32 clock counts if it is `now`, rounded up.
+    A time just after `now` counts too, if it is `now` rounded to float32 and the times before it
+    all fit float32 as well.
     """
     count = int(times.searchsorted(now + FLOAT64_SLACK, side="right"))
     if count < len(times) and times[count] == np.float32(now):

@@ -25,8 +25,7 @@ from fovjax.serving.ladders import Ladder
 from fovjax.serving.later_seconds import LaterSeconds
 from fovjax.serving.outputs import Answer
 from fovjax.serving.parts import MixtureParts, draws, padded_mixture
-from fovjax.serving.planning import Upgrades
-from fovjax.serving.rows import Overlap, Row, distribution, in_view, seen, shares
+from fovjax.serving.rows import Overlap, Row, distribution, in_view, plans, seen, shares
 
 _LONGEST_SPAN = 60  # In seconds.
 _SHORTEST_SPAN = 1e-6  # In seconds. A shorter span is rounding, and counts as empty.
@@ -164,11 +163,11 @@ class Prediction:
             forecast, segment = self._padded_mixture(), None
         centres = np.asarray(_centers(forecast, np.float32(alpha)))
         if segment:
-            # The centres of its seconds are averaged. A part of a second is centred on its mean.
+            # The centres of its seconds are averaged. A fraction of one is centred on its mean.
             means = sphere.unit(distribution([[x] for x in segment])[0])
-            is_part = np.array([[x.end - x.begin < 1] for x in segment])
+            is_fraction = np.array([[x.end - x.begin < 1] for x in segment])
             centres = [shares(segment)] @ np.where(
-                is_part, means, centres[[x.lead for x in segment]]
+                is_fraction, means, centres[[x.lead for x in segment]]
             )
         return _degrees(centres[: len(self._rows)])
 
@@ -177,7 +176,8 @@ class Prediction:
     ) -> Float[np.ndarray, "rows tile_rows tile_columns"]:
         """Return the share of each tile's area that is expected in view, on average over a row.
 
-        The view is a frustum without roll. The values agree with a Monte Carlo estimate to 0.01.
+        The view is a frustum without roll. The values agree with a Monte Carlo estimate to 0.01. A
+        forecast that is sharper than an STD of 2° is treated as having that STD.
 
         Args:
             rows: The number of rows of tiles in the equirectangular picture, from 1 to 180.
@@ -198,8 +198,18 @@ class Prediction:
     ) -> Float[np.ndarray, "rows tile_rows tile_columns"]:
         """Return the chance that any part of each tile comes into view, at any time in a row.
 
-        This is how likely the viewer is to notice a missing tile. The arguments, the shape of the
-        result and the errors are those of `tiles`, and the values are higher.
+        This is how likely the viewer is to notice a missing tile, and is higher than `tiles`.
+
+        Args:
+            rows: The number of rows of tiles in the equirectangular picture, from 1 to 180.
+            cols: The number of columns of tiles, from 1 to 360.
+            fov: The headset's horizontal and vertical field of view, each from 10° to under 180°.
+
+        Returns:
+            A grid of chances for each row of the forecast, laid out as in `tiles`.
+
+        Raises:
+            InputError: If `rows`, `cols` or `fov` is out of range.
         """
         return seen(self._rows, Grid.of(rows, cols, fov))
 
@@ -232,12 +242,14 @@ class Prediction:
             InputError: If the budget is less than the lowest levels take, an array has a wrong
                 shape or falls from one level to the next, or the prediction has several rows.
         """
-        return plans([self], Ladder.of(sizes, quality, None), budget, fov)[0]
+        return plans([self._rows], Ladder.of(sizes, quality, None), budget, fov)[0]
 
     def select_tiles(
         self, rows: int, cols: int, coverage: float = 0.9, fov: Sequence[float] = HEADSET_FOV
     ) -> Bool[np.ndarray, "rows tile_rows tile_columns"]:
         """Choose the tiles to fetch, best first, until they are expected to cover enough.
+
+        Of tiles that tie for the last places, the earlier ones are chosen, row by row.
 
         Args:
             rows: The number of rows of tiles in the equirectangular picture, from 1 to 180.
@@ -265,7 +277,7 @@ class Prediction:
 
         Returns:
             A prediction with one row, in which each second is weighted by its overlap with the
-            span. Where the span covers only a part of a second, the forecast is for that part. A
+            span. Where the span covers only some of a second, the forecast is narrowed to it. A
             session's forecast leaves out what has been played already, and takes the seconds past
             its last row from the audience.
 
@@ -290,13 +302,13 @@ class Prediction:
             raise InputError(f"{coverage}, and cannot answer for {asked}.")
         row = []
         for lead in range(int(begin), math.ceil(stop - _SHORTEST_SPAN / 2)):
-            part = max(begin - lead, 0.0), min(stop - lead, 1.0)
-            is_whole = part[1] - part[0] >= 1 - slack
-            row.append(self._overlap(lead) if is_whole else self._overlap(lead, *part))
+            low, high = max(begin - lead, 0.0), min(stop - lead, 1.0)
+            is_whole = high - low >= 1 - slack
+            row.append(self._overlap(lead) if is_whole else self._overlap(lead, low, high))
         return Prediction(self._answer, self._now, segment=(start, end, row))
 
     def _overlap(self, lead: int, begin: float = 0.0, end: float = 1.0) -> Overlap:
-        """Return the second that begins `lead` seconds into the forecast, or a part of it."""
+        """Return the second that begins `lead` seconds into the forecast, or a fraction of it."""
         if self._later and lead >= len(self._answer.seconds):
             return Overlap(lead, self._later.second(lead), True, begin, end)
         return Overlap(lead, self._answer.seconds[lead], self._answer.has_own_mixture, begin, end)
@@ -329,18 +341,6 @@ class Prediction:
     @property
     def _coverage(self) -> str:
         return f"This forecast covers {self._start:.8g} to {self._end:.8g} s"
-
-
-def plans(
-    segments: Sequence[Prediction], ladder: Ladder, budget: object, fov: Sequence[float]
-) -> Int[np.ndarray, "segments rows cols"]:
-    """Return `Prediction.plan` for each of some segments, given their checked sizes."""
-    grid, rows = Grid.of(*ladder.grid, fov), [row for x in segments for row in x._rows]
-    if len(rows) > len(segments):
-        raise InputError("A plan is for one segment: call `during(start, end)` first.")
-    if not rows:
-        return np.zeros((0, *ladder.grid), int)
-    return Upgrades(in_view(rows, grid), ladder).plan(budget)
 
 
 def _degrees(directions: Float[np.ndarray, "*batch 3"]) -> Float[np.ndarray, "*batch 2"]:

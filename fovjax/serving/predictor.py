@@ -39,9 +39,9 @@ def load(
     that a process which is started again does not compile again.
 
     Args:
-        source: The name of a shipped model, or the folder of an export. The default and `"crowd"`
-            both name the pretrained model, and a name such as `"knn"` gives that baseline. Write
-            `"./knn"` for a folder that has a shipped model's name.
+        source: The name of a shipped model, or the folder of an export. `"pretrained"` and
+            `"crowd"` both name the shipped model, and a name such as `"knn"` gives that baseline.
+            Write `"./knn"` for a folder that has a shipped model's name.
         model: The model's class, or an instance of it. Only an export of a model from another
             package needs it.
 

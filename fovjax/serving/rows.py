@@ -1,4 +1,4 @@
-"""Computes the tiles and the distribution of the rows of predictions, on the device.
+"""Computes the tiles, the plans and the distributions of the rows of predictions.
 
 A row of a `Prediction` covers a span of time, and so overlaps one or more of the forecast's
 seconds. Each overlap is computed by itself, and the results are then pooled for the row. The
@@ -18,23 +18,26 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from fovjax._runtime import devices
+from fovjax.errors import InputError
 from fovjax.forecasts import sightings
 from fovjax.forecasts.mixture import Mixture
 from fovjax.forecasts.points import Moments
 from fovjax.forecasts.spans import Second
 from fovjax.geometry.tiles import Grid
+from fovjax.serving.ladders import Ladder
+from fovjax.serving.planning import Upgrades
 
 _PER_CALL = 48  # The most overlaps in one call of a program.
 _PER_STEP = 3  # The overlaps in one step of its loop. A segment of 2 s usually has three.
 
 
 class Overlap(NamedTuple):
-    """The part of one second of a forecast that a row covers, which may be all of it.
+    """The span of time that a row shares with one second of a forecast, which may be all of it.
 
     Attributes:
         lead: The whole seconds from the beginning of the forecast to that of this second.
         second: The packed `Second`.
-        has_own_mixture: As in `Answer`.
+        has_own_mixture: Whether its distribution is the forecast's own, and not from the spread.
         begin: The seconds from the beginning of this second to that of the overlap.
         end: The seconds from the beginning of this second to the end of the overlap.
     """
@@ -62,6 +65,18 @@ def seen(rows: Sequence[Row], grid: Grid) -> Float[np.ndarray, "rows tile_rows t
     """Return the chance that any part of each tile comes into view during each row."""
     lengths = np.array([x.end - x.begin for row in rows for x in row], np.float32)
     return sightings.pooled(np.array(_computed(_seen, rows, grid)), lengths, starts(rows))
+
+
+def plans(
+    segments: Sequence[Sequence[Row]], ladder: Ladder, budget: Any, fov: Sequence[float]
+) -> Int[np.ndarray, "segments tile_rows tile_columns"]:
+    """Return `Prediction.plan` for some predictions, given the rows of each."""
+    grid = Grid.of(*ladder.grid, fov)
+    if any(len(rows) > 1 for rows in segments):
+        raise InputError("A plan is for one segment: call `during(start, end)` first.")
+    if not segments:
+        return np.zeros((0, *ladder.grid), int)
+    return Upgrades(in_view([row for (row,) in segments], grid), ladder).plan(budget)
 
 
 def distribution(

@@ -59,16 +59,42 @@ class Session:
     def add_angles(
         self, time: Numbers, yaw: Numbers, pitch: Numbers, roll: Numbers | None = None
     ) -> None:
-        """Add samples as `Trace.from_angles` takes them, in the session's convention."""
+        """Add one sample or several as angles, in the session's convention.
+
+        Args:
+            time: The video time of each, as for `add`.
+            yaw: The horizontal angle of each, or the fraction of the picture's width.
+            pitch: The vertical angle of each, or the fraction of the picture's height.
+            roll: The third Euler angle of each. It needs the option `euler`.
+
+        Raises:
+            InputError: If `add` would refuse them, or the convention does not define the angles.
+        """
         if not self.log.add_one("angles", time, yaw, pitch, *([] if roll is None else [roll])):
             self.log.add("angles", samples.of_angles(time, yaw, pitch, roll, self.log.convention))
 
     def add_quaternions(self, time: Numbers, quaternions: Numbers) -> None:
-        """Add samples as `Trace.from_quaternions` takes them, in the session's convention."""
+        """Add one sample or several as the head's rotations, in the session's convention.
+
+        Args:
+            time: The video time of each, as for `add`.
+            quaternions: A row of x, y, z, w for each.
+
+        Raises:
+            InputError: If `add` would refuse them, or the convention has no `preset` or `axes`.
+        """
         self._add_rows("quaternion", time, quaternions, 4)
 
     def add_vectors(self, time: Numbers, vectors: Numbers) -> None:
-        """Add samples as `Trace.from_vectors` takes them, in the session's convention."""
+        """Add one sample or several as view directions, in the session's convention.
+
+        Args:
+            time: The video time of each, as for `add`.
+            vectors: A row of x, y, z for each. It need not have unit length.
+
+        Raises:
+            InputError: If `add` would refuse them, or the convention has no `preset` or `axes`.
+        """
         self._add_rows("vector", time, vectors, 3)
 
     def predict(self, now: SupportsFloat | None = None) -> Prediction:

@@ -64,7 +64,7 @@ def read(content: bytes, path: Path) -> tuple[list[Viewer], bytes, Maps | None]:
 
 
 def _with_salt(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Migrate version 1, whose hashes have no salt. Each person's is their whole sampling key."""
+    """Migrate version 1, which has no salt and no ranks. Its plain hashes serve as the ranks."""
     salt, plain = secrets.token_bytes(SALT_BYTES), arrays["hashes"]
     hashes = [salted(x.tobytes(), salt) if x.any() else _NO_HASH for pair in plain for x in pair]
     return arrays | {

@@ -27,9 +27,6 @@ _END = ints(np.iinfo(np.int32).max)
 def build(export: Export, grid: Grid, alpha: float) -> onnx.ModelProto:
     """Return the ONNX model of an export, with the inputs and outputs that docs/onnx.md lists.
 
-    Of a long log, the graph reads the last 12 s of playback, but at least 2,048 rows and at most
-    32,768. It ignores a row whose time is not finite or is beyond 24 hours.
-
     Args:
         export: A model that reads neither heatmaps nor saliency.
         grid: The tiles and the headset for the `tiles` output.

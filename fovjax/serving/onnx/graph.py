@@ -54,7 +54,8 @@ class Graph:
         outer: The graph that holds the loop, if this is a body. The body may read its tensors.
 
     Attributes:
-        label: The word with which the names of new nodes begin. A runtime's messages show it.
+        label: The JAX primitive that is being translated. The names of new nodes begin with it, so
+            a runtime's messages show where a node came from.
     """
 
     def __init__(self, outer: "Graph | None" = None) -> None:
@@ -68,7 +69,7 @@ class Graph:
         self._lengths: dict[Any, Tensor] = {}  # The value of each symbol.
 
     def input(self, shape: Shape, dtype: DTypeLike, name: str = "") -> Tensor:
-        """Add an input. A size that is a word, such as "count", may be any."""
+        """Add an input. A size may be a name, such as "count", and then any length is accepted."""
         tensor = Tensor(name or self._new_name(), tuple(shape), np.dtype(dtype))
         self._inputs.append(_describe(tensor.name, tensor.shape, dtype))
         return tensor
@@ -116,10 +117,10 @@ class Graph:
         return self.tensor(name, shape, dtype or inputs[0].dtype)
 
     def tensor(self, name: str, shape: Shape, dtype: DTypeLike) -> Tensor:
-        """Describe an operator's output.
+        """Return the `Tensor` for an operator's output, and note its shape if that has a symbol.
 
-        A runtime cannot infer which lengths are equal, and without that it takes seconds to plan
-        its memory in a browser. So the graph states them.
+        The graph states those shapes, because a runtime cannot infer which lengths are equal.
+        Without them it takes seconds to plan its memory in a browser.
         """
         shape = tuple(x if export.is_symbolic_dim(x) else int(x) for x in shape)
         if not is_fixed(shape):

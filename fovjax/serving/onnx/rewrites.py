@@ -19,8 +19,6 @@ from jaxtyping import Array
 
 from fovjax.serving.onnx.graph import Shape, is_fixed
 
-Combine = Callable[[Array, Array], Array]
-
 
 def _primitive(name: str, shape: Callable[..., Shape]) -> Callable[..., Array]:
     """Define a primitive that can only be traced, and whose result has its first operand's type."""
@@ -87,15 +85,6 @@ def _pad(x: Array, value: Array, *, padding_config: Any) -> Array:
         x = lax.concatenate([filler(x, axis, low), x, filler(x, axis, high)], axis)
         x = lax.slice_in_dim(x, max(-low, 0), x.shape[axis] + min(high, 0), axis=axis)
     return x
-
-
-def _cumulative(combine: Combine, x: Array, *, axis: int, reverse: bool) -> Array:
-    """Rewrite a running maximum, minimum or product, in steps that each reach twice as far."""
-    x = jnp.moveaxis(jnp.flip(x, axis) if reverse else x, axis, 0)
-    for reach in 2 ** np.arange((len(x) - 1).bit_length()):
-        x = lax.concatenate([x[:reach], combine(x[reach:], x[:-reach])], 0)
-    x = jnp.moveaxis(x, 0, axis)
-    return jnp.flip(x, axis) if reverse else x
 
 
 def _gather(
@@ -190,7 +179,7 @@ def _convolution(x: Array, kernel: Array, *, dimension_numbers: Any, **params: A
     return result.transpose(np.argsort(of_result))
 
 
-def _pooling(combine: Combine, neutral: float, x: Array, **params: Any) -> Array:
+def _pooling(combine: Callable[..., Array], neutral: float, x: Array, **params: Any) -> Array:
     """Rewrite a reduction over sliding windows, one axis after another."""
     if not jnp.issubdtype(x.dtype, jnp.floating):
         raise NotImplementedError(f"of {x.dtype}")
@@ -215,9 +204,9 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "clamp": lambda low, x, high: lax.min(lax.max(x, low), high),
     "cond": _cond,
     "conv_general_dilated": _convolution,
-    "cummax": partial(_cumulative, lax.max),
-    "cummin": partial(_cumulative, lax.min),
-    "cumprod": partial(_cumulative, lax.mul),
+    "cummax": partial(lax.associative_scan, lax.max),
+    "cummin": partial(lax.associative_scan, lax.min),
+    "cumprod": partial(lax.associative_scan, lax.mul),
     "dynamic_update_slice": _dynamic_update_slice,
     "erfc": lambda x, **_: 1 - lax.erf(x),
     "exp2": lambda x, **_: jnp.exp(x * math.log(2)),
