@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet
-PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 # The extra that this machine's accelerator needs. `make run ACCELERATOR=` installs none.
 DRIVER = $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null \
@@ -24,15 +24,17 @@ lint: setup
 docs: setup  ## Build the manual into site/. A broken link is an error.
 	$(BIN)/mkdocs build --strict
 
-test: lint docs  ## Check everything. FOVJAX_RAW_DIR=DIR adds the tests on real traces.
+test: setup  ## Check everything. FOVJAX_RAW_DIR=DIR adds the tests on real traces.
+	$(MAKE) --no-print-directory --jobs=2 lint docs
 	$(PYTEST)
 
 test-fast: setup  ## Run only the quick tests.
 	$(PYTEST) -m 'not slow'
 
-# ARGS="job h100 kernels" runs other parts. Those need no PyTorch.
-bench: $(if $(ARGS),$(if $(filter gpu cpu sweep transformer convlstm,$(ARGS))$(filter -%,$(firstword $(ARGS))),peer),peer) \
-		$(if $(filter h100 kernels,$(ARGS)),cross-compiler) accelerator  ## Time fovjax beside PyTorch.
+# ARGS names the parts, as in ARGS="job h100". With none named, the default ones need PyTorch.
+PARTS = $(or $(filter-out -%,$(firstword $(ARGS))),cpu) $(ARGS)
+bench: $(if $(filter gpu cpu sweep transformer convlstm,$(PARTS)),peer) \
+		$(if $(filter h100 kernels,$(PARTS)),cross-compiler) accelerator  ## Time fovjax beside PyTorch.
 	$(BIN)/python -m experiments.benchmarks $(ARGS)
 
 weights: accelerator  ## Train the shipped models on the data sets in RAW_DIR, and put them in the package.
@@ -43,10 +45,14 @@ weights: accelerator  ## Train the shipped models on the data sets in RAW_DIR, a
 
 setup: .venv/installed
 
-.venv/installed: requirements.lock pyproject.toml
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("fovjax needs Python 3.11 or later: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(INSTALL) --no-deps --no-compile --requirement requirements.lock --editable .
+
+# One pip waits for the index and unpacks in turn, so several of them share the lock's lines.
+.venv/installed: requirements.lock pyproject.toml | $(BIN)/pip
+	(grep -v '^#' requirements.lock; echo --editable=.) | tr '\n' '\0' \
+		| xargs -0 -n 40 -P 8 $(INSTALL) --no-deps --no-compile
 	touch $@
 
 accelerator: setup  ## Install JAX's build for the GPU or TPU, if there is one.
@@ -55,7 +61,7 @@ accelerator: setup  ## Install JAX's build for the GPU or TPU, if there is one.
 peer: .venv/peer/installed  ## PyTorch, for the benchmarks.
 
 # In a folder of its own: it pins a Triton and CUDA libraries, which would replace ours and JAX's.
-.venv/peer/installed: | .venv/installed
+.venv/peer/installed: | $(BIN)/pip
 	rm -rf $(@D)
 	$(INSTALL) --no-compile --no-warn-conflicts --target $(@D) torch==2.13.0
 	touch $@
@@ -63,11 +69,11 @@ peer: .venv/peer/installed  ## PyTorch, for the benchmarks.
 cross-compiler: .venv/cross-compiler/installed  ## What compiles for an H100 with no GPU (Linux).
 
 # In a folder of its own: where JAX finds its CUDA plugin and no GPU, every command logs an error.
-.venv/cross-compiler/installed: JAX = $(shell $(BIN)/python -c 'import jax; print(jax.__version__)')
+.venv/cross-compiler/installed: JAX = $(shell $(BIN)/python -c 'from importlib.metadata import version; print(version("jax"))')
 .venv/cross-compiler/installed: .venv/installed
 	rm -rf $(@D)
-	$(INSTALL) --no-deps --target $(@D) jax-cuda13-plugin==$(JAX) jax-cuda13-pjrt==$(JAX) \
-		'nvidia-cuda-nvcc==13.0.*' 'nvidia-nvvm==13.0.*' jax-triton==0.3.1
+	$(INSTALL) --no-deps --no-compile --target $(@D) jax-cuda13-plugin==$(JAX) \
+		jax-cuda13-pjrt==$(JAX) 'nvidia-cuda-nvcc==13.0.*' 'nvidia-nvvm==13.0.*' jax-triton==0.3.1
 	touch $@
 
 lock:  ## Pin the dependencies anew. Needs uv.

@@ -23,4 +23,4 @@ jobs:
           python-version: ${{ matrix.python }}
           cache: pip
           cache-dependency-path: requirements.lock
-      - run: make cross-compiler peer test
+      - run: .ci/run
