@@ -156,7 +156,7 @@ class RecordedBuilder(TraceBuilder, skip_registration=True):  # type: ignore[cal
 
 
 def _alike(a: Track, b: Track) -> bool:
-    """Return whether two tracks are as long, and point the same way wherever both are valid."""
+    """Return whether two tracks agree wherever both are valid, and in length to within a frame."""
     both = np.flatnonzero(a.valid[: len(b.valid)] & b.valid[: len(a.valid)])
     same_way = np.allclose(a.directions[both], b.directions[both], atol=1e-3)
     return same_way and abs(len(a.valid) - len(b.valid)) <= 1

@@ -45,7 +45,7 @@ class Jin2022(RecordedBuilder):
     def read_track(self, path: Path) -> Track:
         """Read a file's intrinsic ZXY Euler angles, which are in degrees and in Unity's frame.
 
-        The first column is a session's clock. As in NetLLM, it is ignored, and the rows are taken
+        The first column is a wall clock. As in NetLLM, it is ignored, and the rows are taken
         to be 0.2 s apart from the start of the video.
         """
         table = read_table(path, ("time", *_ANGLES), numeric=("time", *_ANGLES))

@@ -21,8 +21,8 @@ class Preparation(NamedTuple):
     """Identifies the content of a prepared copy.
 
     Attributes:
-        digest: The digest of the raw data and of the builder's version. If the builder has a
-            `variant`, that follows after an underscore.
+        digest: The digest of the raw data and of the builder's version. An underscore and the
+            builder's `variant` are appended, if it has one.
         splits: The ids of the videos in each split.
     """
 

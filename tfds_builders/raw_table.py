@@ -103,9 +103,9 @@ class RawTable:
         """Return the video times in a column and the directions at them, ready for `resample`.
 
         As in trace tables, rows are dropped if they are left over from before the video began, were
-        logged in a pause or watched again, or have lost tracking. A warning says how many. A row of
-        NaN marks each seek and pause. Of rows with the same time the first is kept, as the
-        published test sets assume.
+        logged in a pause or watched again, or have lost tracking. The counts are logged as
+        warnings, or at debug level for leftover rows. A row of NaN marks each seek and pause. Of
+        rows with the same time the first is kept, as the published test sets assume.
 
         Args:
             column: The name of the column that holds the time in the video, in seconds.

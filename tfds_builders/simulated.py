@@ -47,7 +47,7 @@ class Simulated(TraceBuilder):
 
     @property
     def origin(self) -> Origin:
-        """The data set's name. It includes any seed but 0, as all seeds use the same video ids."""
+        """The data set's name, with a nonzero seed appended, as all seeds share video ids."""
         return Origin(f"{self.name}_{self.seed}" if self.seed else self.name)
 
     def videos(self) -> Iterable[str]:

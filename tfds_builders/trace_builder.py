@@ -225,8 +225,8 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         Test viewers are left out of the other splits, and validation viewers out of training.
 
         Resampling a whole trace gives back the stored viewing exactly. The cache does not keep the
-        raw rows, so a trace's samples are frames: for a log slower than 30 Hz, the last frame
-        before each row. A sample may thus depend on a row that was logged less than 1/30 s later.
+        raw rows, so frames stand in for a trace's samples. For a log slower than 30 Hz, only the
+        last frame before each row is used. It may depend on a row logged less than 1/30 s later.
 
         Args:
             split: "train", "validation" or "test".

@@ -15,12 +15,13 @@ _JUST_AFTER = 1e-5  # In frames. It exceeds the rounding error that `resample` i
 
 
 class ResampledTrace(Trace):
-    """A trace that is made from a track, and whose method `track` returns that very track.
+    """A trace that is made from a `Track`, and returns it unchanged from `track()`.
 
     The log's own samples are not stored, so frames stand in for them. A frame between two samples
     was interpolated towards the later one, and would reveal it early. So only the last frame before
-    each sample is used. If the sample came after that frame, the frame is dated slightly late. Any
-    part of the trace then resamples with the same `Track.delay` as the log did.
+    each sample is used. If the sample came after that frame, the frame's time is raised slightly.
+    Part of the trace then resamples with the log's own `Track.delay`. Pauses, and breaks too short
+    to be gaps, are kept only in the whole track.
 
     Args:
         track: The frames of a viewing.

@@ -7,10 +7,10 @@ Each `Change` is applied at random:
 - `reverse` plays it backward.
 - `audience` leaves fewer other viewers, and gives them gaps.
 - `alone` takes the audience away more often, for a model that is mostly used without one.
-- `history` makes the target's past short, stale or empty.
-- `sampling` makes it a log of 5 to 30 samples a second, whose newest sample has just arrived. A
-  faster log is resampled to 30 frames a second, and so looks the same as one of that rate.
-- `recent` keeps only its last few seconds, as a player with a small buffer does.
+- `history` removes the oldest, the newest or all frames of the target's past.
+- `sampling` makes the past look like a log of 5 to 30 samples a second, whose newest sample has
+  just arrived. Faster logs need no such change, because they are resampled to 30 frames a second.
+- `recent` keeps only the last few seconds of the past, as a player with a small buffer does.
 """
 
 from collections.abc import Collection
@@ -101,7 +101,7 @@ def augmented(
 
 
 def _at_next_sample(corpus: Corpus, viewing: Int[Array, ""], now: Int[Array, ""]) -> Int[Array, ""]:
-    """Return the first frame from `now` on at which the past ends with a sample of the log.
+    """Move `now` forward until the window's past ends at one of the log's own samples.
 
     The sample is then at the last past frame, or less than a frame after it.
     """
@@ -157,7 +157,7 @@ def _retimed_seconds(
 ) -> Seconds:
     """Return the others' mean and STD in each second of a window that plays at the speed `rate`.
 
-    Each of its seconds takes the values of the recorded second that has the same middle. Seconds
+    Each second of the window takes the values of the 30 recorded frames around its middle. Seconds
     that are not `wanted`, or lie outside their viewing, are empty.
     """
     middle = (FPS * (jnp.arange(-PAST, FUTURE) + 0.5) + 0.5) * rate - 0.5

@@ -21,7 +21,7 @@ Scalar = Any  # A Python number, or an array of either kind that has no axes.
 
 
 def possibly(condition: Scalar) -> bool:
-    """Return a condition's value, or True while JAX traces it. Use it to skip needless work."""
+    """Return a condition's value, or True while JAX traces it, so that only NumPy skips work."""
     return _is_traced(condition) or bool(condition)
 
 

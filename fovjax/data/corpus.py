@@ -47,7 +47,7 @@ class Corpus(NamedTuple):
     Attributes:
         directions: The head direction in each frame.
         valid: Whether each frame was recorded.
-        delay: The number of frames until the log's sample that each frame depends on was taken.
+        delay: The number of frames until each frame becomes known. See `Track.delay`.
         seconds: The mean and STD of every run of 30 frames, because a window may begin on any
             frame. `seconds[p, s]` summarises those from frame 30 s + p. In this order, what a
             window needs of another viewer is one contiguous slice.
@@ -78,12 +78,12 @@ class Corpus(NamedTuple):
 
 
 def in_corpus_order(viewings: Iterable[Viewing]) -> list[Viewing]:
-    """Sort viewings by video id, then by a hash of the viewer's id, then by number of the pass."""
+    """Sort viewings by video id, then by a hash of the viewer's id, then by `Viewing.viewing`."""
     return sorted(viewings, key=lambda v: (v.video, roster.sampling_key(v.viewer), v.viewing))
 
 
 def check_size(frames: int) -> None:
-    """Check that a corpus of so many frames will fit, before any of it is allocated.
+    """Check that a corpus of this many frames will fit, before any of it is allocated.
 
     Raises:
         InputError: If it is too large for the device's memory or for 32-bit indices.

@@ -1,7 +1,7 @@
 """Chooses the windows that are trained on and scored, and lays them out in batches.
 
-A `WindowRule` turns viewings into a list of addresses. Each names a video, a target, who is the
-viewer to be forecast, and the window's time, which is the frame at which its future begins.
+A `WindowRule` turns viewings into a list of addresses. Each names a video, a target viewer, and the
+window's time, which is the frame at which its future begins.
 """
 
 import enum
@@ -46,13 +46,13 @@ class WindowRule(NamedTuple):
         stride: The seconds between two windows of a viewing.
         cut: Whether windows are taken beyond the end of a video's shortest viewing.
         frames_are_samples: Whether a window shows its last past frames even if they were
-            interpolated towards a later sample of the log. Li et al. 2019 do that, so it is set for
-            their Tsinghua test set alone, to keep the scores comparable.
+            interpolated towards a later sample of the log. This leaks a little of the future. It is
+            set only for the Tsinghua test set, to keep the scores comparable with Li et al. 2019.
         history: The seconds of the target's past that a window shows. No window is taken before
             this much of the video has played.
         ahead: The seconds of future that are trained on and scored.
         start: If it is above 0, no window's past ends before this many seconds of video.
-        margin: How many frames a viewing must go on for after a window's past.
+        margin: The fewest frames that a viewing must have after a window's past.
     """
 
     stride: int | float
@@ -67,8 +67,8 @@ class WindowRule(NamedTuple):
     def on_samples(self) -> bool:
         """Whether each window is placed one frame later, so that its past ends on a sample.
 
-        Usually a window's first future frame is at a round time. With a `start`, or a stride that
-        is no whole number of seconds, its last past frame is, as the samples of a 5 Hz log are.
+        Usually a window's first future frame is at a round time. With a `start` or a fractional
+        stride, its last past frame is at a round time instead, where a 5 Hz log has a sample.
         """
         return self.start > 0 or self.stride % 1 > 0
 
@@ -81,7 +81,7 @@ _SHARING_TARGETS = 8  # The most targets in one row of a batch.
 
 
 def in_tenths(seconds: int | float) -> int | float:
-    """Return a number of seconds, as an `int` if it is whole, so that names and digests agree.
+    """Round seconds to tenths, and to an `int` if whole, so that 5.0 and 5 give the same names.
 
     Raises:
         InputError: If it is not a multiple of 0.1 s.
@@ -161,8 +161,8 @@ def split_videos(
 ) -> dict[str, list[str]]:
     """Split video ids into sorted lists under the keys "train", "validation" and "test".
 
-    Of the videos that are not in `test`, those in `validation` are for validation. Failing that,
-    every tenth in id order is or, if there are only two to nine of them, the last one.
+    A video in both `test` and `validation` is a test video. If `validation` then names none of the
+    rest, every tenth of them in id order is taken. Of two to nine, the last one is taken.
     """
     ordered = sorted(set(videos))
     rest = [video for video in ordered if video not in test]
@@ -259,16 +259,16 @@ def by_moment(addresses: Address) -> tuple[Int[np.ndarray, " times"], np.ndarray
 def in_batches(
     addresses: Address, size: int, share: bool = False
 ) -> tuple[Int[np.ndarray, "batches rows targets"], Bool[np.ndarray, "batches rows targets"]]:
-    """Lay windows out in equal batches, made of rows whose windows have the same video and time.
+    """Arrange windows as [batches, rows, targets], where a row has a single video and time.
 
     Args:
         addresses: The windows, sorted by video and then by time.
         size: The number of windows in a batch.
         share: Whether a row should have several targets, so that they can share the work on their
-            audience. It still has only one if most places would otherwise be padding.
+            audience. A row still has only one if most entries would otherwise be padding.
 
     Returns:
-        The index of the window in each place, and which places are real. Padding repeats a window.
+        The window index of each entry, and a mask that is False for padding, which repeats windows.
     """
     first, count = by_moment(addresses)
     targets = math.gcd(size, _SHARING_TARGETS) if share else 1
@@ -298,7 +298,7 @@ def _window_times(lengths: Sequence[int], protocol: WindowRule) -> Int[np.ndarra
 def _usable(
     track: Track, times: Int[np.ndarray, " times"], protocol: WindowRule
 ) -> Bool[np.ndarray, " times"]:
-    """Return whether a track has a valid second before and after each time, and lasts `margin`."""
+    """Return which times have a valid past and future second, and `margin` frames after them."""
     history, before = int(protocol.history), np.concatenate([[0], np.cumsum(track.valid)])
     edges = times[:, None] + FPS * np.arange(-history, protocol.ahead + 1)
     valid = np.diff(before[np.minimum(edges, len(track.valid))]) >= MIN_VALID_FRAMES

@@ -1,7 +1,7 @@
 """Records the videos that a model was trained or validated on, and finds them in a test set.
 
-Within a data set, a video is known by its id. In any other it is known by its viewers' movements,
-through the signatures and marks of `fovjax.data.signatures`.
+Within a data set, a video is known by its id. Across data sets it is known by its viewers' head
+movements, through the signatures and marks of `fovjax.data.signatures`.
 """
 
 import collections
@@ -16,7 +16,7 @@ from fovjax.data.signatures import Levels, Match, TraceChecksums
 from fovjax.data.viewing import Viewing
 
 # Among thousands of viewings one may match by chance. A data set may also file one trace under two
-# videos, as Nasrabadi's does. So this many viewings of a video must match, if it has so many.
+# videos, as Nasrabadi's does. So this many viewings of a video must match, unless it has fewer.
 _MATCHES_NEEDED = 2
 _FEW_VIEWINGS = 5  # A clip with no more viewings may have only one of the recorded passages.
 # The largest distances of three grades of match, as multiples of a signature's tolerance.
@@ -38,10 +38,10 @@ class DataRecord(pydantic.BaseModel, frozen=True):
         terms: Their terms of use.
         train_videos: The ids of the videos that were trained on.
         validation_videos: The ids of those that were validated on.
-        marks: The marks of those videos' viewings that have no signature, joined by spaces. It is
-            None in the oldest exports, which know their videos only by id.
+        marks: The `TraceChecksums.mark` of each viewing that has no signature, joined by spaces. It
+            is None in the oldest exports, which know their videos only by id.
         signatures: For each video, the signatures of its viewings' openings, joined by spaces.
-        passages: Likewise the signatures of passages from all through it, to recognise a clip.
+        passages: For each video, the signatures of passages throughout it, to recognise a clip.
     """
 
     digest: str = ""
@@ -121,7 +121,7 @@ def recorded(*splits: tuple[Collection[Viewing], Origins]) -> Seen:
 
 
 def merged(earlier: Seen, later: Seen) -> dict[str, DataRecord]:
-    """Return all that a fine-tuned model has seen: `earlier` before fine-tuning, `later` in it."""
+    """Merge the records of a model's first training, `earlier`, and its fine-tuning, `later`."""
     both = {name: x.joined(earlier[name]) if name in earlier else x for name, x in later.items()}
     return {**earlier, **both}
 
@@ -131,10 +131,10 @@ def seen_videos(seen: Seen, data_set: str, test: Checksums) -> list[str]:
 
     A video counts as seen in any of these cases:
 
-    - The record of the same data set has its id. For a user's own tables, so may any record that
-      has nothing but ids.
-    - Two of its viewings closely match the openings of one seen video, or match any marks. One is
-      enough if no second viewing has a signature, or a mark.
+    - The record of the same data set has its id. For a user's own tables, an id also counts in
+      any old record that has only ids.
+    - Two of its viewings closely match the openings of one seen video, or two have recorded marks.
+      One is enough if only one of its viewings has a signature, or only one has a mark.
     - At least half of its viewings with a signature, and at least two, roughly match the openings
       of one seen video. Fewer may do so by chance in a large audience.
     - Two of its viewings closely match passages of one seen video. If it has at most five viewings,
@@ -188,7 +188,7 @@ def _matches(
 
 
 def _count(matches: Collection[Match]) -> int:
-    """Count matches, taking those that share a signature or a viewing as one."""
+    """Return the number of distinct signatures or of distinct viewings, whichever is smaller."""
     return min(len({x.signature for x in matches}), len({x.viewing for x in matches}))
 
 

@@ -77,8 +77,8 @@ def past(
 
     Returns:
         The places of the frames, and which frames are known. Those are the frames of the video
-        that lie between the first and the last sample. If there is none, the frame before the last
-        sample shows that sample.
+        that lie between the first and the last sample. If there is no such frame, the last frame
+        before the newest sample is known, and takes that sample's direction.
     """
     xp = position.__array_namespace__()
     low, high = (min, max) if xp is np else (xp.minimum, xp.maximum)  # Python's are faster.

@@ -2,8 +2,8 @@
 
 A video is divided into stretches of 10 seconds, and each has a roster: its list of viewings.
 Viewers are taken in the order of a hash of their ids. That is a fair sample, and it does not depend
-on the order in which they came. Those who watch the stretch or the next one come first, so that a
-long video of which each viewer saw only a part has an audience throughout.
+on the order in which they came. Viewers who watched the stretch or the next one have priority. A
+long video thus has an audience throughout, even if each viewer saw only a part of it.
 """
 
 import hashlib

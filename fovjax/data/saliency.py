@@ -30,7 +30,7 @@ def folder_of(directory: Path, data_set: str) -> Path:
 
 
 def check_apart(directory: Path, videos: Mapping[str, set[str]]) -> None:
-    """Check that no file of maps would serve two data sets, given the ids of each one's videos.
+    """Check that no two data sets would read the same file of maps, given their video ids.
 
     Raises:
         InputError: If two sets share an id, and neither has a subfolder of its own.

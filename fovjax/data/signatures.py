@@ -1,12 +1,12 @@
-"""Recognises a viewing in a copy that was cut, rotated, mirrored, resampled or rounded.
+"""Recognises a copy of a viewing, even if it was cut, rotated, mirrored, resampled or rounded.
 
 A signature says how far the head moved in each of 14 steps, which take 9 s together. A step is the
 angle between the mean directions of two consecutive spans of 0.6 s. It is rounded to one of 64
 levels, and written as one character. No rotation or reflection changes an angle, and a lower
 sampling rate hardly changes a mean. The trace cannot be rebuilt from a signature.
 
-One signature is of a viewing's opening, from its first to its tenth second. Others are of passages,
-which are the 9 s around its fastest turns. A clip has the same turns, wherever it begins.
+A viewing's opening is the 9 s from 1 s to 10 s. A passage is the 9 s around one of its fastest
+turns. Both have signatures. Those of passages identify a clip, wherever it was cut.
 """
 
 import collections
@@ -42,11 +42,11 @@ _MIN_VARIATION = 2.5
 _TOLERANCE_PER_VARIATION = 0.2
 _MAX_TOLERANCE = 1.25
 
-# A turn is the largest step within so many frames on either side. Resampling may change which of
+# A turn is the largest step within this many frames on either side. Resampling may change which of
 # two steps is larger, so a copy is searched at more turns than the original has signatures of.
 _ORIGINAL_REACH, _COPY_REACH = 45, 30
 _MIN_TURN_DEGREES = 5
-_STRETCH, _MOST_PASSAGES = 9 * FPS, 16  # For so many frames of a video, so many passages are kept.
+_STRETCH, _MOST_PASSAGES = 9 * FPS, 16  # A stretch's frames, and the most passages kept of it.
 _MIN_MEDIAN_VARIATION = 2  # One turn of a head that otherwise rests is like many others.
 
 # A copy's clock may be up to 0.3 s ahead or behind. It may also run at the video's true frame rate,
@@ -69,7 +69,7 @@ class TraceChecksums:
 
     @functools.cached_property
     def signature(self) -> str | None:
-        """The signature of the viewing's opening, or None if that is too short or too even."""
+        """The signature of the viewing's opening, or None if it is short or varies too little."""
         levels = np.rint(self._opening(_OPENING[None])).astype(int)
         if not len(levels) or _variation(levels)[0] < _MIN_VARIATION:
             return None
@@ -92,12 +92,12 @@ class TraceChecksums:
 
     @functools.cached_property
     def openings(self) -> Levels:
-        """The opening of this viewing's original, for each possible shift and pace of its clock."""
+        """The unrounded signatures of the opening, for each time shift and frame rate to try."""
         return self._opening(_OPENINGS_OF_COPIES)
 
     @functools.cached_property
     def passages(self) -> Levels:
-        """The passages of this viewing's original, for each possible pace of its clock."""
+        """The unrounded signatures of the passages, for each frame rate to try."""
         return _passages(self.track, _COPY_REACH, _PASSAGES_OF_COPIES)[1]
 
     @property
@@ -128,8 +128,8 @@ class Match(NamedTuple):
 def of_passages(tracks: Iterable[Track]) -> list[str]:
     """Return signatures of passages from all through one video, given the tracks of its viewings.
 
-    Each 9 s of the video have at most one from each viewing. In a large audience only the 16 most
-    varied are kept, so the number of signatures does not grow with it.
+    Each viewing gives at most one passage for each 9 s of the video. Only the 16 most varied of
+    those are kept, so the number of signatures does not grow with the audience.
     """
     stretches = collections.defaultdict(list)
     for track in tracks:
@@ -188,7 +188,7 @@ def _passages(
     """Return the first frame and the levels of the passage around each turn of the head.
 
     A turn is a step that is larger than any other within `reach` frames. Each row of `clocks` gives
-    one passage. It holds the frames at which the spans begin and end, counted from the turn.
+    one passage for each turn. It holds the frames that bound the spans, counted from the turn.
     """
     from scipy.ndimage import maximum_filter1d
 

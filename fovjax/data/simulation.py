@@ -26,8 +26,7 @@ class Scene(NamedTuple):
     Attributes:
         lonlat: Each object's longitude and latitude in degrees. Longitudes are not wrapped, so
             paths are smooth across the seam.
-        appeal: The probability that a viewer who picks an object picks each one. Each frame sums to
-            1.
+        appeal: Each object's probability of being picked by a viewer. It sums to 1 in each frame.
     """
 
     lonlat: Float[np.ndarray, "frames objects 2"]
@@ -42,7 +41,7 @@ class _Intents(NamedTuple):
         chooses: Whether the viewer picks a new goal in this frame.
         wanders: Whether the viewer follows no object.
         goal: The position of the object that is followed, unless the viewer wanders.
-        leap: The offset of a new spot to wander to, from the horizon at the head's longitude.
+        leap: Where to wander next, as a longitude relative to the head's and a latitude.
         tremor: The random step of the jitter that is added to the goal.
     """
 

@@ -13,7 +13,7 @@ from fovjax.geometry.frames import FPS, HELD_FRAMES
 
 MAX_SECONDS = 24 * 3600  # No time in a video may be later.
 
-# A step between two samples is a gap if it exceeds both so many seconds and so many usual steps.
+# A step between two samples is a gap if it exceeds both limits, in seconds and in usual steps.
 MAX_GAP_SECONDS = 1.0
 MAX_GAP_STEPS = 3
 
@@ -50,7 +50,7 @@ class Track(NamedTuple):
         return cls(directions.astype(np.float32), np.ones(count, bool), np.zeros(count, np.int32))
 
     def copy_to(self, start: int, directions: np.ndarray, valid: np.ndarray) -> None:
-        """Copy consecutive frames into arrays, leaving alone the places that the track lacks.
+        """Copy consecutive frames into arrays. Entries outside the track are left unchanged.
 
         Args:
             start: The frame that goes to index 0. It may be negative or past the track's end.

@@ -159,12 +159,12 @@ def assemble(
     """Put a window together. Training, scoring, serving and StableHLO all build theirs here.
 
     Args:
-        reads: The fields that the model declares. The others are left empty.
+        reads: The optional fields that the model declares. The rest are left empty.
         past: The target's directions in the last 300 frames.
         known: Which of those frames were recorded and had reached the server.
         history: How many of the last seconds the window may show.
         time: The seconds of video before the future begins.
-        unbroken: Whether there is sure to be no gap among the known frames, which saves time.
+        unbroken: Whether the known frames are certain to be consecutive, which saves computation.
         paused: Whether playback is paused at the newest known frame.
         **sources: For each field, a function that makes it. Only those in `reads` are called.
     """

@@ -13,7 +13,7 @@ from fovjax.errors import InputError
 from fovjax.tables.options import TableOptions
 
 Numbers = Float[np.ndarray, " rows"]
-Coded = tuple[Int[np.ndarray, " rows"], np.ndarray]  # Each row's index into some ids, and those.
+Coded = tuple[Int[np.ndarray, " rows"], np.ndarray]  # Each row's index into the ids, and the ids.
 
 # How languages and spreadsheets write a missing number. pandas is told of the commonest spellings.
 EMPTY = ("", "nan", "-nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None")
@@ -101,7 +101,7 @@ class Parser:
             infinite = np.abs(values) > (_HUGE_SECONDS if role in _TIMES else sys.float_info.max)
             if infinite.any():
                 raise InputError(
-                    f"{_has(columns[role][infinite], role)}, which is as good as infinite. Empty "
+                    f"{_quote(columns[role][infinite], role)}, which is as good as infinite. Empty "
                     "the cell to drop the row."
                 )
         return parsed
@@ -118,7 +118,7 @@ class Parser:
         filled = column.to_numpy(object, na_value="")
         if any(enclosed := [bool(_ENCLOSED.fullmatch(str(cell))) for cell in filled]):
             raise InputError(
-                f"{_has(column[enclosed], role)}, which a spreadsheet may mean as "
+                f"{_quote(column[enclosed], role)}, which a spreadsheet may mean as "
                 "negative. Save the numbers without brackets, and with a minus sign where due."
             )
         text = pd.Series([str(cell).strip(_BRACKETS) for cell in filled], column.index, object)
@@ -138,14 +138,14 @@ class Parser:
         joined = "".join(numbers.to_numpy())
         self._has_points = self._has_points or "." in joined
         if not self._comma and "," in joined:
-            self._comma = _has(numbers[["," in cell for cell in numbers]], role)
+            self._comma = _quote(numbers[["," in cell for cell in numbers]], role)
 
     def _seconds(self, text: pd.Series) -> Numbers:
-        """Return the seconds of some cells that must be clock times, or dates of a session."""
+        """Parse times such as 02:03.5 to seconds. With `clock=session`, parse ISO dates too."""
         if self._options.clock == "session" and _DATE.fullmatch(text.iloc[0]):
             dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
             if len(bad := text[dates.isna()]):
-                raise InputError(f"{_has(bad, 'time')}, which is not an ISO date and time.")
+                raise InputError(f"{_quote(bad, 'time')}, which is not an ISO date and time.")
             self.origin = dates.min() if self.origin is None else self.origin
             return (dates - self.origin).dt.total_seconds().to_numpy()
         seconds = np.fromiter(map(_clock_seconds, text.to_numpy()), np.float64)
@@ -163,11 +163,11 @@ def _not_a_number(cells: pd.Series, role: str) -> InputError:
         hint = "Dates are not video time. To count from each start, give clock=session."
     elif role == "time" and ":" in cell:
         hint = "Write times as seconds, mm:ss or hh:mm:ss."
-    return InputError(f"{_has(cells, role)}, which is not a number. {hint}")
+    return InputError(f"{_quote(cells, role)}, which is not a number. {hint}")
 
 
-def _has(cells: pd.Series, role: str) -> str:
-    """Quote the first of some cells, as in "Line 9 has 'left' for lon"."""
+def _quote(cells: pd.Series, role: str) -> str:
+    """Describe the first cell for an error message, as in "Line 9 has 'left' for lon"."""
     return f"{cells.index.name} {cells.index[0]} has {str(cells.iloc[0])[:40]!r} for {role}"
 
 

@@ -18,7 +18,7 @@ from fovjax.tables.table import Ids
 from fovjax.traces import passes, units
 from fovjax.traces.options import TICKS
 
-_CONSECUTIVE_SHARE = 0.9  # If more of people's viewings follow each other, the clock is shared.
+_CONSECUTIVE_SHARE = 0.9  # A larger share of consecutive viewings suggests a wall clock.
 
 
 class _Clock(NamedTuple):
@@ -106,7 +106,7 @@ def _check_unit(clocks: list[_Clock], options: TableOptions) -> None:
 
 
 def _begin_late(clocks: list[_Clock]) -> bool:
-    """Return whether most viewings of a video begin late, but not all at once as in an excerpt."""
+    """Return whether most viewings of a video start after 10 s, unless all start together."""
     starts = [clock.start for clock in clocks]
     is_excerpt = len(starts) > 1 and max(starts) - min(starts) <= 1
     return bool(statistics.median_low(starts) > PAST and not is_excerpt)

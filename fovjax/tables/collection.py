@@ -17,8 +17,8 @@ from fovjax.traces.tracking import MISSING
 
 MAX_BYTES = 2**31
 _TYPES = np.uint32, float, float, float, np.int8  # Of the fields of `Samples`.
-_MEMORY_FACTOR = 3  # Reading takes at most so many times the size of a text file.
-_WORKING_FACTOR = 2  # Making traces takes at most so many times the size of all samples.
+_MEMORY_FACTOR = 3  # Reading takes at most this many times the size of a text file.
+_WORKING_FACTOR = 2  # Making traces takes at most this many times the size of all samples.
 
 
 class Log:
@@ -36,7 +36,7 @@ class Log:
 
     @property
     def samples(self) -> Samples:
-        """All the rows. No more can be added while these arrays are in use."""
+        """All the rows, as views of the buffers. `extend` fails while such a view exists."""
         return Samples(*map(np.frombuffer, self._columns, _TYPES))
 
     def tracked(self) -> Rows:
@@ -56,7 +56,7 @@ class Log:
             column += np.asarray(more, kind).tobytes()
 
     def drop(self, cause: str, rows: np.ndarray) -> None:
-        """Have the tables count the rows with some indices as dropped."""
+        """Count the rows at these indices as dropped, each in the reader of its own table."""
         rows = rows[self.samples.doubt[rows] != MISSING]  # They have counted those already.
         tables, lines = np.searchsorted(self._starts, rows, "right") - 1, self.samples.line[rows]
         for table in np.unique(tables):

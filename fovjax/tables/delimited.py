@@ -14,7 +14,7 @@ from fovjax.tables.errors import OTHER_LAYOUT, NoTracesError
 from fovjax.tables.layout import Layout
 from fovjax.tables.options import TableOptions
 
-_HEAD, _LONGEST_LINE = 100, 2**16  # The header must be among so many lines, of so many characters.
+_HEAD, _LONGEST_LINE = 100, 2**16  # The lines searched for a header, and the characters in each.
 _SEPARATORS = [",", ";", "\t", "|", " "]
 
 
@@ -87,7 +87,7 @@ def _check_commas(data: list[list[str]], found: Layout) -> None:
 def _chunks(
     text: io.TextIOBase, separator: str, found: Layout, data: list[list[str]], skip: int, chunk: int
 ) -> Iterator[pd.DataFrame]:
-    """Yield the rows that follow `skip` lines of a file, given the cells of the first as `data`."""
+    """Yield the rows after line `skip` in chunks. `data` has the cells of the first few rows."""
     longest = max([len(found.names), *map(len, data)])
     width = len(found.names) if found.header else longest
     first = [] if found.header else data[0]

@@ -75,15 +75,15 @@ def table(source: Source, options: TableOptions) -> Iterator[Table]:
         levels = [name for name in frame.index.names if name is not None and name not in frame]
         frame = frame.reset_index(levels) if levels else frame
         starts = range(0, max(len(frame), 1), CHUNK)
-        yield _of_frames((frame.iloc[k : k + CHUNK] for k in starts), options)
+        yield _of_data_frames((frame.iloc[k : k + CHUNK] for k in starts), options)
         return
     with _opened(source) as file:
         if source.ending in sources.PARQUET:
-            yield _of_frames(_parquet(file), options)
+            yield _of_data_frames(_parquet(file), options)
             return
         with _decoded(file, "utf-8" if source.is_utf8 else options.encoding) as text:
             if source.ending in (*sources.JSON_LINES, ".json"):
-                yield _of_frames(_json_lines(text), options)
+                yield _of_data_frames(_json_lines(text), options)
             else:
                 yield delimited.read(text, options, CHUNK)
 
@@ -121,8 +121,8 @@ def _parquet(file: Any) -> Iterator[pd.DataFrame]:
         yield batch.to_pandas(ignore_metadata=True)
 
 
-def _of_frames(frames: Iterator[pd.DataFrame], options: TableOptions) -> Table:
-    """Return the table that some frames make up. The first one's columns are its header."""
+def _of_data_frames(frames: Iterator[pd.DataFrame], options: TableOptions) -> Table:
+    """Return the table that some DataFrames make up. The first one's columns are its header."""
     if (first := next(frames, None)) is None:
         raise NoTracesError("It is empty.")
 

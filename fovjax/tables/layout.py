@@ -42,12 +42,12 @@ class Layout(NamedTuple):
 
 
 def begins_table(row: list[str], options: TableOptions) -> bool:
-    """Return whether a table of head directions may begin with a row, given its cells.
+    """Return whether a row of cells can be the first row of a table of head directions.
 
-    That row is a header that names a time and a direction. If the option `columns` lists the
-    columns in order, it is the first row of data, which has numbers where they are due.
+    Usually that is a header that names a time and a direction. If the option `columns` lists the
+    columns in order, it is a row of data with numbers in the columns for time and direction.
     """
-    if not (names := _in_order(options)):
+    if not (names := _listed_names(options)):
         return _is_complete(_names(row, options), options)
     row = cells.unpacked(row)
     named = zip(row, names, strict=False)
@@ -63,7 +63,7 @@ def of_rows(rows: Sequence[list[str]], options: TableOptions) -> tuple[Layout, i
     """
     if not any(cell for row in rows for cell in row):
         raise NoTracesError("It is empty.")
-    names = _in_order(options)
+    names = _listed_names(options)
     for k, row in enumerate(rows):
         if begins_table(row, options):
             return (_layout(names, [], options), k) if names else (of_header(row, options), k + 1)
@@ -72,7 +72,7 @@ def of_rows(rows: Sequence[list[str]], options: TableOptions) -> tuple[Layout, i
             f"No line has the {len(names)} values that `columns` names, as numbers."
         )
     # This is refused, and the message quotes the row that looks most like a header.
-    nearest = max([[], *rows], key=lambda row: _likeness(_names(row, options)))
+    nearest = max([[], *rows], key=lambda row: _header_score(_names(row, options)))
     return of_header(nearest, options), 0
 
 
@@ -82,7 +82,7 @@ def of_header(header: list[str], options: TableOptions) -> Layout:
     Raises:
         InputError: If a column is missing, or the columns are ambiguous.
     """
-    if names := _in_order(options):
+    if names := _listed_names(options):
         if len(names) > len(header):
             raise NoTracesError(f"It has {len(header)} columns, but `columns` names {len(names)}.")
         return _layout(names, header, options)
@@ -119,8 +119,8 @@ def _plain(header: str) -> str:
     return _SPELLED_OUT.get(name, name)
 
 
-def _in_order(options: TableOptions) -> list[str]:
-    """Return the names that `columns` lists in the table's order, or none if it renames headers."""
+def _listed_names(options: TableOptions) -> list[str]:
+    """Return the names in the option `columns`, or an empty list if it has ROLE=HEADER pairs."""
     return [_plain(entry) for entry in options.columns if "=" not in entry]
 
 
@@ -153,8 +153,8 @@ def _nearest_roles(names: Collection[str]) -> tuple[str, ...]:
     return max(FORMS.values(), key=lambda roles: len(set(roles) & set(names)))
 
 
-def _likeness(names: list[str]) -> tuple[int, int]:
-    """Score how much a row looks like a header: by its roles, and then by being all words."""
+def _header_score(names: list[str]) -> tuple[int, int]:
+    """Score a row as a header: its number of roles, then its length if all its cells are words."""
     words = [name for name in names if re.match(r"[^\W\d]", name)]
     all_words = len(words) * (words == list(filter(None, names)))
     return len({*IDS, "time", *_nearest_roles(names)} & set(names)), all_words

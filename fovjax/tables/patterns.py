@@ -44,10 +44,10 @@ class Pattern:
         return ids
 
     def _expression(self, length: str) -> re.Pattern[str]:
-        """Return a regular expression whose ids are by default the "shortest" or "longest"."""
+        """Compile the pattern. Ids match lazily if `length` is "shortest", and else greedily."""
         pieces, seen = _FIELD.split(self._text), set()
         parts = [re.escape(piece).replace(r"\*", "[^/]*") for piece in pieces[::3]]
-        if any(pieces[2::3]):  # One id that names its length leaves the rest to its neighbours.
+        if any(pieces[2::3]):  # If one id states its length, the others take the opposite.
             length = "shortest" if "longest" in pieces[2::3] else "longest"
         for index, (name, own) in enumerate(zip(pieces[1::3], pieces[2::3], strict=True)):
             if name not in IDS:

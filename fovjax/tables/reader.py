@@ -23,7 +23,7 @@ from fovjax.traces.trace import Trace
 Traces = dict[str, dict[str, Trace]]
 
 _MOST_WARNINGS = 10  # With more notes than this, a summary stands for them.
-_MOST_ALIKE = 3  # So many notes of one kind are enough to point out odd ids or columns.
+_MOST_ALIKE = 3  # This many notes of one kind are enough to point out odd ids or columns.
 _MAY_BE_CLIPS = "They may be different videos, as in a playlist: if so, add a column `video`."
 
 

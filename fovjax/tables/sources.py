@@ -1,4 +1,4 @@
-"""Finds the tables behind what a user gives: paths, patterns, archives, open files or frames."""
+"""Finds the tables in a user's input: paths, patterns, archives, open files or DataFrames."""
 
 import bz2
 import contextlib
@@ -39,7 +39,7 @@ _TABLES = (*TEXT, *PARQUET, *JSON_LINES, *WORKBOOKS)
 
 
 class Source(NamedTuple):
-    """One table, and what the place where it was found says about its rows.
+    """One table to read, with the ids that its path or file name implies.
 
     Attributes:
         name: What messages call it. Its ending says what format it has.
@@ -49,7 +49,7 @@ class Source(NamedTuple):
         sole_video: The video's id if neither a column nor `ids` gives one. It is empty for one of
             several tables, as those may be of one video or of several.
         sole_viewer: The viewer's id if neither a column nor `ids` gives one.
-        optional: Whether it may be something else, such as a list of participants beside the logs.
+        optional: Whether to skip it if it has no traces. It may be a list of participants.
         is_utf8: Whether it is known to be uncompressed UTF-8, whatever its name or the options say.
     """
 
@@ -114,7 +114,7 @@ def find_sources(origin: Origin | Iterable[Origin], files: contextlib.ExitStack)
 
 
 def _with_own_viewers(sources: list[Source]) -> list[Source]:
-    """Name each table's viewer by as much of its path as tells it from the others."""
+    """Set each `sole_viewer` to the path below the common folder, or to a number if two clash."""
     paths = [Path(source.stem_of(source.name)).parts for source in sources]
     folders = zip(*(parts[:-1] for parts in paths), strict=False)
     shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, folders)))
@@ -129,7 +129,7 @@ def _at_path(path: Path, files: contextlib.ExitStack) -> list[Source]:
     if path.is_file():
         return _in_file(_on_disk(path), files)
     if path.is_dir():
-        return _among(str(path), _below(path, "**/*"), files)
+        return _tables_among(str(path), _below(path, "**/*"), files)
     fixed = next((k for k, part in enumerate(path.parts) if re.search(r"[{*]", part)), None)
     if fixed is None:
         raise InputError(f"{path} does not exist.")
@@ -154,13 +154,15 @@ def _at_path(path: Path, files: contextlib.ExitStack) -> list[Source]:
 def _in_file(source: Source, files: contextlib.ExitStack) -> list[Source]:
     """Return the table in a file, or the tables in an archive."""
     if source.ending == ".zip":
-        return _among(source.name, _members(source, files), files)
+        return _tables_among(source.name, _members(source, files), files)
     stem = source.stem_of(Path(source.name).name)
     return [source._replace(sole_video=stem, sole_viewer=stem)]
 
 
-def _among(place: str, found: dict[str, Source], files: contextlib.ExitStack) -> list[Source]:
-    """Return the tables among the files of a folder or an archive, which are given by path."""
+def _tables_among(
+    place: str, found: dict[str, Source], files: contextlib.ExitStack
+) -> list[Source]:
+    """Return the tables among `found`, which has a folder's or an archive's files by path."""
     tables = {name: x for name, x in found.items() if x.ending in _TABLES and _is_log(name, found)}
     if not tables:  # An archive beside the tables is most likely the one that they came in.
         archives = [x for x in found.values() if x.ending == ".zip" and Path(x.name).is_file()]
@@ -218,12 +220,12 @@ def _copied(file: Any, files: contextlib.ExitStack) -> Source:
 
 
 def _is_visible(path: str) -> bool:
-    """Return whether a file is neither hidden, nor an archiver's or a spreadsheet's own."""
+    """Return False for hidden files, Office's lock files and the `__MACOSX` folder of a zip."""
     return not any(part.startswith((".", "~$", "__MACOSX")) for part in path.split("/"))
 
 
 def _is_log(path: str, beside: Iterable[str]) -> bool:
-    """Return whether a file is neither a data set's notes nor scores that fovjax put beside it."""
+    """Return False for a README, a licence, and a `results*.csv` beside fovjax's report."""
     file = PurePosixPath(path)
     scores = file.match("results*.csv") and str(file.with_name("report.html")) in beside
     return not scores and file.stem.lower() not in ("readme", "license", "licence")

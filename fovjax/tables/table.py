@@ -35,7 +35,7 @@ class Samples(NamedTuple):
         time: Its time in seconds.
         lon: Its longitude in degrees.
         lat: Its latitude in degrees.
-        doubt: How far its values suggest lost tracking. It is `MISSING` if a cell is empty.
+        doubt: Its grade of suspected tracking loss. It is `MISSING` if a cell is empty.
     """
 
     line: UInt32[np.ndarray, " rows"]
@@ -60,8 +60,8 @@ class TableReader:
     Attributes:
         name: What messages call the table.
         rows: The number of rows so far, apart from blank ones.
-        dropped: The number of rows that were dropped, by the words for the cause.
-        angles: How large the table's angles are, which shows their unit.
+        dropped: The number of rows that were dropped, keyed by a description of the cause.
+        angles: The statistics of the table's angles, by which their unit is checked.
         warning: A sentence about a column that may name the video, or else empty.
 
     Raises:

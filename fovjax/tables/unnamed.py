@@ -67,12 +67,12 @@ class UnnamedIds:
         """Judge the columns once all rows have been watched.
 
         Returns:
-            A warning if the video is missing and a column differs only between viewers, as it may
-            then name the video as well as a group of people. Otherwise it is empty.
+            A warning if the table names no video and a column differs only between viewers, because
+            that column may hold the video's id. Otherwise it is an empty string.
 
         Raises:
             InputError: If a column has several values and a header like that of a missing id, or if
-                it changes just where time starts again.
+                it changes almost only where time restarts.
         """
         grouping = []
         for place, column in enumerate(self._spare):

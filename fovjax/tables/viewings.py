@@ -13,12 +13,12 @@ from fovjax.traces import passes, playback
 from fovjax.traces.rows import Rows
 from fovjax.traces.trace import Trace
 
-_START = 2.0  # A pass that begins within so many seconds of a log's start plays the video again.
+_START = 2.0  # A pass that begins within this many seconds of a log's start plays the video again.
 _WHOLE = 0.8  # A pass is whole if it covers this share of what the longest pass does.
 
 
 def traces_of(log: Log, viewer: str, options: TableOptions) -> Iterator[Trace]:
-    """Yield a trace for each viewing in a log, and have the dropped rows counted.
+    """Yield a trace for each viewing in a log, and count the dropped rows with `Log.drop`.
 
     Raises:
         InputError: If the rules of playback refuse the rows, or a time is beyond 24 hours.
@@ -49,8 +49,8 @@ def traces_of(log: Log, viewer: str, options: TableOptions) -> Iterator[Trace]:
 def _split(tracked: Rows, count: int) -> list[Int[np.ndarray, " _"]]:
     """Split a log wherever the whole video is watched again.
 
-    A pass that covers much less than the longest stays with the whole pass that follows it, or with
-    the last one.
+    A pass is whole if it covers at least 80% of what the longest pass does. A partial pass joins
+    the next whole pass or, if there is none, the last whole pass.
 
     Args:
         tracked: The log's rows that have a direction, in the order they were saved.

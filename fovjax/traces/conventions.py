@@ -51,7 +51,7 @@ class Directions(NamedTuple):
     Attributes:
         lon: Degrees right of the picture's centre, or NaN if the sample is no direction at all.
         lat: Degrees above the horizon. A latitude may lie past a pole.
-        doubt: How far each sample's values suggest lost tracking, as `tracking.judge` grades them.
+        doubt: Each sample's grade of suspected tracking loss, from `tracking.judge`.
     """
 
     lon: Column
@@ -78,12 +78,12 @@ def directions(
     """Convert logged directions to longitudes and latitudes in degrees.
 
     Args:
-        form: What the numbers are.
+        form: The representation of the directions, such as "angles" or "quaternion".
         values: One row of numbers for each sample. Two plain angles may be given as a JAX array.
         convention: The log's units, signs and axes.
 
     Returns:
-        The directions, with a grade for each that says how far it suggests lost tracking.
+        The directions, each with its grade of suspected tracking loss.
 
     Raises:
         InputError: If the convention lacks an option that the form needs.
@@ -113,10 +113,10 @@ def directions(
 def _from_euler(
     values: np.ndarray, known: dict[str, Any], convention: Convention
 ) -> tuple[Column, Column]:
-    """Return the longitudes and latitudes that rows of Euler angles turn the forward axis to.
+    """Convert rows of Euler angles to the longitudes and latitudes of the view direction.
 
-    Yaw turns about the up axis, pitch about the right axis, and roll about the forward axis. Each
-    has the sign that the axes give it, unless the user has named another.
+    Yaw turns about the up axis, pitch about the right axis, and roll about the forward axis. The
+    signs follow from `axes`, unless the user has given `positive_yaw` or `positive_pitch`.
     """
     axes, order = _axes(known["axes"]), str(convention.euler)
     (forward, right, up), radians = axes, np.deg2rad(_DEGREES_PER_UNIT[known["unit"]][0])
@@ -152,7 +152,7 @@ def _axes(names: str) -> Float[np.ndarray, "3 3"]:
 
 @functools.lru_cache(maxsize=64)
 def _resolve(form: Form, convention: Convention) -> dict[str, Any]:
-    """Return every option by name: as the user gave it, or else as the preset or the form has it.
+    """Return every option by name: the user's value, else the preset's, else the form's.
 
     Raises:
         InputError: If an option that the form needs is still unknown, or does not fit the form.

@@ -1,4 +1,4 @@
-"""Recognises rows that mix several movements, such as two viewers' that were sorted by time.
+"""Detects interleaved head movements, as when two viewers' rows were sorted together by time.
 
 Read as one viewer's, they would give a head movement that never happened. Nothing in the rows says
 which movement each belongs to, so they can only be refused.
@@ -12,7 +12,7 @@ from fovjax.traces.rows import Angle, Rows
 
 _APART = 3.0  # Movements that are fewer degrees apart than this do no harm.
 _SPAN = 30  # The number of consecutive rows in which zigzags and leaps are counted.
-_ZIGZAGS, _LEAPS = 12, 5  # So many of either within one span reveal a second movement.
+_ZIGZAGS, _LEAPS = 12, 5  # This many of either in one span reveal a second movement.
 _LAGS = 12  # How many rows back to look for the one that a row continues.
 REACH = _SPAN + _LAGS  # The consecutive rows that are judged together.
 _FASTEST = 720.0  # A speed that no head reaches, in degrees a second.
@@ -49,7 +49,7 @@ def mixed_spans(
         rows: The index of each row in the log.
 
     Returns:
-        Whether the span that begins at each row is mixed. It may be empty if none is.
+        Whether the span that begins at each row is mixed. If no span is, the array may be empty.
     """
 
     def moved(lag: int) -> np.ndarray:
@@ -71,8 +71,8 @@ def mixed_spans(
     mixed = count(zigzag) >= _ZIGZAGS
     if mixed.any():
         mixed = count(zigzag & (moved(2) < away / 4)) >= _ZIGZAGS
-    # Whatever their rates, the head leaps, and yet each row continues a recent one. Among many
-    # movements that row is too far back to find, but then most rows leap in no time at all.
+    # At any rates, the head leaps, and yet each row is close to a recent row. With many movements
+    # that row is too far back to find, but then most leaps are between near-simultaneous rows.
     leap = moves[_LAGS - 1 :] > 3 * _APART + _FASTEST * step
     if np.count_nonzero(leap) >= _LEAPS and count(leap).max() >= _LEAPS:
         goes_on = np.min([moved(lag) for lag in range(1, _LAGS + 1)], axis=0) < 2 * _APART

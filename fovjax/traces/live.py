@@ -30,9 +30,9 @@ KEPT_SECONDS = PAST + playback.LATE  # These are seconds of playback.
 MOST_ROWS = 2**15
 
 _PLAIN_NUMBERS = frozenset({float, int, np.float64, np.float32})
-_EARLIER = 32  # So many rows are kept before those seconds, to show a slow log's usual step.
-_EDGE = 300  # So many rows are kept at each end of a pause or of lost tracking, to recognise it by.
-_MOST_WAITING = 512  # So many new rows may wait to be converted, which is cheaper for many at once.
+_EARLIER = 32  # The rows kept from before `KEPT_SECONDS`, to show a slow log's usual step.
+_EDGE = 300  # The rows kept at each end of a pause or of lost tracking, so it is still detected.
+_MOST_WAITING = 512  # The most new rows to buffer. Converting many at once is cheaper.
 
 
 class LiveLog:
@@ -58,8 +58,8 @@ class LiveLog:
 
         Raises:
             InputError: If a time is out of range, or the form is not that of the earlier samples
-                or does not suit the convention. Nothing is added then. Once many samples wait they
-                are converted, so it may also raise as `trace` does.
+                or does not suit the convention. Nothing is added then. When the buffer of new
+                samples is full it is converted, which may raise the errors of `trace`.
         """
         samples.check_times(columns[0] / self.convention.ticks)
         if not self._width:
@@ -72,9 +72,10 @@ class LiveLog:
         self._convert_beyond(_MOST_WAITING)
 
     def add_one(self, form: Form, *numbers: Any) -> bool:
-        """Add one sample of plain numbers, ten times as fast as `add`, and return whether it did.
+        """Try to add one sample of scalars, ten times as fast as `add`, and return True if it did.
 
-        It leaves to `add` a log's first sample, arrays, and all that has to be refused.
+        It returns False for a log's first sample, for arrays and for invalid input. The caller
+        must then use `add`.
         """
         fits = form == self._form and len(numbers) == self._width
         are_numbers = _PLAIN_NUMBERS.issuperset(map(type, numbers))
@@ -88,8 +89,8 @@ class LiveLog:
         """Return the trace of the samples that the log still holds.
 
         Raises:
-            InputError: If `Trace` would refuse them. They are then forgotten, and the log goes on.
-                Also for as long as the samples so far seem to be in the wrong units.
+            InputError: If `Trace` would refuse the samples, which are then discarded. It is also
+                raised for as long as the samples seem to be in the wrong units.
         """
         self._convert_beyond(0)
         if self._units and (refusal := self._units.refusal()):
@@ -97,18 +98,18 @@ class LiveLog:
         return self._trace
 
     def _convert_beyond(self, count: int) -> None:
-        """Convert the samples that wait, if there are more than `count` of them."""
+        """Convert the buffered samples and update the trace, if over `count` are buffered."""
         if len(self._waiting) > count * self._width and (refused := catch_up([self])):
             raise refused[self]
 
     def _update_plain(self, rows: Converted) -> None:
-        """Make the trace of a plain log's old and new rows, and keep the recent ones."""
+        """Rebuild the trace from `rows` as they are, and then forget all but the recent rows."""
         self._trace = Trace.of_plain(rows[0], rows[1], rows[2], self._trace.viewer)
         start = rows[0].searchsorted(self._trace.now - KEPT_SECONDS) - _EARLIER
         self._rows, self._is_tail = rows[:, max(start, 0) :], self._is_tail or bool(start > 0)
 
     def _update(self, rows: Converted) -> None:
-        """Make the trace of the old and new rows by the rules of playback, and keep the recent."""
+        """Rebuild the trace from `rows` by the rules of playback, and then forget the old rows."""
         # Rows that are refused are forgotten, or they would spoil every later forecast too.
         self._rows, self._is_plain, viewer = rows[:, :0], True, self._trace.viewer
         # A series of rows with no direction only shows how the clock moves.
@@ -124,13 +125,13 @@ class LiveLog:
         self._rows = rows[:, _needed(time, played.rows)[-MOST_ROWS:]]
         tracked = self._rows[:, self._rows[3] != MISSING]
         self._is_tail |= bool(tracked.shape[1] < np.count_nonzero(~missing))
-        # Tracking that has come back without a break leaves nothing to remember.
+        # If tracking came back without a break, the log can be treated as plain again.
         self._is_plain = not (len(played.breaks) or missing[-1]) and _are_plain([tracked])[0]
         self._rows = tracked if self._is_plain else self._rows
 
 
 def catch_up(logs: Iterable[LiveLog]) -> dict[LiveLog, InputError]:
-    """Convert the samples that wait in some logs, and update each log's trace.
+    """Convert the buffered samples of some logs, and update each log's trace.
 
     This is quicker than doing so for one log after another.
 
@@ -164,7 +165,7 @@ def catch_up(logs: Iterable[LiveLog]) -> dict[LiveLog, InputError]:
 
 
 def _are_plain(logs: Sequence[Converted]) -> list[bool]:
-    """Return whether each log would come through the rules of playback as it is. None is empty."""
+    """Return whether the rules of playback would leave each of some non-empty logs unchanged."""
     time, lon, lat, doubt = np.concatenate(logs, axis=1)
     starts = [0, *itertools.accumulate(rows.shape[1] for rows in logs[:-1])]
     steps = time - np.concatenate([time[:1], time[:-1]])

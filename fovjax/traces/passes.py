@@ -19,18 +19,18 @@ from fovjax.data.viewing import longest_step, usual_step
 from fovjax.traces.rows import Rows
 
 JITTER = 0.25  # Seconds that a player's clock may step back by itself, without a seek.
-_LEAST_JITTER = 0.005  # In a very short log, a step back of so many seconds may show shuffling.
-_OPENING = 1.0  # A step back to within so many seconds of 0 is a reset to the start of the video.
-_RESET_STEPS = 1.5  # A reset takes time back by more than so many of its usual steps.
+_LEAST_JITTER = 0.005  # In a very short log, a step back of this many seconds may show shuffling.
+_OPENING = 1.0  # A step back to within this many seconds of 0 is a reset to the start of the video.
+_RESET_STEPS = 1.5  # A reset takes time back by more than this many usual steps.
 _LEAD_IN = 5.0  # Seconds that a clock may run from 0 before playback really begins.
 _SHUFFLED = 0.1  # If time turns back at a larger share of the rows, their order means nothing.
 _BACKWARD = 0.8  # If a larger share of the steps go back, the newest row was saved first.
-# Two rows of one movement differ by at most so many degrees, plus so many for each second between
-# them. A run does not fit in if so many of its joints, or this share of them, differ by more.
+# Two rows of one movement differ by at most `_APART` degrees, plus `_DRIFT` for each second between
+# them. A run is a misfit if `_MISFITS` of its joints, or over `_MISFIT_SHARE`, differ by more.
 _APART, _DRIFT, _MISFITS, _MISFIT_SHARE = 3.0, 90.0, 5, 0.3
 _FEW_ROWS = 32  # A shorter log may be shuffled and not show it, so its step is taken once sorted.
 _FEWEST_ROWS = 8  # In a shorter log, the usual step says too little to find a second pass by.
-_CROWDED, _COINCIDENT = 0.55, 0.1  # The most usual steps that such a joint's rows are apart.
+_CROWDED, _COINCIDENT = 0.55, 0.1  # The largest gap at a joint of each kind, in usual steps.
 _JOINT_SHARE = 0.25  # A run is crowded, coincident or copied if a larger share of its joints are.
 
 
@@ -67,7 +67,7 @@ def find(rows: Rows, is_tail: bool = False) -> Passes:
     time = rows.time
     xp, steps = time.__array_namespace__(), columns.steps_to(time)
     usual, longest, (earliest, latest) = usual_step(time), longest_step(time), _range(time)
-    # A clock that is reset soon after it began has not far to fall, but it falls to the start.
+    # An early reset of the clock is only a small step back, but it lands at the start of the log.
     is_start = time <= xp.minimum(JITTER, xp.maximum(earliest, 0) + usual / 2)
     back = (steps < -JITTER) | ((steps < -_RESET_STEPS * usual) & is_start)
     shuffled = is_shuffled(time)
@@ -88,14 +88,14 @@ def find(rows: Rows, is_tail: bool = False) -> Passes:
     # After a seek, a late packet meets the rows of the earlier pass as well as those of its own.
     if columns.possibly((again := seek & (seek.cumsum() > 1)).any()):
         seek &= ~(again & at(_is_packet(rows, steps_back, usual), first))
-    if is_tail:  # A step back to before all that is remembered meets those rows again.
+    if is_tail:  # A step back to before the earliest kept row lands among forgotten rows.
         seek |= back & (low < previous(np.minimum.accumulate(low), np.nan))
     stale = _stale(low, high, seek & back, back)
     return Passes(at(seek.cumsum(dtype=np.int32), run), at(stale, run), shuffled)
 
 
 def is_shuffled(time: Times) -> Scalar:
-    """Return whether time turns back so often, and so far, that the rows' order means nothing."""
+    """Return whether time steps back so often and so far that the rows' order is arbitrary."""
     xp, (earliest, latest) = time.__array_namespace__(), _range(time)
     back = columns.steps_to(time) < -xp.clip(_SHUFFLED * (latest - earliest), _LEAST_JITTER, JITTER)
     return (back[1:] & ~back[:-1]).sum() > xp.maximum(_SHUFFLED * is_row(time).sum(), 2)
@@ -109,10 +109,10 @@ class _Fit(NamedTuple):
     """Says how each run of rows fits in with the others, once all rows are sorted by time.
 
     Attributes:
-        misfit: The head would have to jump between this run's rows and those of other runs.
-        twice: The run covers a stretch of video that an earlier run has covered already.
-        coincident: It has other directions than an earlier run at the very same times.
-        copied: It repeats the rows of an earlier run.
+        misfit: Whether the head would have to jump between this run's rows and those of other runs.
+        twice: Whether the run covers a stretch of video that an earlier run has covered already.
+        coincident: Whether it has different directions from an earlier run at the same times.
+        copied: Whether it duplicates the rows of an earlier run.
     """
 
     misfit: Bool[Any, " runs"]
@@ -162,9 +162,9 @@ def _fit(rows: Rows, run: Int[Any, " rows"], runs: Any, longest: Scalar) -> _Fit
 
 
 def _lands_apart(time: Times, order: Int[Any, " rows"], longest: Scalar) -> Mask:
-    """Return the rows at which time steps back into a stretch that no earlier row is in.
+    """Return a mask of the rows at which time jumps back to a stretch that was not yet played.
 
-    The stretches are those into which gaps divide the rows, once they are sorted by `order`.
+    `order` sorts the rows by time. The stretches are separated by steps longer than `longest`.
     """
     xp, is_real = time.__array_namespace__(), is_row(time)
     opens = is_real & ~(columns.steps_to(at(time, order)) <= longest)
@@ -174,7 +174,7 @@ def _lands_apart(time: Times, order: Int[Any, " rows"], longest: Scalar) -> Mask
 
 
 def _is_packet(rows: Rows, back: Mask, step: Scalar) -> Mask:
-    """Return which rows are in a series that begins with a late or a repeated network packet.
+    """Return which rows follow a step back that a late or duplicated network packet explains.
 
     A series is the rows from one step back of the time, as marked in `back`, to the next. A late
     packet fills a hole in the series before it, and a repeated one begins with a copy of a row of
@@ -204,8 +204,12 @@ def _is_packet(rows: Rows, back: Mask, step: Scalar) -> Mask:
 def _stale(low: Times, high: Times, seek: Mask, back: Mask) -> Mask:
     """Return which runs of rows were never played, because the clock was wrong and then reset.
 
-    A run is stale if it lasted at most 0.25 s before time stepped back. So is a log's first run, if
-    the video then begins from 0 and the run began after 1 s or lasted under 5 s.
+    A run is stale in any of these cases:
+
+    - It lasted at most 0.25 s, and a seek back to about its start or earlier follows it.
+    - It is a step back to a single time, after which time jumps forward again.
+    - It is the log's first run, under half as long as the rest, and the video then restarts. It
+      must also have begun after 1 s, or lasted under 5 s.
 
     Args:
         low: Each run's earliest time.

@@ -20,7 +20,7 @@ TURNED = 30.0  # The mean of two directions that are more degrees apart is like 
 CREEP = 0.002  # Seconds by which a stopped clock may still change between two rows.
 _CREEP_SHARE = 0.1  # Nor does it change by more than this share of the usual step.
 _NEAR = 5  # The ticks on each side that show how many rows a tick usually has.
-_COPIES = 4  # A row may have been saved so many times, without any pause.
+_COPIES = 4  # Up to this many identical rows may be duplicates, and not a pause.
 _SHORTEST_PAUSE = 0.099  # In seconds. The rows of a shorter stall are averaged.
 _SLOW_TICK = 0.11  # In seconds. The rows of a clock of 10 Hz or more are averaged.
 _HALF_EMPTY = 0.75  # A tick with at most this share of the usual rows is nearer to half than whole.
@@ -41,11 +41,11 @@ class Ticks(NamedTuple):
 
 
 def ticks_slowly(time: Times, is_cut: Scalar) -> Scalar:
-    """Return whether a clock advances so seldom that rows which share a time must not be averaged.
+    """Return whether the clock updates too seldom for rows with the same time to be averaged.
 
-    With a browser's `timeupdate`, only the first of those rows was taken at that time, and their
-    mean would lie well ahead. But the mean is right for times that were rounded to the nearest.
-    Those are recognised by time 0 having about half as many rows as the other times.
+    With a browser's `timeupdate`, only the first such row was really taken at that time, so their
+    mean would lie ahead of it. Times that were rounded to the nearest tick may be averaged, and
+    give False. They are recognised because time 0 has about half as many rows as the others.
 
     Args:
         time: The sorted times of a log's rows, in seconds.
@@ -63,7 +63,7 @@ def ticks_slowly(time: Times, is_cut: Scalar) -> Scalar:
 def find(rows: Rows, counts_short_stalls: bool) -> Ticks:
     """Find the ticks of a log's clock, and those at which playback was paused.
 
-    A pause is a time that has over twice as many rows as the times around it.
+    A pause is a tick that has over twice as many rows as the ticks around it.
 
     Args:
         rows: One or more rows, sorted by time.
@@ -106,7 +106,7 @@ def find(rows: Rows, counts_short_stalls: bool) -> Ticks:
 
 
 def creep(step: Scalar, span: Scalar) -> Scalar:
-    """Return the seconds by which a stopped clock may change: 2 ms, or less in a very fast log.
+    """Return the largest time step that still counts as a stopped clock: at most 2 ms.
 
     Args:
         step: The seconds between two rows while the video plays.
@@ -117,11 +117,11 @@ def creep(step: Scalar, span: Scalar) -> Scalar:
 
 
 def _creep_of_log(steps: Times, longest: Scalar) -> Scalar:
-    """Return how far a log's clock may change in a pause. Steps over `longest` are gaps."""
+    """Return `creep` for a log with these time steps. Steps over `longest` are gaps."""
     xp = steps.__array_namespace__()
     if not columns.possibly(((steps > 0) & (steps <= CREEP)).any()):
         return CREEP
-    # Weighted by the time that it takes up, the median step is not that of a creeping clock.
+    # The median is weighted by duration, so that the many tiny steps of a pause do not decide it.
     played = xp.sort(xp.where(steps <= longest, steps, 0))
     middle = columns.smallest(played, played.cumsum() >= played.sum() / 2)
     return creep(middle, xp.nansum(steps))

@@ -24,12 +24,12 @@ from fovjax.traces import interleaving, passes, pauses, tracking
 from fovjax.traces.rows import Angle, Rows
 from fovjax.traces.tracking import MISSING, SURE, Doubt
 
-LATE = 2.0  # A live player's packet or request may be so many seconds behind its newest sample.
+LATE = 2.0  # A live player's packet or request may be this many seconds behind its newest sample.
 NOT_BEGUN = -1.0  # A time up to this may be a code which says that playback has not begun.
-_LEAP, _LEAP_SPEED = 10.0, 360.0  # No head moves by more degrees plus degrees a second than these.
+_LEAP, _LEAP_SPEED = 10.0, 360.0  # A head moves at most `_LEAP + _LEAP_SPEED * seconds` degrees.
 # These two limits keep a log of garbage from taking quadratic time.
 _MOST_RESETS, _MOST_SEEKS = 10, 1000
-# A graph has no loops. It drops stale rows in so many rounds, and heeds so many of the last runs.
+# A graph has no loops, so it fixes the rounds of dropping stale rows, and the last runs it reads.
 _TRACED_RESETS, _TRACED_RUNS = 3, 8
 
 
@@ -77,9 +77,9 @@ def follow(
     Args:
         time: The time of each row, in seconds.
         angle: Gives the degrees between the directions of two rows, by their indices.
-        doubt: How far each row's values suggest lost tracking, as `tracking.judge` grades them.
-        session: Whether the times are from a wall clock. That never pauses, so rows at which it
-            stands still have no known time, and are dropped.
+        doubt: Each row's grade of suspected tracking loss, from `tracking.judge`.
+        session: Whether the times are from a wall clock, as with the table option `clock=session`.
+            Such a clock never pauses, so rows at which it stands still are dropped.
         first_only: Whether to thin the rows as the published test sets do. A row is then dropped
             if a later one has an earlier time, only the first row of each time is kept, and a stall
             under 0.25 s is no pause.
@@ -189,7 +189,7 @@ class _Kept:
     def drop_before_start(self, session: bool) -> None:
         """Drop rows whose time, such as -1, says that playback had not begun.
 
-        On a session's clock, the rows of the earliest time are dropped if a gap follows them.
+        With a wall clock, the rows of the earliest time are dropped if a gap follows them.
         """
         earliest = columns.smallest(self.time, is_row(self.time))
         if possibly(may_be_stale := session | (earliest <= NOT_BEGUN)):
@@ -242,7 +242,7 @@ class _Kept:
         interleaving.check(rows)
 
     def drop_paused(self, ticks: pauses.Ticks, session: bool) -> None:
-        """Keep only the newest row of each pause, or the oldest if a session's clock froze."""
+        """Keep only the newest row of each pause, or the oldest if a wall clock froze."""
         tick, first, paused = ticks
         if not possibly((paused := paused & (self.order != 0)).any()):
             return
@@ -287,8 +287,9 @@ class _Kept:
     def _now(self, newest: Scalar) -> Scalar:
         """Return the video time that playback has reached, given that of the newest kept row.
 
-        The rows that were logged after the last kept one have lost track, or have a wrong time.
-        They move the clock only where they show it running, and a late packet does not set it back.
+        Any rows after the last kept one were dropped for lost tracking or a wrong time. The result
+        is the last of their times that follows a normal forward step, or else `newest`. A time up
+        to `LATE` seconds before `newest` is taken for a late packet, and ignored.
         """
         (time, row, _), has_direction = self._log, self._doubt != MISSING
         is_after = row >= columns.largest(self.rows.in_log, is_row(self.time))
@@ -311,8 +312,8 @@ class _Kept:
 def _latest_pass(time: Times, runs: tuple[Any, ...], count: Scalar) -> Int[Any, " rows"]:
     """Return the number of the last pass that covers each of some sorted times.
 
-    `runs` describes `count` stretches of unbroken playback in three arrays: the number of each
-    one's pass, its earliest time and its latest time.
+    `runs` describes `count` stretches of unbroken playback in three arrays: their pass numbers,
+    their earliest times and their latest times.
     """
     if not isinstance(time, np.ndarray):
         number, low, high = (at(x, count - 1 - np.arange(_TRACED_RUNS))[:, None] for x in runs)

@@ -18,7 +18,7 @@ def columns(**named: Numbers) -> Columns:
     """Stack single numbers, or arrays of one length, in the order of the keyword arguments.
 
     Raises:
-        InputError: If they are anything else. The message calls each by its keyword.
+        InputError: If the arguments are not numbers of one length. The message names them.
     """
     arrays = [_numbers(name, values) for name, values in named.items()]
     if arrays[0].ndim > 1 or len({x.shape for x in arrays}) > 1:

@@ -28,10 +28,11 @@ class Trace:
     """Records where one viewer looked during one viewing of one video.
 
     Give the samples in the order they were logged, at any rate. Time may stand still in a pause and
-    jump in a seek. The newest direction of a pause counts, and a stretch that was watched twice
-    keeps its later pass. Lost tracking, and stale samples from before the player reset its clock,
-    are dropped with a warning. Samples of plain playback may come in any order, and those with the
-    same time are averaged. A latitude past a pole is folded over to the far side.
+    jump in a seek. Only the newest sample of a pause is kept. Of a stretch that was watched twice,
+    only the later pass is kept. Samples with lost tracking, and stale samples from before the
+    player reset its clock, are dropped with a warning. Without pauses or seeks, the samples may
+    come in any order. Samples with the same time are averaged. A latitude past a pole is folded
+    over to the far side.
 
     Args:
         time: The time of each sample, in seconds since the video began.
@@ -50,7 +51,7 @@ class Trace:
         breaks: The indices of the samples that follow a pause, a seek or a gap. The viewer's
             history starts anew at each.
         pauses: The video times at which playback paused or stalled.
-        dropped: The number of samples that were dropped, by the words for the cause.
+        dropped: The number of samples that were dropped, keyed by a description of the cause.
 
     Raises:
         InputError: If the arrays differ in length or hold anything but numbers, a time is not
@@ -60,7 +61,7 @@ class Trace:
 
     def __init__(self, time: ArrayLike, lon: ArrayLike, lat: ArrayLike, viewer: Any = None) -> None:
         columns = samples.columns(time=time, lon=lon, lat=lat)
-        self._keep(*_followed("lonlat", columns, _LONLAT), viewer)
+        self._keep(*_apply_rules("lonlat", columns, _LONLAT), viewer)
 
     @classmethod
     def of(cls, time: np.ndarray, directions: Directions, played: Playback, viewer: Any) -> "Trace":
@@ -108,7 +109,7 @@ class Trace:
         """
         convention = checked(Convention, options)
         columns = samples.of_angles(time, yaw, pitch, roll, convention)
-        return cls.of(*_followed("angles", columns, convention), viewer)
+        return cls.of(*_apply_rules("angles", columns, convention), viewer)
 
     @classmethod
     def from_quaternions(
@@ -130,7 +131,7 @@ class Trace:
                 refuses the samples.
         """
         columns = samples.of_rows(time, quaternions, 4)
-        return cls.of(*_followed("quaternion", columns, checked(Convention, options)), viewer)
+        return cls.of(*_apply_rules("quaternion", columns, checked(Convention, options)), viewer)
 
     @classmethod
     def from_vectors(
@@ -152,7 +153,7 @@ class Trace:
                 refuses the samples.
         """
         columns = samples.of_rows(time, vectors, 3)
-        return cls.of(*_followed("vector", columns, checked(Convention, options)), viewer)
+        return cls.of(*_apply_rules("vector", columns, checked(Convention, options)), viewer)
 
     def _keep(
         self, time: np.ndarray, directions: Directions, played: Playback, viewer: Any
@@ -176,7 +177,7 @@ class Trace:
         self.dropped = {cause: len(rows) for cause, rows in played.dropped.items()}
 
     def since_break(self, sample: int) -> int:
-        """Return the last of `breaks` up to the index `sample`, or 0 if there is none."""
+        """Return the index at which the unbroken history that holds the index `sample` begins."""
         count = bisect.bisect_right(self.breaks, sample)
         return int(self.breaks[count - 1]) if count else 0
 
@@ -231,10 +232,10 @@ def as_viewings(traces: Mapping[str, Mapping[str, Trace]]) -> list[Viewing]:
     return viewings
 
 
-def _followed(
+def _apply_rules(
     form: Form, columns: samples.Columns, convention: Convention
 ) -> tuple[np.ndarray, Directions, Playback]:
-    """Return the seconds and directions of a caller's samples, and which of them are kept."""
+    """Convert samples to seconds and directions, apply the rules of playback, and warn of drops."""
     time = columns[0] / convention.ticks
     directions = conventions.directions(form, columns[1:].T, convention)
     samples.check_times(time)

@@ -1,8 +1,8 @@
 """Recognises the rows that a logger writes while it has lost track of the head.
 
 Some values, such as NaN and -999, are no direction at all. Others, such as zeros and the identity
-quaternion, are placeholders that a viewer may also really look at. Those are lost only if the head
-would have had to leap there and back.
+quaternion, may be either a logger's placeholder or a real direction. They count as lost tracking
+only if the head would have had to leap to that direction and back.
 """
 
 from typing import Any
@@ -21,26 +21,27 @@ Values = Float[Any, "rows numbers"]
 Doubt = Real[Any, " rows"]  # Each row has one of the grades below.
 
 SURE = 0  # The values are no placeholder.
-AT_REST = 1  # They may be one, but a "reset view" button gives them too, as it does 0,0.
-ODD = 2  # They may be one, and a head would have them only by chance, as with -1,-1.
+AT_REST = 1  # They may be a placeholder, or come from a "reset view" button, as 0,0 may.
+ODD = 2  # They may be a placeholder, and a head has them only by chance, as with -1,-1.
 MISSING = 3  # They are no direction at all.
 
 _CODES = (999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 32767, 32768, 65535)
-_HUGE = 999_999  # From here on every value is a code, like the largest float32.
+_HUGE = 999_999  # Any value from here up, such as the largest float32, is an error code.
 _FULL_TURN = 360.5  # Degrees, with room for rounding.
 
-_PACES = 3  # A move is a leap if it exceeds so many times the moves beside it, plus an allowance.
+_PACES = 3  # A move is a leap if it exceeds this many times the moves beside it, plus an allowance.
 _NOISE = 4.0  # The allowance in degrees where a tracker's values have frozen.
-_FLICK, _FLICK_SPEED, _FLICK_MOST = 8.0, 150.0, 50.0  # Elsewhere: degrees, more a second, at most.
+# Elsewhere the allowance is `_FLICK + _FLICK_SPEED * seconds` degrees, up to `_FLICK_MOST`.
+_FLICK, _FLICK_SPEED, _FLICK_MOST = 8.0, 150.0, 50.0
 _RESTING_SHARE = 0.2  # A log in which a larger share of the rows repeat exactly may be a mouse's.
 _RECOVERY = 2.0  # Seconds within which a tracker finds the head. A viewer may rest for longer.
 
 
 def judge(form: Form, values: Values, unit: str | None) -> Doubt:
-    """Grade how far the values of each row, taken alone, suggest that tracking was lost.
+    """Grade each row by how strongly its own values suggest that tracking was lost.
 
     Args:
-        form: What the numbers are.
+        form: The representation of the directions, such as "angles" or "quaternion".
         values: The numbers as they were logged.
         unit: The unit of the numbers, if they are angles.
 
@@ -80,10 +81,10 @@ def _has_code(size: Values) -> Mask:
 def placeholders(rows: Rows, doubt: Doubt, pass_goes_on: Mask) -> Mask:
     """Decide from the head's movement which rows with doubtful values stand for lost tracking.
 
-    A series of such rows is lost if the head leaps on each side where playback goes on. So a mouse
-    that rests at 0,0 and is then moved is kept, and so is a quick turn through 0,0. If playback
-    goes on at neither side, as between two seeks, a leap across one seek is enough. A view that was
-    reset, and has stayed so for 2 s when the log ends, is real.
+    A series of doubtful rows is lost if the head leaps at each end that adjoins normal playback.
+    So a mouse that rests at 0,0 and is then moved is kept, and so is a quick turn through 0,0. If
+    neither end adjoins playback, as between two seeks, a leap at one end is enough. A final series
+    of `AT_REST` rows that lasts over 2 s is kept, because the viewer may have reset the view.
 
     Args:
         rows: Rows that have a direction, sorted by time within each pass.

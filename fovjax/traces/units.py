@@ -19,13 +19,13 @@ from fovjax.traces.tracking import SURE
 _POLE = 90.5  # A latitude beyond this lies past a pole by more than rounding.
 _RADIANS = 6.3  # Angles that stay within this bound, about 2π, are probably not degrees.
 _FASTEST_STEP, _SLOWEST_STEP = 2e-4, 2.5  # The plausible range of seconds between two samples.
-_MANY_ROWS = 300  # So many rows show whether the head moves briskly from one to the next.
+_MANY_ROWS = 300  # This many rows are enough to judge how far the head moves between rows.
 _BRISK_TURN = 5.0  # A moving head turns by more degrees than this in one second of twenty.
 _LONG_SECONDS = 3 * 3600  # A longer log with steps of a second or more may count milliseconds.
-_FEWEST_STEPS = 4  # A live log's clock is judged once it has moved so often.
-# A live viewer may be calm, so small angles are radians only once they have moved for so many
-# seconds as a head does in radians: at less than some speed, and below some latitude. Any other
-# movement counts against that.
+_FEWEST_STEPS = 4  # A live log's clock is judged once it has advanced this many times.
+# Small angles may be a calm viewer's degrees. They count as radians only after `_CALM_SECONDS` of
+# movement slower than `_BRISK_RADIANS` a second and below the latitude `_STEEP_RADIANS`. The time
+# of any other movement is subtracted.
 _CALM_SECONDS, _BRISK_RADIANS, _STEEP_RADIANS = 15.0, 1.5, 0.6
 _POLE_RADIANS = 1.58  # It has room for rounding.
 
@@ -50,11 +50,11 @@ class Angles:
 
     @property
     def extent(self) -> float:
-        """The largest absolute angle so far, or infinity if the unit is not in doubt."""
+        """The largest absolute angle so far, or infinity if `unit` is known and needs no guess."""
         return math.inf if self.unit else self._largest
 
     def watch(self, values: Float[np.ndarray, "rows numbers"]) -> None:
-        """Take in the logged numbers of some more rows, which must be no placeholders."""
+        """Update the statistics with more rows of logged angles, none of them a placeholder."""
         size = np.maximum(abs(values[:, 0]), abs(values[:, 1]))
         self._largest = float(size.max(initial=self._largest))
         self._above_one += int(np.count_nonzero(size > 1))
@@ -138,7 +138,7 @@ class LiveUnits:
         return Rows.of(self._ticks[0], Directions(*self._ticks[1:]).angle)
 
     def _watch_small_angles(self, rows: Float[np.ndarray, "3 rows"]) -> None:
-        """Count the seconds in which rows of time, yaw and pitch move like radians or fractions."""
+        """Update the evidence that these rows of time, yaw and pitch are radians or fractions."""
         self._may_be_radians = bool((_from_horizon(rows[2]) <= _POLE_RADIANS).all())
         rows = _thinned(self._last, rows, 1 / FPS)  # Over shorter steps, noise would look brisk.
         self._last, (steps, *moves), (_, yaw, pitch) = rows[:, -1:], np.diff(rows), rows[:, 1:]
@@ -150,13 +150,13 @@ class LiveUnits:
 
 
 def _thinned(earlier: np.ndarray, later: np.ndarray, seconds: float = 1e-12) -> np.ndarray:
-    """Join two arrays of samples, with time as their first row, and keep one in each `seconds`."""
+    """Join two arrays of samples, whose row 0 is time, and keep one sample every `seconds`."""
     rows = np.concatenate([earlier, later], axis=1)
     return rows[:, np.diff(np.round(rows[0] / seconds), prepend=np.nan) != 0]
 
 
 def _from_horizon(pitch: np.ndarray) -> np.ndarray:
-    """Return the size of a latitude in radians, which may also count from 0 to 2π."""
+    """Return the angle from the horizon of a pitch in radians, which may be signed or 0 to 2π."""
     return np.minimum(abs(pitch), abs(2 * np.pi - pitch))
 
 
@@ -231,7 +231,7 @@ def _brisk_turn(rows: Rows) -> float:
 
 
 def check_not_frames(convention: Convention) -> None:
-    """Raise an `InputError` for times that seem to count frames, unless their unit is named."""
+    """Refuse times for which `counts_frames` holds, unless `time_unit` or `fps` was given."""
     if not (convention.time_unit or convention.fps):
         raise InputError(
             "Its times count up by 1, and the head hardly moves in one step, so they may be frame "
