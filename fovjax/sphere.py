@@ -1,4 +1,4 @@
-"""Converts, compares and rotates directions. No other module knows the coordinate frame.
+"""Converts, compares and rotates directions, and defines their coordinate frame.
 
 Longitude is 0 at the centre of the equirectangular picture and grows to the right. Latitude grows
 upward. Both are in degrees. A direction is the vector (cos lat cos lon, cos lat sin lon, sin lat).

@@ -1,6 +1,6 @@
 """Scores models on test sets.
 
-`evaluator` has `forecasting` make a stream of forecasts, from a model or a file, and `scorers` take
-the `metrics` of each batch. A `tally` adds them up by video into `scores`, of which the `results`,
-their `intervals` and all tables are made.
+`forecasting` makes a stream of forecasts from a model or a file. `scorers` compute the `metrics` of
+each batch, and `tally` sums them by video into `scores`. The `results`, their `intervals` and all
+tables are made from those sums. `evaluator` drives these steps.
 """

@@ -28,7 +28,7 @@ def trajectories_in(metric: str) -> int:
 
 
 def columns_of(forecast: Any) -> tuple[Column, ...]:
-    """Return the metric of each row that `errors` gives for one window's forecast."""
+    """Return the `Column` that names each row of `errors`, given one window's forecast."""
     several = jax.eval_shape(lambda x: optional(x, "alternatives"), forecast)
     return (ERROR,) if several is None or len(several) == 1 else (ERROR, best_of(len(several)))
 

@@ -18,15 +18,16 @@ _WINDOWS_PER_SUM = 32
 
 
 class Batch(NamedTuple):
-    """The windows that are scored together, for one device after another.
+    """Windows that are scored together. Each local device takes a consecutive share of them.
 
     Attributes:
         indices: The index of each window in its set.
-        real: False for the repeated windows that pad the batch to its size, and count nowhere.
+        real: False for the repeated windows that pad the batch. They count in no score.
         addresses: Each window's place in the corpus.
-        targets: Each run of this many windows is at the same time of the same video.
-        of_video: For each window, True at the one of its device's sums that it is added to.
-        videos: The video that each sum is for, for one device after another.
+        targets: How many consecutive windows share one video and time.
+        of_video: A one-hot row for each window, which picks the sum that it is added to. Each
+            device has its own sums, one for each video in its share.
+        videos: The video index of each sum, with the devices' sums concatenated.
         members: The indices of the sweep's members whose forecasts are scored on these windows.
     """
 

@@ -14,7 +14,7 @@ from fovjax.serving.ladders import Ladder
 from fovjax.serving.planning import Upgrades
 
 GRID = tiles.Grid(6, 12)
-MOST_WINDOWS = 512  # Of each test set.
+MOST_WINDOWS = 512  # Plans are scored on at most this many windows of each test set.
 SIZES = 2.0 ** np.arange(5)
 PERCENTS = (150, 200, 300, 400, 600, 800)  # The budgets, relative to the lowest level of all tiles.
 PLANNED = tuple(Column(f"plan_quality_{percent}") for percent in PERCENTS)

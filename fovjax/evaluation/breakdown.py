@@ -1,7 +1,7 @@
 """Breaks scores down into tables with rows for each video or each window, and writes them as CSV.
 
 Both tables have every member's scores with the whole audience. They can have millions of rows, so
-they are built in blocks, and no Python code runs for a single row.
+they are built in vectorised blocks of rows.
 """
 
 import itertools
@@ -25,8 +25,8 @@ FILES = VIDEO_FILE, WINDOW_FILE = "results_by_video.csv", "results_by_window.csv
 _HEADER = b'"model","test_set",'  # How both files begin.
 _EVERY_ROW = slice(None)
 
-# A block of rows lists its groups of columns. A group is a small table, and the index of its row
-# for each row of the block.
+# A block of rows is a list of column groups. Each group is a pair: a small lookup table, and an
+# index into that table for each row of the block.
 Block = list[tuple[pd.DataFrame, Any]]
 # `of_videos` or `of_windows`. With each block, it yields the index of each row's member.
 Rows = Callable[[Scores, np.ndarray], Iterator[tuple[np.ndarray, Block]]]
@@ -54,7 +54,7 @@ def of_videos(
 def of_windows(
     scores: Scores, counted: Bool[np.ndarray, "members times"]
 ) -> Iterator[tuple[np.ndarray, Block]]:
-    """Yield each metric at each valid and `counted` lead time of each window, if that was kept."""
+    """Yield each window's metrics at its valid, `counted` lead times, if `scores` kept them."""
     if (kept := scores.by_window) is None:
         return
     ids = {"video": [scores.videos[k] for k in kept.video], "viewer": list(kept.viewer)}
@@ -95,9 +95,9 @@ def tables(
 
 
 def write(directory: Path, results: Sequence[Result], protocol: str) -> None:
-    """Write the table of videos, and that of windows if the results have their values.
+    """Write the CSV file by video, and the one by window if single windows' scores were kept.
 
-    An earlier table that these results cannot replace is deleted, as it would be out of date.
+    If the results have no rows for a file, an earlier version of it is deleted as out of date.
     """
     for name, rows in ((VIDEO_FILE, of_videos), (WINDOW_FILE, of_windows)):
         path, blocks = directory / name, tables(results, protocol, rows, escaped=True)

@@ -25,7 +25,7 @@ Traces = Mapping[str, Mapping[str, Trace]]  # By video and then by viewer.
 
 @runtime_checkable
 class Trained(Protocol):
-    """What `fovjax.fit` returns: a sweep's best member as a `predictor`, and all of its members."""
+    """The interface of `fovjax.fit`'s result: `predictor` is the best member, `scored` has all."""
 
     @property
     def predictor(self) -> Predictor: ...  # noqa: D102
@@ -97,10 +97,10 @@ def contaminated(
         name: The model's name, for the message.
         seen: The record of the model's videos.
         tests: The windows of each test set.
-        allowed: Whether the user has accepted such a video.
+        allowed: Whether the user allows scoring on videos that the model has seen.
 
     Raises:
-        OptionError: If there is one, unless that is `allowed` or the set is a validation split.
+        OptionError: If a test split has such a video, and `allowed` is False.
     """
     found = []
     for test_set, windows in tests.items():

@@ -1,4 +1,4 @@
-"""Defines the evaluator, which takes every score that a report shows of a model."""
+"""Defines the evaluator, which computes all the scores that a report shows."""
 
 import concurrent.futures
 import dataclasses
@@ -37,7 +37,7 @@ ALPHAS = (1.0, ALPHA)
 AUDIENCES = (0, 1, 2, 5, 10)
 
 _SPREAD_WINDOWS = 2048  # The most validation windows that a spread is fitted on.
-# Test windows times members. At an H100's rates, the fused kernels would save 3 s on this many.
+# A job with fewer test windows times members is brief: fused kernels save an H100 under 3 s on it.
 _BRIEF_WINDOWS = 10_000_000
 _SPARE_BATCHES = 128  # Forecasting this many batches takes about as long as compiling does.
 
@@ -53,10 +53,10 @@ class Evaluator:
     Args:
         tests: The windows of each test set.
         alphas: The spanning factors, which are the viewport's width divided by the view's.
-        audiences: The smaller numbers of other viewers to score a model with, besides all of them.
-        validation: The windows that `with_spread` uses.
-        kernels: Whether to use the fused GPU kernels. Building them takes longer than they can save
-            on a single member, so that is not the default.
+        audiences: The audience sizes to score a model with, in addition to the whole audience.
+        validation: The windows on which `with_spread` fits a spread.
+        kernels: Whether to use the fused GPU kernels. They are off by default, because building
+            them takes longer than they save on a single member.
         extras: The user's own metrics, and whether to keep the values of single windows.
     """
 
@@ -110,7 +110,7 @@ class Evaluator:
         return scored._replace(spread=self._within_memory(fit, model, members))
 
     def compile_in(self, pool: concurrent.futures.Executor, model: Model, members: int) -> None:
-        """Start `warm_up` in `pool`, unless it has been started. Scoring will wait for it."""
+        """Start `warm_up` in `pool`, once for each model and size. Scoring waits for it to end."""
         if (model, members) not in self._compiling:
             self._compiling[model, members] = pool.submit(self.warm_up, model, members)
 
@@ -120,8 +120,8 @@ class Evaluator:
         Args:
             model: The model.
             members: The number of members to score with it.
-            room: The bytes that scoring may take on a device. By default that is a quarter of its
-                memory, so that another sweep can train in its half at the same time.
+            room: The bytes that scoring may use on a device. The default is a quarter of the
+                device's memory, because another sweep may be training in half of it.
 
         Returns:
             How many windows and members a device will take at once.
@@ -207,7 +207,7 @@ class Evaluator:
     ) -> Tally:
         """Score one group of members on one test set.
 
-        A set with swapped saliency maps gets only the metrics with the whole audience.
+        A test set with swapped saliency maps is not scored on tiles or with smaller audiences.
         """
         windows, tiled, model = self._tests[name], self._tiled[name], load.model
         tally = Tally(name, windows)
@@ -242,7 +242,10 @@ class Evaluator:
     def _choose_kernels(
         self, model: Model, members: int, build: Callable[[Model], Any] = lambda model: None
     ) -> Model:
-        """Return the model on the fused kernels or on XLA. `build` is as for `Choice.settled`."""
+        """Return the model, set to run on the fused kernels or on XLA.
+
+        `build` compiles the scoring programs, so that `Choice.settled` can fall back if that fails.
+        """
         load = self._forecaster.load(model, members)
         sample = Sample(load.members, load.windows, self._forecaster.slots)
         job, brief = f"{model.label}: scoring", members * self._size < _BRIEF_WINDOWS
@@ -275,8 +278,8 @@ class Evaluator:
     def _of_best(self, load: Load, members: Members, windows: WindowSet | None) -> Iterator[Step]:
         """Return a stream in which every step has the best member's forecasts.
 
-        The program that scores the test sets also forecasts for other members and smaller
-        audiences. It is used anyway if that wastes less time than compiling another would take.
+        The test sets' program also forecasts for other members and smaller audiences, which are not
+        needed here. It is reused anyway, unless compiling a leaner program would be quicker.
         """
         assert windows is not None
         wasted = len(self._audiences) * load.model.reads_audience * windows.size / load.windows

@@ -111,7 +111,10 @@ def read_predictions(path: Path, windows: WindowSet) -> Forecasts:
 
 
 def _trajectories(directions: np.ndarray, windows: WindowSet) -> Trajectories:
-    """Put the target's present direction before each trajectory, or its first if none is known."""
+    """Prepend the target's present direction to each trajectory.
+
+    If that direction is unknown, the trajectory's first direction is repeated instead.
+    """
     present = jax.jit(jax.vmap(lambda corpus, x: gather_window(corpus, x, ()).present, (None, 0)))
     start = np.asarray(present(windows.corpus, windows.addresses))[:, None, None]
     directions = sphere.unit(directions / np.abs(directions).max(axis=-1, keepdims=True))

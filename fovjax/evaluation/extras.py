@@ -1,4 +1,4 @@
-"""Defines the scores that are taken only on request, and tells whether stored ones still hold."""
+"""Defines the optional scores, and checks whether stored ones are up to date."""
 
 import dataclasses
 from typing import Any
@@ -13,7 +13,7 @@ from fovjax.models.tracing import forecast_shapes
 
 @dataclasses.dataclass(frozen=True)
 class Extras:
-    """What a user asks for beyond the usual scores. It is all taken with the whole audience.
+    """The optional scores that a user asks for. They are computed only with the whole audience.
 
     Attributes:
         metrics: The user's own metrics.

@@ -24,7 +24,7 @@ from fovjax.geometry.frames import Frames
 from fovjax.geometry.harmonics import EXACT, Normal
 
 GRID = tiles.Grid(18, 36)
-MOST_WINDOWS = 4096  # Of each test set.
+MOST_WINDOWS = 4096  # Tiles are scored on at most this many windows of each test set.
 PERCENTS = (30, 50, 70, 80, 90, 95, 98)  # The share of the view that the tiles are to hold.
 HELD = tuple(Column(f"view_held_{percent}") for percent in PERCENTS)
 FETCHED = tuple(Column(f"sphere_fetched_{percent}") for percent in PERCENTS)
@@ -33,7 +33,7 @@ _AREA = tiles.area(GRID.rows, GRID.columns).astype(np.float32)
 
 
 def _pooling(sizes: Float[np.ndarray, " small"], count: int) -> Float[np.ndarray, "small large"]:
-    """Return the matrix that averages rows or columns of some `sizes` into `count` larger ones."""
+    """Return the matrix that averages cells, weighted by `sizes`, into `count` larger ones."""
     weights = np.eye(count, dtype=np.float32).repeat(len(sizes) // count, axis=0) * sizes[:, None]
     return weights / weights.sum(axis=0)
 
@@ -47,8 +47,8 @@ class TiledWindows:
     What depends only on the true views is computed once for each batch, and kept for all models.
 
     Attributes:
-        indices: Those windows, evenly spaced among the `size` windows of the set. Bitrate plans are
-            scored on an evenly spaced part of them.
+        indices: The windows whose tiles are scored, evenly spaced among the set's `size` windows.
+            Bitrate plans are scored on an evenly spaced subset of them.
     """
 
     def __init__(self, size: int) -> None:
@@ -62,8 +62,9 @@ class TiledWindows:
 
         Args:
             tally: Where the scores are added up.
-            parts: What gives a distribution to that member's forecasts, if they have none.
-            audience: None for the forecasts with the whole audience, or 0 for those with none.
+            parts: The part weights that turn a point or heatmap forecast into a mixture.
+            audience: None to score the forecasts made with the whole audience, or 0 for no
+                audience.
         """
 
         def start(step: Step) -> Any:
@@ -91,7 +92,7 @@ class TiledWindows:
     ) -> tuple[Batch, Sums]:
         """Score the bitrate plans of a batch, and return what `Tally.add` takes.
 
-        This runs on the host, so nothing is summed by video yet: each window is a sum of its own.
+        The `Sums` have a row for each window, which `Tally.add` then adds to that window's video.
         """
         wanted = batch.real & np.isin(batch.indices, self._planned)
         valid = valid & wanted[:, None]

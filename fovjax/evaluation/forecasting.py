@@ -30,13 +30,13 @@ Members = Mapping[int, Params]  # Members' parameters by their index in the swee
 _EVERYONE = 2**30  # The size of an audience that is not cut.
 _FEW_WINDOWS = 16  # Sets that have no more than this for each device get smaller batches.
 _ACCELERATED = 8  # An accelerator takes up to this many times a CPU's windows at once.
-_CPU_MEMBERS = 8  # They share the work on the truth, and their forecasts still fit in a cache.
+_CPU_MEMBERS = 8  # A CPU scores this many members at once, whose forecasts fit in its cache.
 _MOST_FORECASTS = 2**16  # Windows times members at once. More would not keep a GPU any busier.
 _BRIEF_FORECASTS = 100_000  # On fewer, a thorough compilation costs a CPU more time than it saves.
 
 
 class Load(NamedTuple):
-    """How many windows and members of a model a device takes at once, and how that is compiled."""
+    """How many windows and members a device forecasts at once, and the compiler's effort for it."""
 
     model: Model
     windows: int
@@ -53,14 +53,15 @@ class Step(NamedTuple):
     """One item of a stream: a batch of windows with some members' forecasts, on the devices.
 
     Attributes:
-        batch: The windows and the members. Any further members in the arrays are padding.
+        batch: The windows and the members. The arrays below may be padded with more members.
         truths: The windows' true futures.
         presents: Each window's `Window.present`.
         whole: The forecasts with the whole audience, as [windows, 1, members].
-        smaller: Those with each smaller audience, as [windows, audiences, members], or None.
-        of_best: The best member's forecasts and the situations that it saw, under None for the
-            whole audience and under 0 for no audience. It is empty if the step lacks that member.
-        effort: How hard to compile a program that measures all of these forecasts.
+        smaller: The forecasts with each smaller audience, as [windows, audiences, members], or
+            None.
+        of_best: The best member's forecasts and their `Situation`s. The key is None for the whole
+            audience, and 0 for no audience. It is empty if the step lacks that member.
+        effort: How hard the compiler should optimise the programs that score these forecasts.
     """
 
     batch: Batch
@@ -88,7 +89,7 @@ class Forecaster:
     """
 
     def __init__(self, sets: Sequence[WindowSet], audiences: Sequence[int] = ()) -> None:
-        """Put the corpora of `sets` on the devices. `audiences` are sizes to cut audiences to."""
+        """Put the corpora of `sets` on the devices. `audiences` are the smaller audience sizes."""
         self._sizes = np.array([_EVERYONE, *np.minimum(audiences, _EVERYONE)], np.int32)
         self.slots = max(windows.corpus.rosters.shape[1] for windows in sets)
         self.is_stopped = False
@@ -109,7 +110,7 @@ class Forecaster:
         windows = next((size for size in sizes if size >= self._largest), sizes[-1])
         windows = min(windows, 1 << most.bit_length() - 1)
         forecasts = self._windows * members * (len(self._sizes) if model.reads_audience else 1)
-        group, effort = most // windows, Effort.QUICK  # Tuning would outlast an accelerator's work.
+        group, effort = most // windows, Effort.QUICK  # On an accelerator, tuning never pays off.
         if convolves(model):
             group, effort = 1, Effort.CONVOLUTIONS
         elif platform == "cpu" and forecasts >= _BRIEF_FORECASTS:
@@ -173,9 +174,9 @@ def _gather(
     addresses: Address,
     reads: tuple[Field, ...],
 ) -> tuple[Window, _Audiences, Frames, Situation, Situation]:
-    """Return each window, its audiences, its truth, and its situation with others and alone.
+    """Return each window, its `_Audiences`, its truth, and its situation with and without others.
 
-    A window lacks the fields that vary with the size of its audience, which `_with` puts back.
+    The fields that depend on the audience's size are left empty. `_with_audience` fills them in.
     """
     corpus, sizes = shared
 
@@ -185,10 +186,12 @@ def _gather(
         def cut_to(size: Int[Array, ""]) -> tuple[Window, _Audiences]:
             window = gather_window(corpus, address, reads, erase=False, subset=Subset(size, key))
             varying = _Audiences(window.others.present, window.others_heatmap)
-            return _with(window, jax.tree.map(lambda x: jnp.zeros(0, x.dtype), varying)), varying
+            return _with_audience(
+                window, jax.tree.map(lambda x: jnp.zeros(0, x.dtype), varying)
+            ), varying
 
         window, audiences = jax.vmap(cut_to, out_axes=(None, 0))(sizes)
-        situation = Situation.of(_with(window, jax.tree.map(lambda x: x[0], audiences)))
+        situation = Situation.of(_with_audience(window, jax.tree.map(lambda x: x[0], audiences)))
         return window, audiences, gather_truth(corpus, address), situation, situation.alone()
 
     return jax.vmap(one)(addresses)
@@ -204,7 +207,11 @@ def _forecast(
     sizes: tuple[int, ...],
     targets: int,
 ) -> tuple[Forecasts, ...]:
-    """Return a `Step`'s `whole` and `smaller`, and the first member's with everyone and alone."""
+    """Forecast a batch with each member and each audience size.
+
+    The results are `Step.whole`, `Step.smaller`, and the first member's forecasts with the whole
+    audience and with no audience. The last is None unless `sizes` has 0.
+    """
     rows = len(gathered[0].time) // targets
     windows, audiences = jax.tree.map(lambda x: x.reshape(rows, targets, *x.shape[1:]), gathered)
     audiences = jax.tree.map(lambda x: x[:, :, : len(sizes)], audiences)
@@ -212,7 +219,7 @@ def _forecast(
 
     def of_member(params: Params) -> Forecasts:
         def one(others: Any, window: Window, audience: _Audiences) -> Forecasts:
-            window = _with(window._replace(others=others), audience)
+            window = _with_audience(window._replace(others=others), audience)
             others = window.others if model.shares_audience else window.others.erased()
             if "others" not in model.reads:
                 others = jax.tree.map(lambda x: x[:0], others)
@@ -235,6 +242,6 @@ def _forecast(
     return part(slice(1)), smaller, part(0, 0), part(sizes.index(0), 0) if 0 in sizes else None
 
 
-def _with(window: Window, audience: _Audiences) -> Window:
+def _with_audience(window: Window, audience: _Audiences) -> Window:
     others = window.others._replace(present=audience.present)
     return window._replace(others=others, others_heatmap=audience.heatmap)

@@ -35,7 +35,7 @@ class Difference(NamedTuple):
     ) -> "Difference":
         """Return `a` minus `b` in the metric `column`, over lead times 1 to `seconds`.
 
-        Each model's score is the mean over the seeds of its best learning rate.
+        Each model's score is the mean over the seeds of its best learning rate and settings.
         """
         kind: Kind = "instants" if at_instants.trajectories_in(column.metric) else "seconds"
         key = ScoreKey(test_set, kind=kind)

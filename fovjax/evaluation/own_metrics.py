@@ -55,8 +55,8 @@ class OwnMetrics:
 
     Attributes:
         columns: One column for each metric.
-        measure: The program, which is called as `scorers.measure` is. It is apart from that one, so
-            that editing a metric never compiles fovjax's own again.
+        measure: The program, with the same arguments as `scorers.measure`. The two are separate, so
+            that editing a user's metric does not recompile fovjax's metrics.
     """
 
     def __init__(self, given: Mapping[str, Function] | Iterable[Function] = ()) -> None:
@@ -74,7 +74,7 @@ class OwnMetrics:
         self._codes: dict[Any, MetricCode] = {}
 
     def codes(self, forecast: Any) -> dict[str, MetricCode]:
-        """Return what identifies each metric's code, on one window's forecast or on its shapes.
+        """Trace each metric on one window's forecast, or its shapes, and return its `MetricCode`.
 
         Raises:
             InputError: If a metric fails on this kind of forecast, or returns the wrong shape.
@@ -159,7 +159,7 @@ def _kind(forecast: Any) -> str:
 
 
 def _rebuilt(code: MetricCode) -> Any:
-    """Return a forecast of zeros like the one that a metric was traced on, if it is of fovjax's."""
+    """Return a zero forecast of the type and shapes in `code`, or None if the type is a user's."""
     arrays = [np.zeros(shape, np.float32) for shape in code.shapes]
     for known in _KNOWN_FORECASTS:
         if _kind(known) == code.forecast and len(jax.tree.leaves(known)) == len(arrays):

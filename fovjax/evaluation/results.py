@@ -45,7 +45,7 @@ class TestSet(NamedTuple):
         return self.data_set + split + "_swapped_maps" * self.swapped_maps
 
 
-TestSet.__test__ = False  # type: ignore[attr-defined]  # Or pytest takes it for a class of tests.
+TestSet.__test__ = False  # type: ignore[attr-defined]  # Keep pytest from collecting it.
 
 
 class ModelInfo(NamedTuple):
@@ -102,10 +102,11 @@ class Curves(NamedTuple):
     """A sweep's learning curves.
 
     Attributes:
-        steps: The step of each validation. A member that has none there has NaN in the curves.
+        steps: The training step of each validation. A member's curves are NaN at any step at which
+            it was not validated.
         train: Each member's mean training loss since the validation before.
         validation: Each member's validation loss.
-        kept: The validation loss of the parameters that each member kept.
+        kept: The validation loss of each member's best parameters, which are the ones scored.
     """
 
     steps: Int[np.ndarray, " rounds"]
@@ -126,7 +127,7 @@ class Result:
         name: What tables and `results.csv` call the model.
         info: What a report says of it.
         parts: Its scores on each test set, for each size of audience, for tiles and for instants.
-        members: The runs that were scored. A baseline has the one member `BASELINE`.
+        members: The runs that were scored. A baseline has `BASELINE`, once for each grid point.
         curves: Their learning curves, if they were trained here.
         diverged: The runs that diverged. They appear in no other field.
         example: One window's heatmaps, if the model forecasts heatmaps.
@@ -149,7 +150,7 @@ class Result:
 
     @property
     def with_everyone(self) -> dict[ScoreKey, Scores]:
-        """The parts that all members have with the whole audience: of seconds and of instants."""
+        """The scores by second and by instant with the whole audience, which every member has."""
         return {p: x for p, x in self.parts.items() if p.audience is None and not p.is_of_best}
 
     @property
@@ -218,7 +219,7 @@ class Result:
 
 
 def on(results: Sequence[Result], test_set: TestSet) -> list[Result]:
-    """Return the results that were scored on a test set. Outside predictions may lack some."""
+    """Return the results that have scores on a test set. A predictions file may skip a set."""
     return [result for result in results if test_set in result.scores]
 
 

@@ -21,7 +21,7 @@ class ScoredModel(NamedTuple):
         result: Its name, its members (the runs) and their learning curves, with no scores yet.
         model: The model with the best member's settings, or None if there are `forecasts` instead.
         params: The parameters of each member.
-        spread: The best member's fitted errors. Without them, no tiles are scored.
+        spread: The best member's spread. Without it, no tiles are scored.
         seen: The record of the videos that it was trained and validated on.
         forecasts: For each test set that they cover, one forecast for each window.
     """
@@ -46,10 +46,10 @@ class ScoredModel(NamedTuple):
         return cls(result, model, [export.params], Spread(export.spread, export.response), seen)
 
     def groups(self) -> dict[Model, Members]:
-        """Group the members that can share a compiled program, under the model that it runs.
+        """Return the members' parameters, grouped by the model whose compiled program they share.
 
-        Members differ in their program only if the sweep varies a setting of the model. The best
-        member comes first in its group, and that group comes first. A file's forecasts have none.
+        There are several groups only if the sweep varies a setting of the model. The best member
+        comes first in its group, and that group comes first. Forecasts from a file have no groups.
         """
         if self.model is None:
             return {}

@@ -23,16 +23,16 @@ from fovjax.geometry.frames import Frames
 
 Progress = Callable[[int], Any]  # It is told how many more forecasts have been scored.
 
-_AHEAD = 8  # The steps that the devices may be ahead of the host.
+_MOST_PENDING = 8  # The steps that the devices may be ahead of the host.
 _CACHED_FORECASTS = 4  # The metrics of this many forecasts fit in a CPU's cache.
 
 
 class Scorer(NamedTuple):
-    """Takes some scores from each step of a stream of forecasts.
+    """A pair of callbacks with which `run` scores each step of a stream of forecasts.
 
     Attributes:
-        start: Starts programs on the devices and returns their arrays, or None to skip the step.
-        collect: Is later given the step's batch and those arrays, which are then on the host.
+        start: Launches the work on the devices and returns its arrays, or None to skip the step.
+        collect: Receives the step's batch and those arrays later, once they are on the host.
     """
 
     start: Callable[[Step], Any]
@@ -56,7 +56,7 @@ def run(stream: Iterable[Step], scorers: Sequence[Scorer], advance: Progress | N
         pending.append((step.batch, [scorer.start(step) for scorer in scorers]))
         if devices.is_only_compiling():  # Every later step has the same programs.
             return
-        collect(_AHEAD)
+        collect(_MOST_PENDING)
     collect(0)
 
 

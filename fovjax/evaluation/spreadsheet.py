@@ -8,5 +8,5 @@ _RISKY = re.compile(r"['\t\r\n]|\s*[=+\-@＝＋－＠]")
 
 
 def as_text(cell: Any) -> Any:
-    """Put an apostrophe before text that begins as a formula does. Any other value is returned."""
+    """Prefix an apostrophe to text that looks like a formula. Return other values unchanged."""
     return f"'{cell}" if isinstance(cell, str) and _RISKY.match(cell) else cell

@@ -24,7 +24,7 @@ Conditions = Mapping[str, Any]  # By the name of a test set, what `conditions_of
 
 
 class Stored(NamedTuple):
-    """A result as it is kept in a workdir, with what tells whether it still holds.
+    """A result as saved in a workdir, with the facts that show whether it is out of date.
 
     Attributes:
         result: The model's scores.
@@ -100,14 +100,17 @@ def load(path: Path) -> Stored:
 
 
 def _from_version_2(content: dict[str, Any]) -> dict[str, Any]:
-    """Version 2 had no members' settings. All else that versions 3 and 4 added has a default."""
+    """Migrate from version 2, in which members had no settings, by giving each empty ones."""
     for member in (*content["result"]["members"], *content["result"]["diverged"]):
         member["settings"] = {}
     return content
 
 
 def _from_version_4(content: dict[str, Any]) -> dict[str, Any]:
-    """Up to version 4, flags told the kind of a part. Plans also had the flag of tiles."""
+    """Migrate from version 4, by replacing each score key's boolean flags with its `kind`.
+
+    A key of plans had the flag `tiles` too, so `plans` takes precedence.
+    """
     for key in (part["key"] for part in content["result"]["parts"]):
         kinds = [kind for kind in ("plans", "tiles", "instants") if key.pop(kind, False)]
         key["kind"] = kinds[0] if kinds else "seconds"

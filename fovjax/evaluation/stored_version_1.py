@@ -44,9 +44,9 @@ def migrate(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def agree(first: Any, second: Any) -> bool:
-    """Return whether one value is version 1's digest of the conditions that the other spells out.
+    """Return whether one argument is version 1's digest of the conditions in the other.
 
-    A digest cannot be migrated, because the conditions cannot be recovered from it.
+    Version 1 stored only that digest, so its conditions cannot be migrated to a dictionary.
     """
     digest, facts = (first, second) if isinstance(first, str) else (second, first)
     if not isinstance(facts, dict):

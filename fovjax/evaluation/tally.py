@@ -24,7 +24,7 @@ _COARSE = 64  # 1,024 angles of up to 180°, in steps of 1/64, still sum exactly
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Label:
-    """Says which metrics some sums are of. A compiled program can return it beside its arrays."""
+    """Names the metrics in a `Sums`. It is a static pytree, so a jitted function can return it."""
 
     kind: Kind
     columns: tuple[Column, ...]
@@ -34,7 +34,7 @@ class Sums(NamedTuple):
     """What the devices return of a batch: each metric summed over the windows of each video.
 
     Each value is split into a multiple of 1/64 and a small remainder. The multiples add up exactly
-    in float32, so a score does not depend on how the windows fall into batches or onto devices.
+    in float32, so a score hardly depends on how the windows fall into batches or onto devices.
 
     Attributes:
         label: The metrics.
@@ -78,8 +78,7 @@ class Tally:
     """Adds up the `Sums` of one test set's batches, in float64.
 
     Attributes:
-        blocks: For each kind of score and size of audience, the totals so far. They are kept apart
-            for each group of members and of columns that is computed together.
+        blocks: The totals so far, by `ScoreKey` and then by the pair of member indices and `Label`.
     """
 
     def __init__(self, name: TestSet, windows: WindowSet) -> None:
@@ -87,7 +86,7 @@ class Tally:
         self.blocks = collections.defaultdict[ScoreKey, dict[Any, Scores]](dict)
 
     def add(self, batch: Batch, sums: Sums, audiences: Sequence[int | None] = (None,)) -> None:
-        """Add a batch's sums. `audiences` are the sizes that they are for, with None for all."""
+        """Add a batch's sums. `audiences` gives their audience sizes, with None for everyone."""
         members, block = len(batch.members), (batch.members, sums.label)
         for index, audience in enumerate(audiences):
             blocks = self.blocks[ScoreKey(self._name, audience, sums.label.kind)]

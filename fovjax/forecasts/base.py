@@ -32,7 +32,7 @@ class Forecast(Protocol):
 
     @property
     def mean(self) -> Float[Array, "10 3"]:
-        """The expected mean (x, y, z) of each second's directions. It is shorter if uncertain."""
+        """The expected mean (x, y, z) of each second's directions. Uncertainty shortens it."""
 
     @property
     def std(self) -> Float[Array, "10 3"]:

@@ -19,7 +19,7 @@ from fovjax.geometry.harmonics import Normal
 # Three parts of the widest STD at these longitudes are uniform around the circle.
 _BAND = np.array([0, 120, 240], np.float32)
 _OTHERS_STDS = 10.0, 6.7  # In degrees of longitude and latitude.
-_LAT_STD = 14.0  # That of the band and of the target's own part.
+_LAT_STD = 14.0  # The latitude STD of the band and of the target's own part.
 _OWN_DRIFT = 10.9  # The STD of the own part's longitude is this times the root of the lead time.
 _OTHERS_LAT_SHARE, _OWN_LAT_SHARE = 0.83, 0.63  # Heads return towards the equator.
 # Each other viewer has the weight 1. The band's weight and the target's grow with their number.

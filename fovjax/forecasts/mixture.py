@@ -50,8 +50,8 @@ class Mixture(NamedTuple):
     """A forecast of the distribution of the head's direction at a random instant of each second.
 
     The distribution is a weighted sum of parts. A part is normal in longitude and in latitude, with
-    a separate STD for each, because heads turn much further than they tilt. Every STD is clipped to
-    between 2° and 120° before it is used.
+    a separate STD for each, because heads move much further in yaw than in pitch. Every STD is
+    clipped to between 2° and 120° before it is used.
 
     Attributes:
         logits: The logarithm of each part's weight, up to a constant for each second.
@@ -112,11 +112,12 @@ class Mixture(NamedTuple):
         return jnp.stack([level * (1 - tilt), level * (1 + tilt), vertical], axis=-1)
 
     def median(self) -> Float[Array, "seconds 3"]:
-        """Return the direction with the least expected angle to the head's, as unit vectors.
+        """Return each second's unit vector with the least expected angle to the true direction.
 
-        It is found by Weiszfeld's iteration, from the mean. A part counts as being arccos(m · μ)
-        away from a direction m, where μ is the part's mean vector. That is exact for a point and
-        for a uniform part, and close to √(θ² + σ²) for a narrow one at the angle θ.
+        It is found by Weiszfeld's iteration, starting from the mean. The expected angle between a
+        direction m and a part is approximated by arccos(m · μ), where μ is the part's mean vector.
+        That is exact for a point and for a uniform part. For a narrow part with the STD σ, at the
+        angle θ from m, it is close to √(θ² + σ²).
         """
         weight, means = self.parts.weights, self._part_means
         median = sphere.unit(self.mean)
@@ -132,9 +133,9 @@ class Mixture(NamedTuple):
     def center(self, alpha: Float[Array, ""]) -> Float[Array, "seconds 3"]:
         """Return the viewport centre with the best expected hit rate in each second.
 
-        The centres of a 5° grid are tried, and the best is refined by fitting parabolas. A wide
-        viewport holds a confident forecast from many places, so a small share of the hit rate
-        at α = 1 is added to prefer the most central one.
+        The centres of a 5° grid are tried, and the best is refined by fitting parabolas. With a
+        wide viewport and a narrow distribution, many centres are almost equally good. A small share
+        of the hit rate at α = 1 is added to break that tie towards the most central one.
 
         Args:
             alpha: The spanning factor, which is the viewport's width divided by the view's.
@@ -170,17 +171,17 @@ class Mixture(NamedTuple):
         return self._density(across, up, jnp.float32(heatmaps.LON), jnp.float32(heatmaps.LAT))
 
     def loss(self, truth: Frames) -> Float[Array, " seconds"]:
-        """Return each second's negative log-likelihood, plus the squared errors of its moments.
+        """Return each second's negative log-likelihood, plus squared errors of mean and movement.
 
         loss = c - E[log p(v)] + 6 |mean - μ|² + |movement - m|²
 
-        Here p is the density, and E averages over the true directions v of those of frames 7 and 22
-        that are valid. μ and m are the true mean and movement. The constant c is the log of the
-        narrowest part's peak density, which keeps the loss above zero.
+        Here p is the density, and E averages over the true directions v in the second's frames 7
+        and 22, where valid. μ and m are the true mean and movement. The constant c is the log of
+        the highest density that a part can have, which keeps the loss above zero.
 
-        `paths` add the mean over the second's instants of (3 + 6 / t) θ + θ'. Here t is the lead
-        time in seconds, θ is the best path's angle to the truth in radians, and θ' is that of the
-        alternative that is nearest overall.
+        If there are `paths`, the mean of (3 + 6 / t) θ + θ' over the second's instants is added.
+        Here t is the lead time in seconds, and θ is the angle from `path` to the truth in radians.
+        θ' is the same angle for the alternative that is nearest overall.
         """
         angles = jnp.zeros(instants.COUNT)
         if self.path is not None:
@@ -326,7 +327,8 @@ class Mixture(NamedTuple):
 def _log_wrapped(normal: Normal, angle: Float[Array, "seconds 1"]) -> Float[Array, "seconds parts"]:
     """Return the log density per radian of wrapped normals, at an angle in degrees.
 
-    Three turns are summed. The next lies 4.5 STDs away, even for the widest part.
+    The normal is summed at the offsets -360°, 0° and 360°. Any further term lies at least 4.5 STDs
+    from the mean, even for the widest part.
     """
     offsets = sphere.wrap(angle - normal.mean)[None] + jnp.array([-360.0, 0, 360])[:, None, None]
     turns = jax.nn.logsumexp(-0.5 * (offsets / normal.std[None]) ** 2, axis=0)

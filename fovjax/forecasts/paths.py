@@ -77,7 +77,8 @@ def path_of(
     Args:
         forecast: The forecast for one window.
         present: The viewer's direction in the last past frame, or zeros if that is not known.
-        horizon: The seconds that the model was trained for. After those, the path stands still.
+        horizon: The seconds that the model was trained for. An interpolated path stands still after
+            them.
     """
     if (own := optional(forecast, "path")) is not None:
         return own

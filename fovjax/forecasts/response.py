@@ -11,7 +11,7 @@ from fovjax.sphere import Arr
 _MOST_DEVIATIONS = 3  # A feature is clipped to this many STDs from its mean.
 _LEAST_SCALE = 0.05  # A feature that hardly varies must not have its rounding amplified.
 _PRIOR_WINDOWS = 4.0  # The ridge penalty on the slopes weighs about as much as this many windows.
-_LEAST_DENSITY = 1e-4  # Per square radian. It keeps a wild frame from deciding the fit.
+_LEAST_DENSITY = 1e-4  # Per square radian. It keeps an outlier from dominating the fit.
 _FIT_STEPS = 40
 
 

@@ -16,7 +16,7 @@ from fovjax.geometry.frames import FUTURE
 # seconds. The further ahead it lies, the less the head's movement counts beside the uncertainty.
 _GAIN, _FADING = 0.6, 0.4
 _FRESH_SHARE = 0.22  # The share of each further second's hazard that counts as independent.
-_SURE = 1 - 1e-6
+_MAX_CHANCE = 1 - 1e-6
 
 
 def within_second(
@@ -38,18 +38,18 @@ def pooled(
     seconds: Float[np.ndarray, " pieces"],
     starts: Int[np.ndarray, " spans"],
 ) -> Float[np.ndarray, "spans rows columns"]:
-    """Return each tile's chance of being seen during each of some spans of several pieces.
+    """Combine the chances of seeing each tile in consecutive pieces into one for each span.
 
-    A piece is a second of a forecast, or a part of one, and a span's pieces follow one another.
-    A viewer who misses a tile in one second is likely to miss it in the next too. With the hazard
-    h = -log(1 - chance), a span has the largest h of its pieces and a share of each of the others.
+    A piece is a second of a forecast, or a fraction of one. Pieces are not independent, because a
+    viewer who misses a tile in one second is likely to miss it in the next. With the hazard h =
+    -log(1 - chance), a span's h is the largest of its pieces' plus a share of each other one.
 
     Args:
         chances: What `within_second` gives for each piece.
         seconds: The length of each piece.
         starts: The index of each span's first piece.
     """
-    hazards = -np.log1p(-np.minimum(chances, _SURE))
+    hazards = -np.log1p(-np.minimum(chances, _MAX_CHANCE))
     fresh = _FRESH_SHARE * seconds[:, None, None] * hazards
     total = np.add.reduceat(fresh, starts) + np.maximum.reduceat(hazards - fresh, starts)
     return -np.expm1(-total)

@@ -24,10 +24,11 @@ class Situation(NamedTuple):
     Attributes:
         present: The target's direction in the last past frame. If unknown, it is zero and not NaN.
         time: The seconds of video before the window's future.
-        own_motion: The target's STD within a second: on average over its past, and in the last one.
+        own_motion: The norm of the target's STD within a second: first its mean over the history,
+            and then its value in the last past second.
         others: The number of other viewers in each future second.
         others_mean: The mean of their directions, if there are at least three of them.
-        others_motion: The mean of their STDs within the second, likewise.
+        others_motion: The mean norm of their STDs within the second, on the same condition.
     """
 
     present: Float[Array, "*batch 3"]
@@ -62,9 +63,9 @@ class Situation(NamedTuple):
     def features(self, forecast: Forecast) -> Float[Array, "10 features"]:
         """Return eight numbers for each second that predict a forecast's error, or NaN if unknown.
 
-        They are how much the target moves (on average, and lately), how much the audience moves,
-        how far it scatters, how far the forecast is from it, how far the forecast is from where the
-        target looks now, how uncertain the forecast is, and how new the video still is.
+        In order, they measure the target's mean and latest motion, the audience's motion and
+        scatter, the forecast's distance from the audience and from the target's present direction,
+        the forecast's uncertainty, and how recently the video began.
         """
         centre, maps = sphere.unit(forecast.mean), optional(forecast, "heatmaps")
         length = (

@@ -26,23 +26,23 @@ from fovjax.sphere import Arr
 KNOTS = instants.PER_SECOND + 2
 
 _PLACES = np.float32((np.arange(10) + 0.5) / 10)  # The path is averaged at these shares of a span.
-_ENDS = tuple(itertools.accumulate((3, 3, 2, 3, 3, 1, 3 * KNOTS)))  # Of the fields of a `Second`.
+_ENDS = tuple(itertools.accumulate((3, 3, 2, 3, 3, 1, 3 * KNOTS)))  # Where each packed field ends.
 HEAD = _ENDS[-1]  # The length of a packed `Second` without its `parts`, whose length varies.
 
 
 class Second(NamedTuple):
     """One second of a forecast, with all that is needed to forecast any span within it.
 
-    It travels between the host and the device as one row of numbers, which `pack` makes.
+    `pack` turns it into one row of numbers, for transfer between the host and the device.
 
     Attributes:
         mean: The forecast's mean.
         std: Its STD.
         movement: The `Mixture.movement` of its distribution.
-        leads: The lead times of the middles of the second before, this one and the next.
+        leads: The lead times at the middles of the previous second, this one and the next.
         widths: The distribution's width at each of them: √(1 - |μ|), where μ is its mean vector.
-        delay: The seconds from the first of the knots to the beginning of this second.
-        knots: The x, y and z of the path at instants that are 0.2 s apart.
+        delay: The seconds from the first of `knots` to the beginning of this second.
+        knots: The path's x, y and z at the `KNOTS` instants, 0.2 s apart, that cover this second.
         parts: The distribution's logits, and then its means and STDs in longitude and latitude.
     """
 
@@ -116,12 +116,12 @@ class Second(NamedTuple):
     def narrowed(
         self, begin: Float[Array, ""], end: Float[Array, ""], is_own: bool
     ) -> tuple[Moments, Mixture]:
-        """Return the mean with its STD, and the distribution, of a span within this second.
+        """Return the moments and the distribution of a span within this second.
 
         Args:
             begin: Where the span begins, from 0 to 1 s after this second's beginning.
             end: Where it ends.
-            is_own: Whether the distribution is the forecast's own, and not from its spread.
+            is_own: Whether the model predicted the distribution. If not, it came from the spread.
         """
         fraction, whole = end - begin, self.mixture
         places = jnp.concatenate([begin + fraction * _PLACES, _PLACES])

@@ -50,9 +50,9 @@ class Errors(NamedTuple):
 
     Attributes:
         angles: The degrees from the forecast's centre to each true frame, or NaN for a gap.
-        features: Those of `Situation.features`, or None if the forecast has its own distribution.
-        densities: Each part's density at two true frames of each second, or NaN for a gap. They
-            are None whenever the features are.
+        features: `Situation.features`, or None if the forecast has its own distribution.
+        densities: Each part's density at the true direction in the `LIKELIHOOD_FRAMES` of each
+            second, or NaN for a gap. It is None whenever `features` is.
     """
 
     angles: Any
@@ -73,11 +73,11 @@ class Errors(NamedTuple):
 
 
 class Spread(NamedTuple):
-    """How far off a model was on validation videos.
+    """The fitted record of a model's errors on validation videos.
 
     Attributes:
         quantiles: For each lead time, the `QUANTILES` of the angle to the truth, in degrees.
-        response: How the errors depend on a window's features. With None, they are taken not to.
+        response: The regression on a window's features, or None to treat all windows alike.
     """
 
     quantiles: Float[np.ndarray, "10 64"]
@@ -103,9 +103,9 @@ class Spread(NamedTuple):
     def shapes(self) -> "Shapes":
         """Fit the weights of the parts to the quantiles, once for all windows."""
         overall = weights(self.quantiles)
-        if self.response:  # A response begins with half of each wide part on its copy.
+        if self.response:  # Start the regression with half of each wide part's weight on its copy.
             overall[:, -2 * _COPIES :] = np.tile(overall[:, -2 * _COPIES : -_COPIES] / 2, 2)
-            overall += 1e-3  # It could not revive a part that had no weight at all.
+            overall += 1e-3  # The regression only scales weights, so none may be zero.
         return Shapes(overall, self.response or FLAT)
 
 

@@ -64,7 +64,7 @@ class Frames(NamedTuple):
 class SummarisedFrames(Frames):
     """Frames that come with each second's mean and STD, so that `seconds` need not compute them.
 
-    A copy, such as `_replace` or a JAX transformation makes, lacks them and does compute them.
+    A copy made by `_replace` or a JAX transformation loses this summary, and computes it again.
     """
 
     _summary: Seconds | None = None
@@ -89,9 +89,9 @@ class SummarisedFrames(Frames):
 def summarise(
     directions: Float[Arr, "*batch frames 3"], valid: Bool[Arr, "*batch frames"]
 ) -> tuple[Float[Arr, "*batch 6"], Bool[Arr, "*batch"]]:
-    """Return the mean and population STD of each group's valid frames, and which groups count.
+    """Return the mean and population STD of each second's valid frames, and which seconds count.
 
-    A group with under 15 valid frames does not, and gets zeros. The arrays may be NumPy's or JAX's.
+    A second with under 15 valid frames is masked, and gets zeros. Arrays may be NumPy's or JAX's.
     """
     xp = directions.__array_namespace__()
     count = xp.sum(valid, axis=-1)
@@ -100,7 +100,7 @@ def summarise(
 
     def average(values: Arr) -> Arr:
         values = xp.where(mask, values, 0)
-        if xp is jnp and devices.platform() != "cpu":  # There, XLA fuses this sum with the gather.
+        if xp is jnp and devices.platform() != "cpu":  # XLA fuses this sum with the gather.
             return values.reshape(directions.shape).sum(axis=-2) / divisor
         # XLA's CPU code for short sums is ten times slower than a product.
         with jax.default_matmul_precision("highest"):
@@ -118,7 +118,7 @@ def moments_of(directions: Float[Array, "*batch 30 3"]) -> Float[Array, "*batch 
     return summarise(directions, jnp.ones(directions.shape[:-1], bool))[0]
 
 
-@functools.partial(jax.jit, static_argnums=2)  # Then it is traced once for all models.
+@functools.partial(jax.jit, static_argnums=2)  # With `jit`, it is traced once for all models.
 def complete(
     directions: Float[Array, "frames 3"],
     known: Bool[Array, " frames"],
@@ -127,16 +127,17 @@ def complete(
 ) -> Frames:
     """Fill in a history so that every frame has a value, using the known frames alone.
 
-    The newest sample of a slow log is some frames old. From there the head keeps its last velocity
-    for up to 8 frames, which count as valid. Any other gap repeats the frame before it, except that
-    a gap at the start repeats the frame after it. If no frame is known, all directions are zero.
+    With a low sampling rate, the newest known frame may be several frames old. It is extrapolated
+    at its last velocity for up to 8 frames, which count as valid. Any other gap repeats the frame
+    before it, except that a gap at the start repeats the frame after it. If no frame is known, all
+    directions are zero.
 
     Args:
         directions: The direction in each frame. Those that are not known may be anything.
         known: Which frames are known.
-        unbroken: Whether there is sure to be no gap among the known frames, which saves time.
-        paused: Whether playback is paused at the newest known frame, which is then the only one.
-            The last `HELD_FRAMES` frames up to it count as valid, and show a head at rest.
+        unbroken: Whether the known frames are sure to be consecutive, which saves time.
+        paused: Whether playback is paused. If so, only one frame is known. The `HELD_FRAMES`
+            frames that end with it count as valid, and show a head at rest.
     """
     frame = jnp.arange(len(known))
     first, last = jnp.min(jnp.where(known, frame, frame[-1])), jnp.max(jnp.where(known, frame, 0))

@@ -119,7 +119,7 @@ def _unit_once(vector: Vector) -> Vector:
     """Scale a vector to unit length, and make XLA compute it only once.
 
     XLA would otherwise compute it at every use, which is slow and can round differently each time.
-    The division prevents that on a CPU, and the barrier does elsewhere.
+    On a CPU the division prevents that. On other devices the optimisation barrier does.
     """
     length = jnp.sqrt(sum(x * x for x in vector)) + 1e-18
     return jax.lax.optimization_barrier([x / length for x in vector])

@@ -34,7 +34,7 @@ def second_means(values: Float[Array, " 50"]) -> Float[Array, " 10"]:
 
 
 def recent(past: Frames, count: int) -> Float[Array, "{count} 3"]:
-    """Return `count` directions of a past, at steps of 0.2 s that end with its last frame."""
+    """Return a history's last `count` directions at 0.2 s steps, ending at its last frame."""
     return past.directions.reshape(-1, 3)[STEP_FRAMES - 1 :: STEP_FRAMES][-count:]
 
 

@@ -12,10 +12,10 @@ from fovjax.sphere import Arr
 def small_product(
     x: Float[Arr, "*batch inner"], matrix: Float[np.ndarray | Array, "inner outer"]
 ) -> Float[Arr, "*batch outer"]:
-    """Return x @ matrix, with no input rounded, for NumPy or JAX arrays.
+    """Return x @ matrix at full precision, for NumPy or JAX arrays.
 
-    A CPU runs a product far faster than a short sum. An accelerator would launch a kernel for the
-    product and store its operands, whereas it fuses a sum with the work around it.
+    A CPU uses a matrix product, which it runs far faster than a sum over a short axis. An
+    accelerator multiplies elementwise and sums, because XLA fuses that with the work around it.
     """
     if isinstance(x, np.ndarray) or devices.platform() == "cpu":
         with jax.default_matmul_precision("highest"):

@@ -50,8 +50,8 @@ def among_highest(
     marks = jnp.int32(_computed_once(jnp.float32(marked)))
     places = jnp.maximum(marks.sum(axis=-1), 1)
     last = _lowest_taken(rank, ones, places)
-    above, reached = (_held(rank, ones, least) for least in (last + 1, last))
-    marked_above, marked_reached = (_held(rank, marks, least) for least in (last + 1, last))
+    above, reached = (_weight_from(rank, ones, least) for least in (last + 1, last))
+    marked_above, marked_reached = (_weight_from(rank, marks, least) for least in (last + 1, last))
     share = (places - above) / jnp.maximum(reached - above, 1)
     return (marked_above + share * (marked_reached - marked_above)) / places
 
@@ -59,9 +59,9 @@ def among_highest(
 def _lowest_taken(
     rank: Any, weights: Any, total: Any, most: int = 2**32 - 1
 ) -> Shaped[Array | np.ndarray, "*batch 1"]:
-    """Return the highest rank at and above which the weights add up to `total`.
+    """Return the highest threshold for which the weights of ranks at or above it reach `total`.
 
-    NumPy sorts. JAX finds that rank one bit at a time, so it needs whole numbers from 0 to `most`.
+    NumPy sorts. JAX finds the threshold bit by bit, so it needs integer ranks from 0 to `most`.
     """
     if isinstance(rank, np.ndarray):
         first = np.arange(0, rank.size, rank.shape[-1]).reshape(*rank.shape[:-1], 1)
@@ -70,7 +70,7 @@ def _lowest_taken(
         return rank.take(order.take(first + short.sum(axis=-1, keepdims=True)))
 
     def refine(found: Array, bit: Array) -> tuple[Array, None]:
-        is_enough = _held(rank, weights, found | bit) >= total
+        is_enough = _weight_from(rank, weights, found | bit) >= total
         return jnp.where(is_enough[..., None], found | bit, found), None
 
     bits = jnp.asarray(1 << np.arange(most.bit_length())[::-1], rank.dtype)
@@ -89,9 +89,12 @@ def _in_whole_numbers(values: Any, weights: Any, total: Any) -> tuple[Any, Any, 
     return _ordinal(values), jnp.int32(sizes), jnp.int32(wanted)
 
 
-@jax.jit  # Then its many slices are traced once, and not at each call.
-def _held(rank: Array, weights: Array, least: Array) -> Int[Array, "*batch"]:
-    """Sum the weights whose rank is at least `least`. A CPU adds slices far faster than a row."""
+@jax.jit  # With `jit`, its many slices are traced once, and not at each call.
+def _weight_from(rank: Array, weights: Array, least: Array) -> Int[Array, "*batch"]:
+    """Sum the weights whose rank is at least `least`.
+
+    On a CPU the last axis is split into slices, because adding those is far faster than reducing.
+    """
     count = math.gcd(rank.shape[-1], _MOST_SLICES) if devices.platform() == "cpu" else 1
     slices = (jnp.split(x, count, axis=-1) for x in (rank, weights))
     return jnp.sum(sum(jnp.where(r >= least, w, 0) for r, w in zip(*slices, strict=True)), axis=-1)

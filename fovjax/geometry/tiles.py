@@ -25,7 +25,7 @@ from fovjax.sphere import Arr
 _MAX_ROWS, _MAX_COLUMNS = 180, 360
 
 # How many terms the series has in longitude and in latitude. The first pair is enough for a
-# forecast with an STD of 2°. With large tiles and a large view, the second is right to 0.007.
+# forecast with an STD of 2°. With large tiles and a large view, the second is accurate to 0.007.
 _HARMONICS, _FEWER_HARMONICS = (64, 64), (24, 40)
 _SAMPLES = 256  # The view is tabulated at this many angles around a circle.
 
@@ -146,11 +146,11 @@ def select(
 def _series(
     grid: Grid, touching: bool, counts: tuple[int, int]
 ) -> Float[np.ndarray, "harmonics rows lat_waves"]:
-    """Tabulate what the view shows of each row of tiles, as a two-dimensional Fourier series.
+    """Return the two-dimensional Fourier coefficients of each tile row's visibility.
 
-    Its variables are the offset from the head in longitude, and the head's latitude. It gives the
-    share of the row's meridian at that offset that is in view. With `touching`, it gives whether
-    any part is in view of a tile that has its centre at that offset.
+    Visibility is a function of the head's latitude and of an offset from the head's longitude. It
+    is the share of the row's height that is in view at that offset. With `touching`, it is whether
+    any part of a tile centred at that offset is in view.
     """
     step, lines = 2 * np.pi / _SAMPLES, -(-180 // grid.rows)
     head, offset = np.arange(_SAMPLES) * step, (np.arange(_SAMPLES // 2) + 0.5) * step

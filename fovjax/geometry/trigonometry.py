@@ -16,7 +16,7 @@ _ARCTAN = np.polynomial.Chebyshev.interpolate(
 ).convert(kind=np.polynomial.Polynomial)
 
 
-@jax.jit  # Then it is traced once for each shape, and not at each call.
+@jax.jit  # With `jit`, it is traced once for each shape, and not at each call.
 def cos(degrees: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
     """Return the cosine of some angles, by the Taylor series of the sine of their complement."""
     x = jnp.deg2rad(90 - jnp.abs(degrees - 360 * jnp.floor(degrees / 360 + 0.5)))

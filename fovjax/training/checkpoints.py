@@ -39,7 +39,7 @@ def read(folder: Path, like: RunState) -> RunState:
     """Read one checkpoint onto the host, into arrays with the shapes of `like`.
 
     Raises:
-        InputError: If it is damaged, or has lost the digest that would show whether it is.
+        InputError: If the checkpoint is damaged, or its digest file is missing.
     """
     digest = folder / "digest"
     if not (digest.exists() or _is_version_1(folder)):

@@ -28,7 +28,7 @@ from fovjax.training.run import Run, RunState, TrainingData
 
 _WORDS = 2**20  # The 32-bit words in one broadcast. A fixed size is compiled only once.
 _TIMEOUT_MS = 14 * 24 * 3600 * 1000  # A lost host is noticed sooner, by its missing heartbeat.
-_OWN_NAME = "127.0.1.1"  # What Debian and Ubuntu resolve a host's own name to.
+_LOOPBACK = "127.0.1.1"  # What Debian and Ubuntu resolve a host's own name to.
 _messages = itertools.count()
 
 
@@ -68,16 +68,16 @@ def _check_address(address: str) -> None:
     host, _, port = address.rpartition(":")
     try:
         family, *_, place = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
-        if place[0] != _OWN_NAME:
+        if place[0] != _LOOPBACK:
             socket.create_server(place, family=family).close()
     except OSError as error:  # JAX would crash on this.
         raise InputError(
             f"Process 0 cannot listen at {address}: {error}. Give --coordinator an address of its "
             "own host, and a port that is free."
         ) from None
-    if place[0] == _OWN_NAME:
+    if place[0] == _LOOPBACK:
         raise InputError(
-            f"On this host, {host} stands for {_OWN_NAME}, which no other host can reach. Give "
+            f"On this host, {host} stands for {_LOOPBACK}, which no other host can reach. Give "
             "--coordinator the host's IP address, or 127.0.0.1 if all processes run here."
         )
 
@@ -90,7 +90,7 @@ def slurm_gpus(environment: Mapping[str, str]) -> list[int] | None:
     JAX gives each task one GPU, which leaves the rest idle where a node has fewer tasks than GPUs.
 
     Raises:
-        InputError: If the node's tasks cannot have equally many.
+        InputError: If the node's GPUs cannot be divided equally among its tasks.
     """
     needed = ("SLURM_STEP_TASKS_PER_NODE", "SLURM_NODEID", "SLURM_LOCALID", "CUDA_VISIBLE_DEVICES")
     if "JAX_LOCAL_DEVICE_IDS" in environment or not all(map(environment.get, needed)):
@@ -114,10 +114,11 @@ def slurm_gpus(environment: Mapping[str, str]) -> list[int] | None:
 
 
 def elect(claim: Sequence[int]) -> bool:
-    """Return whether this process leads, which the one with the highest claim does.
+    """Elect the process with the highest `claim` as leader, and return whether it is this one.
 
-    A TPU slice numbers its processes anew at each start, so a process's index says nothing about
-    the files on its host. Claims are compared as tuples. Of equal ones, the lowest index wins.
+    A claim measures what a host has on disk, such as checkpoints. A fixed index would not do,
+    because a TPU slice renumbers its processes at each start. Claims are compared as tuples, and
+    the lowest index wins a tie.
     """
     if jax.process_count() == 1:
         return True

@@ -1,7 +1,7 @@
 """Applies a sweep's grid to a model and its recipe, and groups its members into programs.
 
 Members share a compiled program if they differ only in their seed, learning rate and horizon, and
-in settings that are mere numbers to the program. Any other setting needs a program for each value.
+in float settings that JAX can trace. Any other setting needs a program for each value.
 """
 
 import contextlib
@@ -45,10 +45,10 @@ def keys_of(kind: type[Model]) -> list[str]:
 
 
 def check_keys(keys: Iterable[str], kinds: Sequence[type[Model]]) -> None:
-    """Check that each key of a grid is a setting of at least one of some models.
+    """Check that each key of a grid is a setting of at least one of the model classes `kinds`.
 
     Raises:
-        InputError: If none of them has a key.
+        InputError: If a key is a setting of none of them.
     """
     known = {key for kind in kinds for key in keys_of(kind)}
     for key in (key for key in keys if key not in known):
@@ -80,7 +80,7 @@ def for_model(sweep: Sweep, kind: type[Model]) -> Sweep:
 
 
 def _typed(owner: type, key: str, value: Any) -> Any:
-    """Convert a value, which may be text from a command line, to the type that a class gives it."""
+    """Convert a value, possibly command-line text, to the type of `owner`'s field `key`."""
     try:
         hint = typing.get_type_hints(owner, include_extras=True)[key]
         is_single = isinstance(value, str | int) and "tuple" in str(hint).lower()
@@ -92,17 +92,17 @@ def _typed(owner: type, key: str, value: Any) -> Any:
 
 
 def model_of(model: Model, member: Member) -> Model:
-    """Return a model with a member's values of its own settings."""
+    """Return the model with those of a member's settings that are model arguments applied."""
     own = {field.name for field in models.arguments(type(model))}
     changes = {key: value for key, value in member.settings.items() if key in own}
     return model.clone(**changes) if changes else model
 
 
 def recipe_of(recipe: Recipe, member: Member) -> Recipe:
-    """Return a recipe with a member's values of its settings.
+    """Return the recipe with those of a member's settings that are recipe fields applied.
 
     Raises:
-        InputError: If those do not go with the rest of the recipe.
+        InputError: If the resulting recipe is not valid.
     """
     changes = {key: value for key, value in member.settings.items() if key in Recipe.model_fields}
     return checked(Recipe, recipe.model_dump() | changes) if changes else recipe
@@ -154,7 +154,7 @@ def _can_share(model: Model, values: swept.Values) -> bool:
 
     try:
         shapes = jax.eval_shape(both_modes, dict.fromkeys(values, jnp.float32(0)))
-    except Exception:  # The model may raise anything. Any real fault shows again without `Swept`.
+    except Exception:  # The model may raise anything. A real fault recurs when it trains alone.
         return False
     return shapes == param_shapes(model)
 

@@ -83,7 +83,8 @@ class Training:
 
         Args:
             logs: The folder to which the losses are written for TensorBoard, if any.
-            free_devices: Is called first, unless the program is known to fit beside other work.
+            free_devices: Waits until other work has left the devices. It is called before training,
+                unless the program is known to fit in memory beside that work.
 
         Raises:
             DeviceMemoryError: If the sweep does not fit in a device's memory.
@@ -100,7 +101,7 @@ class Training:
         event_file = events.new_file(logs) if logs else None
         logged = {"disable": False} if _log.isEnabledFor(logging.INFO) else {}
         bar = progress.bar(self._title, recipe.steps, "step", initial=first_step, **logged)
-        # A thread that waits on the device hears no signal until the round is over.
+        # Rounds run in a worker, because a thread that waits on a device cannot handle signals.
         worker = concurrent.futures.ThreadPoolExecutor(1)
         with stopping.held_back(), bar:
             try:
@@ -145,7 +146,7 @@ class Training:
 
 
 def sample_of(run: Run, members: int, data: TrainingData) -> Sample:
-    """Return the sizes at which to try the fused kernels, for a device with so many members."""
+    """Return the array sizes for a trial of the fused kernels, with `members` on each device."""
     slots, trained = (corpus.rosters.shape[1] for corpus in (data.validation, data.train))
     recipe = run.recipe
     return Sample(members, recipe.batch, slots, trained, recipe.targets_per_moment, run.bfloat16)

@@ -15,7 +15,7 @@ from fovjax.geometry.frames import FUTURE
 
 
 def several(given: Any) -> Any:
-    """Return the values of an axis of a sweep as a tuple. A single one may be given alone."""
+    """Return the values to sweep for one setting as a tuple, given an iterable or one value."""
     is_many = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
     values = given if is_many else [given]
     return tuple(models.hashable(x.item() if isinstance(x, np.generic) else x) for x in values)
@@ -33,7 +33,7 @@ class Recipe(Settings, frozen=True):
         targets_per_moment: How many of a batch's windows are drawn from the same instant of the
             same video, each with its own target viewer. It must divide `batch`. `ame_hidden`
             encodes their audience only once, so it trains faster with more.
-        validations: How many times the parameters are validated, at even intervals.
+        validations: The most times that the parameters are validated, at even intervals.
         validation_windows: The most windows to validate on. A larger set is thinned out evenly.
         warmup: The share of the steps over which the learning rate rises.
         clip: The largest global norm of a gradient.
@@ -84,7 +84,9 @@ class Recipe(Settings, frozen=True):
 
 
 class Member(NamedTuple):
-    """One run of a sweep. A field is an array if members are stacked, and None for a baseline.
+    """One training run of a sweep.
+
+    The first three fields are None for a baseline. `sweep.stack` makes them arrays over members.
 
     Attributes:
         seed: The seed of the initial parameters and of the batches.
@@ -156,7 +158,7 @@ class Sweep(Settings, frozen=True):
         return self._over_grid([Member(*values) for values in combinations])
 
     def members_of(self, learned: bool) -> list[Member]:
-        """Return `members` for a learned model, or else one member for each point of the grid."""
+        """Return `members` for a learned model. A baseline gets one for each grid combination."""
         return self.members if learned else self._over_grid([BASELINE])
 
     def up_to(self, ahead: int) -> "Sweep":

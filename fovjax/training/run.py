@@ -40,10 +40,10 @@ class Carry(NamedTuple):
     """What one training step hands to the next.
 
     Attributes:
-        params: The parameters, with any statistics.
+        params: The parameters, including any batch statistics.
         optimizer: The optimiser's state.
-        rounded: The bfloat16 copies of learned parameters, with None for those that have none. An
-            update writes them as it passes over the parameters, which saves another pass.
+        rounded: The bfloat16 copy of each learned parameter, or None for one that stays in float32.
+            The copies are made during the update, which saves a second pass over the parameters.
     """
 
     params: Params
@@ -61,7 +61,7 @@ class Draw(NamedTuple):
 class TrainingData(NamedTuple):
     """The device arrays that all members of a sweep share.
 
-    The windows of one instant in one video differ only in their target viewer.
+    Windows at the same instant of the same video differ only in their target viewer.
 
     Attributes:
         train: The training videos.
@@ -71,7 +71,7 @@ class TrainingData(NamedTuple):
         validation: The validation videos.
         validation_addresses: The validation windows. `video` and `now` have the shape [batches,
             rows], and `viewing` has the shape [batches, rows, targets].
-        validation_real: Which of those places hold a window. The rest are padding.
+        validation_real: Which entries of `validation_addresses` are windows, and not padding.
     """
 
     train: Corpus
@@ -108,7 +108,7 @@ class RunState(NamedTuple):
 
     Attributes:
         round: The number of rounds that are done, or `NOT_INITIALISED`.
-        params: The current parameters, with any statistics.
+        params: The current parameters, including any batch statistics.
         optimizer: The optimiser's state.
         best_params: The parameters with the lowest validation loss so far.
         best_loss: Their validation loss.
@@ -288,7 +288,7 @@ class Run:
 
         def batch_sums(batch: tuple[Address, Array]) -> Float[Array, " 2"]:
             addresses, real = batch
-            sums = _over_rows(window_sums)(addresses, None)
+            sums = _over_instants(window_sums)(addresses, None)
             return jnp.sum(sums, axis=(0, 1), where=real[..., None])
 
         batches = data.validation_addresses, data.validation_real
@@ -323,13 +323,13 @@ class Run:
         # Each window has one key to be augmented with, and one for the model.
         shape = batch.viewing.shape
         keys = tuple(jax.random.split(jax.random.fold_in(key, 2**31 + k), shape) for k in (0, 1))
-        if statistics:  # These are taken over the batch, so all of its windows need one named axis.
+        if statistics:  # Batch statistics need all the windows on one named axis.
             video, now = (jnp.broadcast_to(x[:, None], shape) for x in batch[:2])
             flat = jax.tree.map(lambda x: x.reshape(-1), (Address(video, now, batch.viewing), keys))
             sums, statistics = jax.vmap(of_window, axis_name=modes.BATCH)(*flat)
             total, count = sums.sum(axis=0)
         else:
-            total, count = _over_rows(of_window)(batch, keys)[0].sum(axis=(0, 1))
+            total, count = _over_instants(of_window)(batch, keys)[0].sum(axis=(0, 1))
         return total / jnp.maximum(count, 1), jax.tree.map(_pooled, statistics)
 
     def _model_of(self, member: Member) -> Model:
@@ -361,7 +361,7 @@ def _pooled(values: Array) -> Array:
 
 
 def _clipped(most: Any, gradient: Params, params: Params | None) -> Params:
-    """Clip by the global norm. Optax would launch a kernel for each array's share of it."""
+    """Clip a gradient to the global norm `most`. Optax would launch a kernel for each array."""
     norm = jnp.linalg.norm(jnp.concatenate([x.ravel() for x in jax.tree.leaves(gradient)]))
     return optax.tree.scale(jnp.minimum(1, most / norm), gradient)
 
@@ -382,8 +382,11 @@ def _with_rounded_matrices(rule: optax.GradientTransformation) -> optax.Gradient
     return optax.GradientTransformation(rule.init, update)
 
 
-def _over_rows(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Map over instants and then over their targets, so that the work they share is done once."""
+def _over_instants(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Vectorise `function(address, keys)` over a batch of [instants, targets].
+
+    The maps are nested, so work that an instant's targets share is done only once.
+    """
 
     def of_instant(address: Address, keys: Any) -> Any:
         def of_target(viewing: Array, keys: Any) -> Any:

@@ -26,7 +26,7 @@ _UNTUNED_WINDOWS = 50_000_000
 
 
 def stack(members: Sequence[Member], keys: Iterable[str] = ()) -> Member:
-    """Return one `Member` whose fields are arrays over all members. `keys` names its settings."""
+    """Return one `Member` of arrays over all members, with only the settings named in `keys`."""
     seed, learning_rate, horizon, settings = zip(*members, strict=True)
     own = {key: np.array([x[key] for x in settings], np.float32) for key in keys}
     return Member(np.array(seed), np.array(learning_rate), np.array(horizon), own)
@@ -60,7 +60,7 @@ def state_shapes(run: Run, members: Sequence[Member]) -> RunState:
 
 
 def is_brief(run: Run, members: int, devices: int) -> bool:
-    """Return whether a sweep would take less time to train than to compile in full."""
+    """Return whether a sweep is too short for fused kernels or full optimisation to pay off."""
     return _windows(run, members, devices) < BRIEF_WINDOWS and not convolves(run.model)
 
 
@@ -89,9 +89,9 @@ class CompiledSweep:
     come out through `fetch` have none of that padding, so they suit any number of devices.
 
     Attributes:
-        group: How many members a device runs side by side. Its groups take turns.
+        group: How many members a device trains at once. Such groups run one after another.
         program: The compiled program.
-        fits: Whether the program stays within `room`. It is False if even one member exceeds it.
+        fits: Whether the program stays within `room`. It is False only if a group of one does not.
     """
 
     def __init__(
