@@ -43,24 +43,14 @@ def test_a_batch_is_its_forecasts_one_by_one():
     assert shipped.predict_batch([]) == []
 
 
-def test_batches_are_their_members_one_by_one_and_compile_nothing_new(caplog):
+def test_a_batch_of_sessions_is_their_forecasts_and_plans_one_by_one():
     sessions = [session_of(turning(20.0 + k / 7), AUDIENCE if k % 2 else None) for k in range(20)]
     forecasts = load("crowd").predict_batch(sessions)
-    assert_allclose(forecasts[3].mean, sessions[3].predict().mean, atol=1e-4)
-    forecasts.append(load("persistence").predict(ME, now=20.0))
-    segments = [x.during(41 - k, 41.3 - k + k % 4) for k, x in enumerate(forecasts)]
-    mixed, budgets = [*segments, forecasts[0]], 720 + 99 * np.arange(21)
-    in_view, seen = fovjax.tiles_batch(mixed, 6, 12), fovjax.seen_batch(mixed, 6, 12)
-    with jax.log_compiles():
-        for forecast, *expected in zip(mixed, in_view, seen, strict=True):
-            assert_allclose([forecast.tiles(6, 12), forecast.seen(6, 12)], expected, atol=1e-6)
-        plans = [x.plan(SIZES, budget) for x, budget in zip(segments, budgets, strict=True)]
-        assert_array_equal(fovjax.plan_batch(segments, SIZES, budgets), plans)
-    assert "Compiling" not in caplog.text
-    assert (fovjax.tiles_batch([], 6, 12), fovjax.plan_batch([], SIZES, 1).shape) == (
-        [],
-        (0, 6, 12),
-    )
+    for forecast, session in zip(forecasts, sessions, strict=True):
+        assert_allclose(forecast.mean, session.predict().mean, atol=1e-4)
+    segments = [forecast.during(24, 26) for forecast in forecasts]
+    plans = [segment.plan(SIZES, 2000) for segment in segments]
+    assert_array_equal(fovjax.plan_batch(segments, SIZES, 2000), plans)
 
 
 def test_a_batch_names_what_it_refuses_and_keeps_the_other_answers():

@@ -192,6 +192,23 @@ def test_a_plan_puts_the_bits_where_the_view_is_expected():
         forecast.plan(SIZES, 1500)
 
 
+def test_mixed_segments_in_a_batch_are_as_one_by_one_and_compile_nothing_new(caplog):
+    sessions = [session_of(turning(20.0 + k / 7), AUDIENCE if k % 2 else None) for k in range(20)]
+    forecasts = [session.predict() for session in sessions]
+    forecasts.append(load("persistence").predict(ME, now=20.0))
+    segments = [x.during(41 - k, 41.3 - k + k % 4) for k, x in enumerate(forecasts)]
+    mixed, budgets = [*segments, forecasts[0]], 720 + 99 * np.arange(21)
+    in_view, seen = fovjax.tiles_batch(mixed, 6, 12), fovjax.seen_batch(mixed, 6, 12)
+    with jax.log_compiles():
+        for forecast, *expected in zip(mixed, in_view, seen, strict=True):
+            assert_allclose([forecast.tiles(6, 12), forecast.seen(6, 12)], expected, atol=1e-6)
+        plans = [x.plan(SIZES, budget) for x, budget in zip(segments, budgets, strict=True)]
+        assert_array_equal(fovjax.plan_batch(segments, SIZES, budgets), plans)
+    assert "Compiling" not in caplog.text
+    assert fovjax.tiles_batch([], 6, 12) == []
+    assert fovjax.plan_batch([], SIZES, 1).shape == (0, 6, 12)
+
+
 def test_a_session_moves_to_another_worker_with_its_samples_and_audience():
     session = session_of(ME, AUDIENCE)
     moved = pickle.loads(pickle.dumps(session))

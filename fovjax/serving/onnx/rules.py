@@ -109,10 +109,12 @@ def _slice(
     graph: Graph, x: Value, *, start_indices: Any, limit_indices: Any, strides: Any
 ) -> Value:
     bounds = start_indices, limit_indices, range(len(x.shape)), strides or [1] * len(x.shape)
-    shape = tuple(-((start - limit) // step) for start, limit, _, step in zip(*bounds, strict=True))
-    if shape == x.shape:
-        return x
-    return graph.op("Slice", [x, *(graph.sizes(*each) for each in bounds)], shape)
+    axes = list(zip(*bounds, strict=True))
+    shape = [-((start - limit) // step) for start, limit, _, step in axes]
+    # Only the axes that are cut are named, which lets ONNX Runtime fuse slices into a `Split`.
+    cut = [each for each, new, old in zip(axes, shape, x.shape, strict=True) if new != old]
+    columns = [graph.sizes(*column) for column in zip(*cut, strict=True)]
+    return graph.op("Slice", [x, *columns], shape) if cut else x
 
 
 def _dynamic_slice(graph: Graph, x: Value, *starts: Value, slice_sizes: Shape) -> Value:
