@@ -69,7 +69,7 @@ def exported(
     along = seconds.along(within)[:rows]  # Each second ends with the instant that begins the next.
     path = jnp.concatenate([along[:, :-1].reshape(-1, 3), along[-1:, -1]])
     return {
-        "mean": seconds.mean[:rows],
+        "mean": result.mean[:rows],
         "centers": jnp.stack(sphere.to_lonlat(result.center(jnp.float32(alpha))), axis=-1)[:rows],
         "path": jnp.stack(sphere.to_lonlat(path), axis=-1),
         "tiles": seconds.mixture.tiles(grid)[:rows],

@@ -55,7 +55,8 @@ class Prediction:
             segment: For the result of `during`, the start, the end and the overlaps of its row.
         """
         self._answer, self._now, self._later = answer, now, later
-        self._start, self._end, self._segment = segment or (now, now + len(answer.seconds), None)
+        self._start, self._end = segment[:2] if segment else (now, now + len(answer.seconds))
+        self._segment = segment[2] if segment else None
 
     def __repr__(self) -> str:
         return f"<Prediction from {self._start:g} to {self._end:g} s>"
@@ -166,9 +167,8 @@ class Prediction:
             # The centres of its seconds are averaged. A fraction of one is centred on its mean.
             means = sphere.unit(distribution([[x] for x in segment])[0])
             is_fraction = np.array([[x.end - x.begin < 1] for x in segment])
-            centres = [shares(segment)] @ np.where(
-                is_fraction, means, centres[[x.lead for x in segment]]
-            )
+            of_seconds = centres[[x.lead for x in segment]]
+            centres = [shares(segment)] @ np.where(is_fraction, means, of_seconds)
         return _degrees(centres[: len(self._rows)])
 
     def tiles(

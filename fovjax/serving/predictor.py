@@ -13,7 +13,8 @@ from fovjax import exports
 from fovjax._runtime import compilation, devices
 from fovjax.errors import BatchError, InputError, unknown
 from fovjax.models.attention import NAMES, attention_of
-from fovjax.models.base import Model, Params, renew
+from fovjax.models.base import Model, Params
+from fovjax.models.tracing import renew
 from fovjax.serving import outputs
 from fovjax.serving.audience import Audience
 from fovjax.serving.inputs import Inputs, Packer

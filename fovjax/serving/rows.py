@@ -91,7 +91,7 @@ def distribution(
     """
     computed, pooled = iter(_computed(_moments_and_parts, rows, None)), []
     for row in rows:
-        values, share = list(itertools.islice(computed, len(row))), np.float32(shares(row))
+        values, share = [next(computed) for _ in row], np.array(shares(row), np.float32)
         means, stds = np.array([x[:6].reshape(2, 3) for x in values]).swapaxes(0, 1)
         parts = np.concatenate([x[6:].reshape(5, -1) for x in values], axis=1)
         parts[0] *= np.repeat(share, [len(x[6:]) // 5 for x in values])

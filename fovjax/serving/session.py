@@ -9,7 +9,7 @@ from fovjax.serving.audience import Audience
 from fovjax.serving.prediction import Prediction
 from fovjax.traces import samples
 from fovjax.traces.live import LiveLog
-from fovjax.traces.options import Convention
+from fovjax.traces.options import Convention, Form
 from fovjax.traces.samples import Numbers
 from fovjax.traces.trace import Trace
 
@@ -137,7 +137,7 @@ class Session:
         other.audience = copy.deepcopy(self.audience, memo)
         return other
 
-    def _add_rows(self, form: str, time: Numbers, rows: Numbers, width: int) -> None:
+    def _add_rows(self, form: Form, time: Numbers, rows: Numbers, width: int) -> None:
         is_row = isinstance(rows, list | tuple) and len(rows) == width
         if not (is_row and self.log.add_one(form, time, *rows)):  # type: ignore[misc]
             self.log.add(form, samples.of_rows(time, rows, width))

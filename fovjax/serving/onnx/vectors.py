@@ -68,7 +68,7 @@ def as_files(cases: Sequence[Case], format_version: int) -> tuple[bytes, bytes]:
         {
             "name": name,
             "inputs": {key: stored(x) for key, x in inputs.items()},
-            "outputs": {key: stored(np.float32(x)) for key, x in (outputs or refused).items()},
+            "outputs": {k: stored(x.astype(np.float32)) for k, x in (outputs or refused).items()},
         }
         for name, inputs, outputs in cases
     ]
