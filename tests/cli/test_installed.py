@@ -49,10 +49,11 @@ me, *others = (fovjax.Trace(np.arange(60), [90] * 60, [0] * 60, k) for k in rang
 live = predictor.predict(me, fovjax.Audience(others), 42.0)
 np.savez("live.npz", live.mean, live.centers(), live.tiles(6, 12))
 """
-# Scoring and training get a part of the table. Both then score 24 windows, with the same programs.
+# Scoring and training get a part of the table. With at most 64 windows in each split, both use
+# the same programs for small batches.
 FEWER = """
 import pandas as pd
-table = pd.read_csv("traces.csv").query("video < 'e' and viewer <= 8 and time < 40")
+table = pd.read_csv("traces.csv").query("video < 'e' and viewer <= 8 and time < 30")
 table.to_csv("few.csv", index=False)
 """
 # A process in which JAX has run must not fork, and `evaluate` has already drawn the figures.
@@ -157,7 +158,7 @@ def test_the_stablehlo_runs_without_fovjax_and_agrees_with_it(printed, home):
 
 
 def test_fine_tuning_on_a_table_and_then_scoring_on_what_it_has_seen(printed, home, monkeypatch):
-    assert "Custom: 24 test windows" in printed["launch"]
+    assert "Custom: 16 test windows" in printed["launch"]
     monkeypatch.chdir(home)
     renamed = pd.read_csv("few.csv").query("video == 'coaster'").assign(video="ride")
     renamed.to_csv("ride.csv", index=False)
