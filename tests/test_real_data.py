@@ -1,6 +1,5 @@
 """The protocol on the real traces, against an independent implementation's figures."""
 
-import collections
 import functools
 
 import numpy as np
@@ -83,13 +82,11 @@ def windows(builder, raw_dir, cache):
 @pytest.fixture(scope="module")
 def parts(windows):
     """A model's scores on a set, with the audience and, for the shipped `crowd`, alone."""
-    papers = functools.cache(lambda: Forecaster([windows("shanghai"), windows("tsinghua")]))
-    later = functools.cache(lambda name: Forecaster([windows(name)], (0,)))
 
     @functools.cache
     def parts(name, model, columns):
-        forecaster = papers() if name in TRAINED_ON else later(name)
         shipped = exports.load(model) if model == "crowd" else None
+        forecaster = Forecaster([windows(name)], () if name in TRAINED_ON else (0,))
         built, params = (shipped.model, shipped.params) if shipped else (models.build(model), {})
         tally, sizes = Tally(SET, windows(name)), [(), (0,)] if shipped else [()]
         every = [scorers.of_metrics(tally, [10], scorers.measure, columns, False, x) for x in sizes]
@@ -182,13 +179,10 @@ def test_the_shipped_model_has_seen_no_test_video(windows, name):
 
 @pytest.mark.parametrize("name", TRAINED_ON)
 def test_changed_copies_of_the_shipped_models_videos_count_as_seen(builder, name):
-    seen, videos = exports.describe("crowd").data, collections.defaultdict(list)
-    for one in builder(name).viewings("train") + builder(name).viewings("validation"):
-        videos[one.video].append(one)
-    # A copy with a part of each audience is harder to recognise than one with all of it.
-    some = [one for own in videos.values() for one in sorted(own, key=lambda x: x[:3])[:20]]
+    seen = exports.describe("crowd").data
+    every = builder(name).viewings("train") + builder(name).viewings("validation")
     for cut in ({}, {"samples": slice(34, None, 6), "shift": -1.1}):
-        copies = [copied(one, **EVERY_CHANGE | cut)._replace(video=one.video) for one in some]
+        copies = [copied(one, **EVERY_CHANGE | cut)._replace(video=one.video) for one in every]
         found = provenance.seen_videos(seen, "another", provenance.trace_checksums(copies))
         assert found == sorted(seen[name].train_videos + seen[name].validation_videos)
 

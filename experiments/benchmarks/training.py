@@ -121,7 +121,7 @@ def _write_for_peer(path: Path, run: Run, members: list[Member], data: TrainingD
         now=addresses.now,
         viewing=addresses.viewing[..., 0],
         learning_rate=LEARNING_RATE * run.schedule(jnp.arange(run.recipe.steps)),
-        directions=corpus.directions,
+        frames=corpus.directions.reshape(-1, 30, 3),
         moments=corpus.seconds.moments[0],  # Training windows begin on whole seconds.
         recorded=corpus.seconds.valid[0],
         offset=corpus.offset,

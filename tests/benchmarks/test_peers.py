@@ -2,6 +2,7 @@
 
 import time
 from functools import partial
+from unittest import mock
 
 import pytest
 
@@ -33,7 +34,8 @@ def rows(tmp_path_factory):
     folder, ours = tmp_path_factory.mktemp("peers"), {}
     for model, workload in WORKLOADS.items():
         small = workload._replace(videos=2, viewers=4)
-        (ours[model],) = training.train(small, STEPS, folder / f"{model}.npz")
+        with mock.patch.object(training, "ROUNDS", 2):  # The losses come from the first.
+            (ours[model],) = training.train(small, STEPS, folder / f"{model}.npz")
     peers = {
         name: partial(pytorch.train, folder / f"{model}.npz", name, STEPS, "cpu")
         for name, model in PEERS.items()

@@ -22,30 +22,19 @@ class Windows(nn.Module):
 
     def __init__(self, arrays: Arrays) -> None:
         super().__init__()
-        for name in ("directions", "moments", "recorded", "offset", "length", "audience"):
+        for name in ("frames", "moments", "recorded", "offset", "length", "audience"):
             self.register_buffer(name, arrays[name])
         self.register_buffer("seconds", torch.arange(-10, 10))
 
-    def frames(self, now: Tensor, viewing: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the target's directions in 10 s of past and 10 s of future, and a mask.
+    def own(self, now: Tensor, viewing: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the rows of the target's 10 past and 10 future seconds, and which are valid.
 
-        The directions are [..., 20, 30, 3]. The mask is [..., 20], and true for valid seconds.
+        Both are [..., 20]. The rows index `frames`, which has a second's 30 directions, and
+        `moments`, which has their mean and STD.
         """
         second = (now // 30)[..., None] + self.seconds
-        index = self.offset[viewing][..., None] + second
-        inside = second < self.length[viewing][..., None]
-        return self.directions.view(-1, 30, 3)[index], inside & self.recorded[index]
-
-    def own_moments(self, now: Tensor, viewing: Tensor) -> Tensor:
-        """Return the target's mean and STD from its last past second onward, as [..., 11, 6]."""
-        return self.moments[(self.offset[viewing] + now // 30)[..., None] + self.seconds[9:]]
-
-    def own_seconds(self, now: Tensor, viewing: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the target's mean and STD in all 20 seconds, as [..., 20, 6], and their mask."""
-        second = (now // 30)[..., None] + self.seconds
-        index = self.offset[viewing][..., None] + second
-        inside = second < self.length[viewing][..., None]
-        return self.moments[index], inside & self.recorded[index]
+        rows = self.offset[viewing][..., None] + second
+        return rows, (second < self.length[viewing][..., None]) & self.recorded[rows]
 
     def others(
         self, video: Tensor, now: Tensor, viewing: Tensor, first: int = 10
@@ -63,6 +52,7 @@ class Windows(nn.Module):
 
 
 def _update(gates: Tensor, cell: Tensor, dim: int = -1) -> tuple[Tensor, Tensor]:
+    """Return an LSTM's new hidden state and cell, given its four gates along the axis `dim`."""
     i, f, g, o = gates.chunk(4, dim)
     cell = torch.sigmoid(f + 1) * cell + torch.sigmoid(i) * torch.tanh(g)
     return torch.sigmoid(o) * torch.tanh(cell), cell
@@ -115,10 +105,10 @@ class OneAME(nn.Module):
     def forward(self, video: Tensor, now: Tensor, viewing: Tensor) -> Tensor:
         """Return the loss of the first member's batch, with shape [1]."""
         video, now, viewing = video[0], now[0], viewing[0]
-        frames, valid = self.windows.frames(now, viewing)
-        own = self.windows.own_moments(now, viewing)
+        rows, valid = self.windows.own(now, viewing)
+        past, own = self.windows.frames[rows[..., :10]], self.windows.moments[rows[..., 9:]]
         others, present = self.windows.others(video, now, viewing)
-        _, (hidden, cell) = self.encoder(frames[:, :10].flatten(2))
+        _, (hidden, cell) = self.encoder(past.flatten(2))
         state, outputs, embedding = (hidden[0], cell[0]), [own[:, 0]], self.embedding
         for t in range(10):
             state = self.decoder(outputs[-1], state)
@@ -144,11 +134,11 @@ class BatchedAME(nn.Module):
     def forward(self, video: Tensor, now: Tensor, viewing: Tensor) -> Tensor:
         """Return each member's loss on its own batch."""
         p, (members, batch) = self.p, now.shape
-        frames, valid = self.windows.frames(now, viewing)
-        own = self.windows.own_moments(now, viewing)
+        rows, valid = self.windows.own(now, viewing)
+        past, own = self.windows.frames[rows[..., :10]], self.windows.moments[rows[..., 9:]]
         others, present = self.windows.others(video, now, viewing)
         by_input, by_state = p["encoder0_kernel"].tensor_split([90], 1)
-        past = frames[:, :, :10].reshape(members, batch * 10, 90)
+        past = past.reshape(members, batch * 10, 90)
         inputs = torch.baddbmm(p["encoder0_bias"], past, by_input).view(members, batch, 10, -1)
         hidden = cell = past.new_zeros(members, batch, by_state.shape[1])
         for gates in inputs.unbind(2):
@@ -213,8 +203,8 @@ class OneConvLSTM(nn.Module):
 
     def forward(self, video: Tensor, now: Tensor, viewing: Tensor) -> Tensor:
         """Return the loss of the first member's batch, with shape [1]."""
-        frames, valid = self.windows.frames(now[0], viewing[0])
-        maps = self._heatmaps(frames)
+        rows, valid = self.windows.own(now[0], viewing[0])
+        maps = self._heatmaps(self.windows.frames[rows])
         sizes = [(len(maps), len(cell.conv.bias) // 4, 18, 36) for cell in self.encoder]
         empty = (maps.new_zeros(size).to(memory_format=torch.channels_last) for size in sizes)
         state = [(zeros, zeros) for zeros in empty]
@@ -237,6 +227,7 @@ class OneConvLSTM(nn.Module):
             x = state[k][0]
 
     def _heatmaps(self, frames: Tensor) -> Tensor:
+        """Draw each second's frames as a blurred heatmap, as `fovjax.geometry.heatmaps` does."""
         x, y, z = frames[..., None].unbind(-2)
         up = (self.lat - torch.atan2(z, torch.hypot(x, y)).rad2deg()) / 45
         right = ((self.lon - torch.atan2(y, x).rad2deg() + 180) % 360 - 180) / 60

@@ -93,7 +93,8 @@ def _examples(
     windows: Windows, video: Tensor, now: Tensor, viewing: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return the tokens, how far each future second is from the last past one, and their mask."""
-    own, valid = windows.own_seconds(now, viewing)
+    rows, valid = windows.own(now, viewing)
+    own = windows.moments[rows]
     others, present = windows.others(video, now, viewing, first=0)
     audience = (others * present[..., None]).sum(-2) / present.sum(-1, keepdim=True).clamp(min=1)
     stay = own[..., 9:10, :].expand_as(own[..., 10:, :])
