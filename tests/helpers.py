@@ -11,7 +11,6 @@ from fovjax.data.windows import Address, gather_truth, gather_window
 from fovjax.forecasts.points import Moments
 from fovjax.geometry.frames import Frames
 from fovjax.models.base import param_shapes
-from tests.evaluation.scoring import SET, forecasts_of, parts_of, scores_of, scores_of_arrays  # noqa: F401
 
 _gather = jax.jit(gather_window, static_argnames=("reads", "erase"))
 

@@ -67,6 +67,7 @@ def main() -> None:
     arguments.out.parent.mkdir(parents=True, exist_ok=True)
     process.log.addHandler(logging.FileHandler(arguments.out.with_suffix(".log"), encoding="utf-8"))
     process.log.setLevel(logging.INFO)
+    process.log.propagate = False  # An imported library has the root logger print to the terminal.
 
     kind, device = process.call(training.device, limit=120)
     deadline = began + 60 * (arguments.minutes or (120 if kind == "cpu" else 9.5))

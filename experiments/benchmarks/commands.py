@@ -36,12 +36,14 @@ def job(bench: Bench) -> Iterator[Row]:
             _run(bench, _IMPORTS, inputs, checkout)  # This compiles Python's bytecode.
         for name, command in _commands(inputs, bench.raw_dir).items():
             states = [x for x in ("empty", "warm") if re.search(bench.only, f"{name}, {x} caches")]
-            if states and command is None:
+            if not states:
+                continue
+            if command is None:
                 yield {"work": name} | not_measured("needs --raw_dir")
-            elif states and command:
-                if name.startswith("fovjax") and not (inputs / "large.mp4").exists():
-                    yield from bench.measure(name, partial(command_inputs.write, inputs))
-                yield from _rows(bench, name, command, dict.fromkeys(states))
+                continue
+            if name.startswith("fovjax") and not (inputs / "large.mp4").exists():
+                yield from bench.measure(name, partial(command_inputs.write, inputs))
+            yield from _rows(bench, name, command, dict.fromkeys(states))
 
 
 def quickstart(bench: Bench) -> Iterator[Row]:
@@ -56,7 +58,8 @@ def table1(bench: Bench) -> Iterator[Row]:
         yield {"work": name, "device": "GPU"} | not_measured("needs a GPU and --raw_dir")
         return
     cache = os.getenv("TFDS_DATA_DIR") or str(Path.home() / "tensorflow_datasets")
-    first = [_preparing(x, str(bench.raw_dir / x), cache) for x in ("shanghai", "tsinghua")]
+    folders = bench.raw_dir / "shanghai", bench.raw_dir / "tsinghua"
+    first = [_preparing(x.name, raw_dir=str(x), data_dir=cache) for x in folders]
     command = _table1(bench.raw_dir, 32, f"--config.data.cache_dir={cache}")
     yield from _rows(bench, name, command, {"empty": 60, "warm": 35}, first)
 
@@ -82,15 +85,15 @@ def _commands(inputs: Path, raw_dir: Path | None) -> dict[str, Command | None]:
 
     `inputs` is the folder for the files of `command_inputs.write`.
     """
+    commands: dict[str, Command | None] = {"quickstart": _QUICKSTART}
     scoring = "--config.models=ame_location", "--config.train.steps=2"
-    commands = {
-        "quickstart": _QUICKSTART,
-        "table1, 3 seeds": raw_dir and _table1(raw_dir, 3),
-        "table1, ame_location, 16 seeds, 2 steps": raw_dir and _table1(raw_dir, 16, *scoring),
-        "preparing simulated": ("-c", "import tfds_builders as b; b.Simulated().viewings('train')"),
-    }
+    sweeps = ("3 seeds", 3, ()), ("ame_location, 16 seeds, 2 steps", 16, scoring)
+    for name, seeds, flags in sweeps:
+        commands[f"table1, {name}"] = _table1(raw_dir, seeds, *flags) if raw_dir else None
+    commands["preparing simulated"] = _preparing("simulated")
     for name in ("shanghai", "tsinghua", "nasrabadi"):
-        commands[f"preparing {name}"] = raw_dir and _preparing(name, str(raw_dir / name))
+        folder = str(Path(raw_dir or "", name))
+        commands[f"preparing {name}"] = _preparing(name, raw_dir=folder) if raw_dir else None
     request = "--video=scene000", "--viewer=viewer1", "--now=20", "--tiles=6x12"
     for size in ("small", "large"):
         table, video = str(inputs / f"{size}.csv"), str(inputs / f"{size}.mp4")
@@ -106,8 +109,8 @@ def _table1(raw_dir: Path, seeds: int, *flags: str) -> Command:
     return *_LAUNCH, "--config=table1", f"--config.data.raw_dir={raw_dir}", every, *flags
 
 
-def _preparing(name: str, raw_dir: str, data_dir: str | None = None) -> Command:
-    builder = f"tfds_builders.{name.title()}({raw_dir=}, {data_dir=})"
+def _preparing(name: str, **options: str) -> Command:
+    builder = f"tfds_builders.{name.title()}(**{options})"
     return "-c", f"import tfds_builders; {builder}.viewings('train')"
 
 

@@ -84,8 +84,8 @@ def h100(bench: Bench) -> Iterator[Row]:
     for count, each in itertools.product((training, scoring), _WORKLOADS):
         members = f"{each.members} member{'s' * (each.members > 1)}{', fused' * each.fused}"
         counts[f"{each.model}, {count.__name__}, {members}"] = partial(count, each)
-    # The last is a timing, so nothing runs beside it.
-    for measurements in (counts, {"table1, 32 seeds, tracing and compiling": table1}):
+    timing: dict[str, Measurement] = {"table1, 32 seeds, tracing and compiling": table1}
+    for measurements in (counts, timing):  # Nothing may run beside a timing.
         for row in cross_compile(bench, measurements, device="H100, compiled only"):
             target = TARGETS.get((row["work"], row.get("unit", "")))
             yield row | ({"target": target} if target else {})
