@@ -20,7 +20,7 @@ from ml_collections import ConfigDict
 
 from experiments._config.flags import load_config
 from experiments._config.schema import Config
-from experiments._run import command, datasets
+from experiments._run import command, experiment_data
 from experiments._run.pipeline import run_experiment
 from experiments._run.workdir import Workdir
 from fovjax._runtime import compilation, devices, stopping
@@ -47,7 +47,8 @@ def launch(
         The rows of `results.csv`, as `fovjax.evaluate` returns them.
 
     Raises:
-        InputError: If the command would have ended with a message.
+        InputError: If the config is invalid or does not fit the data or the workdir, or if every
+            member of a model's sweep has diverged.
     """
     checked = load_config(config, overrides or {})
     results = run_experiment(checked, Workdir(Path(workdir)))
@@ -73,7 +74,7 @@ def main(config: Config, arguments: argparse.Namespace) -> None:
         stopping.on_signals()  # JAX has just taken SIGTERM for itself.
     workdir = command.workdir_of(arguments)
     # Checkpoints count before data, so that a run is never begun anew without a word.
-    if not cluster.elect([workdir.progress(), datasets.count_at_hand(config)]):
+    if not cluster.elect([workdir.progress(), experiment_data.count_at_hand(config)]):
         cluster.follow(config.class_of)
         return
     led = f", led by {socket.gethostname()}" if jax.process_count() > 1 else ""

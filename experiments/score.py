@@ -67,7 +67,7 @@ def add_predictions(
 
         # A test set with no other model gets the baselines, so that there is something to compare
         # with. Those that were added in this way are kept up to date, and the launcher's are not.
-        baselines = [x for x in models.YARDSTICKS if x not in results or x in earlier]
+        baselines = [x for x in models.BASELINES if x not in results or x in earlier]
         if others := on([result for result in results.values() if result.name != name], scored):
             baselines = [x.name for x in others if x.name in baselines and extras.missing(x)]
         check_reference(config.eval.reference, list({*results, *baselines, name}))

@@ -21,10 +21,11 @@ from fovjax.data.windows import Window
 from fovjax.errors import InputError
 from fovjax.forecasts.base import Forecast
 from fovjax.forecasts.response import Response
-from fovjax.forecasts.spread import FLAT, UNINFORMED, Shapes, Spread
+from fovjax.forecasts.spread import FLAT, UNINFORMED, PartWeights, Spread
 from fovjax.geometry.frames import FUTURE, PAST
-from fovjax.models.base import Model, Params, forecast, param_shapes
+from fovjax.models.base import Model, Params, forecast
 from fovjax.models.identity import code_digest, same_code
+from fovjax.models.tracing import param_shapes
 
 FORMAT_VERSION = 5
 VERSION = importlib.metadata.version("fovjax")
@@ -113,9 +114,9 @@ class Export:
     response: Response | None = None
 
     @property
-    def shapes(self) -> Shapes:
+    def part_weights(self) -> PartWeights:
         """The error distributions that turn this model's point forecasts into probabilities."""
-        return Spread(self.spread, self.response).shapes()
+        return Spread(self.spread, self.response).part_weights()
 
     def is_same(self, other: "Export") -> bool:
         """Return whether saving both exports would write the same content."""

@@ -10,7 +10,7 @@ from fovjax.data.viewing import Track, Viewing
 from fovjax.data.windows import Address, gather_truth, gather_window
 from fovjax.forecasts.points import Moments
 from fovjax.geometry.frames import Frames
-from fovjax.models.base import param_shapes
+from fovjax.models.tracing import param_shapes
 
 _gather = jax.jit(gather_window, static_argnames=("reads", "erase"))
 

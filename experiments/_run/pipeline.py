@@ -5,7 +5,7 @@ import contextlib
 from experiments._config.schema import Config
 from experiments._run import report
 from experiments._run.cost import check_cost
-from experiments._run.datasets import DataSets
+from experiments._run.experiment_data import ExperimentData
 from experiments._run.plan import plan
 from experiments._run.scoring import Scoring
 from experiments._run.wanted import pretrained_exports, wanted_models
@@ -29,7 +29,7 @@ def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
     done = {x.name: len(x.members) for x in workdir.finished()}
     to_train = [run for name, x in wanted.items() for run in x.runs()[done.get(name, 0) :]]
     check_cost(to_train, config.train.cpu_hours)
-    data, extras, kernels = DataSets(config), config.eval.extras(), config.train.kernels
+    data, extras, kernels = ExperimentData(config), config.eval.extras(), config.train.kernels
     with workdir.locked(), compilation.background() as pool:
         entries = plan(config, wanted, pretrained, workdir, data)
         names = [entry.name for entry in entries]

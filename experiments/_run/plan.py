@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from experiments._config import catalogue
 from experiments._config.schema import Config
-from experiments._run.datasets import DataSets
 from experiments._run.entry import Entry, has_same_code
+from experiments._run.experiment_data import ExperimentData
 from experiments._run.fingerprint import Fingerprint
 from experiments._run.wanted import WantedModel, plain_name
 from experiments._run.workdir import Workdir, in_table_order
@@ -22,7 +22,7 @@ def plan(
     wanted: Mapping[str, WantedModel],
     pretrained: Mapping[str, exports.Export],
     workdir: Workdir,
-    data: DataSets,
+    data: ExperimentData,
 ) -> list[Entry]:
     """Return the models of the report, and read the data that they need. Nothing is written.
 
@@ -68,7 +68,9 @@ def plan(
     return entries
 
 
-def _fingerprint(config: Config, name: str, wanted: WantedModel, data: DataSets) -> Fingerprint:
+def _fingerprint(
+    config: Config, name: str, wanted: WantedModel, data: ExperimentData
+) -> Fingerprint:
     return Fingerprint(
         model=config.source_of(name),
         settings=config.arguments(name),
@@ -128,7 +130,7 @@ def _compared(config: Config) -> Iterator[tuple[Workdir, Fingerprint]]:
 
 
 def _finished_entry(
-    config: Config, name: str, home: Workdir, stored: Fingerprint, data: DataSets
+    config: Config, name: str, home: Workdir, stored: Fingerprint, data: ExperimentData
 ) -> Entry:
     """Return the entry of a model that an earlier command finished, with a job if it can run."""
     entry = Entry(name, home, stored, exports.describe(home.export(stored.name)).data, None)

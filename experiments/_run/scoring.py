@@ -12,8 +12,8 @@ import jax
 import numpy as np
 
 from experiments._config.schema import Eval
-from experiments._run.datasets import DataSets
 from experiments._run.entry import Entry, finished_states
+from experiments._run.experiment_data import ExperimentData
 from experiments._run.workdir import Workdir
 from fovjax import exports
 from fovjax._runtime import arrays, devices
@@ -27,7 +27,8 @@ from fovjax.evaluation.results import ModelInfo, Result, TestSet
 from fovjax.evaluation.scored_model import ScoredModel
 from fovjax.fitting.job import Job, best_export, trained
 from fovjax.forecasts.spread import Spread
-from fovjax.models.base import Params, alike
+from fovjax.models.base import Params
+from fovjax.models.identity import alike
 from fovjax.models.kernels import choice
 from fovjax.training import grid
 
@@ -68,7 +69,7 @@ class Scoring:
         self,
         entries: Sequence[Entry],
         workdir: Workdir,
-        data: DataSets,
+        data: ExperimentData,
         settings: Eval,
         protocol: str,
         kernels: choice.Setting,

@@ -7,8 +7,10 @@ from experiments._config import catalogue
 from experiments._config.schema import Config
 from fovjax import exports, models
 from fovjax.errors import InputError
-from fovjax.models.base import Model, check_model, renew
+from fovjax.models.base import Model
+from fovjax.models.checks import check_model
 from fovjax.models.kernels import choice
+from fovjax.models.tracing import renew
 from fovjax.training import grid
 from fovjax.training.recipe import Recipe, Sweep
 from fovjax.training.run import Run

@@ -21,7 +21,7 @@ from experiments.benchmarks.timing import timed
 from experiments.benchmarks.workload import Workload, windows
 from experiments.configs import table1 as table1_config
 from fovjax import models
-from fovjax._runtime import compilation, devices
+from fovjax._runtime import compilation, sharded
 from fovjax.data import protocol
 from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.results import TestSet
@@ -125,7 +125,7 @@ def training(workload: Workload) -> Iterator[Row]:
     """
     small = workload._replace(videos=_TRAINING_VIDEOS)
     run, members, data = small.sweep(bfloat16=True, validation_windows=1)
-    with devices.only_compiling(_card()):
+    with sharded.only_compiling(_card()):
         program = CompiledSweep(run, members, data, [_card()], _MEMORY // 2).program
     return _counts([program], run.recipe.round_steps, "step")
 
@@ -137,7 +137,7 @@ def scoring(workload: Workload) -> Iterator[Row]:
     tiles.
     """
     tests = {TestSet("simulated"): windows(_TEST_VIDEOS, workload.viewers, protocol.TEST)}
-    with devices.only_compiling(_card()) as programs:
+    with sharded.only_compiling(_card()) as programs:
         load = Evaluator(tests).warm_up(workload.built(), workload.members, _MEMORY // 4)
     # Those before the last gathering were for larger loads, which did not fit.
     names = [re.findall(r"HloModule jit_(\w+)", program.as_text())[0] for program in programs]
@@ -159,10 +159,10 @@ def table1(seeds: int = 32) -> Iterator[Row]:
     tests = {TestSet(name): windows(*size, protocol.TEST) for name, size in sizes.items()}
 
     def add(stage: str, work: Callable[..., Any], *arguments: Any) -> None:
-        with devices.only_compiling(_card()):
+        with sharded.only_compiling(_card()):
             seconds[stage] += timed(work, *arguments)[1]
 
-    with devices.only_compiling(_card()):
+    with sharded.only_compiling(_card()):
         evaluator = Evaluator(tests)
     for name in models.TABLE_1:
         settings = config.per_model[name].to_dict()

@@ -17,8 +17,9 @@ from experiments.benchmarks.bench import Bench, Measurement, Row
 from experiments.benchmarks.h100 import CROSS_COMPILER, LSTMS, cross_compile
 from fovjax import models
 from fovjax.data.windows import blank_window
-from fovjax.models.base import Model, forecast, param_shapes
+from fovjax.models.base import Model, forecast
 from fovjax.models.kernels import WIDTHS
+from fovjax.models.tracing import param_shapes
 
 # The most bytes of shared memory that a kernel may have, from NVIDIA's programming guide.
 SHARED_MEMORY = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024}

@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 
 from experiments.configs import defaults
 from fovjax.errors import unknown
-from fovjax.models import MODELS, YARDSTICKS
+from fovjax.models import BASELINES, MODELS
 
 _VARIANTS = ("shanghai", "shipped")
 
@@ -25,7 +25,7 @@ def get_config(variant: str = "shanghai") -> ConfigDict:
     """
     if variant not in _VARIANTS:
         raise unknown("variant of crowd", variant, _VARIANTS)
-    config = defaults(*YARDSTICKS, "crowd")
+    config = defaults(*BASELINES, "crowd")
     config.data.train_set = "shanghai"
     config.eval.test_sets = ("shanghai", "tsinghua")
     if variant == "shipped":

@@ -9,7 +9,7 @@ The options that say how the tables are read are under `data.tables`.
 from ml_collections import ConfigDict
 
 from experiments.configs import defaults
-from fovjax.models import YARDSTICKS
+from fovjax.models import BASELINES
 
 
 def get_config() -> ConfigDict:
@@ -17,7 +17,7 @@ def get_config() -> ConfigDict:
 
     Validation chooses between them.
     """
-    config = defaults(*YARDSTICKS, "crowd")
+    config = defaults(*BASELINES, "crowd")
     config.data.train_set = "custom"
     config.eval.test_sets = ("custom",)
     config.sweep.seeds = (0,)

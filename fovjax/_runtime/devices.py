@@ -123,11 +123,3 @@ def refuse_after_fork() -> None:
 @functools.cache
 def _first_process() -> int:
     return os.getpid()
-
-
-def __getattr__(name: str) -> Any:  # MOVED: delete once the importers are renamed.
-    if name.startswith("_"):
-        raise AttributeError(name)
-    from fovjax._runtime import groups, sharded
-
-    return getattr(groups if hasattr(groups, name) else sharded, name)

@@ -1,6 +1,6 @@
 """Validates the settings that users give, and explains what is wrong with them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, TypeVar
 
 import pydantic
@@ -28,7 +28,7 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=Fa
 
 
 def checked(
-    kind: Callable[..., T],
+    kind: type[T],
     values: Mapping[str, Any],
     noun: str = "option",
     known: Iterable[str] = (),

@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _load_models(sources: list[str]) -> dict[str, "fovjax.Predictor"]:
     """Load the baselines and then the user's models. A repeated name gets a number, as knn@2."""
-    folders = {exports.locate(x).resolve(): x for x in (*models.YARDSTICKS, *sources)}
+    folders = {exports.locate(x).resolve(): x for x in (*models.BASELINES, *sources)}
     named, counts = {}, collections.Counter[str]()
     for source in folders.values():
         predictor = fovjax.load(source)

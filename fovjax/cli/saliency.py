@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
         out, began = arguments.out / f"{path.stem}.npz", time.monotonic()
         try:
             if path.suffix == ".npy":
-                stream = maps.read_bare(path, arguments.fps)
+                stream = maps.read_npy(path, arguments.fps)
             else:
                 stream = extract(path, detector, options)
             with tqdm(stream, desc=path.name, unit="frame", leave=False, disable=None) as progress:

@@ -246,7 +246,7 @@ def evenly(count: int, most: int) -> Int[np.ndarray, " kept"]:
     return np.linspace(0, count, min(most, count), endpoint=False).astype(int)
 
 
-def by_moment(addresses: Address) -> tuple[Int[np.ndarray, " times"], np.ndarray]:
+def by_time(addresses: Address) -> tuple[Int[np.ndarray, " times"], np.ndarray]:
     """Group the windows of the same video and time, and return each group's first index and size.
 
     The addresses must be sorted by video and then by time.
@@ -270,7 +270,7 @@ def in_batches(
     Returns:
         The window index of each entry, and a mask that is False for padding, which repeats windows.
     """
-    first, count = by_moment(addresses)
+    first, count = by_time(addresses)
     targets = math.gcd(size, _SHARING_TARGETS) if share else 1
     if targets * np.sum(-(-count // targets)) > 2 * count.sum():
         targets = 1

@@ -96,7 +96,7 @@ def for_traces(path: Path, lengths: Sequence[int] | None, has_clock: bool) -> Ma
         InputError: If the file is damaged, or has too few or far too many maps for the traces.
     """
     if path.suffix == ".npy":
-        maps = np.stack([_on_grid(255 * x) for _, x in stored.read_bare(path, float(FPS))])
+        maps = np.stack([_on_grid(255 * x) for _, x in stored.read_npy(path, float(FPS))])
         _check_length(path, len(maps), lengths, has_clock)
         return maps
     time, fine = stored.read(path)

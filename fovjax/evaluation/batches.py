@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Int
 
-from fovjax._runtime import devices
+from fovjax._runtime import sharded
 from fovjax.data.protocol import WindowSet, in_batches
 from fovjax.data.windows import Address
 
@@ -52,7 +52,7 @@ def batches(
             little padding. A model can then encode their audience once for all of them.
         only: The increasing indices of the windows to take. By default all are taken.
     """
-    count, addresses = devices.local_count(), jax.device_get(windows.addresses)
+    count, addresses = sharded.local_count(), jax.device_get(windows.addresses)
     only = np.arange(windows.size) if only is None else only
     index, real = in_batches(Address(*(x[only] for x in addresses)), size, share)
     targets, padding = index.shape[-1], ((0, -len(index) % count), (0, 0))

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fovjax._runtime import compilation, devices, memory, progress
+from fovjax._runtime import compilation, devices, memory, progress, sharded
 from fovjax.data.protocol import WindowSet
 from fovjax.errors import DeviceMemoryError
 from fovjax.evaluation import scorers
@@ -131,7 +131,7 @@ class Evaluator:
         limit = room or memory.of_device() // 4
 
         def bytes_needed(load: Load) -> int:
-            with devices.only_compiling() as programs:
+            with sharded.only_compiling() as programs:
                 if self._validation:
                     stream = self._of_best(load, zeros, self._validation)
                     scorers.run(stream, [scorers.of_errors([])])
@@ -215,7 +215,7 @@ class Evaluator:
         of_all, of_tiles = self._metric_scorers(tally, horizons, sizes), []
         if spread and not name.swapped_maps:
             audiences = (None, 0) if 0 in sizes and "audience" in model.can_lack else (None,)
-            parts = spread.shapes()
+            parts = spread.part_weights()
             of_tiles = [tiled.scorer(tally, parts, audience) for audience in audiences]
         # Tiles are scored on some windows only, which therefore have batches of their own.
         rest = np.setdiff1d(np.arange(windows.size), tiled.indices)

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from fovjax import sphere
-from fovjax._runtime import devices
+from fovjax._runtime import groups, sharded
 from fovjax.data.protocol import evenly
 from fovjax.evaluation import bitrates
 from fovjax.evaluation.batches import Batch
@@ -18,7 +18,7 @@ from fovjax.evaluation.tally import Label, Sums, Tally
 from fovjax.forecasts import spread
 from fovjax.forecasts.base import Forecast
 from fovjax.forecasts.situation import Situation
-from fovjax.forecasts.spread import Shapes
+from fovjax.forecasts.spread import PartWeights
 from fovjax.geometry import tiles
 from fovjax.geometry.frames import Frames
 from fovjax.geometry.harmonics import EXACT, Normal
@@ -57,7 +57,7 @@ class TiledWindows:
         self._true_views: dict[bytes, Array] = {}
         self._oracles: dict[bytes, np.ndarray] = {}
 
-    def scorer(self, tally: Tally, parts: Shapes, audience: int | None) -> Scorer:
+    def scorer(self, tally: Tally, parts: PartWeights, audience: int | None) -> Scorer:
         """Return a scorer of the best member's tiles and, with the whole audience, of its plans.
 
         Args:
@@ -82,7 +82,7 @@ class TiledWindows:
         return Scorer(start, collect)
 
     def _true_view(self, step: Step) -> Any:
-        cache = {} if devices.is_only_compiling() else self._true_views
+        cache = {} if sharded.is_only_compiling() else self._true_views
         if (key := step.batch.indices.tobytes()) not in cache:
             cache[key] = _truly_in_view(None, step.truths)
         return cache[key]
@@ -130,9 +130,9 @@ def held_and_fetched(
     return jnp.concatenate([held, jnp.matmul(flat, area[0], precision=EXACT).T])
 
 
-@devices.WindowProgram
+@sharded.WindowProgram
 def _measure(
-    parts: Shapes, batch: tuple[Forecasts, Situation, Array, Frames, Array]
+    parts: PartWeights, batch: tuple[Forecasts, Situation, Array, Frames, Array]
 ) -> tuple[Sums, tuple[Array, Array, Array]]:
     """Return the sums of the tiles' scores, and the expected and true views that plans need."""
 
@@ -141,12 +141,12 @@ def _measure(
         return held_and_fetched(expected, true), _coarsened(expected), _coarsened(true)
 
     *arguments, truths, of_video = batch
-    values, expected, true = devices.in_cached_groups(lambda x: one(*x), arguments, 1)
+    values, expected, true = groups.in_cached_groups(lambda x: one(*x), arguments, 1)
     label, valid = Label("tiles", HELD + FETCHED), truths.valid_seconds
     return Sums.of(label, values[:, None, None], valid, of_video), (expected, true, valid)
 
 
-@devices.WindowProgram
+@sharded.WindowProgram
 def _truly_in_view(_: None, truths: Frames) -> Float[Array, "windows 10 18 36"]:
     """Return the share of each tile that was truly in view, on average over a second's frames."""
 
@@ -156,7 +156,7 @@ def _truly_in_view(_: None, truths: Frames) -> Float[Array, "windows 10 18 36"]:
         lon, lat = (Normal(x, jnp.zeros_like(x)) for x in sphere.to_lonlat(truth.directions))
         return GRID.in_view(weight, lon, lat)
 
-    return devices.in_cached_groups(one, truths, 1)
+    return groups.in_cached_groups(one, truths, 1)
 
 
 def _coarsened(shares: Float[Array, "10 18 36"]) -> Float[Array, "10 6 12"]:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from fovjax._runtime import devices
+from fovjax._runtime import devices, groups, sharded
 from fovjax._runtime.compilation import Effort
 from fovjax.data.corpus import Corpus, with_one_shape
 from fovjax.data.protocol import WindowSet
@@ -94,10 +94,10 @@ class Forecaster:
         self.slots = max(windows.corpus.rosters.shape[1] for windows in sets)
         self.is_stopped = False
         self._windows = sum(windows.size for windows in sets)
-        self._largest = max(windows.size for windows in sets) / devices.local_count()
+        self._largest = max(windows.size for windows in sets) / sharded.local_count()
         # The corpora are kept, so that no other object takes one's id.
         self._corpora = {id(windows.corpus): windows.corpus for windows in sets}
-        placed = map(devices.on_every_device, with_one_shape(list(self._corpora.values())))
+        placed = map(sharded.on_every_device, with_one_shape(list(self._corpora.values())))
         self._placed = dict(zip(self._corpora, placed, strict=True))
 
     def load(self, model: Model, members: int, most: int = _MOST_FORECASTS) -> Load:
@@ -117,7 +117,7 @@ class Forecaster:
             group, effort = min(group, _CPU_MEMBERS), Effort.FULL
         elif platform == "cpu":
             group = 1  # All models then share the programs of the metrics.
-        return Load(model, windows, devices.evened(members, group), effort)
+        return Load(model, windows, groups.evened(members, group), effort)
 
     def of_model(
         self,
@@ -137,10 +137,10 @@ class Forecaster:
             smaller: Whether a model that reads the audience also forecasts with each smaller size
                 of audience. Every model is given the same random other viewers in a window.
         """
-        model, indices, groups = load.model, tuple(members), {}
+        model, indices, stacks = load.model, tuple(members), {}
         for own in (indices[k : k + load.members] for k in range(0, len(indices), load.members)):
             padded = (members[k] for k in np.resize(own, load.members))
-            groups[own] = devices.on_every_device(jax.tree.map(lambda *x: np.stack(x), *padded))
+            stacks[own] = sharded.on_every_device(jax.tree.map(lambda *x: np.stack(x), *padded))
         sizes = self._sizes if smaller and model.reads_audience else self._sizes[:1]
         # The others' moments are cheap to gather, so most models can share one program for it.
         reads = tuple(sorted({"others", *model.reads}))
@@ -151,7 +151,7 @@ class Forecaster:
             *inputs, truths, seen, alone = _gather(shared, batch.addresses, reads)
             seen = seen if "others" in model.reads else alone
             static = model, revision(model), load.members, tuple(sizes.tolist()), batch.targets
-            for own, stacked in groups.items():
+            for own, stacked in stacks.items():
                 if self.is_stopped:
                     raise CancelledError
                 whole, cut, best, lone = _forecast(stacked, inputs, *static, effort=load.effort)
@@ -168,7 +168,7 @@ class Forecaster:
             yield Step(batch, truths, alone.present, own, None, {})
 
 
-@devices.WindowProgram
+@sharded.WindowProgram
 def _gather(
     shared: tuple[Corpus, Int[Array, " sizes"]],
     addresses: Address,
@@ -197,7 +197,7 @@ def _gather(
     return jax.vmap(one)(addresses)
 
 
-@devices.WindowProgram
+@sharded.WindowProgram
 def _forecast(
     stacked: Params,
     gathered: Sequence[Any],
@@ -231,7 +231,7 @@ def _forecast(
         return jax.vmap(jax.vmap(over_sizes, in_axes=(None, 0, 0)))(of_rows, windows, audiences)
 
     group = members if side_by_side(model, devices.platform()) else 1
-    every = devices.in_groups(lambda x: of_member(x[0]), (stacked, jnp.arange(members)), group)
+    every = groups.in_groups(lambda x: of_member(x[0]), (stacked, jnp.arange(members)), group)
     shape = rows * targets, len(sizes), members  # From [members, rows, targets, sizes].
     every = jax.tree.map(lambda x: jnp.moveaxis(x, 0, 3).reshape(*shape, *x.shape[4:]), every)
 

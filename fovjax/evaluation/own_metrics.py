@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from fovjax._runtime import compilation, devices
+from fovjax._runtime import compilation, sharded
 from fovjax.errors import InputError
 from fovjax.evaluation import at_instants, bitrates, fetching
 from fovjax.evaluation.metrics import METRICS
@@ -70,7 +70,7 @@ class OwnMetrics:
         pairs = given.items() if isinstance(given, Mapping) else map(_with_its_name, given)
         self._functions = _by_name(pairs)
         self.columns = tuple(map(Column, self._functions))
-        self.measure = devices.WindowProgram(self._measure_own)
+        self.measure = sharded.WindowProgram(self._measure_own)
         self._codes: dict[Any, MetricCode] = {}
 
     def codes(self, forecast: Any) -> dict[str, MetricCode]:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from fovjax._runtime import devices
+from fovjax._runtime import groups, sharded
 from fovjax.evaluation import at_instants, metrics
 from fovjax.evaluation.batches import Batch
 from fovjax.evaluation.forecasting import Forecasts, Step
@@ -54,7 +54,7 @@ def run(stream: Iterable[Step], scorers: Sequence[Scorer], advance: Progress | N
 
     for step in stream:
         pending.append((step.batch, [scorer.start(step) for scorer in scorers]))
-        if devices.is_only_compiling():  # Every later step has the same programs.
+        if sharded.is_only_compiling():  # Every later step has the same programs.
             return
         collect(_MOST_PENDING)
     collect(0)
@@ -63,7 +63,7 @@ def run(stream: Iterable[Step], scorers: Sequence[Scorer], advance: Progress | N
 def of_metrics(
     tally: Tally,
     horizons: Sequence[int],
-    program: devices.WindowProgram,
+    program: sharded.WindowProgram,
     columns: tuple[Column, ...],
     per_window: bool = False,
     audiences: Sequence[int] = (),
@@ -94,7 +94,7 @@ def of_metrics(
     return Scorer(start, collect)
 
 
-@devices.WindowProgram
+@sharded.WindowProgram
 def measure(
     horizons: Int[Array, " members"],
     batch: tuple[Forecasts, Frames, Array, Array],
@@ -129,7 +129,7 @@ def of_each_forecast(function: Callable[..., Any], forecasts: Forecasts, *truths
     axes = (0, *[None] * len(truths))
     of_window = jax.vmap(jax.vmap(function, axes), axes)
     at_once = max(_CACHED_FORECASTS // jax.tree.leaves(forecasts)[0].shape[2], 1)
-    return devices.in_cached_groups(lambda x: of_window(*x), (forecasts, *truths), at_once)
+    return groups.in_cached_groups(lambda x: of_window(*x), (forecasts, *truths), at_once)
 
 
 def _metrics(
@@ -154,7 +154,7 @@ def of_errors(found: list[Errors]) -> Scorer:
     )
 
 
-@devices.WindowProgram
+@sharded.WindowProgram
 def _errors(_: None, batch: tuple[Forecasts, Situation, Frames]) -> Errors:
     forecasts, situations, truths = batch
     return jax.vmap(Errors.of)(forecasts, truths, situations)

@@ -21,8 +21,10 @@ from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.scored_model import ScoredModel
 from fovjax.fitting import job as jobs
 from fovjax.geometry.frames import FUTURE, PAST
-from fovjax.models.base import Model, check_model, renew
+from fovjax.models.base import Model
+from fovjax.models.checks import check_model
 from fovjax.models.kernels import choice
+from fovjax.models.tracing import renew
 from fovjax.serving.predictor import Predictor, load
 from fovjax.traces.trace import Trace, as_viewings
 from fovjax.training import grid as grids
@@ -46,11 +48,6 @@ class Fit:
 
     predictor: Predictor
     scored: ScoredModel = dataclasses.field(repr=False)
-
-    @property
-    def contender(self) -> ScoredModel:
-        """All members."""
-        return self.scored
 
     @property
     def members(self) -> pd.DataFrame:
@@ -162,7 +159,7 @@ def fit(
         "data": {"train_set": "+".join(splits.train_sets), "max_others": max_others},
         "init_from": arrays.digest(start.params) if start else None,
     }
-    named = protocol.name_of(history, ahead, protocol.TEST.stride)
+    named = protocol.name_of(rule.history, rule.ahead, protocol.TEST.stride)
     export = jobs.best_export(job, scored, config, ahead, history=rule.history, protocol=named)
     return Fit(Predictor(export), scored)
 

@@ -15,7 +15,7 @@ from fovjax.geometry.harmonics import Normal
 from fovjax.geometry.tiles import Grid
 from fovjax.geometry.views import HEATMAP_FOV, VIEWPORT_FOV
 
-MIN_SPREAD, MAX_SPREAD = 2.0, 120.0  # The limits of a part's STD, in degrees.
+MIN_STD, MAX_STD = 2.0, 120.0  # The limits of a part's STD, in degrees.
 ABSENT = -1e9  # The logit of a part that is not there. Infinity would make gradients NaN.
 
 _COARSE_HARMONICS = 20  # The length of the Fourier series for viewports and tile rankings.
@@ -27,7 +27,7 @@ _MEAN_ERROR_WEIGHT = 6.0  # The weight of the mean's squared error in the loss.
 # Errors grow with the lead time, so the path's early instants count more in the loss. Otherwise
 # they would hardly be learned.
 _PATH_WEIGHTS = np.float32(3 + 6 / instants.LEADS[1:])
-_MAX_LOG_DENSITY = -math.log(2 * math.pi * math.radians(MIN_SPREAD) ** 2)
+_MAX_LOG_DENSITY = -math.log(2 * math.pi * math.radians(MIN_STD) ** 2)
 # The frames of each second at which a likelihood is taken. Those between them would add little.
 LIKELIHOOD_FRAMES = (7, 22)
 
@@ -90,7 +90,7 @@ class Mixture(NamedTuple):
     def parts(self) -> Parts:
         """The parts' weights, longitudes and latitudes, with each STD clipped to its limits."""
         angles = self.lon, self.lat
-        lon, lat = (Normal(x.mean, x.std.clip(MIN_SPREAD, MAX_SPREAD)) for x in angles)
+        lon, lat = (Normal(x.mean, x.std.clip(MIN_STD, MAX_STD)) for x in angles)
         return Parts(jax.nn.softmax(self.logits), lon, lat)
 
     @property

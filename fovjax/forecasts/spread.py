@@ -20,7 +20,7 @@ from jaxtyping import Array, Float
 
 from fovjax import sphere
 from fovjax.forecasts.base import Forecast, optional
-from fovjax.forecasts.mixture import LIKELIHOOD_FRAMES, MAX_SPREAD, MIN_SPREAD, Mixture
+from fovjax.forecasts.mixture import LIKELIHOOD_FRAMES, MAX_STD, MIN_STD, Mixture
 from fovjax.forecasts.response import Response
 from fovjax.forecasts.situation import FEATURES, Situation
 from fovjax.geometry.frames import FUTURE, Frames
@@ -31,8 +31,8 @@ QUANTILES = (np.arange(64) + 0.5) / 64
 UNINFORMED = np.tile(np.rad2deg(np.arccos(1 - 2 * QUANTILES)), (FUTURE, 1))
 
 # Heads stay near the equator, so a wide part is much wider than it is tall.
-_LON_STDS = np.geomspace(MIN_SPREAD, MAX_SPREAD, 8)
-_LAT_STDS = np.maximum(20 * np.tanh(_LON_STDS / 45), MIN_SPREAD)
+_LON_STDS = np.geomspace(MIN_STD, MAX_STD, 8)
+_LAT_STDS = np.maximum(20 * np.tanh(_LON_STDS / 45), MIN_STD)
 # There is a part of each size at the forecast's latitude. Then come copies of the widest ones,
 # whose latitude is only a share of the forecast's.
 _COPIES = 4
@@ -97,19 +97,19 @@ class Spread(NamedTuple):
                 quantiles[second] = np.quantile(np.sort(known), QUANTILES)
         if errors.features is None:
             return cls(quantiles)
-        overall = cls(quantiles, FLAT).shapes().overall
+        overall = cls(quantiles, FLAT).part_weights().overall
         return cls(quantiles, Response.fit(np.asarray(overall), errors.features, errors.densities))
 
-    def shapes(self) -> "Shapes":
+    def part_weights(self) -> "PartWeights":
         """Fit the weights of the parts to the quantiles, once for all windows."""
         overall = weights(self.quantiles)
         if self.response:  # Start the regression with half of each wide part's weight on its copy.
             overall[:, -2 * _COPIES :] = np.tile(overall[:, -2 * _COPIES : -_COPIES] / 2, 2)
             overall += 1e-3  # The regression only scales weights, so none may be zero.
-        return Shapes(overall, self.response or FLAT)
+        return PartWeights(overall, self.response or FLAT)
 
 
-class Shapes(NamedTuple):
+class PartWeights(NamedTuple):
     """The weights of the parts that are put around a point or heatmap forecast.
 
     Attributes:
@@ -145,7 +145,7 @@ def distribution(forecast: Forecast, weight: Float[Array, "seconds parts"]) -> M
 
     Args:
         forecast: The forecast for one window.
-        weight: The parts' weights, as `Shapes.weights` returns them.
+        weight: The parts' weights, as `PartWeights.weights` returns them.
     """
     if (own := optional(forecast, "mixture")) is not None:
         return own

@@ -46,7 +46,7 @@ LATER_PAPERS: dict[str, type[Model]] = {
 }
 OURS: dict[str, type[Model]] = {"crowd": crowd.Crowd}
 MODELS = TABLE_1 | TABLE_2 | LATER_PAPERS | OURS
-YARDSTICKS = ("persistence", "knn", "average")  # Any model is compared with these.
+BASELINES = ("persistence", "knn", "average")  # Any model is compared with these.
 
 
 def model_class(model: str | type[Model]) -> type[Model]:

@@ -90,11 +90,3 @@ class Model(nn.Module):
 def forecast(model: Model, params: Params, window: Window) -> Forecast:
     """Return a model's forecast for one window, with the given parameters."""
     return modes.infer(model, params, window)[0]
-
-
-def __getattr__(name: str) -> Any:  # MOVED: delete once the importers are renamed.
-    if name.startswith("_"):
-        raise AttributeError(name)
-    from fovjax.models import checks, identity, tracing
-
-    return getattr(next((x for x in (tracing, checks) if hasattr(x, name)), identity), name)

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from fovjax.data.windows import Window
-from fovjax.forecasts.mixture import ABSENT, MAX_SPREAD, MIN_SPREAD, Mixture
+from fovjax.forecasts.mixture import ABSENT, MAX_STD, MIN_STD, Mixture
 from fovjax.geometry.frames import FUTURE
 from fovjax.geometry.harmonics import Normal
 from fovjax.geometry.products import small_product
@@ -29,7 +29,7 @@ _ZERO_INIT, _SMALL_INIT = nn.initializers.zeros, nn.initializers.normal(0.02)
 
 # The degrees by which an output of 1 moves a part. For own parts, this is at the last second.
 _OWN_LON_SCALE, _OTHERS_LON_SCALE, _LAT_SCALE = 60, 20.0, 15
-_LAT_STD_RANGE = 40  # A part's STD in latitude is at most this many degrees above `MIN_SPREAD`.
+_LAT_STD_RANGE = 40  # A part's STD in latitude is at most this many degrees above `MIN_STD`.
 _OWN_STD_LOGITS, _OTHERS_STD_LOGIT = (-3, 0.5), -1.5  # Own parts start from narrow to wide.
 _MOVEMENT_SHIFT, _PULL_SHIFT, _LAT_STD_SHIFT = 2.5, 1, 1  # Subtracted so that each starts small.
 
@@ -180,8 +180,8 @@ class Crowd(Model):
         lat += nn.sigmoid(pull - _PULL_SHIFT) * toward
         own_size = jnp.linspace(*_OWN_STD_LOGITS, self.own_parts)[None] + 2 * jnp.log(reach)
         size = parts(own_size, _OTHERS_STD_LOGIT)
-        lon_std = MIN_SPREAD + (MAX_SPREAD - MIN_SPREAD) * nn.sigmoid(wide + size)
-        lat_std = MIN_SPREAD + _LAT_STD_RANGE * nn.sigmoid(tall + (size - _LAT_STD_SHIFT) / 2)
+        lon_std = MIN_STD + (MAX_STD - MIN_STD) * nn.sigmoid(wide + size)
+        lat_std = MIN_STD + _LAT_STD_RANGE * nn.sigmoid(tall + (size - _LAT_STD_SHIFT) / 2)
         return Mixture(logit, Normal(lon, lon_std), Normal(lat, lat_std), movement)
 
 

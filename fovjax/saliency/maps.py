@@ -79,7 +79,7 @@ def read(
     return time.astype(float), maps
 
 
-def read_bare(path: Path, fps: float) -> Iterator[TimedMap]:
+def read_npy(path: Path, fps: float) -> Iterator[TimedMap]:
     """Yield the times and the maps of a `.npy` file, scaled so that the file's highest value is 1.
 
     Axes of length 1 are ignored, because networks often leave one for their single channel.

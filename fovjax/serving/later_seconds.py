@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 
 from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.viewing import frame_at
-from fovjax.forecasts import distant
+from fovjax.forecasts import beyond_horizon
 from fovjax.forecasts.spans import Second
 from fovjax.geometry.frames import FUTURE, PAST
 from fovjax.serving.requests import Request
@@ -43,4 +43,4 @@ class LaterSeconds:
 def _packed_seconds(
     others: Float[Array, "others 10 7"], last: Float[Array, " 3"], lead: Float[Array, ""]
 ) -> Float[Array, "10 size"]:
-    return distant.seconds(others[..., :6], others[..., 6] > 0, last, lead).pack()
+    return beyond_horizon.seconds(others[..., :6], others[..., 6] > 0, last, lead).pack()

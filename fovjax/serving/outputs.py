@@ -82,6 +82,8 @@ def _run(
     """Return the model's forecast, and its ten seconds with a distribution and a path for each."""
     result, horizon = forecast(export.model, params, window), export.description.horizon
     if (mixture := optional(result, "mixture")) is None:
-        mixture = spread.distribution(result, export.shapes.weights(result, Situation.of(window)))
+        mixture = spread.distribution(
+            result, export.part_weights.weights(result, Situation.of(window))
+        )
     path = path_of(result, window.present, horizon)
     return result, Second.of(result, mixture, path, delay, window.present.any(), horizon)

@@ -23,8 +23,8 @@ from fovjax.geometry.views import ALPHA, HEADSET_FOV, check_alpha
 from fovjax.serving import clock
 from fovjax.serving.ladders import Ladder
 from fovjax.serving.later_seconds import LaterSeconds
+from fovjax.serving.mixtures import MixtureParts, draws, padded_mixture
 from fovjax.serving.outputs import Answer
-from fovjax.serving.parts import MixtureParts, draws, padded_mixture
 from fovjax.serving.rows import Overlap, Row, distribution, in_view, plans, seen, shares
 
 _LONGEST_SPAN = 60  # In seconds.

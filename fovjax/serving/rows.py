@@ -19,7 +19,7 @@ from jaxtyping import Array, Float, Int
 
 from fovjax._runtime import devices
 from fovjax.errors import InputError
-from fovjax.forecasts import sightings
+from fovjax.forecasts import visibility
 from fovjax.forecasts.mixture import Mixture
 from fovjax.forecasts.points import Moments
 from fovjax.forecasts.spans import Second
@@ -64,7 +64,7 @@ def in_view(rows: Sequence[Row], grid: Grid) -> Float[np.ndarray, "rows tile_row
 def seen(rows: Sequence[Row], grid: Grid) -> Float[np.ndarray, "rows tile_rows tile_columns"]:
     """Return the chance that any part of each tile comes into view during each row."""
     lengths = np.array([x.end - x.begin for row in rows for x in row], np.float32)
-    return sightings.pooled(np.array(_computed(_seen, rows, grid)), lengths, starts(rows))
+    return visibility.pooled(np.array(_computed(_seen, rows, grid)), lengths, starts(rows))
 
 
 def plans(
@@ -162,7 +162,7 @@ def _in_view(second: Second, _: Moments, mixture: Mixture, length: Array, grid: 
 
 
 def _seen(second: Second, _: Moments, mixture: Mixture, length: Array, grid: Grid) -> Array:
-    return sightings.within_second(mixture.touching(grid)[0], length, jnp.asarray(second.leads[1]))
+    return visibility.within_second(mixture.touching(grid)[0], length, jnp.asarray(second.leads[1]))
 
 
 def _moments_and_parts(second: Second, moments: Moments, mixture: Mixture, *_: object) -> Array:

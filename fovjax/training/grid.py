@@ -20,7 +20,8 @@ from fovjax._runtime.settings import checked
 from fovjax.data.windows import blank_window
 from fovjax.errors import InputError, unknown
 from fovjax.models import modes, swept
-from fovjax.models.base import Model, param_shapes
+from fovjax.models.base import Model
+from fovjax.models.tracing import param_shapes
 from fovjax.training.recipe import AXES, Member, Recipe, Sweep
 from fovjax.training.run import SHARED_RECIPE_KEYS, Run
 
@@ -84,7 +85,7 @@ def _typed(owner: type, key: str, value: Any) -> Any:
     try:
         hint = typing.get_type_hints(owner, include_extras=True)[key]
         is_single = isinstance(value, str | int) and "tuple" in str(hint).lower()
-        kind = types.GenericAlias(dict, (str, hint))
+        kind: Any = types.GenericAlias(dict, (str, hint))
         typed = checked(kind, {key: (value,) if is_single else value}, "grid's setting")
     except (NameError, pydantic.PydanticUserError):  # A notebook's model may have any annotation.
         return value

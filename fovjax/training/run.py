@@ -11,10 +11,10 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int, Key, PRNGKeyArray
 
-from fovjax._runtime.devices import in_groups
+from fovjax._runtime.groups import in_groups
 from fovjax.data.augment import augmented
 from fovjax.data.corpus import Corpus
-from fovjax.data.protocol import TRAIN, WindowSet, addresses_of, by_moment, in_batches
+from fovjax.data.protocol import TRAIN, WindowSet, addresses_of, by_time, in_batches
 from fovjax.data.viewing import Viewing
 from fovjax.data.windows import (
     Address,
@@ -27,8 +27,9 @@ from fovjax.errors import InputError
 from fovjax.forecasts.base import Forecast, optional
 from fovjax.geometry.frames import FUTURE, Frames
 from fovjax.models import modes, swept
-from fovjax.models.base import Model, Params, forecast, initial_params
+from fovjax.models.base import Model, Params, forecast
 from fovjax.models.hints import with_flat_products
+from fovjax.models.tracing import initial_params
 from fovjax.training.recipe import Member, Recipe
 
 SHARED_RECIPE_KEYS = ("clip", "weight_decay")  # The members of one program may differ in these.
@@ -93,7 +94,7 @@ class TrainingData(NamedTuple):
         if viewings and "history" in run.recipe.augment:
             rule = TRAIN._replace(history=0, ahead=int(train.corpus.ahead))
             train = train._replace(addresses=addresses_of(viewings, rule))
-        first, count = by_moment(train.addresses)
+        first, count = by_time(train.addresses)
         instant = np.repeat(np.stack([first, count], axis=-1), count, axis=0)
         addresses = validation.thinned(run.recipe.validation_windows).addresses
         index, real = in_batches(addresses, run.recipe.batch, run.model.shares_audience)

@@ -10,9 +10,11 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from fovjax._runtime import compilation, memory
 from fovjax._runtime.compilation import Effort
-from fovjax._runtime.devices import evened, for_training, in_groups
+from fovjax._runtime.devices import for_training
+from fovjax._runtime.groups import evened, in_groups
 from fovjax.errors import DeviceMemoryError
-from fovjax.models.base import Params, convolves, side_by_side
+from fovjax.models.base import Params
+from fovjax.models.tracing import convolves, side_by_side
 from fovjax.training.recipe import Member
 from fovjax.training.run import NOT_INITIALISED, Run, RunState, TrainingData
 

@@ -13,7 +13,7 @@ import tensorflow_datasets as tfds
 
 from experiments._config.flags import load_config
 from experiments._run.data_set import DataSet
-from experiments._run.datasets import count_at_hand
+from experiments._run.experiment_data import count_at_hand
 from fovjax import read_traces, sphere
 from fovjax._runtime import helpers
 from fovjax.data.origins import Origin

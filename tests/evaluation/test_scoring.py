@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from fovjax import InputError, Model, models
-from fovjax._runtime import devices, memory
+from fovjax._runtime import devices, memory, sharded
 from fovjax.data import protocol
 from fovjax.data.corpus import with_one_shape
 from fovjax.data.protocol import TEST, TRAIN, window_set
@@ -226,7 +226,7 @@ def test_so_does_a_sweep_with_another_kind_of_forecast(ragged, name):
     )
 
     tiled = fetching.TiledWindows(windows.size)
-    scorers.run(steps[:1], [tiled.scorer(tally, Spread(UNINFORMED).shapes(), None)])
+    scorers.run(steps[:1], [tiled.scorer(tally, Spread(UNINFORMED).part_weights(), None)])
     fetched = [joined([tally], {})[TILES].overall(x, 10)[0] for x in fetching.FETCHED]
     assert (np.diff([0, *fetched, 1]) > 0).all()
 
@@ -337,15 +337,15 @@ def test_the_tiles_that_are_scored_are_those_that_a_player_gets(levels):
 
 
 def test_an_accelerator_takes_all_members_at_once_and_scores_as_a_cpu(ragged, swept, monkeypatch):
-    started, call = collections.Counter(), devices.WindowProgram.__call__
+    started, call = collections.Counter(), sharded.WindowProgram.__call__
 
     def counted(program, *arguments, **options):
-        started[program] += not devices.is_only_compiling()
+        started[program] += not sharded.is_only_compiling()
         return call(program, *arguments, **options)
 
     monkeypatch.setattr(devices, "platform", lambda: "gpu")
     monkeypatch.setattr(forecasting, "_ACCELERATED", 2)
-    monkeypatch.setattr(devices.WindowProgram, "__call__", counted)
+    monkeypatch.setattr(sharded.WindowProgram, "__call__", counted)
     try:
         found = parts_of(MODEL, members_of(MODEL, 5), ragged, UNINFORMED, **OPTIONS)
     finally:

@@ -9,7 +9,7 @@ from fovjax import sphere
 from fovjax.evaluation import metrics
 from fovjax.forecasts import spread
 from fovjax.forecasts.maps import Heatmaps
-from fovjax.forecasts.mixture import ABSENT, MIN_SPREAD, Mixture
+from fovjax.forecasts.mixture import ABSENT, MIN_STD, Mixture
 from fovjax.geometry import tiles
 from fovjax.geometry.harmonics import Normal
 from tests.arrays import assert_allclose
@@ -37,7 +37,7 @@ def samples(forecast, count, second=0):
     weight = np.exp(np.float64(forecast.logits[second]))
     part = rng.choice(len(weight), count, p=weight / weight.sum())
     lon, lat = (
-        rng.normal(np.array(x.mean)[second, part], np.maximum(x.std, MIN_SPREAD)[second, part])
+        rng.normal(np.array(x.mean)[second, part], np.maximum(x.std, MIN_STD)[second, part])
         for x in (forecast.lon, forecast.lat)
     )
     return direction(lon, lat)
@@ -122,7 +122,7 @@ def test_draws_are_unit_vectors_with_the_mixtures_mean(extremes):
     forecast, draws = extremes
     assert_allclose(np.linalg.norm(draws, axis=-1), 1, atol=1e-6)
     assert_allclose(draws.mean(axis=1), MEAN(forecast), atol=0.008)
-    assert_allclose(sphere.to_lonlat(draws[0])[1].std(), MIN_SPREAD, rtol=0.01)
+    assert_allclose(sphere.to_lonlat(draws[0])[1].std(), MIN_STD, rtol=0.01)
     assert abs(np.corrcoef(draws[1:, :, 2])[0, 1:]).max() < 0.015  # Seconds share no randomness.
 
 

@@ -42,7 +42,7 @@ def around(forecast, shapes, window):
 
 
 def median_angle(fitted, window):
-    drawn = around(pointing(0), fitted.shapes(), window)[1]
+    drawn = around(pointing(0), fitted.part_weights(), window)[1]
     return np.median(sphere.great_circle(np.array(drawn), direction([[0.0]])))
 
 
@@ -64,7 +64,7 @@ def test_what_is_unknown_counts_as_usual(fitted):
 
 def test_only_with_a_response_do_wide_shapes_lie_nearer_to_the_equator(fitted):
     def latitude(fitted):
-        weights, _, lat = around(pointing(0, 60), fitted.shapes(), window_of(RESTLESS))[0]
+        weights, _, lat = around(pointing(0, 60), fitted.part_weights(), window_of(RESTLESS))[0]
         return np.sum(weights * lat.mean) / 10
 
     assert latitude(fitted) < 50

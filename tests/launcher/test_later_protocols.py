@@ -6,7 +6,7 @@ import pytest
 
 from experiments._config.flags import load_config
 from experiments._run.data_set import DataSet
-from experiments._run.datasets import DataSets
+from experiments._run.experiment_data import ExperimentData
 from fovjax import InputError
 from fovjax.data.origins import by_set, origins_of
 from fovjax.data.windows import audience_at, gather_window
@@ -46,10 +46,10 @@ def people(data_set, split):
 def test_two_data_sets_with_the_same_video_ids_need_a_folder_of_maps_each(settings, tmp_path):
     both = settings | {"eval.test_sets": ("jin2022", "david"), "data.saliency_dir": tmp_path}
     with pytest.raises(InputError, match="cannot share one folder of maps"):
-        DataSets(load_config("jin2022", both)).prepare(with_maps=True)
+        ExperimentData(load_config("jin2022", both)).prepare(with_maps=True)
     (tmp_path / "jin2022").mkdir()
     with pytest.raises(InputError, match=r"jin2022.\d+\.npz is missing"):
-        DataSets(load_config("jin2022", both)).prepare(with_maps=True)
+        ExperimentData(load_config("jin2022", both)).prepare(with_maps=True)
 
 
 def test_a_builders_traces_keep_the_name_of_their_data_set(settings):
@@ -100,7 +100,7 @@ def test_shanghai_is_trained_on_at_its_true_rates_and_tested_at_30_rows(tmp_path
         )
     settings = {"data.raw_dir": tmp_path, "data.cache_dir": tmp_path / "cache"}
     settings |= {"eval.test_sets": "shanghai", "data.true_rates": True}
-    sets = DataSets(load_config("crowd", settings))
+    sets = ExperimentData(load_config("crowd", settings))
     (trained,) = sets.sources[0].viewings("train")
     assert len(trained.track.valid) == 31  # Video 002 has 25 frames a second.
     assert {len(x.track.valid) for x in sets.every["shanghai"].viewings("test")} == {31}

@@ -14,7 +14,7 @@ from unittest import mock
 import pytest
 
 from experiments._config.flags import load_config
-from experiments._run.datasets import DataSets
+from experiments._run.experiment_data import ExperimentData
 from experiments._run.pipeline import run_experiment
 from experiments._run.plan import plan
 from experiments._run.wanted import wanted_models
@@ -78,7 +78,7 @@ def again(workdir, flags, *more, config="quickstart"):
 def planned(workdir, flags, *more):
     """Return the entries that a launch would have, and its data."""
     config = load_config("quickstart", [*flags, *more])
-    data = DataSets(config)
+    data = ExperimentData(config)
     return plan(config, wanted_models(config), {}, Workdir(workdir), data), data
 
 

@@ -16,8 +16,8 @@ from fovjax.cli import main
 from fovjax.data.windows import blank_window
 from fovjax.exports import Description, Export
 from fovjax.models.attention import attention_of
-from fovjax.models.base import param_shapes
 from fovjax.models.recurrence import LSTM, Memory
+from fovjax.models.tracing import param_shapes
 from tests.arrays import assert_allclose
 from tests.helpers import direction, tiny
 from tests.serving.common import AUDIENCE, ME, OTHERS, SPREAD, load, made

@@ -12,7 +12,7 @@ import fovjax
 from fovjax import InputError
 from fovjax._runtime import compilation
 from fovjax.data import protocol, simulation
-from fovjax.models.base import initial_params, side_by_side
+from fovjax.models.tracing import initial_params, side_by_side
 from fovjax.training import loop, sweep
 from fovjax.training.recipe import Member, Recipe, Sweep
 from fovjax.training.run import NOT_INITIALISED, Run, TrainingData

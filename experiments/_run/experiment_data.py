@@ -20,7 +20,7 @@ from fovjax.evaluation.results import TestSet
 from fovjax.training.run import Run, TrainingData
 
 
-class DataSets:
+class ExperimentData:
     """The data sets that an experiment trains and tests on.
 
     Attributes:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from fovjax import sphere
-from fovjax.forecasts.mixture import ABSENT, MAX_SPREAD, Mixture
+from fovjax.forecasts.mixture import ABSENT, MAX_STD, Mixture
 from fovjax.forecasts.spans import KNOTS, Second
 from fovjax.geometry import instants
 from fovjax.geometry.frames import FUTURE
@@ -55,7 +55,7 @@ def seconds(
     moved = jnp.stack([jnp.hypot(others[..., 3], others[..., 4]), others[..., 5]], axis=-1)
     mixture = Mixture(
         parts(jnp.where(valid.T, 0, ABSENT), own, band),
-        Normal(parts(lon, own_lon, own_lon + _BAND), parts(_OTHERS_STDS[0], drift, MAX_SPREAD)),
+        Normal(parts(lon, own_lon, own_lon + _BAND), parts(_OTHERS_STDS[0], drift, MAX_STD)),
         Normal(
             parts(_OTHERS_LAT_SHARE * lat, _OWN_LAT_SHARE * own_lat, 0.0),
             parts(_OTHERS_STDS[1], _LAT_STD, _LAT_STD),
