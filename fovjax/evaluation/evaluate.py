@@ -48,6 +48,8 @@ def evaluate(
 ) -> ResultTable:
     """Score models on the same windows, with each viewing of a video as the target in turn.
 
+    Every model is shown the same other viewers, up to the largest `max_others` among the models.
+
     Args:
         models: What `fovjax.load` or `fovjax.fit` returned for each model, under the name that its
             rows are to have. All members of a fit are scored.

@@ -17,6 +17,7 @@ from fovjax.geometry.views import check_alpha
 
 TOLERANCE = 1e-3  # An exported model must be nearer than this to the live one.
 
+_SIGNATURE = "signature.json"  # A folder with this file holds an export of fovjax's.
 _ANGLES = ("centers", "path")  # The outputs that are in degrees.
 
 
@@ -26,10 +27,11 @@ def prepared(export: Export, directory: Path, names: Collection[str], alpha: flo
     In bfloat16, the exported and the live model would round differently, by more than `TOLERANCE`.
 
     Raises:
-        InputError: If `alpha` is out of range, or `directory` holds other files than `names`.
+        InputError: If `alpha` is out of range, or `directory` holds anything but an earlier export
+            whose files have these `names`.
     """
     check_alpha(alpha)
-    files.check_overwrite(directory, names, names, whole=True)
+    files.check_overwrite(directory, names, [_SIGNATURE], whole=True)
     return dataclasses.replace(export, model=export.model.in_float32())
 
 
@@ -72,7 +74,10 @@ def signature(export: Export, grid: Grid, alpha: float, format_version: int) -> 
 
 
 def write_files(directory: Path, contents: Mapping[str, bytes | bytearray]) -> None:
-    """Write files into a folder, each in place of any that has its name."""
-    for name, content in contents.items():
+    """Write files into a folder, each in place of any that has its name.
+
+    The signature goes first, so that an export which was interrupted can be written again.
+    """
+    for name in sorted(contents, key=lambda name: name != _SIGNATURE):
         with files.replacing(directory / name) as partial:
-            partial.write_bytes(content)
+            partial.write_bytes(contents[name])

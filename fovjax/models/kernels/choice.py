@@ -3,6 +3,7 @@
 import concurrent.futures
 import logging
 import sys
+import threading
 import timeit
 from collections.abc import Callable
 from typing import Any, Literal, get_args
@@ -24,6 +25,7 @@ Setting = Literal["auto", "fused", "xla"]
 # The kernels and XLA round at different places. These bound each array's relative error, in norm.
 _VALUE_TOLERANCE, _GRADIENT_TOLERANCE = 0.01, 0.05
 _TIMINGS = 10
+_TIMING_LOCK = threading.Lock()  # Two trials at once would slow each other.
 
 _log = logging.getLogger(__name__)
 
@@ -149,12 +151,13 @@ def _least_seconds(trials: list[Trial]) -> list[float]:
 
     # Other models are being traced in other threads. At Python's usual switch interval of 5 ms,
     # waiting for the GIL would take longer than a trial.
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    try:
-        return np.min([list(map(seconds, trials)) for _ in range(_TIMINGS)], axis=0).tolist()
-    finally:
-        sys.setswitchinterval(usual)
+    with _TIMING_LOCK:
+        usual = sys.getswitchinterval()
+        sys.setswitchinterval(1e-5)
+        try:
+            return np.min([list(map(seconds, trials)) for _ in range(_TIMINGS)], axis=0).tolist()
+        finally:
+            sys.setswitchinterval(usual)
 
 
 def _failure(what: str, error: Exception) -> Verdict:
