@@ -32,10 +32,10 @@ class Effort(enum.Enum):
     """How hard the compiler tries to make a program fast.
 
     Attributes:
-        QUICK: For a program that takes longer to compile than to run. On a CPU, it compiles in
-            about half the time, and an LSTM then trains a fifth slower.
-        CONVOLUTIONS: For such a program with convolutions. A GPU still autotunes those, and a CPU
-            compiles as for `FULL`.
+        QUICK: For a program that takes longer to compile than to run. A CPU skips expensive
+            optimisations, and a GPU autotunes nothing.
+        CONVOLUTIONS: For a short-lived program with convolutions. A GPU autotunes the convolutions,
+            and a CPU compiles as for `FULL`.
         FULL: For a program that runs for long. A GPU autotunes its matrix products as well.
     """
 
@@ -84,9 +84,8 @@ def tune_process() -> None:
 def spare_unrolling() -> None:
     """Turn off XLA's unrolling of loops on a CPU, for a command that runs only briefly.
 
-    Compiling then takes a quarter less time, and running a few percent more. XLA reads this setting
-    only from the environment, so call this before JAX starts. It does nothing if the user has set
-    `--xla_backend_extra_options`.
+    Programs then compile faster and run slightly slower. Call this before JAX starts, which is when
+    XLA reads its flags. It does nothing if the user has set `--xla_backend_extra_options`.
     """
     flags, name = os.getenv("XLA_FLAGS", ""), "--xla_backend_extra_options"
     if name not in flags:
@@ -114,11 +113,11 @@ def keep_programs() -> None:
 def _mend_cache(
     show: Callable[..., None], message: Warning | str, *rest: Any, **named: Any
 ) -> None:
-    """Handle a warning: repair the compilation cache if it is about that, and otherwise `show` it.
+    """Repair the compilation cache after a warning. `show` all but a repaired read error.
 
-    A full disk leaves an entry cut short, and JAX never writes over one. Its warning names only the
-    function, so all entries of that function are deleted. So is any entry without its time of last
-    use, which would keep JAX from storing anything at all.
+    A full disk leaves a truncated entry, which JAX never overwrites. The warning names only the
+    function, so all entries of that function are deleted. So is any entry that lacks its `-atime`
+    file, because such an entry keeps JAX from storing new ones.
     """
     found = re.match(r"Error (\w+) persistent compilation cache entry for '(\w+)'", str(message))
     settings, mended = jax.config.values, False
@@ -152,8 +151,8 @@ def for_one_core() -> dict[str, Any]:
 def for_batches() -> dict[str, Any]:
     """Return the `compiler_options` for a batch of forecasts.
 
-    By default, a CPU hands reductions and the operations before them to the library YNNPACK. With
-    XLA's own code for them, a batch is about a tenth faster.
+    By default, a CPU hands reductions and the operations before them to the library YNNPACK. These
+    options leave them to XLA's own code, which is faster for a batch.
     """
     option = "xla_cpu_experimental_ynn_fusion_type"
     return _applicable({option: "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"})
@@ -191,10 +190,10 @@ def background() -> Iterator[concurrent.futures.Executor]:
 
 
 def lowered(program: Any, platform: str, *arguments: Any) -> Any:
-    """Trace and lower a jitted function for some arguments, in one thread at a time.
+    """Trace and lower a jitted function for some arguments. Only one thread traces at a time.
 
-    Both steps hold the GIL, so taking turns lets the first program start compiling sooner.
-    Only for an accelerator do threads lower together, as that includes building any fused kernels.
+    Tracing holds the GIL, so taking turns lets the first program start compiling sooner. For a CPU,
+    threads take turns to lower too. Otherwise they lower in parallel, as that builds fused kernels.
     """
     with _tracing:
         traced = program.trace(*arguments)

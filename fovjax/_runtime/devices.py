@@ -77,10 +77,10 @@ def split_cpu(members: int = 1) -> None:
 
 
 def for_training(members: int) -> list[Any]:
-    """Return the devices for a sweep of `members` runs: all of them, but no more than the runs.
+    """Return the devices for a sweep: at most `members` of them, or all of them in a cluster.
 
-    In a notebook, JAX has usually started with the whole CPU as one device, which trains at half
-    the speed. The devices then come from a second CPU client, and the user's JAX stays as it is.
+    In a notebook, JAX has usually started with the whole CPU as one device, which trains more
+    slowly. The devices then come from a second CPU client, and the user's JAX stays as it is.
     """
     if jax.process_count() > 1:  # Every process has to take part, so no device is left out.
         return jax.devices()
@@ -95,7 +95,7 @@ def _is_cpu_count_set() -> bool:
 
 
 def _best_cpu_count(members: int) -> int:
-    """Return the number of CPU devices, from one to two for each core, that trains quickest."""
+    """Return the quickest number of CPU devices: one to two a core, up to `_MOST_CPU_DEVICES`."""
     counts = range(min(cores(), _MOST_CPU_DEVICES), min(2 * cores(), _MOST_CPU_DEVICES) + 1)
     # The time is the runs on each device, times the devices on each core. Ties go to the lowest.
     return min(counts, key=lambda count: -(-members // count) * max(count / cores(), 1))
@@ -108,7 +108,7 @@ def _cpu_devices(count: int) -> list[Any]:
 
 
 def refuse_after_fork() -> None:
-    """Raise an `InputError` in a process that was forked from one which had called this.
+    """Raise an `InputError` if this process was forked after the first call of this function.
 
     A forked process has none of JAX's threads, so its first computation would wait for ever.
     """

@@ -53,7 +53,7 @@ def check_overwrite(
     Args:
         folder: The folder, which need not exist.
         names: The files and subfolders that are to be written in it.
-        markers: Glob patterns. If one matches in the folder, fovjax wrote what has those names.
+        markers: Glob patterns for fovjax's own files. If any matches, `names` may be overwritten.
         option: What the user calls the folder, such as "--workdir", for the message.
         whole: Whether the whole folder is replaced, so that anything else in it would be lost too.
 
@@ -148,8 +148,8 @@ def migrated(path: Path, fields: Fields, newest: int, migrations: Migrations) ->
         path: The file, to name in a message.
         fields: Its content.
         newest: The version that this release writes.
-        migrations: By an older version, the function that brings its fields to the next version.
-            None is needed where the next version only added fields that have defaults.
+        migrations: Maps a version to the function that converts its fields to the next version.
+            A version may be left out if the next one only added fields that have defaults.
 
     Raises:
         InputError: If the file is from a later release.
@@ -168,7 +168,7 @@ def _scratch_folders(path: Path) -> list[Path]:
 
 
 def _move(new: Path, path: Path, aside: Path) -> None:
-    """Move a new file or folder into place. No rename replaces a folder, so that goes aside."""
+    """Rename `new` to `path`. A folder at `path` would block that, so it first moves to `aside`."""
     while True:  # Another writer's folder may arrive between the two renames.
         if path.is_dir():
             shutil.rmtree(aside, ignore_errors=True)

@@ -30,7 +30,7 @@ def in_groups(function: Callable[[Any], Any], xs: Any, size: int) -> Any:
 
 
 def in_cached_groups(function: Callable[[Any], Any], xs: Any, size: int) -> Any:
-    """Run `in_groups` on a CPU, whose cache holds `size` rows, and one `vmap` on an accelerator."""
+    """Run `in_groups` on a CPU, so that the work fits in its cache, and one `vmap` elsewhere."""
     return in_groups(function, xs, size) if devices.platform() == "cpu" else jax.vmap(function)(xs)
 
 

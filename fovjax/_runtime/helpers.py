@@ -1,4 +1,4 @@
-"""Gives a command helper processes for work that holds the GIL, such as drawing figures.
+"""Runs a command's work that holds the GIL, such as drawing figures, in helper processes.
 
 They are forked as the command starts, so they share its imports and none of JAX's threads. Without
 them, as in a notebook, the caller does the same work itself.

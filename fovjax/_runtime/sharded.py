@@ -19,7 +19,7 @@ _collecting = contextvars.ContextVar[tuple[list[Any], ...]]("collecting", defaul
 
 
 class WindowProgram:
-    """Compiles `function(shared, batch, *static)` so that each local device takes part of a batch.
+    """Compiles `function(shared, batch, *static)` to split a batch among the local devices.
 
     The arrays of `batch` are split along their first axis, and the devices' results are joined
     along theirs. The devices never wait for one another.
@@ -67,7 +67,7 @@ class WindowProgram:
 
 @contextlib.contextmanager
 def only_compiling(device: Any = None) -> Iterator[list[Any]]:
-    """Have each `WindowProgram` compile for later calls, and return shapes in place of running.
+    """Make calls of a `WindowProgram` compile without running, and return their results' shapes.
 
     Args:
         device: A device to compile for in place of the local ones. It need not run anything.

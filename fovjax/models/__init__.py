@@ -78,12 +78,12 @@ def arguments(model: str | type[Model]) -> list[dataclasses.Field[Any]]:
 
 
 def settings_of(model: Model) -> dict[str, Any]:
-    """Return a model's settings as JSON values. `build` makes the same model from plain ones."""
+    """Return a model's settings as JSON values. `build` accepts them if all are plain data."""
     return {field.name: as_json(getattr(model, field.name)) for field in arguments(type(model))}
 
 
 def as_json(value: Any) -> Any:
-    """Return a setting as a JSON value. One that is not plain data is described, as in "<gelu>"."""
+    """Return a setting as a JSON value. An object that JSON cannot hold becomes text: "<gelu>"."""
     if isinstance(value, Mapping):
         return {str(key): as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -29,9 +29,9 @@ def attention_of(model: Model, params: Params, window: Window) -> dict[By, Array
     The model and its submodules may sow several arrays, and these may have more leading axes.
 
     Returns:
-        Under "second", the mean of the arrays of [..., 10, columns] that are sown as "attention".
-        Under "head", all rows of the arrays of [..., columns] that are sown as "attention_heads". A
-        kind that the model does not sow is left out.
+        A dict of weights whose n columns are the slots, and then any share of the target. "second"
+        is [10, n], the mean of all that is sown as "attention". "head" is [heads, n], all the rows
+        that are sown as "attention_heads". A kind that the model does not sow is left out.
 
     Raises:
         InputError: If what the model sows has another shape.

@@ -35,10 +35,10 @@ class Model(nn.Module):
         shares_audience: Whether the masked slots of `window.others` keep their values, which are
             otherwise set to zero. Work on each other viewer is then done once for all targets at
             one time in a video, and for all sizes of audience. One masked slot holds the target's
-            own future, so the model must apply `others.valid` after that work. It is refused if
-            its forecast depends on a masked slot.
+            own future, so the model must apply `others.valid` after that work. `check_model`
+            refuses a model whose forecast mean depends on a masked slot.
         windows_at_once: How many windows are forecast in one batch when it is scored.
-        kernels_cover: The sizes that `with_kernels` supports, in words for a message.
+        kernels_cover: Text for the log that says which model sizes `with_kernels` supports.
     """
 
     label: ClassVar[str] = ""
@@ -70,9 +70,9 @@ class Model(nn.Module):
 
     @nn.nowrap
     def in_bfloat16(self, params: Params) -> Params:
-        """Return the parameters, with those that training may multiply in bfloat16 cast to it.
+        """Return the parameters for mixed-precision training, with some weights cast to bfloat16.
 
-        By default, none is cast.
+        By default, no weight is cast.
         """
         return params
 

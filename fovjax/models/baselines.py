@@ -167,10 +167,10 @@ def _mean_or(
 
 
 def _extrapolate(window: Window, chosen: Bool[Array, "300 3"]) -> Moments:
-    """Fit a line to the chosen valid frames of each axis, and return its future moments.
+    """Fit a line to the chosen valid frames of x, y and z, and return its future moments.
 
-    The line is clipped to [-1, 1]. Both time axes include their end points, as in the code of the
-    paper's authors, whose MSE this reproduces.
+    The line is clipped to [-1, 1]. The last past frame and the first future frame are both at time
+    0, as in the code of the paper's authors.
     """
     time = jnp.linspace(-PAST, 0, PAST * FPS)[:, None]
     ahead = jnp.linspace(0, FUTURE, FUTURE * FPS)[:, None]

@@ -42,7 +42,7 @@ def check_model(model: Model) -> None:
 
 
 def _reads_masked_slots(model: Model) -> bool:
-    """Return whether a forecast with random parameters changes with a viewer who is not present."""
+    """Return whether a masked slot's values change the forecast's mean, with random parameters."""
     rng, window = np.random.default_rng(0), blank_window(4)
     learned, statistics = modes.split(param_shapes(model))
     params = modes.joined(

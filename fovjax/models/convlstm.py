@@ -40,8 +40,8 @@ class ConvLSTM(Model):
     Its five subclasses add features for each future second, and have the same settings.
 
     Attributes:
-        others_as: What a subclass gives the FCN of the others' average heatmaps: the "states" of a
-            ConvLSTM that reads them, or each "heatmap" itself.
+        others_as: How the others' average heatmaps reach the FCN: through a ConvLSTM ("states"),
+            directly ("heatmap"), or not at all (None).
         channels: The hidden channels of each ConvLSTM layer, from the lowest up.
         kernel: The height and width of every convolution's kernel. It must be odd.
         fcn: The hidden channels of the output FCN and of the saliency FCN. Each has two layers.
@@ -141,8 +141,8 @@ class ConvLSTM(Model):
     def _scan(self, step: Any, carry: Any, xs: Any, length: int) -> tuple[Any, Array]:
         """Run `jax.lax.scan`, unrolled on an accelerator unless `remat` is set.
 
-        A loop copies all that the backward pass needs into buffers and out again. That is a quarter
-        of the memory traffic on an accelerator, and costs next to nothing on a CPU.
+        A scan that is not unrolled copies the values for the backward pass into buffers and out
+        again. The copies are slow on an accelerator, and cheap on a CPU.
         """
         step = jax.checkpoint(step, prevent_cse=False) if self.remat else step
         unroll = devices.platform() != "cpu" and not self.remat

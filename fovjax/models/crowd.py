@@ -1,4 +1,4 @@
-"""Implements `crowd`, which predicts that a viewer goes their own way or joins another viewer.
+"""Implements `crowd`, which predicts that a viewer moves independently or follows another one.
 
 The model is not from the paper. docs/crowd.md describes its design.
 """
@@ -54,8 +54,8 @@ class Crowd(Model):
 
     Attributes:
         width: The number of features in a token.
-        depth: The number of rounds in which the target attends to the others, and their tokens are
-            then updated from the target's.
+        depth: The number of attention blocks. In each, the target attends to the others, and their
+            tokens are then updated from the target's.
         own_parts: The number of parts of the mixture that start from the target's own direction.
         compass: Whether the model is told where the picture's centre is, as most videos have their
             action there. If False, turning a scene about the vertical axis turns the forecast by
@@ -63,7 +63,7 @@ class Crowd(Model):
         paths: Whether the model also forecasts directions at instants. If False, it forecasts whole
             seconds only.
         caution: The factor by which the parts' STDs are widened when there is no audience, except
-            in training. One viewer's past hardly tells a calm video from a lively one.
+            in training. Without others, the model cannot tell how much a video makes viewers move.
     """
 
     label = "Crowd"
@@ -87,7 +87,7 @@ class Crowd(Model):
 
     @property
     def reads_now(self) -> bool:  # type: ignore[override]
-        """Whether `Predictor` ends the past with the newest sample. Only `paths` need that."""
+        """Whether `Predictor` ends the past with the newest sample, as it does with `paths`."""
         return self.paths
 
     @nn.nowrap

@@ -18,7 +18,7 @@ _TIME_DECAYS = (2.0, 8, 30)  # The time is encoded as exp(-time / decay), for ea
 _VELOCITY_LAGS = np.array([1, 2, 3, 5, 7, 10, 14, 20, 29, 44])  # Frames that each velocity spans.
 _VELOCITY_GAINS = 18 / _VELOCITY_LAGS**0.75
 _AUDIENCE_WEIGHTS = 0.5 ** np.abs(np.arange(2 * PAST, dtype=np.float32) - PAST)  # By second.
-# The first seconds from which the network is shown the others' mean directions, and their STDs.
+# The index of the earliest second of the others' means, and of their STDs, that the network reads.
 _MEAN_START, _MOTION_START = PAST - 3, 4
 _AROUND_NOW = slice(PAST - 5, PAST + 4)  # The seconds compared with the target's last direction.
 _TOGETHER_SHARPNESS, _HERE_SHARPNESS = 5, 8  # The κ of each similarity exp(κ (cos angle - 1)).

@@ -27,9 +27,9 @@ _SMALL_INIT = nn.initializers.normal(0.01)
 class Paths(nn.Module):
     """Adds paths, which are directions every 0.2 s, to a forecast of whole seconds.
 
-    The best path blends two estimates. One continues the target's own motion, and is the better for
-    a fraction of a second. The other passes through each second's median, which knows where the
-    audience will be. How much to trust each is learned for every lead time.
+    The best path blends two estimates. The first continues the target's own motion, and suits lead
+    times under a second. The second passes through the mixture's median in each second, which
+    depends on the audience. The network outputs the weight of the blend for each lead time.
 
     Attributes:
         width: The number of features in the hidden layer.
@@ -42,7 +42,7 @@ class Paths(nn.Module):
         self, features: Features, target: Float[Array, " features"], mixture: Mixture
     ) -> Mixture:
         """Return `mixture` with its `paths`, given the window's features and the target's token."""
-        # The token is normalised and has other work to do, so the motion is read directly too.
+        # The token is normalised and also serves the mixture, so the motion is read directly too.
         hidden = nn.relu(nn.Dense(self.width)(jnp.concatenate([target, features.motion])))
         hidden = jnp.concatenate([hidden, features.motion])
         offsets = nn.Dense((1 + GUESSES) * len(KNOTS) * 2, kernel_init=_SMALL_INIT)(hidden)

@@ -1,7 +1,7 @@
 """Provides the random keys from which Flax's dropout layers draw their masks.
 
 A mask takes a random number for every activation. JAX's own generator spends over a hundred
-operations on each, which is a sixth of a small transformer's training step on a CPU.
+operations on each, which slows training on a CPU.
 """
 
 import math
@@ -23,7 +23,7 @@ def hashed_key(key: PRNGKeyArray) -> PRNGKeyArray:
 def _hashed_bits(
     words: UInt32[Array, " 2"], width: int, shape: tuple[int, ...]
 ) -> UInt[Array, "..."]:
-    """Return random integers of `width` bits, each a hash of its index and the key's two words."""
+    """Return random integers of `width` bits. Those of 32 bits hash their index with the key."""
     if width != 32:
         return threefry_prng_impl.random_bits(words, width, shape)
     bits = jnp.arange(math.prod(shape), dtype=jnp.uint32)

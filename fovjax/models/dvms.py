@@ -1,6 +1,6 @@
 """Implements DVMS (Guimard et al., MMSys 2022), which forecasts several trajectories.
 
-It is written from the paper's description, as a rival for the later papers' protocols.
+It follows the description by Guimard et al., and is scored under the later papers' protocols.
 """
 
 from typing import Annotated, ClassVar
@@ -36,7 +36,7 @@ class DVMS(Model):
     Attributes:
         width: The size of each GRU layer's state.
         depth: The number of layers in each GRU.
-        trajectories: The number of trajectories, which the paper calls K.
+        trajectories: The number of trajectories, which Guimard et al. call K.
         samples: How many past directions the encoder reads.
         seconds: How far ahead the decoder runs. After that, its last direction is held.
     """
@@ -81,7 +81,7 @@ class DVMS(Model):
 
     @nn.nowrap
     def _gru(self, name: str) -> Layers:
-        """Register a GRU that reads directions, as two `Linear` a layer: of input and of state."""
+        """Register a GRU over directions. Each layer is one `Linear` for input, one for state."""
         return tuple(
             Linear.declare(self, f"{name}{k}_{part}", size, 3 * self.width)
             for k in range(self.depth)

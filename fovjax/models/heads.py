@@ -85,8 +85,7 @@ def attend(
 
     y = Σ α_i x_i, where α is the softmax of the similarities u_i · u_tar to the target.
 
-    The others are on the last axis and the sum is a matrix product, which is twice as fast on a
-    CPU.
+    The others are on the last axis so that the sum is a matrix product, which is fast on a CPU.
 
     Args:
         guess: The decoder's own (μ, σ).

@@ -15,8 +15,8 @@ from fovjax._runtime import devices
 def gradient_once(values: Any) -> Any:
     """Return the values unchanged, and make XLA compute their gradients once and store them.
 
-    It is for the input and the outputs of a `jnp.split`. XLA would otherwise compute that gradient
-    again in each operation that uses it, and store the larger terms that go into it.
+    Use it on the input and the outputs of a `jnp.split`. XLA would otherwise recompute their
+    gradients in each operation that uses them, and store the larger arrays that they come from.
     """
     return values
 
@@ -27,7 +27,7 @@ def _gradient_once_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
 
 
 def with_flat_products(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap a function that takes gradients, so that a CPU gets those of weights from 2-D products.
+    """Wrap a function that computes gradients, so that weight gradients are 2-D products on a CPU.
 
     A weight's gradient sums over several leading axes of two arrays, such as the windows and the
     time steps. On a CPU, XLA would first copy one of them into its transpose, which takes longer

@@ -60,10 +60,10 @@ def code_digest(model: Model, training: bool = True) -> str:
 
 
 def same_code(first: str, second: str) -> bool | None:
-    """Return whether two values of `code_digest` are of one model, or None if they cannot tell.
+    """Return whether two values of `code_digest` come from the same code, or None if unknown.
 
-    They cannot tell if the programs differ and were traced by other versions of the libraries or on
-    another kind of device. Nor can they if the model has a Python callback.
+    It is unknown if the model has a Python callback. It is also unknown if the programs differ and
+    so do the library versions, the JAX options or the kind of device that they were traced with.
     """
     environment, _, program = first.partition("-")
     other_environment, _, other_program = second.partition("-")
@@ -78,10 +78,10 @@ def alike(variants: Sequence[Model]) -> dict[Model, list[int]]:
     Variants that differ only in their dropout rate do, for example, and can be scored together.
 
     A setting may act only on a large audience, as the k of k nearest neighbours does. So the
-    programs are compared on one, and only float settings may differ within a group.
+    programs are traced with a large audience, and only float settings may differ within a group.
 
     Returns:
-        The indices of each group's variants, under the first of them.
+        A dict from the first variant of each group to the indices of all variants in that group.
     """
 
     @functools.cache
@@ -102,7 +102,7 @@ def alike(variants: Sequence[Model]) -> dict[Model, list[int]]:
 
 
 def _outputs(forecast: Any, alpha: Any) -> list[Any]:
-    """Return all that fovjax reads from a user's own type of forecast, or nothing for its own."""
+    """Return all that fovjax reads from a user-defined forecast, or [] for a built-in type."""
     if type(forecast).__module__.startswith("fovjax."):
         return []
     rest = [optional(forecast, name) for name in get_args(Property)]
@@ -112,7 +112,7 @@ def _outputs(forecast: Any, alpha: Any) -> list[Any]:
 def _training(
     model: Model, params: Params, window: Window, truth: Frames, key: PRNGKeyArray
 ) -> Any:
-    """Return the initial parameters, and the loss, statistics and gradient of one step."""
+    """Return initial and bfloat16 parameters, and one step's loss, statistics and gradient."""
     learned, statistics = modes.split(params)
 
     def loss(learned: Params) -> tuple[Any, Params]:
@@ -135,6 +135,6 @@ def _environment() -> str:
 
 @functools.cache
 def installed() -> str:
-    """Return a digest of fovjax's source, followed by the versions of JAX and its companions."""
+    """Return a digest of fovjax's source, followed by the versions of the `_LIBRARIES`."""
     sources = (x.read_bytes() for x in sorted(Path(__file__).parents[1].rglob("*.py")))
     return " ".join([files.digest(sources), *map(importlib.metadata.version, _LIBRARIES)])

@@ -109,10 +109,10 @@ class _Call:
         return result, dict(updated)
 
     def run(self, function: Callable[..., Any]) -> Any:
-        """Call a function with the random streams as `rngs`, and the model's flags for the mode.
+        """Call `function(rngs=streams, **flags)`, where the flags tell the model its mode.
 
-        A stream's name shows only when the model asks for it, so the call then begins again. Flax
-        would serve that name from the parameters' stream, which `nn.scan` repeats at every step.
+        If the model asks for a new random stream, the stream is added and the call restarts. Flax
+        would fall back on the "params" stream, whose key `nn.scan` repeats at every step.
         """
         asked = inspect.signature(type(self._model).__call__).parameters
         flags = {name: x == self._training for name, x in FLAGS.items() if name in asked}
@@ -165,10 +165,10 @@ class _Call:
 
 
 def _with_swept_rate(layer: nn.Module, method: Callable[..., Any]) -> Callable[..., Any]:
-    """Return what runs a dropout layer whose rate may be 0 for some members of a sweep.
+    """Return `method`, or a copy of the dropout layer if some members of a sweep have rate 0.
 
-    Flax skips dropout at a rate of 0, and members cannot take different branches. That only saves
-    work, as the mask would keep everything. So a copy of the layer runs that does not skip it.
+    Flax skips dropout at a rate of 0, but members cannot take different branches. The copy always
+    applies the mask, which at a rate of 0 keeps everything.
     """
     name = "rate" if isinstance(layer, nn.Dropout) else "dropout_rate"
     if isinstance(rate := getattr(layer, name), Swept) and 0 in rate.values:
@@ -181,7 +181,7 @@ def _normalised_over_batch(
 ) -> Any:
     """Apply a `BatchNorm` to the whole batch, and return this window's part of the result.
 
-    A model sees one window, so the layer would take its statistics within that. Its `axis_name`
+    A model sees one window, so the layer would use that window's statistics alone. Its `axis_name`
     would average the windows' means, which is wrong with a mask, and NaN if a window is all masked.
     """
     if max(axes := np.atleast_1d(layer.axis).tolist()) >= 0:

@@ -143,7 +143,7 @@ def _scan_jvp(step: Step, length: int, primals: Any, tangents: Any) -> tuple[Any
 
 @jax.custom_jvp
 def _with_fixed_weights(layer: Linear, parts: tuple[Array, ...], zero: Array) -> Array:
-    """Return `layer(*parts) + zero`, and differentiate it as if the weights were constants."""
+    """Return `layer(*parts)`, differentiated as `layer(*parts) + zero` with constant weights."""
     return layer(*parts)
 
 

@@ -2,7 +2,7 @@
 
 In that program the setting is an array. But models branch on their settings in Python, as Flax's
 `Dropout` does on `rate == 0`, and an array has no value while it is traced. So the model is given a
-`Swept`, which computes as the array does, and compares as all of the setting's values do.
+`Swept`, which uses the array in arithmetic, and the members' known values in comparisons.
 """
 
 import dataclasses

@@ -75,7 +75,7 @@ def side_by_side(model: Model, platform: str) -> bool:
 
 
 def renew(kind: type[Model]) -> None:
-    """Clear the cached traces if a user's class of model has been passed here before.
+    """Clear all cached traces if `kind` is a user's class that an earlier call was given too.
 
     Since then, a notebook may have redefined a function that the model calls. JAX would not notice,
     and would go on running the old code.

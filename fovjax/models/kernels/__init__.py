@@ -1,8 +1,8 @@
 """Triton kernels that run a whole LSTM recurrence in one launch, on NVIDIA GPUs.
 
-`choice` decides by a `trial` whether to use them, and only those two import without Triton. `fused`
-offers them as JAX functions, and `launch` starts them. The other modules are Triton code, and
-docs/kernels.md explains how they work.
+The module `choice` decides whether to use them, by running a `trial`. Only these two modules can be
+imported without Triton. `fused` wraps the kernels as JAX functions, and `launch` starts them. The
+other modules are Triton code, which docs/kernels.md explains.
 """
 
 import importlib.util

@@ -15,7 +15,7 @@ Gates: TypeAlias = tl.tuple  # One tile each for the gates i, f, g and o.
 def load_weights(
     kernel: Pointer, FIRST: tl.constexpr, COUNT: tl.constexpr, WIDTH: tl.constexpr
 ) -> Gates:
-    """Read the weights from `COUNT` of a layer's inputs to each gate, from input `FIRST` on.
+    """Read `COUNT` rows of a layer's weight matrix, starting at row `FIRST`.
 
     `kernel` points at the layer's matrix, and `WIDTH` is the size of its state. The result has one
     matrix for each of the four gates.
@@ -91,5 +91,5 @@ def _activated(gates: Gates) -> Gates:
 
 @triton.jit
 def _tanh(x: Tile) -> Tile:
-    # Triton has no tanh of its own. Its error, about 1e-7, is absolute and not relative.
+    # Triton has no tanh. This formula's error, about 1e-7, is absolute and not relative.
     return 2 * tl.sigmoid(2 * x) - 1

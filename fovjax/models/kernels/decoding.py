@@ -112,7 +112,7 @@ def decode_backward(
 ) -> None:
     """Work out the gradients of each step's gates, readout and output, and of the first state.
 
-    The weights of the feedback stay on the chip with the others, if `HELD` says that they fit.
+    With `HELD`, the weights of the fed-back output are loaded once, and otherwise at every step.
     """
     first, windows = tiles.block_of_windows(sharing)
     kernel = tiles.find(kernel, sharing, 0, first, (MOMENTS + WIDTH) * 4 * WIDTH)

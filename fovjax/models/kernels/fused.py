@@ -1,8 +1,8 @@
-"""The fused recurrences as differentiable JAX functions of one window.
+"""Wraps the fused kernels as differentiable JAX functions of one window.
 
-A backward kernel does only what is sequential. It returns the gradient at each *port*: a value,
-such as one step's gates, that the weights or the inputs reach without passing through the
-recurrence. From the ports on, JAX differentiates ordinary code. So each weight gradient is one
+A *port* is a value through which the weights or the inputs enter the recurrence, such as one step's
+gates. A backward kernel does only the sequential work, and returns the gradient at each port. JAX
+then differentiates the ordinary code that computes the ports. So each weight gradient is one
 product over all steps and windows, where a plain `custom_vjp` would form one for each window.
 """
 
@@ -101,8 +101,8 @@ def decode(
     d_ports = [gates, Shape((FUTURE, padded), low), outputs, *(_float32(*x.shape) for x in start)]
     held = _all_weights_fit(layer)
 
-    def read_of(known: Any) -> tuple[Any, ...]:
-        """Round the moments that attention reads to the layer's type, which halves their bytes."""
+    def kernel_inputs(known: Any) -> tuple[Any, ...]:
+        """Return the keys, values and mask. Attention's values are cast to the layer's type."""
         keys, values, valid = KNOWN[head](known)
         return keys, values if valid is None else values.astype(low), valid
 
@@ -111,7 +111,7 @@ def decode(
         found = launch(
             decoding.decode_forward,
             [layer.kernel, readout.kernel, layer.bias, readout.bias],
-            [*read_of(known), *start],
+            [*kernel_inputs(known), *start],
             [outputs, *tapes],
             skipped=0 if taping else len(tapes),
             **sizes,
@@ -127,7 +127,7 @@ def decode(
     def backward(given: Any, taped: Any, d_outputs: Array) -> list[Array]:
         layer, readout, known, _ = given
         weights = [layer.kernel, readout.kernel]
-        arrays = [*read_of(known), d_outputs, *taped[2:]]
+        arrays = [*kernel_inputs(known), d_outputs, *taped[2:]]
         return launch(decoding.decode_backward, weights, arrays, d_ports, **sizes, HELD=held)
 
     return _differentiable(_Recurrence(forward, ports, backward), (layer, readout, known, start))
@@ -153,17 +153,17 @@ def _forward_with_tape(recurrence: _Recurrence, primals: Any, tangents: Any) -> 
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _with_gradient(recurrence: _Recurrence, ports: Any, kept: Any, results: Any) -> Any:
+def _with_gradient(recurrence: _Recurrence, ports: Any, residuals: Any, results: Any) -> Any:
     """Return the results, and send their gradient through the backward kernel to the ports."""
     return results
 
 
-def _keep(recurrence: _Recurrence, ports: Any, kept: Any, results: Any) -> tuple[Any, Any]:
-    return results, kept
+def _keep(recurrence: _Recurrence, ports: Any, residuals: Any, results: Any) -> tuple[Any, Any]:
+    return results, residuals
 
 
-def _pull_back(recurrence: _Recurrence, kept: Any, d_results: Any) -> tuple[Any, None, None]:
-    fixed, taped = kept
+def _pull_back(recurrence: _Recurrence, residuals: Any, d_results: Any) -> tuple[Any, None, None]:
+    fixed, taped = residuals
     return recurrence.backward(fixed, taped, d_results), None, None
 
 
@@ -175,7 +175,7 @@ def _through_weights(
 ) -> Float[Array, "time outputs"]:
     """Apply a layer to its taped inputs, which have the hidden state first and a 1 for the bias.
 
-    The outputs are padded with zeros, as the rows of the tape are.
+    The result has a row for each step, padded with zeros to a multiple of 8 columns.
     """
     rows = jnp.concatenate([layer.kernel[-width:], layer.kernel[:-width]]), layer.bias[None]
     matrix = jnp.concatenate([x.astype(taped.dtype) for x in rows])

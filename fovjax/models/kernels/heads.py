@@ -64,7 +64,7 @@ def backward(
 ) -> tuple[Tile, Tile]:
     """Return the gradients of the guess and of the query, given that of the output.
 
-    `taped` has each window's addresses of its guess and query, its output and its log divisor.
+    `taped` holds the addresses of the guess and query, of the output and of log Σ exp(scores).
     """
     if HEAD == "unmixed":
         d_guess, d_query = d_output, tl.zeros_like(d_output)
@@ -107,8 +107,8 @@ def _attend(
 ) -> tuple[Vectors, Vectors]:
     """Return the mean of the guess and the others under softmax(scores), and log Σ exp(scores).
 
-    Each lane sums its share of the others relative to the highest score that it has met, so that
-    nothing overflows (Milakov and Gimelshein 2018). The lanes are brought to one scale at the end.
+    Each lane (GPU thread) sums every eighth viewer by an online softmax, which cannot overflow
+    (Milakov and Gimelshein 2018). The lanes' sums are rescaled and added at the end.
     """
     top = tl.broadcast_to(own_score, (tiles.BLOCK, 1, _LANES))
     weight = tl.zeros_like(top)
@@ -156,7 +156,7 @@ def _attend_backward(
 def _read_others(
     query: Vectors, known: Known, first: tl.tensor, QUERY: tl.constexpr, OTHERS: tl.constexpr
 ) -> tuple[Vectors, Vectors, Vectors]:
-    """Return the scores, keys and values of the next others. A masked one scores minus infinity."""
+    """Return the scores, keys and values of 8 others from `first` on. Masked ones score -inf."""
     # Saying that the indices are not aligned keeps Triton from giving one thread several others.
     other = tl.multiple_of(first + tl.arange(0, _LANES), 1)[None, None, :]
     keys = _read_features(known[0], other, QUERY, OTHERS)
@@ -176,13 +176,13 @@ def _read_features(
 
 @triton.jit
 def _load(rows: Rows, COUNT: tl.constexpr) -> Vectors:
-    """Read `COUNT` values from each address, in the layout of a head."""
+    """Read `COUNT` values from each address, as [windows, features, 1]."""
     return _read_features(rows, tl.zeros((1, 1, 1), tl.int32), COUNT, 1)
 
 
 @triton.jit
 def _vectors(tile: Tile, COUNT: tl.constexpr) -> Vectors:
-    """Lay a tile out for a head. Where 8 rows hold all of its features, drop the other 8."""
+    """Transpose a tile to [windows, features, 1], padded to only 8 features if `COUNT` <= 8."""
     by_window = tl.trans(tile)
     if COUNT <= 8:
         by_window = tl.sum(tl.reshape(by_window, (tiles.BLOCK, 2, 8)), 1)

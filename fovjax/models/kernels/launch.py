@@ -17,7 +17,7 @@ Shape = jax.ShapeDtypeStruct
 
 
 class Sharing(NamedTuple):
-    """How a batch's windows share the rows of an input: window n reads row n // repeats % count."""
+    """Maps a batch's windows to the rows of an input: window n reads row n // repeats % count."""
 
     repeats: int
     count: int  # type: ignore[assignment]
@@ -34,8 +34,9 @@ def launch(
     """Run a kernel on one window. Under `vmap`, however deeply nested, it is still one launch.
 
     Args:
-        kernel: The Triton function. Its arguments are an array with the `Sharing` of each operand,
-            and then the weights, the inputs, the outputs and the constants.
+        kernel: The Triton function. Its arguments are `sharing`, the weights, the inputs, the
+            outputs and the constants. `sharing` holds the number of consecutive windows that have
+            the same weights, and then the `Sharing` of each weight and input.
         weights: The arrays that all windows of a block must have in common.
         inputs: The window's own arrays, or None for one that the kernel will not read.
         outputs: The shape of each result.
@@ -68,7 +69,7 @@ def _launch_batch(
     skipped: int,
     constants: dict[str, Any],
 ) -> list[Any]:
-    """Launch on operands whose first `axes` axes are the batch's, or of size 1 where shared."""
+    """Launch once for a batch. Each operand has `axes` leading batch axes, which broadcast."""
     batch = np.broadcast_shapes(*(x.shape[:axes] for x in jax.tree.leaves(operands)))
     shapes = [Shape((*batch, *x.shape), x.dtype) for x in outputs]
     written = [x.size > 0 and k < len(shapes) - skipped for k, x in enumerate(shapes)]
@@ -96,7 +97,7 @@ def _launch_batch(
 def _warps(constants: dict[str, Any]) -> int:
     """Return how many warps, which are groups of 32 GPU threads, to launch a kernel with.
 
-    A warp multiplies 16 features. Attention needs 4 warps, for 8 threads to each of 16 windows.
+    A layer needs one warp for every 16 features. Attention needs 4: 16 windows times 8 threads.
     """
     return 4 if constants.get("QUERY") else constants["WIDTH"] // 16
 
@@ -104,7 +105,7 @@ def _warps(constants: dict[str, Any]) -> int:
 def _rows(operand: Array | None, batch: tuple[int, ...]) -> tuple[Array, Sharing]:
     """Return an operand as the kernel reads it, and how the batch's windows share its rows.
 
-    It is repeated along a batch axis only if that lies between two along which it varies.
+    A batch axis of size 1 is broadcast only if it lies between two batch axes that are longer.
     """
     if operand is None:
         return jnp.zeros(0), Sharing(1, 1)

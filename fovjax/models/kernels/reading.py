@@ -33,7 +33,7 @@ def read_forward(
 ) -> None:
     """Run an LSTM layer over a sequence from an empty state, and keep its last `KEPT` outputs.
 
-    The recurrent weights stay on the chip. So do those of the input, if `HELD` says that they fit.
+    With `HELD`, the input's weights are loaded once, like the recurrent ones, and not at each step.
     With `TAPE`, each step's values are also written to the `taped_` arrays for the backward pass.
     """
     first, windows = tiles.block_of_windows(sharing)

@@ -16,7 +16,7 @@ from fovjax.models.kernels.tiles import Pointer, Rows, Tile
 
 @triton.constexpr_function
 def aligned(count: int) -> int:
-    """Round up to a multiple of 8. XLA would pad a copy of any other row before multiplying it."""
+    """Round up to a multiple of 8. XLA copies and pads rows of other lengths to multiply them."""
     return -(-count // 8) * 8
 
 

@@ -1,8 +1,8 @@
 """How a Triton program finds its block of windows, and reads and writes their values.
 
-A tile is [features, windows]. Its height is a power of two, and at least the 16 that a tensor core
-needs; the rows that this adds are zero. With the windows first, Triton would give each warp a share
-of the few windows and not of the many features, and most warps would repeat another's work.
+Here a tile is an array of [features, windows]. Zeros pad its height to a power of two, and to the
+16 that a tensor core needs. With the windows first, Triton would divide the few windows among the
+warps instead of the many features, and most warps would repeat another's work.
 """
 
 from typing import TypeAlias
@@ -25,7 +25,7 @@ def padded(count: int) -> int:
 
 @triton.jit
 def block_of_windows(sharing: Pointer) -> tuple[tl.tensor, tl.tensor]:
-    """Return the indices of the first and of all 16 windows that this Triton program computes.
+    """Return the index of this Triton program's first window, and those of all 16 windows.
 
     All of them have the same weights. Where there are too few to fill the block, the last one is
     repeated. Its copies write the same values to the same addresses, so they need no mask.

@@ -27,7 +27,7 @@ from fovjax.models import identity
 from fovjax.models.base import Model, Params, forecast
 from fovjax.models.tracing import param_shapes
 
-_MOST_WINDOWS = 2048  # One block for each core of an H100. More might not fit on a small GPU.
+_MOST_WINDOWS = 2048  # About one block for each core of an H100. More may not fit on a small GPU.
 _WEIGHT_SCALE = 0.1  # The STD of the random weights, about that of a model's initial ones.
 
 
@@ -36,10 +36,10 @@ class Sample(NamedTuple):
 
     Attributes:
         members: How many runs of a sweep a device computes together.
-        windows: The windows in each one's batch.
-        slots: The slots for other viewers in a window that is only forecast.
-        training_slots: The same for a window that is trained on, or None if the job trains nothing.
-        targets: How many of a batch's windows share their other viewers.
+        windows: The number of windows in each member's batch.
+        slots: The number of slots for other viewers in a window for validation or scoring.
+        training_slots: The number of slots in a training window, or None if the job only scores.
+        targets: The number of windows in each group that shares the same other viewers.
         bfloat16: Whether training multiplies in bfloat16.
     """
 
