@@ -73,7 +73,7 @@ def main(config: Config, arguments: argparse.Namespace) -> None:
         cluster.join(*by_hand)
         stopping.on_signals()  # JAX has just taken SIGTERM for itself.
     workdir = command.workdir_of(arguments)
-    # Checkpoints count before data, so that a run is never begun anew without a word.
+    # Hosts rank by their checkpoints first, so that training never silently starts over.
     if not cluster.elect([workdir.progress(), experiment_data.count_at_hand(config)]):
         cluster.follow(config.class_of)
         return
@@ -82,7 +82,7 @@ def main(config: Config, arguments: argparse.Namespace) -> None:
     try:
         run_experiment(config, workdir)
     except InputError as error:
-        if not isinstance(error, DeviceMemoryError):  # Then the others are still within a round.
+        if not isinstance(error, DeviceMemoryError):  # Other hosts would still be in mid-round.
             cluster.dismiss()
         raise
     cluster.dismiss()

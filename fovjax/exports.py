@@ -53,7 +53,7 @@ class Description(pydantic.BaseModel, frozen=True):
         contaminated: The test sets of that scoring which had videos that it has seen.
         scores: Its overall scores in that scoring, as rows of `results.csv`.
         computes: For a model from another package, a digest of the program that makes its
-            forecasts. `load` warns if the class that it is given has another.
+            forecasts. `load` warns if the class that it is given has a different digest.
         has_response: Whether its arrays include a `response`. `save` fills it in.
         digest: The digest of its arrays. `save` fills it in, and `load` checks it.
     """
@@ -123,7 +123,7 @@ class Export:
         return _as_json(self) == _as_json(other)
 
     def __call__(self, window: Window) -> Forecast:
-        """Return the forecast for one window. Only `description.horizon` seconds are trained."""
+        """Return the forecast for one window. Seconds past `description.horizon` are untrained."""
         return forecast(self.model, self.params, window)
 
 
@@ -235,14 +235,14 @@ def _with_settings(model: Model | type[Model] | str, settings: dict[str, Any]) -
 
 
 def without_paths(fields: dict[str, Any]) -> dict[str, Any]:
-    """Migrate an export or a fingerprint of version 3, when `crowd` had no setting `paths`."""
+    """Migrate an export or a fingerprint of version 3, by setting `crowd`'s `paths` to False."""
     if fields.get("model") != "crowd" or not isinstance(fields.get("settings"), dict):
         return fields
     return fields | {"settings": fields["settings"] | {"paths": False}}
 
 
 def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
-    """Every model of version 1 read the whole past, and its arrays had no digest."""
+    """Migrate an export of version 1, whose model reads the full history and has no digest."""
     return fields | {"history": PAST, "digest": None}
 
 

@@ -51,8 +51,8 @@ class Simulation(Settings, frozen=True):
         videos: The number of videos. Twelve are the fewest that fill every split.
         viewers: The number of viewers of each video.
         seconds: The length of each video, in seconds.
-        saliency: Whether to render the scenes as videos and compute their saliency maps, and those
-            of `rcqoea` from its video files. `data.saliency_dir` takes precedence.
+        saliency: Whether to compute saliency maps, from the rendered scenes and, for the data set
+            `rcqoea`, from its video files. It is ignored if `data.saliency_dir` is given.
     """
 
     seed: NonNegativeInt = 0
@@ -79,7 +79,7 @@ class Data(Settings, frozen=True):
         saliency_dir: The folder of the videos' saliency maps, if there are any.
         max_others: The most other viewers in a window. A larger audience is cut to a fixed sample.
         true_rates: Whether Shanghai's videos are trained and validated on at their true frame
-            rates. They are always scored at 30 rows a second, as the paper's protocol has it.
+            rates. Scoring always takes 30 logged rows as one second, as the paper does.
         simulated: The settings of the data set `simulated`.
         tables: How the user's own trace tables, which form the data set `custom`, are read.
     """
@@ -152,12 +152,12 @@ class Train(Settings, frozen=True):
         steps: If given, the number of steps for every model, unless the grid has `steps`.
         cpu_hours: An experiment is refused if a CPU is sure to train for more hours than this. Only
             the heatmap models' time is estimated, and an estimate over 15 minutes is printed.
-        products: "bfloat16" or "float32": the type in training of the matrix products of LSTM
-            layers, of `crowd`'s tokens for other viewers, and of Muon. "auto" is bfloat16 on a TPU
-            and on a GPU of compute capability 8 or more. States, parameters, validation and scoring
-            stay in float32, so a checkpoint resumes under either.
+        products: The dtype in training, "bfloat16" or "float32", of the matrix products in LSTM
+            layers, in `crowd`'s encoding of other viewers, and in the Muon optimiser. "auto" is
+            bfloat16 on a TPU and on a GPU of compute capability 8 or more. States, parameters,
+            validation and scoring stay in float32, so a checkpoint resumes under either dtype.
         kernels: Whether the LSTM models train and are scored on the fused GPU kernels: "fused",
-            "xla", or "auto" to let a trial decide.
+            "xla", or "auto" to use them only if they agree with XLA and are faster.
     """
 
     steps: PositiveInt | None = None
@@ -228,7 +228,7 @@ class Config(Settings, frozen=True):
             protocol's history.
         data: Where the traces are, and which to train on.
         protocol: How videos are cut into windows (history, lead time and stride), and which videos
-            are held out for testing. All of this but the stride affects training too.
+            and viewers are held out. All of this but the stride affects training too.
         sweep: The seeds, learning rates, horizons and grid of settings to train.
         train: The training settings that apply to all models.
         eval: The data sets, spanning factors and audience sizes on which the trained models are
@@ -290,9 +290,9 @@ class Config(Settings, frozen=True):
         return catalogue.class_of(self.source_of(name))
 
     def sweep_of(self, name: str) -> Sweep | None:
-        """Return a model's sweep, with the grid's keys that it has and no horizon past `ahead`.
+        """Return `sweep` with only the grid keys that a model has, and horizons capped at `ahead`.
 
-        A baseline has None, unless the grid has one of its settings.
+        The result is None for a baseline, unless the grid varies one of its settings.
 
         Raises:
             InputError: If a value of the grid is not valid for the model.
@@ -307,8 +307,7 @@ class Config(Settings, frozen=True):
     def trained_protocol(self) -> ProtocolSettings:
         """The protocol as far as it affects training.
 
-        The stride, and what is held out of data sets that are not trained on, are at their
-        defaults.
+        The stride is reset to its default, as are the held-out ids of data sets not trained on.
         """
         fields = self.protocol.model_dump(exclude={"stride"})
         held = {key: {x: fields[key][x] for x in self.data.train_sets} for key in _HELD_OUT}

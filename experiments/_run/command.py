@@ -48,7 +48,7 @@ def workdir_of(arguments: argparse.Namespace) -> Workdir:
 def run(main: Callable[[Config, argparse.Namespace], Any], flags: argparse.ArgumentParser) -> None:
     """Parse the command line, load its config, and call `main(config, arguments)`.
 
-    A fault that the user can mend, or a signal, ends the process with one message.
+    An `InputError`, an `OSError` or a signal ends the process with a message, and no traceback.
     """
 
     def guarded(parsed: tuple[argparse.Namespace, list[str]]) -> None:
@@ -76,7 +76,7 @@ def run(main: Callable[[Config, argparse.Namespace], Any], flags: argparse.Argum
 
 
 def _leave(message: str, status: int) -> NoReturn:
-    """Exit at once. Python's own exit would wait for the round under way, and for the cluster."""
+    """Print a message and exit at once. `sys.exit` would wait for training and for other hosts."""
     print(message, file=sys.stderr, flush=True)
     sys.stdout.flush()
     os._exit(status)

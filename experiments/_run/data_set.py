@@ -60,11 +60,11 @@ class DataSet:
     def viewings(self, split: str) -> list[Viewing]:
         """Return the viewings of a split, which are prepared and read on first use.
 
-        Test viewers are left out of the other splits, and validation viewers out of training. So
-        are the videos that none of the split's own viewers has seen, if it has such viewers.
+        Test viewers are left out of the other splits, and validation viewers out of training. A
+        split with held-out viewers keeps only the videos that at least one of them has watched.
 
         Raises:
-            InputError: If the split has no videos or lacks a viewer, or a raw file is broken.
+            InputError: If the split has no videos or lacks a listed viewer, or a file is broken.
         """
         if not self.splits[split]:
             raise InputError(
@@ -80,7 +80,7 @@ class DataSet:
         return self._viewings[split]
 
     def held_out(self, split: str) -> set[tuple[str, str]]:
-        """Return the video and viewer of the split's targets, or nothing if everyone is one."""
+        """Return a (video, viewer) pair for each viewing by the split's held-out viewers."""
         return {v[:2] for v in self.viewings(split) if v.viewer in self._targets[split]}
 
     def rule(self, split: str) -> WindowRule:
@@ -132,10 +132,9 @@ class DataSet:
         targets = self._targets[split]
         kept = [v for v in self.builder.viewings_of(self.splits[split]) if v.viewer not in absent]
         viewers = {v.viewer for v in kept}
-        # A part of a download may lack some of the builder's own viewers, but a typed id must
-        # exist.
-        typed = getattr(getattr(self._protocol, f"{split}_viewers", None), self.name, ())
-        if missing := sorted(set(typed) - viewers):
+        # A partial download may lack the builder's default viewers, but a config's ids must exist.
+        listed = getattr(getattr(self._protocol, f"{split}_viewers", None), self.name, ())
+        if missing := sorted(set(listed) - viewers):
             raise unknown(f"viewer of the {split} videos of {self.name}", missing[0], viewers)
         watched = {v.video for v in kept if not targets or v.viewer in targets}
         if not watched:
@@ -146,7 +145,7 @@ class DataSet:
 
     @functools.cached_property
     def map_folder(self) -> Path:
-        """The folder of the saliency maps, or its subfolder with this data set's name."""
+        """The folder of its saliency maps. They are computed if `data.saliency_dir` is unset."""
         if not (given := self._data.saliency_dir):
             return scenes.saliency_dir(self.builder)
         return saliency.folder_of(given, self.name)

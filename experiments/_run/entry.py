@@ -33,9 +33,9 @@ class Entry(NamedTuple):
             this is not the experiment's own workdir.
         fingerprint: All that its parameters depend on.
         seen: The data that it is trained and validated on.
-        job: The model and its members. It is None for a model from another package that the config
-            does not list, or whose code has changed, because nothing is imported by a name found in
-            a file. Only the stored scores of such a model can be shown.
+        job: The model and its members. It is None if the model's code has changed, or if the model
+            is from another package and the config does not list it, since only listed classes are
+            imported. Only the stored scores of such a model can be shown.
     """
 
     name: str

@@ -53,7 +53,7 @@ class ExperimentData:
         if with_maps and (folder := self._data.saliency_dir):
             saliency.check_apart(folder, {k: {*x.builder.videos()} for k, x in self.every.items()})
         read = dict.fromkeys([*(self.every[name] for name in self._eval.test_sets), *self.sources])
-        for data_set in list(read)[1:]:  # Preparing holds Python's lock, so threads gain little.
+        for data_set in list(read)[1:]:  # Preparing holds the GIL, so it needs processes.
             data_set.prepare_ahead()
         for name in self._eval.test_sets:
             data_set, own = self.every[name], TestSet(name, split)
@@ -122,10 +122,9 @@ class ExperimentData:
 
 
 def count_at_hand(config: Config) -> int:
-    """Rate how much of a config's data this host has, without reading any.
+    """Return a number that ranks hosts by how many of a config's data sets they have on disk.
 
-    The host that can read the most data sets rates highest. Among those, raw files count for more
-    than a prepared copy in the cache, which may be of older files.
+    Ties go to the host with more sets as raw files, because a cached copy may be out of date.
     """
     names = [name for name in config.data_sets if name != "simulated"]
     # Tables may be given as a pattern, of which only the part before a wildcard is a path.
@@ -133,7 +132,7 @@ def count_at_hand(config: Config) -> int:
     raw = {name for name in names if Path(paths[name]).exists()}
     cached = set()
     for name in (set(names) - raw) & set(tfds_builders.RECORDED):
-        with contextlib.suppress(InputError):  # A damaged cache must not stop a follower.
+        with contextlib.suppress(InputError):  # This host may never need its damaged cache.
             if len(tfds_builders.RECORDED[name].prepared_copies(config.data.cache_dir)) == 1:
                 cached.add(name)
     return (len(names) + 1) * len(raw | cached) + len(raw)

@@ -32,12 +32,12 @@ class Fingerprint(Settings, frozen=True):
         sweep: Its seeds, learning rates, horizons and grid. A baseline has None, unless the grid
             has one of its settings.
         data: The settings and digests of its training data.
-        protocol: The history and lead time of its windows, and the videos held out for testing.
+        protocol: The history and lead time of its windows, and the held-out videos and viewers.
         init_from: The digest of the parameters that training began with, if it was fine-tuned.
         code: For a model from another package, the digest of its module's source.
         computes: For such a model, its `code_digest` at each of its members' settings.
-        parts: The members that train as one program, by the folder of their checkpoints within the
-            model's. The first such folder is "", which is the model's own.
+        parts: The groups of members that each train as one program. A group's key is the subfolder
+            that holds its checkpoints. The first key is "", the model's checkpoint folder itself.
     """
 
     model: str
@@ -69,7 +69,7 @@ class Fingerprint(Settings, frozen=True):
 
     @property
     def members(self) -> list[Member]:
-        """The members of its sweep. If it has `parts`, these are only the members in them."""
+        """The sweep's members that are listed in `parts`, or all of them if `parts` is empty."""
         every = self.sweep.members_of(self.recipe is not None) if self.sweep else [BASELINE]
         placed = {member for members in self.members_by_part.values() for member in members}
         return [member for member in every if member in placed or not placed]
@@ -97,9 +97,9 @@ class Fingerprint(Settings, frozen=True):
         return self.model_copy(update={"code": catalogue.code_of(self.model), "computes": computes})
 
     def has_code_of(self, now: "Fingerprint") -> bool | None:
-        """Return whether the model computes what it does `now`, or None if that is not known.
+        """Return whether this fingerprint and `now` describe the same computation.
 
-        Where the digests of what it computes cannot tell, any edit to its module counts.
+        If `computes` is inconclusive, the result is False if the source differs, and else None.
         """
         if not now.computes:
             return True
@@ -110,10 +110,10 @@ class Fingerprint(Settings, frozen=True):
         return None if now.code in (None, self.code) else False
 
     def with_parts(self, model: Model, earlier: "Fingerprint | None") -> "Fingerprint":
-        """Return the fingerprint with every member of its sweep in a part.
+        """Return a copy in which `parts` lists every member of the sweep.
 
         The members of an `earlier` fingerprint, which `change_to` has accepted, stay in their parts
-        and need not be trained again. The rest get new parts, as few as can be.
+        and need not be trained again. The other members are put in as few new parts as possible.
         """
         if self.recipe is None or self.sweep is None:
             return self
@@ -144,8 +144,8 @@ class Fingerprint(Settings, frozen=True):
     def change_to(self, wanted: "Fingerprint") -> str | None:
         """Describe the first setting in which `wanted` differs from this, or return None.
 
-        It is no difference that `wanted` has more members, as long as it has all of these. The
-        words complete the phrase "it was made", as in "with protocol.history = 10, not 1".
+        Members that `wanted` adds to the sweep do not count as a difference. The returned text
+        completes the phrase "it was made", as in "with protocol.history = 10, not 1".
         """
         old, new = self._by_config_key(), wanted._by_config_key()
         swept = sorted({key for x in (self, wanted) if x.sweep for key in x.sweep.grid})
@@ -166,7 +166,7 @@ class Fingerprint(Settings, frozen=True):
 
     @property
     def _values(self) -> dict[str, Any]:
-        """The value of each setting of the model and its recipe, where no grid replaces it."""
+        """The model's settings and its recipe in one dictionary, before the grid is applied."""
         return self.settings | (self.recipe.model_dump() if self.recipe else {})
 
     def _tried(self, key: str) -> tuple[Any, ...]:
@@ -183,6 +183,6 @@ class Fingerprint(Settings, frozen=True):
 
 
 def _from_version_2(fields: dict[str, Any]) -> dict[str, Any]:
-    """Version 2 had no grid, and trained all members as one program."""
+    """Migrate a fingerprint of version 2, in which all members form one part."""
     members = Sweep(**fields["sweep"]).members if fields["sweep"] else []
     return fields | {"parts": {"": [member.stored() for member in members]} if members else {}}

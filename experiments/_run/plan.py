@@ -95,7 +95,7 @@ def _named(
     config: Config,
     pretrained: Mapping[str, exports.Export],
 ) -> dict[str, tuple[Workdir, Fingerprint]]:
-    """Return the workdir's `own` models and those of `compare`, each under a name of its own."""
+    """Map a unique name to the workdir and fingerprint of each model in `own` and `compare`."""
     found = {x.name: (workdir, x) for x in in_table_order(own.values())}
     predictions = {name for name, x in workdir.from_files().items() if not x.result.info.kind}
     if clash := sorted(predictions & set(own)):

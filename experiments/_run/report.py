@@ -74,6 +74,6 @@ def write(
 
 
 def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 stored the context by position."""
+    """Migrate an index of version 1, which stores the context as a list."""
     names = ("protocol", "credits", "config", "waiting", "notices")
     return fields | {"context": dict(zip(names, fields["context"], strict=True))}

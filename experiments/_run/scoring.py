@@ -107,7 +107,7 @@ class Scoring:
                     self._evaluator.compile_in(pool, variant, len(members))
 
     def check_unseen(self, pretrained: Mapping[str, exports.Export]) -> None:
-        """Find the test sets that each model, and each of some exports, has seen videos of.
+        """Record which test sets are contaminated for each learned model, `pretrained` included.
 
         Raises:
             InputError: If there is such a set, and `eval.allow_seen` is off.
@@ -153,7 +153,7 @@ class Scoring:
         return result
 
     def _scored(self, entry: Entry, model: ScoredModel | None) -> _Scored:
-        """Return a model's scores and export. This writes nothing, so a command may end in it."""
+        """Return a model's scores and export. This writes no files, so it is safe to interrupt."""
         job, is_ours = entry.job, entry.home is self._workdir
         if job and not model and (states := finished_states(job)) is not None:
             model = trained(job, states, self._data.training)
@@ -188,15 +188,15 @@ class Scoring:
         stored.save(self._workdir.scores(result.name), kept)
 
     def _score_files(self, entry: Entry) -> list[Path]:
-        """Return the files that hold scores of a model: this workdir's, and then its own one's."""
+        """Return a model's existing score files, first in this workdir and then in `entry.home`."""
         paths = self._workdir.scores(entry.name), entry.home.scores(entry.fingerprint.name)
         return [path for path in dict.fromkeys(paths) if path.exists()]
 
     def _stored(self, entry: Entry, origin: str | None) -> Result | None:
-        """Return the part of a model's stored scores that holds for today's test sets and metrics.
+        """Return a model's stored scores that match the current test sets and metrics, or None.
 
-        The scores must have been stored with the digest `origin`. If that is None, any scores in
-        the workdir that trained the model will do.
+        They must have been stored with the digest `origin`. If `origin` is None, they are read from
+        the workdir that trained the model, whatever their digest.
         """
         for path in self._score_files(entry):
             kept = stored.load(path)
@@ -241,7 +241,7 @@ class Scoring:
 
 
 def _export_of_best(entry: Entry, model: ScoredModel) -> exports.Export | None:
-    """Return a model's export if it opens and holds the best member, which a sweep may outgrow."""
+    """Return the export on disk if it loads and holds the current best member, and else None."""
     with contextlib.suppress(InputError):
         old, best = exports.load(entry.export_dir, model.model), model.params[model.result.best()]
         if old.model == model.model and arrays.digest(old.params) == arrays.digest(best):

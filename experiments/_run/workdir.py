@@ -70,8 +70,8 @@ class Workdir:
     def fingerprints(self) -> list[Fingerprint]:
         """Return the fingerprints of the models that have a checkpoint or an export here.
 
-        Parts that were never begun are left out, so a command that was stopped before it had
-        trained its new members leaves no duty to train them.
+        Parts without a checkpoint are dropped from `Fingerprint.parts`, so a later command need not
+        include members whose training never began.
         """
         found = []
         for path in self.path.glob("checkpoints/*/fingerprint.json"):
@@ -83,7 +83,7 @@ class Workdir:
         return in_table_order(found)
 
     def finished(self) -> list[Fingerprint]:
-        """Return the fingerprints of the models that were trained to the end and exported here."""
+        """Return the fingerprints of the models that have an export here."""
         return [x for x in self.fingerprints() if self.export(x.name).exists()]
 
     def record(self, fingerprint: Fingerprint) -> None:

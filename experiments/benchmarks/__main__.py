@@ -4,7 +4,7 @@
     python -m experiments.benchmarks job h100       # Run only these parts.
 
 The results are printed and stored in --out, where they replace earlier rows of the same comparison.
-All that the measurements print is appended to the file of that name that ends in .log.
+The measurements' own output is appended to a .log file beside it.
 """
 
 import argparse

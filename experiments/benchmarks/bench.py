@@ -61,5 +61,5 @@ class Bench:
 
 
 def not_measured(reason: object) -> Row:
-    """Return the cell that tells why a row has no figures."""
+    """Return a partial row whose `note` says why nothing was measured."""
     return {"note": f"not measured: {reason}"}

@@ -1,4 +1,4 @@
-"""Checks what a session promises against what real viewers did, on each data set's test videos."""
+"""Checks the calibration of the shipped model's forecasts on each data set's test videos."""
 
 import collections
 import functools
@@ -26,7 +26,7 @@ _REACH = 20  # The seconds ahead up to which segments past the horizon are check
 
 
 def calibration(bench: Bench) -> Iterator[Row]:
-    """Check `seen`, and segments past the horizon, on real test videos. This needs --raw_dir."""
+    """Check `Prediction.seen`, and coverage past the horizon, on real data. It needs --raw_dir."""
     if bench.raw_dir is None:
         yield {"work": "calibration"} | not_measured("needs --raw_dir")
         return
@@ -36,7 +36,7 @@ def calibration(bench: Bench) -> Iterator[Row]:
 
 
 def check(predictor: fovjax.Predictor, videos: Traces, count: int = 1000) -> dict[str, float]:
-    """Measure how well a model's chances hold, with the audience and alone.
+    """Measure how well a model's tile probabilities are calibrated, with and without the audience.
 
     Args:
         predictor: The model.
@@ -44,9 +44,9 @@ def check(predictor: fovjax.Predictor, videos: Traces, count: int = 1000) -> dic
         count: How many sessions to open, each at a random time of a random viewing.
 
     Returns:
-        Figures by name. A "gap" is the `largest_gap` of `seen`, in segments that begin at a random
-        time. "Held" is the share of the view in the tiles that `select_tiles` chose for 90%, and
-        "fetched" their share of the sphere, in segments of 2 s that end 12 to 20 s ahead.
+        Figures by name. A "gap" is the `largest_gap` of `Prediction.seen` over random segments.
+        "Held" is the share of the view in the tiles that `select_tiles` chose for 90%, and
+        "fetched" is their share of the sphere. Both are for 2 s segments that end 12 to 20 s ahead.
     """
     rng, area = np.random.default_rng(1), tiles.area(ROWS, COLUMNS)
     chances, shares = collections.defaultdict(list), collections.defaultdict(list)
@@ -80,7 +80,7 @@ def in_view(heads: Float[np.ndarray, "frames 3"]) -> Bool[np.ndarray, "frames ro
 
 
 def largest_gap(chance: Float[np.ndarray, " tiles"], seen: Float[np.ndarray, " tiles"]) -> float:
-    """Return how far the mean chance is from the share seen, in the worst of five equal bins."""
+    """Return the maximum calibration error of the probabilities `chance`, over five equal bins."""
     bins = np.linspace(0, 1, 6)
     counts, errors = (np.histogram(chance, bins, weights=x)[0] for x in (None, chance - seen))
     return float(np.abs(errors / np.maximum(counts, 1)).max())
@@ -94,9 +94,9 @@ def _rows(folder: Path) -> Iterator[Row]:
 def _sessions(
     predictor: fovjax.Predictor, videos: Traces
 ) -> Iterator[tuple[fovjax.Session, float, Float[np.ndarray, "frames 3"]]]:
-    """Yield a session that has a random viewing up to a random time, that time, and the future.
+    """Yield (session, now, future) without end, each for a random viewing and a random time `now`.
 
-    The future is where the viewer went on to look, up to the first gap. It has at least 2 s.
+    The session has the samples up to `now`. `future` has at least 2 s of the directions after it.
     """
     rng, audience = np.random.default_rng(0), functools.cache(lambda x: fovjax.Audience(videos[x]))
     viewings = [(video, trace) for video, traces in videos.items() for trace in traces.values()]

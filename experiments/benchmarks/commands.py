@@ -128,7 +128,7 @@ def _rows(
         name: The command's name in the rows.
         command: What to run.
         targets: The seconds to stay under with "empty" and with "warm" caches, or None for no
-            target. The second run is left out if "warm" is.
+            target. Without the key "warm", the command is run only once.
         first: Commands to run before, which are not timed.
     """
     with tempfile.TemporaryDirectory() as folder:

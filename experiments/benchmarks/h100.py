@@ -118,7 +118,7 @@ def cross_compile(
 
 
 def training(workload: Workload) -> Iterator[Row]:
-    """Count the kernel launches and bytes of a round of training, for each of its steps.
+    """Count the kernel launches and bytes of a round of training, and yield their mean per step.
 
     The round draws its batches. Each step gathers its windows, computes the gradient and applies
     the optimiser. The round ends by validating one batch.
@@ -139,7 +139,7 @@ def scoring(workload: Workload) -> Iterator[Row]:
     tests = {TestSet("simulated"): windows(_TEST_VIDEOS, workload.viewers, protocol.TEST)}
     with sharded.only_compiling(_card()) as programs:
         load = Evaluator(tests).warm_up(workload.built(), workload.members, _MEMORY // 4)
-    # Those before the last gathering were for larger loads, which did not fit.
+    # The programs before the last `_gather` were compiled for batches too large for the memory.
     names = [re.findall(r"HloModule jit_(\w+)", program.as_text())[0] for program in programs]
     first = max(index for index, name in enumerate(names) if name == "_gather")
     turns = -(-workload.members // load.members)
@@ -152,7 +152,7 @@ def table1(seeds: int = 32) -> Iterator[Row]:
     """Time tracing and compiling all that Table I needs on the fused kernels, one after another.
 
     Yields:
-        The total, and the seconds of the sweeps, of the kernels' trials and of scoring.
+        The seconds in total, for the sweeps, for the trials of kernels against XLA and for scoring.
     """
     config, seconds = table1_config.get_config(), collections.defaultdict[str, float](float)
     sizes = {"shanghai": (6, 34), "tsinghua": (4, 48)}

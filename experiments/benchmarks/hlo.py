@@ -45,8 +45,8 @@ _Computation = dict[str, _Instruction]  # Instructions by name. The last is the 
 def kernels(hlo: str) -> list[Kernel]:
     """List the GPU kernels that a program launches, given the text (HLO) that XLA compiled it to.
 
-    Of two branches, it counts the one that launches less. A round of training has one branch that
-    draws the first weights, and all later rounds take the other.
+    For a conditional, only the branch with the fewest kernels is counted. In a training program,
+    that leaves out the initialisation of the weights, which only the first round runs.
 
     Raises:
         ValueError: If a loop's length depends on the data, so that no count exists.
@@ -90,7 +90,7 @@ def _parse(hlo: str) -> dict[str, _Computation]:
 
 
 def _fusion_bytes(body: _Computation) -> int:
-    """Return the bytes that a fused kernel reads and writes.
+    """Return the bytes that one of XLA's `fusion` instructions reads and writes.
 
     A slice or a gather reads only its result, and an update in place writes only the update.
     """

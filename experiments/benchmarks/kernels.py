@@ -1,4 +1,4 @@
-"""Compiles the fused kernels for NVIDIA cards without a GPU, and reports what they use of it."""
+"""Cross-compiles the fused kernels for NVIDIA GPUs, and reports their registers and memory."""
 
 import contextlib
 import io
@@ -69,7 +69,7 @@ def resources(names: Sequence[str], width: int, slots: int, dtype: str, card: in
 
 
 def _launches(model: Model, slots: int, dtype: str) -> dict[str, Any]:
-    """Trace a model's gradient, and return each kernel launched, its array types and options."""
+    """Trace a model's gradient, and return (kernel, dtypes, options) for each launch, by name."""
     fused, window, found = model.with_kernels(), blank_window(), {}
     assert fused is not None
     audience = jax.tree.map(lambda x: jnp.repeat(x, slots, axis=0), window.others)

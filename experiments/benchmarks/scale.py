@@ -31,7 +31,7 @@ class _Builder(tfds_builders.Simulated, skip_registration=True):  # type: ignore
 
 
 def scale(bench: Bench) -> Iterator[Row]:
-    """Time preparing, training and scoring at 1x and 10x Shanghai's size, and 5,000 viewers."""
+    """Time each stage on data of 1x and 10x Shanghai's size, and on one video of 5,000 viewers."""
     for videos, viewers in ((208, 32), (2080, 32), (1, 5000)):
         work = f"{videos:,} x {viewers:,} viewings"
         yield from bench.measure(work, partial(stages, videos, viewers), unit="s")

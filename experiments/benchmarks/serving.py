@@ -97,7 +97,7 @@ def requests(seconds: int) -> Iterator[Row]:
 
 
 def new_places() -> Iterator[Row]:
-    """Time forecasts at places in a video of two hours that no request has reached before."""
+    """Time forecasts in a two-hour video, each at a video time that no earlier request covered."""
     *others, live = _traces(OTHERS + 1, 7200)
     model, audience = fovjax.load(), Audience(others)
     ends = range(20 * RATE, 7100 * RATE, 40 * RATE + 1)

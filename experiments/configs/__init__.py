@@ -21,8 +21,8 @@ def defaults(*models: str) -> ConfigDict:
 def later_protocol(data_set: str, samples: int, ahead: int, stride: float) -> ConfigDict:
     """Return a config that trains and scores as the papers since 2019 do, on logs of 5 Hz.
 
-    Every model is scored alone, and `crowd` with the audience too. So is the shipped `crowd`, which
-    has seen neither data set.
+    Every model is scored without other viewers. The trained `crowd` and the shipped one, which has
+    seen neither `david` nor `jin2022`, are also scored with the audience.
 
     Args:
         data_set: The data set to train and to test on. Its builder has the published splits.

@@ -29,8 +29,8 @@ def get_config(variant: str = "full") -> ConfigDict:
 
     Args:
         variant: "full" has networks of the paper's size, and "small" has fewer channels.
-            "simulated" trains the small networks on simulated viewers. "rcqoea" trains those that
-            read saliency alike, and also scores them on the three real videos of that data set.
+            "simulated" trains the small networks on simulated viewers. "rcqoea" does so for
+            `convlstm` and the saliency models, and also scores on that set's three real videos.
 
     Raises:
         InputError: If the variant is unknown.

@@ -225,8 +225,8 @@ def _built(
 ) -> Model:
     """Return the model to train, with its lists turned into tuples so that it can be hashed.
 
-    A model that is given by its name or class takes the settings of the export `start`, if there is
-    one. Otherwise it takes its defaults, and `swept`, which is one point of the grid.
+    A model given by name or class takes the settings of the export `start`, if that has the same
+    class. Otherwise it takes its defaults, overridden by `swept`, which is one point of the grid.
 
     Raises:
         InputError: If a setting has no value.

@@ -62,7 +62,7 @@ def draw_attention(
 def _add_weights(
     plot: drawing.Plot, attention: pd.DataFrame, others: pd.DataFrame, colours: dict[str, str]
 ) -> None:
-    """Add a panel with rows of percentages for the target, the first of `others`, and the rest."""
+    """Add a grid of weights, with rows for the target, the top viewers and the sum of the rest."""
     count = _MOST_VIEWERS + (others.shape[1] == _MOST_VIEWERS + 1)  # Never sum a single viewer.
     shown, rest = others.iloc[:, :count], others.iloc[:, count:]
     rows = [*attention.filter([OWN]).items(), *shown.items()]

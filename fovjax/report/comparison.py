@@ -25,7 +25,7 @@ class Comparison:
         videos: The test videos that have windows.
         has_intervals: Whether those are enough for confidence intervals.
         differences: By metric and then by model's name, the mean difference followed by the two
-            ends of its 95% interval. Without intervals, the mean is followed by each video's.
+            ends of its 95% interval. Without intervals, each video's difference follows instead.
         name: The name of the files of its table and its figure.
         caption: What its table and its figure show.
     """

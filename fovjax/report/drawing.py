@@ -129,7 +129,7 @@ class Plot:
         above = _LINE * len(title.splitlines())
         below = self._add_legend(width) if self.legend else 0.0
         self.figure.set_size_inches(width, total := below + height + above)
-        # The constrained layout would measure all text twice, in a third of the report's time.
+        # The constrained layout would be slower, because it measures all text twice.
         room = (0, below / total, 1, 1 - above / total)
         layout = layout_engine.TightLayoutEngine(pad=0.3, h_pad=0.9, w_pad=0.9, rect=room)
         layout.execute(self.figure)

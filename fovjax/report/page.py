@@ -133,7 +133,7 @@ def _notices(
 
 
 def _save(shown: tuple[Sequence[Result], Sequence[Comparison]], folder: Path) -> Iterable[_Image]:
-    """Start to write the figures, in other processes if there are any. Iterating waits for them."""
+    """Save the figures, in helper processes if there are any. Iterate over the result to finish."""
     return itertools.chain.from_iterable(
         helpers.shared_out(functools.partial(_save_some, *shown, folder))
     )

@@ -23,7 +23,7 @@ def main_metrics(
 ) -> list[Column]:
     """Return those of the `wanted` metrics that were scored, and then the user's own.
 
-    If no wanted hit rate was scored, the hit rates at other spanning factors are returned instead.
+    If no wanted hit rate was scored, the hit rates at other spanning factors take their place.
     """
     scored = all_metrics(results, test_set)
     metrics = [column for column in wanted if column in scored]

@@ -66,7 +66,7 @@ def main_tables(
     """Return the tables of the chief scores. The first is the report's main table.
 
     Under the paper's protocol these are its Tables I and II on each test set, and a model that
-    belongs to neither appears in both. The one with more models comes first. Under another
+    belongs to neither appears in both. The table with more models comes first. Under another
     protocol, or on the user's own traces, there is one table for each test set.
 
     `waiting` names the models that could not run for lack of saliency maps.
@@ -115,8 +115,8 @@ def score_table(
         test_set: The test set whose scores are shown.
         metrics: The metrics to show.
         waiting: The models that could not run for lack of saliency maps. Their rows say so.
-        with_paper: Whether to show the paper's values beside the scores, if those reach 10 s ahead
-            on a test set that it used. If a model is not in the paper, a last row has its best.
+        with_paper: Whether to add the paper's values, if the scores reach 10 s ahead on one of its
+            test sets. If any model is not in the paper, a last row shows the paper's best values.
     """
     seconds, windows = common_seconds(results), results[0].scores[test_set].windows
     caption = f"{names.set_title(test_set)}: {windows:,} test windows, {names.ahead(seconds)}"

@@ -42,8 +42,8 @@ def opened(path: Path) -> Iterator[av.container.InputContainer]:
 def timed_frames(container: av.container.InputContainer) -> Iterator[tuple[float, av.VideoFrame]]:
     """Yield the time in seconds since the first frame, and the frame, for a file from `opened`.
 
-    A video with a variable frame rate may show one frame for long. That frame is then repeated just
-    after it appears and just before it ends, so that the optical flow is zero in between.
+    A video with a variable frame rate may hold a frame for 0.5 s or more. That frame is yielded
+    again just after its start and just before its end, so that the optical flow is zero in between.
     """
     step = 1 / float(container.streams.video[0].guessed_rate or 30)
     origin, time, held = None, -step, None
@@ -68,7 +68,7 @@ def timed_frames(container: av.container.InputContainer) -> Iterator[tuple[float
 def _decode(
     container: av.container.InputContainer,
 ) -> Iterator[tuple[float | None, av.VideoFrame, bool]]:
-    """Yield each frame's timestamp in seconds, the frame, and whether none was lost before it."""
+    """Yield (seconds, frame, intact), where `intact` means that no frame was lost just before."""
     video, end, lost = container.streams.video[0], 0.0, _LostFrames(container)
     tick, avi = float(video.time_base or 0), container.format.name == "avi"
     # Read all streams, because the declared length may be that of a longer sound track.

@@ -84,8 +84,8 @@ class Layout:
     def check_halves(self) -> None:
         """Refuse a video if most of its frames so far contradict its stereo tag, or lack of one.
 
-        Two eyes may be squeezed into the shape of one, and FFmpeg keeps a stereo tag when it crops
-        a video to one eye. Only comparing the halves of the frames tells these apart.
+        Stereo frames may be squeezed to a mono aspect ratio, and FFmpeg keeps the stereo tag when
+        it crops a video to one eye. Only comparing each frame's halves reveals either case.
         """
         path, stereo, frames = self._path, self._stereo, len(self._correlations)
         for name, axis in _HALVES.items():
@@ -127,7 +127,7 @@ def _check_sphere(path: Path, tags: Tags, options: VideoOptions) -> None:
 
 
 def _right_angled(path: Path, matrix: tuple[int, ...]) -> tuple[int, ...]:
-    """Return the signs of a display matrix, which must only mirror and turn by right angles."""
+    """Return the sign of each entry of a display matrix, refusing skews and oblique rotations."""
     noise = 1e-3 * max(map(abs, matrix))
     signs = tuple((x > noise) - (x < -noise) for x in matrix) if noise else (1, 0, 0, 1)
     if signs not in _TURNS:

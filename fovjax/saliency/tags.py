@@ -44,7 +44,7 @@ _XML_FIELD = re.compile(rb"<GSpherical:(\w+)>\s*([\w.+ -]*?)\s*</GSpherical:")
 
 @dataclasses.dataclass(frozen=True)
 class Tags:
-    """A video's metadata on how to show its frames. A field is None if the file lacks that tag.
+    """A video's metadata on how to show its frames. `stereo` and `projection` are None if untagged.
 
     Attributes:
         stereo: How the eyes are packed in the stored frame, such as "mono" or "top-bottom".

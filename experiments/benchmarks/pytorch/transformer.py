@@ -92,7 +92,7 @@ class BatchedTransformer(nn.Module):
 def _examples(
     windows: Windows, video: Tensor, now: Tensor, viewing: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the tokens, how far each future second is from the last past one, and their mask."""
+    """Return the tokens, the future moments minus the last past second's, and the future's mask."""
     rows, valid = windows.own(now, viewing)
     own = windows.moments[rows]
     others, present = windows.others(video, now, viewing, first=0)
