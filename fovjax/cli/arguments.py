@@ -66,7 +66,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
 
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:
-    """Score models beside the baselines on every video of TRACES, each viewing in turn.
+    """Score models and the baselines on every video of TRACES, with each viewing as the target.
 
     Writes results.csv, results_by_video.csv, report.html, figures/ and tables/.
 
@@ -89,7 +89,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
 def _inspect(parser: argparse.ArgumentParser) -> None:
     """List videos, viewers, sampling rates, breaks and dropped rows, and show where people look.
 
-    Most look along the horizon, and near the picture's centre.
+    If the angles were read correctly, most people look near the horizon and the picture's centre.
 
     Example: logs --preset unity-skybox --plot where.png
     """

@@ -1,4 +1,4 @@
-"""`fovjax inspect` shows what is read from trace tables, to check before trusting a score."""
+"""`fovjax inspect` summarises trace tables, so that a user can check that they are read right."""
 
 import argparse
 from collections.abc import Collection

@@ -23,8 +23,8 @@ from fovjax.serving.rosters import ChosenViewers, Roster
 from fovjax.serving.viewers import Viewer, hashed
 from fovjax.traces.trace import Trace
 
-# An id with more viewings than the first number counts as one person's only if those are at most
-# half of the audience. One with more than the second never does. It is shared, as "guest" is.
+# An id counts as shared, like "guest", if it has over `_MOST_VIEWINGS` viewings, or if it has over
+# `_FEW_VIEWINGS` and they make up more than half of the audience.
 _FEW_VIEWINGS, _MOST_VIEWINGS = 3, 32
 
 
@@ -36,9 +36,9 @@ class Audience:
     seconds being forecast. Threads may share an audience, also while one of them adds to it. A
     pickle holds what `save` writes.
 
-    A viewer's id keeps their own viewings out of their audience. An id that many share, such as
-    "guest", does not: one with over 32 viewings, or with over 3 that are most of the audience.
-    A trace is also left out if it is the viewer's own object, or holds all their recent samples.
+    A forecast leaves out the target's own traces. It recognises them by id, by being the same
+    object, or by holding all the target's recent samples. An id is ignored as shared, like "guest",
+    if it has over 32 viewings, or if it has over 3 and they make up most of the audience.
 
     Args:
         traces: A mapping from viewer ids to traces, or a list of traces. A trace may begin late,
@@ -62,7 +62,7 @@ class Audience:
         self._salt = secrets.token_bytes(stored_audience.SALT_BYTES)
         self._people, self._labels = Counter[bytes | None](), Counter[str | None]()
         self._repeats = Counter[int]()  # How many ids have each number of viewings.
-        # The most viewings of one person. A roster has so many more, as the target's are left out.
+        # The most viewings of one person. A roster has this many extra, to replace the target's.
         self._spare = 1
         self._last_stretch = 0
         # By stretch and number of slots: the roster, and `len(self)` and `_spare` when it was made.
@@ -141,14 +141,14 @@ class Audience:
         """Return what a client needs of the audience to run an ONNX export for 10 s of video.
 
         Args:
-            now: A video time in seconds. The slice serves every time from the multiple of 10 s
-                that is at or before it, up to the next.
+            now: A video time in seconds. The video is divided into stretches of 10 s, and the slice
+                serves every forecast that begins in the same stretch as `now`.
             viewer: The id of a person to leave out.
 
         Returns:
-            Each other viewer's longitude and latitude in each frame, from 10 s before that
-            multiple, in steps of 180° / 32768. The latitude is -32768 where there is no data.
-            The last frame has none, and its longitude says which stretch the slice is for.
+            Each other viewer's longitude and latitude in each frame, from 10 s before the stretch,
+            in steps of 180° / 32768. The latitude is -32768 where there is no data. The last frame
+            holds no direction: its longitude is the stretch's index plus 1.
 
         Raises:
             InputError: If `now` is not between 0 and 24 hours.
@@ -162,7 +162,7 @@ class Audience:
         """Choose the other viewers for one forecast, without the target. `Predictor` calls this.
 
         A trace counts as the target's if it has their id, is the same object, or contains all of
-        their recent samples. So does any other trace of the same person.
+        their recent samples. So does any trace that has the same id as one of these.
 
         Args:
             me: The target viewer's trace, or None if there is none yet.
@@ -179,7 +179,7 @@ class Audience:
         return listed.without(own, most)
 
     def name_of(self, viewer: Viewer) -> str:
-        """Return a viewer's key or id. If it is missing or shared, a position follows: "[3]"."""
+        """Return a viewer's label, followed by a position like "[3]" if it is missing or shared."""
         is_unique = viewer.label is not None and self._labels[viewer.label] == 1
         return str(viewer.label) if is_unique else f"{viewer.label or ''}[{viewer.position}]"
 
@@ -233,12 +233,12 @@ class Audience:
         return self
 
     def _roster(self, stretch: int, most: int) -> Roster:
-        """Return a stretch's roster for `most` slots, chosen again if viewers have been added."""
+        """Return the cached `Roster` for 10 s of video, and update it if viewers were added."""
         last, considered, spare = self._rosters.get((stretch, most), (None, 0, 0))
         if last and considered == len(self._viewers):
             return last
         with self._lock:
-            # A viewer who lost to those on the last roster loses again, unless it has to grow.
+            # A viewer who was not chosen last time can be chosen now only if the roster grows.
             kept = last.viewers if last and spare >= self._spare else ()
             candidates = [*kept, *self._viewers[considered if kept else 0 :]]
             candidates.sort(key=lambda viewer: viewer.order)

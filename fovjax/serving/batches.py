@@ -76,8 +76,8 @@ def plan_batch(
         The level of each tile of each segment.
 
     Raises:
-        InputError: If an argument is not for one segment or for each.
-        BatchError: If `Prediction.plan` would refuse any of them. It holds the other plans.
+        InputError: If an item is not a `Prediction`, or an array does not match the segments.
+        BatchError: If `Prediction.plan` would refuse any segment. The error holds the other plans.
     """
     segments = list(segments)
     rows = _rows_of(segments)

@@ -3,7 +3,7 @@
 Unity and WebGL keep time in float32, where 41.7 is 41.70000076. Neighbouring values are 0.24 ms
 apart after an hour and 7.8 ms apart after 24 hours, so no fixed tolerance can tell a rounded time
 from a later one. Instead, two times count as the same if one is exactly the other's rounding to
-float32, and there is a sign that the rounded one came from a float32 clock.
+float32, and the rounded time's type, its digits or the samples before it show a float32 clock.
 """
 
 import math
@@ -17,7 +17,7 @@ from fovjax.errors import InputError
 from fovjax.traces.trace import Trace
 
 FLOAT64_SLACK = 1e-9  # Seconds by which two sums for the same time may differ in float64.
-_EVIDENCE = 16  # The number of samples that must all fit float32 for their clock to count as one.
+_CHECKED_SAMPLES = 16  # A clock counts as float32 if this many samples in a row fit float32.
 
 
 def seconds(name: str, time: SupportsFloat) -> float:
@@ -65,12 +65,12 @@ def checked_now(me: Trace | None, now: SupportsFloat | None) -> float:
 def samples_until(times: Float[np.ndarray, " samples"], now: float) -> int:
     """Return how many of some increasing times are not after `now`.
 
-    A time just after `now` counts too, if it is `now` rounded to float32 and the times before it
-    all fit float32 as well.
+    A time just after `now` counts too, if it is `now` rounded to float32 and the samples just
+    before it all fit float32 as well.
     """
     count = int(times.searchsorted(now + FLOAT64_SLACK, side="right"))
     if count < len(times) and times[count] == np.float32(now):
-        around = times[max(count - _EVIDENCE, 0) : count + 1]
+        around = times[max(count - _CHECKED_SAMPLES, 0) : count + 1]
         return count + bool((around.astype(np.float32) == around).all())
     return count
 
@@ -81,7 +81,7 @@ def slack(time: float) -> float:
 
 
 def _was_float32(time: float) -> bool:
-    """Return whether a float64 shows a float32's rounding, as 41.70000076293945 does.
+    """Return whether a time looks like a decimal rounded to float32, as 41.70000076293945 does.
 
     A value such as 42.5 fits float32 as well, but is taken to be exact.
     """

@@ -1,6 +1,6 @@
 """Packs requests into arrays of fixed shapes on the host, and makes windows of them on the device.
 
-The shapes do not depend on the request, so a model is compiled only once.
+The shapes do not depend on the request, except as `Packer.empty` says, so a model is compiled once.
 """
 
 from collections.abc import Iterable
@@ -28,14 +28,14 @@ from fovjax.traces.trace import Trace
 class Inputs(NamedTuple):
     """The arrays that go to the device for one request. Any that the model does not read is None.
 
-    Each array costs a transfer, so the single numbers share one, and a mask is stored as the last
+    Each array costs a transfer, so the scalars share one array, and a mask is stored as the last
     entry of the values that it masks. For a batch, every array has one more leading axis.
 
     Attributes:
         numbers: The video time of the first future frame, the seconds from the last past frame to
             `now`, whether playback is paused, and the numbers of other viewers and of maps.
-        past: For each frame of the last 10 s: how far it lies between two of the viewer's samples,
-            the longitude and latitude of each of those, and whether it is known. It is [6, 300].
+        past: For each frame of the last 10 s, as [6, 300]: the interpolation weight, the longitude
+            and latitude of the sample before it and of the sample after it, and its validity.
         others: The other viewers' moments in 10 past and 10 future seconds, as [slots, 20, 7].
         frames: Their directions in each frame of those seconds, as [slots, 600, 4].
         maps: The saliency map of each future frame, as [300, 18, 36].
@@ -68,7 +68,7 @@ class Packer:
         self._reads_now, self._reads_audience = model.reads_now, model.reads_audience
 
     def empty(self, requests: Iterable[Request], *batch: int) -> Inputs:
-        """Return arrays of zeros, with the leading axes `batch`, that any of some requests fits.
+        """Return arrays of zeros with the leading axes `batch`, large enough for each request.
 
         The number of slots is the same for every audience, unless the model was trained with more
         than `MAX_OTHERS`. It then grows with the audience, in powers of two.

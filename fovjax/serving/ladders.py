@@ -13,7 +13,7 @@ MOST_LEVELS = 32
 
 _ROUNDING = 1e-12  # The share of a budget that is held back if sums of the sizes are not exact.
 _LEAST_STEP = 1e-30  # A step that is free counts as so many bits, so that its slope is finite.
-_AMPLE = np.finfo(float).max  # The bits to spare if a budget allows the highest levels.
+_UNLIMITED = np.finfo(float).max  # The bits to spare if a budget allows the highest levels.
 _MOST_CACHED = 4096  # Ladders of up to so many sizes are cached, as many viewers share a segment.
 
 
@@ -87,7 +87,7 @@ class Ladder(NamedTuple):
                 )
             usable = bits if self.is_exact else max(bits * (1 - _ROUNDING), lowest)
             # Free steps must fit too.
-            spare.append(_AMPLE if bits >= highest else usable - lowest + _LEAST_STEP**0.5)
+            spare.append(_UNLIMITED if bits >= highest else usable - lowest + _LEAST_STEP**0.5)
         return np.full(count, spare)
 
 
@@ -102,7 +102,7 @@ def _numbers(name: str, values: ArrayLike) -> np.ndarray:
 def _prepared(
     sizes: bytes, shape: tuple[int, ...], quality: bytes, quality_shape: tuple[int, ...]
 ) -> Ladder:
-    """Return the ladder of some sizes and qualities, which come as bytes to be cached by."""
+    """Check and build a ladder. The arrays are passed as bytes, so that the cache can hash them."""
     bits = np.frombuffer(sizes).reshape(shape)
     values = np.frombuffer(quality).reshape(quality_shape)
     for name, x in (("sizes", bits), ("quality", values)):

@@ -19,7 +19,7 @@ class LaterSeconds:
 
     Args:
         request: The request that the model has answered.
-        seconds: The packed `Second` for each second of the model's answer.
+        seconds: The model's answer, with a row from `Second.pack` for each second.
     """
 
     def __init__(self, request: Request, seconds: Float[np.ndarray, "rows size"]) -> None:

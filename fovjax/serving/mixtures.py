@@ -53,9 +53,9 @@ class MixtureParts(NamedTuple):
 
 
 def padded_mixture(parts: Float[np.ndarray, "rows 5 parts"], is_segment: bool) -> Mixture:
-    """Return the parts that `rows.distribution` gives as a `Mixture` on the device.
+    """Convert the output of `rows.distribution` to a `Mixture` on the device.
 
-    Parts or rows of no weight are added, so that there are few shapes to compile for.
+    A segment's parts, or otherwise the rows, are padded with zeros, so that few shapes compile.
     """
     rows, _, count = parts.shape
     more_rows, more_parts = (0, -count % _POOLED_PARTS) if is_segment else (FUTURE - rows, 0)
@@ -64,7 +64,7 @@ def padded_mixture(parts: Float[np.ndarray, "rows 5 parts"], is_segment: bool) -
 
 
 def draws(mixture: Mixture, count: int, seed: int) -> Float[np.ndarray, "rows {count} 3"]:
-    """Draw unit vectors from each row of a mixture. A larger `count` only adds to them."""
+    """Draw unit vectors from each row of a mixture. The first ones do not depend on `count`."""
     blocks = np.arange(-(-count // _DRAWS_AT_ONCE), dtype=np.uint32)
     drawn = [_block_of_draws(mixture, np.uint32(seed), block) for block in blocks]
     return np.concatenate(drawn, axis=1, dtype=float)[:, :count]

@@ -79,9 +79,9 @@ class Upgrades:
     def _fill(
         self, places: Int[np.ndarray, "segments tiles"], left: Float[np.ndarray, " segments"]
     ) -> None:
-        """Spend the bits that are left on the steepest next steps that fit, in place.
+        """Spend the leftover bits on the upgrades that fit, those with the most gain per bit first.
 
-        `places` has the flat index of each tile's level. Each pass takes a step in every segment.
+        `places` holds the flat index of each tile's level. It and `left` are updated in place.
         """
         while len(rows := (left >= self._ladder.least_step).nonzero()[0]):
             own = places.take(rows, axis=0)
@@ -100,12 +100,12 @@ def _search(
     room: Any,
     reached: Any,
 ) -> tuple[Int[np.ndarray, " tiles"], float] | None:
-    """Look for a plan that gains more than `reached`, and return it with the bits that it leaves.
+    """Return levels that gain more than `reached` and the bits left over, or None on failure.
 
     A level's profit is its gain less `price` times its bits, and its regret is how far that falls
-    short of its tile's best profit. A plan is below the bound by at least the sum of its regrets.
-    That leaves most tiles one possible level. The other tiles are added one at a time, by dynamic
-    programming over the partial plans that no cheaper one outdoes.
+    short of its tile's best profit. A plan's gain is below the greedy upper bound by at least the
+    sum of its regrets, so `room` leaves most tiles one possible level. The other tiles are added
+    one at a time, by dynamic programming over the Pareto front of cost and gain.
 
     Args:
         costs: The bits of each level, beyond those of its tile's lowest.

@@ -22,7 +22,7 @@ _ANGLES = ("centers", "path")  # The outputs that are in degrees.
 
 
 def prepared(export: Export, directory: Path, names: Collection[str], alpha: float) -> Export:
-    """Check the arguments of an export, and return the model so that it computes in float32.
+    """Check `alpha` and `directory`, and return `export` with its model set to use float32.
 
     In bfloat16, the exported and the live model would round differently, by more than `TOLERANCE`.
 
@@ -40,8 +40,8 @@ def difference(exported: Mapping[str, Any], live: Mapping[str, Any], where: str 
 
     Args:
         exported: The exported model's outputs, by name.
-        live: The live model's.
-        where: Words for the message that say which inputs they are for.
+        live: The outputs of the same model in fovjax, by name.
+        where: A phrase that names the inputs in the error message.
 
     Raises:
         InputError: If a difference is `TOLERANCE` or more, or is NaN.
@@ -59,7 +59,7 @@ def difference(exported: Mapping[str, Any], live: Mapping[str, Any], where: str 
 
 
 def signature(export: Export, grid: Grid, alpha: float, format_version: int) -> dict[str, Any]:
-    """Return the fields that `signature.json` has in every format, with the data's terms."""
+    """Return the fields of `signature.json` that both formats have, including the data licences."""
     return {
         "format_version": format_version,
         "model": export.description.model,

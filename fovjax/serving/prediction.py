@@ -50,9 +50,9 @@ class Prediction:
 
         Args:
             answer: The answer, in NumPy arrays.
-            now: The video time at which its first second begins.
-            later: For a session's forecast, the source of the seconds after its last.
-            segment: For the result of `during`, the start, the end and the overlaps of its row.
+            now: The video time at which the answer's first second begins.
+            later: For a session's forecast, the source of the seconds past the horizon.
+            segment: For the result of `during`, the span's start and end, and its only `Row`.
         """
         self._answer, self._now, self._later = answer, now, later
         self._start, self._end = segment[:2] if segment else (now, now + len(answer.seconds))
@@ -68,7 +68,7 @@ class Prediction:
 
     @property
     def mean(self) -> Float[np.ndarray, "rows 3"]:
-        """The expected direction (x, y, z) in each row. The less sure, the shorter it is than 1."""
+        """The expected direction (x, y, z) in each row. Uncertainty makes it shorter than 1."""
         return self._moments[0]
 
     @property
@@ -111,9 +111,9 @@ class Prediction:
     def mixture(self) -> MixtureParts:
         """The distribution of the view direction in each row, which `tiles` and `sample` use.
 
-        A model that predicts a point or a heatmap has no distribution of its own. It gets one
-        around its centre, which is as wide as its errors on validation videos were in like cases:
-        it is wider for a viewer who has been moving much, or an audience that is scattered.
+        A model that predicts a point or a heatmap has no distribution of its own, so one is placed
+        around its centre. The width comes from the model's errors on similar validation windows,
+        and is larger if the viewer has been moving much or the audience is scattered.
         """
         weights, lon, lon_std, lat, lat_std = self._distribution[2].swapaxes(0, 1).astype(float)
         # Going through a vector folds a centre that lies past a pole.
@@ -277,14 +277,14 @@ class Prediction:
 
         Returns:
             A prediction with one row, in which each second is weighted by its overlap with the
-            span. Where the span covers only some of a second, the forecast is narrowed to it. A
-            session's forecast leaves out what has been played already, and takes the seconds past
-            its last row from the audience.
+            span. A second that is only partly covered is forecast for just that part. A session's
+            forecast leaves out what has been played already, and predicts the seconds past its last
+            row from where the audience looked.
 
         Raises:
             InputError: If the span is empty, or if this prediction is itself a result of `during`.
-                Also if the span reaches outside the rows or, for a session's forecast, if it has
-                ended or is longer than 60 s.
+                A trace's forecast also refuses a span outside its rows, and a session's forecast
+                refuses a span that is already over or is longer than 60 s.
         """
         if self._segment:
             raise InputError("Call `during` on the forecast that `predict` returned.")

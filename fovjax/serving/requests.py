@@ -48,8 +48,8 @@ class Request(NamedTuple):
         """Find the viewer's samples of the last `history` seconds.
 
         Returns:
-            The slice of the trace that holds them, and whether `now` is the target of a seek. The
-            seconds end at `now`, or for a seek at the newest sample.
+            The slice of the trace that holds them, and whether `is_seek` holds. If it does, the
+            history ends at the newest sample, and otherwise at `now`.
         """
         me, now = self.me, self.now
         if not me:
@@ -64,7 +64,7 @@ class Request(NamedTuple):
         return slice(clock.samples_until(me.time, now - history), stop), seeks
 
     def _seeks(self, me: Trace, stop: int, history: int | float) -> bool:
-        """Apply `is_seek` to a trace whose first `stop` samples are not after `now`."""
+        """Return whether this request counts as a seek. `stop` samples of `me` lead up to `now`."""
         if self.now < me.newest - LATE:  # A session keeps no whole history for so early a time.
             return True
         shown = me.time[stop - 1] if stop else -np.inf

@@ -1,9 +1,8 @@
 """Gives a request the other viewers that its model reads, with their moments in each second.
 
-`fovjax.data.roster` chooses some of an audience for each stretch of 10 s, and those are its roster.
-The first few requests in a stretch each compute the moments that they need. After that, the moments
-are computed once for every frame of the stretch, and a request only copies rows of them. Both ways
-give exactly the same values.
+A video is divided into stretches of 10 s. A stretch's roster is the sample of the audience that
+`fovjax.data.roster` chooses for it. The first few requests in a stretch compute only the moments
+that they need. Later requests copy them from a table for the whole stretch, with the same values.
 """
 
 import functools
@@ -20,14 +19,12 @@ from fovjax.serving.viewers import ROUNDING, Viewer, time_tolerance
 from fovjax.traces.trace import Trace
 
 _MARGIN = 0.01  # The seconds by which a stretch's samples reach into its neighbours, for rounding.
-_DIRECT_REQUESTS = (
-    3  # Computing a whole stretch takes about as long as so many requests do without.
-)
+_DIRECT_REQUESTS = 3  # A stretch's table costs about as much as this many requests without it.
 _UNIT = 2.0**22  # Directions are counted in steps of 1 / _UNIT, so that float64 sums them exactly.
 
 
 class Roster:
-    """Holds the viewers who stand for an audience in some stretches, and caches what is read.
+    """Holds the viewers chosen for one or more stretches, and caches their moments and samples.
 
     Attributes:
         viewers: The viewers, in the order in which a model's slots take them.
@@ -44,7 +41,7 @@ class Roster:
         self._requests = Counter[int]()  # By the stretch in which their forecast begins.
 
     def seconds(self, frame: int, indices: Any) -> Sequence[Float[np.ndarray, "others _ 7"]]:
-        """Return `ChosenViewers.seconds` for the viewers at some indices, as arrays to join."""
+        """Return `ChosenViewers.seconds` for some viewers, in pieces to concatenate on axis 1."""
         stretch, within = divmod(frame - PAST * FPS, STRETCH)
         self._requests[stretch + 1] += 1
         if self._requests[stretch + 1] <= _DIRECT_REQUESTS:
@@ -65,7 +62,7 @@ class Roster:
         recent = recent if recent.stop > recent.start else slice(0, min(len(me), 64))
         time, lon = me.time.item(recent.stop - 1), me.lon.item(recent.stop - 1)
         stretch, late = int(time * FPS // STRETCH), time_tolerance(time)
-        # Only those viewers are compared in full who have a sample like the last of them.
+        # A viewer is compared in full only if one of their samples matches this last one.
         start, end = time - 2 * late, time + 2 * late
         if self._requests[stretch] < _DIRECT_REQUESTS:
             times, lons, indices = _samples_between(self.viewers, start, end)
@@ -146,7 +143,7 @@ def _seconds_in_stretch(
 
 
 def _in_steps(viewers: Sequence[Viewer], first: int, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return `frames_of` with directions in whole steps of 1 / `_UNIT`, as [3, viewers, count]."""
+    """Return `frames_of`, with the directions times `_UNIT` and rounded, as [3, viewers, count]."""
     directions, valid = frames_of(viewers, first, count)
     directions *= _UNIT
     return np.moveaxis(np.rint(directions, out=directions), -1, 0).astype(float, order="C"), valid

@@ -2,8 +2,8 @@
 
 A row of a `Prediction` covers a span of time, and so overlaps one or more of the forecast's
 seconds. Each overlap is computed by itself, and the results are then pooled for the row. The
-overlaps of any number of rows go to the device together. Its programs loop over as many as there
-are, so no length of segment and no size of batch compiles anything new.
+overlaps go to the device in tables of a fixed size, and a loop there skips the unused entries. A
+new segment length or batch size therefore needs no compilation.
 """
 
 import functools
@@ -36,7 +36,7 @@ class Overlap(NamedTuple):
 
     Attributes:
         lead: The whole seconds from the beginning of the forecast to that of this second.
-        second: The packed `Second`.
+        second: That second's forecast, as `Second.pack` returns it.
         has_own_mixture: Whether its distribution is the forecast's own, and not from the spread.
         begin: The seconds from the beginning of this second to that of the overlap.
         end: The seconds from the beginning of this second to the end of the overlap.
@@ -50,7 +50,7 @@ class Overlap(NamedTuple):
 
 
 Row = Sequence[Overlap]
-# It takes an overlap's whole second, the overlap's own moments, mixture and length, and the grid.
+# The arguments are the whole second, the overlap's moments, mixture and length, and the grid.
 _Quantity = Callable[[Second, Moments, Mixture, Array, Any], Array]
 
 
@@ -134,10 +134,10 @@ def _computed(quantity: _Quantity, rows: Sequence[Row], grid: Grid | None) -> li
 
 @functools.lru_cache(maxsize=256)
 def _program(quantity: _Quantity, has_own_mixture: bool, grid: Grid | None) -> Callable[..., Array]:
-    """Return the compiled function that computes a quantity for a table of overlaps.
+    """Return a compiled function that applies `quantity` to each overlap in a table.
 
-    Each row of the table has an overlap's beginning and end, and then its packed second. The last
-    row instead begins with the number of steps that the loop must take.
+    Each row of the table holds an overlap's `begin`, `end` and `second`. The last row is not an
+    overlap: its first entry is the number of loop steps, of `_PER_STEP` overlaps each.
     """
 
     def of_overlap(row: Float[Array, " size"]) -> Array:

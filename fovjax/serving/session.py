@@ -18,10 +18,10 @@ class Session:
     """Takes a live viewer's samples, and forecasts from them. `Predictor.session` makes one.
 
     Give the samples in the order they were taken, one at a time or many, each with the video's own
-    time. Pauses, stalls, seeks and lost tracking are read as in a table, but without warnings. Only
-    the last 12 s of playback are kept, and at most about 33,000 samples. A table can judge a sample
-    by the whole log, so the two may briefly differ, as when a stall of 0.1 s follows a seek back.
-    Use a session from one thread at a time.
+    time. Pauses, stalls, seeks and lost tracking are handled as in a trace table, but without
+    warnings. A session cannot look ahead, so it may briefly differ from a table of the same log.
+    Only the last 12 s of playback are kept, and at most about 33,000 samples. Use a session from
+    one thread at a time.
 
     Attributes:
         audience: The video's other viewers. It may be added to, or replaced, at any time.
@@ -112,12 +112,12 @@ class Session:
             one that reaches past the last row.
 
         Raises:
-            InputError: If `Predictor.predict` refuses. Also if the samples mix several movements or
-                have implausible latitudes: the session then forgets them, and takes new ones.
-                And for as long as its angles or times seem to be in another unit than it was told.
-                Milliseconds show after five samples (11 s at 400 Hz and more), and frame numbers
-                after 300. Radians and fractions show once they have stayed small for 15 s, while
-                moving as a head does. `unit="degrees"` and `time_unit="s"` are always believed.
+            InputError: If `Predictor.predict` refuses. Also if the samples interleave several
+                heads or have implausible latitudes, and the session then discards them. Also while
+                the angles or times seem to be in the wrong unit. Milliseconds are detected after
+                five samples (11 s at 400 Hz and more), frame numbers after 300, and radians or
+                fractions after 15 s of small values that move as a head does. An explicit
+                `unit="degrees"` or `time_unit="s"` turns that check off.
         """
         if self.predictor is None:
             raise InputError("A session is pickled without its model. Set `session.predictor`.")

@@ -1,8 +1,8 @@
-"""Writes and reads a slice: 30 s of an audience, as a client passes them to the ONNX graph.
+"""Writes and reads a slice: the 30 s of an audience that a client passes to the ONNX graph.
 
 A slice serves the forecasts that begin in one stretch of 10 s. It has a slot for each other viewer,
 with their longitude and latitude in each frame as 16-bit integers. The last frame of a slot holds
-no direction. Its longitude is the number of the stretch plus 1, which marks the slot.
+no direction. Its longitude is the slot's mark: the index of the stretch plus 1.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The stored form of an audience: a NumPy archive of numbers, which holds no ids and no code."""
+"""Writes and reads an audience as a NumPy archive of numbers, which holds no ids and no code."""
 
 import io
 import secrets
@@ -19,15 +19,15 @@ FORMAT_VERSION = 2
 SALT_BYTES = 16
 
 _NO_HASH = bytes(32)
-# So much of a viewer's unsalted sampling key is kept, to tell where a later viewer comes in the
-# order. One guess in 65,536 matches it by chance.
+# A rank is this many bytes of a viewer's unsalted sampling key. That is enough to sort in viewers
+# who are added later, and too little to confirm a guessed id: one guess in 65,536 matches.
 _RANK_BYTES = 2
 
 
 def write(
     file: io.BufferedIOBase, viewers: Sequence[Viewer], salt: bytes, maps: Maps | None
 ) -> None:
-    """Write viewers in their sampling order, which tells nothing of when each of them came."""
+    """Write viewers sorted by `Viewer.order`, so that the file hides the order of their arrival."""
     viewers = sorted(viewers, key=lambda viewer: viewer.order)
     traces = [viewer.trace for viewer in viewers]
     samples = [np.zeros((3, 0)), *(np.stack([x.time, x.lon, x.lat]) for x in traces)]
@@ -64,7 +64,7 @@ def read(content: bytes, path: Path) -> tuple[list[Viewer], bytes, Maps | None]:
 
 
 def _with_salt(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Migrate version 1, which has no salt and no ranks. Its plain hashes serve as the ranks."""
+    """Migrate version 1: salt its hashes, and keep the unsalted ones as sort keys in `ranks`."""
     salt, plain = secrets.token_bytes(SALT_BYTES), arrays["hashes"]
     hashes = [salted(x.tobytes(), salt) if x.any() else _NO_HASH for pair in plain for x in pair]
     return arrays | {

@@ -22,9 +22,9 @@ class Viewer:
     Attributes:
         trace: Where the viewer looked. It has at least one sample.
         position: The index of the trace among all that the audience was given.
-        label: The trace's key in a mapping of traces, or else its viewer's id. It is not stored.
-        person: The hash of the viewer's id, or else of the key, if there is either.
-        alias: The hash of the key, if there is one.
+        label: The trace's key if the audience was given a mapping, or else its id. It is not saved.
+        person: The hash of the viewer's id, or else of the mapping's key, if there is either.
+        alias: The hash of the mapping's key, if there is one.
         sampling_key: The unsalted hash by which viewers are sorted for a roster, if there is an id
             or a key. A stored audience has only its first bytes.
     """
@@ -47,7 +47,7 @@ class Viewer:
 
     @functools.cached_property
     def order(self) -> tuple[bytes, str, int]:
-        """The key that sorts viewers for a roster. The first samples stand in for a missing id."""
+        """The sort key for sampling viewers: a hash of the id, or else of the first samples."""
         samples = self.trace.time[:64], self.trace.lon[:64], self.trace.lat[:64]
         key = self.sampling_key or roster.sampling_key(np.stack(samples).tobytes().hex())
         return key, (self.alias and self.label) or "", self.position
@@ -84,7 +84,7 @@ class Viewer:
         gaps = [np.abs(own[samples] - its[start:end]).max() for own, its in pairs]
         if gaps[0] > late or max(gaps[1:]) > ROUNDING:
             return False
-        # Two people may hold still in the same place. Then only the same samples throughout do.
+        # Two people may hold still in the same place, so that needs equal traces and no id.
         moved = max(np.ptp(me.lon[samples]), np.ptp(me.lat[samples])) > ROUNDING
         return bool(moved or (me.viewer is None and all(np.array_equal(a, b) for a, b in pairs)))
 
@@ -95,10 +95,10 @@ def hashed(name: str | None, salt: bytes) -> bytes | None:
 
 
 def salted(digest: bytes, salt: bytes) -> bytes:
-    """Hash an id's plain hash again, so that guesses that were hashed beforehand are of no use."""
+    """Hash an id's unsalted hash with a salt, so that a precomputed table cannot reveal the id."""
     return hashlib.sha256(salt + digest).digest()
 
 
 def time_tolerance(time: float) -> float:
-    """Return the seconds by which a float32 copy of a time may differ, which grows with it."""
+    """Return the most seconds by which a float32 copy of `time` may differ from it."""
     return max(ROUNDING, clock.slack(time) / 2)

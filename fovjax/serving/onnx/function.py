@@ -1,4 +1,4 @@
-"""Defines what the graph computes: a forecast from a player's samples and a slice of others."""
+"""Defines what the graph computes: a forecast from a player's samples and an `Audience.slice`."""
 
 import functools
 
@@ -49,11 +49,11 @@ def build(export: Export, grid: Grid, alpha: float) -> onnx.ModelProto:
 
 
 def log_of(graph: Graph, samples: Tensor) -> history.Log:
-    """Add the nodes that apply the rules of playback to a player's samples.
+    """Add the nodes that handle pauses, seeks and lost tracking in a player's samples.
 
-    The rules are slow, and change nothing in a log with no pause, seek or lost tracking. Unity's
-    runtime cannot branch, so the samples are cut in two, and the rules get only the second part.
-    For such a log that is just its last row.
+    `history.played` does that, but is slow and changes nothing in a log that has none of them.
+    Unity's runtime cannot branch, so the samples are split at a computed index, and `played` gets
+    only the second part. For a log that needs no handling, that part is just the last row.
     """
     least = len(history.PADDING)
 

@@ -1,6 +1,6 @@
 """Builds an ONNX graph from operations on arrays of known shapes, and keeps it small.
 
-A size may be a symbol of JAX's, which stands for a length that is known only when the graph runs.
+A size may be one of JAX's symbolic dimensions, whose value is known only when the graph runs.
 
 No operation or constant is stored twice, and what no output needs is left out. JAX broadcasts
 arrays explicitly, but ONNX's elementwise operators do so by themselves, so most broadcasts go too.
@@ -75,7 +75,7 @@ class Graph:
         return tensor
 
     def joined(self, first: Tensor, second: Value, least: int) -> Tensor:
-        """Join the rows of two arrays, of which there are at least `least`, under a new symbol."""
+        """Concatenate rows. The result's length is a new symbolic size of at least `least`."""
         name = f"n{len(self._lengths)}"
         (length,) = export.symbolic_shape(name, constraints=[f"{name} >= {least}"])
         result = self.op("Concat", [first, second], (length, *second.shape[1:]), axis=0)
@@ -83,7 +83,7 @@ class Graph:
         return result
 
     def sizes(self, *sizes: Any) -> Value:
-        """Return some sizes, each a number or a symbol plus a number, as an array of int64."""
+        """Return sizes as an int64 array. Each is a number, or a symbolic size plus a number."""
         if is_fixed(sizes):
             return ints(*sizes)
         if len(sizes) > 1:

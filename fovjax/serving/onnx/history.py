@@ -1,7 +1,7 @@
 """Turns a player's latest samples into the past of a window, as a function that JAX can trace.
 
-It takes the steps of a session, with the same rules of playback and the same resampler. It must be
-traced in float64, because float32 cannot tell one frame from a little before it hours into a video.
+It shares a session's resampler and its rules for pauses, seeks and lost tracking, which are in
+`traces.playback`. It must be traced in float64, as float32 is too coarse hours into a video.
 """
 
 from typing import Any, NamedTuple
@@ -30,7 +30,7 @@ _ALWAYS_READ = 2048  # So many of the last rows are read, however old they are.
 
 
 class Log(NamedTuple):
-    """A player's samples after the rules of playback, like a `Trace` but in padded arrays.
+    """The samples that `playback.follow` keeps, like a `Trace` but in padded arrays.
 
     Attributes:
         rows: Each sample's time, longitude and latitude, whether it follows a break, and whether
@@ -69,11 +69,11 @@ class Past(NamedTuple):
 def divided(
     samples: Float[Array, "rows 3"],
 ) -> tuple[Float[Array, "rows 5"], Int[Array, " 1"], Int[Array, " 1"]]:
-    """Find which samples are too old to matter, and which need the rules of playback.
+    """Find which samples are too old to matter, and which must go through `played`.
 
     Returns:
-        The samples in the form of `Log.rows`, the index of the first that a session would still
-        hold, and the index of the first that needs the rules.
+        The samples in the form of `Log.rows`, the index of the first sample to keep, and the index
+        of the first sample to pass to `played`.
     """
     time, found = _read(samples)
     steps, count = columns.steps_from(time), ((columns.numbered(time) + 1) * is_row(time)).max()
@@ -88,7 +88,7 @@ def divided(
 
 
 def played(samples: Float[Array, "rows 3"]) -> Log:
-    """Apply the rules of playback to rows of video time, longitude and latitude, and padding."""
+    """Apply `playback.follow` to rows of time, longitude and latitude that end in NaN padding."""
     time, found = _read(samples)
     result = playback.follow(time, found.angle, found.doubt)
     marks = (jnp.zeros_like(time).at[x].set(1, mode="clip") for x in (result.breaks, result.pauses))

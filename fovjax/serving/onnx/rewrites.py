@@ -157,7 +157,7 @@ def _dynamic_update_slice(x: Array, updates: Array, *starts: Array) -> Array:
 
 
 def _put_flat(x: Array, places: Array, updates: Array, reduction: str) -> Array:
-    """Write updates at places in a flattened array. The place -1 discards them."""
+    """Scatter updates into `x` at flat indices. An update with the index -1 is discarded."""
     flat = lax.concatenate([x.ravel(), jnp.zeros(1, x.dtype)], 0)
     flat = _put(flat, places.ravel(), updates.ravel(), reduction=reduction)
     return lax.slice(flat, [0], [x.size]).reshape(x.shape)

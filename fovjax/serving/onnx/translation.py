@@ -168,7 +168,7 @@ def _causes(values: Sequence[Any]) -> set[str]:
 def _scan(
     graph: Graph, *operands: Value, jaxpr: Any, length: int, reverse: bool, **params: Any
 ) -> list[Value]:
-    """Translate `scan` to a `Loop` of a fixed length. Each turn reads one row of the arrays."""
+    """Translate `scan` to a `Loop` of a fixed length, which reads one row in each iteration."""
     if "ft_in" in params:  # Later releases of JAX describe the three groups of operands as a tree.
         fixed, carried, _ = (len(list(x)) for x in params["ft_in"].unpack())
     else:
@@ -176,8 +176,8 @@ def _scan(
     start, reversed_axes = operands[fixed : fixed + carried], [0] if reverse else []
     arrays = [graph.reverse(x, reversed_axes) for x in operands[fixed + carried :]]
 
-    body, turn, state = _body(graph, start)
-    rows = [body.op("Gather", [x, turn], x.shape[1:]) for x in arrays]
+    body, iteration, state = _body(graph, start)
+    rows = [body.op("Gather", [x, iteration], x.shape[1:]) for x in arrays]
     results = _checked_call(body, jaxpr, [*operands[:fixed], *state, *rows])
     inputs = [np.array(length, np.int64), _TRUE, *start]
     names = graph.node("Loop", inputs, len(results), body=body.finish([_TRUE, *results]))
@@ -209,10 +209,10 @@ def _while(
 
 
 def _body(graph: Graph, start: Sequence[Value]) -> tuple[Graph, Tensor, list[Value]]:
-    """Begin a loop's body, and return it with the number of the turn and the carried state."""
+    """Return a new graph for a loop's body, and its inputs for the iteration and the carry."""
     body = Graph(graph)
-    turn, _ = body.input((), np.int64), body.input((), bool)
-    return body, turn, [body.input(x.shape, x.dtype) for x in start]
+    iteration, _ = body.input((), np.int64), body.input((), bool)
+    return body, iteration, [body.input(x.shape, x.dtype) for x in start]
 
 
 _RULES: dict[str, Rule] = RULES | {"scan": _scan, "while": _while}

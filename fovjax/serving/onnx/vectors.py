@@ -53,9 +53,8 @@ def cases(export: Export, grid: Grid, alpha: float) -> list[Case]:
 def as_files(cases: Sequence[Case], format_version: int) -> tuple[bytes, bytes]:
     """Return the content of `vectors.json`, and that of `vectors.bin`, into which it points."""
     arrays, offsets = bytearray(), dict[bytes, int]()
-    refused = {
-        key: x * np.nan for key, x in cases[0].outputs.items()
-    }  # No model refuses the first.
+    # No model refuses the first case, so its outputs give the shapes.
+    refused = {key: x * np.nan for key, x in cases[0].outputs.items()}
 
     def stored(array: np.ndarray) -> dict[str, Any]:
         content = array.astype(array.dtype.newbyteorder("<")).tobytes()
@@ -104,7 +103,7 @@ def _requests(rng: np.random.Generator) -> Iterator[tuple[str, Samples, float, A
         return start + np.arange(round((end - start) * rate) + 1) / rate
 
     def log(*times: np.ndarray, rate: int = 60) -> Samples:
-        """Return a log whose head moves on from row to row, whatever the video time does."""
+        """Return samples of a head that keeps moving, even where the times pause or jump."""
         time = np.concatenate(times)
         return np.column_stack([time, _head(rng, np.arange(len(time)) / rate)])
 
@@ -162,10 +161,10 @@ def _requests(rng: np.random.Generator) -> Iterator[tuple[str, Samples, float, A
 
 
 def _audience(rng: np.random.Generator, size: int, start: float = 0.0) -> Audience:
-    """Return viewers of the 40 s from a time. Some begin late, stop early or have a gap.
+    """Return `size` viewers of the 40 s from `start`. Some begin late, stop early or have a gap.
 
-    Each is seen in every stretch of 10 s. Otherwise the viewers whom `predict` prefers for a model
-    with few slots need not be the first of the slice.
+    Each viewer has samples in every stretch of 10 s. Otherwise `predict` and the graph might choose
+    different viewers for a model with few slots.
     """
     traces = {}
     for viewer in range(size):

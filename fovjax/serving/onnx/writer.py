@@ -38,11 +38,11 @@ def write(
     and so do indexing, sorting, `scan`, `while_loop` and `cond`. Whatever does not depend on the
     inputs is computed during the export, and may use any primitive.
 
-    The graph reads the first `max_others` slots of an audience's slice. If the audience is larger,
-    and its viewers watched different parts of the video, those may be another fair sample than
-    `predict` reads. With 64 slots, that happens only in the last two frames of a stretch. A viewer
-    with no data anywhere in the slice is not `present`, whereas `predict` shows them as present
-    with no `valid` second. So a model should mask by `valid`.
+    The graph reads the first `max_others` viewers of an `Audience.slice`. If the audience is larger
+    and its viewers watched different parts of the video, `predict` may choose other viewers. With
+    64 slots, that happens only in the last two frames before a multiple of 10 s. A viewer with no
+    data in the slice is not `present` in the graph, but is `present` with no `valid` second in
+    `predict`. So a model should mask by `valid`.
 
     Args:
         export: The model, which must read neither heatmaps nor saliency.
@@ -82,7 +82,7 @@ def write(
 
 
 def _check_inputs(export: exports.Export) -> None:
-    """Raise an `InputError` if a model reads more than samples and a slice can give it."""
+    """Raise an `InputError` if a model reads heatmaps, saliency or over `MAX_OTHERS` viewers."""
     name, most = export.description.model, export.description.max_others
     if maps := sorted(set(export.model.reads) - {"others"}):
         raise InputError(
