@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from fovjax._runtime.files import digest
 from fovjax._runtime.settings import checked
 from fovjax.data.viewing import Viewing
 from fovjax.errors import InputError
@@ -65,6 +66,10 @@ class Custom(TraceBuilder):
             for key, trace in self._traces[video].items():
                 contents.update(repr((video, key, trace.viewer, len(trace))).encode())
                 contents.update(b"".join(x.tobytes() for x in (trace.time, trace.lon, trace.lat)))
+        every = (trace for video in videos for trace in self._traces[video].values())
+        self.revision += digest(
+            repr((x.breaks.tolist(), x.pauses.tolist())).encode() for x in every
+        )
         return contents.hexdigest()
 
     def videos(self) -> Iterable[str]:

@@ -24,10 +24,12 @@ class Preparation(NamedTuple):
         digest: The digest of the raw data and of the builder's version. An underscore and the
             builder's `variant` are appended, if it has one.
         splits: The ids of the videos in each split.
+        revision: The builder's `revision`. Copies from release 0.3.0 have none.
     """
 
     digest: str
     splits: dict[str, list[str]]
+    revision: str = ""
 
     @property
     def videos(self) -> list[str]:
@@ -36,8 +38,9 @@ class Preparation(NamedTuple):
 
     @property
     def config(self) -> str:
-        """The name of the copy's TFDS config, which is a digest of both fields."""
-        return files.digest([json.dumps(self._asdict(), sort_keys=True).encode()])
+        """The name of the copy's TFDS config, which is a digest of the fields that are set."""
+        fields = {name: value for name, value in self._asdict().items() if value}
+        return files.digest([json.dumps(fields, sort_keys=True).encode()])
 
 
 def cache_root(data_dir: StrPath | None) -> Path:
@@ -52,18 +55,20 @@ def cache_root(data_dir: StrPath | None) -> Path:
 def find(data_set: Path, version: str, variant: str) -> dict[Path, Preparation]:
     """Return the finished copies of one version and variant in a data set's folder, by their paths.
 
+    Of the copies that differ only in their revision, the one that was prepared last is returned.
+
     Raises:
         InputError: If the metadata of one is damaged.
     """
     found = {}
-    for path in sorted(data_set.glob(f"*/{version}/metadata.json")):
+    for path in sorted(data_set.glob(f"*/{version}/metadata.json"), key=os.path.getmtime):
         try:
             copy = Preparation(**json.loads(path.read_bytes()))
         except (ValueError, TypeError) as error:
             raise damaged(path.parent) from error
         if copy.digest.partition("_")[2] == variant:
-            found[path.parent] = copy
-    return found
+            found[copy._replace(revision="").config] = path.parent, copy
+    return dict(found.values())
 
 
 def damaged(folder: StrPath) -> InputError:

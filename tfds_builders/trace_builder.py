@@ -66,6 +66,8 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         validation_viewers: The same for validation.
         variant: The name of another way to read the same raw files, such as Shanghai's "timed".
             A prepared copy is opened only by a builder of the same variant.
+        revision: Text that changes with details of the viewings, such as where pauses are marked.
+            The data is then prepared again, but keeps its `digest`, so workdirs still resume.
         digest: A digest of `VERSION` and `source`, which identifies the data.
 
     Raises:
@@ -90,6 +92,7 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
     test_viewers: Collection[str] = ()
     validation_viewers: Collection[str] = ()
     variant: str = ""
+    revision: str = "1"
 
     def __init__(
         self,
@@ -109,8 +112,8 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
             splits = split_videos(self.videos(), self.test_videos, self.validation_videos)
             suffix = f"_{self.variant}" if self.variant else ""
             identity = digest([f"{self.VERSION} {source}".encode()]) + suffix
-            self._preparation = Preparation(identity, splits)
-        self.digest, self._splits = self._preparation
+            self._preparation = Preparation(identity, splits, self.revision)
+        self.digest, self._splits, _ = self._preparation
         own = self._preparation.config
         if name not in (None, own):
             raise InputError(

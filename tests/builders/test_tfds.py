@@ -16,6 +16,7 @@ from experiments._run.data_set import DataSet
 from experiments._run.experiment_data import count_at_hand
 from fovjax import read_traces, sphere
 from fovjax._runtime import helpers
+from fovjax._runtime.files import digest
 from fovjax.data.origins import Origin
 from fovjax.data.viewing import resample
 from fovjax.errors import InputError
@@ -317,6 +318,32 @@ def test_a_copy_is_never_chosen_by_guessing(tmp_path, monkeypatch):
     monkeypatch.setattr(Nasrabadi, "test_videos", ("03",))
     with pytest.raises(InputError, match="no prepared copy"):
         Nasrabadi(data_dir=cache)
+
+
+def test_an_earlier_releases_copy_opens_until_raw_files_replace_it(tmp_path, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(Nasrabadi, "revision", "")
+        old = prepare_nasrabadi(tmp_path)
+    metadata = Path(old.data_dir, "metadata.json")
+    fields = {key: json.loads(metadata.read_text())[key] for key in ("digest", "splits")}
+    metadata.write_text(json.dumps(fields))
+    assert old.builder_config.name == digest([json.dumps(fields, sort_keys=True).encode()])
+    assert Nasrabadi(data_dir=tmp_path / "cache").data_dir == old.data_dir
+
+    new = prepare_nasrabadi(tmp_path)
+    assert new.digest == old.digest
+    assert Nasrabadi(data_dir=tmp_path / "cache").data_dir == new.data_dir != old.data_dir
+
+
+def test_a_table_that_gains_only_a_pause_is_prepared_again(tmp_path):
+    def viewings(times):
+        rows = (f"{v},ann,{t / 10},{t},5\n" for v in "abc" for t in times)
+        table = raw.write(tmp_path / "t.csv", "video,viewer,time,lon,lat\n" + "".join(rows))
+        assert len(read_traces(table)["c"]["ann"]) == 60
+        return Custom(raw_dir=table).viewings("test")
+
+    assert viewings(range(60))[0].track.valid.all()
+    assert not viewings([*range(30), *[30] * 40, *range(30, 60)])[0].track.valid.all()
 
 
 def test_custom_gives_its_own_traces_and_opens_without_its_tables(tmp_path):

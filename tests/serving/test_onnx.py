@@ -241,6 +241,16 @@ def test_a_model_that_cannot_be_exported_is_told_why(model, fields, message, tmp
     assert not (tmp_path / "new").exists()
 
 
+@pytest.mark.parametrize(
+    ("form", "name"), [("onnx", "model.onnx"), ("stablehlo", "model.jaxexport")]
+)
+def test_a_users_own_model_file_is_not_taken_for_an_earlier_export(form, name, tmp_path):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(SystemExit, match=f"{name} would be overwritten"):
+        main(["export", "crowd", f"--format={form}", f"--out={tmp_path}"])
+    assert (tmp_path / name).read_text() == "mine"
+
+
 def test_the_command_refuses_a_used_folder_a_platform_and_a_missing_extra(tmp_path, monkeypatch):
     command = ["export", "persistence", "--format=onnx", f"--out={tmp_path}"]
     (tmp_path / "model.mlirbc").touch()
