@@ -19,7 +19,7 @@ from .serving.audience import Audience as Audience
 from .serving.batches import plan_batch as plan_batch
 from .serving.batches import seen_batch as seen_batch
 from .serving.batches import tiles_batch as tiles_batch
-from .serving.parts import MixtureParts as MixtureParts
+from .serving.mixtures import MixtureParts as MixtureParts
 from .serving.prediction import Prediction as Prediction
 from .serving.predictor import Predictor as Predictor
 from .serving.predictor import load as load
