@@ -8,7 +8,7 @@ import filelock
 from tqdm import tqdm
 
 from fovjax.data import simulation
-from fovjax.errors import InputError, require_extra
+from fovjax.errors import InputError, OptionError, require_extra
 from fovjax.geometry.frames import FPS
 from tfds_builders import RecordedBuilder, Simulated, TraceBuilder
 
@@ -39,7 +39,13 @@ def saliency_dir(builder: TraceBuilder) -> Path:
         )
 
     def make(name: str) -> None:
-        maps.write(root / "saliency" / f"{name}.npz", extract.extract(video_of(name)))
+        try:
+            maps.write(root / "saliency" / f"{name}.npz", extract.extract(video_of(name)))
+        except OptionError as error:  # A config has no key for the options of the command.
+            raise InputError(
+                f"{error} That is an option of `fovjax saliency`: make the maps with it, and give "
+                "them as --config.data.saliency_dir=DIR."
+            ) from None
 
     root.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(root / "videos.lock"):

@@ -57,13 +57,16 @@ def shared_out(function: Callable[[slice], list[Any]]) -> Iterator[Any]:
         The results in the order of the list. Taking the first waits for all of the jobs.
     """
     count, begun = _count(), []
-    # A helper may have been killed, as when memory ran short.
+    # If a helper is killed, as when memory runs short, the caller does all the jobs.
     with contextlib.suppress(concurrent.futures.BrokenExecutor):
         if _pool:
             begun = [_pool.submit(function, slice(k, None, count)) for k in range(count)]
 
     def results() -> Iterator[Any]:
-        done = list(map(awaited, begun)) or [function(slice(None))]
+        done = []
+        with contextlib.suppress(concurrent.futures.BrokenExecutor):
+            done = list(map(awaited, begun))
+        done = done or [function(slice(None))]
         yield from (done[k % len(done)][k // len(done)] for k in range(sum(map(len, done))))
 
     return results()

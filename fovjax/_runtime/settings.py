@@ -1,5 +1,6 @@
 """Validates the settings that users give, and explains what is wrong with them."""
 
+import types
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, TypeVar
 
@@ -28,7 +29,7 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=Fa
 
 
 def checked(
-    kind: type[T],
+    kind: type[T] | types.GenericAlias,
     values: Mapping[str, Any],
     noun: str = "option",
     known: Iterable[str] = (),

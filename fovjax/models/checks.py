@@ -1,5 +1,6 @@
 """Finds the usual mistakes in a user's own model before it is trained."""
 
+import functools
 import inspect
 
 import jax
@@ -42,7 +43,7 @@ def check_model(model: Model) -> None:
 
 
 def _reads_masked_slots(model: Model) -> bool:
-    """Return whether a masked slot's values change the forecast's mean, with random parameters."""
+    """Return whether a masked slot's values change the forecast, with random parameters."""
     rng, window = np.random.default_rng(0), blank_window(4)
     learned, statistics = modes.split(param_shapes(model))
     params = modes.joined(
@@ -53,9 +54,10 @@ def _reads_masked_slots(model: Model) -> bool:
     )
     past = jax.tree.map(jnp.ones_like, window.past)
     window = window._replace(past=past._replace(directions=past.directions / 3**0.5))
-    moments, means = rng.uniform(0, 0.5, window.others.moments.shape).astype(np.float32), []
+    moments, forecasts = rng.uniform(0, 0.5, window.others.moments.shape).astype(np.float32), []
     for _ in range(2):
         moments[1] = 0.5 - moments[1]
         others = Others(jnp.array(moments), ~window.others.recorded, jnp.arange(4) != 1)
-        means.append(jitted_forecast(model, params, window._replace(others=others)).mean)
-    return not np.allclose(means[0], means[1], atol=1e-6, equal_nan=True)
+        forecasts.append(jitted_forecast(model, params, window._replace(others=others)))
+    same = functools.partial(np.allclose, atol=1e-6, equal_nan=True)
+    return not jax.tree.all(jax.tree.map(same, *forecasts))

@@ -13,18 +13,20 @@ class Sharing(fovjax.Model):
     shares_audience = True
 
     mask: str = "valid"
+    only_std: bool = False
 
     @nn.compact
     def __call__(self, window):
         encoded = nn.Dense(6, kernel_init=nn.initializers.zeros)(window.others.moments[:, 10:])
         mask = getattr(window.others, self.mask)[:, 10:, None]
-        return fovjax.Moments(jnp.sum(encoded * mask, axis=0))
+        return fovjax.Moments(jnp.sum(encoded * mask, axis=0).at[:, : 3 * self.only_std].set(1))
 
 
-def test_a_model_that_would_see_the_targets_future_among_the_others_is_refused():
-    check_model(Sharing("valid"))
+@pytest.mark.parametrize("only_std", [False, True])
+def test_a_model_that_would_see_the_targets_future_among_the_others_is_refused(only_std):
+    check_model(Sharing("valid", only_std))
     with pytest.raises(fovjax.InputError, match="target's own future"):
-        check_model(Sharing("recorded"))
+        check_model(Sharing("recorded", only_std))
 
 
 def test_a_model_that_cannot_forecast_is_told_why():

@@ -16,6 +16,8 @@ import os, signal, time, psutil
 from fovjax._runtime import helpers
 def squares(only):
     return [(k * k, os.getpid() == command) for k in range(7)[only]]
+def fatal(only, work=squares):
+    return work(only) if os.getpid() == command else os.kill(os.getpid(), signal.SIGKILL)
 command = os.getpid()
 helpers.start("json")
 """
@@ -26,11 +28,12 @@ def test_without_helpers_the_work_is_done_in_turn():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("killed", [False, True])
-def test_helpers_do_the_work_in_order_unless_one_was_killed(killed):
-    kill = "psutil.Process().children()[0].kill(); time.sleep(0.5)\n" * killed
-    done = python("-c", START + kill + "print(list(helpers.shared_out(squares)))")
-    assert (done.stdout, done.stderr) == (f"{[(k * k, killed) for k in range(7)]}\n", "")
+@pytest.mark.parametrize(
+    "kill", ["", "psutil.Process().children()[0].kill(); time.sleep(0.5)", "squares = fatal"]
+)
+def test_helpers_do_the_work_in_order_unless_one_is_killed_before_it_or_during_it(kill):
+    done = python("-c", f"{START}{kill}\nprint(list(helpers.shared_out(squares)))")
+    assert (done.stdout, done.stderr) == (f"{[(k * k, bool(kill)) for k in range(7)]}\n", "")
 
 
 @pytest.mark.slow
