@@ -2,7 +2,7 @@
 
 import types
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, cast
 
 import pydantic
 from pydantic import AfterValidator
@@ -46,7 +46,7 @@ def checked(
         InputError: If a name is unknown or a value is wrong. The message names the first.
     """
     try:
-        return pydantic.TypeAdapter(kind).validate_python(values)
+        return pydantic.TypeAdapter(cast(type[T], kind)).validate_python(values)
     except pydantic.ValidationError as error:
         fault = error.errors()[0]
     # Pydantic's location goes on past the names, into elements of tuples and members of unions.
