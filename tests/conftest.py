@@ -16,6 +16,7 @@ os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = "-1"
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+os.environ["OMP_NUM_THREADS"] = "1"  # The idle threads of NumPy and PyTorch would spin.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each subprocess takes 10 s to import.
 
 # Most tests run their programs only briefly. XLA still applies all of its own optimisations to
@@ -63,16 +64,13 @@ def pytest_collection_finish():
 
 
 def pytest_runtest_teardown(item, nextitem):
+    gc.freeze()  # What a test leaves is mostly in JAX's caches, which no collection need visit.
     # Later tests compare scores to the last digit with those of other processes, so they must not
     # find the optimised programs in memory.
     if nextitem and _is_optimised(item) and not _is_optimised(nextitem):
         import jax
 
         jax.clear_caches()
-
-
-def pytest_sessionfinish():
-    gc.freeze()  # Or pytest spends seconds collecting garbage just before the process ends.
 
 
 def _is_optimised(item):

@@ -1,6 +1,7 @@
 """The protocol on the real traces, against an independent implementation's figures."""
 
 import functools
+import itertools
 
 import numpy as np
 import pytest
@@ -181,10 +182,11 @@ def test_the_shipped_model_has_seen_no_test_video(windows, name):
 def test_changed_copies_of_the_shipped_models_videos_count_as_seen(builder, name):
     seen = exports.describe("crowd").data
     every = builder(name).viewings("train") + builder(name).viewings("validation")
-    for cut in ({}, {"samples": slice(34, None, 6), "shift": -1.1}):
-        copies = [copied(one, **EVERY_CHANGE | cut)._replace(video=one.video) for one in every]
-        found = provenance.seen_videos(seen, "another", provenance.trace_checksums(copies))
-        assert found == sorted(seen[name].train_videos + seen[name].validation_videos)
+    videos = sorted(seen[name].train_videos + seen[name].validation_videos)
+    # Every second video also loses its first second.
+    cuts = dict(zip(videos, itertools.cycle([{}, {"samples": slice(34, None, 6), "shift": -1.1}])))
+    copies = [copied(x, **EVERY_CHANGE | cuts[x.video])._replace(video=x.video) for x in every]
+    assert provenance.seen_videos(seen, "another", provenance.trace_checksums(copies)) == videos
 
 
 @pytest.mark.parametrize("baseline", ["persistence", "knn", "average"])

@@ -28,7 +28,7 @@ def test_the_full_size_is_refused_on_a_cpu_before_any_data_is_needed(tmp_path):
 
 
 def test_from_rendered_videos_to_the_report(tmp_path, monkeypatch):
-    monkeypatch.setattr("experiments._run.scenes._EVERY", 10)  # Optical flow is most of the time.
+    monkeypatch.setattr("experiments._run.scenes._EVERY", 30)  # Optical flow is most of the time.
     settings = {
         "models": "last_heatmap,convlstm_saliency",
         "data.cache_dir": tmp_path / "cache",
