@@ -9,9 +9,13 @@ import pytest
 
 from tests import type_checks
 
+_TESTS = Path(__file__).parent
+_SHARING = dict.fromkeys(("launcher", "evaluation", "stored", "test_fitting.py"), "scoring")
+_SHARING["serving"] = "serving"
+
 # Compiling is most of the tests' time. Workers, subprocesses and later runs share one cache, and
 # all have the same devices, so that they need the same programs.
-os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pytest_cache/jax")
+os.environ["JAX_COMPILATION_CACHE_DIR"] = str(_TESTS.parent / ".pytest_cache/jax")
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = "-1"
 os.environ["JAX_PLATFORMS"] = "cpu"
@@ -28,6 +32,8 @@ os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" + (
 os.environ["XLA_FLAGS"] += " --xla_backend_extra_options=xla_cpu_disable_loop_unrolling"
 # The workers keep every core busy, so splitting a program among LLVM's threads only adds work.
 os.environ["XLA_FLAGS"] += " --xla_cpu_parallel_codegen_split_count=1"
+# What is compiled for a GPU is only counted, and the counts are taken before it is assembled.
+os.environ["XLA_FLAGS"] += " --xla_gpu_disable_gpuasm_optimizations=true"
 
 type_checks.install("fovjax", "tfds_builders")
 
@@ -46,14 +52,25 @@ def pytest_collection(session):
     logs.show()
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Order the files: the fully optimised ones, those with slow tests, and then the quick ones.
+    """Put tests into the groups that one of xdist's workers takes whole, and order the groups.
 
-    The quick ones come last so that xdist's workers finish together.
+    A worker traces each program once, so the folders that share programs are one group. Any other
+    file is its own. The largest group comes first and the quick ones last, so that the workers
+    finish together.
     """
     optimised = {item.path for item in items if _is_optimised(item)}
     slow = {item.path for item in items if item.get_closest_marker("slow")}
-    items.sort(key=lambda item: (item.path not in optimised, item.path not in slow))
+
+    def group(item):
+        name = item.path.relative_to(_TESTS)
+        shared = None if item.path in optimised else _SHARING.get(name.parts[0])
+        return shared or name.as_posix()
+
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(group(item)))
+    items.sort(key=lambda x: (group(x) != "scoring", x.path not in optimised, x.path not in slow))
 
 
 def pytest_collection_finish():
@@ -65,9 +82,8 @@ def pytest_collection_finish():
 
 def pytest_runtest_teardown(item, nextitem):
     gc.freeze()  # What a test leaves is mostly in JAX's caches, which no collection need visit.
-    # Later tests compare scores to the last digit with those of other processes, so they must not
-    # find the optimised programs in memory.
-    if nextitem and _is_optimised(item) and not _is_optimised(nextitem):
+    # A test must not find programs in memory that were compiled the other way.
+    if nextitem and _is_optimised(item) != _is_optimised(nextitem):
         import jax
 
         jax.clear_caches()

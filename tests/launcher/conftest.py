@@ -31,6 +31,14 @@ def shared_programs(programs):
         yield
 
 
+@pytest.fixture(scope="module", autouse=True)
+def without_pdf():
+    """Draw each figure once. The report's own tests cover the second format."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(page, "_FORMATS", ("png",))
+        yield
+
+
 @pytest.fixture(scope="session")
 def cache(tmp_path_factory):
     return tmp_path_factory.mktemp("tfds")

@@ -64,7 +64,7 @@ def test_results_have_every_setting_and_the_report_plots_them(unbroken):
         for seed in "01"
     ]
     assert len({row["value"] for row in overall}) == 8
-    assert (unbroken / "figures/validation_loss_by_setting.pdf").exists()
+    assert (unbroken / "figures/validation_loss_by_setting.png").exists()
     best = fovjax.load(unbroken / "export/Noisy", model=Noisy).export.model
     assert f"width={best.width} rate={best.rate:g}" in page(unbroken)
 
