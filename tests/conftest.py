@@ -19,7 +19,7 @@ os.environ["JAX_COMPILATION_CACHE_DIR"] = str(_TESTS.parent / ".pytest_cache/jax
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = "-1"
 os.environ["JAX_PLATFORMS"] = "cpu"
-os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 os.environ["OMP_NUM_THREADS"] = "1"  # The idle threads of NumPy and PyTorch would spin.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each subprocess takes 10 s to import.
 

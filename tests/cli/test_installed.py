@@ -50,11 +50,13 @@ live = predictor.predict(me, fovjax.Audience(others), 42.0)
 np.savez("live.npz", live.mean, live.centers(), live.tiles(6, 12))
 """
 # Scoring and training get a part of the table. With at most 64 windows in each split, both use
-# the same programs for small batches.
+# the same programs for small batches. Figures are drawn in one format.
 FEWER = """
 import pandas as pd
 table = pd.read_csv("traces.csv").query("video < 'e' and viewer <= 8 and time < 30")
 table.to_csv("few.csv", index=False)
+from fovjax.report import page
+page._FORMATS = ("png",)
 """
 # A process in which JAX has run must not fork, and `evaluate` has already drawn the figures.
 LAUNCH = """

@@ -1,12 +1,18 @@
+import functools
 import shutil
 
 import jax
 import numpy as np
 import pytest
 
+from experiments._run import fingerprint
+from fovjax.models.identity import code_digest
 from fovjax.report import page
 from fovjax.training.sweep import CompiledSweep
 from tests.launcher.tiny import launch, tiny_flags
+from tests.own_models import Noisy
+
+_known_digest = functools.cache(code_digest)
 
 
 @pytest.fixture(scope="session")
@@ -16,7 +22,7 @@ def programs():
 
 @pytest.fixture(scope="module", autouse=True)
 def shared_programs(programs):
-    """Have a launch reuse the training programs of earlier ones, which take seconds to trace."""
+    """Have a launch reuse the programs and digests of earlier ones, which take long to trace."""
     compile_anew = CompiledSweep._compile
 
     def compile_once(sweep):
@@ -26,8 +32,12 @@ def shared_programs(programs):
             programs[key] = compile_anew(sweep)
         return programs[key]
 
+    def digest_once(model):  # Other tests edit their models, but nothing edits this one.
+        return (_known_digest if isinstance(model, Noisy) else code_digest)(model)
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(CompiledSweep, "_compile", compile_once)
+        patch.setattr(fingerprint, "code_digest", digest_once)
         yield
 
 

@@ -87,7 +87,7 @@ def test_groups_of_any_size_map_every_element(size):
 
 def test_a_cpus_devices_share_one_copy_of_a_corpus():
     placed = sharded.on_every_device(jnp.arange(2**16))
-    assert len(placed.addressable_shards) == 4
+    assert len(placed.addressable_shards) == 2
     assert len({shard.data.unsafe_buffer_pointer() for shard in placed.addressable_shards}) == 1
 
 
@@ -98,4 +98,4 @@ def test_compiling_for_a_stand_in_runs_nothing_and_tells_every_enclosing_block()
         found = program(sharded.on_every_device(jnp.ones(1)), jnp.ones(3))
     assert isinstance(found, jax.ShapeDtypeStruct)
     assert len(outer) == len(inner) == 1
-    assert (sharded.is_only_compiling(), sharded.local_count()) == (False, 4)
+    assert (sharded.is_only_compiling(), sharded.local_count()) == (False, 2)

@@ -119,10 +119,10 @@ def test_crowd_in_bfloat16_follows_float32_and_keeps_its_state_in_float32(data):
     assert np.corrcoef(moved)[0, 1] > 0.9
 
 
-def test_four_devices_match_one(data, swept):
-    assert len(jax.devices()) == 4
-    shared = finish(data, MEMBERS)
-    assert len(shared.round) == len(MEMBERS)
+def test_two_devices_that_share_five_members_match_one(data, swept):
+    assert len(jax.devices()) == 2
+    shared = finish(data, MEMBERS[:5])
+    assert len(shared.round) == 5
     assert_close(pick(shared, slice(4)), pick(swept, slice(4)))
 
 

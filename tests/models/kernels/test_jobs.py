@@ -70,7 +70,7 @@ def test_scores_equal_xlas(launches, monkeypatch, capsys):
     assert not launches
     found = score("auto")
     assert "scoring runs on the fused kernels" in capsys.readouterr().err
-    assert len(launches) == 2 * (1 + 4)  # Two kernels: in the trial, and then on four devices.
+    assert len(launches) == 2 * (1 + 2)  # Two kernels: in the trial, and then on both devices.
     assert found.keys() == expected.keys()
     for part, scores in expected.items():
         assert np.any(scores.sums)
