@@ -56,7 +56,7 @@ def compiled():
     if not h100.is_installed():
         pytest.skip(h100.MISSING)
     measurements = {
-        "mlp_mixing": partial(h100.training, Workload("mlp_mixing", 4, {"batch": 8})),
+        "single_lstm": partial(h100.training, Workload("single_lstm", 4, {"batch": 8})),
         "convlstm": partial(h100.training, NARROW),
         "training": partial(h100.training, FUSED),
         "scoring": partial(h100.scoring, FUSED),
@@ -73,8 +73,8 @@ def compiled():
 @pytest.mark.parametrize(
     ("name", "unit", "least", "most"),
     [
-        ("mlp_mixing", "launches/step", 450, 900),
-        ("mlp_mixing", "bytes/step", 30e6, 70e6),
+        ("single_lstm", "launches/step", 320, 540),
+        ("single_lstm", "bytes/step", 23e6, 40e6),
         ("convlstm", "launches/step", 450, 900),
         ("convlstm", "bytes/step", 60e6, 140e6),
         ("training", "launches/step", 30, 45),
