@@ -52,7 +52,7 @@ def launch(
     """
     checked = load_config(config, overrides or {})
     results = run_experiment(checked, Workdir(Path(workdir)))
-    return ResultTable.of([x for x in results if x.parts], checked.protocol.name)
+    return ResultTable.of([x for x in results if x.scores], checked.protocol.name)
 
 
 def main(config: Config, arguments: argparse.Namespace) -> None:
@@ -63,6 +63,7 @@ def main(config: Config, arguments: argparse.Namespace) -> None:
     by_hand = arguments.coordinator, arguments.num_processes, arguments.process_id
     if None in by_hand and by_hand != (None, None, None):
         raise InputError("Give all of --coordinator, --num_processes and --process_id, or none.")
+    # The points of a grid may need a program each, so only the other members are sure to share one.
     members = len(config.sweep.up_to(config.protocol.ahead).model_copy(update={"grid": {}}).members)
     devices.split_cpu(-(-members // (arguments.num_processes or 1)))
     if not (arguments.distributed or arguments.coordinator) and _is_brief(config, members):

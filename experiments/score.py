@@ -52,7 +52,7 @@ def add_predictions(
     extras = config.eval.extras()
 
     with workdir.locked():
-        index, earlier = _index(workdir, config, condition), workdir.from_files()
+        index, earlier = _index(workdir, config, condition), workdir.scored_predictions()
         if name not in earlier and (name in index.names or workdir.checkpoints(name).exists()):
             raise InputError(f"{workdir.path} has a model named {name}. Choose another --name.")
         has_other_sets = name in earlier and set(earlier[name].result.scores) - {scored}

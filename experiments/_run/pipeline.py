@@ -26,6 +26,7 @@ def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
             member of a model's sweep has diverged.
     """
     wanted, pretrained = wanted_models(config), pretrained_exports(config)
+    # Members that an earlier command finished add nothing to the cost.
     done = {x.name: len(x.members) for x in workdir.finished()}
     to_train = [run for name, x in wanted.items() for run in x.runs()[done.get(name, 0) :]]
     check_cost(to_train, config.train.cpu_hours)
@@ -33,7 +34,7 @@ def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
     with workdir.locked(), compilation.background() as pool:
         entries = plan(config, wanted, pretrained, workdir, data)
         names = [entry.name for entry in entries]
-        added = {name: x for name, x in workdir.from_files().items() if name not in names}
+        added = {name: x for name, x in workdir.scored_predictions().items() if name not in names}
         check_reference(config.eval.reference, [*names, *pretrained, *added])
         jobs = [entry.job for entry in entries if entry.job and entry.name in wanted]
         settings = config.model_dump_json(indent=1)
@@ -43,7 +44,8 @@ def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
         )
         with contextlib.closing(scoring):
             logs = workdir.path / "tensorboard"
-            trained = train(jobs, data.training, pool, kernels, logs, free_devices=scoring.wait)
+            # This only starts compiling. Each model trains when the loop below asks for it.
+            training = train(jobs, data.training, pool, kernels, logs, free_devices=scoring.wait)
             scoring.compile_in(pool)
             scoring.check_unseen(pretrained)  # This takes seconds, while the pool compiles.
             for entry in entries:
@@ -52,7 +54,7 @@ def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
                 else:
                     scoring.begin(entry.name)
             files.write_text(workdir.path / "config.json", settings)
-            for model in trained:  # Each is scored in the background while the next one trains.
+            for model in training:  # Each is scored in the background while the next one trains.
                 scoring.begin(model.result.name, model)
             results = [scoring.result(name) for name in names]
             results += [scoring.of_export(name, export) for name, export in pretrained.items()]

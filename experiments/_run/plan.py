@@ -97,7 +97,9 @@ def _named(
 ) -> dict[str, tuple[Workdir, Fingerprint]]:
     """Map a unique name to the workdir and fingerprint of each model in `own` and `compare`."""
     found = {x.name: (workdir, x) for x in in_table_order(own.values())}
-    predictions = {name for name, x in workdir.from_files().items() if not x.result.info.kind}
+    predictions = {
+        name for name, x in workdir.scored_predictions().items() if not x.result.info.kind
+    }
     if clash := sorted(predictions & set(own)):
         raise InputError(f"{workdir.path} holds predictions named {clash[0]}. Rename the model.")
     for home, fingerprint in _compared(config):

@@ -45,7 +45,7 @@ def write(
     context: Context,
     extras: Extras,
 ) -> None:
-    """Write the report, its index and the tables of scores, and print the main tables.
+    """Write the report, its index, `results.csv` and the other tables, and print the main ones.
 
     The results must have been stored. One that has no scores, or lacks one of the `extras`, gets a
     notice in the report.
@@ -55,7 +55,7 @@ def write(
     files.write_text(workdir.index, json.dumps(fields))
     shown, notices = [], []
     for result in results:
-        if result.members and not result.parts:
+        if result.members and not result.scores:
             notices.append(
                 f"{result.name} is left out. Its scores are for other test windows or alphas, and "
                 "it cannot be scored again by this command."

@@ -163,22 +163,26 @@ class Scoring:
         if not model.result.members:
             return _Scored(model.result, origin)
 
-        old, kept = _export_of_best(entry, model), self._stored(entry, origin)
-        if kept and (set(kept.scores) != set(self._data.tests) or self._extras.missing(kept)):
-            kept = None
+        stored_export, stored_scores = _export_of_best(entry, model), self._stored(entry, origin)
+        if stored_scores and not self._is_complete(stored_scores):
+            stored_scores = None
         # Another workdir's export is never written, so its spread is the one to score.
-        if old and (kept or not is_ours):
-            model = model._replace(spread=Spread(old.spread, old.response))
+        if stored_export and (stored_scores or not is_ours):
+            model = model._replace(spread=Spread(stored_export.spread, stored_export.response))
         else:
             model = self._evaluator.with_spread(model)
-        if old and kept:
-            result = dataclasses.replace(kept, info=model.result.info)
-        else:
+        if stored_export and stored_scores:
+            result = dataclasses.replace(stored_scores, info=model.result.info)
+        else:  # This is the case of a model that was trained just now.
             (result,) = self._evaluator.score([model])
         if not is_ours:
             return _Scored(result, origin)
         export = self._export(entry, job, model._replace(result=result))
-        return _Scored(result, origin, None if old and old.is_same(export) else export)
+        is_unchanged = stored_export and stored_export.is_same(export)
+        return _Scored(result, origin, None if is_unchanged else export)
+
+    def _is_complete(self, result: Result) -> bool:
+        return set(result.scores) == set(self._data.tests) and not self._extras.missing(result)
 
     def _marked(self, result: Result) -> Result:
         return dataclasses.replace(result, seen=self._contaminated.get(result.name, []))
@@ -198,13 +202,10 @@ class Scoring:
         They must have been stored with the digest `origin`. If `origin` is None, they are read from
         the workdir that trained the model, whatever their digest.
         """
+        where_trained = entry.home.scores(entry.fingerprint.name)
         for path in self._score_files(entry):
             kept = stored.load(path)
-            if (
-                kept.origin == origin
-                if origin
-                else path == entry.home.scores(entry.fingerprint.name)
-            ):
+            if kept.origin == origin or (origin is None and path == where_trained):
                 result = kept.under(entry.name, self._data.conditions)
                 return self._extras.current(result, entry.job.model if entry.job else None)
         return None

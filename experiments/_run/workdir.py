@@ -90,7 +90,7 @@ class Workdir:
         """Write a model's `fingerprint.json`, against which later commands are checked."""
         fingerprint.write(self.checkpoints(fingerprint.name) / "fingerprint.json")
 
-    def from_files(self) -> dict[str, stored.Stored]:
+    def scored_predictions(self) -> dict[str, stored.Stored]:
         """Return the results that `experiments.score` has stored here, by the model's name."""
         every = map(stored.load, sorted(self.path.glob("scores/*.msgpack")))
         return {one.result.name: one for one in every if one.origin == FROM_FILE}

@@ -100,7 +100,7 @@ Seen = Mapping[str, DataRecord]  # What a model has seen, keyed by the name of t
 
 
 def trace_checksums(viewings: Iterable[Viewing]) -> Checksums:
-    """Group viewings by video id, in the form that `seen_videos` takes. Nothing is computed yet."""
+    """Return each viewing's `TraceChecksums`, by video id. They are computed on first use."""
     found = collections.defaultdict(list)
     for viewing in viewings:
         found[viewing.video].append(TraceChecksums(viewing.track))

@@ -77,7 +77,7 @@ def train(
         return own
 
     def finished(job: Job, trainings: list[loop.Training]) -> ScoredModel:
-        states = [x.finish(logs and logs / job.name, free_devices) for x in trainings]
+        states = [x.train_to_end(logs and logs / job.name, free_devices) for x in trainings]
         return trained(job, states, data)
 
     return map(finished, jobs, [[begun(job, x) for x in job.programs] for job in jobs])

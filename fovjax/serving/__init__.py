@@ -2,10 +2,12 @@
 
 One forecast passes through these modules, in this order:
 
-1. `session` collects a live viewer's samples, and `audience` holds the video's other viewers.
+1. `session` collects a live viewer's samples in a `traces.live.LiveLog`, and `audience` holds the
+   video's other viewers.
 2. `predictor` takes the call, and runs the next three steps.
 3. `requests` checks the arguments, and finds the samples that lead up to the forecast's time.
 4. `inputs` packs them and the other viewers into arrays, which become a `Window` on the device.
 5. `outputs` runs the model on that window.
-6. `prediction` presents the result. It computes tiles with `rows`, and plans with `planning`.
+6. `prediction` presents the result. It computes tiles with `rows`, and plans with `planning`. A
+   segment that covers part of a second gets that part from `forecasts.spans`.
 """

@@ -67,12 +67,12 @@ class Prediction:
         return self._start + np.arange(len(self._rows))
 
     @property
-    def mean(self) -> Float[np.ndarray, "rows 3"]:
+    def mean(self) -> Float[np.ndarray, "times 3"]:
         """The expected direction (x, y, z) in each row. Uncertainty makes it shorter than 1."""
         return self._moments[0]
 
     @property
-    def std(self) -> Float[np.ndarray, "rows 3"]:
+    def std(self) -> Float[np.ndarray, "times 3"]:
         """The expected standard deviation of the direction's x, y and z within each row."""
         return self._moments[1]
 
@@ -122,7 +122,7 @@ class Prediction:
 
     def sample(
         self, count: SupportsIndex, seed: SupportsIndex = 0
-    ) -> Float[np.ndarray, "rows count 2"]:
+    ) -> Float[np.ndarray, "times count 2"]:
         """Draw view directions at random from each row's `mixture`.
 
         All draws are independent, so the draws at one index do not form a path.
@@ -145,7 +145,7 @@ class Prediction:
             raise InputError(f"`seed` is a whole number from 0 to {2**32 - 1}: not {seed}.")
         return _degrees(draws(self._padded_mixture(), count, seed)[: len(self._rows)])
 
-    def centers(self, alpha: float = ALPHA) -> Float[np.ndarray, "rows 2"]:
+    def centers(self, alpha: float = ALPHA) -> Float[np.ndarray, "times 2"]:
         """Return the centre of the viewport to send for each row.
 
         Args:
@@ -173,8 +173,8 @@ class Prediction:
 
     def tiles(
         self, rows: int, cols: int, fov: Sequence[float] = HEADSET_FOV
-    ) -> Float[np.ndarray, "rows tile_rows tile_columns"]:
-        """Return the share of each tile's area that is expected in view, on average over a row.
+    ) -> Float[np.ndarray, "times tile_rows tile_columns"]:
+        """Return the share of each tile's area that is expected in view, in each second or span.
 
         The view is a frustum without roll. The values agree with a Monte Carlo estimate to 0.01. A
         forecast that is sharper than an STD of 2° is treated as having that STD.
@@ -195,7 +195,7 @@ class Prediction:
 
     def seen(
         self, rows: int, cols: int, fov: Sequence[float] = HEADSET_FOV
-    ) -> Float[np.ndarray, "rows tile_rows tile_columns"]:
+    ) -> Float[np.ndarray, "times tile_rows tile_columns"]:
         """Return the chance that any part of each tile comes into view, at any time in a row.
 
         This is how likely the viewer is to notice a missing tile, and is higher than `tiles`.
@@ -246,7 +246,7 @@ class Prediction:
 
     def select_tiles(
         self, rows: int, cols: int, coverage: float = 0.9, fov: Sequence[float] = HEADSET_FOV
-    ) -> Bool[np.ndarray, "rows tile_rows tile_columns"]:
+    ) -> Bool[np.ndarray, "times tile_rows tile_columns"]:
         """Choose the tiles to fetch, best first, until they are expected to cover enough.
 
         Of tiles that tie for the last places, the earlier ones are chosen, row by row.
@@ -290,6 +290,8 @@ class Prediction:
             raise InputError("Call `during` on the forecast that `predict` returned.")
         start, end = clock.seconds("start", start), clock.seconds("end", end)
         asked, slack = f"{start:.8g} to {end:.8g} s", self._slack
+        if end <= start:
+            raise InputError(f"A segment must end after it starts, and not last from {asked}.")
         first, last = self._start, self._end
         if self._later:
             start, last = max(start, first), max(end, first)
@@ -349,5 +351,5 @@ def _degrees(directions: Float[np.ndarray, "*batch 3"]) -> Float[np.ndarray, "*b
 
 
 @jax.jit
-def _centers(forecast: Forecast, alpha: Array) -> Float[Array, "rows 3"]:
+def _centers(forecast: Forecast, alpha: Array) -> Float[Array, "times 3"]:
     return forecast.center(alpha)

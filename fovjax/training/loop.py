@@ -74,7 +74,7 @@ class Training:
             )
             self._choice.compile_in(pool)
 
-    def finish(
+    def train_to_end(
         self, logs: Path | None = None, free_devices: Callable[[], None] = lambda: None
     ) -> RunState:
         """Train every member to the end, and return the final state on the host.

@@ -141,7 +141,9 @@ class RunState(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """Trains a model by a recipe, for one member at a time. A sweep maps `advance` over members.
+    """The model and recipe that some members share, with the functions that train one member.
+
+    A sweep maps `advance` over its members.
 
     Attributes:
         model: The model to train.
@@ -321,7 +323,8 @@ class Run:
             result, updated = modes.train(self._model_of(member), params, window, keys[1])
             return _sums(result, truth, member), updated
 
-        # Each window has one key to be augmented with, and one for the model.
+        # Each window has one key to be augmented with, and one for the model. `fold_in` with a
+        # small number would repeat the keys that `sample` splits from the same key.
         shape = batch.viewing.shape
         keys = tuple(jax.random.split(jax.random.fold_in(key, 2**31 + k), shape) for k in (0, 1))
         if statistics:  # Batch statistics need all the windows on one named axis.

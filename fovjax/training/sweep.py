@@ -1,4 +1,4 @@
-"""Runs all members of a sweep as one compiled program, `jit(shard_map(vmap(run)))`."""
+"""Trains the members of a sweep that share a compiled program, `jit(shard_map(vmap(run)))`."""
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence

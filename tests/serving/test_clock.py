@@ -70,9 +70,11 @@ def test_a_span_may_be_given_on_either_clock(persistence, now):
         forecast = persistence.predict(turning(now, np.float32), now=time)
         for start in kinds:
             assert_allclose(forecast.during(start, start + 10).mean, forecast.mean[:1], atol=1e-6)
-        for span in [(now - 0.02, now + 1), (now, now + 10.02), (now + 1, now + 1)]:
+        for span in [(now - 0.02, now + 1), (now, now + 10.02)]:
             with pytest.raises(InputError, match="cannot answer"):
                 forecast.during(*span)
+        with pytest.raises(InputError, match="must end after it starts"):
+            forecast.during(now + 1, now + 1)
 
 
 def test_a_batch_takes_float32_times(persistence):

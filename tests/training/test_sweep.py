@@ -222,7 +222,7 @@ def test_an_interrupted_run_resumes_to_the_same_state(data, swept, tmp_path, mon
         training = loop.Training("m", RUN, MEMBERS[:2], lambda: data, tmp_path / "ckpt")
         with compilation.background() as pool:
             training.compile_in(pool)
-            return training.finish(tmp_path / "tb")
+            return training.train_to_end(tmp_path / "tb")
 
     rounds, advance = [], CompiledSweep.advance
 

@@ -105,7 +105,8 @@ def _warps(constants: dict[str, Any]) -> int:
 def _rows(operand: Array | None, batch: tuple[int, ...]) -> tuple[Array, Sharing]:
     """Return an operand as the kernel reads it, and how the batch's windows share its rows.
 
-    A batch axis of size 1 is broadcast only if it lies between two batch axes that are longer.
+    Leading and trailing batch axes of size 1 are shared without copying. One between two longer
+    axes is copied out, because `Sharing` cannot express it.
     """
     if operand is None:
         return jnp.zeros(0), Sharing(1, 1)

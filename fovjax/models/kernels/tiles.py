@@ -81,7 +81,7 @@ def load_matrix(
 
 @triton.jit
 def load_bias(start: Pointer, COUNT: tl.constexpr) -> Tile:
-    """Read a vector into every column of a tile."""
+    """Return a bias as [features, windows], with the same values for each window."""
     feature = tl.arange(0, padded(COUNT))[:, None]
     return tl.broadcast_to(tl.load(start + feature, feature < COUNT, 0.0), (padded(COUNT), BLOCK))
 

@@ -31,7 +31,7 @@ def train(kernels, folder=None):
     training = loop.Training("ame", RUN, MEMBERS, lambda: data, folder, kernels=kernels)
     with compilation.background() as pool:
         training.compile_in(pool)
-        return training.finish()
+        return training.train_to_end()
 
 
 def score(kernels):
