@@ -67,7 +67,7 @@ def main(config: Config, arguments: argparse.Namespace) -> None:
     members = len(config.sweep.up_to(config.protocol.ahead).model_copy(update={"grid": {}}).members)
     devices.split_cpu(-(-members // (arguments.num_processes or 1)))
     if not (arguments.distributed or arguments.coordinator) and _is_brief(config, members):
-        compilation.spare_unrolling()
+        compilation.disable_unrolling()
     if arguments.distributed or arguments.coordinator:
         # A process that found a program in its cache would not join the others in tuning it.
         jax.config.update("jax_enable_compilation_cache", False)
@@ -75,7 +75,7 @@ def main(config: Config, arguments: argparse.Namespace) -> None:
         stopping.on_signals()  # JAX has just taken SIGTERM for itself.
     workdir = command.workdir_of(arguments)
     # Hosts rank by their checkpoints first, so that training never silently starts over.
-    if not cluster.elect([workdir.progress(), experiment_data.count_at_hand(config)]):
+    if not cluster.elect([workdir.progress(), experiment_data.data_rank(config)]):
         cluster.follow(config.class_of)
         return
     led = f", led by {socket.gethostname()}" if jax.process_count() > 1 else ""

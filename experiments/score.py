@@ -22,8 +22,8 @@ from fovjax.errors import InputError
 from fovjax.evaluation import exchange, stored
 from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.intervals import check_reference
+from fovjax.evaluation.model_to_score import ModelToScore
 from fovjax.evaluation.results import ModelInfo, Result, TestSet, on
-from fovjax.evaluation.scored_model import ScoredModel
 from fovjax.report.page import Context
 
 
@@ -72,9 +72,11 @@ def add_predictions(
             baselines = [x.name for x in others if x.name in baselines and extras.missing(x)]
         check_reference(config.eval.reference, list({*results, *baselines, name}))
         built = {baseline: models.build(baseline) for baseline in baselines}
-        new = [ScoredModel(Result(key, ModelInfo.of(model)), model) for key, model in built.items()]
+        new = [
+            ModelToScore(Result(key, ModelInfo.of(model)), model) for key, model in built.items()
+        ]
         info = ModelInfo(name, reads_audience=not alone)
-        new.append(ScoredModel(Result(name, info), forecasts=forecasts))
+        new.append(ModelToScore(Result(name, info), forecasts=forecasts))
 
         evaluator = Evaluator({scored: windows}, alphas=alphas, audiences=(), extras=extras)
         for result in evaluator.score(new):

@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable
@@ -41,7 +42,7 @@ def add_workdir(flags: argparse.ArgumentParser) -> None:
 
 def workdir_of(arguments: argparse.Namespace) -> Workdir:
     """Return the workdir that was given, or else `runs/<config>`."""
-    name = Path(arguments.config).name.replace(".py", "").replace(":", "_")
+    name = re.sub(r"\.py(?=:|$)", "", Path(arguments.config).name).replace(":", "_")
     return Workdir(arguments.workdir or Path("runs", name))
 
 

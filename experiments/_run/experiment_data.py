@@ -121,7 +121,7 @@ class ExperimentData:
         return windows.with_maps(maps)
 
 
-def count_at_hand(config: Config) -> int:
+def data_rank(config: Config) -> int:
     """Return a number that ranks hosts by how many of a config's data sets they have on disk.
 
     Ties go to the host with more sets as raw files, because a cached copy may be out of date.

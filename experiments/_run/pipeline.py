@@ -61,10 +61,8 @@ def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
 
         results += [extras.current(x.under(name, data.conditions)) for name, x in added.items()]
         credits = {name: data_set.credit() for name, data_set in data.every.items()}
-        _, skipped = config.model_names()
-        context = Context(
-            config.protocol.name, credits, settings, skipped, (), config.eval.reference
-        )
+        waiting, reference = config.model_names()[1], config.eval.reference
+        context = Context(config.protocol.name, credits, settings, waiting, reference=reference)
         report.write(workdir, results, data.conditions, context, extras)
     if failed := [result.name for result in results if not result.members]:
         raise InputError(

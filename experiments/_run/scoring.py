@@ -23,8 +23,8 @@ from fovjax.evaluation import stored
 from fovjax.evaluation.evaluate import contaminated
 from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.extras import Extras
+from fovjax.evaluation.model_to_score import ModelToScore
 from fovjax.evaluation.results import ModelInfo, Result, TestSet
-from fovjax.evaluation.scored_model import ScoredModel
 from fovjax.fitting.job import Job, best_export, trained
 from fovjax.forecasts.spread import Spread
 from fovjax.models.base import Params
@@ -122,7 +122,7 @@ class Scoring:
                 known[0] if known else contaminated(name, seen, tests, allowed)
             )
 
-    def begin(self, name: str, model: ScoredModel | None = None) -> None:
+    def begin(self, name: str, model: ModelToScore | None = None) -> None:
         """Queue a model to be scored. If it was not trained just now, its checkpoints are read."""
         self._begun[name] = self._workers.submit(self._scored, self._entries[name], model)
 
@@ -148,12 +148,16 @@ class Scoring:
 
     def of_export(self, name: str, export: exports.Export) -> Result:
         """Score an export as it is, and store the result, which `experiments.score` reads."""
-        result = self._marked(*self._evaluator.score([ScoredModel.of_export(name, export)]))
+        result = self._marked(*self._evaluator.score([ModelToScore.of_export(name, export)]))
         self._store(result, name)
         return result
 
-    def _scored(self, entry: Entry, model: ScoredModel | None) -> _Scored:
-        """Return a model's scores and export. This writes no files, so it is safe to interrupt."""
+    def _scored(self, entry: Entry, model: ModelToScore | None) -> _Scored:
+        """Return a model's scores and export. This writes no files, so it is safe to interrupt.
+
+        A model that cannot be run gets its stored scores, if it has any. One whose export and
+        stored scores both still hold gets those. Any other has its spread fitted, and is scored.
+        """
         job, is_ours = entry.job, entry.home is self._workdir
         if job and not model and (states := finished_states(job)) is not None:
             model = trained(job, states, self._data.training)
@@ -185,7 +189,7 @@ class Scoring:
         return set(result.scores) == set(self._data.tests) and not self._extras.missing(result)
 
     def _marked(self, result: Result) -> Result:
-        return dataclasses.replace(result, seen=self._contaminated.get(result.name, []))
+        return dataclasses.replace(result, contaminated=self._contaminated.get(result.name, []))
 
     def _store(self, result: Result, origin: str) -> None:
         kept = stored.Stored(result, origin, self._data.conditions)
@@ -219,7 +223,7 @@ class Scoring:
         text = json.dumps([facts, fingerprint, maps], sort_keys=True)
         return arrays.digest([np.array(text), list(members)])
 
-    def _export(self, entry: Entry, job: Job, model: ScoredModel) -> exports.Export:
+    def _export(self, entry: Entry, job: Job, model: ModelToScore) -> exports.Export:
         fingerprint, result = entry.fingerprint, model.result
         # An export travels without the user's metrics, so their names would mean nothing in it.
         own = {column.metric for column in self._extras.metrics.columns}
@@ -236,12 +240,12 @@ class Scoring:
             history=fingerprint.protocol.history,
             model=fingerprint.model,
             protocol=self._protocol,
-            contaminated=[test_set.name for test_set in self._marked(result).seen],
+            contaminated=[test_set.name for test_set in self._marked(result).contaminated],
             scores=overall,
         )
 
 
-def _export_of_best(entry: Entry, model: ScoredModel) -> exports.Export | None:
+def _export_of_best(entry: Entry, model: ModelToScore) -> exports.Export | None:
     """Return the export on disk if it loads and holds the current best member, and else None."""
     with contextlib.suppress(InputError):
         old, best = exports.load(entry.export_dir, model.model), model.params[model.result.best()]

@@ -14,8 +14,8 @@ from fovjax import models
 from fovjax.data import protocol
 from fovjax.data.viewing import Viewing
 from fovjax.evaluation.evaluator import Evaluator
+from fovjax.evaluation.model_to_score import ModelToScore
 from fovjax.evaluation.results import ModelInfo, Result, TestSet
-from fovjax.evaluation.scored_model import ScoredModel
 from fovjax.training import sweep
 from fovjax.training.recipe import Member, Recipe
 from fovjax.training.run import Run, TrainingData
@@ -58,6 +58,6 @@ def stages(videos: int, viewers: int) -> Iterator[Row]:
     result, params = Result("", ModelInfo("")), jax.tree.map(lambda x: x[0], state.params)
     evaluator = Evaluator({TestSet("simulated"): test}, audiences=())
     evaluator.warm_up(run.model, members=1)
-    _, scoring = timed(evaluator.score, [ScoredModel(result, run.model, [params])])
+    _, scoring = timed(evaluator.score, [ModelToScore(result, run.model, [params])])
     for stage, seconds in {"prepare": preparing, "train": training, "evaluate": scoring}.items():
         yield {"work": stage, "median": seconds, "peak_bytes": peak_host_bytes()}

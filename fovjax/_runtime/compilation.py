@@ -81,7 +81,7 @@ def tune_process() -> None:
     keep_programs()
 
 
-def spare_unrolling() -> None:
+def disable_unrolling() -> None:
     """Turn off XLA's unrolling of loops on a CPU, for a command that runs only briefly.
 
     Programs then compile faster and run slightly slower. Call this before JAX starts, which is when

@@ -86,7 +86,10 @@ def tables(
         first += len(result.members)
         for (test_set, *_), scores in result.with_everyone.items():
             names = pd.DataFrame({"model": result.name, "test_set": test_set.name, **own})
-            notes = {"protocol": protocol, "contaminated": "yes" * (test_set in result.seen)}
+            notes = {
+                "protocol": protocol,
+                "contaminated": "yes" * (test_set in result.contaminated),
+            }
             counted = scores.leads[None] <= np.array(result.member_horizons)[:, None]
             for member, block in rows(scores, counted):
                 groups = [(names, member), *block, (pd.DataFrame(notes, own.index), member)]

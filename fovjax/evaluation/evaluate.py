@@ -12,9 +12,9 @@ from fovjax.data.origins import USERS_OWN, by_set, origins_of
 from fovjax.errors import InputError, OptionError
 from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.extras import Extras
+from fovjax.evaluation.model_to_score import ModelToScore
 from fovjax.evaluation.own_metrics import Function, OwnMetrics
 from fovjax.evaluation.results import TestSet
-from fovjax.evaluation.scored_model import ScoredModel
 from fovjax.evaluation.table import ResultTable
 from fovjax.geometry.frames import FUTURE, PAST
 from fovjax.serving.predictor import Predictor
@@ -31,7 +31,7 @@ class Trained(Protocol):
     def predictor(self) -> Predictor: ...  # noqa: D102
 
     @property
-    def scored(self) -> ScoredModel: ...  # noqa: D102
+    def scored(self) -> ModelToScore: ...  # noqa: D102
 
 
 def evaluate(
@@ -83,9 +83,10 @@ def evaluate(
     rule = protocol.checked_rule(history, ahead, stride)
     tests, scored = {TestSet(USERS_OWN): _windows(predictors, test, rule, saliency)}, []
     for name, x in models.items():
-        own = x.scored if isinstance(x, Trained) else ScoredModel.of_export(name, x.export)
-        seen = contaminated(name, own.seen or {}, tests, allow_seen)
-        scored.append(own._replace(result=dataclasses.replace(own.result, name=name, seen=seen)))
+        own = x.scored if isinstance(x, Trained) else ModelToScore.of_export(name, x.export)
+        marked = contaminated(name, own.seen or {}, tests, allow_seen)
+        result = dataclasses.replace(own.result, name=name, contaminated=marked)
+        scored.append(own._replace(result=result))
     results = Evaluator(tests, extras=extras).score(scored)
     return ResultTable.of(results, protocol.name_of(rule.history, rule.ahead, rule.stride))
 

@@ -18,8 +18,8 @@ from fovjax.evaluation import scorers
 from fovjax.evaluation.extras import NO_EXTRAS, Extras
 from fovjax.evaluation.fetching import TiledWindows
 from fovjax.evaluation.forecasting import Forecaster, Forecasts, Load, Members, Step
+from fovjax.evaluation.model_to_score import ModelToScore
 from fovjax.evaluation.results import Result, ScoreKey, TestSet
-from fovjax.evaluation.scored_model import ScoredModel
 from fovjax.evaluation.scorers import Progress, Scorer
 from fovjax.evaluation.scores import Example, Scores, columns_for
 from fovjax.evaluation.tally import Tally, joined
@@ -80,7 +80,7 @@ class Evaluator:
         self._compiling: dict[tuple[Model, int], concurrent.futures.Future[Load]] = {}
         self._loads: dict[tuple[Model, int], Load] = {}
 
-    def score(self, models: Sequence[ScoredModel]) -> list[Result]:
+    def score(self, models: Sequence[ModelToScore]) -> list[Result]:
         """Return each model's result with its scores on every test set filled in.
 
         While one model is scored, the programs of the later ones compile in other threads.
@@ -98,7 +98,7 @@ class Evaluator:
                 self.compile_in(pool, *job)
             return list(map(self._result, models, groups))
 
-    def with_spread(self, scored: ScoredModel) -> ScoredModel:
+    def with_spread(self, scored: ModelToScore) -> ModelToScore:
         """Return a model with its best member's spread, fitted on the validation windows."""
 
         def fit(load: Load, members: Members) -> Spread:
@@ -153,7 +153,7 @@ class Evaluator:
         """Make any scoring in another thread raise a `CancelledError` at its next batch."""
         self._forecaster.is_stopped = True
 
-    def _result(self, scored: ScoredModel, groups: Mapping[Model, Members]) -> Result:
+    def _result(self, scored: ModelToScore, groups: Mapping[Model, Members]) -> Result:
         name, parts, example = scored.result.name, dict[ScoreKey, Scores](), None
         _log.info(f"{name}: scoring {self._size:,} windows")
         if scored.model is None:
@@ -177,7 +177,7 @@ class Evaluator:
         return joined([tally], self._extras.metrics.codes(jax.tree.map(lambda x: x[0], forecasts)))
 
     def _scores_of_model(
-        self, scored: ScoredModel, groups: Mapping[Model, Members], advance: Progress
+        self, scored: ModelToScore, groups: Mapping[Model, Members], advance: Progress
     ) -> dict[ScoreKey, Scores]:
         """Score each of a sweep's groups of members on each test set, and join their scores."""
         parts, model = dict[ScoreKey, Scores](), next(iter(groups))

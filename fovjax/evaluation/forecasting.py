@@ -148,14 +148,14 @@ class Forecaster:
         shared = self._placed[id(windows.corpus)], gathered_sizes
         measuring = Effort.FULL if load.effort is Effort.FULL else Effort.QUICK
         for batch in batches(windows, load.windows, model.shares_audience, only):
-            *inputs, truths, seen, alone = _gather(shared, batch.addresses, reads)
-            seen = seen if "others" in model.reads else alone
+            *inputs, truths, with_others, alone = _gather(shared, batch.addresses, reads)
+            situation = with_others if "others" in model.reads else alone
             static = model, revision(model), load.members, tuple(sizes.tolist()), batch.targets
             for own, stacked in stacks.items():
                 if self.is_stopped:
                     raise CancelledError
                 whole, cut, best, lone = _forecast(stacked, inputs, *static, effort=load.effort)
-                of_best = {None: (best, seen), 0: (lone, alone)} if indices[0] in own else {}
+                of_best = {None: (best, situation), 0: (lone, alone)} if indices[0] in own else {}
                 batch = batch._replace(members=own)
                 yield Step(batch, truths, alone.present, whole, cut, of_best, measuring)
 

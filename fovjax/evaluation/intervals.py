@@ -85,5 +85,5 @@ def against(results: Sequence[Result], reference: str) -> Iterator[tuple[Any, ..
                 gap = Difference.of(result, base, test_set, column, seconds)
                 ends = gap.interval() if len(gap.videos) >= FEWEST_VIDEOS else (np.nan, np.nan)
                 names = result.name, reference, test_set.name, *column
-                contaminated = "yes" * (test_set in (*result.seen, *base.seen))
+                contaminated = "yes" * (test_set in (*result.contaminated, *base.contaminated))
                 yield *names, gap.mean, *ends, len(gap.videos), seconds, contaminated

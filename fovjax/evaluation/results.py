@@ -131,7 +131,7 @@ class Result:
         curves: Their learning curves, if they were trained here.
         diverged: The runs that diverged. They appear in no other field.
         example: One window's heatmaps, if the model forecasts heatmaps.
-        seen: The test sets that have a video which it was trained or validated on.
+        contaminated: The test sets that have a video which it was trained or validated on.
     """
 
     name: str
@@ -141,7 +141,7 @@ class Result:
     curves: Curves | None = None
     diverged: Sequence[Member] = ()
     example: Example | None = None
-    seen: Sequence[TestSet] = ()
+    contaminated: Sequence[TestSet] = ()
 
     @property
     def scores(self) -> dict[TestSet, Scores]:
@@ -214,7 +214,7 @@ class Result:
                         **column._asdict(),
                         "value": float(f"{value:.8g}"),
                         "windows": int(windows),
-                        "contaminated": "yes" if key.test_set in self.seen else "",
+                        "contaminated": "yes" if key.test_set in self.contaminated else "",
                     }
 
 

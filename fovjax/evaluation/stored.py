@@ -76,7 +76,9 @@ def agree(first: Any, second: Any) -> bool:
 def save(path: Path, stored: Stored) -> None:
     """Write a stored result, in place of any that is there."""
     parts = [{"key": key, "scores": scores} for key, scores in stored.result.parts.items()]
-    content = stored._asdict() | {"result": vars(stored.result) | {"parts": parts}}
+    result = vars(stored.result) | {"parts": parts}
+    result["seen"] = result.pop("contaminated")
+    content = stored._asdict() | {"result": result}
     packed = serialization.msgpack_serialize(_by_name(content | {"format_version": FORMAT_VERSION}))
     with files.replacing(path) as partial:
         partial.write_bytes(packed)
@@ -142,5 +144,5 @@ def _result(name: str, **fields: Any) -> Result:
         curves=fields["curves"] and Curves(**fields["curves"]),
         diverged=list(map(Member.of, fields["diverged"])),
         example=fields["example"] and Example(**fields["example"]),
-        seen=[TestSet(**test_set) for test_set in fields["seen"]],
+        contaminated=[TestSet(**test_set) for test_set in fields["seen"]],
     )

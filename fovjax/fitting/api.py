@@ -18,7 +18,7 @@ from fovjax.data.origins import by_set, origins_of
 from fovjax.data.roster import MAX_OTHERS
 from fovjax.errors import InputError, OptionError
 from fovjax.evaluation.evaluator import Evaluator
-from fovjax.evaluation.scored_model import ScoredModel
+from fovjax.evaluation.model_to_score import ModelToScore
 from fovjax.fitting import job as jobs
 from fovjax.geometry.frames import FUTURE, PAST
 from fovjax.models.base import Model
@@ -47,7 +47,7 @@ class Fit:
     """
 
     predictor: Predictor
-    scored: ScoredModel = dataclasses.field(repr=False)
+    scored: ModelToScore = dataclasses.field(repr=False)
 
     @property
     def members(self) -> pd.DataFrame:

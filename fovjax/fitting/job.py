@@ -12,8 +12,8 @@ import numpy as np
 
 from fovjax import exports
 from fovjax.data.provenance import Seen
+from fovjax.evaluation.model_to_score import ModelToScore
 from fovjax.evaluation.results import Curves, ModelInfo, Result
-from fovjax.evaluation.scored_model import ScoredModel
 from fovjax.geometry.frames import FUTURE
 from fovjax.models.base import Model, Params
 from fovjax.models.identity import code_digest
@@ -55,7 +55,7 @@ def train(
     kernels: choice.Setting,
     logs: Path | None = None,
     free_devices: Callable[[], None] = lambda: None,
-) -> Iterator[ScoredModel]:
+) -> Iterator[ModelToScore]:
     """Begin to compile all jobs, and return an iterator that trains them one after another.
 
     A program that has a checkpoint folder resumes from it and saves to it.
@@ -76,14 +76,14 @@ def train(
         own.compile_in(pool)
         return own
 
-    def finished(job: Job, trainings: list[loop.Training]) -> ScoredModel:
+    def finished(job: Job, trainings: list[loop.Training]) -> ModelToScore:
         states = [x.train_to_end(logs and logs / job.name, free_devices) for x in trainings]
         return trained(job, states, data)
 
     return map(finished, jobs, [[begun(job, x) for x in job.programs] for job in jobs])
 
 
-def trained(job: Job, states: Sequence[RunState], data: Data) -> ScoredModel:
+def trained(job: Job, states: Sequence[RunState], data: Data) -> ModelToScore:
     """Return the members that did not diverge, each with the parameters that validated best.
 
     Args:
@@ -107,11 +107,11 @@ def trained(job: Job, states: Sequence[RunState], data: Data) -> ScoredModel:
     )
     best = grid.model_of(job.model, members[result.best()]) if members else job.model
     result = dataclasses.replace(result, info=ModelInfo.of(best, job.label, job.seen))
-    return ScoredModel(result, best, params, seen=job.seen if job.programs else {})
+    return ModelToScore(result, best, params, seen=job.seen if job.programs else {})
 
 
 def best_export(
-    job: Job, scored: ScoredModel, config: Mapping[str, Any], ahead: int, **described: Any
+    job: Job, scored: ModelToScore, config: Mapping[str, Any], ahead: int, **described: Any
 ) -> exports.Export:
     """Return the export of a job's best member.
 

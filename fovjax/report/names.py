@@ -56,7 +56,7 @@ def row_title(result: Result, test_set: TestSet) -> str:
     trained or validated on a video of the test set.
     """
     ours = " (ours)" if result.info.kind in models.OURS else ""
-    return result.name + ours + (" [saw these videos]" if test_set in result.seen else "")
+    return result.name + ours + (" [saw these videos]" if test_set in result.contaminated else "")
 
 
 def ahead(seconds: int) -> str:

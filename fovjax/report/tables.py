@@ -226,7 +226,8 @@ def score_cells(
     merits = {
         row: better * round(float(own.mean()), digits)
         for row, (result, own) in enumerate(zip(results, seeds, strict=True))
-        if np.isfinite(own.mean()) and not (test_set.split == "test" and test_set in result.seen)
+        if np.isfinite(own.mean())
+        if not (test_set.split == "test" and test_set in result.contaminated)
     }
     best = [row for row, merit in merits.items() if merit == max(merits.values())]
     return [_mean_and_std(own, digits) for own in seeds], best if len(best) < len(merits) else []

@@ -24,6 +24,8 @@ from fovjax.serving.requests import Request
 from fovjax.serving.rosters import ChosenViewers, frames_of
 from fovjax.traces.trace import Trace
 
+_TIME, _DELAY, _PAUSED, _VIEWERS, _MAPS = range(5)  # The entries of `Inputs.numbers`.
+
 
 class Inputs(NamedTuple):
     """The arrays that go to the device for one request. Any that the model does not read is None.
@@ -93,12 +95,13 @@ class Packer:
         Raises:
             InputError: If the model needs a history, an audience or saliency maps that it lacks.
         """
-        (me, audience, now, _), (recent, is_seek) = request, request.recent(self._history)
-        frame, others = frame_at(now) + self._reads_now, None  # That is the first future frame.
-        inputs.numbers[0] = frame / FPS
-        inputs.numbers[1] = 0 if self._reads_now else now - (frame - 1) / FPS
+        (me, audience, now, _), (recent, holds_still) = request, request.recent(self._history)
+        # This is the first future frame. For a model that reads `now`, that frame is still past.
+        frame, others = frame_at(now) + self._reads_now, None
+        inputs.numbers[_TIME] = frame / FPS
+        inputs.numbers[_DELAY] = 0 if self._reads_now else now - (frame - 1) / FPS
         if me is not None and recent.stop > recent.start:
-            self._pack_past(me, recent, is_seek, now, frame - 1, inputs)
+            self._pack_past(me, recent, holds_still, now, frame - 1, inputs)
         elif "history" not in self._can_lack:
             raise InputError(
                 f"{self._name} needs the viewer's history, and there is no sample in the "
@@ -114,7 +117,7 @@ class Packer:
                 )
         if inputs.maps is not None:
             maps = audience.maps(frame)
-            inputs.maps[: len(maps)], inputs.numbers[4] = maps, len(maps)
+            inputs.maps[: len(maps)], inputs.numbers[_MAPS] = maps, len(maps)
         return others
 
     def unpack(self, inputs: Inputs) -> tuple[Window, Float[Array, ""]]:
@@ -150,14 +153,14 @@ class Packer:
         return window, delay
 
     def _pack_past(
-        self, me: Trace, recent: slice, is_seek: bool, now: float, frame: int, inputs: Inputs
+        self, me: Trace, recent: slice, holds_still: bool, now: float, frame: int, inputs: Inputs
     ) -> None:
         """Write the samples on each side of each past frame, of which `frame` is the last."""
         last = recent.stop - 1
         newest = me.time.item(last)
         # The first frame needs one sample before it, and on a float32 clock it may need two.
-        first = last if is_seek else max(recent.start - 2, me.since_break(last))
-        if is_seek:
+        first = last if holds_still else max(recent.start - 2, me.since_break(last))
+        if holds_still:
             end = newest
         elif self._reads_now:  # A sample that is `now` but for rounding lands on the last frame.
             end = newest if now - newest <= 2 * clock.slack(now) else now
@@ -169,12 +172,12 @@ class Packer:
         past, after = inputs.past, before + 1
         past[0], past[1], past[2], past[5] = share, lon[before], lat[before], known
         past[3], past[4] = lon.take(after, mode="clip"), lat.take(after, mode="clip")
-        inputs.numbers[2] = is_seek or (first == last and newest in me.pauses)
+        inputs.numbers[_PAUSED] = holds_still or (first == last and newest in me.pauses)
 
 
 def _pack_others(others: ChosenViewers, frame: int, inputs: Inputs) -> None:
     """Write the other viewers' 10 s on each side of a frame into the first slots."""
-    count = inputs.numbers[3] = len(others.indices)
+    count = inputs.numbers[_VIEWERS] = len(others.indices)
     if inputs.others is not None:
         others.seconds(frame, out=inputs.others[:count])
     if inputs.frames is not None:

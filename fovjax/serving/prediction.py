@@ -100,7 +100,9 @@ class Prediction:
         flat = given.astype(float).ravel()
         inside = (flat >= self._start - self._slack) & (flat <= self._end + self._slack)
         if not inside.all():
-            raise InputError(f"{self._coverage}, and cannot answer for {flat[~inside][0]:.8g} s.")
+            raise InputError(
+                f"{self._range_in_words}, and cannot answer for {flat[~inside][0]:.8g} s."
+            )
         overlaps = [overlap for row in self._rows for overlap in row]
         starts = np.array([self._now + x.lead for x in overlaps])
         index = starts[1:].searchsorted(flat, side="right")
@@ -279,7 +281,7 @@ class Prediction:
             A prediction with one row, in which each second is weighted by its overlap with the
             span. A second that is only partly covered is forecast for just that part. A session's
             forecast leaves out what has been played already, and predicts the seconds past its last
-            row from where the audience looked.
+            row from where the audience looked. It reads the audience when it first needs those.
 
         Raises:
             InputError: If the span is empty, or if this prediction is itself a result of `during`.
@@ -300,8 +302,10 @@ class Prediction:
                 raise InputError(f"A segment may {limits}, and not {asked}.")
         begin, stop = max(start, first) - first, min(end, last) - first
         if not first - slack <= start < end <= last + slack or stop - begin < _SHORTEST_SPAN:
-            coverage = f"This forecast begins at {first:.8g} s" if self._later else self._coverage
-            raise InputError(f"{coverage}, and cannot answer for {asked}.")
+            known = (
+                f"This forecast begins at {first:.8g} s" if self._later else self._range_in_words
+            )
+            raise InputError(f"{known}, and cannot answer for {asked}.")
         row = []
         for lead in range(int(begin), math.ceil(stop - _SHORTEST_SPAN / 2)):
             low, high = max(begin - lead, 0.0), min(stop - lead, 1.0)
@@ -341,7 +345,7 @@ class Prediction:
         return max(clock.slack(self._end), _SHORTEST_SPAN)
 
     @property
-    def _coverage(self) -> str:
+    def _range_in_words(self) -> str:
         return f"This forecast covers {self._start:.8g} to {self._end:.8g} s"
 
 

@@ -122,7 +122,7 @@ class Predictor:
 
         Args:
             me: The viewer's trace or session, or None before playback begins. No sample after `now`
-                is used, unless `now` is the target of a session's seek.
+                is used, unless `now` is the target of a seek back.
             audience: Others who have watched the video. If the viewer is among them, they are left
                 out. The default for a session is its own.
             now: The video time at which the forecast begins, in seconds. The default is where the

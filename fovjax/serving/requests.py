@@ -48,8 +48,8 @@ class Request(NamedTuple):
         """Find the viewer's samples of the last `history` seconds.
 
         Returns:
-            The slice of the trace that holds them, and whether `is_seek` holds. If it does, the
-            history ends at the newest sample, and otherwise at `now`.
+            The slice of the trace that holds them, and whether the newest direction is held still
+            instead. If it is, the history ends at the newest sample, and otherwise at `now`.
         """
         me, now = self.me, self.now
         if not me:
@@ -70,7 +70,7 @@ class Request(NamedTuple):
         shown = me.time[stop - 1] if stop else -np.inf
         resumed = me.time[me.since_break(clock.samples_until(me.time, me.newest) - 1)]
         longest = longest_step(me.time) if self.now > me.now + LATE else 0  # It matters only then.
-        return bool(is_seek(self.now, history, shown, resumed, me.newest, me.now, longest))
+        return bool(holds_still(self.now, history, shown, resumed, me.newest, me.now, longest))
 
 
 def check_audience(audience: Any) -> None:
@@ -79,7 +79,7 @@ def check_audience(audience: Any) -> None:
         raise InputError(f"Build a fovjax.Audience from the {type(audience).__name__} first.")
 
 
-def is_seek(
+def holds_still(
     now: Scalar,
     history: Scalar,
     shown: Scalar,

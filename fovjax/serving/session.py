@@ -52,7 +52,7 @@ class Session:
         Raises:
             InputError: If the values are not numbers or differ in length, a time is not finite or
                 is beyond 24 hours, or earlier samples had another form. Nothing is added then.
-                After 512 samples with no forecast, it may also refuse those as `predict` would.
+                The other checks wait for `predict`, unless over 512 samples are waiting for it.
         """
         if not self.log.add_one("lonlat", time, lon, lat):
             self.log.add("lonlat", samples.columns(time=time, lon=lon, lat=lat))

@@ -11,8 +11,6 @@ from fovjax._runtime import files
 from fovjax.data.corpus import Maps
 from fovjax.errors import InputError
 from fovjax.serving.viewers import Viewer, salted
-from fovjax.traces.conventions import Directions
-from fovjax.traces.playback import Playback
 from fovjax.traces.trace import Trace
 
 FORMAT_VERSION = 2
@@ -85,9 +83,9 @@ def _viewers(
         raise ValueError("The lengths do not match the samples.")
     viewers, ends = [], lengths.cumsum()
     for position, (start, end, names) in enumerate(zip(ends - lengths, ends, hashes, strict=True)):
-        (time, lon, lat), breaks = samples[:, start:end], np.flatnonzero(resumes[start:end])
-        played = Playback(np.arange(len(time)), breaks, breaks[:0], time[-1], time[-1], {})
-        trace = Trace.of(time, Directions(lon, lat, np.zeros(len(time), np.int8)), played, None)
+        time, lon, lat = samples[:, start:end]
+        trace = Trace.of_plain(time, lon, lat, None)
+        trace.breaks = np.flatnonzero(resumes[start:end])
         person, alias = (name.tobytes() if name.any() else None for name in names)
         rank = ranks[position].tobytes() if person else None
         viewers.append(Viewer(trace, position, None, person, alias, rank))

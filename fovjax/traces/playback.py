@@ -256,10 +256,12 @@ class _Kept:
             self.drop(paused & ~chosen, Cause.PAUSED)
 
     def thin_ticks(self, always: bool, is_tail: bool) -> None:
-        """Keep only the first row of each time, if the clock ticks slowly or `always` is set.
+        """Keep only the first row of each time, if the clock is updated less often than sampled.
+
+        `always` does so for any clock, and `is_tail` says that earlier rows have been forgotten.
 
         Raises:
-            InputError: If the clock ticks slowly, and rows of one time differ but are shuffled.
+            InputError: If the rows of such a clock are out of order, so that the first is unknown.
         """
         if not possibly((repeated := columns.steps_to(self.time) == 0).any()):
             return

@@ -13,7 +13,7 @@ import tensorflow_datasets as tfds
 
 from experiments._config.flags import load_config
 from experiments._run.data_set import DataSet
-from experiments._run.experiment_data import count_at_hand
+from experiments._run.experiment_data import data_rank
 from fovjax import read_traces, sphere
 from fovjax._runtime import helpers
 from fovjax._runtime.files import digest
@@ -288,12 +288,12 @@ def test_the_launcher_reads_a_prepared_copy(tmp_path):
     names = ["data.train_set=nasrabadi", "eval.test_sets=nasrabadi", f"data.raw_dir={tmp_path}"]
     flags = [f"--config.{x}" for x in (*names, f"data.cache_dir={tmp_path / 'cache'}")]
     config = load_config("table1", flags)
-    with_nothing = count_at_hand(config)
+    with_nothing = data_rank(config)
     first = prepare_nasrabadi(tmp_path)
     assert_same_viewings(DataSet("nasrabadi", config).viewings("test"), first.viewings("test"))
-    with_a_copy = count_at_hand(config)
+    with_a_copy = data_rank(config)
     raw.smallest(Nasrabadi, tmp_path / "nasrabadi")
-    assert with_nothing < with_a_copy < count_at_hand(config)
+    assert with_nothing < with_a_copy < data_rank(config)
 
 
 def test_a_copy_is_never_chosen_by_guessing(tmp_path, monkeypatch):

@@ -6,8 +6,8 @@ import numpy as np
 from fovjax.evaluation import scorers
 from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.forecasting import Forecaster
+from fovjax.evaluation.model_to_score import ModelToScore
 from fovjax.evaluation.results import Curves, ModelInfo, Result, TestSet
-from fovjax.evaluation.scored_model import ScoredModel
 from fovjax.evaluation.tally import Tally, joined
 from fovjax.forecasts.spread import Spread
 from fovjax.training.recipe import Member
@@ -52,7 +52,7 @@ def sweep(model, members, spread=None, best=0):
     curves = Curves(np.zeros(0, int), none, none, np.float32(np.arange(len(members)) != best))
     result = Result("model", ModelInfo("model"), members=runs, curves=curves)
     spread = Spread(spread) if isinstance(spread, np.ndarray) else spread
-    return ScoredModel(result, model, members, spread)
+    return ModelToScore(result, model, members, spread)
 
 
 def parts_of(model, members, windows, spread, **options):

@@ -1,9 +1,11 @@
+import argparse
 import re
 
 import pytest
 
 from experiments import configs
 from experiments._config.flags import SHIPPED, load_config
+from experiments._run.command import workdir_of
 from fovjax.errors import InputError
 from tests import docs
 
@@ -119,3 +121,11 @@ def test_a_name_that_is_close_to_none_gets_the_choices():
         InputError, match=r"'transformer'. The choices are 'ame_hidden', .*'table2'"
     ):
         load_config("table1", ["--config.models=transformer"])
+
+
+@pytest.mark.parametrize(
+    ("config", "folder"), [("table2:small", "table2_small"), ("a/my.pytorch.py:b", "my.pytorch_b")]
+)
+def test_the_default_workdir_is_named_after_the_config(config, folder):
+    workdir = workdir_of(argparse.Namespace(config=config, workdir=None))
+    assert workdir.path.parts == ("runs", folder)

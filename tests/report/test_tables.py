@@ -61,7 +61,7 @@ def test_the_best_cells_follow_each_metrics_direction_past_the_papers_columns():
 
 
 def test_neither_a_lone_model_nor_one_that_saw_the_videos_nor_nan_is_best():
-    seen = dataclasses.replace(constant("seq2seq", 0.1), seen=[SHANGHAI])
+    seen = dataclasses.replace(constant("seq2seq", 0.1), contaminated=[SHANGHAI])
     every = [constant("linear", np.nan), seen, constant("knn", 1.0), constant("average", 2.0)]
     assert marked(tables.score_table(every, SHANGHAI, COLUMNS[:1])) == {("knn", "MSE")}
     assert not tables.score_table(every[-1:], SHANGHAI, COLUMNS).best

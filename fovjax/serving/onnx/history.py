@@ -113,15 +113,15 @@ def past_of(history: int | float, reads_now: bool, log: Log, now: Float[Array, "
     shown = largest(time, ((time <= now + FLOAT64_SLACK) | is_now) & (time <= log.newest))
     resumed = jnp.maximum(largest(time, resumes & (time <= log.newest)), time[0])
     longest = longest_step(time)
-    is_seek = requests.is_seek(now, history, shown, resumed, log.newest, log.now, longest)
+    holds_still = requests.holds_still(now, history, shown, resumed, log.newest, log.now, longest)
     # A recording may be replayed, but a request for its very start is that of a loop.
-    is_seek |= (now <= time[0]) & (now < log.newest - playback.LATE)
-    newest = jnp.where(is_seek, log.newest, shown)
-    oldest = jnp.where(is_seek, newest, largest(time, resumes & (time <= newest)))
+    holds_still |= (now <= time[0]) & (now < log.newest - playback.LATE)
+    newest = jnp.where(holds_still, log.newest, shown)
+    oldest = jnp.where(holds_still, newest, largest(time, resumes & (time <= newest)))
 
     frame = _frame_at(now) + reads_now
     end = jnp.where(now - newest <= 2 * _float32_spacing(now), newest, now)
-    end = jnp.where(is_seek, newest, end if reads_now else (frame - 1) / FPS)
+    end = jnp.where(holds_still, newest, end if reads_now else (frame - 1) / FPS)
     recent = columns.indices(begins & (time >= oldest) & (time <= newest))
     position = (at(time, recent) - end) * FPS
     (before, share), known = resampling.past(position, (newest - end) * FPS, frame - 1)
@@ -138,7 +138,7 @@ def past_of(history: int | float, reads_now: bool, log: Log, now: Float[Array, "
     return Past(
         jnp.where(known[:, None], past, 0).astype(np.float32),
         known,
-        paused=is_seek | ((pauses > 0) & (time == newest)).any(),
+        paused=holds_still | ((pauses > 0) & (time == newest)).any(),
         frame=jnp.int32(frame),
         stretch=jnp.int32(jnp.floor(now / (STRETCH / FPS))),
         delay=jnp.float32(0 if reads_now else now - (frame - 1) / FPS),

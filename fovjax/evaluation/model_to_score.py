@@ -14,11 +14,11 @@ from fovjax.training import grid
 from fovjax.training.recipe import BASELINE, Member
 
 
-class ScoredModel(NamedTuple):
+class ModelToScore(NamedTuple):
     """A model with the parameters of each run of its sweep, or forecasts that were made elsewhere.
 
     Attributes:
-        result: Its name, its members (the runs) and their learning curves, with no scores yet.
+        result: Its name, its members (the runs) and their learning curves. Scoring adds to it.
         model: The model with the best member's settings, or None if there are `forecasts` instead.
         params: The parameters of each member.
         spread: The best member's spread. Without it, no tiles are scored.
@@ -34,7 +34,7 @@ class ScoredModel(NamedTuple):
     forecasts: Mapping[TestSet, Forecasts] | None = None
 
     @classmethod
-    def of_export(cls, name: str, export: exports.Export) -> "ScoredModel":
+    def of_export(cls, name: str, export: exports.Export) -> "ModelToScore":
         """Return an export as a sweep of one member, whose rows will have the given name."""
         about, model = export.description, export.model
         settings = about.settings | (about.config.get("recipe") or {})
