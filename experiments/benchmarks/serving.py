@@ -64,7 +64,7 @@ def requests(seconds: int) -> Iterator[Row]:
 
     def new_sessions() -> list[Session]:
         sessions = [model.session(audience, f"live{k}") for k in range(VIEWERS)]
-        for session, start in zip(sessions, starts, strict=True):
+        for session, start in zip(sessions, starts.tolist(), strict=True):
             session.add(*_samples(live, start - SEGMENT * RATE, 10 - SEGMENT))
         return sessions
 

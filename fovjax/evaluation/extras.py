@@ -57,7 +57,7 @@ class Extras:
         """Return the user's metrics that were NaN or infinite in a second that counts."""
         every = result.scores.values()
         means = {c.metric: [x.overall(c, x.reach) for x in every] for c in self.metrics.columns}
-        return [metric for metric, values in means.items() if not np.isfinite(values).all()]
+        return [name for name, values in means.items() if not np.isfinite(np.array(values)).all()]
 
     def _forecast(self, model: Model | None) -> Any:
         return forecast_shapes(model) if model is not None and self.metrics.columns else None

@@ -150,9 +150,10 @@ def distribution(forecast: Forecast, weight: Float[Array, "seconds parts"]) -> M
     if (own := optional(forecast, "mixture")) is not None:
         return own
     lons, lats = sphere.to_lonlat(forecast.mean)
+    lats = jnp.outer(lats, jnp.asarray(_LAT_SHARES))
     lon, lat = (
         Normal(*jnp.broadcast_arrays(centre, jnp.float32(std[_SIZES])[None]))
-        for centre, std in ((lons[:, None], _LON_STDS), (jnp.outer(lats, _LAT_SHARES), _LAT_STDS))
+        for centre, std in ((lons[:, None], _LON_STDS), (lats, _LAT_STDS))
     )
     return Mixture(jnp.log(weight + 1e-12), lon, lat, jnp.zeros((len(weight), 2)))
 

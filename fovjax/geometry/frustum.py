@@ -42,7 +42,7 @@ class _Edges(NamedTuple):
         outward = [_COS * r + _SIN * u for r, u in zip(right, up, strict=True)]
         return cls(
             tuple(f + half * out for f, out in zip(forward, outward, strict=True)),
-            tuple(_COS * u - _SIN * r for r, u in zip(right, up, strict=True)),
+            tuple(u * _COS - r * _SIN for r, u in zip(right, up, strict=True)),
             tuple(half * f - out for f, out in zip(forward, outward, strict=True)),
             half,
         )

@@ -76,7 +76,7 @@ def _add_weights(
     grey = np.broadcast_to([[name not in shown] for name, _ in rows], weights.shape)
     for hidden, palette, most in (grey, "Blues", top), (~grey, "Greys", _BLACK):
         axes.imshow(np.ma.array(weights, mask=hidden), palette, vmin=0, vmax=most, aspect="auto")
-    for y, x in np.argwhere(weights >= _LEAST_WRITTEN):
+    for y, x in np.argwhere(weights >= _LEAST_WRITTEN).tolist():
         ink = "white" if weights[y, x] > 0.6 * (_BLACK if grey[y, x] else top) else "black"
         axes.text(x, y, f"{100 * weights[y, x]:.0f}", ha="center", va="center", color=ink, size=7)
 

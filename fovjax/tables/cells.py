@@ -64,7 +64,7 @@ def ids(column: pd.Series) -> Coded:
 
 
 def _id(value: Any) -> str:
-    if isinstance(value, float | np.floating) and value.is_integer():
+    if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))  # One missing id turns a DataFrame's whole numbers into floats.
     text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
     return unicodedata.normalize("NFC", text.strip())

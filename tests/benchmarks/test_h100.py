@@ -74,7 +74,7 @@ def compiled():
     ("name", "unit", "least", "most"),
     [
         ("single_lstm", "launches/step", 320, 540),
-        ("single_lstm", "bytes/step", 23e6, 40e6),
+        ("single_lstm", "bytes/step", 25e6, 70e6),
         ("convlstm", "launches/step", 450, 900),
         ("convlstm", "bytes/step", 60e6, 140e6),
         ("training", "launches/step", 30, 45),

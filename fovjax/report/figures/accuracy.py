@@ -99,7 +99,7 @@ def by_audience(results: Sequence[Result], styles: Styles) -> Iterator[Plot]:
         for result in on(results, test_set):
             given = [*sizes, None] if result.info.reads_audience else [None] * len(places)
             values = [seed_scores(result, ScoreKey(test_set, n), column, seconds) for n in given]
-            if not np.isnan(values[:-1]).all():
+            if not np.isnan(np.stack(values[:-1])).all():
                 plot.line(places, np.stack(values, axis=1), styles[result.name])
     yield plot
 
