@@ -77,7 +77,7 @@ def save(path: Path, stored: Stored) -> None:
     """Write a stored result, in place of any that is there."""
     parts = [{"key": key, "scores": scores} for key, scores in stored.result.parts.items()]
     result = vars(stored.result) | {"parts": parts}
-    result["seen"] = result.pop("contaminated")
+    result["seen"] = result.pop("contaminated")  # That is its name in the file.
     content = stored._asdict() | {"result": result}
     packed = serialization.msgpack_serialize(_by_name(content | {"format_version": FORMAT_VERSION}))
     with files.replacing(path) as partial:

@@ -36,7 +36,7 @@ class Model(nn.Module):
             otherwise set to zero. Work on each other viewer is then done once for all targets at
             one time in a video, and for all sizes of audience. One masked slot holds the target's
             own future, so the model must apply `others.valid` after that work. `check_model`
-            refuses a model whose forecast mean depends on a masked slot.
+            refuses a model whose forecast depends on a masked slot.
         windows_at_once: How many windows are forecast in one batch when it is scored.
         kernels_cover: Text for the log that says which model sizes `with_kernels` supports.
     """

@@ -82,8 +82,7 @@ def _run(
     """Return the model's forecast, and its ten seconds with a distribution and a path for each."""
     result, horizon = forecast(export.model, params, window), export.description.horizon
     if (mixture := optional(result, "mixture")) is None:
-        mixture = spread.distribution(
-            result, export.part_weights.weights(result, Situation.of(window))
-        )
+        weights = export.part_weights.weights(result, Situation.of(window))
+        mixture = spread.distribution(result, weights)
     path = path_of(result, window.present, horizon)
     return result, Second.of(result, mixture, path, delay, window.present.any(), horizon)

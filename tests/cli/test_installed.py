@@ -49,12 +49,12 @@ me, *others = (fovjax.Trace(np.arange(60), [90] * 60, [0] * 60, k) for k in rang
 live = predictor.predict(me, fovjax.Audience(others), 42.0)
 np.savez("live.npz", live.mean, live.centers(), live.tiles(6, 12))
 """
-# Scoring and training get a part of the table. With at most 64 windows in each split, both use
+# Scoring and training get a part of the table. With at most 32 windows in each split, both use
 # the same programs for small batches. Figures are drawn in one format.
 FEWER = """
 import pandas as pd
 table = pd.read_csv("traces.csv").query("video < 'e' and viewer <= 8 and time < 30")
-table.to_csv("few.csv", index=False)
+table.query("video != 'concert' or time < 21").to_csv("few.csv", index=False)
 from fovjax.report import page
 page._FORMATS = ("png",)
 """
