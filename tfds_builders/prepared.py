@@ -56,6 +56,7 @@ def find(data_set: Path, version: str, variant: str) -> dict[Path, Preparation]:
     """Return the finished copies of one version and variant in a data set's folder, by their paths.
 
     Of the copies that differ only in their revision, the one that was prepared last is returned.
+    One that has no revision counts as the oldest, because copying a cache may change its times.
 
     Raises:
         InputError: If the metadata of one is damaged.
@@ -66,8 +67,9 @@ def find(data_set: Path, version: str, variant: str) -> dict[Path, Preparation]:
             copy = Preparation(**json.loads(path.read_bytes()))
         except (ValueError, TypeError) as error:
             raise damaged(path.parent) from error
-        if copy.digest.partition("_")[2] == variant:
-            found[copy._replace(revision="").config] = path.parent, copy
+        data = copy._replace(revision="").config
+        if copy.digest.partition("_")[2] == variant and (copy.revision or data not in found):
+            found[data] = path.parent, copy
     return dict(found.values())
 
 

@@ -332,6 +332,7 @@ def test_an_earlier_releases_copy_opens_until_raw_files_replace_it(tmp_path, mon
 
     new = prepare_nasrabadi(tmp_path)
     assert new.digest == old.digest
+    metadata.touch()  # As when the cache is copied to another machine.
     assert Nasrabadi(data_dir=tmp_path / "cache").data_dir == new.data_dir != old.data_dir
 
 

@@ -3,11 +3,13 @@
 import pytest
 
 from experiments._config.flags import load_config
+from experiments._run import scenes
 from experiments._run.pipeline import run_experiment
 from experiments._run.workdir import Workdir
 from fovjax import exports
-from fovjax.errors import InputError
+from fovjax.errors import InputError, OptionError
 from fovjax.evaluation.scores import Column
+from tfds_builders import Simulated
 
 pytestmark = pytest.mark.slow
 
@@ -58,3 +60,14 @@ def test_from_rendered_videos_to_the_report(tmp_path, monkeypatch):
     without_maps = ["--config.data.simulated.saliency=False", "--config.models=last_heatmap"]
     with pytest.raises(InputError, match=r"other maps than data\.saliency_dir"):
         run_experiment(load_config("table2:simulated", [*flags, *without_maps]), workdir)
+
+
+def test_a_video_that_needs_an_option_names_the_command_that_has_it(tmp_path, monkeypatch):
+    def refuse(path):
+        raise OptionError("Its halves look alike. Pass", "stereo", "top-bottom")
+
+    monkeypatch.setattr("fovjax.saliency.extract.extract", refuse)
+    builder = Simulated(videos=5, viewers=2, seconds=1, data_dir=tmp_path)
+    with pytest.raises(InputError, match=r"stereo=top-bottom.*`fovjax saliency`") as raised:
+        scenes.saliency_dir(builder)
+    assert not isinstance(raised.value, OptionError)  # The launcher would spell it as an eval key.
