@@ -47,7 +47,7 @@ def default_cache(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def few_buckets(monkeypatch):
     """TFDS names 1,000 files for each split, which it needs only to shuffle over 1 GB."""
-    monkeypatch.setattr(tfds.core.shuffle, "BUCKETS_NUMBER", 2)
+    monkeypatch.setattr("tensorflow_datasets.core.shuffle.BUCKETS_NUMBER", 2)
 
 
 def ids(examples):
