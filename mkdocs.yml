@@ -64,6 +64,7 @@ nav:
       - docs/formats.md
   - Your own work:
       - docs/add_a_model.md
+      - docs/inputs.md
       - docs/fit.md
       - docs/analysis.md
       - docs/predictions.md

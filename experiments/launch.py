@@ -76,7 +76,7 @@ def main(config: Config, arguments: argparse.Namespace) -> None:
     workdir = command.workdir_of(arguments)
     # Hosts rank by their checkpoints first, so that training never silently starts over.
     if not cluster.elect([workdir.progress(), experiment_data.data_rank(config)]):
-        cluster.follow(config.class_of)
+        cluster.follow(config.class_of, config.functions_of)
         return
     led = f", led by {socket.gethostname()}" if jax.process_count() > 1 else ""
     print(f"Running on {devices.describe()}{led}.", file=sys.stderr)

@@ -1,9 +1,11 @@
 from . import report as report
+from .data.series import Input as Input
+from .data.series import Series as Series
 from .data.windows import Window as Window
 from .errors import BatchError as BatchError
 from .errors import InputError as InputError
 from .evaluation.evaluate import evaluate as evaluate
-from .evaluation.truth import Truth as Truth
+from .evaluation.pooling import pool as pool
 from .fitting.api import Fit as Fit
 from .fitting.api import fit as fit
 from .forecasts.base import Forecast as Forecast
@@ -11,6 +13,7 @@ from .forecasts.maps import Heatmaps as Heatmaps
 from .forecasts.mixture import Mixture as Mixture
 from .forecasts.paths import Trajectories as Trajectories
 from .forecasts.points import Moments as Moments
+from .forecasts.truth import Truth as Truth
 from .geometry.frames import Frames as Frames
 from .geometry.harmonics import Normal as Normal
 from .models.base import Model as Model
@@ -25,4 +28,6 @@ from .serving.predictor import Predictor as Predictor
 from .serving.predictor import load as load
 from .serving.session import Session as Session
 from .tables.reader import read_traces as read_traces
+from .traces.split import Split as Split
+from .traces.split import habits as habits
 from .traces.trace import Trace as Trace

@@ -17,13 +17,14 @@ from fovjax._runtime import arrays, files
 from fovjax.data.protocol import PAPER
 from fovjax.data.provenance import DataRecord
 from fovjax.data.roster import MAX_OTHERS
+from fovjax.data.series import InputSpec
 from fovjax.data.windows import Window
 from fovjax.errors import InputError
 from fovjax.forecasts.base import Forecast
 from fovjax.forecasts.response import Response
 from fovjax.forecasts.spread import FLAT, UNINFORMED, PartWeights, Spread
 from fovjax.geometry.frames import FUTURE, PAST
-from fovjax.models.base import Model, Params, forecast
+from fovjax.models.base import Model, Params, forecast, with_specs
 from fovjax.models.identity import code_digest, same_code
 from fovjax.models.tracing import param_shapes
 
@@ -41,6 +42,8 @@ class Description(pydantic.BaseModel, frozen=True):
         model: The model's name in `models.MODELS`, or `package.module:Name` for one from elsewhere.
         label: Its name in figures.
         settings: The arguments of its Flax module.
+        inputs: The shape and the rate of each input that it reads, except for saliency maps in
+            their usual form.
         seed: The seed of the member that validated best. A baseline has none.
         learning_rate: That member's learning rate.
         horizon: How many seconds ahead it was trained to forecast.
@@ -62,6 +65,7 @@ class Description(pydantic.BaseModel, frozen=True):
     model: str
     label: str = ""
     settings: dict[str, Any]
+    inputs: tuple[InputSpec, ...] = ()
     seed: int | None = None
     learning_rate: float | None = None
     horizon: int = pydantic.Field(default=FUTURE, ge=1, le=FUTURE)
@@ -78,8 +82,8 @@ class Description(pydantic.BaseModel, frozen=True):
 
     @classmethod
     def of(cls, module: Model, **fields: Any) -> "Description":
-        """Return the description with a module's name, label and settings, and any other fields."""
-        own = {"model": models.name_of(module), "label": module.label}
+        """Return the description with what a module says of itself, and any other fields."""
+        own = {"model": models.name_of(module), "label": module.label, "inputs": module.input_specs}
         return cls.model_validate(own | {"settings": models.settings_of(module)} | fields)
 
     @property
@@ -194,7 +198,7 @@ def load(source: str | Path, model: Model | type[Model] | None = None) -> Export
             f"Import {name} yourself, and pass it: fovjax.load(path, model={class_name})."
         )
     try:
-        built = _with_settings(model or name, description.settings)
+        built = with_specs(_with_settings(model or name, description.settings), description.inputs)
         like = {"params": param_shapes(built), "spread": np.float32(UNINFORMED)}
         like |= {"response": FLAT._asdict()} if description.has_response else {}
     except TypeError as error:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fovjax import models, sphere
+from fovjax.data import saliency
 from fovjax.data.corpus import in_corpus_order, pack
 from fovjax.data.viewing import Track, Viewing
 from fovjax.data.windows import Address, gather_truth, gather_window
@@ -38,7 +39,10 @@ def locate(viewings, now=300, max_others=64):
     ordered = in_corpus_order(viewings)
     index = [v[:3] for v in ordered].index(viewings[0][:3])
     video = sorted({v.video for v in ordered}).index(viewings[0].video)
-    return pack(ordered, max_others), Address(*map(jnp.int32, (video, now, index)))
+    maps = saliency.as_input({}).packed([v.video for v in ordered])
+    return pack(ordered, max_others)._replace(inputs={"saliency": maps}), Address(
+        *map(jnp.int32, (video, now, index))
+    )
 
 
 def window_of(viewings, now=300, max_others=64, erase=True):

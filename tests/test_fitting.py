@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import re
 from collections.abc import Callable
 
 import flax.linen as nn
@@ -160,7 +161,6 @@ def test_a_baselines_setting_is_chosen_by_validation_too():
         (Noisy, {"history": 11}, "`history` of 1 to 10"),
         ("transformer", {}, "Unknown model"),
         ("convlstm_saliency", {}, "needs saliency maps"),
-        ("convlstm_others", {"augment": ["mirror"]}, "augment works on traces"),
     ],
 )
 def test_what_cannot_be_trained_is_refused_at_once(model, options, message):
@@ -201,5 +201,7 @@ def test_the_tutorial_goes_from_a_transformer_to_a_table(tmp_path, monkeypatch, 
     assert printed.out.rstrip().endswith(r"\end{tabular}")
     assert r"within\_30" in printed.out
     assert r"$\pm$" in printed.out
+    assert "intervals for new videos and new viewers" in printed.out
+    assert re.search(r"Watcher & [\d.]+ & \S+ \[\S+, \S+\]", printed.out)
     loaded = fovjax.load("transformer", model=cells["Transformer"])
     assert loaded.export.is_same(cells["run"].predictor.export)

@@ -251,3 +251,14 @@ def test_baselines_on_the_later_protocols(windows, parts, name, model, count, ex
 )
 def test_the_shipped_model_on_data_sets_that_it_never_saw(parts, name, audience, most):
     assert (degrees(parts, name, "crowd", audience) <= most).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "error"), [("david", 6525, 50.32), ("jin2022", 1698, 21.27)]
+)
+def test_a_split_reproduces_its_published_protocol_from_python(builder, name, count, error):
+    scores = fovjax.evaluate(
+        {"persistence": fovjax.load("persistence")}, builder(name).split("test")
+    )
+    row = scores.query("metric == 'instant_error'").iloc[0]
+    assert (row.windows, round(row.value, 2)) == (count, error)

@@ -33,9 +33,9 @@ class David(RecordedBuilder):
         Perreira Da Silva, Matthieu and Le Callet, Patrick},
       booktitle={MMSys}, year={2018}}"""
     TERMS = "Its makers ask for a citation."
-    TRAIN_PROTOCOL = WindowRule(_STEP)
+    TRAIN_PROTOCOL = WindowRule(_STEP, history=1, ahead=5)  # That is 6 samples and 25.
     # The newest sample of a window is number 30 or later, and 25 more follow it.
-    TEST_PROTOCOL = VALIDATION_PROTOCOL = WindowRule(_STEP, start=6.0, margin=5 * FPS)
+    TEST_PROTOCOL = VALIDATION_PROTOCOL = TRAIN_PROTOCOL._replace(start=6.0, margin=5 * FPS)
     LAYOUT = "H/Scanpaths/1_PortoRiverside_fixations.csv"
     # The folder `HE` has files of the same names, with the direction of the eyes.
     PATTERN = r"H/Scanpaths/(?P<video>\d+)_\w+_fixations\.csv(?P<viewer>)"

@@ -30,9 +30,11 @@ class Jin2022(RecordedBuilder):
       author={Jin, Yili and Liu, Junhua and Wang, Fangxin and Cui, Shuguang},
       booktitle={ACM Multimedia}, year={2022}}"""
     TERMS = "NetLLM's copy is under the MIT licence."
-    TRAIN_PROTOCOL = WindowRule(_STEP)
+    TRAIN_PROTOCOL = WindowRule(_STEP, history=1.8, ahead=4)  # That is 10 samples and 20.
     # The newest sample of a window is number 29 or later, and 61 more follow it.
-    TEST_PROTOCOL = VALIDATION_PROTOCOL = WindowRule(3, start=5.8, margin=61 * STEP_FRAMES)
+    TEST_PROTOCOL = VALIDATION_PROTOCOL = TRAIN_PROTOCOL._replace(
+        stride=3, start=5.8, margin=61 * STEP_FRAMES
+    )
     LAYOUT = "Jin2022/video1/5Hz/simple_5Hz_user1.csv"
     PATTERN = r"Jin2022/video(?P<video>\d+)/5Hz/simple_5Hz_user(?P<viewer>\d+)\.csv"
     ID_DIGITS = 2

@@ -16,14 +16,25 @@ import tensorflow_datasets as tfds
 
 from fovjax._runtime.files import digest
 from fovjax.data.origins import Origin
-from fovjax.data.protocol import TEST, TRAIN, VALIDATION, WindowRule, held_out_of, split_videos
+from fovjax.data.protocol import (
+    TEST,
+    TRAIN,
+    VALIDATION,
+    Holdout,
+    WindowRule,
+    as_ids,
+    held_out_of,
+    split_videos,
+)
 from fovjax.data.viewing import Track, Viewing
 from fovjax.errors import InputError, unknown
 from fovjax.geometry.frames import FPS, summarise
+from fovjax.traces.resampled import as_traces
+from fovjax.traces.split import Split
 from fovjax.traces.trace import Trace
 from tfds_builders import prepared, storage
 from tfds_builders.prepared import Preparation, StrPath
-from tfds_builders.traces import as_traces
+from tfds_builders.splitting import Splitter
 
 
 class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -55,6 +66,8 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         TRAIN_PROTOCOL: The rule by which windows are taken from the training videos.
         VALIDATION_PROTOCOL: The same for the validation videos.
         TEST_PROTOCOL: The same for the test videos.
+        INPUTS: The names of the inputs that the data set has itself. Each is a method that takes
+            the ids of some videos, and returns what `fovjax.fit` takes as that input.
         HAS_CLOCK: Whether the raw files record times. If False, frame k of a viewing is taken to
             be frame k of the video, whatever the video's frame rate.
         READERS: The number of threads that call `read`. More than one helps only if `read` releases
@@ -62,7 +75,7 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         test_videos: The ids of the videos in the test split.
         validation_videos: Those of the validation split. By default it is every tenth of the rest.
         test_viewers: If the data set's protocol also holds out people, the ids of those for
-            testing. The stored splits keep them, and `traces` and the launcher leave them out.
+            testing. The stored splits keep them, and `split` and `traces` leave them out.
         validation_viewers: The same for validation.
         variant: The name of another way to read the same raw files, such as Shanghai's "timed".
             A prepared copy is opened only by a builder of the same variant.
@@ -84,6 +97,7 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
     TRAIN_PROTOCOL: ClassVar[WindowRule] = TRAIN
     VALIDATION_PROTOCOL: ClassVar[WindowRule] = VALIDATION
     TEST_PROTOCOL: ClassVar[WindowRule] = TEST
+    INPUTS: ClassVar[tuple[str, ...]] = ()
     HAS_CLOCK: bool = True
     READERS: ClassVar[int] = 1
 
@@ -151,8 +165,10 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
 
     @property
     def origin(self) -> Origin:
-        """The data set's name and `HAS_CLOCK`, which `traces` attaches to every trace."""
-        return Origin(self.name, self.HAS_CLOCK)
+        """The facts about the data set that `traces` attaches to every trace."""
+        return Origin(
+            self.name, self.HAS_CLOCK, self.TEST_PROTOCOL != TEST or bool(self.test_viewers)
+        )
 
     @abc.abstractmethod
     def videos(self) -> Iterable[str]:
@@ -222,8 +238,47 @@ class TraceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
             for example in storage.read_split(self, split, ("video", "viewer", "viewing", "frames"))
         ]
 
+    def split(
+        self,
+        name: str,
+        *,
+        test_videos: Iterable[Any] = (),
+        test_viewers: Iterable[Any] = (),
+        validation_viewers: Iterable[Any] = (),
+        split_by: str = "video",
+    ) -> Split:
+        """Read one split with its protocol, for `fovjax.fit` and `fovjax.evaluate`.
+
+        They then take the same windows, targets and audiences as the launcher does. The options are
+        the launcher's keys under `protocol`. Give the same ones for all three splits.
+
+        Args:
+            name: "train", "validation" or "test".
+            test_videos: The ids of the test videos, in place of the data set's own.
+            test_viewers: The ids of the test viewers, likewise. They are the only targets in the
+                test split, and are in no audience and no other split.
+            validation_viewers: The ids of the only targets in the validation split, likewise. They
+                are not trained on.
+            split_by: With "viewer", every split has all videos, and only people are held out. If
+                none are named, those are every fifth for testing, and every tenth of the rest for
+                validation.
+
+        Returns:
+            A mapping like that of `traces`, which also carries the data set's name, its targets,
+                its held-out people and its rule for windows.
+
+        Raises:
+            InputError: If the split or an id is unknown, the split is empty, a raw file is
+                malformed or the cache is damaged.
+        """
+        if split_by not in ("video", "viewer"):
+            raise unknown("value of `split_by`", str(split_by), ("video", "viewer"))
+        ids = map(as_ids, (test_videos, test_viewers, validation_viewers))
+        holdout = Holdout._make((*ids, split_by))
+        return Split(self.origin.name, name, holdout, Splitter(self, holdout).viewings(name))
+
     def traces(self, split: str) -> dict[str, dict[str, Trace]]:
-        """Read one split as `fovjax.read_traces` would, for `fovjax.fit` and `fovjax.evaluate`.
+        """Read one split as `fovjax.read_traces` would, without the data set's protocol.
 
         Test viewers are left out of the other splits, and validation viewers out of training.
 

@@ -22,6 +22,7 @@ from fovjax._runtime import files
 from fovjax._runtime.settings import Settings
 from fovjax.errors import InputError, unknown
 from fovjax.models.base import Model
+from fovjax.models.checks import check_class
 from fovjax.training.recipe import Recipe
 
 _TABLES = {"table1": models.TABLE_1, "table2": models.TABLE_2}
@@ -77,8 +78,9 @@ def class_of(entry: str) -> type[Model]:
         found = pkgutil.resolve_name(entry)
     except Exception as error:  # The user's own code may raise anything.
         raise InputError(f"The model {entry} cannot be imported: {error!r}.") from error
-    is_model = isinstance(found, type) and issubclass(found, Model)
-    if not is_model or name_of(entry) != found.__name__:
+    if isinstance(found, type):
+        check_class(found)
+    if not isinstance(found, type) or name_of(entry) != found.__name__:
         raise InputError(f"{entry} must be a subclass of fovjax.Model, under its own name.")
     return found
 

@@ -19,14 +19,16 @@ from ml_collections import ConfigDict
 
 from experiments import configs
 from experiments._config import catalogue
-from experiments._config.schema import Config, flatten
+from experiments._config.schema import Config
 from fovjax import exports
 from fovjax._runtime.files import local_path
+from fovjax._runtime.settings import flatten
 from fovjax.errors import InputError, unknown
 from fovjax.training.recipe import several
 
 SHIPPED = tuple(module.name for module in pkgutil.iter_modules(configs.__path__))
 _GRID = "sweep.grid."
+_BY_INPUT = ("inputs", "input_rates", "input_kinds")  # The keys of `data` that take any name.
 
 
 def load_config(
@@ -67,8 +69,12 @@ def load_config(
         if re.fullmatch(rf"{_GRID}\w+", key):  # It is checked once the models are built.
             config.sweep.grid[key.removeprefix(_GRID)] = _grid_values(text)
             continue
+        if named := re.fullmatch(rf"data\.({'|'.join(_BY_INPUT)})\.([\w-]+)", key):
+            config.data[named[1]][named[2]] = text
+            continue
         if key not in known:
-            raise unknown("config key", key, [*known, f"{_GRID}KEY"])
+            open_keys = [f"{_GRID}KEY", *(f"data.{group}.NAME" for group in _BY_INPUT)]
+            raise unknown("config key", key, [*known, *open_keys])
         value = _elements(text) if isinstance(known[key], tuple) else text
         value = os.fspath(value) if isinstance(value, os.PathLike) else value
         config.update_from_flattened_dict({key: None if value in ("None", ("None",)) else value})

@@ -6,16 +6,24 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import pydantic
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
 import tfds_builders
 from experiments._config import catalogue
 from fovjax._runtime import files
 from fovjax._runtime.devices import has_fast_bfloat16
-from fovjax._runtime.settings import Distinct, Set, Settings, Sorted, checked
+from fovjax._runtime.settings import Distinct, Set, Settings, Sorted, checked, flatten
 from fovjax.data import protocol
 from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.saliency import HOW_TO_MAKE
+from fovjax.data.series import Kind
 from fovjax.errors import InputError, unknown
 from fovjax.evaluation.evaluator import ALPHAS, AUDIENCES
 from fovjax.evaluation.extras import Extras
@@ -26,7 +34,8 @@ from fovjax.models.base import Model
 from fovjax.models.kernels import choice
 from fovjax.tables.options import TableOptions
 from fovjax.training import grid
-from fovjax.training.recipe import Recipe, Sweep
+from fovjax.training.functions import Functions
+from fovjax.training.recipe import Recipe, Sweep, with_functions
 
 LocalPath = Annotated[Path, AfterValidator(files.local_path)]
 
@@ -77,6 +86,12 @@ class Data(Settings, frozen=True):
             set is used, it is the path of the tables of `custom` itself.
         cache_dir: The folder for the prepared data. None leaves the choice to TFDS.
         saliency_dir: The folder of the videos' saliency maps, if there are any.
+        inputs: The folder of each named input, by its name. It has a file `<video>.npy` for each
+            video, or `<video>/<viewer>.npy` for each viewing, and may have a subfolder for each
+            data set.
+        input_rates: The steps in a second of each of those inputs, or 0 for one that is shown
+            whole.
+        input_kinds: For an input that augmentation must mirror, "maps" or "directions".
         max_others: The most other viewers in a window. A larger audience is cut to a fixed sample.
         true_rates: Whether Shanghai's videos are trained and validated on at their true frame
             rates. Scoring always takes 30 logged rows as one second, as the paper does.
@@ -88,6 +103,9 @@ class Data(Settings, frozen=True):
     raw_dir: LocalPath = Path("data")
     cache_dir: LocalPath | None = None
     saliency_dir: LocalPath | None = None
+    inputs: dict[str, LocalPath] = {}  # noqa: RUF012
+    input_rates: dict[str, NonNegativeFloat] = {}  # noqa: RUF012
+    input_kinds: dict[str, Kind] = {}  # noqa: RUF012
     max_others: PositiveInt = MAX_OTHERS
     true_rates: bool = False
     simulated: Simulation = Simulation()
@@ -101,7 +119,6 @@ class Data(Settings, frozen=True):
 
 _IDS: dict[str, Any] = dict.fromkeys(DATA_SETS, (Set[str], ()))
 IdsByDataSet = pydantic.create_model("IdsByDataSet", __base__=Settings, **_IDS)
-_HELD_OUT = ("test_videos", "test_viewers", "validation_viewers")
 Tenths = Annotated[int | float, AfterValidator(protocol.in_tenths)]
 
 
@@ -120,6 +137,8 @@ class ProtocolSettings(Settings, frozen=True):
             They are the only targets in the test videos, and are in no audience and no other split.
         validation_viewers: The ids of each data set's validation viewers. They are the only targets
             in the validation videos, and are not trained on.
+        split_by: With "viewer", every split has all videos, and only people are held out. If none
+            are named, those are every fifth for testing, and every tenth of the rest to validate.
     """
 
     history: Annotated[Tenths, Field(ge=1, le=PAST)] = PAST
@@ -128,6 +147,7 @@ class ProtocolSettings(Settings, frozen=True):
     test_videos: IdsByDataSet = IdsByDataSet()  # type: ignore[valid-type]
     test_viewers: IdsByDataSet = IdsByDataSet()  # type: ignore[valid-type]
     validation_viewers: IdsByDataSet = IdsByDataSet()  # type: ignore[valid-type]
+    split_by: Literal["video", "viewer"] = "video"
 
     @property
     def name(self) -> str:
@@ -135,10 +155,13 @@ class ProtocolSettings(Settings, frozen=True):
 
         It is made from the settings, so that no two protocols share one.
         """
-        name = protocol.name_of(self.history, self.ahead, self.stride)
-        for key, ids in self.model_dump(include=set(_HELD_OUT), exclude_defaults=True).items():
-            name += f"_{key.removeprefix('test_')}_{files.digest([repr(ids).encode()])[:6]}"
-        return name
+        rule = protocol.WindowRule(self.stride, history=self.history, ahead=self.ahead)
+        return protocol.name_of(rule, {name: self.holdout(name) for name in DATA_SETS})
+
+    def holdout(self, data_set: str) -> protocol.Holdout:
+        """Return what a data set holds out, where that differs from its builder's own choice."""
+        ids = (getattr(getattr(self, key), data_set) for key in protocol.HELD_OUT)
+        return protocol.Holdout._make((*ids, self.split_by))
 
     def applied_to(self, rule: protocol.WindowRule) -> protocol.WindowRule:
         """Return a split's rule for taking windows, with this protocol's `history` and `ahead`."""
@@ -151,7 +174,7 @@ class Train(Settings, frozen=True):
     Attributes:
         steps: If given, the number of steps for every model, unless the grid has `steps`.
         cpu_hours: An experiment is refused if a CPU is sure to train for more hours than this. Only
-            the heatmap models' time is estimated, and an estimate over 15 minutes is printed.
+            that of the heatmap models and `track` is estimated, and printed if it is over 15 min.
         products: The dtype in training, "bfloat16" or "float32", of the matrix products in LSTM
             layers, in `crowd`'s encoding of other viewers, and in the Muon optimiser. "auto" is
             bfloat16 on a TPU and on a GPU of compute capability 8 or more. States, parameters,
@@ -183,8 +206,8 @@ class Eval(Settings, frozen=True):
         alphas: The viewport's spanning factors at which to score. None may exceed 3.
         audiences: The numbers of other viewers to score with, besides the whole audience. They are
             drawn at random for each window, and are the same for every model.
-        swap_saliency: Whether to score again with each video given the next video's saliency maps.
-            This control shows whether a model really uses them.
+        swap_saliency: Whether to score again with each video given the next video's saliency maps
+            and other inputs. This control shows whether a model really uses them.
         allow_seen: Whether to score a model on videos that it was trained on. Such scores are
             marked as contaminated.
         metrics: The user's own metrics, each as `package.module:function`.
@@ -303,6 +326,17 @@ class Config(Settings, frozen=True):
             return Sweep(**sweep)
         return Sweep(grid=sweep["grid"]) if sweep["grid"] else None
 
+    def functions_of(self, name: str) -> Functions:
+        """Import the optimisers, schedules and losses that this config names for a model.
+
+        Raises:
+            InputError: If one cannot be imported.
+        """
+        if not self.class_of(name).learned:
+            return {}
+        sweep = self.sweep_of(name)
+        return with_functions(self.recipe(name).model_dump(), sweep.grid if sweep else {})[2]
+
     @property
     def trained_protocol(self) -> ProtocolSettings:
         """The protocol as far as it affects training.
@@ -310,7 +344,7 @@ class Config(Settings, frozen=True):
         The stride is reset to its default, as are the held-out ids of data sets not trained on.
         """
         fields = self.protocol.model_dump(exclude={"stride"})
-        held = {key: {x: fields[key][x] for x in self.data.train_sets} for key in _HELD_OUT}
+        held = {key: {x: fields[key][x] for x in self.data.train_sets} for key in protocol.HELD_OUT}
         return ProtocolSettings.model_validate(fields | held)
 
     def raw_path(self, name: str) -> Path:
@@ -330,7 +364,7 @@ class Config(Settings, frozen=True):
     def has_maps(self) -> bool:
         """Whether every data set has saliency maps."""
         rendered = self.data.simulated.saliency and set(self.data_sets) <= {"simulated", "rcqoea"}
-        return rendered or self.data.saliency_dir is not None
+        return rendered or self.data.saliency_dir is not None or "saliency" in self.data.inputs
 
     def arguments(self, name: str) -> dict[str, Any]:
         """Return the arguments of a model's Flax module, as JSON values."""
@@ -355,12 +389,3 @@ def with_models(listed: tuple[str, ...]) -> type[Config]:
 def _with_classes(listed: tuple[str, ...], classes: tuple[Any, ...]) -> type[Config]:
     per_model = catalogue.per_model(listed)
     return pydantic.create_model("Config", __base__=Config, per_model=(per_model, per_model()))
-
-
-def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Flatten nested mappings into one dictionary with dotted keys, such as `data.raw_dir`."""
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        is_group = isinstance(value, Mapping)
-        flat |= flatten(value, f"{prefix}{key}.") if is_group else {f"{prefix}{key}": value}
-    return flat

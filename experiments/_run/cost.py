@@ -34,7 +34,7 @@ def check_cost(runs: Sequence[Run], most_hours: float) -> None:
     estimate = (
         f"No GPU or TPU was found, and on this CPU training would take at least {duration} "
         f"({flops / 1e15:,.1f} PFLOP at {rate / 1e9:,.0f} GFLOP/s). "
-        "--config=table2:small is made for a CPU."
+        "Narrower networks, such as those of --config=table2:small, suit a CPU."
     )
     if hours > most_hours:
         raise InputError(f"{estimate} To go on, give --config.train.cpu_hours={2 * hours + 1:.0f}.")

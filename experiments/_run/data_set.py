@@ -1,6 +1,7 @@
 """Splits one data set as a config says, and reads it into windows when they are needed."""
 
 import contextlib
+import dataclasses
 import functools
 import io
 import logging
@@ -10,15 +11,17 @@ from typing import Any
 
 import tfds_builders
 from experiments._config.schema import Config, Data
-from experiments._run import scenes
+from experiments._run import input_files, scenes
 from fovjax._runtime import files, helpers
-from fovjax.data import protocol, provenance, saliency
-from fovjax.data.corpus import Maps
+from fovjax.data import provenance, saliency
+from fovjax.data.inputs import GivenInput
+from fovjax.data.origins import Origin
 from fovjax.data.protocol import WindowRule, WindowSet
-from fovjax.data.viewing import Viewing
-from fovjax.errors import InputError, unknown
+from fovjax.data.splits import SplitViewings
+from fovjax.errors import InputError
 from fovjax.evaluation import stored
 from tfds_builders.base import RecordedBuilder
+from tfds_builders.splitting import Splitter
 
 
 class DataSet:
@@ -34,54 +37,29 @@ class DataSet:
         """Find the data set. `true_rates` is the option of Shanghai's builder."""
         self.name, self._data, self._protocol = name, config.data, config.protocol
         self.builder = _builder(name, config.raw_path(name), config.data, true_rates)
-
-        def ids(key: str) -> list[str]:
-            return sorted(
-                getattr(getattr(config.protocol, key), name) or getattr(self.builder, key)
-            )
-
-        videos, tested = set(self.builder.videos()), ids("test_videos")
-        if missing := sorted(set(tested) - videos):
-            raise unknown(f"test video of {name}", missing[0], videos)
-        self.splits = protocol.split_videos(videos, set(tested), self.builder.validation_videos)
-        self._targets: dict[str, list[str]] = {"train": []}
-        self._targets |= {split: ids(f"{split}_viewers") for split in ("validation", "test")}
-        if both := set(self._targets["validation"]) & set(self._targets["test"]):
-            raise InputError(
-                f"The viewer {min(both)!r} of {name} is both for validation and testing."
-            )
-        self._viewings: dict[str, list[Viewing]] = {}
+        self._splitter = Splitter(self.builder, config.protocol.holdout(name))
+        self.splits = self._splitter.videos
+        self._read: dict[str, SplitViewings] = {}
+        self._inputs: dict[tuple[str, str], GivenInput] = {}
+        self._digests: dict[tuple[str, str], str] = {}
 
     def prepare_ahead(self) -> None:
         """Have another process begin to prepare a public data set that is not in the cache."""
         if isinstance(self.builder, RecordedBuilder) and not self.builder.is_prepared():
             helpers.begin(functools.partial(_prepare, self.builder))
 
-    def viewings(self, split: str) -> list[Viewing]:
+    def split(self, name: str) -> SplitViewings:
         """Return the viewings of a split, which are prepared and read on first use.
-
-        Test viewers are left out of the other splits, and validation viewers out of training. A
-        split with held-out viewers keeps only the videos that at least one of them has watched.
 
         Raises:
             InputError: If the split has no videos or lacks a listed viewer, or a file is broken.
         """
-        if not self.splits[split]:
-            raise InputError(
-                f"{self.builder.LABEL} has no {split} videos. Beside its test videos it needs at "
-                "least two, one to train on and one to validate on."
-            )
-        if not self._viewings:
-            if not self.builder.is_prepared():
-                logging.getLogger(__name__).info(f"{self.name}: preparing {self.builder.data_dir}")
-            _prepare(self.builder)
-        if split not in self._viewings:
-            self._viewings[split] = self._of_viewers(split)
-        return self._viewings[split]
-
-    def held_out(self, split: str) -> set[tuple[str, str]]:
-        """Return a (video, viewer) pair for each viewing by the split's held-out viewers."""
-        return {v[:2] for v in self.viewings(split) if v.viewer in self._targets[split]}
+        if name not in self._read:
+            self._prepare()
+            found, origin = self._splitter.viewings(name), Origin(self.name, self.builder.HAS_CLOCK)
+            origins = dict.fromkeys(found.origins, origin)
+            self._read[name] = dataclasses.replace(found, rule=self.rule(name), origins=origins)
+        return self._read[name]
 
     def rule(self, split: str) -> WindowRule:
         """Return the stride, history and lead time by which a split is cut into windows."""
@@ -93,9 +71,8 @@ class DataSet:
         return self._protocol.applied_to(rules[split])
 
     def windows(self, split: str) -> WindowSet:
-        """Return a split's windows on the device, without saliency maps."""
-        rule, max_others = self.rule(split), self._data.max_others
-        return protocol.window_set(self.viewings(split), rule, max_others, self.held_out(split))
+        """Return a split's windows on the device, without named inputs."""
+        return self.split(split).windows(self._data.max_others)
 
     def conditions(self, split: str, alphas: Sequence[float]) -> dict[str, Any]:
         """Return the facts that two scores on a split must share to be comparable.
@@ -104,16 +81,45 @@ class DataSet:
         its viewers if it has its own, and `alphas`, the spanning factors.
         """
         facts = self.builder.digest, self.splits[split], self.rule(split), self._data.max_others
-        return stored.conditions_of(*facts, alphas, self._targets[split])
+        if self._protocol.split_by == "viewer":  # The viewers are known only from the viewings.
+            self._prepare()
+        return stored.conditions_of(*facts, alphas, self._splitter.held_out[split])
 
-    def maps(self, split: str) -> dict[str, Maps]:
-        """Return the saliency maps of a split by video id, aligned in time with the traces."""
-        return saliency.for_videos(self.map_folder, self.viewings(split), self.builder.HAS_CLOCK)
+    def has_input(self, name: str) -> bool:
+        """Return whether the config or the data set has an input. Saliency maps are not counted."""
+        return name in self._data.inputs or name in self._splitter.offered
 
-    def maps_digest(self, *splits: str) -> str:
-        """Return a digest of the files that hold the saliency maps of some splits."""
-        videos = sorted(video for split in splits for video in self.splits[split])
-        return files.digest(saliency.find(self.map_folder, video).read_bytes() for video in videos)
+    def input(self, name: str, split: str) -> GivenInput:
+        """Find and check a split's values of a named input, from its files or the data set itself.
+
+        Raises:
+            InputError: If there is no such input, or its values do not fit the traces.
+        """
+        if (name, split) not in self._inputs:
+            own = self.split(split)
+            if name in self._data.inputs:
+                found = input_files.read(name, self._data, self.name, own)
+            elif name in own.offered:
+                found = own.input(name, own.offered[name](own.origins))
+            elif name == saliency.NAME:
+                maps = saliency.for_videos(self.map_folder, own.viewings, self.builder.HAS_CLOCK)
+                found = saliency.as_input(maps)
+            else:
+                raise InputError(
+                    f"A model reads {name!r}, which {self.name} does not have. Give its folder as "
+                    f"--config.data.inputs.{name}=DIR."
+                )
+            self._inputs[name, split] = found
+        return self._inputs[name, split]
+
+    def input_digest(self, name: str, *splits: str) -> str:
+        """Return a digest of an input in some splits. For saliency maps, it is of their files."""
+        if name == saliency.NAME and not self.has_input(name):
+            videos = sorted(video for split in splits for video in self.splits[split])
+            return files.digest(saliency.find(self.map_folder, x).read_bytes() for x in videos)
+        for split in (x for x in splits if (name, x) not in self._digests):
+            self._digests[name, split] = self.input(name, split).digest()
+        return "+".join(self._digests[name, split] for split in splits)
 
     def credit(self) -> dict[str, Any]:
         """Return the data set's BibTeX entry as `citation`, and its terms of use as `terms`."""
@@ -124,24 +130,14 @@ class DataSet:
 
         It holds the digest, citation and terms, and identifies the training and validation videos.
         """
-        record = provenance.DataRecord(digest=self.builder.digest, **self.credit())
-        return record.including(self.viewings("train"), self.viewings("validation"))
+        train, validation = self.split("train"), self.split("validation")
+        return train.record.including(train.viewings, validation.viewings)
 
-    def _of_viewers(self, split: str) -> list[Viewing]:
-        absent = protocol.held_out_of(split, self._targets["validation"], self._targets["test"])
-        targets = self._targets[split]
-        kept = [v for v in self.builder.viewings_of(self.splits[split]) if v.viewer not in absent]
-        viewers = {v.viewer for v in kept}
-        # A partial download may lack the builder's default viewers, but a config's ids must exist.
-        listed = getattr(getattr(self._protocol, f"{split}_viewers", None), self.name, ())
-        if missing := sorted(set(listed) - viewers):
-            raise unknown(f"viewer of the {split} videos of {self.name}", missing[0], viewers)
-        watched = {v.video for v in kept if not targets or v.viewer in targets}
-        if not watched:
-            raise InputError(
-                f"No {split} viewer of {self.name} has seen one of its {split} videos."
-            )
-        return [v for v in kept if v.video in watched]
+    def _prepare(self) -> None:
+        if not self._read:
+            if not self.builder.is_prepared():
+                logging.getLogger(__name__).info(f"{self.name}: preparing {self.builder.data_dir}")
+            _prepare(self.builder)
 
     @functools.cached_property
     def map_folder(self) -> Path:

@@ -1,6 +1,7 @@
 """An experiment from end to end: plan, train, score and report."""
 
 import contextlib
+import functools
 
 from experiments._config.schema import Config
 from experiments._run import report
@@ -25,12 +26,14 @@ def run_experiment(config: Config, workdir: Workdir) -> list[Result]:
         InputError: If the config does not fit the data, the devices or the workdir, or if every
             member of a model's sweep has diverged.
     """
-    wanted, pretrained = wanted_models(config), pretrained_exports(config)
+    found = functools.cache(lambda: ExperimentData(config))  # Most checks can come before it.
+    wanted = wanted_models(config, lambda names: found().specs(names))
+    pretrained = pretrained_exports(config)
     # Members that an earlier command finished add nothing to the cost.
     done = {x.name: len(x.members) for x in workdir.finished()}
-    to_train = [run for name, x in wanted.items() for run in x.runs()[done.get(name, 0) :]]
+    to_train = [p.run for name, x in wanted.items() for p in x.one_by_one()[done.get(name, 0) :]]
     check_cost(to_train, config.train.cpu_hours)
-    data, extras, kernels = ExperimentData(config), config.eval.extras(), config.train.kernels
+    data, extras, kernels = found(), config.eval.extras(), config.train.kernels
     with workdir.locked(), compilation.background() as pool:
         entries = plan(config, wanted, pretrained, workdir, data)
         names = [entry.name for entry in entries]

@@ -11,10 +11,12 @@ from experiments._run.wanted import WantedModel, plain_name
 from experiments._run.workdir import Workdir, in_table_order
 from fovjax import exports, models
 from fovjax._runtime import arrays
-from fovjax.data import provenance
+from fovjax.data import provenance, saliency
 from fovjax.errors import InputError
+from fovjax.fitting.fingerprint import refusal
 from fovjax.fitting.job import Job
-from fovjax.models.base import Model
+from fovjax.models.base import Model, check_specs, input_names, with_specs
+from fovjax.training.functions import Functions
 
 
 def plan(
@@ -37,33 +39,37 @@ def plan(
     asked = {name: _fingerprint(config, name, x, data) for name, x in wanted.items()}
     for name, old in stored.items():
         # A model that is not asked for still shares the report, so it must share the data.
-        shared = {"data": data.fingerprint(old.reads_maps), "protocol": config.trained_protocol}
+        shared = {"data": data.fingerprint(old.input_names), "protocol": config.trained_protocol}
         if change := old.change_to(asked.get(name) or old.model_copy(update=shared)):
-            raise _refusal(name, workdir, change)
+            raise refusal(name, workdir.path, change, "--workdir")
     own = {x.name: x for x in workdir.finished()}
     own |= {name: x.with_parts(wanted[name].model, stored.get(name)) for name, x in asked.items()}
     found = _named(own, workdir, config, pretrained)
 
-    with_maps = [name for name, (_, fingerprint) in found.items() if fingerprint.reads_maps]
-    with_maps += [name for name, export in pretrained.items() if "saliency" in export.model.reads]
-    if with_maps and not config.has_maps:
-        raise InputError(f"{with_maps[0]} needs saliency maps: give data.saliency_dir.")
-    data.prepare(bool(with_maps))
+    reads = {name: fingerprint.input_names for name, (_, fingerprint) in found.items()}
+    reads |= {name: input_names(export.model) for name, export in pretrained.items()}
+    for name in (name for name in reads if saliency.NAME in reads[name] and not config.has_maps):
+        raise InputError(f"{name} needs saliency maps: give data.saliency_dir.")
+    data.prepare(sorted({key for names in reads.values() for key in names}))
+    for name, export in pretrained.items():
+        check_specs(export.model, name, data.specs(reads[name]))
 
     entries = []
     for name, (home, fingerprint) in found.items():
         if name not in wanted:
             entries.append(_finished_entry(config, name, home, fingerprint, data))
             continue
-        model, recipe, _, start = wanted[name]
+        model, recipe, _, start, given = wanted[name]
         seen = provenance.merged(start.description.data if start else {}, data.seen)
         if recipe is None:  # A baseline learns nothing, so it need not recognise its videos.
             seen = {key: record.without_checksums() for key, record in seen.items()}
-        job = _job(config, Entry(name, home, fingerprint, seen, None), model)
+        job = _job(config, Entry(name, home, fingerprint, seen, None), model, given)
         job = job._replace(start=start.params if start else None)
-        if name in stored and not has_same_code(job, fingerprint, stored[name], data.training):
-            change = "with other code than its module, or one that it imports, has now"
-            raise _refusal(name, workdir, change)
+        if name in stored and not has_same_code(
+            job, fingerprint, stored[name], given, data.training
+        ):
+            change = "with other code than its module, its loss or its optimiser has now"
+            raise refusal(name, workdir.path, change, "--workdir")
         entries.append(Entry(name, home, fingerprint, seen, job))
     return entries
 
@@ -76,17 +82,10 @@ def _fingerprint(
         settings=config.arguments(name),
         recipe=wanted.recipe,
         sweep=wanted.sweep,
-        data=data.fingerprint("saliency" in wanted.model.reads),
+        data=data.fingerprint(input_names(wanted.model)),
         protocol=config.trained_protocol,
         init_from=arrays.digest(wanted.start.params) if wanted.start else None,
-    ).with_code(wanted.model)
-
-
-def _refusal(name: str, workdir: Workdir, change: str) -> InputError:
-    return InputError(
-        f"Cannot resume {name} in {workdir.path}: it was made {change}. Nothing was changed. "
-        "Restore that to resume, or choose another --workdir."
-    )
+    ).with_code(wanted.model, wanted.functions)
 
 
 def _named(
@@ -135,21 +134,26 @@ def _finished_entry(
     config: Config, name: str, home: Workdir, stored: Fingerprint, data: ExperimentData
 ) -> Entry:
     """Return the entry of a model that an earlier command finished, with a job if it can run."""
-    entry = Entry(name, home, stored, exports.describe(home.export(stored.name)).data, None)
+    description = exports.describe(home.export(stored.name))
+    entry = Entry(name, home, stored, description.data, None)
     if stored.model not in (*config.models, *models.MODELS):
         return entry
-    kind = catalogue.class_of(stored.model)
-    if not stored.settings.keys() <= {field.name for field in models.arguments(kind)}:
+    kind, given = catalogue.class_of(stored.model), config.functions_of(stored.name)
+    arguments = {field.name for field in models.arguments(kind)}
+    if not (stored.settings.keys() <= arguments and stored.can_run_with(given)):
         return entry
-    job = _job(config, entry, models.build(kind, stored.settings))
-    now = stored.with_code(job.model)
-    is_same = has_same_code(job, now, stored, data.training)
+    if input_names(kind) != sorted(stored.input_names):
+        return entry
+    model = with_specs(models.build(kind, stored.settings), description.inputs)
+    check_specs(model, name, data.specs(stored.input_names))
+    job, now = _job(config, entry, model, given), stored.with_code(model, given)
+    is_same = has_same_code(job, now, stored, given, data.training)
     return entry._replace(fingerprint=now, job=job) if is_same else entry
 
 
-def _job(config: Config, entry: Entry, model: Model) -> Job:
+def _job(config: Config, entry: Entry, model: Model, given: Functions) -> Job:
     """Return the job that trains an entry's members, with checkpoints in the entry's workdir."""
     name = entry.fingerprint.name
     folder, label = entry.home.checkpoints(name), getattr(config.per_model, name).label
-    job = entry.fingerprint.job(entry.name, model, folder, config.train.uses_bfloat16)
-    return job._replace(seen=entry.seen, label=label)
+    job = entry.fingerprint.job(model, folder, config.train.uses_bfloat16, given)
+    return job._replace(name=entry.name, seen=entry.seen, label=label)

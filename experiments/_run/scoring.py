@@ -18,9 +18,10 @@ from experiments._run.workdir import Workdir
 from fovjax import exports
 from fovjax._runtime import arrays, devices
 from fovjax._runtime.compilation import awaited
+from fovjax.data.protocol import KNOWN_VIDEOS
 from fovjax.errors import InputError
 from fovjax.evaluation import stored
-from fovjax.evaluation.evaluate import contaminated
+from fovjax.evaluation.contamination import Exposure, contaminated
 from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.extras import Extras
 from fovjax.evaluation.model_to_score import ModelToScore
@@ -115,12 +116,14 @@ class Scoring:
         every = {name: x.seen for name, x in self._entries.items() if x.fingerprint.recipe}
         every |= {name: x.description.data for name, x in pretrained.items() if x.model.learned}
         tests, allowed = self._data.tests, self._settings.allow_seen
+        by_viewer = self._protocol.endswith(KNOWN_VIDEOS)
         for name, seen in every.items():
             # Most models share one record, and checking it takes seconds.
             known = [x for other, x in self._contaminated.items() if every[other] == seen]
-            self._contaminated[name] = (
-                known[0] if known else contaminated(name, seen, tests, allowed)
-            )
+            exposures = {
+                k: Exposure.of(seen, k, x, by_viewer) for k, x in tests.items() if not known
+            }
+            self._contaminated[name] = known[0] if known else contaminated(name, exposures, allowed)
 
     def begin(self, name: str, model: ModelToScore | None = None) -> None:
         """Queue a model to be scored. If it was not trained just now, its checkpoints are read."""
@@ -218,9 +221,9 @@ class Scoring:
         """Return a digest of what a model's scores depend on, apart from the test windows."""
         versions = exports.VERSION, stored.FORMAT_VERSION
         facts = {"version": versions, "audiences": self._settings.audiences}
-        maps = self._data.test_maps_digests() if entry.fingerprint.reads_maps else []
+        inputs = self._data.test_digests(entry.fingerprint.input_names)
         fingerprint = entry.fingerprint.model_dump(exclude={"parts", "code"})
-        text = json.dumps([facts, fingerprint, maps], sort_keys=True)
+        text = json.dumps([facts, fingerprint, inputs], sort_keys=True)
         return arrays.digest([np.array(text), list(members)])
 
     def _export(self, entry: Entry, job: Job, model: ModelToScore) -> exports.Export:

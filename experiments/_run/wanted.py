@@ -1,19 +1,22 @@
-"""Builds the models that a config lists, and checks all that needs neither data nor a workdir."""
+"""Builds the models that a config lists, and checks all that needs no workdir."""
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from experiments._config import catalogue
 from experiments._config.schema import Config
 from fovjax import exports, models
+from fovjax.data import saliency
+from fovjax.data.series import InputSpec
 from fovjax.errors import InputError
-from fovjax.models.base import Model
+from fovjax.models.base import Model, input_names, with_specs
 from fovjax.models.checks import check_model
 from fovjax.models.kernels import choice
 from fovjax.models.tracing import renew
-from fovjax.training import grid
+from fovjax.training import grid, own_code
+from fovjax.training.functions import Functions
 from fovjax.training.recipe import Recipe, Sweep
-from fovjax.training.run import Run
 
 
 class WantedModel(NamedTuple):
@@ -24,26 +27,33 @@ class WantedModel(NamedTuple):
         recipe: How it is trained. A baseline has None.
         sweep: Its members. A baseline has None, unless the grid has one of its settings.
         start: The export to fine-tune, if any.
+        functions: The user's optimisers, schedules and losses, which the recipe or the grid names.
     """
 
     model: Model
     recipe: Recipe | None
     sweep: Sweep | None
     start: exports.Export | None
+    functions: Functions
 
-    def runs(self) -> list[Run]:
-        """Return the model and the recipe of each member that is trained.
+    def one_by_one(self) -> list[grid.Program]:
+        """Return a program for each member that is trained, with its own model and recipe.
 
         Raises:
             InputError: If a member's settings do not go together.
         """
         if not (self.recipe and self.sweep):
             return []
-        return [grid.program(self.model, self.recipe, [x], False).run for x in self.sweep.members]
+        members = self.sweep.members
+        return [grid.program(self.model, self.recipe, [x], False, self.functions) for x in members]
 
 
-def wanted_models(config: Config) -> dict[str, WantedModel]:
+def wanted_models(
+    config: Config, specs_of: Callable[[list[str]], list[InputSpec]]
+) -> dict[str, WantedModel]:
     """Return the models to train, by their names.
+
+    `specs_of` gives the forms of some inputs. It is called for all but the usual saliency maps.
 
     Raises:
         InputError: If a model, the grid or `init_from` is invalid, or the kernels cannot run.
@@ -57,11 +67,18 @@ def wanted_models(config: Config) -> dict[str, WantedModel]:
     wanted = {}
     for name in names:
         model = models.build(config.class_of(name), config.arguments(name))
+        if set(input_names(model)) - ({saliency.NAME} - set(config.data.inputs)):
+            model = with_specs(model, specs_of(input_names(model)))
         if catalogue.is_outside(config.source_of(name)):
             renew(type(model))
             check_model(model)
         recipe = config.recipe(name) if model.learned else None
-        wanted[name] = WantedModel(model, recipe, config.sweep_of(name), None)
+        wanted[name] = WantedModel(
+            model, recipe, config.sweep_of(name), None, config.functions_of(name)
+        )
+        own_code.check(
+            {x.members[0]._replace(seed=0): x for x in wanted[name].one_by_one()}.values()
+        )
     if config.init_from is not None:
         name = catalogue.name_of(source := exports.describe(config.init_from).model)
         if name not in wanted or not wanted[name].model.learned:

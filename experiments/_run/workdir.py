@@ -4,14 +4,11 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import filelock
-
 from experiments._run.fingerprint import Fingerprint
 from fovjax import models
 from fovjax._runtime import files
-from fovjax.errors import InputError
 from fovjax.evaluation import breakdown, stored
-from fovjax.training import checkpoints
+from fovjax.fitting.fingerprint import newest_checkpoints
 
 FROM_FILE = "file"  # The origin of scores that `experiments.score` stored.
 
@@ -43,7 +40,7 @@ class Workdir:
     def progress(self) -> int:
         """Count the training rounds that have been checkpointed here, summed over all models."""
         folders = self.path.glob("checkpoints/*/")
-        return sum(rounds for folder in folders for _, rounds in _newest_checkpoints(folder))
+        return sum(rounds for folder in folders for _, rounds in newest_checkpoints(folder))
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -55,32 +52,16 @@ class Workdir:
         ours = ("config.json", "results.csv", "report.html", "figures", "export", "checkpoints")
         markers = ("checkpoints/*/*fingerprint.json*", "scores/*.msgpack")
         files.check_overwrite(self.path, (*ours, *breakdown.FILES), markers, "--workdir")
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
-        except filelock.Timeout as error:
-            # Without `flock`, a lock is a file that outlives a launcher killed on another host.
-            raise InputError(
-                f"Another launcher is using {self.path}. If none is running, delete the lock that "
-                f"it left, {error.lock_file}, and run the command again."
-            ) from None
-        with lock:
+        with files.locked(self.path, "launcher"):
             yield
 
     def fingerprints(self) -> list[Fingerprint]:
-        """Return the fingerprints of the models that have a checkpoint or an export here.
-
-        Parts without a checkpoint are dropped from `Fingerprint.parts`, so a later command need not
-        include members whose training never began.
-        """
-        found = []
-        for path in self.path.glob("checkpoints/*/fingerprint.json"):
-            begun = {part for part, _ in _newest_checkpoints(path.parent)}
-            if begun or self.export(path.parent.name).exists():
-                fingerprint = Fingerprint.read(path)
-                parts = {part: x for part, x in fingerprint.parts.items() if part in begun}
-                found.append(fingerprint.model_copy(update={"parts": parts or fingerprint.parts}))
-        return in_table_order(found)
+        """Return the fingerprints of the models that have a checkpoint or an export here."""
+        return in_table_order(
+            Fingerprint.read(path)
+            for path in self.path.glob("checkpoints/*/fingerprint.json")
+            if any(newest_checkpoints(path.parent)) or self.export(path.parent.name).exists()
+        )
 
     def finished(self) -> list[Fingerprint]:
         """Return the fingerprints of the models that have an export here."""
@@ -100,10 +81,3 @@ def in_table_order(fingerprints: Iterable[Fingerprint]) -> list[Fingerprint]:
     """Sort fingerprints as `fovjax.models.MODELS` is ordered, with other packages' models last."""
     order = {name: place for place, name in enumerate(models.MODELS)}
     return sorted(fingerprints, key=lambda x: (order.get(x.model, len(order)), x.name))
-
-
-def _newest_checkpoints(folder: Path) -> Iterator[tuple[str, int]]:
-    """Yield each part of a model's sweep that has a checkpoint, with the rounds it has done."""
-    for part in ("", *(path.name for path in folder.glob("part_*/"))):
-        for newest in checkpoints.newest_first(folder / part)[:1]:
-            yield part, int(newest.name)

@@ -21,6 +21,7 @@ from experiments.benchmarks import (
     commands,
     comparisons,
     h100,
+    inputs,
     kernels,
     process,
     reading,
@@ -55,7 +56,7 @@ DEFAULT = (
     *(serving.predictor, commands.table1),
 )
 OTHERS = (
-    *(gpu, commands.job, commands.fit, h100.h100, kernels.kernels),
+    *(gpu, commands.job, commands.fit, inputs.inputs, h100.h100, kernels.kernels),
     *(training.growth, training.models, scale.scale, reading.reading, calibration.calibration),
 )
 PARTS = {part.__name__: part for part in DEFAULT + OTHERS}

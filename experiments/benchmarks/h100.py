@@ -18,7 +18,7 @@ from experiments.benchmarks import hlo
 from experiments.benchmarks.bench import Bench, Measurement, Row, not_measured
 from experiments.benchmarks.process import importing_from
 from experiments.benchmarks.timing import timed
-from experiments.benchmarks.workload import Workload, windows
+from experiments.benchmarks.workload import Workload, windows, with_inputs
 from experiments.configs import table1 as table1_config
 from fovjax import models
 from fovjax._runtime import compilation, sharded
@@ -136,7 +136,8 @@ def scoring(workload: Workload) -> Iterator[Row]:
     Scoring gathers the windows, forecasts for every size of audience, and computes metrics and
     tiles.
     """
-    tests = {TestSet("simulated"): windows(_TEST_VIDEOS, workload.viewers, protocol.TEST)}
+    test = windows(_TEST_VIDEOS, workload.viewers, protocol.TEST)
+    tests = {TestSet("simulated"): with_inputs(test, workload.built())}
     with sharded.only_compiling(_card()) as programs:
         load = Evaluator(tests).warm_up(workload.built(), workload.members, _MEMORY // 4)
     # The programs before the last `_gather` were compiled for batches too large for the memory.

@@ -1,7 +1,7 @@
 """Describes a sweep to measure, and makes its data cheaply. Speed does not depend on the values."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +9,12 @@ from flax.core import FrozenDict
 
 from experiments.benchmarks.transformer import Transformer
 from fovjax import models, sphere
-from fovjax.data import protocol, simulation
+from fovjax.data import protocol, saliency, simulation
+from fovjax.data.inputs import GivenInput
+from fovjax.data.series import InputSpec, Series
 from fovjax.data.viewing import Track, Viewing
 from fovjax.geometry.frames import FPS, FUTURE
-from fovjax.models.base import Model
+from fovjax.models.base import Model, specs_of
 from fovjax.training.recipe import Member, Recipe
 from fovjax.training.run import Run, TrainingData
 
@@ -24,7 +26,7 @@ class Workload(NamedTuple):
     """A sweep of one model on simulated viewings, whose members differ only in their seeds.
 
     Attributes:
-        model: The model's name, or "transformer" for the tutorial's own model.
+        model: The model's name, its class, or "transformer" for the tutorial's own model.
         members: The number of members.
         recipe: The training settings that differ from the model's own.
         settings: The model's settings that differ from its defaults.
@@ -35,7 +37,7 @@ class Workload(NamedTuple):
         horizon: How many future seconds the loss covers.
     """
 
-    model: str
+    model: Any
     members: int
     recipe: Mapping[str, Any] = FrozenDict(batch=32)
     settings: Mapping[str, Any] = FrozenDict()
@@ -65,7 +67,26 @@ class Workload(NamedTuple):
         run = Run(model, Recipe(**{**model.recipe, **self.recipe, **recipe}), bfloat16)
         members = [Member(seed, LEARNING_RATE, self.horizon) for seed in range(self.members)]
         train = windows(self.videos, self.viewers, protocol.TRAIN)
+        train = with_inputs(train, model)
         return run, members, TrainingData.of(train, train, run)
+
+
+def with_inputs(windows: protocol.WindowSet, model: Model) -> protocol.WindowSet:
+    """Return some windows with random values of each input that a model reads."""
+    given = {x.name: GivenInput(x, random_series(x, windows.videos)) for x in specs_of(model)}
+    return windows.with_inputs(given)
+
+
+def random_series(spec: InputSpec, videos: Iterable[str]) -> dict[Any, Series]:
+    """Return a series of random values for each video. Saliency maps are bytes, as in files."""
+    assert spec.rate is not None
+    rng, shape = np.random.default_rng(0), (round(SECONDS * spec.rate), *spec.shape)
+    if spec == saliency.SPEC:
+        return {
+            video: saliency.as_series(rng.integers(256, size=shape, dtype=np.uint8))
+            for video in videos
+        }
+    return {video: Series(rng.random(shape, np.float32), spec.rate) for video in videos}
 
 
 def windows(videos: int, viewers: int, rule: protocol.WindowRule) -> protocol.WindowSet:

@@ -10,4 +10,6 @@ from experiments.configs import later_protocol
 
 def get_config() -> ConfigDict:
     """Return a config that forecasts 25 samples from 6, with a window at every sample."""
-    return later_protocol("david", samples=6, ahead=5, stride=0.2)
+    config = later_protocol("david")
+    config.data.input_rates.flow = 5  # The optical flow of these videos is published at this rate.
+    return config

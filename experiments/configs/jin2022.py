@@ -10,4 +10,4 @@ from experiments.configs import later_protocol
 
 def get_config() -> ConfigDict:
     """Return a config that forecasts 20 samples from 10, with a window at every 15th sample."""
-    return later_protocol("jin2022", samples=10, ahead=4, stride=3)
+    return later_protocol("jin2022")

@@ -101,6 +101,28 @@ def replacing(path: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+@contextlib.contextmanager
+def locked(folder: Path, user: str) -> Iterator[None]:
+    """Create a folder, and keep other processes out of it while the block runs.
+
+    Raises:
+        InputError: If another process has it. The message calls that process `user`.
+    """
+    import filelock  # Forecasting does not need it.
+
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout as error:
+        # Without `flock`, a lock is a file that outlives a process killed on another host.
+        raise InputError(
+            f"Another {user} is using {folder}. If none is running, delete the lock that it left, "
+            f"{error.lock_file}, and run the command again."
+        ) from None
+    with lock:
+        yield
+
+
 def recovered(path: Path) -> Path:
     """Return a path, after putting back a folder that a killed writer had moved aside from it."""
     for scratch in () if path.exists() else _scratch_folders(path):

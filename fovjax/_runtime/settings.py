@@ -62,3 +62,12 @@ def checked(
         raise InputError(f"The {noun}s do not go together: {reason}.")
     given = "" if isinstance(value, Mapping) else f" = {fault['input']!r}"
     raise InputError(f"The {noun} {key}{given}: {reason}.")
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Flatten nested mappings into one dictionary with dotted keys, such as `data.raw_dir`."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        is_group = isinstance(value, Mapping)
+        flat |= flatten(value, f"{prefix}{key}.") if is_group else {f"{prefix}{key}": value}
+    return flat

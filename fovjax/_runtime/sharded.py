@@ -93,8 +93,18 @@ def on_every_device(tree: Any) -> Any:
     """Put arrays on each local device, for the first argument of a `WindowProgram`."""
     if devices.has_stand_in():
         return compilation.shapes_of(tree)
-    # By way of the host, so that a CPU's devices share the arrays and do not copy them.
-    return jax.device_put(jax.device_get(tree), NamedSharding(_local_mesh(), PartitionSpec()))
+    return placed(tree, NamedSharding(_local_mesh(), PartitionSpec()))
+
+
+def placed(tree: Any, sharding: NamedSharding) -> Any:
+    """Shard arrays that each process has whole. One that the tree holds twice is placed once.
+
+    They go by way of the host, so that a CPU's devices share them and do not copy them.
+    """
+    distinct = {id(x): np.asarray(x) for x in jax.tree.leaves(tree)}
+    make = jax.make_array_from_callback
+    done = {key: make(x.shape, sharding, x.__getitem__) for key, x in distinct.items()}
+    return jax.tree.map(lambda x: done[id(x)], tree)
 
 
 def local_count() -> int:

@@ -11,6 +11,8 @@ Each `Change` is applied at random:
 - `sampling` makes the past look like a log of 5 to 30 samples a second, whose newest sample has
   just arrived. Faster logs need no such change, because they are resampled to 30 frames a second.
 - `recent` keeps only the last few seconds of the past, as a player with a small buffer does.
+
+The first three also apply to the series among the named inputs, which are mirrored by their kind.
 """
 
 from collections.abc import Collection
@@ -22,9 +24,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from fovjax import sphere
-from fovjax.data import windows
+from fovjax.data import inputs, windows
 from fovjax.data.corpus import Corpus
-from fovjax.data.windows import Address, Field, Others, Subset, Window
+from fovjax.data.windows import Address, Others, Subset, Window
 from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames, Seconds
 
 Change = Literal[
@@ -46,25 +48,27 @@ _RECENT, _RECENT_FRAMES = 0.3, (20, 120)  # The share of histories that are cut,
 def augmented(
     corpus: Corpus,
     address: Address,
-    reads: Collection[Field],
+    reads: Collection[str],
     changes: Collection[Change],
     key: PRNGKeyArray,
+    drawn: range = windows.EVERY_SECOND,
 ) -> tuple[Window, Frames]:
     """Return a randomly changed window, and the target's true future with the same changes.
 
     Args:
         corpus: The packed viewings.
         address: The window's place. It is moved later by a random 0 to 29 frames.
-        reads: The optional fields to fill. Only "others" is supported.
+        reads: The fields and the named inputs to fill.
         changes: The kinds of change that may be applied.
         key: The source of all the random choices.
+        drawn: The seconds of `others_heatmap` that are drawn. The rest are zero.
     """
     key, subset_key = jax.random.split(key)
     viewings, present = windows.audience_at(corpus, address)
     # Each choice has a uniform number of its own. Their order is fixed, because a stored run must
     # draw the same windows when it resumes.
-    drawn = jnp.split(jax.random.uniform(key, (11 + len(viewings),)), [3, 5, 8, 11])
-    (phase, speed, reverse), mirror, history, (audience, audience_size, gaps), by_slot = drawn
+    chances = jnp.split(jax.random.uniform(key, (11 + len(viewings),)), [3, 5, 8, 11])
+    (phase, speed, reverse), mirror, history, (audience, audience_size, gaps), by_slot = chances
     sampling, recent, alone = jax.random.uniform(jax.random.fold_in(key, 1), (3,))
 
     now = address.now + jnp.int32(FPS * phase)
@@ -76,6 +80,7 @@ def augmented(
     sign = jnp.where(mirrored & ("mirror" in changes), -1.0, 1.0)
 
     directions, valid, known = _retimed_frames(corpus, address.viewing, now, rate)
+    known = windows.since_break(known[: PAST * FPS], valid[: PAST * FPS])
     past, future = jnp.split(directions * sign[None], 2)
     if "history" in changes:
         known &= _history_mask(*history)
@@ -95,8 +100,26 @@ def augmented(
     moments, recorded = _retimed_seconds(corpus, viewings, watching & present[:, None], now, rate)
     moments *= jnp.concatenate([sign, jnp.full(3, jnp.abs(rate))])[None, None]
 
-    time, others = jnp.where(rate > 0, now / FPS / rate, _LATE), Others(moments, recorded, present)
-    window = windows.assemble(reads, past, known, corpus.history, time, others=lambda: others)
+    def heatmap() -> Float[Array, "20 18 36"]:
+        frames, seen = jax.vmap(lambda x: _retimed_frames(corpus, x, now, rate, drawn)[:2])(
+            viewings
+        )
+        wanted = (watching & present[:, None])[:, PAST + drawn.start : PAST + drawn.stop, None]
+        seen = seen.reshape(len(viewings), -1, FPS) & wanted
+        return windows.heatmap_of(
+            Frames((frames * sign[None, None]).reshape(*seen.shape, 3), seen), drawn
+        )
+
+    steps = windows.gather_inputs(corpus.reading(reads).inputs, address._replace(now=now), rate)
+    if "mirror" in changes:
+        steps = {spec: inputs.mirrored(spec, x, sign) for spec, x in steps.items()}
+    window = windows.assemble(
+        reads,
+        *(past, known, corpus.history, jnp.where(rate > 0, now / FPS / rate, _LATE)),
+        inputs=steps,
+        others=lambda: Others(moments, recorded, present),
+        others_heatmap=heatmap,
+    )
     return window, windows.truth_of(future, valid[PAST * FPS :], corpus.ahead)
 
 
@@ -127,16 +150,20 @@ def _sampled(
 
 
 def _retimed_frames(
-    corpus: Corpus, viewing: Int[Array, ""], now: Int[Array, ""], rate: Float[Array, ""]
-) -> tuple[Float[Array, "600 3"], Bool[Array, " 600"], Bool[Array, " 300"]]:
-    """Interpolate the target's frames at the playback speed `rate`, which may be negative.
+    corpus: Corpus,
+    viewing: Int[Array, ""],
+    now: Int[Array, ""],
+    rate: Float[Array, ""],
+    seconds: range = windows.EVERY_SECOND,
+) -> tuple[Float[Array, "frames 3"], Bool[Array, " frames"], Bool[Array, " frames"]]:
+    """Interpolate a viewing's frames in some seconds at the speed `rate`, which may be negative.
 
     The last past frame stays in place, so that no past frame depends on the future.
 
     Returns:
-        The past and future directions, their mask, and which past frames are known by `now`.
+        The directions, their mask, and which of them are known by `now` if they are past.
     """
-    offset = (jnp.arange(-PAST * FPS, FUTURE * FPS) + 1) * rate - 1
+    offset = (jnp.arange(seconds.start * FPS, seconds.stop * FPS) + 1) * rate - 1
     frame, share = now + jnp.int32(jnp.floor(offset)), (offset - jnp.floor(offset))[:, None]
     index = FPS * corpus.offset[viewing] + frame
     inside = (frame >= 0) & (frame < FPS * corpus.length[viewing])
@@ -144,7 +171,6 @@ def _retimed_frames(
     directions = (1 - share) * corpus.directions[index] + share * corpus.directions[index + 1]
     newest = jnp.int32(share[:, 0] > 0)
     known = valid & (corpus.delay[index + newest] <= 1 + jnp.abs(frame + newest - (now - 1)))
-    known = windows.since_break(known[: PAST * FPS], valid[: PAST * FPS])
     return jnp.where(valid[:, None], directions, 0), valid, known
 
 

@@ -4,39 +4,23 @@ import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, UInt8
+from jaxtyping import Array, Bool, Float, Int
 
 from fovjax._runtime import compilation, memory
 from fovjax.data import roster
+from fovjax.data.inputs import PackedInput
 from fovjax.data.viewing import Viewing
 from fovjax.errors import InputError
 from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames, Seconds
-from fovjax.geometry.heatmaps import COLUMNS, ROWS
 
 _BYTES_PER_FRAME = 42  # A frame's direction, mask and delay, and one entry of `Corpus.seconds`.
-_MOST_PADDED_BYTES = 2**27
+_MOST_PADDED_BYTES, _MOST_PADDED_INPUT_BYTES = 2**27, 2**23
 _MARGIN = 2 * (PAST + FUTURE)  # Empty seconds at both ends, so that no window's slice is clamped.
-
-Maps = UInt8[np.ndarray, "_ 18 36"]  # A video's saliency, 30 maps a second.
-
-
-class PackedSaliency(NamedTuple):
-    """The saliency maps of all videos, laid end to end.
-
-    Attributes:
-        maps: One map for each frame. The last map is empty, and serves frames that have none.
-        offset: The index of each video's first map.
-        length: The number of each video's maps.
-    """
-
-    maps: UInt8[Array, "maps 18 36"]
-    offset: Int[Array, " videos"]
-    length: Int[Array, " videos"]
 
 
 class Corpus(NamedTuple):
@@ -59,7 +43,7 @@ class Corpus(NamedTuple):
         max_others: The most other viewers that a window shows.
         history: The seconds of the target's past that a window shows.
         ahead: The seconds of the target's future that are trained on and scored.
-        saliency: The videos' saliency maps.
+        inputs: The named inputs, by name. They stay on the host until a program needs them.
     """
 
     directions: Float[Array, "frames 3"]
@@ -74,7 +58,11 @@ class Corpus(NamedTuple):
     max_others: Int[Array, ""]
     history: Float[Array, ""]
     ahead: Int[Array, ""]
-    saliency: PackedSaliency
+    inputs: dict[str, PackedInput]
+
+    def reading(self, names: Collection[str]) -> "Corpus":
+        """Return the corpus without the named inputs that are not among `names`."""
+        return self._replace(inputs={key: x for key, x in self.inputs.items() if key in names})
 
 
 def in_corpus_order(viewings: Iterable[Viewing]) -> list[Viewing]:
@@ -104,7 +92,7 @@ def pack(
     ahead: int = FUTURE,
     held_out: Collection[tuple[str, str]] = (),
 ) -> Corpus:
-    """Pack viewings into a corpus that has no saliency maps yet.
+    """Pack viewings into a corpus that has no named inputs yet.
 
     Args:
         viewings: The viewings, sorted by `in_corpus_order`. Videos are numbered in that order.
@@ -152,36 +140,31 @@ def pack(
         max_others=jax.device_put(np.int32(max_others)),
         history=jax.device_put(np.float32(history)),
         ahead=jax.device_put(np.int32(ahead)),
-        saliency=pack_saliency([np.zeros((0, ROWS, COLUMNS), np.uint8)] * len(videos)),
+        inputs={},
     )
 
 
 def with_one_shape(corpora: Sequence[Corpus]) -> list[Corpus]:
     """Pad the arrays of some corpora to equal shapes, so that one compiled program serves them all.
 
-    An array that would exceed 128 MiB is left as it is, except that `rosters` is always padded. The
-    results are on the host.
+    An array that would exceed 128 MiB, or 8 MiB if it is a named input's, is left as it is. The
+    exception is `rosters`, which is always padded. The results are on the host.
     """
 
-    def padded(x: np.ndarray, *every: np.ndarray, fill: int = 0) -> np.ndarray:
-        shape = np.max([other.shape for other in every], axis=0).astype(int)
-        if x.shape == tuple(shape) or (
-            fill == 0 and shape.prod() * x.itemsize > _MOST_PADDED_BYTES
-        ):
-            return x
-        return np.pad(x, [(0, spare) for spare in shape - x.shape], constant_values=fill)
+    def padded(trees: list[Any], most: int | float, fill: int = 0) -> list[Any]:
+        def one(x: np.ndarray, *every: np.ndarray) -> np.ndarray:
+            shape = np.max([other.shape for other in every], axis=0).astype(int)
+            if x.shape == tuple(shape) or shape.prod() * x.itemsize > most:
+                return x
+            return np.pad(x, [(0, spare) for spare in shape - x.shape], constant_values=fill)
 
-    every = jax.device_get(list(corpora))
-    rosters = [padded(x.rosters, *(other.rosters for other in every), fill=-1) for x in every]
-    every = [x._replace(rosters=own) for x, own in zip(every, rosters, strict=True)]
-    return [jax.tree.map(padded, x, *every) for x in every]
+        return [jax.tree.map(one, tree, *trees) for tree in trees]
 
-
-def pack_saliency(videos: Sequence[Maps]) -> PackedSaliency:
-    """Pack each video's maps onto the device. The videos must be in the corpus's order."""
-    length = np.array([len(maps) for maps in videos])
-    maps = np.concatenate([*videos, np.zeros((1, ROWS, COLUMNS), np.uint8)])
-    return PackedSaliency(*jax.device_put((maps, length.cumsum() - length, length)))
+    every = jax.device_get([x._replace(inputs={}) for x in corpora])
+    rosters = padded([x.rosters for x in every], np.inf, fill=-1)
+    inputs = padded([x.inputs for x in corpora], _MOST_PADDED_INPUT_BYTES)
+    parts = zip(padded(every, _MOST_PADDED_BYTES), rosters, inputs, strict=True)
+    return [x._replace(rosters=own, inputs=named) for x, own, named in parts]
 
 
 @functools.cache

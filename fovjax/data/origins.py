@@ -1,6 +1,7 @@
 """Tells which data set a video is from, because two data sets may use the same video ids."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 USERS_OWN = "custom"  # The name of a data set that is a user's own trace tables.
@@ -12,10 +13,12 @@ class Origin(NamedTuple):
     Attributes:
         name: The data set's name.
         has_clock: False if the traces have one row for each frame of the video in place of times.
+        has_protocol: Whether the data set has test windows or test viewers of its own.
     """
 
     name: str = USERS_OWN
     has_clock: bool = True
+    has_protocol: bool = False
 
 
 Origins = Mapping[str, Origin]  # By the id of the video.
@@ -38,3 +41,10 @@ def by_set(*origins: Origins) -> dict[str, set[str]]:
     for video, origin in (item for own in origins for item in own.items()):
         videos.setdefault(origin.name, set()).add(video)
     return videos
+
+
+def shared_ids(videos: Mapping[str, set[str]]) -> Iterator[tuple[str, str, str]]:
+    """Yield each two data sets that have a video id in common, and one such id."""
+    for first, second in itertools.combinations(videos, 2):
+        if both := videos[first] & videos[second]:
+            yield first, second, min(both)

@@ -7,18 +7,21 @@ window's time, which is the frame at which its future begins.
 import enum
 import itertools
 import math
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Int
 
-from fovjax.data.corpus import Corpus, Maps, in_corpus_order, pack, pack_saliency
+from fovjax._runtime import files
+from fovjax.data.corpus import Corpus, in_corpus_order, pack
+from fovjax.data.inputs import GivenInput
 from fovjax.data.origins import Origins
 from fovjax.data.provenance import Checksums, trace_checksums
 from fovjax.data.roster import MAX_OTHERS
-from fovjax.data.viewing import Track, Viewing
+from fovjax.data.viewing import Track, Viewing, ViewingId
 from fovjax.data.windows import Address
 from fovjax.errors import InputError
 from fovjax.geometry.frames import FPS, FUTURE, MIN_VALID_FRAMES, PAST
@@ -72,10 +75,42 @@ class WindowRule(NamedTuple):
         """
         return self.start > 0 or self.stride % 1 > 0
 
+    def checked(self) -> "WindowRule":
+        """Return the rule after checking a user's `history`, `ahead` and `stride` in it.
+
+        Raises:
+            InputError: If one of them is out of range.
+        """
+        history, ahead, stride = self.history, self.ahead, self.stride
+        if not (1 <= history <= PAST and ahead in range(1, FUTURE + 1) and stride >= MIN_STRIDE):
+            raise InputError(
+                f"Windows need a `history` of 1 to {PAST} s, an `ahead` of 1 to {FUTURE} whole "
+                f"seconds and a `stride` of at least {MIN_STRIDE} s."
+            )
+        return self._replace(stride=in_tenths(stride), history=in_tenths(history), ahead=int(ahead))
+
+
+class Holdout(NamedTuple):
+    """Says what a data set holds out, where that differs from its builder's own choice.
+
+    Attributes:
+        test_videos: The ids of the test videos.
+        test_viewers: The ids of the test viewers.
+        validation_viewers: The ids of the validation viewers.
+        split_by: With "viewer", every split has all videos, and only people are held out.
+    """
+
+    test_videos: tuple[str, ...] = ()
+    test_viewers: tuple[str, ...] = ()
+    validation_viewers: tuple[str, ...] = ()
+    split_by: Literal["video", "viewer"] = "video"
+
 
 TRAIN, VALIDATION, TEST = WindowRule(stride=1), WindowRule(stride=3), WindowRule(stride=10)
 
 PAPER = "paper"  # The name of the protocol of Li et al. 2019.
+KNOWN_VIDEOS = "_known_videos"  # It ends the name of a protocol that tests only on new people.
+HELD_OUT = ("test_videos", "test_viewers", "validation_viewers")  # The ids that a `Holdout` has.
 MIN_STRIDE = 0.1
 _SHARING_TARGETS = 8  # The most targets in one row of a batch.
 
@@ -92,28 +127,51 @@ def in_tenths(seconds: int | float) -> int | float:
     return int(rounded) if rounded.is_integer() else rounded
 
 
-def checked_rule(history: int | float, ahead: int, stride: int | float) -> WindowRule:
-    """Return the `WindowRule` with a user's `history`, `ahead` and `stride`, all in seconds.
-
-    Raises:
-        InputError: If one of them is out of range.
-    """
-    if not (1 <= history <= PAST and ahead in range(1, FUTURE + 1) and stride >= MIN_STRIDE):
-        raise InputError(
-            f"Windows need a `history` of 1 to {PAST} s, an `ahead` of 1 to {FUTURE} whole seconds "
-            f"and a `stride` of at least {MIN_STRIDE} s."
-        )
-    return WindowRule(in_tenths(stride), history=in_tenths(history), ahead=int(ahead))
-
-
-def name_of(history: int | float, ahead: int, stride: int | float) -> str:
+def name_of(
+    rule: WindowRule, holdouts: Mapping[str, Holdout], targets: Collection[str] = ()
+) -> str:
     """Return a protocol's name in results: "paper", or one like "5s_to_5s_stride_1".
 
-    The arguments are the seconds of past shown, of future scored, and between two windows. The name
-    is "paper" if all three are 10.
+    A digest follows for each choice of ids, so that no two protocols share a name.
+
+    Args:
+        rule: The rule of the test windows. The name is "paper" if its history, its lead time and
+            its stride are all 10 s.
+        holdouts: What each data set holds out, by its name.
+        targets: The ids of the people who are scored, if a user has chosen them.
     """
-    papers = (history, ahead, stride) == (TEST.history, TEST.ahead, TEST.stride)
-    return PAPER if papers else f"{history}s_to_{ahead}s_stride_{stride}"
+    span = rule.history, rule.ahead, rule.stride
+    is_papers = span == (TEST.history, TEST.ahead, TEST.stride)
+    name = PAPER if is_papers else "{}s_to_{}s_stride_{}".format(*span)
+    chosen = {
+        key.removeprefix("test_"): {k: ids for k, x in holdouts.items() if (ids := getattr(x, key))}
+        for key in HELD_OUT
+    }
+    for key, ids in (*chosen.items(), ("targets", sorted(targets))):
+        name += f"_{key}_{files.digest([repr(ids).encode()])[:6]}" if ids else ""
+    return name + KNOWN_VIDEOS * any(x.split_by == "viewer" for x in holdouts.values())
+
+
+def name_of_folds(names: Collection[str]) -> str:
+    """Return the name of the protocol that joins some folds, given the names of theirs.
+
+    Raises:
+        InputError: If they differ in their history, their lead time or their stride.
+    """
+    if len(set(names)) == 1:
+        return min(names)
+    windows = sorted(
+        {re.split("_(?:videos|viewers|validation|targets|folds|known)", x)[0] for x in names}
+    )
+    if len(windows) > 1:
+        raise InputError("Folds need the same windows, but have {} and {}.".format(*windows))
+    return f"{windows[0]}_folds" + KNOWN_VIDEOS * any(x.endswith(KNOWN_VIDEOS) for x in names)
+
+
+def as_ids(given: Any) -> tuple[str, ...]:
+    """Return the ids that a user gave, as one or as several, sorted and as text."""
+    is_many = isinstance(given, Iterable) and not isinstance(given, str)
+    return tuple(sorted({str(x) for x in (given if is_many else [given])}))
 
 
 class WindowSet(NamedTuple):
@@ -123,16 +181,16 @@ class WindowSet(NamedTuple):
         corpus: The packed viewings.
         addresses: The windows, sorted by video and then by time.
         videos: The id of each video that `addresses.video` indexes.
-        viewings: The viewer and the pass of each viewing that `addresses.viewing` indexes.
+        ids: The video, the viewer and the pass of each viewing that `addresses.viewing` indexes.
         checksums: The values by which a video is recognised as one that a model was trained on.
             They are computed when they are first needed.
-        origins: The data set of each video, if the videos were given as traces.
+        origins: The data set of each video, if it is known.
     """
 
     corpus: Corpus
     addresses: Address
     videos: tuple[str, ...]
-    viewings: tuple[tuple[str, int], ...]
+    ids: tuple[ViewingId, ...]
     checksums: Checksums
     origins: Origins | None = None
 
@@ -141,10 +199,22 @@ class WindowSet(NamedTuple):
         """The number of windows."""
         return len(self.addresses.now)
 
-    def with_maps(self, maps: Mapping[str, Maps]) -> "WindowSet":
-        """Return the set with saliency maps, which are given by video id for all its videos."""
-        packed = pack_saliency([maps[video] for video in self.videos])
-        return self._replace(corpus=self.corpus._replace(saliency=packed))
+    @property
+    def viewings(self) -> list[tuple[str, int]]:
+        """The viewer and the pass of each viewing that `addresses.viewing` indexes."""
+        return [x[1:] for x in self.ids]
+
+    def with_inputs(self, inputs: Mapping[str, GivenInput]) -> "WindowSet":
+        """Return the set with named inputs, whose values are read now.
+
+        Raises:
+            InputError: If a step of one has infinity, or NaN beside numbers.
+        """
+        packed = {
+            name: x.packed(self.ids if x.spec.of_viewing else self.videos)
+            for name, x in inputs.items()
+        }
+        return self._replace(corpus=self.corpus._replace(inputs=packed))
 
     def thinned(self, most: int) -> "WindowSet":
         """Return the set with no more than `most` windows, evenly spaced."""
@@ -184,6 +254,7 @@ def window_set(
     protocol: WindowRule,
     max_others: int = MAX_OTHERS,
     held_out: Collection[tuple[str, str]] = (),
+    targets: Collection[tuple[str, str]] | None = None,
 ) -> WindowSet:
     """Pack viewings onto the device, and place windows in them by a rule.
 
@@ -195,31 +266,34 @@ def window_set(
         max_others: The most other viewers that a window shows.
         held_out: The video and the viewer of viewings that are in nobody's audience. In a video
             that has any, they alone are targets.
+        targets: If it is not None, only these of the held-out viewings are targets.
 
     Returns:
-        The packed viewings and the addresses of their windows, without saliency maps.
+        The packed viewings and the addresses of their windows, without named inputs.
 
     Raises:
         InputError: If no viewing is long enough for a window, or they do not fit on the device.
     """
     ordered = in_corpus_order(viewings)
-    addresses = addresses_of(ordered, protocol, held_out)
+    addresses = addresses_of(ordered, protocol, held_out if targets is None else targets)
     shown = protocol.history + protocol.on_samples / FPS
     corpus = pack(ordered, max_others, shown, protocol.ahead, held_out)
     if protocol.frames_are_samples:
         corpus = corpus._replace(delay=jax.device_put(np.zeros(corpus.delay.shape, np.int32)))
     videos = tuple(dict.fromkeys(viewing.video for viewing in ordered))
-    passes = tuple((v.viewer, v.viewing) for v in ordered)
-    return WindowSet(corpus, addresses, videos, passes, trace_checksums(ordered))
+    return WindowSet(
+        corpus, addresses, videos, tuple(v[:3] for v in ordered), trace_checksums(ordered)
+    )
 
 
 def addresses_of(
-    ordered: Sequence[Viewing], protocol: WindowRule, held_out: Collection[tuple[str, str]] = ()
+    ordered: Sequence[Viewing], protocol: WindowRule, targets: Collection[tuple[str, str]] = ()
 ) -> Address:
     """Return the video, frame and target of each window that a rule takes from some viewings.
 
-    The viewings must be sorted by `in_corpus_order`, and `held_out` is as for `window_set`. A rule
-    with no history takes windows from the very start of each video.
+    The viewings must be sorted by `in_corpus_order`, and `targets` has the video and the viewer of
+    some. In a video that has any of those, they alone are targets. A rule with no history takes
+    windows from the very start of each video.
 
     Raises:
         InputError: If no viewing is long enough for a window.
@@ -227,7 +301,7 @@ def addresses_of(
     columns, first = [], 0
     for video, (_, group) in enumerate(itertools.groupby(ordered, key=lambda v: v.video)):
         viewings = list(group)
-        tracks, held = [v.track for v in viewings], np.array([v[:2] in held_out for v in viewings])
+        tracks, held = [v.track for v in viewings], np.array([v[:2] in targets for v in viewings])
         times = _window_times([len(track.valid) for track in tracks], protocol)
         usable = np.stack([_usable(track, times, protocol) for track in tracks], axis=1)
         time, target = np.nonzero(usable & (held | ~held.any())[None])

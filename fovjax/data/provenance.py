@@ -10,10 +10,10 @@ from typing import Annotated
 
 import pydantic
 
-from fovjax.data import signatures
+from fovjax.data import roster, signatures
 from fovjax.data.origins import USERS_OWN, Origins, by_set
 from fovjax.data.signatures import Levels, Match, TraceChecksums
-from fovjax.data.viewing import Viewing
+from fovjax.data.viewing import Viewing, ViewingId
 
 # Among thousands of viewings one may match by chance. A data set may also file one trace under two
 # videos, as Nasrabadi's does. So this many viewings of a video must match, unless it has fewer.
@@ -42,6 +42,8 @@ class DataRecord(pydantic.BaseModel, frozen=True):
             is None in the oldest exports, which know their videos only by id.
         signatures: For each video, the signatures of its viewings' openings, joined by spaces.
         passages: For each video, the signatures of passages throughout it, to recognise a clip.
+        people: The first two bytes of a hash of each viewer's id, joined by spaces. That is too
+            little to confirm a guessed id. It is None in exports before format 5.
     """
 
     digest: str = ""
@@ -52,6 +54,7 @@ class DataRecord(pydantic.BaseModel, frozen=True):
     marks: str | None = None
     signatures: dict[str, _Signatures] = {}
     passages: dict[str, _Signatures] = {}
+    people: str | None = None
 
     @property
     def videos(self) -> set[str]:
@@ -66,6 +69,7 @@ class DataRecord(pydantic.BaseModel, frozen=True):
         added = DataRecord.model_construct(
             train_videos=[x.video for x in train],
             validation_videos=[x.video for x in validation],
+            people=_union(*(_hashed(x.viewer) for x in (*train, *validation))),
             marks=_union(*(x.mark for own in videos.values() for x in own if not x.signature)),
             signatures={v: _union(*(x.signature for x in own)) for v, own in videos.items()},
             passages={
@@ -82,7 +86,9 @@ class DataRecord(pydantic.BaseModel, frozen=True):
             texts = ((v, _union(ours.get(v), theirs.get(v))) for v in sorted({*ours, *theirs}))
             return {video: text for video, text in texts if text}
 
+        is_known = all(x.people is not None or not x.videos for x in (self, other))
         both = {
+            "people": _union(self.people, other.people) if is_known else None,
             "train_videos": sorted({*self.train_videos, *other.train_videos}),
             "validation_videos": sorted({*self.validation_videos, *other.validation_videos}),
             "marks": _union(self.marks, other.marks),
@@ -93,7 +99,9 @@ class DataRecord(pydantic.BaseModel, frozen=True):
 
     def without_checksums(self) -> "DataRecord":
         """Return the record without its marks and signatures, which are most of its size."""
-        return self.model_copy(update={"marks": "", "signatures": {}, "passages": {}})
+        return self.model_copy(
+            update={"people": None, "marks": "", "signatures": {}, "passages": {}}
+        )
 
 
 Seen = Mapping[str, DataRecord]  # What a model has seen, keyed by the name of the data set.
@@ -107,16 +115,18 @@ def trace_checksums(viewings: Iterable[Viewing]) -> Checksums:
     return dict(found)
 
 
-def recorded(*splits: tuple[Collection[Viewing], Origins]) -> Seen:
+def recorded(
+    credits: Mapping[str, DataRecord], *splits: tuple[Collection[Viewing], Origins]
+) -> Seen:
     """Return the record of each data set that a model is trained or validated on.
 
-    `splits` are two pairs: the training viewings with their videos' origins, and the same for
-    validation.
+    `credits` has the digest, citation and terms of the data sets for which they are known. `splits`
+    are two pairs: the training viewings with their videos' origins, and the same for validation.
     """
     records = {}
     for name in sorted(by_set(*(origins for _, origins in splits))):
         own = ([x for x in every if origins[x.video].name == name] for every, origins in splits)
-        records[name] = DataRecord().including(*own)
+        records[name] = credits.get(name, DataRecord()).including(*own)
     return records
 
 
@@ -169,6 +179,40 @@ def seen_videos(seen: Seen, data_set: str, test: Checksums) -> list[str]:
         if _count(close) >= _MATCHES_NEEDED or (is_exact and len(test[video]) <= _FEW_VIEWINGS):
             found.add(video)
     return sorted(found)
+
+
+def has_seen_targets(
+    seen: Seen, data_set: str, test: Checksums, targets: Mapping[ViewingId, TraceChecksums]
+) -> bool:
+    """Return whether a model that knows some test videos may also know the people who are scored.
+
+    It may, if a record with one of those videos does not list its people, or has the ids of half of
+    the targets, or has the signature or the mark of one of their viewings. It also may if
+    `seen_videos` recognises a video by the targets' traces alone.
+
+    Args:
+        seen: What the model has seen.
+        data_set: The name of the data set that the test videos are from.
+        test: The `trace_checksums` of all viewings of the test videos.
+        targets: Those of the viewings that are scored.
+    """
+    people, by_video = {_hashed(viewer) for _, viewer, _ in targets}, collections.defaultdict(list)
+    for (video, *_), checksums in targets.items():
+        by_video[video].append(checksums)
+    own = {word for x in targets.values() for word in (x.signature, x.mark)}
+    for name, record in seen.items():
+        if len(seen) > 1 and not seen_videos({name: record}, data_set, test):
+            continue
+        if record.people is None or 2 * len(people & set(record.people.split())) >= len(people):
+            return True
+        is_stored = own & set(_union(record.marks, *record.signatures.values()).split())
+        if is_stored or seen_videos({name: record}, "", by_video):
+            return True
+    return False
+
+
+def _hashed(viewer: str) -> str:
+    return roster.sampling_key(viewer)[:2].hex()
 
 
 def _matches(

@@ -1,19 +1,25 @@
-"""Reads a video's saliency maps, as one map of 18 x 36 bins for each frame of its traces."""
+"""Reads files of saliency maps as the named input "saliency", with a map for each frame."""
 
 import collections
-import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import UInt8
 
-from fovjax.data.corpus import Maps
-from fovjax.data.origins import Origins
+from fovjax.data.inputs import GivenInput
+from fovjax.data.origins import Origins, shared_ids
+from fovjax.data.series import InputSpec, Series
 from fovjax.data.viewing import MAX_SECONDS, Viewing
 from fovjax.errors import InputError
 from fovjax.geometry.frames import FPS
 from fovjax.geometry.heatmaps import COLUMNS, ROWS
 from fovjax.saliency import maps as stored
+
+NAME = "saliency"
+SPEC = InputSpec(NAME, (ROWS, COLUMNS), float(FPS), kind="maps")  # The form of maps from files.
+
+Maps = UInt8[np.ndarray, "_ 18 36"]  # A video's saliency, 30 maps a second.
 
 # Maps may differ in length from their traces by the larger of these.
 _SLACK_SECONDS, _SLACK_SHARE = 1.0, 0.05
@@ -24,22 +30,32 @@ _LONGEST_IF_TOGETHER, _LONGEST_OTHERWISE = 2, 10
 HOW_TO_MAKE = "Make them with `fovjax saliency VIDEO... --out DIR`, naming each file by its id."
 
 
+def as_series(maps: Maps) -> Series:
+    """Return a video's maps as a series, whose values a model receives as 0 to 1."""
+    return Series(maps, FPS, kind="maps", divisor=255)
+
+
+def as_input(maps: Mapping[str, Maps]) -> GivenInput:
+    """Return maps by video id, whose lengths have been checked, as the input "saliency"."""
+    return GivenInput(SPEC, {video: as_series(own) for video, own in maps.items()})
+
+
 def folder_of(directory: Path, data_set: str) -> Path:
-    """Return the folder of a data set's maps: the subfolder with its name, or else `directory`."""
+    """Return the folder of a data set's files: the subfolder with its name, or else `directory`."""
     return directory / data_set if (directory / data_set).is_dir() else directory
 
 
-def check_apart(directory: Path, videos: Mapping[str, set[str]]) -> None:
-    """Check that no two data sets would read the same file of maps, given their video ids.
+def check_apart(directory: Path, videos: Mapping[str, set[str]], contents: str = "maps") -> None:
+    """Check that no two data sets would read the same file of `contents`, given their video ids.
 
     Raises:
         InputError: If two sets share an id, and neither has a subfolder of its own.
     """
-    for a, b in itertools.combinations(videos, 2):
-        if (both := videos[a] & videos[b]) and folder_of(directory, a) == folder_of(directory, b):
+    for a, b, video in shared_ids(videos):
+        if folder_of(directory, a) == folder_of(directory, b):
             raise InputError(
-                f"Both {a} and {b} have a video {min(both)!r}, so they cannot share one folder of "
-                f"maps. Put each set's in its own, as in {directory / a} and {directory / b}."
+                f"Both {a} and {b} have a video {video!r}, so they cannot share one folder of "
+                f"{contents}. Put each set's in its own, as in {directory / a} and {directory / b}."
             )
 
 

@@ -17,6 +17,8 @@ MAX_SECONDS = 24 * 3600  # No time in a video may be later.
 MAX_GAP_SECONDS = 1.0
 MAX_GAP_STEPS = 3
 
+ViewingId = tuple[str, str, int]  # The first three fields of a `Viewing`.
+
 
 class Track(NamedTuple):
     """Head directions at 30 frames a second.

@@ -5,8 +5,8 @@ watched the same video. The truth is where the target then really looked.
 """
 
 import functools
-from collections.abc import Callable, Collection
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,12 @@ import numpy as np
 from jax.lax import dynamic_slice, dynamic_slice_in_dim
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from fovjax.data import saliency
 from fovjax.data.corpus import Corpus
+from fovjax.data.inputs import PackedInput
 from fovjax.data.roster import STRETCH
+from fovjax.data.series import Input, InputSpec
+from fovjax.errors import InputError
 from fovjax.geometry import heatmaps
 from fovjax.geometry.frames import (
     FPS,
@@ -27,8 +31,10 @@ from fovjax.geometry.frames import (
     complete,
     moments_of,
 )
+from fovjax.saliency.maps import regrid
 
-Field = Literal["others", "others_heatmap", "saliency"]
+AUDIENCE_FIELDS = ("others", "others_heatmap")  # Any other name that a model reads is an input's.
+EVERY_SECOND = range(-PAST, FUTURE)  # A window's seconds, counted from the first of its future.
 
 
 class Address(NamedTuple):
@@ -84,11 +90,28 @@ class Saliency(NamedTuple):
     valid: Bool[Array, "10 30"]
 
 
+@jax.tree_util.register_pytree_node_class
+class Inputs(dict[str, Input]):
+    """A window's named inputs, as a dictionary that explains a missing name."""
+
+    def __missing__(self, name: str) -> NoReturn:
+        raise InputError(f"The window has no input {name!r}. Add that name to the model's `reads`.")
+
+    def tree_flatten(self) -> tuple[list[Any], tuple[str, ...]]:
+        """Return the values and their names, as JAX needs them."""
+        return [self[name] for name in sorted(self)], tuple(sorted(self))
+
+    @classmethod
+    def tree_unflatten(cls, names: tuple[str, ...], values: Iterable[Any]) -> "Inputs":
+        """Undo `tree_flatten`."""
+        return cls(zip(names, values, strict=True))
+
+
 class Window(NamedTuple):
     """All that a streaming server knows about one viewer, the target, at one time.
 
-    The fields `others`, `others_heatmap` and `saliency` are filled only if the model names them in
-    its `reads`. Otherwise their first axis has length 0.
+    The fields `others` and `others_heatmap` are filled only if the model names them in its `reads`.
+    Otherwise their first axis has length 0.
 
     Attributes:
         past: The target's directions in the last 10 seconds, of shape [10, 30, 3], and their mask.
@@ -97,15 +120,21 @@ class Window(NamedTuple):
         others: The other viewers' mean and STD in each past and future second.
         others_heatmap: The average of the other viewers' heatmaps in each past and future second.
             It is zero in a second that nobody watched.
-        saliency: The video's saliency in each future frame.
+        inputs: The `Input` of each other name in the model's `reads`.
         time: The seconds of video before the future begins.
     """
 
     past: Frames
     others: Others
     others_heatmap: Float[Array, "20 18 36"]
-    saliency: Saliency
+    inputs: Inputs
     time: Float[Array, ""]
+
+    @property
+    def saliency(self) -> Saliency:
+        """The video's input "saliency", as the map that is on screen in each future frame."""
+        maps, valid = maps_at(self, np.arange(FUTURE * FPS))
+        return Saliency(maps.reshape(FUTURE, FPS, *maps.shape[1:]), valid.reshape(FUTURE, FPS))
 
     @property
     def past_moments(self) -> Float[Array, "10 6"]:
@@ -129,6 +158,25 @@ class Window(NamedTuple):
         return heatmaps.draw(Frames(self.past.directions, known))
 
 
+def maps_at(window: Window, frames: Int[np.ndarray, " frames"]) -> Input:
+    """Return the 18 x 36 saliency map that is on screen in each of some evenly spaced frames.
+
+    The frames are counted from the first of the window's future, and may be negative.
+
+    Raises:
+        InputError: If the input "saliency" is not a video's series of maps.
+    """
+    maps, valid = window.inputs[saliency.NAME]
+    if maps.ndim != 3 or valid.ndim != 1:
+        raise InputError(f"The input {saliency.NAME!r} must be a series of [steps, rows, columns].")
+    past, grid = len(valid) // 2, (heatmaps.ROWS, heatmaps.COLUMNS)
+    shown: Any = slice(past + frames[0], past + frames[-1] + 1, frames[1] - frames[0])
+    if past != PAST * FPS:
+        spec, now = InputSpec("", (), past / PAST), jnp.int32(jnp.round(window.time * FPS))
+        shown = jnp.maximum(spec.step_at(now + frames)[0] - spec.first_step(now), 0)
+    return Input((maps if maps.shape[1:] == grid else regrid(maps, *grid))[shown], valid[shown])
+
+
 class Subset(NamedTuple):
     """A random choice of some of a window's other viewers.
 
@@ -147,13 +195,14 @@ class Subset(NamedTuple):
 
 
 def assemble(
-    reads: Collection[Field],
+    reads: Collection[str],
     past: Float[Array, "300 3"],
     known: Bool[Array, " 300"],
     history: int | float | Float[Array, ""],
     time: Float[Array, ""],
     unbroken: bool = False,
     paused: bool | Bool[Array, ""] = False,
+    inputs: Mapping[InputSpec, Input] | None = None,
     **sources: Callable[[], Any],
 ) -> Window:
     """Put a window together. Training, scoring, serving and StableHLO all build theirs here.
@@ -166,11 +215,40 @@ def assemble(
         time: The seconds of video before the future begins.
         unbroken: Whether the known frames are certain to be consecutive, which saves computation.
         paused: Whether playback is paused at the newest known frame.
+        inputs: The steps of the named inputs that the model reads.
         **sources: For each field, a function that makes it. Only those in `reads` are called.
     """
-    fields = _masked_fields(0, 0, 0) | {name: sources[name]() for name in reads}
+    fields = _empty_audience(0, 0) | {x: sources[x]() for x in AUDIENCE_FIELDS if x in reads}
     shown = known & (jnp.arange(-PAST * FPS, 0) >= -jnp.round(history * FPS))
-    return Window(past=complete(past, shown, unbroken, paused), time=time, **fields)
+    named = within_history(inputs or {}, history)
+    return Window(past=complete(past, shown, unbroken, paused), inputs=named, time=time, **fields)
+
+
+def within_history(
+    inputs: Mapping[InputSpec, Input], history: int | float | Float[Array, ""]
+) -> Inputs:
+    """Return inputs by name, without a viewing's steps of over `history` s before its newest."""
+    named = Inputs({spec.name: x for spec, x in inputs.items()})
+    for spec, (values, valid) in inputs.items():
+        if spec.of_viewing and spec.rate is not None:
+            # A corpus may add a frame to its history, which is a multiple of 0.1 s otherwise.
+            oldest = jnp.round(10 * history) / 10 * spec.rate + 0.01
+            is_recent = jnp.arange(spec.steps)[::-1] <= oldest
+            kept = jnp.expand_dims(is_recent, range(1, values.ndim))
+            named[spec.name] = Input(jnp.where(kept, values, 0), valid & is_recent)
+    return named
+
+
+def gather_inputs(
+    inputs: Mapping[str, PackedInput], address: Address, speed: Any = None
+) -> dict[InputSpec, Input]:
+    """Return the steps of a corpus's inputs at an address, at any playback `speed`."""
+    return {
+        x.spec: x.gather(
+            address.viewing if x.spec.of_viewing else address.video, address.now, speed
+        )
+        for x in inputs.values()
+    }
 
 
 def since_break(known: Bool[Array, " 300"], valid: Bool[Array, " 300"]) -> Bool[Array, " 300"]:
@@ -188,20 +266,22 @@ def since_break(known: Bool[Array, " 300"], valid: Bool[Array, " 300"]) -> Bool[
 def gather_window(
     corpus: Corpus,
     address: Address,
-    reads: Collection[Field],
+    reads: Collection[str],
     *,
     erase: bool = True,
     subset: Subset | None = None,
+    drawn: range = EVERY_SECOND,
 ) -> Window:
     """Return the window at one address of a corpus.
 
     Args:
         corpus: The packed viewings.
         address: The video, the time and the target's viewing.
-        reads: The fields to fill, as a model declares them.
+        reads: The fields and the named inputs to fill, as a model declares them.
         erase: If False, the target's own viewing stays among the others, masked. The others' values
             then do not depend on the target, so a `vmap` over targets gathers them only once.
         subset: If it is given, only these of the other viewers are present.
+        drawn: The seconds of `others_heatmap` that are drawn. The rest are zero.
 
     Returns:
         The model's input. It has nothing of the target's future, unless `erase` is False.
@@ -221,23 +301,27 @@ def gather_window(
     def heatmap() -> Float[Array, "20 18 36"]:
         def of_slot(viewing: Int[Array, ""], present: Bool[Array, ""]) -> Frames:
             place = address._replace(viewing=viewing)
-            directions, valid, _ = _gather_frames(corpus, place, -PAST, FUTURE)
+            directions, valid, _ = _gather_frames(corpus, place, drawn.start, drawn.stop)
             return Frames(directions.reshape(-1, FPS, 3), valid.reshape(-1, FPS) & present)
 
-        return heatmaps.draw_average(jax.vmap(of_slot)(viewings, present))
-
-    def saliency() -> Saliency:
-        maps, offset, length = corpus.saliency
-        frame = address.now + jnp.arange(FUTURE * FPS).reshape(FUTURE, FPS)
-        has_map = frame < length[address.video]
-        return Saliency(maps[jnp.where(has_map, offset[address.video] + frame, -1)] / 255, has_map)
+        return heatmap_of(jax.vmap(of_slot)(viewings, present), drawn)
 
     known = since_break(valid & (known_at <= address.now), valid)
     is_pause = known_at < address.now + jnp.arange(-PAST * FPS, 0)  # Its delay is negative.
     paused = known.any() & (is_pause | ~known).all()
-    sources = {"others": others, "others_heatmap": heatmap, "saliency": saliency}
-    time = address.now / FPS
-    return assemble(reads, directions, known, corpus.history, time, True, paused, **sources)
+    inputs = gather_inputs(corpus.reading(reads).inputs, address)
+    return assemble(
+        reads,
+        *(directions, known, corpus.history, address.now / FPS, True, paused, inputs),
+        others=others,
+        others_heatmap=heatmap,
+    )
+
+
+def heatmap_of(others: Frames, drawn: range) -> Float[Array, "20 18 36"]:
+    """Return a window's `others_heatmap`, given the others' frames in some of its seconds."""
+    empty = PAST + drawn.start, FUTURE - drawn.stop
+    return jnp.pad(heatmaps.draw_average(others), (empty, (0, 0), (0, 0)))
 
 
 def gather_truth(corpus: Corpus, address: Address) -> Frames:
@@ -279,22 +363,21 @@ def audience_at(
     return viewings, other & (jnp.cumsum(other) <= corpus.max_others)
 
 
-def blank_window(slots: int = 1) -> Window:
-    """Return a window with no history and an audience of empty slots, to initialise a model."""
+def blank_window(slots: int = 1, inputs: Iterable[InputSpec] = ()) -> Window:
+    """Return a window with no history, empty slots and empty inputs, to initialise a model."""
     past = Frames(jnp.zeros((PAST, FPS, 3)), jnp.zeros((PAST, FPS), bool))
-    return Window(past=past, time=jnp.zeros(()), **_masked_fields(slots, PAST + FUTURE, FUTURE))
+    named = Inputs(
+        {x.name: x.shaped(jnp.zeros((x.steps, x.size)), jnp.zeros(x.steps, bool)) for x in inputs}
+    )
+    return Window(past, inputs=named, time=jnp.zeros(()), **_empty_audience(slots, PAST + FUTURE))
 
 
-def _masked_fields(slots: int, heatmap: int, saliency: int) -> dict[str, Any]:
-    """Return a window's `others`, `others_heatmap` and `saliency` by name, filled with zeros.
-
-    The three arguments are the lengths of their first axes.
-    """
-    span, grid = (slots, PAST + FUTURE), (heatmaps.ROWS, heatmaps.COLUMNS)
+def _empty_audience(slots: int, seconds: int) -> dict[str, Any]:
+    """Return a window's `others` and `others_heatmap` by name, as zeros of these lengths."""
+    span = slots, PAST + FUTURE
     return {
         "others": Others(jnp.zeros((*span, 6)), jnp.zeros(span, bool), jnp.zeros(slots, bool)),
-        "others_heatmap": jnp.zeros((heatmap, *grid)),
-        "saliency": Saliency(jnp.zeros((saliency, FPS, *grid)), jnp.zeros((saliency, FPS), bool)),
+        "others_heatmap": jnp.zeros((seconds, heatmaps.ROWS, heatmaps.COLUMNS)),
     }
 
 

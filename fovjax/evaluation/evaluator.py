@@ -28,7 +28,7 @@ from fovjax.forecasts.spread import UNINFORMED, Errors, Spread
 from fovjax.geometry import heatmaps
 from fovjax.geometry.frames import FUTURE
 from fovjax.geometry.views import ALPHA
-from fovjax.models.base import Model
+from fovjax.models.base import Model, specs_of
 from fovjax.models.kernels import choice
 from fovjax.models.kernels.trial import Sample
 from fovjax.models.tracing import forecast_shapes, param_shapes
@@ -136,7 +136,9 @@ class Evaluator:
                     stream = self._of_best(load, zeros, self._validation)
                     scorers.run(stream, [scorers.of_errors([])])
                 for name in self._tests:
-                    self._tally(name, [FUTURE] * members, Spread(UNINFORMED), None, load, zeros)
+                    self._tally(
+                        name, [FUTURE] * members, [0], Spread(UNINFORMED), None, load, zeros
+                    )
             # A CPU's load is sized for its cache, and asking how many bytes that takes is slow.
             return memory.needed_by(programs) if room or devices.platform() != "cpu" else 0
 
@@ -181,9 +183,9 @@ class Evaluator:
     ) -> dict[ScoreKey, Scores]:
         """Score each of a sweep's groups of members on each test set, and join their scores."""
         parts, model = dict[ScoreKey, Scores](), next(iter(groups))
-        horizons = scored.result.member_horizons
+        horizons, chosen = scored.result.member_horizons, scored.result.chosen()
         for name, windows in self._tests.items():
-            if name.swapped_maps and "saliency" not in model.reads:  # The maps make no difference.
+            if name.swapped_maps and all(x.of_viewing for x in specs_of(model)):  # It is the same.
                 for key in (ScoreKey(name), ScoreKey(name, kind="instants")):
                     parts[key] = parts[key._replace(test_set=name._replace(swapped_maps=False))]
                 advance(windows.size * len(horizons))
@@ -191,7 +193,7 @@ class Evaluator:
             tallies: list[Tally] = []
             for group in groups.items():
                 spread = None if tallies else scored.spread  # The first group has the best member.
-                work = functools.partial(self._tally, name, horizons, spread, advance)
+                work = functools.partial(self._tally, name, horizons, chosen, spread, advance)
                 tallies.append(self._within_memory(work, *group))
             parts |= joined(tallies, self._extras.metrics.codes(forecast_shapes(model)))
         return parts
@@ -200,6 +202,7 @@ class Evaluator:
         self,
         name: TestSet,
         horizons: Sequence[int],
+        chosen: Sequence[int],
         spread: Spread | None,
         advance: Progress | None,
         load: Load,
@@ -207,10 +210,10 @@ class Evaluator:
     ) -> Tally:
         """Score one group of members on one test set.
 
-        A test set with swapped saliency maps is not scored on tiles or with smaller audiences.
+        A test set with swapped inputs is not scored on tiles or with smaller audiences.
         """
         windows, tiled, model = self._tests[name], self._tiled[name], load.model
-        tally = Tally(name, windows)
+        tally = Tally(name, windows, chosen)
         sizes = self._audiences if model.reads_audience and not name.swapped_maps else ()
         of_all, of_tiles = self._metric_scorers(tally, horizons, sizes), []
         if spread and not name.swapped_maps:

@@ -12,7 +12,7 @@ from fovjax import sphere
 from fovjax._runtime import files
 from fovjax.data.corpus import Corpus
 from fovjax.data.protocol import WindowSet
-from fovjax.data.windows import Address, Field, gather_truth, gather_window
+from fovjax.data.windows import Address, gather_truth, gather_window
 from fovjax.errors import InputError
 from fovjax.evaluation.batches import batches
 from fovjax.evaluation.forecasting import Forecasts
@@ -25,7 +25,7 @@ from fovjax.geometry.heatmaps import COLUMNS, ROWS
 
 KEYS = ("video", "viewer", "viewing", "start")
 _KINDS = ("mean", "heatmap", "directions")
-_READS: list[Field] = ["others"]
+_READS = ("others",)
 
 Key = tuple[str, str, int, int]  # A window's values of `KEYS`, with `start` counted in frames.
 
@@ -141,7 +141,7 @@ def _arrays(corpus: Corpus, addresses: Address, with_future: bool) -> dict[str, 
 def _keys(windows: WindowSet) -> list[Key]:
     columns = (x.tolist() for x in jax.device_get(windows.addresses))
     rows = zip(*columns, strict=True)
-    return [(windows.videos[video], *windows.viewings[own], now) for video, now, own in rows]
+    return [(*windows.ids[own], now) for _, now, own in rows]
 
 
 def _load(path: Path) -> dict[str, np.ndarray]:

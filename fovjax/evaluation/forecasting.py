@@ -1,7 +1,8 @@
 """Makes the stream of forecasts that is scored, from a model or from arrays that a file held.
 
 Gathering windows and forecasting are two programs. The first depends only on the corpus, and the
-second only on the model, so each is compiled as seldom as can be.
+second only on the model, so each is compiled as seldom as can be. Named inputs are gathered in the
+second, where XLA copies only the steps that the model uses.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,8 +17,19 @@ from jaxtyping import Array, Bool, Float, Int
 from fovjax._runtime import devices, groups, sharded
 from fovjax._runtime.compilation import Effort
 from fovjax.data.corpus import Corpus, with_one_shape
+from fovjax.data.inputs import PackedInput
 from fovjax.data.protocol import WindowSet
-from fovjax.data.windows import Address, Field, Subset, Window, gather_truth, gather_window
+from fovjax.data.windows import (
+    AUDIENCE_FIELDS,
+    EVERY_SECOND,
+    Address,
+    Subset,
+    Window,
+    gather_inputs,
+    gather_truth,
+    gather_window,
+    within_history,
+)
 from fovjax.evaluation.batches import Batch, batches
 from fovjax.forecasts.situation import Situation
 from fovjax.geometry.frames import Frames
@@ -97,7 +109,7 @@ class Forecaster:
         self._largest = max(windows.size for windows in sets) / sharded.local_count()
         # The corpora are kept, so that no other object takes one's id.
         self._corpora = {id(windows.corpus): windows.corpus for windows in sets}
-        placed = map(sharded.on_every_device, with_one_shape(list(self._corpora.values())))
+        placed = sharded.on_every_device(with_one_shape(list(self._corpora.values())))
         self._placed = dict(zip(self._corpora, placed, strict=True))
 
     def load(self, model: Model, members: int, most: int = _MOST_FORECASTS) -> Load:
@@ -143,27 +155,29 @@ class Forecaster:
             stacks[own] = sharded.on_every_device(jax.tree.map(lambda *x: np.stack(x), *padded))
         sizes = self._sizes if smaller and model.reads_audience else self._sizes[:1]
         # The others' moments are cheap to gather, so most models can share one program for it.
-        reads = tuple(sorted({"others", *model.reads}))
+        reads = tuple(x for x in AUDIENCE_FIELDS if x in ("others", *model.reads))
         gathered_sizes = sizes if "others_heatmap" in reads else self._sizes
-        shared = self._placed[id(windows.corpus)], gathered_sizes
+        corpus, drawn = self._placed[id(windows.corpus)], model.heatmap_seconds
+        shared, named = (corpus.reading(()), gathered_sizes), corpus.reading(model.reads).inputs
         measuring = Effort.FULL if load.effort is Effort.FULL else Effort.QUICK
         for batch in batches(windows, load.windows, model.shares_audience, only):
-            *inputs, truths, with_others, alone = _gather(shared, batch.addresses, reads)
+            *gathered, truths, with_others, alone = _gather(shared, batch.addresses, reads, drawn)
             situation = with_others if "others" in model.reads else alone
             static = model, revision(model), load.members, tuple(sizes.tolist()), batch.targets
             for own, stacked in stacks.items():
                 if self.is_stopped:
                     raise CancelledError
-                whole, cut, best, lone = _forecast(stacked, inputs, *static, effort=load.effort)
+                arrays = (stacked, named, corpus.history), (*gathered, batch.addresses)
+                whole, cut, best, lone = _forecast(*arrays, *static, effort=load.effort)
                 of_best = {None: (best, situation), 0: (lone, alone)} if indices[0] in own else {}
                 batch = batch._replace(members=own)
                 yield Step(batch, truths, alone.present, whole, cut, of_best, measuring)
 
     def of_arrays(self, forecasts: Forecasts, windows: WindowSet) -> Iterator[Step]:
         """Yield forecasts that are on the host, with one for each window along their first axis."""
-        shared = self._placed[id(windows.corpus)], self._sizes
+        shared = self._placed[id(windows.corpus)].reading(()), self._sizes
         for batch in batches(windows):
-            _, _, truths, _, alone = _gather(shared, batch.addresses, ("others",))
+            _, _, truths, _, alone = _gather(shared, batch.addresses, ("others",), EVERY_SECOND)
             own = jax.tree.map(lambda x, k=batch.indices: np.asarray(x)[k, None, None], forecasts)
             yield Step(batch, truths, alone.present, own, None, {})
 
@@ -172,7 +186,8 @@ class Forecaster:
 def _gather(
     shared: tuple[Corpus, Int[Array, " sizes"]],
     addresses: Address,
-    reads: tuple[Field, ...],
+    reads: tuple[str, ...],
+    drawn: range,
 ) -> tuple[Window, _Audiences, Frames, Situation, Situation]:
     """Return each window, its `_Audiences`, its truth, and its situation with and without others.
 
@@ -184,7 +199,9 @@ def _gather(
         key = jax.random.fold_in(jax.random.key(address.now), address.viewing)
 
         def cut_to(size: Int[Array, ""]) -> tuple[Window, _Audiences]:
-            window = gather_window(corpus, address, reads, erase=False, subset=Subset(size, key))
+            window = gather_window(
+                corpus, address, reads, erase=False, subset=Subset(size, key), drawn=drawn
+            )
             varying = _Audiences(window.others.present, window.others_heatmap)
             return _with_audience(
                 window, jax.tree.map(lambda x: jnp.zeros(0, x.dtype), varying)
@@ -199,7 +216,7 @@ def _gather(
 
 @sharded.WindowProgram
 def _forecast(
-    stacked: Params,
+    shared: tuple[Params, Mapping[str, PackedInput], Float[Array, ""]],
     gathered: Sequence[Any],
     model: Model,
     _revision: int,
@@ -209,11 +226,16 @@ def _forecast(
 ) -> tuple[Forecasts, ...]:
     """Forecast a batch with each member and each audience size.
 
+    `shared` has the members' stacked parameters, the corpus's inputs and its `history`. `gathered`
+    has the windows, their `_Audiences` and their addresses.
+
     The results are `Step.whole`, `Step.smaller`, and the first member's forecasts with the whole
     audience and with no audience. The last is None unless `sizes` has 0.
     """
-    rows = len(gathered[0].time) // targets
-    windows, audiences = jax.tree.map(lambda x: x.reshape(rows, targets, *x.shape[1:]), gathered)
+    (stacked, inputs, history), (windows, audiences, addresses) = shared, gathered
+    named = jax.vmap(lambda x: within_history(gather_inputs(inputs, x), history))(addresses)
+    rows, given = len(windows.time) // targets, (windows._replace(inputs=named), audiences)
+    windows, audiences = jax.tree.map(lambda x: x.reshape(rows, targets, *x.shape[1:]), given)
     audiences = jax.tree.map(lambda x: x[:, :, : len(sizes)], audiences)
     of_rows = jax.tree.map(lambda x: x[:, 0], windows.others)
 

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from fovjax import sphere
-from fovjax.evaluation.truth import Truth
 from fovjax.forecasts.base import Forecast
+from fovjax.forecasts.truth import Truth
 from fovjax.geometry import frustum, heatmaps, selection, trigonometry
 from fovjax.geometry.frames import Frames
 from fovjax.geometry.views import VIEWPORT_FOV

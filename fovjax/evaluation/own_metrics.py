@@ -18,11 +18,11 @@ from fovjax.evaluation.metrics import METRICS
 from fovjax.evaluation.scorers import of_each_forecast
 from fovjax.evaluation.scores import Column, MetricCode
 from fovjax.evaluation.tally import Label, Sums
-from fovjax.evaluation.truth import Truth
 from fovjax.forecasts.maps import Heatmaps
 from fovjax.forecasts.mixture import Mixture
 from fovjax.forecasts.paths import Trajectories
 from fovjax.forecasts.points import Moments
+from fovjax.forecasts.truth import for_each_second
 from fovjax.geometry.frames import FPS, FUTURE, Frames
 from fovjax.geometry.harmonics import Normal
 
@@ -31,12 +31,6 @@ Function = Callable[..., Any]  # It takes a forecast and a `Truth`.
 _NAME = re.compile(r"\w[\w .@%°-]{0,63}")
 _OF_TILES = *fetching.HELD, *fetching.FETCHED, *bitrates.PLANNED, *bitrates.ORACLE
 _TAKEN = {*METRICS, *(column.metric for column in _OF_TILES)}
-_NEEDS_VALUES = (
-    jax.errors.ConcretizationTypeError,
-    jax.errors.NonConcreteBooleanIndexError,
-    jax.errors.TracerArrayConversionError,
-    jax.errors.TracerIntegerConversionError,
-)
 _LEAF: Any = 0
 # The forecasts that can be rebuilt from stored shapes, without importing anything by its name.
 _KNOWN_FORECASTS = (
@@ -96,39 +90,17 @@ class OwnMetrics:
             return False
 
     def _measure_own(
-        self, _: Array, batch: Any, columns: tuple[Column, ...], per_window: bool
+        self, of_members: Any, batch: Any, columns: tuple[Column, ...], per_window: bool
     ) -> list[Sums]:
         def one(forecast: Any, truth: Frames) -> Float[Array, "columns 10"]:
             return jnp.stack([self._values(x.metric, forecast, truth) for x in columns])
 
         forecasts, truths, _, of_video = batch
         label, values = Label("seconds", columns), of_each_forecast(one, forecasts, truths)
-        return [Sums.of(label, values, truths.valid_seconds, of_video, per_window)]
+        return [Sums.of(label, values, truths.valid_seconds, of_video, per_window, of_members[1])]
 
     def _values(self, name: str, forecast: Any, truth: Frames) -> Float[Array, " 10"]:
-        """Call a metric on one window, and explain what is wrong if it cannot be compiled."""
-        try:
-            values = self._functions[name](forecast, Truth(*truth))
-        except _NEEDS_VALUES as error:
-            raise InputError(
-                f"The metric {name!r} is compiled by JAX, so it cannot look at the values of its "
-                "arrays. Use jax.numpy in place of numpy, math and float(), and jnp.where in place "
-                f"of `if` and of indexing by a mask. JAX raised {type(error).__name__}."
-            ) from error
-        except Exception as error:  # The user's own code may raise anything.
-            raise InputError(
-                f"The metric {name!r} failed on a forecast of the type {type(forecast).__name__}: "
-                f"{error!r}. It is called as {name}(forecast, truth), for every model."
-            ) from error
-        is_array = isinstance(values, jax.Array | np.ndarray)
-        if not is_array or values.shape != (FUTURE,) or jnp.iscomplexobj(values):
-            found = f"{values.dtype} of shape {values.shape}" if is_array else type(values).__name__
-            raise InputError(
-                f"The metric {name!r} must return an array of shape ({FUTURE},), with one real "
-                f"number for each future second, but it returned {found}. truth.average(values) "
-                "turns a value for each frame into one for each second."
-            )
-        return jnp.asarray(values, jnp.float32)
+        return for_each_second(self._functions[name], "metric", name, forecast, truth)
 
     def _code(self, name: str, forecast: Any) -> MetricCode:
         """Digest a metric's traced program, which covers its helpers and constants as well."""

@@ -30,8 +30,9 @@ class TestSet(NamedTuple):
 
     Attributes:
         data_set: The name of the data set.
-        split: Which of its videos are meant: "test" or "validation".
-        swapped_maps: Whether each video is given another one's saliency maps, as a control.
+        split: Which of its videos are meant: "test", "validation" or "train".
+        swapped_maps: Whether each video is given another one's inputs, such as its saliency maps,
+            as a control.
     """
 
     data_set: str
@@ -113,6 +114,11 @@ class Curves(NamedTuple):
     train: Float[np.ndarray, "members rounds"]
     validation: Float[np.ndarray, "members rounds"]
     kept: Float[np.ndarray, " members"]
+
+    @classmethod
+    def of_losses(cls, kept: Float[np.ndarray, " members"]) -> "Curves":
+        """Return the curves of members that have a validation loss, but no rounds of training."""
+        return cls(np.zeros(0, int), np.zeros((len(kept), 0)), np.zeros((len(kept), 0)), kept)
 
     def validated(self, member: int) -> Bool[np.ndarray, " rounds"]:
         """Return at which of `steps` the member at an index was validated."""

@@ -83,7 +83,7 @@ def of_metrics(
     def start(step: Step) -> list[Sums]:
         forecasts = step.smaller if audiences else step.whole
         padded = np.resize(step.batch.members, jax.tree.leaves(forecasts)[0].shape[2])
-        own = np.array(horizons, np.int32)[padded]
+        own = np.array(horizons, np.int32)[padded], tally.weights(step.batch.members, len(padded))
         batch = forecasts, step.truths, step.presents, step.batch.of_video
         return program(own, batch, columns, per_window, effort=step.effort)
 
@@ -96,15 +96,15 @@ def of_metrics(
 
 @sharded.WindowProgram
 def measure(
-    horizons: Int[Array, " members"],
+    of_members: tuple[Int[Array, " members"], Float[Array, " members"]],
     batch: tuple[Forecasts, Frames, Array, Array],
     columns: tuple[Column, ...],
     per_window: bool,
 ) -> list[Sums]:
     """Return the sums by video of the metrics in `columns`, and of the errors at instants.
 
-    `batch` has the forecasts as [windows, audiences, members], the true frames, each window's
-    `Window.present`, and `Batch.of_video`.
+    `of_members` has each member's horizon and `Tally.weights`. `batch` has the forecasts as
+    [windows, audiences, members], the true frames, each `Window.present`, and `Batch.of_video`.
     """
 
     def one(member: tuple[Forecast, Array], truth: Frames, present: Array) -> tuple[Array, Array]:
@@ -112,14 +112,21 @@ def measure(
         errors = at_instants.errors(forecast, truth, present, horizon)
         return _metrics(forecast, truth, columns), errors
 
-    forecasts, truths, presents, of_video = batch
+    (horizons, weights), (forecasts, truths, presents, of_video) = of_members, batch
     members = forecasts, jnp.broadcast_to(horizons, jax.tree.leaves(forecasts)[0].shape[:3])
     by_second, by_instant = of_each_forecast(one, members, truths, presents)
     recorded = jax.vmap(instants.of_truth)(truths)[1]
     timed = at_instants.columns_of(jax.tree.map(lambda x: x[0, 0, 0], forecasts))
     return [
-        Sums.of(Label("seconds", columns), by_second, truths.valid_seconds, of_video, per_window),
-        Sums.of(Label("instants", timed), by_instant, recorded, of_video, per_window),
+        Sums.of(
+            Label("seconds", columns),
+            by_second,
+            truths.valid_seconds,
+            of_video,
+            per_window,
+            weights,
+        ),
+        Sums.of(Label("instants", timed), by_instant, recorded, of_video, per_window, weights),
     ]
 
 

@@ -1,4 +1,4 @@
-"""Defines scores, which are sums for each video. Every mean and interval follows from them."""
+"""Defines scores, the sums for each video and viewer from which means and intervals follow."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -9,6 +9,8 @@ from jaxtyping import Bool, Float, Int
 
 from fovjax.evaluation import metrics
 from fovjax.geometry.frames import FUTURE
+
+Leads = int | tuple[int | float, int | float]  # The last lead time, or the first and the last.
 
 
 class Column(NamedTuple):
@@ -52,6 +54,23 @@ class WindowScores(NamedTuple):
     valid: Bool[np.ndarray, "windows times"]
 
 
+class ViewerScores(NamedTuple):
+    """The sums for each pair of a video and a target, sorted by both, from which intervals come.
+
+    Attributes:
+        video: The index of each pair's video in `Scores.videos`.
+        viewer: The id of its target.
+        sums: Each of `Scores.columns` summed over the pair's windows, at each lead time. It is the
+            mean over the seeds of the model's best settings.
+        counts: The windows in which each lead time is valid.
+    """
+
+    video: Int[np.ndarray, " pairs"]
+    viewer: Sequence[str]
+    sums: Float[np.ndarray, "pairs columns times"]
+    counts: Int[np.ndarray, "pairs times"]
+
+
 class Scores(NamedTuple):
     """The scores of a model's members on one test set.
 
@@ -65,6 +84,8 @@ class Scores(NamedTuple):
         windows: How many windows were scored in all.
         codes: What identifies the code of each of the user's own metrics, by its name.
         by_window: The values of single windows, if they were asked for.
+        by_viewer: The sums for each video and target. They are kept for the whole audience and for
+            none, but not for tiles and plans, nor in files before format 5.
     """
 
     videos: tuple[str, ...]
@@ -74,6 +95,7 @@ class Scores(NamedTuple):
     windows: int
     codes: Mapping[str, MetricCode] | None = None
     by_window: WindowScores | None = None
+    by_viewer: ViewerScores | None = None
 
     @classmethod
     def joined(cls, blocks: Sequence[tuple[Sequence[int], "Scores"]]) -> "Scores":
@@ -96,7 +118,17 @@ class Scores(NamedTuple):
         sums = join([x.sums for _, x in blocks])
         values = [x.by_window.values for _, x in blocks if x.by_window]
         kept = first.by_window and first.by_window._replace(values=join(values))
-        return first._replace(columns=columns, sums=sums, by_window=kept)
+        if pairs := first.by_viewer:
+            pairs = pairs._replace(sums=np.zeros((len(pairs.video), *sums.shape[2:]), np.float32))
+            for block in (x for _, x in blocks if x.by_viewer):
+                assert block.by_viewer is not None
+                pairs.sums[:, list(map(columns.index, block.columns))] += block.by_viewer.sums
+        return first._replace(columns=columns, sums=sums, by_window=kept, by_viewer=pairs)
+
+    def of_members(self, members: Sequence[int]) -> "Scores":
+        """Return the scores of only some members, among which must be those of `by_viewer`."""
+        kept = self.by_window and self.by_window._replace(values=self.by_window.values[members])
+        return self._replace(sums=self.sums[members], by_window=kept)
 
     def with_columns(self, columns: Sequence[Column]) -> "Scores":
         """Return the scores with these columns, in this order. Any that they lack are NaN."""
@@ -105,10 +137,12 @@ class Scores(NamedTuple):
         index = [self.columns.index(x) if x in self.columns else -1 for x in columns]
 
         def picked(values: np.ndarray) -> np.ndarray:
-            return np.concatenate([values, values[:, :, :1] * np.nan], axis=2)[:, :, index]
+            return np.concatenate([values, values[..., :1, :] * np.nan], axis=-2)[..., index, :]
 
         kept = self.by_window and self.by_window._replace(values=picked(self.by_window.values))
-        return self._replace(columns=tuple(columns), sums=picked(self.sums), by_window=kept)
+        pairs = self.by_viewer and self.by_viewer._replace(sums=picked(self.by_viewer.sums))
+        sums = picked(self.sums)
+        return self._replace(columns=tuple(columns), sums=sums, by_window=kept, by_viewer=pairs)
 
     @property
     def per_second(self) -> int:
@@ -121,9 +155,10 @@ class Scores(NamedTuple):
         number = np.arange(1, self.counts.shape[1] + 1)
         return number if self.per_second == 1 else number / self.per_second
 
-    def counts_up_to(self, seconds: int) -> Int[np.ndarray, " videos"]:
-        """Return how many values each video has in the first `seconds`."""
-        return self.counts[:, : seconds * self.per_second].sum(axis=1)
+    def at(self, leads: Leads) -> Bool[np.ndarray, " times"]:
+        """Return the mask of the lead times up to some seconds, or from a first to a last."""
+        first, last = leads if isinstance(leads, tuple) else (0, leads)
+        return (self.leads > first - 1e-6) & (self.leads < last + 1e-6)
 
     @property
     def reach(self) -> int:
@@ -136,14 +171,10 @@ class Scores(NamedTuple):
         totals = self.sums[:, :, self.columns.index(column)].sum(axis=1)
         return totals / np.where(counts, counts, np.nan)
 
-    def by_video(self, column: Column, seconds: int) -> Float[np.ndarray, "members videos"]:
-        """Return each member's sum for each video, over the first `seconds`."""
-        return self.sums[:, :, self.columns.index(column), : seconds * self.per_second].sum(axis=-1)
-
-    def overall(self, column: Column, seconds: int) -> Float[np.ndarray, " members"]:
-        """Return each member's mean over all windows, at the valid lead times up to `seconds`."""
-        count = self.counts_up_to(seconds).sum() or np.nan
-        return self.by_video(column, seconds).sum(axis=1) / count
+    def overall(self, column: Column, leads: Leads) -> Float[np.ndarray, " members"]:
+        """Return each member's mean over all windows, and over some of their lead times."""
+        totals = self.sums[:, :, self.columns.index(column)][..., self.at(leads)].sum(axis=-1)
+        return totals.sum(axis=1) / (self.counts[:, self.at(leads)].sum() or np.nan)
 
 
 class Example(NamedTuple):

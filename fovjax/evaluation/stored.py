@@ -15,7 +15,7 @@ from fovjax.data.protocol import WindowRule
 from fovjax.errors import InputError
 from fovjax.evaluation import stored_version_1
 from fovjax.evaluation.results import Curves, ModelInfo, Result, ScoreKey, TestSet
-from fovjax.evaluation.scores import Column, Example, MetricCode, Scores, WindowScores
+from fovjax.evaluation.scores import Column, Example, MetricCode, Scores, ViewerScores, WindowScores
 from fovjax.training.recipe import Member
 
 FORMAT_VERSION = 5
@@ -135,6 +135,7 @@ def _result(name: str, **fields: Any) -> Result:
         scores |= {"videos": tuple(scores["videos"]), "columns": columns}
         scores["codes"] = {n: MetricCode(**code) for n, code in (scores.get("codes") or {}).items()}
         scores["by_window"] = scores.get("by_window") and WindowScores(**scores["by_window"])
+        scores["by_viewer"] = scores.get("by_viewer") and ViewerScores(**scores["by_viewer"])
         parts[ScoreKey(**key | {"test_set": TestSet(**key["test_set"])})] = Scores(**scores)
     return Result(
         name,

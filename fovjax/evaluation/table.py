@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 
-from fovjax.errors import OptionError
+from fovjax.errors import InputError, OptionError
 from fovjax.evaluation import breakdown, intervals
 from fovjax.evaluation.results import COLUMNS, Result, all_rows
 
@@ -65,19 +66,39 @@ class ResultTable(pd.DataFrame):
             raise OptionError(cause, "per_window", True)
         return pd.concat(blocks, ignore_index=True)
 
-    def differences(self, reference: str) -> pd.DataFrame:
+    def differences(self, reference: str, audience: int | None = None) -> pd.DataFrame:
         """Return each model's scores minus those of one model, with 95% confidence intervals.
+
+        An interval says how much the difference could change with other videos and other viewers.
+        It is of the mean over the models' seeds, and does not allow for training them again.
 
         Args:
             reference: The name of the model to subtract.
+            audience: Give 0 to compare the models without other viewers.
 
         Returns:
             A table with a row for each other model and metric. `low` and `high` bound the
-            `difference`, by a paired bootstrap over `videos` videos. They are NaN if there are
-            fewer than 10. All models are compared over lead times 1 to `seconds`.
+            `difference`, from `videos` videos and `viewers` viewers. `covers` is "new videos and
+            new viewers", or names only one kind if there is just one of the other. All models are
+            compared over the lead times up to `seconds`.
 
         Raises:
             InputError: If no model has that name.
         """
-        rows = intervals.against(self.results, reference)
+        rows = intervals.against(self.results, reference, audience)
         return pd.DataFrame(rows, columns=intervals.COLUMNS)
+
+
+def results_and_protocol(scores: Any) -> tuple[list[Result], str]:
+    """Return the results behind a user's table, and the name of their protocol.
+
+    Raises:
+        InputError: If it is not a `ResultTable`.
+    """
+    if not isinstance(results := getattr(scores, "results", None), list):
+        raise InputError(
+            "This needs the very table that fovjax.evaluate returned, because a copy or a "
+            "selection of its rows lacks the scores of each video. To leave a model out, call "
+            "fovjax.evaluate without it."
+        )
+    return results, scores["protocol"].iloc[0]

@@ -1,8 +1,8 @@
 """`fovjax.fit`, which trains a sweep on traces in memory."""
 
+import contextlib
 import dataclasses
 import os
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -12,26 +12,25 @@ from fovjax import exports, models
 from fovjax._runtime import arrays, compilation, devices, files
 from fovjax._runtime.settings import checked
 from fovjax.data import protocol, provenance
-from fovjax.data import saliency as saliency_maps
-from fovjax.data.corpus import in_corpus_order
-from fovjax.data.origins import by_set, origins_of
 from fovjax.data.roster import MAX_OTHERS
-from fovjax.errors import InputError, OptionError
+from fovjax.data.splits import Values
+from fovjax.errors import InputError
 from fovjax.evaluation.evaluator import Evaluator
 from fovjax.evaluation.model_to_score import ModelToScore
 from fovjax.fitting import job as jobs
-from fovjax.geometry.frames import FUTURE, PAST
-from fovjax.models.base import Model
-from fovjax.models.checks import check_model
+from fovjax.fitting.resuming import in_workdir
+from fovjax.fitting.training_set import TrainingSet
+from fovjax.geometry.frames import FUTURE
+from fovjax.models.base import Model, with_specs
+from fovjax.models.checks import check_class, check_model
 from fovjax.models.kernels import choice
 from fovjax.models.tracing import renew
 from fovjax.serving.predictor import Predictor, load
-from fovjax.traces.trace import Trace, as_viewings
+from fovjax.traces.split import Traces
 from fovjax.training import grid as grids
-from fovjax.training.recipe import Recipe, Sweep, several
-from fovjax.training.run import Run, TrainingData
-
-Traces = Mapping[str, Mapping[str, Trace]]  # By video and then by viewer.
+from fovjax.training import optimizers, own_code
+from fovjax.training.functions import Functions
+from fovjax.training.recipe import Recipe, Sweep, several, with_functions
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -76,19 +75,21 @@ class Fit:
 
 
 def fit(
-    model: Model | type[Model] | str,
+    model: Model | type | str,
     train: Traces,
     validation: Traces,
     *,
+    inputs: Mapping[str, Values] | None = None,
     seeds: int | Iterable[int] = (0,),
-    learning_rates: float | Iterable[float] = Sweep().learning_rates,
+    learning_rates: int | float | Iterable[int | float] | None = None,
     horizons: int | Iterable[int] = (FUTURE,),
     grid: Mapping[str, Any] | None = None,
-    history: int | float = PAST,
-    ahead: int = FUTURE,
+    history: int | float | None = None,
+    ahead: int | None = None,
     max_others: int = MAX_OTHERS,
     saliency: str | os.PathLike[str] | None = None,
     init_from: Predictor | str | os.PathLike[str] | None = None,
+    workdir: str | os.PathLike[str] | None = None,
     kernels: choice.Setting = "auto",
     **recipe: Any,
 ) -> Fit:
@@ -96,127 +97,112 @@ def fit(
 
     Args:
         model: A `fovjax.Model`, its class, or the name of one of fovjax's models.
-        train: The traces to train on, by video and viewer, as `fovjax.read_traces` returns them.
-        validation: Traces of other videos, on which the parameters and settings are chosen. It
-            warns if one of them is in `train` too.
+        train: A builder's `split`, which brings its own windows. It may also be traces by video and
+            viewer, as `fovjax.read_traces` returns them.
+        validation: A split or traces of other videos or other people, on which the parameters and
+            settings are chosen. It warns if they share a video and a person with `train`.
+        inputs: For each named input that the model `reads`, a dictionary with a `fovjax.Series` or
+            a plain array for each video, or for each `(video, viewer)`.
         seeds: The random seeds.
-        learning_rates: The peak learning rates.
+        learning_rates: The peak learning rates. The default is 0.003. It is 1 for a ready-made
+            optimiser, and for a schedule that stays below 0.1, as those hold the rate themselves.
         horizons: The numbers of future seconds for the loss to count.
         grid: The values to try for any settings of the model or its recipe, by name.
-        history: How many seconds of the target's past a window shows.
+        history: How many seconds of the target's past a window shows. This and `ahead` default to
+            the split's own, and otherwise to 10.
         ahead: How many seconds of the target's future a window has.
         max_others: The most other viewers that a window shows.
         saliency: The folder of the videos' saliency maps, if the model reads them. It may have a
             subfolder for each data set.
         init_from: A predictor, or what `fovjax.load` takes, to fine-tune. Its parameters are kept
             unless training lowers their validation loss.
+        workdir: A folder for checkpoints and TensorBoard logs. The same call resumes from it, and
+            one with more seeds, rates or grid values trains only those.
         kernels: Whether the LSTM models use the fused GPU kernels: "auto", "fused" or "xla".
-        **recipe: Settings of training, such as `steps`, `batch` and `weight_decay`. They default
-            to the model's own `recipe`.
+        **recipe: Settings of training, such as `steps`, `batch`, `optimizer`, `schedule`, `loss`
+            and `frozen`. They default to the model's own `recipe`. See `Recipe`.
 
     Returns:
         The trained members, and the best of them as a predictor.
 
     Raises:
         InputError: If a setting is unknown or invalid, the model does not return a forecast, the
-            traces are too short for a window, or every member diverges.
+            traces are too short for a window, an input is missing or misshapen, the workdir holds
+            the model with other settings, or every member diverges.
     """
-    kind, rule = _class_of(model), protocol.checked_rule(history, ahead, stride=1)
+    kind = _class_of(model)
     renew(kind)
+    choice.check(kernels)
     axes = {"seeds": seeds, "learning_rates": learning_rates, "horizons": horizons}
-    sweep = checked(Sweep, {key: several(x) for key, x in axes.items()} | {"grid": grid or {}})
-    grids.check_keys(sweep.grid, [kind])
-    sweep = grids.for_model(sweep.up_to(ahead), kind)
-    recipe = {**kind.recipe, **recipe}
-    settings = checked(Recipe, recipe | {"augment": several(recipe.get("augment", ()))})
+    settings, sweep, given = _settings(kind, recipe, axes, grid or {})
     if isinstance(init_from, str | os.PathLike):
         init_from = load(init_from, None if isinstance(model, str) else model)
-    start, members = init_from.export if init_from else None, sweep.members_of(kind.learned)
-    model = _built(model, start, members[0].settings)
-    check_model(model)
+    start = init_from.export if init_from else None
+    model = _built(model, start, sweep.members[0].settings)
     name = models.name_of(model).rpartition(":")[2]
+
+    data = TrainingSet(train, validation, history, ahead, max_others)
+    model = with_specs(model, data.find_inputs(name, model, inputs, saliency))
+    check_model(model)
+    sweep = sweep.up_to(data.rule.ahead)
+    members = sweep.members_of(kind.learned)
     if start:
         grids.check_start(start, model, members)
-    if "saliency" in model.reads and saliency is None:
-        raise OptionError(f"{name} needs saliency maps: give", "saliency", "DIR")
-    choice.check(kernels)
     groups = grids.programs(model, members) if kind.learned else []
-    programs = [grids.program(model, settings, x, devices.has_fast_bfloat16()) for x in groups]
+    programs = [
+        grids.program(model, settings, x, devices.has_fast_bfloat16(), given) for x in groups
+    ]
+    own_code.check(programs)
 
-    maps = saliency if "saliency" in model.reads else None
-    splits = _Splits(train, validation, rule, max_others, maps)
-    seen = provenance.merged(start.description.data if start else {}, splits.seen)
+    seen = provenance.merged(start.description.data if start else {}, data.seen)
     job = jobs.Job(name, model, members, programs, seen, start.params if start else None)
-    with compilation.background() as pool:
-        (scored,) = jobs.train([job], splits.for_run, pool, kernels)
-    if not scored.result.members:
-        raise InputError(f"Every run of {name} diverged. Try lower learning_rates.")
-
-    scored = Evaluator({}, audiences=(), validation=splits.validation).with_spread(scored)
     config = {
         "recipe": settings.model_dump() if kind.learned else None,
         "sweep": models.as_json(sweep.model_dump()),
-        "data": {"train_set": "+".join(splits.train_sets), "max_others": max_others},
+        "data": {"train_set": "+".join(data.train_sets), "max_others": max_others},
         "init_from": arrays.digest(start.params) if start else None,
     }
-    named = protocol.name_of(rule.history, rule.ahead, protocol.TEST.stride)
-    export = jobs.best_export(job, scored, config, ahead, history=rule.history, protocol=named)
-    return Fit(Predictor(export), scored)
+    with contextlib.ExitStack() as stack:
+        folder = files.local_path(workdir) if workdir is not None and programs else None
+        if folder:
+            config["data"] |= data.digests()
+            job = stack.enter_context(in_workdir(folder, job, config, data.for_run))
+        pool = stack.enter_context(compilation.background())
+        (scored,) = jobs.train(
+            [job], data.for_run, pool, kernels, folder and folder / "tensorboard"
+        )
+    if not scored.result.members:
+        raise InputError(f"Every run of {name} diverged. Try lower learning_rates.")
+
+    scored = Evaluator({}, audiences=(), validation=data.validation).with_spread(scored)
+    named = protocol.name_of(data.rule._replace(stride=protocol.TEST.stride), {})
+    described = {"history": data.rule.history, "protocol": named}
+    return Fit(
+        Predictor(jobs.best_export(job, scored, config, data.rule.ahead, **described)), scored
+    )
 
 
-class _Splits:
-    """Cuts a user's training and validation traces into windows.
-
-    Attributes:
-        train_sets: The names of the data sets that the training videos are from.
-        validation: The windows to validate on.
-        seen: The record by which the videos of both splits are recognised in a test set.
-    """
-
-    def __init__(
-        self,
-        train: Traces,
-        validation: Traces,
-        rule: protocol.WindowRule,
-        max_others: int,
-        saliency: str | os.PathLike[str] | None,
-    ) -> None:
-        if not isinstance(max_others, int) or max_others < 1:
-            raise InputError(f"`max_others` must be a whole number above 0, not {max_others!r}.")
-        viewings = [in_corpus_order(as_viewings(x)) for x in (train, validation)]
-        origins = origins_of(train), origins_of(validation)
-        if shared := sorted(video for video, _ in origins[0].items() & origins[1].items()):
-            warnings.warn(
-                f"The video {shared[0]!r} is in both `train` and `validation`, so the validation "
-                "loss flatters a model that learns it by heart. Split the traces by video.",
-                stacklevel=3,
-            )
-
-        def windows(split: int, stride: int | float) -> protocol.WindowSet:
-            found = protocol.window_set(viewings[split], rule._replace(stride=stride), max_others)
-            if saliency is None:
-                return found
-            folder = files.local_path(saliency)
-            saliency_maps.check_apart(folder, by_set(*origins))
-            maps = saliency_maps.for_origins(folder, viewings[split], origins[split])
-            return found.with_maps(maps)
-
-        self._train, self._train_viewings = windows(0, protocol.TRAIN.stride), viewings[0]
-        self.validation = windows(1, protocol.VALIDATION.stride)
-        self.train_sets = sorted(by_set(origins[0]))
-        self.seen = provenance.recorded(*zip(viewings, origins, strict=True))
-
-    def for_run(self, run: Run) -> TrainingData:
-        """Return the windows in the batches that a run trains and validates on."""
-        return TrainingData.of(self._train, self.validation, run, self._train_viewings)
+def _settings(
+    kind: type[Model], recipe: Mapping[str, Any], axes: Mapping[str, Any], grid: Any
+) -> tuple[Recipe, Sweep, Functions]:
+    """Check a user's recipe and sweep, and return them with the functions that they name."""
+    listed = {key: several(x) for key, x in axes.items() if x is not None}
+    sweep = checked(Sweep, listed | {"grid": grid})
+    grids.check_keys(sweep.grid, [kind])
+    recipe, grid, given = with_functions({**kind.recipe, **recipe}, sweep.grid)
+    settings, sweep = (
+        checked(Recipe, recipe),
+        grids.for_model(sweep.model_copy(update={"grid": grid}), kind),
+    )
+    first = grids.recipe_of(settings, sweep.members[0])
+    if "learning_rates" not in listed and optimizers.has_own_rate(first, given):
+        sweep = sweep.model_copy(update={"learning_rates": (1.0,)})
+    return settings, sweep, given
 
 
 def _class_of(model: Any) -> type[Model]:
-    kind = models.model_class(model) if isinstance(model, str | type) else type(model)
-    if not issubclass(kind, Model):
-        raise InputError(
-            f"A model must subclass fovjax.Model, which is a Flax module. {kind.__name__} does not."
-        )
+    kind = models.model_class(model) if isinstance(model, str) else model
+    check_class(kind := kind if isinstance(kind, type) else type(kind))
     return kind
 
 

@@ -98,8 +98,7 @@ def trained(job: Job, states: Sequence[RunState], data: Data) -> ModelToScore:
     elif members[0].settings:
         runs = (Run(grid.model_of(job.model, member), Recipe()) for member in members)
         losses = [loop.validation_loss(x, data(x), Member(0, 0.0, FUTURE), {}) for x in runs]
-        no_rounds = np.zeros((len(members), 0))
-        curves = Curves(np.zeros(0, int), no_rounds, no_rounds, np.array(losses))
+        curves = Curves.of_losses(np.array(losses))
     kept = set(members)
     diverged = [member for member in job.members if member not in kept]
     result = Result(

@@ -14,7 +14,7 @@ import numpy as np
 from flax.core import FrozenDict
 
 from fovjax.errors import unknown
-from fovjax.models import baselines, convlstm, crowd, dvms, mixing, seq2seq
+from fovjax.models import baselines, convlstm, crowd, dvms, mixing, seq2seq, track
 from fovjax.models.base import Model
 
 TABLE_1: dict[str, type[Model]] = {
@@ -43,6 +43,8 @@ LATER_PAPERS: dict[str, type[Model]] = {
     "velocity": baselines.Velocity,
     "dvms": dvms.DVMS,
     "dvms_5": dvms.DVMS5,
+    "track": track.Track,
+    "track_saliency": track.TrackSaliency,
 }
 OURS: dict[str, type[Model]] = {"crowd": crowd.Crowd}
 MODELS = TABLE_1 | TABLE_2 | LATER_PAPERS | OURS

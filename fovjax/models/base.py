@@ -1,11 +1,15 @@
 """Defines the interface that all models share."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Literal
 
 import flax.linen as nn
 
-from fovjax.data.windows import Field, Window
+from fovjax.data import saliency
+from fovjax.data.series import InputSpec
+from fovjax.data.windows import AUDIENCE_FIELDS, EVERY_SECOND, Window, blank_window
+from fovjax.errors import InputError
 from fovjax.forecasts.base import Forecast
 from fovjax.models import modes
 from fovjax.models.modes import Params as Params
@@ -23,8 +27,8 @@ class Model(nn.Module):
 
     Attributes:
         label: The model's name in tables and figures. By default, that is the name of its class.
-        reads: The fields of the window that it needs besides the target's past: any of "others",
-            "others_heatmap" and "saliency". The rest are left empty.
+        reads: What it needs besides the target's past: any of the window's fields "others" and
+            "others_heatmap", and the names of inputs, such as "saliency".
         learned: Whether it has parameters to train.
         recipe: Its own defaults for the training settings, as in `{"steps": 2000}`.
         can_lack: Which of "history" and "audience" it is designed to forecast without. `Predictor`
@@ -39,10 +43,12 @@ class Model(nn.Module):
             refuses a model whose forecast depends on a masked slot.
         windows_at_once: How many windows are forecast in one batch when it is scored.
         kernels_cover: Text for the log that says which model sizes `with_kernels` supports.
+        input_specs: The shape and the rate of each input that it reads. fovjax fills them in from
+            the data, and keeps them in an export.
     """
 
     label: ClassVar[str] = ""
-    reads: ClassVar[tuple[Field, ...]] = ()
+    reads: ClassVar[tuple[str, ...]] = ()
     learned: ClassVar[bool] = True
     recipe: ClassVar[Mapping[str, Any]] = {}
     can_lack: ClassVar[tuple[Literal["history", "audience"], ...]] = ()
@@ -51,6 +57,10 @@ class Model(nn.Module):
     windows_at_once: ClassVar[int] = 128
     kernels_cover: ClassVar[str] = ""
 
+    input_specs: tuple[InputSpec, ...] = dataclasses.field(
+        default=(), kw_only=True, metadata={"setting": False}
+    )
+
     def __call__(self, window: Window) -> Forecast:
         """Return the forecast of the next 10 seconds for one window, which has no batch axis."""
         raise NotImplementedError
@@ -58,7 +68,15 @@ class Model(nn.Module):
     @property
     def reads_audience(self) -> bool:
         """Whether the model reads the other viewers, as `others` or as `others_heatmap`."""
-        return "others" in self.reads or "others_heatmap" in self.reads
+        return any(name in self.reads for name in AUDIENCE_FIELDS)
+
+    @property
+    def heatmap_seconds(self) -> range:
+        """The seconds of `others_heatmap` that the model uses, where 0 is the first future one.
+
+        By default those are all 20. Naming fewer spares training and scoring from drawing the rest.
+        """
+        return EVERY_SECOND
 
     def training_flops(self) -> int:
         """Return the floating-point operations that training on one window takes.
@@ -90,3 +108,48 @@ class Model(nn.Module):
 def forecast(model: Model, params: Params, window: Window) -> Forecast:
     """Return a model's forecast for one window, with the given parameters."""
     return modes.infer(model, params, window)[0]
+
+
+def input_names(model: Model | type[Model]) -> list[str]:
+    """Return the names of the inputs that a model reads, in sorted order.
+
+    Raises:
+        InputError: If its `reads` is one string, as happens when a comma is forgotten.
+    """
+    if isinstance(model.reads, str):
+        raise InputError(f"`reads` must be a tuple of names. Write reads = ({model.reads!r},).")
+    return sorted(set(model.reads) - set(AUDIENCE_FIELDS))
+
+
+def specs_of(model: Model) -> list[InputSpec]:
+    """Return the form of each input that a model reads. That of "saliency" has a default.
+
+    Raises:
+        InputError: If the model has not been told the form of one.
+    """
+    known = {x.name: x for x in (saliency.SPEC, *model.input_specs)}
+    if missing := [name for name in input_names(model) if name not in known]:
+        raise InputError(
+            f"{type(model).__name__} reads {missing[0]!r}, and was not trained with it."
+        )
+    return [known[name] for name in input_names(model)]
+
+
+def with_specs(model: Model, specs: Iterable[InputSpec]) -> Model:
+    """Return a model that expects inputs of these forms. Those it does not read are ignored."""
+    own = sorted((x for x in specs if x.name in input_names(model)), key=lambda x: x.name)
+    # Saliency in its usual form is left out, so that the model equals one from an older export.
+    own = [spec for spec in own if spec != saliency.SPEC]
+    return model if tuple(own) == model.input_specs else model.clone(input_specs=tuple(own))
+
+
+def check_specs(model: Model, name: str, found: Iterable[InputSpec]) -> None:
+    """Raise an `InputError` if the model called `name` was trained on inputs of other forms."""
+    by_name = {spec.name: spec for spec in found}
+    for spec in specs_of(model):
+        spec.check_same(by_name[spec.name], f"The input {spec.name!r}", f"{name} was trained on")
+
+
+def blank_window_for(model: Model, slots: int = 1) -> Window:
+    """Return an empty window with `slots` other viewers, and the inputs that a model reads."""
+    return blank_window(slots, specs_of(model))

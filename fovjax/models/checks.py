@@ -7,11 +7,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fovjax.data.windows import Others, blank_window
+from fovjax.data.windows import Others
 from fovjax.errors import InputError
 from fovjax.models import modes
-from fovjax.models.base import Model
+from fovjax.models.base import Model, blank_window_for
 from fovjax.models.tracing import forecast_shapes, jitted_forecast, param_shapes
+
+
+def check_class(kind: type) -> None:
+    """Raise an `InputError` unless a class is a `Model`. That for an NNX module says what to do."""
+    if any(base.__module__.startswith("flax.nnx") for base in kind.__mro__):
+        raise InputError(
+            f"{kind.__name__} is an NNX module. Call it from a fovjax.Model, through "
+            'nnx.bridge.to_linen: see "An NNX model" in docs/add_a_model.md.'
+        )
+    if not issubclass(kind, Model):
+        raise InputError(
+            f"{kind.__name__} must be a subclass of fovjax.Model, which is a Flax module."
+        )
 
 
 def check_model(model: Model) -> None:
@@ -44,7 +57,7 @@ def check_model(model: Model) -> None:
 
 def _reads_masked_slots(model: Model) -> bool:
     """Return whether a masked slot's values change the forecast, with random parameters."""
-    rng, window = np.random.default_rng(0), blank_window(4)
+    rng, window = np.random.default_rng(0), blank_window_for(model, 4)
     learned, statistics = modes.split(param_shapes(model))
     params = modes.joined(
         jax.tree.map(

@@ -23,7 +23,7 @@ from fovjax.models.recurrence import Layers
 
 State = tuple[Float[Array, " width"], ...]  # Each GRU layer's hidden state, from the lowest up.
 
-_STEP_SCALE = 0.1  # The length of the step that an output of 1 makes. It is about 6°.
+STEP_SCALE = 0.1  # The length of the step that an output of 1 makes. It is about 6°.
 
 
 class DVMS(Model):
@@ -118,5 +118,5 @@ def _decoder_step(
     layers: Layers, carry: tuple[State, Array], _: None
 ) -> tuple[tuple[State, Array], Array]:
     state = _gru_step(layers[:-1], *carry)
-    direction = sphere.unit(carry[1] + _STEP_SCALE * layers[-1](state[-1]))
+    direction = sphere.unit(carry[1] + STEP_SCALE * layers[-1](state[-1]))
     return (state, direction), direction

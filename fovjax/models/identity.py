@@ -18,11 +18,11 @@ from jaxtyping import PRNGKeyArray
 
 from fovjax._runtime import compilation, files
 from fovjax.data.roster import MAX_OTHERS
-from fovjax.data.windows import Window, blank_window
+from fovjax.data.windows import EVERY_SECOND, Window
 from fovjax.forecasts.base import Property, optional
 from fovjax.geometry.frames import Frames
 from fovjax.models import modes
-from fovjax.models.base import Model, Params
+from fovjax.models.base import Model, Params, blank_window_for
 from fovjax.models.tracing import initial_params, param_shapes, traced_forecast
 
 _LARGE_AUDIENCE = 1000
@@ -50,13 +50,20 @@ def code_digest(model: Model, training: bool = True) -> str:
             found.append(_training(model, params, window, truth, key))
         return found
 
-    window, key = jax.eval_shape(lambda: (blank_window(MAX_OTHERS), jax.random.key(0)))
+    window, key = jax.eval_shape(lambda: (blank_window_for(model, MAX_OTHERS), jax.random.key(0)))
     traced = jax.jit(computed).trace(param_shapes(model), window, window.past, key)
+    declared = sorted(model.reads), model.reads_now, model.shares_audience, model.learned
+    if model.heatmap_seconds != EVERY_SECOND:
+        return program_digest(traced, (*declared, model.heatmap_seconds))
+    return program_digest(traced, declared)
+
+
+def program_digest(traced: Any, facts: Any = ()) -> str:
+    """Return a digest of a traced program and of some facts, to be compared by `same_code`."""
     program = compilation.digest(traced)
     if program.startswith(compilation.UNKNOWN):
         return program
-    declared = sorted(model.reads), model.reads_now, model.shares_audience, model.learned
-    return f"{_environment()}-{files.digest([f'{program} {declared}'.encode()])}"
+    return f"{_environment()}-{files.digest([f'{program} {facts}'.encode()])}"
 
 
 def same_code(first: str, second: str) -> bool | None:

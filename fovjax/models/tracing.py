@@ -11,9 +11,9 @@ from jax.extend.core import subjaxprs
 from jaxtyping import PRNGKeyArray
 
 from fovjax._runtime import compilation
-from fovjax.data.windows import Window, blank_window
+from fovjax.data.windows import Window
 from fovjax.models import modes
-from fovjax.models.base import Model, Params
+from fovjax.models.base import Model, Params, blank_window_for
 
 # For each class from outside fovjax, the number of calls of `renew` after the first.
 _revisions: dict[type, int] = {}
@@ -27,7 +27,7 @@ def initial_params(model: Model, key: PRNGKeyArray) -> Params:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _initialise(model: Model, key: PRNGKeyArray) -> tuple[Any, Params]:
-    return modes.initialise(model, key, blank_window())
+    return modes.initialise(model, key, blank_window_for(model))
 
 
 # Unused parameters are kept in the program, as two models may differ only in which ones they use.
@@ -39,7 +39,7 @@ def jitted_forecast(model: Model, params: Params, window: Window) -> Any:
 
 def traced_forecast(model: Model, slots: int = 1) -> Any:
     """Return the traced program that forecasts one window with `slots` other viewers."""
-    window = jax.eval_shape(lambda: blank_window(slots))
+    window = jax.eval_shape(lambda: blank_window_for(model, slots))
     return jitted_forecast.trace(model, param_shapes(model), window)
 
 

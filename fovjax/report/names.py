@@ -4,6 +4,7 @@ import re
 
 from fovjax import models
 from fovjax._runtime import files
+from fovjax.evaluation.at_instants import trajectories_in
 from fovjax.evaluation.results import Result, TestSet
 from fovjax.evaluation.scores import Column
 
@@ -24,18 +25,24 @@ _LONGEST_FILE_NAME = 80
 
 def title(column: Column) -> str:
     """Return the heading of a metric, such as "Hit rate α=1.25". A user's own keeps its name."""
-    name = column.metric if is_custom(column) else _METRICS[column.metric][0]
+    name = _about(column)[0]
     return name + ("" if column.alpha is None else f" α={column.alpha:g}")
 
 
 def is_custom(column: Column) -> bool:
     """Return whether a metric is a user's own, and not one of fovjax's."""
-    return column.metric not in _METRICS
+    return better(column) == UNKNOWN
 
 
 def better(column: Column) -> int:
     """Return `HIGHER` or `LOWER` for the better values of a metric, or `UNKNOWN` for a user's."""
-    return UNKNOWN if is_custom(column) else _METRICS[column.metric][1]
+    return _about(column)[1]
+
+
+def _about(column: Column) -> tuple[str, int]:
+    if count := trajectories_in(column.metric):
+        return f"Best of {count} (°)" if count > 1 else "Instant error (°)", LOWER
+    return _METRICS.get(column.metric, (column.metric, UNKNOWN))
 
 
 def data_title(data_sets: str) -> str:
@@ -45,7 +52,9 @@ def data_title(data_sets: str) -> str:
 
 def set_title(test_set: TestSet) -> str:
     """Return what captions call a test set, such as "Shanghai, validation videos"."""
-    split = ", validation videos" * (test_set.split == "validation")
+    split = {"validation": ", validation videos", "train": ", training videos"}.get(
+        test_set.split, ""
+    )
     return data_title(test_set.data_set) + split + ", another video's maps" * test_set.swapped_maps
 
 

@@ -11,9 +11,10 @@ from typing import NamedTuple
 import jinja2
 
 from fovjax._runtime import files, helpers
+from fovjax.data.protocol import PAPER
 from fovjax.evaluation.results import Result, on, test_sets_of, to_csv
 from fovjax.report import instants, names, selection, tables, tex
-from fovjax.report.comparison import Comparison
+from fovjax.report.comparison import Comparison, control_table
 
 _DPI = 220
 _FORMATS = ("png", "pdf")
@@ -61,7 +62,9 @@ def write_report(directory: Path, results: Sequence[Result], context: Context) -
     """
     scored = [result for result in results if result.members]
     by_set = [(on(scored, test_set), test_set) for test_set in test_sets_of(scored)]
-    comparisons = [Comparison(*pair, context.reference) for pair in by_set if len(pair[0]) > 1]
+    by_instant = not context.protocol.startswith(PAPER)
+    comparisons = [Comparison(*x, context.reference, by_instant) for x in by_set if len(x[0]) > 1]
+    controls = [control_table(*x, by_instant) for x in by_set if x[1].swapped_maps]
     earlier_figures = _figures_shown_in(directory)
     pending = _save((scored, comparisons), directory.absolute() / "figures") if scored else ()
     files.write_text(directory / "results.csv", to_csv(scored, context.protocol))
@@ -76,7 +79,7 @@ def write_report(directory: Path, results: Sequence[Result], context: Context) -
     every = {
         "overview": main,
         "instants": timed,
-        "differences": [comparison.table() for comparison in comparisons],
+        "differences": [y for x in comparisons for y in (x.table(), x.table_by_video())] + controls,
         "tiles": [make(*x) for make in (tables.plan_table, tables.fetching_table) for x in by_set],
         "training": [tables.training_table(scored)],
         "complete": [tables.complete_table(*pair) for pair in by_set],

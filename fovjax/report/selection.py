@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from fovjax import models
 from fovjax.evaluation.results import Result, ScoreKey, TestSet
-from fovjax.evaluation.scores import Column, Scores
+from fovjax.evaluation.scores import Column, Leads, Scores
 from fovjax.geometry.views import ALPHA
 from fovjax.report import names, paper
 
@@ -40,15 +40,15 @@ def hit_rates(results: Sequence[Result]) -> list[Column]:
 
 
 def seed_scores(
-    result: Result, key: ScoreKey, column: Column, seconds: int
+    result: Result, key: ScoreKey, column: Column, leads: Leads
 ) -> Float[np.ndarray, " seeds"]:
-    """Return a metric's mean up to `seconds` ahead, for each seed of a model's best settings.
+    """Return a metric's mean over some lead times, for each seed of a model's best settings.
 
     The values are NaN if the model lacks the scores that `key` names, or that metric.
     """
     if key not in result.parts or column not in result.parts[key].columns:
         return np.full(len(result.chosen()), np.nan)
-    return result.parts[key].overall(column, seconds)[result.chosen()]
+    return result.parts[key].overall(column, leads)[result.chosen()]
 
 
 def having(results: Sequence[Result], key: ScoreKey) -> list[tuple[Result, Scores]]:

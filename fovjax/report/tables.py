@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from fovjax import models
 from fovjax.data.origins import USERS_OWN
-from fovjax.data.protocol import PAPER
+from fovjax.data.protocol import KNOWN_VIDEOS, PAPER
 from fovjax.evaluation import bitrates, fetching
 from fovjax.evaluation.results import Result, ScoreKey, TestSet, common_seconds, on, test_sets_of
 from fovjax.evaluation.scores import Column
@@ -76,7 +76,7 @@ def main_tables(
         plain = (
             score_table(x, s, selection.main_metrics(x, s), waiting) for s, x in by_set.items()
         )
-        return [table._replace(heading="Scores") for table in plain]
+        return [labelled(table, protocol)._replace(heading="Scores") for table in plain]
     papers = [
         ("Table I", "table_1", models.TABLE_1, models.TABLE_2, paper.TABLE_1_COLUMNS),
         ("Table II", "table_2", models.TABLE_2, models.TABLE_1, paper.TABLE_2_COLUMNS),
@@ -93,6 +93,12 @@ def main_tables(
                 name = names.file_name(kind, test_set.name)
                 main.append(table._replace(name=name, heading=heading))
     return main
+
+
+def labelled(table: Table, protocol: str) -> Table:
+    """Return a table whose caption says so, if its protocol has videos that were trained on."""
+    known = ", new viewers on known videos" * protocol.endswith(KNOWN_VIDEOS)
+    return table._replace(caption=table.caption + known)
 
 
 def complete_table(results: Sequence[Result], test_set: TestSet) -> Table:
@@ -239,7 +245,7 @@ def decimals(column: Column, values: Sequence[float]) -> int:
     A user's own metric gets as many as show four significant digits of the largest of its `values`.
     """
     if not names.is_custom(column):
-        return 2 if column.metric == "angle_error" else 4
+        return 2 if "(°)" in names.title(column) else 4
     largest = max((abs(x) for x in values if x and math.isfinite(x)), default=1)
     return int(np.clip(3 - math.floor(math.log10(largest)), 0, 12))
 

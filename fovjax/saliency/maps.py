@@ -18,6 +18,7 @@ from jaxtyping import Float, UInt8
 
 from fovjax._runtime import files
 from fovjax.errors import InputError
+from fovjax.sphere import Arr
 
 FORMAT_VERSION = 1
 GRID = (36, 72)
@@ -107,8 +108,8 @@ def read_npy(path: Path, fps: float) -> Iterator[TimedMap]:
 
 
 def regrid(
-    maps: Float[np.ndarray, "*batch height width"], rows: int, columns: int
-) -> Float[np.ndarray, "*batch rows columns"]:
+    maps: Float[Arr, "*batch height width"], rows: int, columns: int
+) -> Float[Arr, "*batch rows columns"]:
     """Resize maps so that each new bin is the mean of the part of the picture that it covers."""
     return _overlaps(rows, maps.shape[-2]) @ maps @ _overlaps(columns, maps.shape[-1]).T
 

@@ -15,9 +15,10 @@ from jaxtyping import Int16
 
 from fovjax._runtime import files
 from fovjax.data import roster, saliency
-from fovjax.data.corpus import Maps
+from fovjax.data.saliency import Maps
+from fovjax.data.series import Series
 from fovjax.errors import InputError
-from fovjax.geometry.frames import FPS, FUTURE
+from fovjax.geometry.frames import FPS
 from fovjax.serving import clock, slices, stored_audience
 from fovjax.serving.rosters import ChosenViewers, Roster
 from fovjax.serving.viewers import Viewer, hashed
@@ -183,23 +184,10 @@ class Audience:
         is_unique = viewer.label is not None and self._labels[viewer.label] == 1
         return str(viewer.label) if is_unique else f"{viewer.label or ''}[{viewer.position}]"
 
-    def maps(self, frame: int) -> Maps:
-        """Return the saliency maps of the 10 s from a frame. `Predictor` calls this.
-
-        Args:
-            frame: The video frame at which the forecast begins.
-
-        Returns:
-            One map for each frame, and fewer than 10 s of them near the end of the video.
-
-        Raises:
-            InputError: If the audience has no maps, or they end before `frame`.
-        """
-        if self._maps is None:
-            raise InputError("This model needs saliency maps: give Audience(..., saliency=FILE).")
-        if frame >= len(self._maps):
-            raise InputError(f"The saliency maps end at {len(self._maps) / FPS:g} s, before `now`.")
-        return self._maps[frame : frame + FUTURE * FPS]
+    @property
+    def saliency(self) -> Series | None:
+        """The video's saliency maps as a model's input, if the audience has them."""
+        return None if self._maps is None else saliency.as_series(self._maps)
 
     def _add(self, trace: Any, key: str | None) -> None:
         if not isinstance(trace, Trace):

@@ -30,7 +30,7 @@ class LaterSeconds:
         """Return the packed `Second` that begins `index` seconds after the request's `now`."""
         within = (index - len(self._seconds)) % FUTURE
         if (lead := index - within) not in self._blocks:
-            me, audience, now, _ = self._request
+            me, audience, now, *_ = self._request
             frame, others = frame_at(now + lead), np.zeros((MAX_OTHERS, FUTURE, 7), np.float32)
             chosen = audience.others(me, self._request.recent(PAST)[0], frame, MAX_OTHERS)
             others[: len(chosen.indices)] = chosen.seconds(frame)[:, PAST:]

@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, SupportsFloat
 
@@ -17,16 +17,18 @@ from fovjax.models.base import Model, Params
 from fovjax.models.tracing import renew
 from fovjax.serving import outputs
 from fovjax.serving.audience import Audience
-from fovjax.serving.inputs import Inputs, Packer
 from fovjax.serving.later_seconds import LaterSeconds
+from fovjax.serving.packing import Packer, RequestArrays
 from fovjax.serving.prediction import Prediction
-from fovjax.serving.requests import Request, check_audience
+from fovjax.serving.requests import Request, check_audience, checked_inputs
 from fovjax.serving.session import Session
 from fovjax.traces import live
 from fovjax.traces.trace import Trace
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+Inputs = Mapping[str, Any]  # A `Series` or a plain array for the name of each input.
 
 BATCH = 16  # The number of viewers that `predict_batch` sends to the device at a time.
 
@@ -77,11 +79,11 @@ class Predictor:
         devices.refuse_after_fork()
         packer = Packer(export)
 
-        def answer(params: Params, inputs: Inputs) -> outputs.Answer:
-            return outputs.answer(export, params, *packer.unpack(inputs))
+        def answer(params: Params, arrays: RequestArrays) -> outputs.Answer:
+            return outputs.answer(export, params, *packer.unpack(arrays))
 
-        def attention(params: Params, inputs: Inputs) -> Any:
-            return attention_of(export.model, params, packer.unpack(inputs)[0])
+        def attention(params: Params, arrays: RequestArrays) -> Any:
+            return attention_of(export.model, params, packer.unpack(arrays)[0])
 
         self.export, self._packer, self._params = export, packer, jax.device_put(export.params)
         self._answer, self._attention = jax.jit(answer), jax.jit(attention)
@@ -89,13 +91,20 @@ class Predictor:
         self._answer_batch = jax.jit(batched, compiler_options=compilation.for_batches())
 
     def session(
-        self, audience: Audience | None = None, viewer: Any = None, **convention: Any
+        self,
+        audience: Audience | None = None,
+        viewer: Any = None,
+        *,
+        inputs: Inputs | None = None,
+        **convention: Any,
     ) -> Session:
         """Begin to follow a live viewer.
 
         Args:
             audience: Others who have watched the video.
             viewer: The person's id, which keeps them out of their own audience.
+            inputs: The named inputs of the video and of this viewing, as for `predict`. Keep a
+                viewing's series up to date through the session's `inputs`.
             **convention: The units, signs and axes of the samples, as in `preset="webxr"` or
                 `time_unit="ms"`. They are the options of a `Trace`.
 
@@ -107,13 +116,15 @@ class Predictor:
         """
         devices.refuse_after_fork()
         check_audience(audience)
-        return Session(self, audience, viewer, convention)
+        return Session(self, audience, viewer, checked_inputs(inputs), convention)
 
     def predict(
         self,
         me: Trace | Session | None = None,
         audience: Audience | None = None,
         now: SupportsFloat | None = None,
+        *,
+        inputs: Inputs | None = None,
     ) -> Prediction:
         """Forecast where a viewer will look in each second from `now`.
 
@@ -128,25 +139,30 @@ class Predictor:
             now: The video time at which the forecast begins, in seconds. The default is where the
                 viewer's playback stands, or 0 before it begins. Either it or the trace's times may
                 have been rounded to float32.
+            inputs: The `fovjax.Series` or the plain array of each named input that the model
+                reads. No step of a viewing's series after `now` is used. For a session, these are
+                added to its own.
 
         Returns:
             A prediction with one row for each second that the model was trained to forecast.
 
         Raises:
             InputError: If `me` or `audience` has the wrong type, or `now` is not between 0 and 24
-                hours. Also if the model needs a recent sample of the viewer, other viewers or
-                saliency maps, and there are none at `now`.
+                hours. Also if the model needs a recent sample of the viewer, other viewers or an
+                input, and there is none at `now`.
         """
-        request = _request(me, audience, now)
-        inputs = self._packer.empty([request])
-        self._packer.pack(request, inputs)
-        return _prediction(request, jax.tree.map(np.asarray, self._answer(self._params, inputs)))
+        request = _request(me, audience, now, inputs)
+        arrays = self._packer.empty([request])
+        self._packer.pack(request, arrays)
+        return _prediction(request, jax.tree.map(np.asarray, self._answer(self._params, arrays)))
 
     def predict_batch(
         self,
         viewers: Iterable[Trace | Session | None],
         audience: Audience | Sequence[Audience | None] | None = None,
         now: SupportsFloat | Iterable[SupportsFloat | None] | None = None,
+        *,
+        inputs: Inputs | Sequence[Inputs | None] | None = None,
     ) -> list[Prediction]:
         """Forecast for many viewers at once, as `predict` does for one.
 
@@ -156,27 +172,28 @@ class Predictor:
                 for a session is its own.
             now: One video time in seconds for all viewers, or one for each. None stands for
                 where that viewer's playback stands.
+            inputs: One dictionary of named inputs for all viewers, or a sequence with one for each.
 
         Returns:
             One prediction for each viewer, in the same order.
 
         Raises:
-            InputError: If the numbers of viewers, audiences and times differ.
+            InputError: If the numbers of viewers, audiences, times and inputs differ.
             BatchError: If `predict` would refuse any request. It holds the other predictions.
         """
-        requests, refused = _batch_of_requests(list(viewers), audience, now)
+        requests, refused = _batch_of_requests(list(viewers), audience, now, inputs)
         predictions: list[Any] = [None] * (len(requests) + len(refused))
         indices, batches = list(requests), []
         for start in range(0, len(indices), BATCH):
             batch = indices[start : start + BATCH]
-            inputs = self._packer.empty((requests[index] for index in batch), BATCH)
+            arrays = self._packer.empty((requests[index] for index in batch), BATCH)
             for row, index in enumerate(batch):
                 try:
-                    self._packer.pack(requests[index], inputs.row(row))
+                    self._packer.pack(requests[index], arrays.row(row))
                 except InputError as error:
                     refused[index] = error
             # This call returns at once, so the host packs the next batch while the device works.
-            batches.append((batch, self._answer_batch(self._params, inputs)))
+            batches.append((batch, self._answer_batch(self._params, arrays)))
         for batch, on_device in batches:
             answers = jax.tree.map(np.asarray, on_device)
             for row, index in enumerate(batch):
@@ -193,6 +210,8 @@ class Predictor:
         audience: Audience | None = None,
         now: SupportsFloat | None = None,
         by: str = "second",
+        *,
+        inputs: Inputs | None = None,
     ) -> "DataFrame":
         """Return the weights that the model gives to the other viewers in one forecast.
 
@@ -212,6 +231,7 @@ class Predictor:
             by: "second" gives a row for each future second, indexed by the video time at which it
                 begins. "head" gives a row for each head of an attention layer that serves all
                 seconds at once, as that of `crowd` does.
+            inputs: The named inputs, as for `predict`.
 
         Returns:
             A pandas `DataFrame`. Its first column, "(own)", is the share that goes to no other
@@ -226,10 +246,10 @@ class Predictor:
 
         if by not in NAMES:
             raise unknown("value of `by`", by, NAMES)
-        request = _request(me, audience, now)
-        inputs, about = self._packer.empty([request]), self.export.description
-        others = self._packer.pack(request, inputs)
-        weights = self._attention(self._params, inputs).get(by)
+        request = _request(me, audience, now, inputs)
+        arrays, about = self._packer.empty([request]), self.export.description
+        others = self._packer.pack(request, arrays)
+        weights = self._attention(self._params, arrays).get(by)
         if weights is None or others is None:
             built_in = "`crowd`, `ame_location` and `ame_hidden`" if by == "second" else "`crowd`"
             raise InputError(
@@ -239,14 +259,17 @@ class Predictor:
             )
         rows = about.horizon if by == "second" else None
         names = [request.audience.name_of(viewer) for viewer in others.viewers]
-        return table(np.array(weights, float)[:rows], names, inputs.slots, by, request.now)
+        return table(np.array(weights, float)[:rows], names, arrays.slots, by, request.now)
 
 
-def _request(me: Any, audience: Any, now: SupportsFloat | None) -> Request:
-    """Check the arguments of `predict`. A session supplies the trace and the default audience."""
+def _request(me: Any, audience: Any, now: SupportsFloat | None, inputs: Any) -> Request:
+    """Check the arguments of `predict`. A session supplies the trace and the defaults."""
     if isinstance(me, Session):
-        return Request.of(me.trace, me.audience if audience is None else audience, now, True)
-    return Request.of(me, audience, now, False)
+        inputs = {**me.inputs, **checked_inputs(inputs)} if inputs is not None else me.inputs
+        return Request.of(
+            me.trace, me.audience if audience is None else audience, now, True, inputs
+        )
+    return Request.of(me, audience, now, False, inputs)
 
 
 def _prediction(request: Request, answer: outputs.Answer) -> Prediction:
@@ -255,7 +278,7 @@ def _prediction(request: Request, answer: outputs.Answer) -> Prediction:
 
 
 def _batch_of_requests(
-    viewers: list[Any], audience: Any, now: Any
+    viewers: list[Any], audience: Any, now: Any, inputs: Any
 ) -> tuple[dict[int, Request], dict[int, InputError]]:
     """Check the arguments of `predict_batch`, and return the requests and the errors by index."""
     audiences = audience if isinstance(audience, Sequence) else [audience] * len(viewers)
@@ -266,6 +289,9 @@ def _batch_of_requests(
         raise InputError(
             f"{len(viewers)} viewers have {len(audiences)} audiences and {len(nows)} times."
         )
+    named = inputs if isinstance(inputs, Sequence) else [inputs] * len(viewers)
+    if len(named) != len(viewers):
+        raise InputError(f"{len(viewers)} viewers have {len(named)} dictionaries of inputs.")
     # Reading the new samples of all sessions together is faster than one by one.
     broken = live.catch_up(viewer.log for viewer in viewers if isinstance(viewer, Session))
     requests, refused = {}, {}
@@ -273,7 +299,7 @@ def _batch_of_requests(
         try:
             if isinstance(viewer, Session) and viewer.log in broken:
                 raise broken[viewer.log]
-            requests[index] = _request(viewer, audiences[index], nows[index])
+            requests[index] = _request(viewer, audiences[index], nows[index], named[index])
         except InputError as error:
             refused[index] = error
     return requests, refused

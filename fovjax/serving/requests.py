@@ -1,5 +1,6 @@
 """Checks a request for a forecast, and finds the viewer's samples that lead up to its time."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple, SupportsFloat
 
 import numpy as np
@@ -25,16 +26,20 @@ class Request(NamedTuple):
         audience: The video's other viewers. It may be empty.
         now: The video time at which the forecast begins, in seconds.
         is_live: Whether the trace comes from a session, as opposed to being a recording.
+        inputs: The caller's series or array for each named input.
     """
 
     me: Trace | None
     audience: Audience
     now: float
     is_live: bool
+    inputs: Mapping[str, Any]
 
     @classmethod
-    def of(cls, me: Any, audience: Any, now: SupportsFloat | None, is_live: bool) -> "Request":
-        """Check a caller's trace, audience and time, and fill in their defaults.
+    def of(
+        cls, me: Any, audience: Any, now: SupportsFloat | None, is_live: bool, inputs: Any
+    ) -> "Request":
+        """Check a caller's trace, audience, time and inputs, and fill in their defaults.
 
         Raises:
             InputError: If one has the wrong type, `now` is out of range, or the process is a fork.
@@ -42,7 +47,9 @@ class Request(NamedTuple):
         devices.refuse_after_fork()
         now = clock.checked_now(me, now)
         check_audience(audience)
-        return cls(me, _NOBODY if audience is None else audience, now, is_live)
+        return cls(
+            me, _NOBODY if audience is None else audience, now, is_live, checked_inputs(inputs)
+        )
 
     def recent(self, history: int | float) -> tuple[slice, bool]:
         """Find the viewer's samples of the last `history` seconds.
@@ -77,6 +84,13 @@ def check_audience(audience: Any) -> None:
     """Raise an `InputError` unless a caller's argument is an `Audience` or None."""
     if not isinstance(audience, Audience | None):
         raise InputError(f"Build a fovjax.Audience from the {type(audience).__name__} first.")
+
+
+def checked_inputs(inputs: Any) -> Mapping[str, Any]:
+    """Return a caller's inputs, or raise an `InputError` unless they are a mapping or None."""
+    if inputs is not None and not isinstance(inputs, Mapping):
+        raise InputError("`inputs` must be a dictionary, as in inputs={'flow': series}.")
+    return inputs or {}
 
 
 def holds_still(

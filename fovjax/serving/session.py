@@ -1,6 +1,7 @@
 """Follows one viewer through one viewing, from the samples that a player reports."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any, SupportsFloat
 
 from fovjax._runtime.settings import checked
@@ -25,15 +26,22 @@ class Session:
 
     Attributes:
         audience: The video's other viewers. It may be added to, or replaced, at any time.
+        inputs: The named inputs that the model reads. Replace a viewing's series as it grows. Its
+            last 10 s are enough, with their `start`.
         predictor: The model that `predict` uses. A session is pickled without it, so set it in
             the process that takes the session over.
         log: The samples, as `Predictor` reads them. This is for fovjax's own use.
     """
 
     def __init__(
-        self, predictor: Any, audience: Audience | None, viewer: Any, options: dict[str, Any]
+        self,
+        predictor: Any,
+        audience: Audience | None,
+        viewer: Any,
+        inputs: Mapping[str, Any],
+        options: dict[str, Any],
     ) -> None:
-        self.audience, self.predictor = audience, predictor
+        self.audience, self.inputs, self.predictor = audience, dict(inputs), predictor
         self.log = LiveLog(checked(Convention, options), viewer)
 
     @property
@@ -98,7 +106,9 @@ class Session:
         """
         self._add_rows("vector", time, vectors, 3)
 
-    def predict(self, now: SupportsFloat | None = None) -> Prediction:
+    def predict(
+        self, now: SupportsFloat | None = None, *, inputs: Mapping[str, Any] | None = None
+    ) -> Prediction:
         """Forecast where the viewer will look, as `Predictor.predict` does.
 
         Args:
@@ -107,6 +117,7 @@ class Session:
                 sample, or over 3 s after where playback stands, is taken for a seek's target. The
                 forecast then starts from the newest direction, held still. It also does so when
                 tracking has been lost for all of the model's history.
+            inputs: Named inputs for this forecast, which are added to the session's own.
 
         Returns:
             A prediction whose `during` also answers for a segment that is already playing, and for
@@ -122,7 +133,7 @@ class Session:
         """
         if self.predictor is None:
             raise InputError("A session is pickled without its model. Set `session.predictor`.")
-        return self.predictor.predict(self, now=now)
+        return self.predictor.predict(self, now=now, inputs=inputs)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"predictor": None}
@@ -130,7 +141,7 @@ class Session:
     def __copy__(self) -> "Session":
         """Return a session that has the same model and audience, and goes on from these samples."""
         other = object.__new__(type(self))
-        vars(other).update(vars(self), log=copy.deepcopy(self.log))
+        vars(other).update(vars(self), inputs=dict(self.inputs), log=copy.deepcopy(self.log))
         return other
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Session":

@@ -11,12 +11,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fovjax.data.windows import Others, Saliency, Window, assemble
+from fovjax.data import saliency
+from fovjax.data.series import Input, InputSpec
+from fovjax.data.windows import Others, Window, assemble
 from fovjax.errors import InputError
 from fovjax.exports import Export
 from fovjax.geometry import heatmaps
 from fovjax.geometry.frames import FPS, FUTURE, PAST
 from fovjax.geometry.tiles import Grid
+from fovjax.models.base import blank_window_for, specs_of
+from fovjax.models.tracing import jitted_forecast
 from fovjax.serving import outputs, portable
 
 FORMAT_VERSION = 1
@@ -30,7 +34,6 @@ _INPUTS = {
     "others": (f"batch, audience, {_SPAN}, 6", np.float32, "others"),
     "others_valid": (f"batch, audience, {_SPAN}", bool, "others"),
     "others_heatmap": (f"batch, {_SPAN}, {_GRID}", np.float32, "others_heatmap"),
-    "saliency": (f"batch, {FUTURE}, {FPS}, {_GRID}", np.float32, "saliency"),
 }
 _FILES = ("model.jaxexport", "model.mlirbc", "signature.json")
 _OUTPUTS = ("mean", "centers", "tiles")
@@ -57,7 +60,7 @@ def write(export: Export, directory: Path, grid: Grid, alpha: float, platform: s
     if not export.model.learned:
         raise InputError(f"{export.description.model} is a baseline. Export a learned model.")
     export = portable.prepared(export, directory, _FILES, alpha)
-    inputs = {k: v[:2] for k, v in _INPUTS.items() if v[2] in (None, *export.model.reads)}
+    inputs = _inputs(export)
 
     def one(*arrays: jax.Array) -> tuple[jax.Array, ...]:
         window = _window(dict(zip(inputs, arrays, strict=True)), export)
@@ -92,6 +95,31 @@ def write(export: Export, directory: Path, grid: Grid, alpha: float, platform: s
     return difference
 
 
+def _inputs(export: Export) -> dict[str, tuple[str, Any]]:
+    """Return the shape and the type of each of the function's inputs, by name."""
+    found = {k: v[:2] for k, v in _INPUTS.items() if v[2] in (None, *export.model.reads)}
+    for spec in specs_of(export.model):
+        if spec == saliency.SPEC and not _reads_past_maps(export):
+            found[spec.name] = f"batch, {FUTURE}, {FPS}, {_GRID}", np.float32
+            continue
+        steps = ["batch", *[str(spec.steps)] * (spec.rate is not None)]
+        found[f"input_{spec.name}"] = ", ".join([*steps, *map(str, spec.shape)]), np.float32
+        found[f"valid_{spec.name}"] = ", ".join(steps), bool
+    return found
+
+
+def _reads_past_maps(export: Export) -> bool:
+    """Return whether a model's forecast of a random window depends on the past saliency maps."""
+    rng, blank = np.random.default_rng(0), blank_window_for(export.model)
+    window = jax.tree.map(lambda x: rng.uniform(0.1, 0.5, x.shape).astype(x.dtype), blank)
+    first = jax.device_get(jitted_forecast(export.model, export.params, window))
+    window = jax.tree.map(np.copy, window)
+    for array in window.inputs[saliency.NAME]:
+        array[: PAST * FPS] = 0
+    second = jitted_forecast(export.model, export.params, window)
+    return not jax.tree.all(jax.tree.map(np.array_equal, first, second))
+
+
 def _window(arrays: dict[str, jax.Array], export: Export) -> Window:
     """Build a window from the function's inputs. Masked values are ignored, even if NaN."""
     known = arrays["past_valid"].ravel()
@@ -101,12 +129,20 @@ def _window(arrays: dict[str, jax.Array], export: Export) -> Window:
         valid = arrays["others_valid"]
         return Others(arrays["others"], valid, valid.any(axis=1)).erased()
 
+    def named(spec: InputSpec) -> Input:
+        if spec == saliency.SPEC and spec.name in arrays:  # These are the future's maps alone.
+            maps = jnp.pad(arrays[spec.name].reshape(-1, spec.size), ((spec.past, 0), (0, 0)))
+            return spec.shaped(maps, maps.any(axis=1))
+        rows = arrays[f"input_{spec.name}"].reshape(spec.steps, spec.size)
+        valid = arrays[f"valid_{spec.name}"].reshape(spec.steps)
+        return spec.shaped(jnp.where(valid[:, None], rows, 0), valid)
+
     return assemble(
         export.model.reads,
         *(past, known, export.description.history, arrays["time"]),
         others=others,
         others_heatmap=lambda: arrays["others_heatmap"],
-        saliency=lambda: Saliency(arrays["saliency"], arrays["saliency"].any(axis=(2, 3))),
+        inputs={spec: named(spec) for spec in specs_of(export.model)},
     )
 
 

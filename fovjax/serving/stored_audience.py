@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fovjax._runtime import files
-from fovjax.data.corpus import Maps
+from fovjax.data.saliency import Maps
 from fovjax.errors import InputError
 from fovjax.serving.viewers import Viewer, salted
 from fovjax.traces.trace import Trace

@@ -15,20 +15,26 @@ from typing import Any
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+import pydantic
 from flax import serialization
 from jax.experimental import multihost_utils
 
 from fovjax import models
 from fovjax._runtime import memory
+from fovjax.data.corpus import Corpus
+from fovjax.data.inputs import PackedInput
+from fovjax.data.series import InputSpec
 from fovjax.errors import InputError
-from fovjax.models.base import Model
+from fovjax.models.base import Model, specs_of, with_specs
 from fovjax.training import sweep
+from fovjax.training.functions import Functions
 from fovjax.training.recipe import Member, Recipe
 from fovjax.training.run import Run, RunState, TrainingData
 
 _WORDS = 2**20  # The 32-bit words in one broadcast. A fixed size is compiled only once.
 _TIMEOUT_MS = 14 * 24 * 3600 * 1000  # A lost host is noticed sooner, by its missing heartbeat.
 _LOOPBACK = "127.0.1.1"  # What Debian and Ubuntu resolve a host's own name to.
+_SPECS = pydantic.TypeAdapter(list[InputSpec])
 _messages = itertools.count()
 
 
@@ -143,8 +149,10 @@ def lead(
     job = {
         "name": name,
         "settings": models.settings_of(run.model),
+        "inputs": _SPECS.dump_json(specs_of(run.model)),
         "recipe": run.recipe.model_dump_json(),
         "bfloat16": run.bfloat16,
+        "compares_losses": run.compares_losses,
         "fused": run.model == run.model.with_kernels(),
         "members": [member.stored() for member in members],
         "varied": models.as_json(run.varied),
@@ -154,18 +162,25 @@ def lead(
     return sweep.CompiledSweep(run, members, data, room=_broadcast(job)["room"])
 
 
-def follow(class_of: Callable[[str], type[Model]]) -> None:
+def follow(
+    class_of: Callable[[str], type[Model]], functions_of: Callable[[str], Functions]
+) -> None:
     """Take part in each sweep that the leader sends, until it calls `dismiss`.
 
     Args:
         class_of: Returns a model's class, given the name that the leader sends.
+        functions_of: Returns the user's functions for that model's recipe.
     """
     while job := _broadcast(None):
-        model = models.build(class_of(job["name"]), job["settings"])
+        specs = _SPECS.validate_json(job["inputs"])
+        model = with_specs(models.build(class_of(job["name"]), job["settings"]), specs)
         model = (model.with_kernels() if job["fused"] else None) or model
-        run = Run(model, Recipe.model_validate_json(job["recipe"]), job["bfloat16"], job["varied"])
+        recipe, given = Recipe.model_validate_json(job["recipe"]), functions_of(job["name"])
+        run = Run(model, recipe, job["bfloat16"], job["varied"], given, job["compares_losses"])
         members = list(map(Member.of, job["members"]))
-        like = _skeleton(TrainingData), sweep.state_shapes(run, members)
+        corpus = _skeleton(Corpus)._replace(inputs={x.name: PackedInput(x) for x in specs})
+        blank = _skeleton(TrainingData)._replace(train=corpus, validation=corpus)
+        like = blank, sweep.state_shapes(run, members)
         data, state = serialization.from_state_dict(like, job["arrays"])
         for _ in sweep.CompiledSweep(run, members, data, room=job["room"]).rounds(state):
             pass

@@ -17,11 +17,11 @@ import pydantic
 
 from fovjax import exports, models
 from fovjax._runtime.settings import checked
-from fovjax.data.windows import blank_window
 from fovjax.errors import InputError, unknown
 from fovjax.models import modes, swept
-from fovjax.models.base import Model
+from fovjax.models.base import Model, blank_window_for, check_specs, specs_of
 from fovjax.models.tracing import param_shapes
+from fovjax.training.functions import Functions
 from fovjax.training.recipe import AXES, Member, Recipe, Sweep
 from fovjax.training.run import SHARED_RECIPE_KEYS, Run
 
@@ -113,10 +113,11 @@ def check_start(start: exports.Export, model: Model, members: Sequence[Member]) 
     """Check that every member can be fine-tuned from an export.
 
     Raises:
-        InputError: If the export holds another model, or parameters of other shapes.
+        InputError: If the export holds another model, or has parameters or inputs of other shapes.
     """
     if type(start.model) is not type(model) or not model.learned:
         raise InputError(f"init_from holds {start.description.model}, and not this learned model.")
+    check_specs(start.model, "init_from", specs_of(model))
     for variant in dict.fromkeys(model_of(model, member) for member in members):
         if param_shapes(variant) != param_shapes(start.model):
             raise InputError(
@@ -147,7 +148,7 @@ def _can_share(model: Model, values: swept.Values) -> bool:
     """
 
     def both_modes(own: Mapping[str, Any]) -> Any:
-        varied, window = swept.with_arrays(model, values, own), blank_window()
+        varied, window = swept.with_arrays(model, values, own), blank_window_for(model)
         trained, params = modes.initialise(varied, jax.random.key(0), window)
         for result in (trained, modes.infer(varied, params, window)[0]):
             result.loss(window.past)  # Any frames of that shape will do for the truth.
@@ -160,14 +161,19 @@ def _can_share(model: Model, values: swept.Values) -> bool:
     return shapes == param_shapes(model)
 
 
-def program(model: Model, recipe: Recipe, members: Sequence[Member], bfloat16: bool) -> Program:
+def program(
+    model: Model, recipe: Recipe, members: Sequence[Member], bfloat16: bool, given: Functions
+) -> Program:
     """Return the program that trains members which `programs` has put in one group.
+
+    `given` has the user's functions, which the recipe and the members may name.
 
     Raises:
         InputError: If the group's settings do not go together.
     """
     first, varied = members[0], _differing(members)
-    return Program(Run(model_of(model, first), recipe_of(recipe, first), bfloat16, varied), members)
+    own = model_of(model, first), recipe_of(recipe, first), bfloat16
+    return Program(Run(*own, varied, given, compares_losses="loss" in first.settings), members)
 
 
 def _differing(members: Sequence[Member]) -> dict[str, tuple[Any, ...]]:

@@ -2,30 +2,41 @@
 
 import itertools
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+import optax
 from flax.core import FrozenDict
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+)
 
 from fovjax import models
 from fovjax._runtime.settings import Set, Settings, Sorted
 from fovjax.data.augment import Change
 from fovjax.geometry.frames import FUTURE
+from fovjax.training import functions
+
+_Function = Annotated[str, BeforeValidator(functions.name_of)]  # A function is kept as its name.
 
 
 def several(given: Any) -> Any:
     """Return the values to sweep for one setting as a tuple, given an iterable or one value."""
-    is_many = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
-    values = given if is_many else [given]
+    is_one = isinstance(given, str | Mapping | optax.GradientTransformation)
+    values = given if isinstance(given, Iterable) and not is_one else [given]
     return tuple(models.hashable(x.item() if isinstance(x, np.generic) else x) for x in values)
 
 
 class Recipe(Settings, frozen=True):
     """Says how one model is trained.
 
-    The learning rate has a linear warm-up, and then a cosine decay to zero. Training proceeds in
-    rounds, each of which ends with a validation.
+    Training proceeds in rounds, each of which ends with a validation. In a config, a function is
+    named as "package.module:function".
 
     Attributes:
         steps: The total number of updates.
@@ -35,13 +46,21 @@ class Recipe(Settings, frozen=True):
             encodes their audience only once, so it trains faster with more.
         validations: The most times that the parameters are validated, at even intervals.
         validation_windows: The most windows to validate on. A larger set is thinned out evenly.
-        warmup: The share of the steps over which the learning rate rises.
+        warmup: The share of the steps over which the default schedule rises.
         clip: The largest global norm of a gradient.
-        optimizer: "adam", or "muon" to use Muon for the matrices and Adam for the rest.
-        weight_decay: The weight decay of the matrices, as a multiple of the learning rate.
+        optimizer: "adam", or "muon" to use Muon for the matrices and Adam for the rest. It may also
+            be any function from a learning rate to an optax optimiser, such as `optax.lion` or its
+            name "lion", or a ready-made optimiser that has its own rate and schedule.
+        schedule: A function from the step's number to a factor on the learning rate. By default
+            the factor rises linearly to 1, and then falls to 0 along a cosine.
+        weight_decay: The weight decay of the matrices, as a multiple of the learning rate. It adds
+            to any that the optimiser has itself.
+        loss: A JAX function `loss(forecast, truth)` with a value for each of the 10 future seconds,
+            like a metric. It replaces the forecast's own loss in training and validation.
+        frozen: The parameters that training leaves unchanged. Each entry names an array or a
+            module, as in "Dense_0", and may have wildcards, as in "encoder*".
         augment: The random changes that are made to training windows: any of "mirror", "retime",
-            "reverse", "audience", "alone", "history", "recent" and "sampling". A model that reads
-            the others' heatmap or saliency maps cannot use them.
+            "reverse", "audience", "alone", "history", "recent" and "sampling".
         even_videos: Whether to draw each video in proportion to the square root of its number of
             windows, so that long videos do not dominate.
     """
@@ -53,9 +72,12 @@ class Recipe(Settings, frozen=True):
     validation_windows: PositiveInt = 8192
     warmup: Annotated[float, Field(ge=0, lt=1)] = 0.05
     clip: PositiveFloat = 1.0
-    optimizer: Literal["adam", "muon"] = "adam"
+    optimizer: Annotated[_Function, AfterValidator(functions.checked_optimizer)] = "adam"
+    schedule: _Function | None = None
     weight_decay: NonNegativeFloat = 0.0
-    augment: Set[Change] = ()
+    loss: _Function | None = None
+    frozen: Annotated[Set[str], BeforeValidator(several)] = ()
+    augment: Annotated[Set[Change], BeforeValidator(several)] = ()
     even_videos: bool = False
 
     def model_post_init(self, context: Any) -> None:
@@ -126,6 +148,20 @@ def as_text(value: Any) -> str:
     if isinstance(value, list):
         return f"({','.join(map(as_text, value))})"
     return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def with_functions(
+    recipe: Mapping[str, Any], grid: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any], functions.Functions]:
+    """Return a recipe's values and a grid with names in place of functions, and those functions.
+
+    Raises:
+        InputError: If a name cannot be imported.
+    """
+    found = functions.Collected()
+    named = {key: found.add(key, value) for key, value in recipe.items()}
+    swept = {key: [found.add(key, x) for x in several(values)] for key, values in grid.items()}
+    return named, swept, found
 
 
 BASELINE = Member(None, None, None)

@@ -13,23 +13,25 @@ from jaxtyping import Array, Bool, Float, Int, Key, PRNGKeyArray
 
 from fovjax._runtime.groups import in_groups
 from fovjax.data.augment import augmented
-from fovjax.data.corpus import Corpus
+from fovjax.data.corpus import Corpus, in_corpus_order
 from fovjax.data.protocol import TRAIN, WindowSet, addresses_of, by_time, in_batches
 from fovjax.data.viewing import Viewing
 from fovjax.data.windows import (
     Address,
     Window,
-    blank_window,
     gather_summarised_truth,
     gather_window,
 )
-from fovjax.errors import InputError
 from fovjax.forecasts.base import Forecast, optional
+from fovjax.forecasts.truth import for_each_second
 from fovjax.geometry.frames import FUTURE, Frames
 from fovjax.models import modes, swept
-from fovjax.models.base import Model, Params, forecast
+from fovjax.models.base import Model, Params, blank_window_for, forecast
 from fovjax.models.hints import with_flat_products
 from fovjax.models.tracing import initial_params
+from fovjax.training import optimizers
+from fovjax.training.functions import Functions
+from fovjax.training.optimizers import Optimizer
 from fovjax.training.recipe import Member, Recipe
 
 SHARED_RECIPE_KEYS = ("clip", "weight_decay")  # The members of one program may differ in these.
@@ -88,20 +90,22 @@ class TrainingData(NamedTuple):
     ) -> "TrainingData":
         """Index the training windows by instant, and lay out the batches that a run validates on.
 
-        `viewings` are those of `train`, in its order. If they are given, and the recipe augments
+        `viewings` are those of `train`, in any order. If they are given, and the recipe augments
         the history, windows also cover the first seconds of each video, where the history is short.
         """
         if viewings and "history" in run.recipe.augment:
             rule = TRAIN._replace(history=0, ahead=int(train.corpus.ahead))
-            train = train._replace(addresses=addresses_of(viewings, rule))
+            train = train._replace(addresses=addresses_of(in_corpus_order(viewings), rule))
         first, count = by_time(train.addresses)
         instant = np.repeat(np.stack([first, count], axis=-1), count, axis=0)
         addresses = validation.thinned(run.recipe.validation_windows).addresses
         index, real = in_batches(addresses, run.recipe.batch, run.model.shares_audience)
         video, now, viewing = (x[index] for x in jax.device_get(addresses))
         batches = Address(video[..., 0], now[..., 0], viewing)
-        fields = train.corpus, train.addresses, instant, validation.corpus, batches, real
-        return cls(*jax.device_put(fields))
+        # Named inputs may be large, so they go to the devices only with the program that runs.
+        corpora = (x.corpus.reading(run.model.reads) for x in (train, validation))
+        instant, batches, real = jax.device_put((instant, batches, real))
+        return cls(next(corpora), train.addresses, instant, next(corpora), batches, real)
 
 
 class RunState(NamedTuple):
@@ -152,40 +156,31 @@ class Run:
             and for Muon's. The parameters, Adam and validation stay in float32.
         varied: The settings in which the members differ, each with all of their values. A member's
             own value takes the place of the one that `model` or `recipe` has.
-
-    Raises:
-        InputError: If the recipe asks for augmentation, and the model reads heatmaps or saliency.
+        functions: The user's own optimiser, schedule and loss, by their names in `recipe`.
+        compares_losses: Whether the sweep tries several losses. Their values would not be
+            comparable, so the forecast's own loss is then used for validation.
     """
 
     model: Model
     recipe: Recipe
     bfloat16: bool = False
     varied: Mapping[str, Sequence[float]] = dataclasses.field(default_factory=dict, hash=False)
-
-    def __post_init__(self) -> None:
-        if self.recipe.augment and set(self.model.reads) - {"others"}:
-            name = type(self.model).__name__
-            raise InputError(f"The setting augment works on traces, and {name} reads maps.")
+    functions: Functions = dataclasses.field(default_factory=dict, hash=False)
+    compares_losses: bool = False
 
     @property
     def schedule(self) -> optax.Schedule:
         """The function from a step's number to its learning rate, as a share of the peak rate."""
-        warmup = int(self.recipe.warmup * self.recipe.steps)
-        return optax.warmup_cosine_decay_schedule(1 / (warmup + 1), 1, warmup, self.recipe.steps)
+        return optimizers.schedule_of(self.recipe, self.functions)
 
-    def optimizer(self, member: Member) -> optax.GradientTransformation:
-        """Return a member's optimiser at a peak learning rate of 1. `step` scales its updates."""
+    def optimizer(self, member: Member) -> Optimizer:
+        """Return a member's optimiser."""
         own = self.recipe.model_dump() | {key: member.settings[key] for key in self.varied}
-        schedule, decay = self.schedule, own["weight_decay"]
-        if self.recipe.optimizer == "muon":
-            # At this size of update, Adam's usual learning rates suit Muon too.
-            rule = optax.contrib.muon(schedule, weight_decay=decay, consistent_rms=0.4)
-            rule = _with_rounded_matrices(rule) if self.bfloat16 else rule
-        elif "weight_decay" in self.varied or decay:
-            rule = optax.adamw(schedule, weight_decay=decay, mask=_matrices)
-        else:
-            rule = optax.adam(schedule)
-        return optax.chain(optax.stateless(functools.partial(_clipped, own["clip"])), rule)
+        decay = (
+            own["weight_decay"] if "weight_decay" in self.varied or own["weight_decay"] else None
+        )
+        settings = member.learning_rate, own["clip"], decay, self.bfloat16
+        return Optimizer(self.recipe, self.functions, *settings)
 
     def start(self, member: Member) -> RunState:
         """Return a member's state before its first step, with newly drawn parameters."""
@@ -193,7 +188,7 @@ class Run:
         if model is self.model:
             params = initial_params(model, key)
         else:  # With arrays among its settings, a model cannot be a static argument.
-            _, params = modes.initialise(model, key, blank_window())
+            _, params = modes.initialise(model, key, blank_window_for(model))
         # The types are explicit, because a weakly typed leaf would compile `advance` twice.
         unknown = jnp.full(self.recipe.rounds, jnp.nan, jnp.float32)
         optimizer, worst = self.optimizer(member).init(modes.split(params)[0]), jnp.float32(jnp.inf)
@@ -216,13 +211,26 @@ class Run:
     ) -> tuple[Carry, Float[Array, ""]]:
         """Update the parameters once, and return the batch's loss before the update as well."""
         learned, statistics = modes.split(carry.params)
+        frozen = optimizers.frozen_in(carry.params, self.recipe.frozen)
+
+        def unless_frozen(new: Params, old: Params) -> Params:
+            return jax.tree.map(
+                lambda x, y, z: z if x else y, {k: frozen[k] for k in new}, new, old
+            )
+
+        def loss_of(learned: Params) -> tuple[Array, Params]:
+            fixed = jax.lax.stop_gradient(learned) if self.recipe.frozen else learned
+            return self.loss(unless_frozen(learned, fixed), statistics, data, member, drawn)
+
         used = jax.tree.map(lambda x, own: x if own is None else own, learned, carry.rounded)
-        differentiated = with_flat_products(jax.value_and_grad(self.loss, has_aux=True))
-        (loss, statistics), gradient = differentiated(used, statistics, data, member, drawn)
+        differentiated = with_flat_products(jax.value_and_grad(loss_of, has_aux=True))
+        (loss, updated), gradient = differentiated(used)
         gradient = jax.tree.map(lambda g, x: g.astype(x.dtype), gradient, learned)
-        updates, optimizer = self.optimizer(member).update(gradient, carry.optimizer, learned)
-        learned = jax.tree.map(lambda p, u: p + member.learning_rate * u, learned, updates)
-        return self.carry(modes.joined(learned, statistics), optimizer), loss
+        learned, optimizer = self.optimizer(member).update(
+            gradient, carry.optimizer, learned, value=loss, value_fn=lambda x: loss_of(x)[0]
+        )
+        params = unless_frozen(modes.joined(learned, updated), carry.params)
+        return self.carry(params, optimizer), loss
 
     def advance(self, data: TrainingData, member: Member, state: RunState) -> RunState:
         """Train for one round, validate, and keep the parameters if they are the best so far."""
@@ -287,7 +295,10 @@ class Run:
 
         def window_sums(address: Address, _: None) -> Float[Array, " 2"]:
             window, truth = self._example(data.validation, address, None)
-            return _sums(forecast(self._model_of(member), params, window), truth, member)
+            result = forecast(self._model_of(member), params, window)
+            return self._sums(
+                result, truth, member, None if self.compares_losses else self.recipe.loss
+            )
 
         def batch_sums(batch: tuple[Address, Array]) -> Float[Array, " 2"]:
             addresses, real = batch
@@ -310,9 +321,9 @@ class Run:
 
             loss = Σ m[w, s] · l[w, s] / max(Σ m[w, s], 1)
 
-        The sums run over the windows w and their future seconds s. l is the loss that the model's
-        forecast defines. m is 1 where the second is valid and within the member's horizon, and 0
-        elsewhere.
+        The sums run over the windows w and their future seconds s. l is the recipe's `loss`, or
+        else the one that the forecast defines. m is 1 where the second is valid and within the
+        member's horizon, and 0 elsewhere.
         """
         params, (batch, key) = modes.joined(learned, statistics), drawn
 
@@ -321,7 +332,7 @@ class Run:
                 data.train, address, keys[0] if self.recipe.augment else None
             )
             result, updated = modes.train(self._model_of(member), params, window, keys[1])
-            return _sums(result, truth, member), updated
+            return self._sums(result, truth, member, self.recipe.loss), updated
 
         # Each window has one key to be augmented with, and one for the model. `fold_in` with a
         # small number would repeat the keys that `sample` splits from the same key.
@@ -344,46 +355,30 @@ class Run:
         self, corpus: Corpus, address: Address, augment_key: PRNGKeyArray | None
     ) -> tuple[Window, Frames]:
         """Return a window and its truth. They are augmented if there is a key for that."""
+        reads, drawn = self.model.reads, self.model.heatmap_seconds
         if augment_key is not None:
-            return augmented(corpus, address, self.model.reads, self.recipe.augment, augment_key)
+            return augmented(corpus, address, reads, self.recipe.augment, augment_key, drawn)
         erase = not self.model.shares_audience
-        window = gather_window(corpus, address, self.model.reads, erase=erase)
+        window = gather_window(corpus, address, reads, erase=erase, drawn=drawn)
         return window, gather_summarised_truth(corpus, address)
 
-
-def _sums(result: Forecast, truth: Frames, member: Member) -> Float[Array, " 2"]:
-    """Return the sum of one window's losses over the seconds that count, and their number."""
-    counted = truth.valid_seconds & (jnp.arange(FUTURE) < member.horizon)
-    if optional(result, "alternatives") is not None:  # The best is chosen by those seconds alone.
-        truth = truth.up_to(member.horizon)
-    return jnp.stack([jnp.sum(result.loss(truth), where=counted), counted.sum(dtype=jnp.float32)])
+    def _sums(
+        self, result: Forecast, truth: Frames, member: Member, loss: str | None
+    ) -> Float[Array, " 2"]:
+        """Return the sum of one window's losses over the seconds that count, and their number."""
+        counted = truth.valid_seconds & (jnp.arange(FUTURE) < member.horizon)
+        if optional(result, "alternatives") is not None:  # Only those seconds choose the best.
+            truth = truth.up_to(member.horizon)
+        if loss is None:
+            values = result.loss(truth)
+        else:
+            values = for_each_second(self.functions[loss], "loss", loss, result, truth)
+        return jnp.stack([jnp.sum(values, where=counted), counted.sum(dtype=jnp.float32)])
 
 
 def _pooled(values: Array) -> Array:
     """Reduce a statistic over a batch's windows: floats to their mean, integers to the first."""
     return values.mean(axis=0) if jnp.issubdtype(values.dtype, jnp.floating) else values[0]
-
-
-def _clipped(most: Any, gradient: Params, params: Params | None) -> Params:
-    """Clip a gradient to the global norm `most`. Optax would launch a kernel for each array."""
-    norm = jnp.linalg.norm(jnp.concatenate([x.ravel() for x in jax.tree.leaves(gradient)]))
-    return optax.tree.scale(jnp.minimum(1, most / norm), gradient)
-
-
-def _with_rounded_matrices(rule: optax.GradientTransformation) -> optax.GradientTransformation:
-    """Give Muon its gradients and momenta in bfloat16, so that it orthogonalises in that type.
-
-    The state is still kept in float32, so a checkpoint resumes with either precision.
-    """
-
-    def update(gradient: Any, state: Any, params: Any = None) -> Any:
-        given = gradient, state
-        rounded = jax.tree.map(lambda x: x.astype(jnp.bfloat16) if x.ndim == 2 else x, given)
-        return jax.tree.map(
-            lambda x, old: x.astype(old.dtype), rule.update(*rounded, params), given
-        )
-
-    return optax.GradientTransformation(rule.init, update)
 
 
 def _over_instants(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -404,7 +399,3 @@ def _over_instants(function: Callable[..., Any]) -> Callable[..., Any]:
 def _keys(member: Member) -> Key[Array, " 2"]:
     """Return one key for the initial parameters and one for the batches."""
     return jax.random.split(jax.random.key(member.seed))
-
-
-def _matrices(params: Params) -> Params:
-    return jax.tree.map(lambda x: x.ndim > 1, params)

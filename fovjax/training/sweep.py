@@ -12,8 +12,9 @@ from fovjax._runtime import compilation, memory
 from fovjax._runtime.compilation import Effort
 from fovjax._runtime.devices import for_training
 from fovjax._runtime.groups import evened, in_groups
+from fovjax._runtime.sharded import placed
 from fovjax.errors import DeviceMemoryError
-from fovjax.models.base import Params
+from fovjax.models.base import Model, Params
 from fovjax.models.tracing import convolves, side_by_side
 from fovjax.training.recipe import Member
 from fovjax.training.run import NOT_INITIALISED, Run, RunState, TrainingData
@@ -63,7 +64,7 @@ def state_shapes(run: Run, members: Sequence[Member]) -> RunState:
 
 def is_brief(run: Run, members: int, devices: int) -> bool:
     """Return whether a sweep is too short for fused kernels or full optimisation to pay off."""
-    return _windows(run, members, devices) < BRIEF_WINDOWS and not convolves(run.model)
+    return _windows(run, members, devices) < BRIEF_WINDOWS and not _is_heavy(run.model)
 
 
 def effort_for(run: Run, members: int, devices: Sequence[Any], is_long: bool = False) -> Effort:
@@ -75,8 +76,14 @@ def effort_for(run: Run, members: int, devices: Sequence[Any], is_long: bool = F
     if run.model == run.model.with_kernels():
         return Effort.QUICK
     least = _UNTUNED_WINDOWS if devices[0].platform == "gpu" else BRIEF_WINDOWS
-    repays = is_long or convolves(run.model) or _windows(run, members, len(devices)) >= least
+    is_heavy = convolves(run.model) if devices[0].platform == "gpu" else _is_heavy(run.model)
+    repays = is_long or is_heavy or _windows(run, members, len(devices)) >= least
     return Effort.FULL if repays else Effort.QUICK
+
+
+def _is_heavy(model: Model) -> bool:
+    """Return whether a model's windows are far more work than those of the paper's LSTMs."""
+    return convolves(model) or model.training_flops() > 0
 
 
 def _windows(run: Run, members: int, devices: int) -> int:
@@ -148,10 +155,10 @@ class CompiledSweep:
             DeviceMemoryError: If a device runs out of memory.
         """
         try:
-            placed = self.place(state)
+            on_devices = self.place(state)
             for _ in range(max(int(state.round[0]), 0), self._run.recipe.rounds):
-                placed = self.advance(placed)
-                yield self.fetch(placed)
+                on_devices = self.advance(on_devices)
+                yield self.fetch(on_devices)
         except jax.errors.JaxRuntimeError as error:
             self._explain(error)
 
@@ -182,10 +189,7 @@ class CompiledSweep:
         return self._put(self._data, _SHARED), self.place(stack(self._members, self._run.varied))
 
     def _put(self, tree: Any, spec: PartitionSpec) -> Any:
-        """Shard a tree. Each process has every array whole, and gives its devices their parts."""
-        sharding = NamedSharding(self._mesh, spec)
-        tree, sharded = jax.device_get(tree), jax.make_array_from_callback
-        return jax.tree.map(lambda x: sharded(x.shape, sharding, x.__getitem__), tree)
+        return placed(tree, NamedSharding(self._mesh, spec))
 
     def _compile(self) -> Any:
         def on_device(data: TrainingData, members: Member, state: RunState) -> RunState:

@@ -196,3 +196,17 @@ def test_a_cut_off_or_empty_file_is_named(cls, read, download):
         read(cls, text[: -15 if cls is David else -9])
     with pytest.raises(InputError, match="no samples"):
         read(cls, "")
+
+
+@pytest.mark.parametrize("true_rates", [False, True])
+def test_shanghai_offers_its_gaze_on_the_clock_of_its_traces(tmp_path, true_rates):
+    raw.smallest(Shanghai, tmp_path)
+    eyes = [*np.linspace(0.5, 0.75, 26).round(2)[:-1], -3]
+    text = "".join(f"frame,{k},forward,0.5,0.5,eye,{u},0.75\n" for k, u in enumerate(eyes, 1))
+    raw.write(raw.shanghai_path(tmp_path, "p001", "002"), text)  # It has 25 frames a second.
+    builder = Shanghai(raw_dir=tmp_path, data_dir=tmp_path / "cache", true_rates=true_rates)
+    ((key, gaze),) = builder.split("train").viewings.offered["gaze"](["002"]).items()
+    assert (key, gaze.rate, gaze.kind) == (("002", "p001"), 30, "directions")
+    rows = np.arange(30) * 25 // 30 if true_rates else np.arange(25)
+    assert_allclose(sphere.to_lonlat(gaze.values[:-1]), [3.6 * rows, 45 + 0 * rows], atol=1e-3)
+    assert np.isnan(gaze.values[-1]).all()

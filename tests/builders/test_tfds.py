@@ -20,12 +20,12 @@ from fovjax._runtime.files import digest
 from fovjax.data.origins import Origin
 from fovjax.data.viewing import resample
 from fovjax.errors import InputError
+from fovjax.traces.resampled import ResampledTrace
 from fovjax.traces.trace import Trace, as_viewings
 from tests import docs
 from tests.arrays import assert_allclose, assert_array_equal
 from tests.builders import raw
 from tfds_builders import RECORDED, Custom, Nasrabadi, Simulated, storage
-from tfds_builders.traces import ResampledTrace
 
 SMALL = {"videos": 12, "viewers": 2, "seconds": 1}
 FORMATS = [
@@ -281,7 +281,7 @@ def test_the_launcher_has_another_process_prepare_what_is_not_in_the_cache(tmp_p
     data_set.prepare_ahead()
     assert not sent
     shutil.rmtree(tmp_path / "nasrabadi")
-    assert len(data_set.viewings("test")) == len(Nasrabadi.test_videos)
+    assert len(data_set.split("test").viewings) == len(Nasrabadi.test_videos)
 
 
 def test_the_launcher_reads_a_prepared_copy(tmp_path):
@@ -290,7 +290,9 @@ def test_the_launcher_reads_a_prepared_copy(tmp_path):
     config = load_config("table1", flags)
     with_nothing = data_rank(config)
     first = prepare_nasrabadi(tmp_path)
-    assert_same_viewings(DataSet("nasrabadi", config).viewings("test"), first.viewings("test"))
+    assert_same_viewings(
+        DataSet("nasrabadi", config).split("test").viewings, first.viewings("test")
+    )
     with_a_copy = data_rank(config)
     raw.smallest(Nasrabadi, tmp_path / "nasrabadi")
     assert with_nothing < with_a_copy < data_rank(config)

@@ -5,7 +5,7 @@ import functools
 import jax
 import numpy as np
 
-from fovjax.data import windows
+from fovjax.data import saliency, windows
 from fovjax.data.corpus import in_corpus_order, pack, with_one_shape
 from fovjax.data.viewing import Track, Viewing
 from tests.helpers import still
@@ -21,7 +21,8 @@ def _packed(viewings, max_others=64):
     """Pack viewings, followed by a video that nobody watched and that fills the corpus."""
     frames = 30 * (_SECONDS - sum(-(-len(x.track.valid) // 30) + 1 for x in viewings))
     empty = Track(np.zeros((frames, 3), np.float32), np.zeros(frames, bool), np.zeros(frames, int))
-    return pack([*in_corpus_order(viewings), Viewing("z", "z", 0, empty)], max_others)
+    corpus = pack([*in_corpus_order(viewings), Viewing("z", "z", 0, empty)], max_others)
+    return corpus._replace(inputs={"saliency": saliency.as_input({}).packed("abcdefghz")})
 
 
 @functools.cache

@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 
 from fovjax.data import saliency
-from fovjax.data.corpus import pack_saliency
 from fovjax.data.origins import Origin
 from fovjax.data.windows import gather_window
 from fovjax.errors import InputError
@@ -110,7 +109,8 @@ def test_a_window_gets_its_own_videos_future_maps():
     values = (np.full(600, 255), np.arange(400) // 2, np.full(600, 255))
     videos = [np.tile(np.uint8(x)[:, None, None], (1, 18, 36)) for x in values]
     gather = jax.jit(lambda *x: gather_window(*x, ("saliency",)))
-    window = jax.device_get(gather(corpus._replace(saliency=pack_saliency(videos)), address))
+    packed = saliency.as_input(dict(zip("avw", videos, strict=True))).packed("avw")
+    window = gather(corpus._replace(inputs={"saliency": packed}), address)
     expected = np.r_[np.arange(310, 400) // 2, np.zeros(210)]
     assert_allclose(255 * window.saliency.maps[:, :, 0, 0].ravel(), expected, atol=1e-3)
     assert_array_equal(window.saliency.valid.ravel(), expected > 0)

@@ -102,9 +102,7 @@ def test_only_declared_fields_are_built():
     window = jax.eval_shape(
         lambda *x: windows.gather_window(*x, reads=()), *locate([still("me", 0)])
     )
-    assert (
-        window.others.moments.size == window.others_heatmap.size == window.saliency.maps.size == 0
-    )
+    assert window.others.moments.size == window.others_heatmap.size == len(window.inputs) == 0
 
 
 def test_those_who_watch_a_stretch_stand_for_a_large_audience():

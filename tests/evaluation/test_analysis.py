@@ -211,15 +211,16 @@ def test_no_member_is_tabled_past_its_horizon():
     assert table.by_window().groupby("horizon")["second"].max().to_dict() == {3: 3, 10: 10}
 
 
-def test_differences_are_from_the_chosen_model_with_intervals_from_ten_videos_on():
+def test_differences_are_from_the_chosen_model_with_intervals_from_two_videos_on():
     def table(videos):
         hardness = np.arange(videos) * 100.0
         gains = {"best": 0, "base": 5, "other": 7 + np.arange(videos) % 2}
         return ResultTable.of([constant(n, hardness + x) for n, x in gains.items()], "paper")
 
     found = table(10).differences("base").set_index("model")[["low", "difference", "high"]]
-    assert_allclose(found.loc[["best", "other"]], [[-5, -5, -5], [2.2, 2.5, 2.8]], atol=1e-9)
-    assert table(9).differences("base")[["low", "high"]].isna().all(axis=None)
+    half = 2.262157 / 6  # Student's quantile for 9 degrees of freedom, times the standard error.
+    assert_allclose(found.loc[["best", "other"]], [[-5] * 3, [2.5 - half, 2.5, 2.5 + half]], 1e-6)
+    assert table(1).differences("base")[["low", "high"]].isna().all(axis=None)
     with pytest.raises(InputError, match=r"Unknown reference model 'bass'\. .* is 'base'"):
         table(9).differences("bass")
 

@@ -15,12 +15,12 @@ from fovjax.data import protocol, provenance
 from fovjax.data.origins import Origin, origins_of
 from fovjax.data.provenance import DataRecord
 from fovjax.evaluation import results
-from fovjax.evaluation.evaluate import contaminated
+from fovjax.evaluation.contamination import Exposure, contaminated
+from fovjax.traces.resampled import as_traces
 from fovjax.traces.trace import as_viewings
 from tests.arrays import assert_allclose
 from tests.helpers import random_params, tiny, wandering
 from tests.launcher.tiny import page, rows, values
-from tfds_builders.traces import as_traces
 
 TIME = np.arange(20.0 * 30) / 30
 # Everyone looks at 0 for 10 s. Then one viewer turns to 60°, and two to 180°.
@@ -110,7 +110,7 @@ def of_set(name, *videos):
 
 def test_an_id_gives_a_video_away_only_within_its_data_set():
     splits = of_set("lake", "a") | of_set("town", "b"), of_set("town", "a")
-    seen = provenance.recorded(*((as_viewings(x), origins_of(x)) for x in splits))
+    seen = provenance.recorded({}, *((as_viewings(x), origins_of(x)) for x in splits))
     assert [(x.train_videos, x.validation_videos) for x in seen.values()] == [
         (["a"], []),
         (["b"], ["a"]),
@@ -118,8 +118,8 @@ def test_an_id_gives_a_video_away_only_within_its_data_set():
 
     def is_seen(traces):
         windows = protocol.window_set(as_viewings(traces), protocol.TEST)
-        tests = {results.TestSet("custom"): windows._replace(origins=origins_of(traces))}
-        return bool(contaminated("m", seen, tests, allowed=True))
+        windows = windows._replace(origins=origins_of(traces))
+        return bool(Exposure.of(seen, results.TestSet("custom"), windows, False).videos)
 
     others = as_traces([wandering("q", 0, video="a")], Origin("lake"))
     assert not any(map(is_seen, [of_set("hill", "a", "b"), of_set("lake", "b"), TRACES]))
@@ -141,4 +141,5 @@ def test_rows_with_swapped_maps_are_marked_as_seen_too():
     windows = protocol.window_set(as_viewings(TRACES), protocol.TEST)
     tests = {results.TestSet("set", swapped_maps=swapped): windows for swapped in (False, True)}
     seen = {"set": DataRecord(train_videos=["a"])}
-    assert contaminated("m", seen, tests, allowed=True) == list(tests)
+    exposures = {key: Exposure.of(seen, key, x, True) for key, x in tests.items()}
+    assert contaminated("m", exposures, allowed=True) == list(tests)

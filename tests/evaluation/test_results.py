@@ -7,8 +7,8 @@ from flax import serialization
 
 from fovjax.errors import InputError
 from fovjax.evaluation import stored
-from fovjax.evaluation.intervals import Difference
-from fovjax.evaluation.results import Curves, Result, to_csv
+from fovjax.evaluation.intervals import between
+from fovjax.evaluation.results import Curves, Result, ScoreKey, to_csv
 from fovjax.evaluation.scores import Column
 from fovjax.training.recipe import Member
 from tests.arrays import assert_allclose
@@ -52,7 +52,7 @@ def test_an_interval_is_paired_and_as_wide_as_theory_says():
     rng = np.random.default_rng(0)
     hardness, gain = rng.normal(0, 10, 400), rng.normal(0.3, 1, 400)
     a, b = by_video("knn", hardness + gain), by_video("average", hardness)
-    low, high = Difference.of(a, b, SET, Column("mse"), 10).interval()
+    low, high = between((a, ScoreKey(SET)), (b, ScoreKey(SET)), Column("mse"), 10).interval()
     error = 1.96 * gain.std() / 20
     assert_allclose([low, high], gain.mean() + np.array([-error, error]), atol=0.01)
 

@@ -163,19 +163,23 @@ def test_a_smaller_audience_is_a_random_part_of_the_whole(sets):
     assert_array_equal(nine, whole)
 
 
+def by_video(scores, column):
+    return scores.sums[0, :, scores.columns.index(column)].sum(axis=-1)
+
+
 def test_fetching_scores_the_tiles_that_a_user_would_be_given(sets):
     exact = np.ones((10, 64), np.float32)
     parts = parts_of(PERSISTENCE, [{}], sets["still and turned"], exact, **OPTIONS)
     index = fetching.PERCENTS.index(90)
     held, fetched = (
-        parts[TILES].by_video(c[index], 10)[0] / 10 for c in (fetching.HELD, fetching.FETCHED)
+        by_video(parts[TILES], c[index]) / 10 for c in (fetching.HELD, fetching.FETCHED)
     )
     assert_allclose(held, [0.905, 0], atol=0.015)
     view = np.arcsin(np.sin(np.pi / 3) * np.sin(np.pi / 4)) / np.pi  # Of the sphere.
     assert_allclose(fetched, 0.93 * view, atol=0.01)
 
     planned, oracle = (
-        np.array([parts[PLANS].by_video(c, 10)[0] / 10 for c in columns]).T
+        np.array([by_video(parts[PLANS], c) / 10 for c in columns]).T
         for columns in (bitrates.PLANNED, bitrates.ORACLE)
     )
     assert_allclose(planned[0], oracle[0], atol=0.05)  # This viewer holds still.
@@ -318,7 +322,7 @@ def test_many_short_videos_keep_their_own_sums_and_a_nan_spoils_only_one():
     moments[1, 0] = moments[2, 5] = np.nan  # The second of these is in no valid second.
     scores, _ = scores_of_arrays(Moments(moments), windows, (Column("mse"),))
     expected = np.where(np.arange(70) == 1, np.nan, 2 - 2 * np.cos(np.deg2rad(4 * np.arange(70))))
-    assert_allclose(scores.by_video(Column("mse"), 10)[0], expected, atol=1e-5, equal_nan=True)
+    assert_allclose(by_video(scores, Column("mse")), expected, atol=1e-5, equal_nan=True)
 
 
 @pytest.mark.parametrize("levels", [4, 2**20])  # With few levels, most tiles tie.

@@ -5,7 +5,7 @@ import jax
 import numpy as np
 import pytest
 
-from experiments._run import fingerprint
+from fovjax.fitting import fingerprint
 from fovjax.models.identity import code_digest
 from fovjax.report import page
 from fovjax.training.sweep import CompiledSweep

@@ -4,13 +4,14 @@ import jax
 import numpy as np
 import pytest
 
+import fovjax
 from experiments._config.flags import load_config
 from experiments._run.data_set import DataSet
 from experiments._run.experiment_data import ExperimentData
-from fovjax import InputError
+from fovjax import InputError, models
 from fovjax.data.origins import by_set, origins_of
 from fovjax.data.windows import audience_at, gather_window
-from tests.arrays import assert_allclose
+from tests.arrays import assert_allclose, assert_array_equal
 from tests.builders import raw
 from tests.launcher.tiny import again, as_flags, page, rows, values
 from tfds_builders import David, Jin2022, Shanghai
@@ -46,10 +47,10 @@ def people(data_set, split):
 def test_two_data_sets_with_the_same_video_ids_need_a_folder_of_maps_each(settings, tmp_path):
     both = settings | {"eval.test_sets": ("jin2022", "david"), "data.saliency_dir": tmp_path}
     with pytest.raises(InputError, match="cannot share one folder of maps"):
-        ExperimentData(load_config("jin2022", both)).prepare(with_maps=True)
+        ExperimentData(load_config("jin2022", both)).prepare(["saliency"])
     (tmp_path / "jin2022").mkdir()
     with pytest.raises(InputError, match=r"jin2022.\d+\.npz is missing"):
-        ExperimentData(load_config("jin2022", both)).prepare(with_maps=True)
+        ExperimentData(load_config("jin2022", both)).prepare(["saliency"])
 
 
 def test_a_builders_traces_keep_the_name_of_their_data_set(settings):
@@ -101,10 +102,10 @@ def test_shanghai_is_trained_on_at_its_true_rates_and_tested_at_30_rows(tmp_path
     settings = {"data.raw_dir": tmp_path, "data.cache_dir": tmp_path / "cache"}
     settings |= {"eval.test_sets": "shanghai", "data.true_rates": True}
     sets = ExperimentData(load_config("crowd", settings))
-    (trained,) = sets.sources[0].viewings("train")
+    (trained,) = sets.sources[0].split("train").viewings
     assert len(trained.track.valid) == 31  # Video 002 has 25 frames a second.
-    assert {len(x.track.valid) for x in sets.every["shanghai"].viewings("test")} == {31}
-    assert sets.fingerprint(reads_maps=False)["true_rates"]
+    assert {len(x.track.valid) for x in sets.every["shanghai"].split("test").viewings} == {31}
+    assert sets.fingerprint()["true_rates"]
 
 
 @pytest.mark.slow
@@ -126,3 +127,28 @@ def test_the_report_has_models_alone_and_with_the_audience(settings, tmp_path, c
     for text in (printed, page(tmp_path)):
         assert "compare with the published figures" in text
         assert "with the audience" in text
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("no_figures")
+def test_a_builders_splits_give_the_launchers_model_and_rows(settings, tmp_path):
+    changes = {"models": "knn,track", "pretrained": "()", "sweep.seeds": 0, "train.steps": 4}
+    changes |= {"per_model.track.width": 4, "eval.audiences": "0,1,2,5,10"}
+    again(tmp_path, as_flags(settings | changes), config="jin2022")
+    builder = DataSet("jin2022", load_config("jin2022", settings)).builder
+    train, validation, test = map(builder.split, ("train", "validation", "test"))
+    assert (test.targets, test.held_out, train.held_out) == (list(TESTED), list(TESTED), [])
+
+    model = models.build("track", {"width": 4, "samples": 10, "seconds": 4})
+    run = fovjax.fit(model, train, validation, steps=4)
+    export = fovjax.load(tmp_path / "export/track").export
+    jax.tree.map(assert_array_equal, run.predictor.export.params, export.params)
+    assert run.predictor.export.description.data == export.description.data
+    scores = fovjax.evaluate({"knn": fovjax.load("knn"), "track": run}, test)
+    assert_allclose(
+        scores.query("model == 'track'")["value"], values(tmp_path, model="track"), 1e-5
+    )
+    for column in ("test_set", "protocol", "windows"):
+        assert scores[column].astype(str).tolist() == [row[column] for row in rows(tmp_path)]
+    with pytest.warns(UserWarning, match="plain traces of jin2022"):
+        fovjax.evaluate({"track": run}, dict(test), history=1.8, ahead=4)

@@ -24,7 +24,7 @@ pytestmark = [pytest.mark.usefixtures("no_figures"), pytest.mark.slow]
 
 
 def test_the_model_of_the_docs_is_swept_reported_and_reloaded(flags, tmp_path, monkeypatch):
-    model, loading = docs.blocks("docs/add_a_model.md")
+    model, loading, _ = docs.blocks("docs/add_a_model.md")
     raw.write(tmp_path / "mylab/follow.py", model)
     (command,) = docs.commands("docs/add_a_model.md", "python -m experiments.launch")
     monkeypatch.syspath_prepend(tmp_path)

@@ -79,7 +79,7 @@ def planned(workdir, flags, *more):
     """Return the entries that a launch would have, and its data."""
     config = load_config("quickstart", [*flags, *more])
     data = ExperimentData(config)
-    return plan(config, wanted_models(config), {}, Workdir(workdir), data), data
+    return plan(config, wanted_models(config, data.specs), {}, Workdir(workdir), data), data
 
 
 def train_only(workdir, flags, *more):

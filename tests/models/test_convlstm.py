@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from fovjax import models, sphere
-from fovjax.data.windows import blank_window
+from fovjax.data.series import Input
+from fovjax.data.windows import Inputs
 from fovjax.geometry import heatmaps
 from fovjax.models import convolution
-from fovjax.models.base import forecast
+from fovjax.models.base import blank_window_for, forecast
 from fovjax.models.tracing import param_shapes
 from tests.arrays import assert_allclose
 from tests.helpers import looking, random_params, still, tiny, wandering
@@ -23,7 +24,8 @@ def window_of(viewings):
 
 
 def with_saliency(window, maps):
-    return window._replace(saliency=window.saliency._replace(maps=np.float32(maps)))
+    values = np.concatenate([np.zeros((300, 18, 36)), np.reshape(maps, (300, 18, 36))], dtype="f4")
+    return window._replace(inputs=Inputs(saliency=Input(values, np.ones(600, bool))))
 
 
 @functools.cache
@@ -101,7 +103,7 @@ def test_bfloat16_and_remat_keep_float32_state_and_the_gradient():
 def test_the_papers_size_lowers_for_accelerators():
     model = models.build("convlstm_others_saliency")
     loss = jax.jit(jax.grad(lambda params, window: forecast(model, params, window).logits.sum()))
-    traced = loss.trace(param_shapes(model), jax.eval_shape(blank_window))
+    traced = loss.trace(param_shapes(model), jax.eval_shape(lambda: blank_window_for(model)))
     for platform in ("cuda", "tpu"):
         text = traced.lower(lowering_platforms=(platform,)).as_text()
         assert "5x5x136x512xbf16" in text  # Layer 0, padded from 129 inputs.

@@ -34,14 +34,26 @@ def test_a_row_without_maps_says_so_and_shows_only_the_papers_figure():
     assert table.rows[1] == ["convlstm_saliency", "needs the videos", "0.7079"]
 
 
+@pytest.mark.parametrize(
+    ("videos", "cell", "words"),
+    [
+        (1, "+2.0000", "no intervals"),
+        (3, "+3.0000 [+0.5159, +5.4841]", "new videos, from 3 videos"),
+    ],
+)
+def test_scores_that_were_stored_by_video_say_what_their_interval_covers(videos, cell, words):
+    every = [by_video("knn", 3.0 + np.arange(videos)), by_video("average", np.ones(videos))]
+    table = Comparison(every, SET).table()
+    assert "minus average" in table.caption
+    assert words in table.caption
+    assert table.rows[0][1] == cell
+
+
 @pytest.mark.parametrize("videos", [9, 10])
 def test_few_videos_are_shown_one_by_one(videos):
     every = [by_video("knn", 1.0 + np.arange(videos)), by_video("average", np.ones(videos))]
-    table = Comparison(every, SET).table()
-    assert "minus average" in table.caption
-    assert ("[" in str(table)) == (videos == 10)
-    if videos == 9:
-        assert table.rows[0][2:] == ["+4.0000", *(f"+{k}.0000" for k in range(9))]
+    rows = Comparison(every, SET).table_by_video().rows
+    assert [row[2:] for row in rows[:1]] == [[f"+{k}.0000" for k in range(9)]] * (videos == 9)
 
 
 def constant(name, value):

@@ -55,7 +55,7 @@ def live_log(seed):
 
 
 def served(me, now=None):
-    packer, request = load("persistence")._packer, _request(me, None, now)
+    packer, request = load("persistence")._packer, _request(me, None, now, None)
     inputs = packer.empty([request])
     packer.pack(request, inputs)
     return past_on_device(inputs, packer)

@@ -78,7 +78,7 @@ def test_a_stored_audience_is_the_same_and_holds_no_ids(way, tmp_path):
     again = Audience.load(path) if way == "file" else copy.deepcopy(audience)
     again = pickle.loads(stored) if way == "pickle" else again
 
-    assert_array_equal(again.maps(7), audience.maps(7))
+    assert_array_equal(again.saliency.values, audience.saliency.values)
     targets = ME, part(traces["key-2"], slice(None)), trace("key-1", 77), trace("viewer-3", 77)
     for late in (Trace([], [], []), trace("late", 99)):
         audience.add(late)

@@ -40,7 +40,9 @@ def test_what_is_returned_is_what_is_scored(name, history, tmp_path):
     predictor = load(name) if name == "crowd" else made(name, history=history)
     rule, most = protocol.WindowRule(7, history=history), predictor.export.description.max_others
     windows = protocol.window_set(viewings, rule, max_others=most)
-    windows = windows.with_maps(saliency.for_videos(tmp_path, viewings, True))
+    windows = windows.with_inputs(
+        {"saliency": saliency.as_input(saliency.for_videos(tmp_path, viewings, True))}
+    )
     audience = Audience(traces, saliency=tmp_path / "v.npz")
     # Such a model is asked at its window's last past frame, and so knows no later sample.
     earlier = int(predictor.export.model.reads_now)

@@ -205,7 +205,7 @@ def test_a_checkpoint_of_version_2_is_not_trusted_without_its_digest(tmp_path):
 
 def last_states(home, fingerprint, model):
     folder = home.checkpoints(fingerprint.name)
-    return finished_states(fingerprint.job("name", model, folder, bfloat16=False))
+    return finished_states(fingerprint.job(model, folder, False, {}))
 
 
 def test_checkpoints_of_version_3_open_with_all_their_parts():

@@ -21,10 +21,10 @@ from jaxtyping import Array, Float
 
 from fovjax import models
 from fovjax._runtime import compilation, devices, files
-from fovjax.data.windows import Others, blank_window
+from fovjax.data.windows import Others
 from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames
 from fovjax.models import identity
-from fovjax.models.base import Model, Params, forecast
+from fovjax.models.base import Model, Params, blank_window_for, forecast
 from fovjax.models.tracing import param_shapes
 
 _MOST_WINDOWS = 2048  # About one block for each core of an H100. More may not fit on a small GPU.
@@ -84,7 +84,7 @@ def compiled(model: Model, sample: Sample) -> Trial:
             frames = Frames(past, jnp.ones(past.shape[:-1], bool))
             own = jax.tree.map(lambda x: x[:slots], others)
             (moments,) = jax.tree.leaves(
-                forecast(model, params, blank_window()._replace(past=frames, others=own))
+                forecast(model, params, blank_window_for(model)._replace(past=frames, others=own))
             )
             return jnp.mean((moments - truth) ** 2)
 

@@ -15,9 +15,7 @@ def from_reference(comparison: Comparison, styles: Styles) -> Iterator[Plot]:
     labels = [styles[result.name]["label"] for result in comparison.others]
     reference = styles[comparison.reference.name]["label"]
     title = f"{names.set_title(comparison.test_set)}: difference from {reference}"
-    caption, line, size = f"{comparison.caption}.", "|-", 4
-    if not comparison.has_intervals:
-        caption, line, size = f"{caption} A marker is the mean, and a stroke is one video.", "|", 7
+    caption = f"{comparison.caption}."
     plot = Plot(comparison.name, "differences", caption, title, per_row=5, categories=labels)
     for column, by_name in comparison.differences.items():
         axes = plot.panel(names.title(column), _HINTS[names.better(column)])
@@ -26,9 +24,9 @@ def from_reference(comparison: Comparison, styles: Styles) -> Iterator[Plot]:
             if row % 2 == 0:
                 axes.axhspan(row - 0.5, row + 0.5, color="0.96", linewidth=0, zorder=0)
             if result.name in by_name:
-                (mean, *strokes), style = by_name[result.name], styles[result.name]
-                axes.plot(strokes, [row] * len(strokes), line, c=style["color"], ms=size, lw=1.2)
-                axes.plot(mean, row, markersize=4, **style)
+                gap, style = by_name[result.name], styles[result.name]
+                axes.plot(gap.interval(), [row, row], "|-", c=style["color"], ms=4, lw=1.2)
+                axes.plot(gap.mean, row, markersize=4, **style)
         axes.spines["left"].set_visible(False)
         axes.locator_params(axis="x", nbins=3)
     yield plot

@@ -28,7 +28,7 @@ def build(export: Export, grid: Grid, alpha: float) -> onnx.ModelProto:
     """Return the ONNX model of an export, with the inputs and outputs that docs/onnx.md lists.
 
     Args:
-        export: A model that reads neither heatmaps nor saliency.
+        export: A model that reads neither heatmaps nor named inputs.
         grid: The tiles and the headset for the `tiles` output.
         alpha: The viewport's spanning factor for the `centers` output.
 

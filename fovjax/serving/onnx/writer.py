@@ -45,7 +45,7 @@ def write(
     `predict`. So a model should mask by `valid`.
 
     Args:
-        export: The model, which must read neither heatmaps nor saliency.
+        export: The model, which must read neither heatmaps nor named inputs.
         directory: The folder for `model.onnx`, `signature.json`, `vectors.json` and `vectors.bin`.
         grid: The tiles and the headset for the `tiles` output. The default has 6 x 12 tiles.
         alpha: The viewport's spanning factor for the `centers` output.
@@ -55,7 +55,7 @@ def write(
 
     Raises:
         InputError: If `alpha` is out of range, the folder holds other files, or the check fails.
-            Also if the model reads heatmaps, saliency or over 64 other viewers, computes in 16-bit
+            Also if the model reads heatmaps, inputs or over 64 other viewers, computes in 16-bit
             floats, or uses a primitive with no translation, such as `fft`. Nothing is written then.
     """
     _check_inputs(export)
@@ -82,7 +82,7 @@ def write(
 
 
 def _check_inputs(export: exports.Export) -> None:
-    """Raise an `InputError` if a model reads heatmaps, saliency or over `MAX_OTHERS` viewers."""
+    """Raise an `InputError` if a model reads heatmaps, inputs or over `MAX_OTHERS` viewers."""
     name, most = export.description.model, export.description.max_others
     if maps := sorted(set(export.model.reads) - {"others"}):
         raise InputError(

@@ -1,4 +1,4 @@
-"""Turns a builder's viewings into traces, for the functions that take `read_traces`'s result."""
+"""Turns stored viewings into traces, for the functions that take `read_traces`'s result."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 
 from fovjax import sphere
 from fovjax.data.origins import Origin
+from fovjax.data.splits import default_keys
 from fovjax.data.viewing import Track, Viewing
 from fovjax.geometry.frames import FPS
 from fovjax.traces.trace import Trace
@@ -44,10 +45,7 @@ class ResampledTrace(Trace):
 
 def as_traces(viewings: Iterable[Viewing], origin: Origin) -> dict[str, dict[str, Trace]]:
     """Return viewings as `{video: {viewer: Trace}}`, with a second pass under `viewer#1`."""
-    traces: dict[str, dict[str, Trace]] = {}
-    for video, viewer, viewing, track in sorted(viewings, key=lambda x: x[:3]):
-        own, key = traces.setdefault(video, {}), f"{viewer}#{viewing}" if viewing else viewer
-        while key in own:  # One person's id may look like the key of another's second viewing.
-            key += "#"
-        own[key] = ResampledTrace(track, viewer, origin)
+    ordered, traces = sorted(viewings, key=lambda x: x[:3]), dict[str, dict[str, Trace]]()
+    for (video, viewer, _, track), key in zip(ordered, default_keys(ordered).values(), strict=True):
+        traces.setdefault(video, {})[key] = ResampledTrace(track, viewer, origin)
     return traces
