@@ -15,6 +15,7 @@ from fovjax.data.inputs import check_room
 from fovjax.data.origins import Origin
 from fovjax.data.splits import SplitViewings
 from fovjax.data.windows import Address, gather_window
+from fovjax.geometry import heatmaps
 from tests.arrays import assert_allclose, assert_array_equal
 from tests.helpers import direction, peak, still, viewing, wandering
 
@@ -139,6 +140,17 @@ def test_maps_and_directions_are_mirrored_with_the_head_and_other_values_are_not
     assert sphere.great_circle(peak(windows.inputs["maps"].values[:, 49]), present).max() < 8
     assert sphere.great_circle(windows.inputs["eyes"].values[:, -1], present).max() < 0.6
     assert (windows.inputs["plain"].values[..., 1:] > 0).all()
+
+
+def test_the_others_heatmap_is_augmented_with_the_head_in_the_seconds_that_are_drawn():
+    def one(corpus, now):
+        address, reads = Address(jnp.int32(1), now, jnp.int32(3)), ("others_heatmap",)
+        window, truth = augmented(corpus, address, reads, MOTION, jax.random.key(now), range(-1, 9))
+        return window.others_heatmap, heatmaps.draw(truth)  # The other viewer moves as this one.
+
+    drawn, expected = jax.jit(jax.vmap(one, (None, 0)))(corpus_with(), FRAMES[:8])
+    assert_allclose(drawn[:, 10:19], expected[:, :9], atol=1e-5)
+    assert np.any(drawn, axis=(0, 2, 3)).tolist() == [9 <= k < 19 for k in range(20)]
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float16, np.uint8, np.int64, bool])

@@ -104,7 +104,8 @@ def test_the_docs_write_a_report_from_a_notebook(tmp_path, monkeypatch, capsys):
         exec(docs.blocks("docs/outputs.md")[0], {"fovjax": fovjax, "scores": scores})
     latex = fovjax.report.latex(scores)
     assert r"& within\_30 \\" in latex
-    assert capsys.readouterr().out == 2 * f"{latex}\n"
+    chosen = fovjax.report.latex(scores, ["mse"], seconds=[1, 5], reference="knn")
+    assert capsys.readouterr().out == 2 * f"{latex}\n{chosen}\n"
     assert (tmp_path / "report/tables/scores_set.tex").read_text().endswith(latex)
     assert "minus knn" in (tmp_path / "report/report.html").read_text(encoding="utf-8")
 
