@@ -58,19 +58,16 @@ class Optimizer:
         rule, gradient = self._users(rate), _clipped(self.clip, gradient, None)
         inner = _from_arrays(state["state"], rule.init(learned))
         updates, inner = rule.update(gradient, inner, learned, grad=gradient, **extras)
-        scale = rate if _is_ready_made(self.recipe, self.given) else rate > 0
+        # A ready-made optimiser knows nothing of the rate. No optimiser moves at a rate of 0.
+        scale = rate if _is_ready_made(self.recipe, self.given) else 1
         decay = 0 if self.weight_decay is None else rate * self.weight_decay
-        learned = jax.tree.map(
-            lambda p, u: (p + jnp.where(scale, scale * u, 0) - decay * (p.ndim > 1) * p).astype(
-                p.dtype
-            ),
-            learned,
-            updates,
-        )
-        kept = [
-            x.astype(old.dtype) for x, old in zip(_as_arrays(inner), state["state"], strict=True)
-        ]
-        return learned, {"step": state["step"] + 1, "state": kept}
+
+        def updated(old: Array, update: Array) -> Array:
+            new = old + scale * update - decay * (old.ndim > 1) * old
+            return jnp.where(rate > 0, new, old).astype(old.dtype)
+
+        arrays = jax.tree.map(lambda x, old: x.astype(old.dtype), _as_arrays(inner), state["state"])
+        return jax.tree.map(updated, learned, updates), {"step": state["step"] + 1, "state": arrays}
 
     def _built_in(self) -> optax.GradientTransformation | None:
         """Return Adam or Muon at a peak learning rate of 1, or None for any other optimiser."""
