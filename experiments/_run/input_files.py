@@ -12,9 +12,6 @@ from fovjax.data.inputs import GivenInput
 from fovjax.data.series import Series
 from fovjax.data.splits import SplitViewings, default_keys
 from fovjax.errors import InputError
-from fovjax.geometry.frames import FPS
-
-_LONGEST = 1.5  # If every series outlasts its traces by this factor, its rate must be wrong.
 
 
 class _ArrayFile:
@@ -71,11 +68,7 @@ def read(name: str, data: Data, data_set: str, split: SplitViewings) -> GivenInp
 
     values = {key: value(paths[stem]) for key, stem in stems.items() if stem in paths}
     advice = f"Its file in {folder} must be <video>.npy, or <video>/<viewer>.npy for a viewing."
-    found, seconds = split.input(name, values, advice), dict[str, float]()
-    for viewing in split.viewings:
-        seconds[viewing.video] = max(seconds.get(viewing.video, 0), len(viewing.track.valid) / FPS)
-    videos = ((x if isinstance(x, str) else x[0], own) for x, own in found.series.items())
-    if rate and all(own.end > _LONGEST * seconds[video] + 1 / rate for video, own in videos):
+    if split.is_outlasted_by(found := split.input(name, values, advice)):
         raise InputError(
             f"At {rate:g} steps a second, every file in {folder} lasts far longer than its traces. "
             f"Correct --config.data.input_rates.{name}, or cut the files to what was watched."

@@ -156,7 +156,8 @@ def name_of_folds(names: Collection[str]) -> str:
     """Return the name of the protocol that joins some folds, given the names of theirs.
 
     Raises:
-        InputError: If they differ in their history, their lead time or their stride.
+        InputError: If they differ in their history, their lead time or their stride, or if only
+            some of them are of known videos.
     """
     if len(set(names)) == 1:
         return min(names)
@@ -165,7 +166,9 @@ def name_of_folds(names: Collection[str]) -> str:
     )
     if len(windows) > 1:
         raise InputError("Folds need the same windows, but have {} and {}.".format(*windows))
-    return f"{windows[0]}_folds" + KNOWN_VIDEOS * any(x.endswith(KNOWN_VIDEOS) for x in names)
+    if len(known := {x.endswith(KNOWN_VIDEOS) for x in names}) > 1:
+        raise InputError("Folds of known videos cannot be joined with folds of new videos.")
+    return f"{windows[0]}_folds" + KNOWN_VIDEOS * known.pop()
 
 
 def as_ids(given: Any) -> tuple[str, ...]:

@@ -186,9 +186,9 @@ def has_seen_targets(
 ) -> bool:
     """Return whether a model that knows some test videos may also know the people who are scored.
 
-    It may, if a record with one of those videos does not list its people, or has the ids of half of
-    the targets, or has the signature or the mark of one of their viewings. It also may if
-    `seen_videos` recognises a video by the targets' traces alone.
+    It may, if a record with one of those videos does not list its people, or has the ids of more
+    targets than chance explains, or has the signature or the mark of one of their viewings. It also
+    may if `seen_videos` recognises a video by the targets' traces alone.
 
     Args:
         seen: What the model has seen.
@@ -203,7 +203,10 @@ def has_seen_targets(
     for name, record in seen.items():
         if len(seen) > 1 and not seen_videos({name: record}, data_set, test):
             continue
-        if record.people is None or 2 * len(people & set(record.people.split())) >= len(people):
+        known = set((record.people or "").split())
+        by_chance = len(people) * len(known) / 2**16  # The mean number of equal hashes.
+        too_many = min(len(people) / 2, 1 + by_chance + 4 * by_chance**0.5)
+        if record.people is None or len(people & known) >= too_many:
             return True
         is_stored = own & set(_union(record.marks, *record.signatures.values()).split())
         if is_stored or seen_videos({name: record}, "", by_video):

@@ -24,6 +24,7 @@ from fovjax.geometry.frames import FPS
 
 Values = Mapping[Any, Any]  # An input's series or arrays, by video or by (video, viewer).
 
+_LONGEST = 1.5  # If every series outlasts its traces by this factor, its rate is probably wrong.
 _CLOCKLESS_SLACK = 1.05  # Without a clock, a series may outlast the viewings by this factor.
 
 
@@ -163,6 +164,15 @@ class SplitViewings:
                 )
             spec = dataclasses.replace(spec, kind="maps")
         return GivenInput(spec, found)
+
+    def is_outlasted_by(self, given: GivenInput) -> bool:
+        """Return whether every series of an input lasts far longer than its video's traces."""
+        seconds = collections.defaultdict[str, float](float)
+        for x in self.viewings:
+            seconds[x.video] = max(seconds[x.video], len(x.track.valid) / FPS)
+        videos = ((x if isinstance(x, str) else x[0], own) for x, own in given.series.items())
+        rate = given.spec.rate
+        return rate is not None and all(x.end > _LONGEST * seconds[v] + 1 / rate for v, x in videos)
 
 
 def default_keys(viewings: Iterable[Viewing | ViewingId]) -> dict[ViewingId, str]:

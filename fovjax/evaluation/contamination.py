@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fovjax.data import provenance
-from fovjax.data.origins import by_set
+from fovjax.data.origins import USERS_OWN, by_set
 from fovjax.data.protocol import WindowSet
 from fovjax.errors import OptionError
 from fovjax.evaluation.results import TestSet
@@ -41,6 +41,8 @@ class Exposure(NamedTuple):
                 scored = np.unique(windows.addresses.viewing).tolist()
                 targets = {windows.ids[k]: every[k] for k in scored if windows.ids[k][0] in found}
                 knows_targets = provenance.has_seen_targets(seen, data_set, checksums, targets)
+        # The label "known videos" is not given to a user's own mixture of known and new ones.
+        knows_targets |= test_set.data_set == USERS_OWN and len(videos) < len(windows.videos)
         return cls(videos, len(windows.videos), bool(videos) and not knows_targets)
 
 

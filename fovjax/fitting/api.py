@@ -172,7 +172,9 @@ def fit(
             [job], data.for_run, pool, kernels, folder and folder / "tensorboard"
         )
     if not scored.result.members:
-        raise InputError(f"Every run of {name} diverged. Try lower learning_rates.")
+        advice = " Check that the loss is finite in seconds with no valid frame, too."
+        advice *= any(x.run.recipe.loss for x in programs)
+        raise InputError(f"Every run of {name} diverged. Try lower learning_rates.{advice}")
 
     scored = Evaluator({}, audiences=(), validation=data.validation).with_spread(scored)
     named = protocol.name_of(data.rule._replace(stride=protocol.TEST.stride), {})
@@ -189,12 +191,12 @@ def _settings(
     listed = {key: several(x) for key, x in axes.items() if x is not None}
     sweep = checked(Sweep, listed | {"grid": grid})
     grids.check_keys(sweep.grid, [kind])
-    recipe, grid, given = with_functions({**kind.recipe, **recipe}, sweep.grid)
-    settings, sweep = (
-        checked(Recipe, recipe),
-        grids.for_model(sweep.model_copy(update={"grid": grid}), kind),
-    )
+    named, grid, given = with_functions({**kind.recipe, **recipe}, sweep.grid)
+    settings = checked(Recipe, named)
+    sweep = grids.for_model(sweep.model_copy(update={"grid": grid}), kind)
     first = grids.recipe_of(settings, sweep.members[0])
+    if "weight_decay" not in recipe and optimizers.is_ready_made(first, given):
+        settings = settings.model_copy(update={"weight_decay": 0.0})
     if "learning_rates" not in listed and optimizers.has_own_rate(first, given):
         sweep = sweep.model_copy(update={"learning_rates": (1.0,)})
     return settings, sweep, given

@@ -28,9 +28,12 @@ def table(
     best, gaps = [], list[intervals.Difference]()
     for metric in _metrics(results, test_set, metrics):
         keyed = [(x, intervals.key_of(x, test_set, metric, audience)) for x in results]
+        # A model that reads no audience has a score at every size, and so says nothing about one.
+        deciding = [x for x in keyed if x[1].audience is not None] or keyed
         for words, leads in spans or [("", (0, reach))]:
             seeds = [selection.seed_scores(*x, metric, leads) for x in keyed]
-            if all(np.isnan(own).all() for own in seeds):
+            ends = (selection.seed_scores(*x, metric, (leads[1], leads[1])) for x in deciding)
+            if all(np.isnan(own).all() for own in ends):
                 given = "" if audience is None else f" with {audience} other viewers"
                 raise InputError(
                     f"No model has a score of {metric.metric}{words}{given}. Only instant_error "
@@ -71,7 +74,9 @@ def _metrics(results: Sequence[Result], test_set: TestSet, given: Any) -> Iterab
         return selection.main_metrics(results, test_set)
     parts = (x for r in results for key, x in r.with_everyone.items() if key.test_set == test_set)
     scored, found = list(dict.fromkeys(column for x in parts for column in x.columns)), []
-    for wanted in several(given):
+    if not (listed := several(given)):
+        raise InputError("`metrics` needs the name of at least one metric.")
+    for wanted in [listed] if listed in scored else listed:
         if not (own := [column for column in scored if wanted in (column, column.metric)]):
             choices = (str(tuple(x)) if isinstance(wanted, tuple) else x.metric for x in scored)
             raise unknown("metric", str(wanted), set(choices))

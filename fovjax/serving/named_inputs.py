@@ -73,14 +73,10 @@ def _given(model: str, name: str, request: Request, what: str) -> Series:
 
 
 def _check_reach(series: Series, of_viewing: bool, request: Request, what: str) -> None:
-    """Refuse a video's series that lacks `now`, or a viewing's that lags behind its samples."""
+    """Refuse a series that is far from `now`, or a viewing's that lags behind its samples."""
     now, slack = request.now, SLACK_SECONDS + 1 / series.rate
     if of_viewing:
         now = min(now, request.me.newest) if request.me else 0
-        reaches = series.end >= now - slack
-    else:
-        reaches = series.start - slack <= now < series.end
-    if not reaches:
-        raise InputError(
-            f"{what} runs from {series.start:g} to {series.end:g} s, but `now` is {now:g} s."
-        )
+    if series.start > request.now + slack or series.end < now - slack:
+        span = f"{series.start:g} to {series.end:g} s"
+        raise InputError(f"{what} runs from {span}, but `now` is {request.now:g} s.")

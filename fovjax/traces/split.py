@@ -2,6 +2,7 @@
 
 import os
 import types
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -141,7 +142,13 @@ def inputs_of(
 
     def found(split: SplitViewings, name: str) -> GivenInput:
         if name in given:
-            return split.input(name, given[name])
+            if split.is_outlasted_by(own := split.input(name, given[name])):
+                warnings.warn(
+                    f"At {own.spec.rate:g} steps a second, every series of the input {name!r} "
+                    "lasts far longer than its traces. Check its rate.",
+                    stacklevel=2,
+                )
+            return own
         if name in split.offered:
             return split.input(name, split.offered[name](split.origins))
         if name != saliency_maps.NAME:

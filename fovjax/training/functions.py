@@ -17,6 +17,8 @@ from fovjax.errors import InputError, unknown
 
 KEYS = ("optimizer", "schedule", "loss")  # The settings of a recipe whose values are functions.
 
+READY_MADE = optax.GradientTransformation | optax.MultiSteps  # The types of optax's optimisers.
+
 Functions = Mapping[str, Any]  # By their names.
 
 
@@ -38,7 +40,7 @@ def name_of(function: Any) -> Any:
     That is "lion" for `optax.lion`, "package.module:name" for a function that can be imported, and
     a description in angle brackets for the rest.
     """
-    if isinstance(function, optax.GradientTransformation):
+    if isinstance(function, READY_MADE):
         return "<optimizer>"
     if not callable(function):
         return function

@@ -15,7 +15,7 @@ from jaxtyping import Array
 from fovjax.errors import InputError, unknown
 from fovjax.models import modes
 from fovjax.models.base import Params
-from fovjax.training.functions import Functions, of_optax
+from fovjax.training.functions import READY_MADE, Functions, of_optax
 from fovjax.training.recipe import Recipe
 
 _LEAST_PEAK = 0.1  # A schedule that stays below this holds learning rates, and not shares of one.
@@ -45,7 +45,8 @@ class Optimizer:
         """Return the state before the first step."""
         if rule := self._built_in():
             return rule.init(learned)
-        return {"step": jnp.int32(0), "state": _as_arrays(self._users(1.0).init(learned))}
+        state = self._users(self.learning_rate).init(learned)
+        return {"step": jnp.int32(0), "state": _as_arrays(state)}
 
     def update(
         self, gradient: Params, state: Any, learned: Params, **extras: Any
@@ -59,7 +60,7 @@ class Optimizer:
         inner = _from_arrays(state["state"], rule.init(learned))
         updates, inner = rule.update(gradient, inner, learned, grad=gradient, **extras)
         # A ready-made optimiser knows nothing of the rate. No optimiser moves at a rate of 0.
-        scale = rate if _is_ready_made(self.recipe, self.given) else 1
+        scale = rate if is_ready_made(self.recipe, self.given) else 1
         decay = 0 if self.weight_decay is None else rate * self.weight_decay
 
         def updated(old: Array, update: Array) -> Array:
@@ -89,16 +90,16 @@ class Optimizer:
         """Return the user's optimiser. Unless it is ready-made, it is made for one step's rate."""
         name = self.recipe.optimizer
         rule = self.given.get(name) or of_optax()[name]
-        if not _is_ready_made(self.recipe, self.given):
+        if not is_ready_made(self.recipe, self.given):
             rule = rule(jnp.float32(rate))
-        if not isinstance(rule, optax.GradientTransformation):
+        if not isinstance(rule, READY_MADE):
             raise InputError(f"The optimizer {name} must return an optax.GradientTransformation.")
         return optax.with_extra_args_support(rule)
 
 
 def schedule_of(recipe: Recipe, given: Functions) -> Callable[[Any], Any]:
     """Return the function from a step's number to the factor on the learning rate."""
-    if recipe.schedule is None and not _is_ready_made(recipe, given):
+    if recipe.schedule is None and not is_ready_made(recipe, given):
         warmup = int(recipe.warmup * recipe.steps)
         return optax.warmup_cosine_decay_schedule(1 / (warmup + 1), 1, warmup, recipe.steps)
     own = optax.constant_schedule(1.0) if recipe.schedule is None else given[recipe.schedule]
@@ -112,7 +113,7 @@ def has_own_rate(recipe: Recipe, given: Functions) -> bool:
         InputError: If the schedule fails, or gives a value that is negative or not finite.
     """
     if recipe.schedule is None:
-        return _is_ready_made(recipe, given)
+        return is_ready_made(recipe, given)
     advice = (
         f"The schedule {recipe.schedule} must be a JAX function from a step's number to one finite "
         "number of 0 or more, such as optax.linear_schedule(1.0, 0.0, steps)."
@@ -123,7 +124,7 @@ def has_own_rate(recipe: Recipe, given: Functions) -> bool:
         raise InputError(f"{advice} It raised {type(error).__name__}.") from error
     if values.ndim > 1 or not np.isfinite(values).all() or values.min() < 0:
         raise InputError(advice)
-    return _is_ready_made(recipe, given) or bool(0 < values.max() < _LEAST_PEAK)
+    return is_ready_made(recipe, given) or bool(0 < values.max() < _LEAST_PEAK)
 
 
 def frozen_in(params: Params, patterns: Sequence[str]) -> Params:
@@ -150,8 +151,9 @@ def frozen_in(params: Params, patterns: Sequence[str]) -> Params:
     return jax.tree.map(functools.partial(matches, patterns), names)
 
 
-def _is_ready_made(recipe: Recipe, given: Functions) -> bool:
-    return isinstance(given.get(recipe.optimizer), optax.GradientTransformation)
+def is_ready_made(recipe: Recipe, given: Functions) -> bool:
+    """Return whether the optimiser was given whole, and not as a function of the rate."""
+    return isinstance(given.get(recipe.optimizer), READY_MADE)
 
 
 def _as_arrays(state: Any) -> list[Array]:
@@ -162,15 +164,19 @@ def _as_arrays(state: Any) -> list[Array]:
 
 
 def _from_arrays(arrays: Sequence[Array], like: Any) -> Any:
-    """Undo `_as_arrays`, given a state of the same structure."""
+    """Undo `_as_arrays`, given the first state of this step's optimiser.
+
+    `optax.inject_hyperparams` keeps the learning rate in the state. That is taken from `like`.
+    """
     stored = iter(arrays)
 
-    def restored(old: Any) -> Any:
-        if _is_key(old := jnp.asarray(old)):
-            return jax.random.wrap_key_data(next(stored), impl=jax.random.key_impl(old))
-        return next(stored) if old.size else old
+    def restored(path: Any, first: Any) -> Any:
+        if _is_key(first := jnp.asarray(first)):
+            return jax.random.wrap_key_data(next(stored), impl=jax.random.key_impl(first))
+        kept = next(stored) if first.size else first
+        return first if jax.tree_util.GetAttrKey("hyperparams") in path else kept
 
-    return jax.tree.map(restored, like)
+    return jax.tree.map_with_path(restored, like)
 
 
 def _is_key(x: Array) -> bool:

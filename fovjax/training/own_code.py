@@ -23,12 +23,24 @@ def check(programs: Iterable[Program]) -> None:
 
     Raises:
         InputError: If a function fails, `frozen` matches nothing or everything, or a learning rate
-            would be applied twice.
+            or a weight decay would be applied at the wrong scale.
     """
+    kinds = set()
     for run, members, _ in programs:
         if run.recipe.frozen:
             optimizers.frozen_in(param_shapes(run.model), run.recipe.frozen)
-        has_own_rate = optimizers.has_own_rate(run.recipe, run.functions)
+        kinds.add(has_own_rate := optimizers.has_own_rate(run.recipe, run.functions))
+        if len(kinds) > 1:
+            raise InputError(
+                "The grid mixes optimisers or schedules that hold the learning rate themselves "
+                "with some that need one. Give them all in the same way."
+            )
+        decays = run.varied.get("weight_decay", [run.recipe.weight_decay])
+        if optimizers.is_ready_made(run.recipe, run.functions) and any(decays):
+            raise InputError(
+                "`weight_decay` is a multiple of the learning rate, which a ready-made optimiser "
+                "does not reveal. Set it to 0, and use an optimiser that decays, as optax.adamw."
+            )
         if has_own_rate and any(member.learning_rate != 1 for member in members):
             raise InputError(
                 "A ready-made optimiser, or a schedule of small values, holds the learning rate "
@@ -50,13 +62,15 @@ def digest(run: Run) -> str:
 
 
 def _traced(run: Run) -> Any:
-    """Trace one update and one window's loss, and explain a failure of the optimiser."""
+    """Trace one update, and one window's loss with its gradient. Explain an optimiser's failure."""
     recipe, model = run.recipe, run.model
 
     def computed(learned: Params, rate: Any, forecast: Any, truth: Any) -> Any:
-        loss = recipe.loss and for_each_second(
-            run.functions[recipe.loss], "loss", recipe.loss, forecast, truth
-        )
+        def loss_of(forecast: Any) -> Any:
+            name = str(recipe.loss)
+            return for_each_second(run.functions[name], "loss", name, forecast, truth).sum()
+
+        loss = recipe.loss and jax.value_and_grad(loss_of, allow_int=True)(forecast)
         optimizer = Optimizer(recipe, run.functions, rate, rate, rate)
         extras = {"value": rate, "value_fn": lambda x: jnp.sum(jax.tree.leaves(x)[0])}
         try:

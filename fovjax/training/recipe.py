@@ -54,7 +54,7 @@ class Recipe(Settings, frozen=True):
         schedule: A function from the step's number to a factor on the learning rate. By default
             the factor rises linearly to 1, and then falls to 0 along a cosine.
         weight_decay: The weight decay of the matrices, as a multiple of the learning rate. It adds
-            to any that the optimiser has itself.
+            to any that the optimiser has itself. With a ready-made optimiser it must be 0.
         loss: A JAX function `loss(forecast, truth)` with a value for each of the 10 future seconds,
             like a metric. It replaces the forecast's own loss in training and validation.
         frozen: The parameters that training leaves unchanged. Each entry names an array or a

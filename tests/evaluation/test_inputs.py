@@ -161,6 +161,7 @@ def test_an_export_and_a_session_with_only_the_last_steps_forecast_alike(run, tm
         ({"flow": Series(np.zeros((110, 2, 2)), 4)}, "'flow' is .* 4 steps a second"),
         ({"flow": Series(np.zeros((50, 2, 2)), 5)}, "'flow' runs from 0 to 10 s, but `now` is 15"),
         ({"eyes": Series(np.zeros((500, 2)), 50)}, "'eyes' runs from 0 to 10 s"),
+        ({"eyes": Series(np.zeros((500, 2)), 50, start=30)}, "'eyes' runs from 30 to 40 s"),
         ({"eyes": np.zeros((500, 2))}, "'eyes' is a plain array"),
         ({"person": [1, np.inf, 2]}, "'person' has infinity"),
     ],
@@ -224,3 +225,9 @@ def test_the_manuals_examples_run(tmp_path, monkeypatch, capsys):
     splits = [builder.traces(name) for name in ("train", "test")]
     given = fovjax.evaluate(cells["runs"], splits[1], inputs={"habits": fovjax.habits(*splits)})
     assert_allclose(given["value"], cells["scores"]["value"])
+
+
+def test_series_that_far_outlast_their_traces_are_warned_of(run):
+    long = {"flow": {VIDEO: Series(np.zeros((600, 2, 2)), 5)}}
+    with pytest.warns(UserWarning, match="'flow' lasts far longer than its traces"):
+        fovjax.evaluate({"mine": run}, TEST, inputs=INPUTS | long)

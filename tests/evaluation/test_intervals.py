@@ -9,7 +9,10 @@ from scipy import stats
 
 import fovjax
 from fovjax import InputError
+from fovjax.data import provenance
+from fovjax.data.protocol import TRAIN as TRAINING
 from fovjax.evaluation.intervals import Difference
+from fovjax.traces.split import viewings_of
 from tests.arrays import assert_allclose
 from tests.own_models import Noisy
 from tests.test_fitting import RECIPE, TRAIN, VALIDATION, traces
@@ -163,7 +166,11 @@ def test_new_viewers_of_known_videos_are_labelled_and_known_ones_are_refused():
         found = ((video, own[source]) for video, own in TEST.items())
         return {video: {viewer: fovjax.Trace(x.time, x.lon, x.lat, viewer)} for video, x in found}
 
-    for test in (TEST, only(second), renamed(first, "alias"), renamed(third, first)):
+    new = {video: {third: own[first]} for video, own in traces(0).items()}
+    with pytest.raises(InputError, match="cannot be joined with folds of new videos"):
+        fovjax.pool([scores, fovjax.evaluate(run, new)])
+    aliases = renamed(first, "alias"), renamed(third, first)
+    for test in (TEST, only(second), only(third) | new, *aliases):
         with pytest.raises(InputError, match="That would flatter it"):
             fovjax.evaluate(run, test)
 
@@ -186,6 +193,7 @@ def test_a_table_has_the_metrics_and_the_lead_times_that_are_asked_for(whole):
     )
     expected = [values(x, 0)[2] for x in ("mse", "hit_rate")]
     assert_allclose(cells(["mse", ("hit_rate", 1.25)], seconds=2, audience=0), expected, atol=6e-5)
+    assert cells(("hit_rate", 1.25)) == cells([("hit_rate", 1.25)])
     row = whole.differences("mine").query("metric == 'mse'").iloc[0]
     assert_allclose(
         cells(["mse"], reference="mine")[1:], [row.difference, row.low, row.high], atol=6e-5
@@ -193,8 +201,21 @@ def test_a_table_has_the_metrics_and_the_lead_times_that_are_asked_for(whole):
     for options, message in (
         ({"metrics": ["mes"]}, "Unknown metric 'mes'"),
         ({"metrics": ["mse"], "seconds": [0.2]}, "No model has a score of mse at 0.2 s"),
+        ({"metrics": ["mse"], "up_to": 1.5}, "No model has a score of mse up to 1.5 s"),
+        ({"metrics": ["mse"], "audience": 7}, "with 7 other viewers"),
+        ({"metrics": []}, "at least one metric"),
         ({"seconds": [11]}, "at most 10 s"),
         ({"reference": "nobody"}, "Unknown reference model"),
     ):
         with pytest.raises(InputError, match=message):
             fovjax.report.latex(whole, **options)
+
+
+@pytest.mark.parametrize(("known", "is_seen"), [(0, False), (1, False), (3, True)])
+def test_targets_are_known_if_more_of_their_ids_match_than_by_chance(known, is_seen):
+    people = [f"p{k}" for k in range(29)]
+    trained = (*people[:known], *(f"q{k}" for k in range(40)))
+    record = provenance.DataRecord(people=" ".join(map(provenance._hashed, trained)))
+    ((checksums,),) = provenance.trace_checksums(viewings_of(TEST, TRAINING).viewings[:1]).values()
+    targets = {("v", viewer, 0): checksums for viewer in people}
+    assert provenance.has_seen_targets({"custom": record}, "custom", {}, targets) == is_seen

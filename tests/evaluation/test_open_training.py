@@ -63,6 +63,8 @@ DECAY = optax.linear_schedule(1.0, 0.2, 3)
         optax.adafactor,
         optax.lbfgs,
         optax.contrib.prodigy,
+        optax.inject_hyperparams(optax.adam),
+        lambda rate: optax.MultiSteps(optax.sgd(0.1), 2),
         functools.partial(optax.noisy_sgd, key=jax.random.key(0)),
         functools.partial(optax.sgd, momentum=0.9),
     ],
@@ -105,6 +107,26 @@ def test_a_ready_made_optimiser_and_a_schedule_of_rates_hold_the_learning_rate()
             fit(learning_rates=0.01, **options)
 
 
+def test_an_optimiser_whose_state_begins_with_the_rate_gets_the_members_own():
+    settings, _, given = with_functions({"optimizer": "rprop"}, {})
+    ours, theirs = Optimizer(Recipe(**settings), given, 0.01, 1e9, None), optax.rprop(0.01)
+    params = expected = gradient = {"bias": jnp.ones(2)}
+    state, their_state = ours.init(params), theirs.init(params)
+    for _ in range(3):
+        params, state = ours.update(gradient, state, params)
+        updates, their_state = theirs.update(gradient, their_state)
+        expected = optax.apply_updates(expected, updates)
+    assert_same(params, expected)
+
+
+def test_a_models_own_weight_decay_is_not_added_to_a_ready_made_optimiser():
+    class Decaying(Small):
+        recipe = Small.recipe | {"weight_decay": 0.2}
+
+    runs = (fit(model, optimizer=optax.adam(0.01)) for model in (Small, Decaying))
+    assert_same(*(run.scored.params for run in runs))
+
+
 def test_a_loss_trains_and_validates_and_a_grid_of_them_is_compared_by_the_forecasts_own():
     run = fit(loss=upward, learning_rates=0.1)
     bias = run.predictor.export.params["Dense_0"]["bias"]
@@ -144,6 +166,10 @@ def test_frozen_parameters_and_their_statistics_stay_as_they_were():
         ({"optimizer": lambda rate: rate}, "must return an optax.GradientTransformation"),
         ({"schedule": optax.cosine_decay_schedule}, "must be a JAX function from a step"),
         ({"schedule": lambda step: 1.0 - step}, "one finite number of 0 or more"),
+        ({"optimizer": optax.adam(0.1), "weight_decay": 0.1}, "Set it to 0"),
+        ({"optimizer": optax.adam(0.1), "grid": {"weight_decay": (0.0, 0.1)}}, "Set it to 0"),
+        ({"grid": {"optimizer": (optax.adam(0.1), "lion")}}, "mixes optimisers"),
+        ({"grid": {"schedule": (None, optax.constant_schedule(0.01))}}, "mixes optimisers"),
         ({"loss": "mse"}, "as a function, or as package.module:function"),
         ({"loss": lambda forecast, truth: forecast.mean.sum()}, r"loss .* shape \(10,\)"),
         ({"frozen": "Dense0"}, "matches nothing.*Dense_0/"),
@@ -193,7 +219,11 @@ def edited_angle(forecast, truth):
     return 2 * truth.average(truth.angles_to(forecast.mean))
 
 
-edited_angle.__qualname__ = "angle"
+def angle_without_slope(forecast, truth):
+    return jax.lax.stop_gradient(angle(forecast, truth))
+
+
+edited_angle.__qualname__ = angle_without_slope.__qualname__ = "angle"
 
 
 @pytest.mark.parametrize(
@@ -202,6 +232,7 @@ edited_angle.__qualname__ = "angle"
         ({"optimizer": optax.sgd}, "optimizer = 'lion', not 'sgd'"),
         ({"schedule": optax.linear_schedule(1.0, 0.3, 3)}, "other code"),
         ({"loss": edited_angle}, "other code"),
+        ({"loss": angle_without_slope}, "other code"),
         ({"frozen": "*/bias"}, "with frozen ="),
         ({"seeds": 0}, "a sweep can only grow"),
         ({"grid": {"loss": (angle, upward)}}, "another loss for validation"),
