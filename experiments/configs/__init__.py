@@ -41,6 +41,7 @@ def later_protocol(data_set: str) -> ConfigDict:
     samples = round(rule.history * PER_SECOND) + 1
     for name in ("dvms", "dvms_5", "track", "track_saliency"):
         config.per_model[name].update(samples=samples, seconds=rule.ahead)
-    for name in ("track", "track_saliency"):  # At its paper's 256, a CPU takes five times as long.
-        config.per_model[name].width = config.per_model.dvms.width
+    # At its paper's width of 256, a CPU takes five times as long. At 64, Muon is quick and better.
+    for name in ("track", "track_saliency"):
+        config.per_model[name].update(width=config.per_model.dvms.width, optimizer="muon")
     return config
