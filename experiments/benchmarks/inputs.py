@@ -13,6 +13,7 @@ import fovjax
 from experiments.benchmarks import training, workload
 from experiments.benchmarks.bench import Bench, Row
 from experiments.benchmarks.timing import peak_host_bytes, rates, summary, timed
+from fovjax.data import simulation
 from fovjax.data.origins import Origin
 from fovjax.data.series import InputSpec
 from fovjax.geometry.frames import FUTURE, PAST
@@ -110,6 +111,7 @@ def peak(kind: type[Reader], videos: int) -> Iterator[Row]:
 
 def _data(videos: int, viewers: int) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return simulated traces, and the argument `inputs` with random values for their videos."""
-    every = (x for k in range(videos) for x in workload.viewings(k, viewers, workload.SECONDS))
+    # Each video has its own scene. Copies of one would swamp the check for contamination.
+    every = (x for k in range(videos) for x in simulation.simulate(0, k, viewers, workload.SECONDS))
     traces = as_traces(every, Origin())
     return traces, {SPEC.name: workload.random_series(SPEC, traces)}
