@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from fovjax import sphere
-from fovjax.data import windows
+from fovjax.data import saliency, windows
 from fovjax.data.corpus import in_corpus_order, pack
 from fovjax.data.viewing import Viewing, resample
 from fovjax.geometry.frames import complete
@@ -134,7 +134,8 @@ def test_a_corpus_that_is_padded_to_the_shape_of_another_gives_the_same_windows(
     padded, address = locate(viewings)
     other, _ = locate([wandering(f"p{k}", k, video=f"v{k % 2}") for k in range(9)])
     assert jax.tree.map(np.shape, padded) == jax.tree.map(np.shape, other)
-    corpora = padded, pack(in_corpus_order(viewings))
+    maps = saliency.as_input({}).packed(["v"])
+    corpora = padded, pack(in_corpus_order(viewings))._replace(inputs={"saliency": maps})
     found, expected = jax.device_get([gather_window(x, address) for x in corpora])
     assert not found.others.present[2:].any()
     assert_all_close(found._replace(others=jax.tree.map(lambda x: x[:2], found.others)), expected)

@@ -140,7 +140,7 @@ def test_a_builders_splits_give_the_launchers_model_and_rows(settings, tmp_path)
     assert (test.targets, test.held_out, train.held_out) == (list(TESTED), list(TESTED), [])
 
     model = models.build("track", {"width": 4, "samples": 10, "seconds": 4})
-    run = fovjax.fit(model, train, validation, steps=4)
+    run = fovjax.fit(model, train, validation, steps=4, optimizer="muon")
     export = fovjax.load(tmp_path / "export/track").export
     jax.tree.map(assert_array_equal, run.predictor.export.params, export.params)
     assert run.predictor.export.description.data == export.description.data
