@@ -202,11 +202,6 @@ class WindowSet(NamedTuple):
         """The number of windows."""
         return len(self.addresses.now)
 
-    @property
-    def viewings(self) -> list[tuple[str, int]]:
-        """The viewer and the pass of each viewing that `addresses.viewing` indexes."""
-        return [x[1:] for x in self.ids]
-
     def with_inputs(self, inputs: Mapping[str, GivenInput]) -> "WindowSet":
         """Return the set with named inputs, whose values are read now.
 

@@ -152,7 +152,7 @@ class Tally:
     def _ids(self) -> tuple[Any, Any, Any, Any]:
         """The video, viewer, viewing and time of each window."""
         video, now, own = jax.device_get(self._windows.addresses)
-        viewer, viewing = zip(*(self._windows.viewings[index] for index in own), strict=True)
+        _, viewer, viewing = zip(*(self._windows.ids[index] for index in own), strict=True)
         return video, viewer, np.array(viewing), now / FPS
 
 

@@ -41,7 +41,7 @@ def people(data_set, split):
     windows = data_set.windows(split)
     slots, used = map(np.array, jax.vmap(audience_at, (None, 0))(windows.corpus, windows.addresses))
     indices = windows.addresses.viewing.tolist(), slots[used]
-    return [tuple(sorted({windows.viewings[k][0] for k in own})) for own in indices]
+    return [tuple(sorted({windows.ids[k][1] for k in own})) for own in indices]
 
 
 def test_two_data_sets_with_the_same_video_ids_need_a_folder_of_maps_each(settings, tmp_path):

@@ -52,7 +52,7 @@ def test_what_is_returned_is_what_is_scored(name, history, tmp_path):
 
     assert windows.size > 12
     for row, (_, now, viewing) in enumerate(zip(*jax.device_get(windows.addresses), strict=True)):
-        viewer, number = windows.viewings[viewing]
+        _, viewer, number = windows.ids[viewing]
         me = traces["me#2" if number else viewer]
         answer = predictor.predict(me, audience, (now - earlier) / 30)
         forecast = jax.tree.map(lambda x, row=row: x[row], scored)
