@@ -119,11 +119,11 @@ class Scoring:
         by_viewer = self._protocol.endswith(KNOWN_VIDEOS)
         for name, seen in every.items():
             # Most models share one record, and checking it takes seconds.
-            known = [x for other, x in self._contaminated.items() if every[other] == seen]
-            exposures = {
-                k: Exposure.of(seen, k, x, by_viewer) for k, x in tests.items() if not known
-            }
-            self._contaminated[name] = known[0] if known else contaminated(name, exposures, allowed)
+            if known := [x for other, x in self._contaminated.items() if every[other] == seen]:
+                self._contaminated[name] = known[0]
+                continue
+            exposures = {key: Exposure.of(seen, key, x, by_viewer) for key, x in tests.items()}
+            self._contaminated[name] = contaminated(name, exposures, allowed)
 
     def begin(self, name: str, model: ModelToScore | None = None) -> None:
         """Queue a model to be scored. If it was not trained just now, its checkpoints are read."""

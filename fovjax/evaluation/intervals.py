@@ -103,10 +103,16 @@ class Difference(NamedTuple):
         return (len(sums) - 1) * np.var(sums / counts), len(sums) - 1
 
 
-def check_reference(reference: str | None, names: Sequence[str]) -> None:
-    """Raise an `InputError` if a reference model is given, and is none of the models in `names`."""
+def check_reference(reference: str | None, names: Sequence[str], audience: Any = None) -> None:
+    """Check that the differences from a reference model can be taken, if one is given.
+
+    Raises:
+        InputError: If it is none of the models in `names`, or `audience` is neither None nor 0.
+    """
     if reference is not None and reference not in names:
         raise unknown("reference model", str(reference), names)
+    if reference is not None and audience not in (None, 0):
+        raise InputError("Differences are kept for the whole audience, and for `audience=0`.")
 
 
 def key_of(
@@ -138,9 +144,7 @@ def against(
     Raises:
         InputError: If no result has that name, or `audience` is another number.
     """
-    check_reference(str(reference), [result.name for result in results])
-    if audience not in (None, 0):
-        raise InputError("Differences are kept for the whole audience, and for `audience=0`.")
+    check_reference(str(reference), [result.name for result in results], audience)
     base = next(result for result in results if result.name == reference)
     for key, scores in base.with_everyone.items():
         test_set, seconds = key.test_set, common_seconds(on(results, key.test_set))

@@ -18,9 +18,7 @@ def table(
 ) -> tables.Table:
     """Return the table of the first test set. The arguments are those of `report.latex`."""
     test_set, reach = test_sets_of(results)[0], common_seconds(results)
-    intervals.check_reference(reference, [result.name for result in results])
-    if reference is not None and audience not in (None, 0):
-        raise InputError("Differences are kept for the whole audience, and for `audience=0`.")
+    intervals.check_reference(reference, [result.name for result in results], audience)
     spans = [(f" at {x:g} s", (x, x)) for x in _lead_times(seconds, reach)]
     spans += [(f" up to {x:g} s", (0, x)) for x in _lead_times(up_to, reach)]
     base = next((result for result in results if result.name == reference), None)
