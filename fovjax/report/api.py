@@ -13,12 +13,14 @@ from fovjax.evaluation.table import results_and_protocol
 from fovjax.report import own_table, tables, tex
 from fovjax.report.page import Context, write_report
 
+Metric = str | tuple[str, int | float]  # A name, or a name with one spanning factor.
+
 _MARKER = ".fovjax-evaluate"  # Marks a folder whose files a later report may replace.
 
 
 def latex(
     scores: pd.DataFrame,
-    metrics: Iterable[str | tuple[str, int | float]] | None = None,
+    metrics: Metric | Iterable[Metric] | None = None,
     seconds: int | float | Iterable[int | float] | None = None,
     *,
     up_to: int | float | Iterable[int | float] | None = None,
