@@ -124,7 +124,7 @@ def test_each_fold_may_have_a_fit_and_targets_of_its_own(models, tmp_path, monke
     )
     assert (first.covers, both.viewers) == ("new videos", 3)
     assert both.difference == pytest.approx((first.difference + 2 * second.difference) / 3)
-    monkeypatch.setattr(fovjax.report.page, "_save", lambda *_: [])
+    monkeypatch.setattr("fovjax.report.page._save", lambda *_: [])
     assert "from 3 videos and 3 viewers" in fovjax.report.write(pooled, tmp_path).read_text()
 
 

@@ -62,7 +62,7 @@ def flags_for(cache, folder, **changes):
 @pytest.fixture(scope="module")
 def finished(cache, folder, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fovjax.report.page, "_save", lambda *_: [])
+        patch.setattr("fovjax.report.page._save", lambda *_: [])
         again(workdir := tmp_path_factory.mktemp("run"), flags_for(cache, folder))
     return workdir
 
