@@ -5,6 +5,7 @@ import importlib.metadata
 import json
 import re
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,12 @@ from jaxtyping import Float
 
 from fovjax import models
 from fovjax._runtime import arrays, files
-from fovjax.data.protocol import PAPER
+from fovjax.data.protocol import PAPER, WindowRule
 from fovjax.data.provenance import DataRecord
 from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.series import InputSpec
 from fovjax.data.windows import Window
-from fovjax.errors import InputError
+from fovjax.errors import InputError, OptionError
 from fovjax.forecasts.base import Forecast
 from fovjax.forecasts.response import Response
 from fovjax.forecasts.spread import FLAT, UNINFORMED, PartWeights, Spread
@@ -28,7 +29,7 @@ from fovjax.models.base import Model, Params, forecast, with_specs
 from fovjax.models.identity import code_digest, same_code
 from fovjax.models.tracing import param_shapes
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 VERSION = importlib.metadata.version("fovjax")
 SHIPPED = Path(__file__).with_name("pretrained")
 PRETRAINED = "pretrained"  # Stands for the shipped `crowd`.
@@ -48,6 +49,7 @@ class Description(pydantic.BaseModel, frozen=True):
         learning_rate: That member's learning rate.
         horizon: How many seconds ahead it was trained to forecast.
         history: How many seconds of the viewer's past it reads.
+        audience_lead: For how many seconds past now it reads the other viewers, or None for all 10.
         config: The `recipe`, `sweep`, `data` and `init_from` that it was trained with.
         data: The data sets that it has seen, including before fine-tuning, by name. Each record has
             the set's digest, citation and terms, and what is needed to recognise its videos.
@@ -70,6 +72,7 @@ class Description(pydantic.BaseModel, frozen=True):
     learning_rate: float | None = None
     horizon: int = pydantic.Field(default=FUTURE, ge=1, le=FUTURE)
     history: int | float = pydantic.Field(default=PAST, ge=1, le=PAST)
+    audience_lead: int | float | None = pydantic.Field(default=None, ge=0, lt=FUTURE)
     config: dict[str, Any] = {}
     data: dict[str, DataRecord] = {}
     validation_loss: float | None = None
@@ -122,6 +125,47 @@ class Export:
         """The error distributions that turn this model's point forecasts into probabilities."""
         return Spread(self.spread, self.response).part_weights()
 
+    @property
+    def needs_others_from(self) -> int | None:
+        """The first of a window's 20 seconds in which the model looks for some other viewer.
+
+        It cannot forecast if nobody is known from then on. None means that it needs nobody.
+        """
+        if not self.model.reads_audience or "audience" in self.model.can_lack:
+            return None
+        is_live = self.description.audience_lead is not None or "lead" in self.model.can_lack
+        return 0 if is_live else PAST
+
+    def check_protocol(self, name: str, rule: WindowRule) -> None:
+        """Raise an `OptionError` if a rule shows the model called `name` more than training did."""
+        history, lead = self.description.history, self.description.audience_lead
+        if history < rule.history:
+            raise OptionError(
+                f"{name} was trained on {history} s of history: give", "history", history
+            )
+        shown = FUTURE if rule.audience_lead is None else rule.audience_lead
+        if self.model.reads_audience and lead is not None and lead < shown:
+            cause = f"{name} was trained on an audience that is {lead} s ahead: give"
+            raise OptionError(cause, "audience_lead", lead)
+
+    def with_compass(self, compass: bool) -> "Export":
+        """Return the export with its model told, or not told, where the picture's centre is.
+
+        Raises:
+            InputError: If the model was not trained that way.
+        """
+        settings, name = self.description.settings, self.description.model
+        if compass != settings.get("compass") and not settings.get("compass_dropout"):
+            raise InputError(
+                f"{name} cannot forecast with compass={compass}. Only a `crowd` that was trained "
+                "with `compass_dropout`, as the shipped one was, can forecast both ways."
+            )
+        described = self.description.model_copy(
+            update={"settings": settings | {"compass": compass}}
+        )
+        model = self.model.clone(compass=compass)
+        return dataclasses.replace(self, description=described, model=model)
+
     def is_same(self, other: "Export") -> bool:
         """Return whether saving both exports would write the same content."""
         return _as_json(self) == _as_json(other)
@@ -170,7 +214,7 @@ def describe(source: str | Path) -> Description:
     if not path.is_file():
         names = ", ".join(sorted(folder.name for folder in SHIPPED.glob("*/")))
         raise InputError(f"{source} is not an export: it has no export.json. Shipped are {names}.")
-    migrations = {1: _from_version_1, 3: without_paths}
+    migrations = {1: _from_version_1, **CROWD_MIGRATIONS}
     description = files.read_record(path, Description, FORMAT_VERSION, migrations)
     if missing := {"horizon", "history", "data", "digest"} - description.model_fields_set:
         raise InputError(f"{path} is damaged: it has no {min(missing)!r}.")
@@ -238,11 +282,14 @@ def _with_settings(model: Model | type[Model] | str, settings: dict[str, Any]) -
     return model.clone(**{k: models.hashable(x) for k, x in plain.items() if x != own.get(k)})
 
 
-def without_paths(fields: dict[str, Any]) -> dict[str, Any]:
-    """Migrate an export or a fingerprint of version 3, by setting `crowd`'s `paths` to False."""
+def _without(setting: str, fields: dict[str, Any]) -> dict[str, Any]:
+    """Migrate an export or a fingerprint, by turning off a setting that `crowd` gained later."""
     if fields.get("model") != "crowd" or not isinstance(fields.get("settings"), dict):
         return fields
-    return fields | {"settings": fields["settings"] | {"paths": False}}
+    return fields | {"settings": fields["settings"] | {setting: False}}
+
+
+CROWD_MIGRATIONS = {3: partial(_without, "paths"), 5: partial(_without, "live")}
 
 
 def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:

@@ -131,6 +131,8 @@ class ProtocolSettings(Settings, frozen=True):
         history: The seconds of the viewer's past that a model sees.
         ahead: How many seconds of the future are trained on and scored.
         stride: The seconds between two consecutive test windows of a viewing.
+        audience_lead: For a live event, the seconds past now up to which every model is shown the
+            other viewers. None shows their whole future, as for a recorded video.
         test_videos: The ids of each data set's test videos. If none are given, the data set's own
             split is used.
         test_viewers: The ids of each data set's test viewers, or by default its own, if it has any.
@@ -144,6 +146,7 @@ class ProtocolSettings(Settings, frozen=True):
     history: Annotated[Tenths, Field(ge=1, le=PAST)] = PAST
     ahead: Annotated[int, Field(ge=1, le=FUTURE)] = FUTURE
     stride: Annotated[Tenths, Field(ge=protocol.MIN_STRIDE)] = protocol.TEST.stride
+    audience_lead: Annotated[int | float | None, AfterValidator(protocol.checked_lead)] = None
     test_videos: IdsByDataSet = IdsByDataSet()  # type: ignore[valid-type]
     test_viewers: IdsByDataSet = IdsByDataSet()  # type: ignore[valid-type]
     validation_viewers: IdsByDataSet = IdsByDataSet()  # type: ignore[valid-type]
@@ -155,8 +158,12 @@ class ProtocolSettings(Settings, frozen=True):
 
         It is made from the settings, so that no two protocols share one.
         """
-        rule = protocol.WindowRule(self.stride, history=self.history, ahead=self.ahead)
-        return protocol.name_of(rule, {name: self.holdout(name) for name in DATA_SETS})
+        return protocol.name_of(self.rule, {name: self.holdout(name) for name in DATA_SETS})
+
+    @property
+    def rule(self) -> protocol.WindowRule:
+        """The rule of the test windows, as far as it is the same for all data sets."""
+        return self.applied_to(protocol.WindowRule(self.stride))
 
     def holdout(self, data_set: str) -> protocol.Holdout:
         """Return what a data set holds out, where that differs from its builder's own choice."""
@@ -164,8 +171,8 @@ class ProtocolSettings(Settings, frozen=True):
         return protocol.Holdout._make((*ids, self.split_by))
 
     def applied_to(self, rule: protocol.WindowRule) -> protocol.WindowRule:
-        """Return a split's rule for taking windows, with this protocol's `history` and `ahead`."""
-        return rule._replace(history=self.history, ahead=self.ahead)
+        """Return a split's rule for taking windows, with this protocol's spans of time."""
+        return rule._replace(**self.model_dump(include={"history", "ahead", "audience_lead"}))
 
 
 class Train(Settings, frozen=True):
@@ -206,6 +213,8 @@ class Eval(Settings, frozen=True):
         alphas: The viewport's spanning factors at which to score. None may exceed 3.
         audiences: The numbers of other viewers to score with, besides the whole audience. They are
             drawn at random for each window, and are the same for every model.
+        audience_leads: Values of `protocol.audience_lead` to score with as well, such as (0, 2, 5).
+            Each takes as long again. Those that are not shorter than the protocol's are skipped.
         swap_saliency: Whether to score again with each video given the next video's saliency maps
             and other inputs. This control shows whether a model really uses them.
         allow_seen: Whether to score a model on videos that it was trained on. Such scores are
@@ -220,6 +229,7 @@ class Eval(Settings, frozen=True):
     split: Literal["test", "validation"] = "test"
     alphas: Sorted[Annotated[float, Field(gt=0, le=MAX_ALPHA)]] = ALPHAS
     audiences: Set[NonNegativeInt] = AUDIENCES
+    audience_leads: Set[Annotated[Tenths, Field(ge=0, lt=FUTURE)]] = ()
     swap_saliency: bool = False
     allow_seen: bool = False
     metrics: tuple[str, ...] = ()
@@ -250,8 +260,8 @@ class Config(Settings, frozen=True):
             `shipped_crowd` or `pretrained_<folder>`. Each must have been trained on at least this
             protocol's history.
         data: Where the traces are, and which to train on.
-        protocol: How videos are cut into windows (history, lead time and stride), and which videos
-            and viewers are held out. All of this but the stride affects training too.
+        protocol: How videos are cut into windows (history, lead time, stride and the audience's
+            lead), and which videos and viewers are held out. All but the stride affect training.
         sweep: The seeds, learning rates, horizons and grid of settings to train.
         train: The training settings that apply to all models.
         eval: The data sets, spanning factors and audience sizes on which the trained models are

@@ -19,6 +19,7 @@ from fovjax.data.protocol import WindowSet
 from fovjax.data.series import InputSpec
 from fovjax.data.viewing import Viewing
 from fovjax.errors import InputError
+from fovjax.evaluation.evaluator import at_leads
 from fovjax.evaluation.results import TestSet
 from fovjax.training.run import Run, TrainingData
 
@@ -41,6 +42,7 @@ class ExperimentData:
     def __init__(self, config: Config) -> None:
         """Find every data set, so that a missing one is reported before any work is done."""
         self._data, self._eval, self._has_maps = config.data, config.eval, config.has_maps
+        self._protocol = config.protocol
         self.every = {name: DataSet(name, config) for name in config.data_sets}
         self.sources = [
             DataSet(name, config, True) if config.data.true_rates and name == "shanghai" else x
@@ -91,6 +93,7 @@ class ExperimentData:
             windows = self.tests[test_set] = data_set.windows(split).with_inputs(named)
             if self._eval.swap_saliency and not all(x.spec.of_viewing for x in named.values()):
                 self.tests[test_set._replace(swapped_maps=True)] = _with_swapped_inputs(windows)
+        self.tests = at_leads(self.tests, self._eval.audience_leads)
         for key in self.tests:
             self.conditions[key.name] = self.every[key.data_set].conditions(
                 split, self._eval.alphas
@@ -153,7 +156,7 @@ class ExperimentData:
         rule, *others = (source.rule(split) for source in self.sources)
         if any(other != rule for other in others):  # No data set's own rule suits the rest.
             usual = protocol.TRAIN if split == "train" else protocol.VALIDATION
-            rule = usual._replace(history=rule.history, ahead=rule.ahead)
+            rule = self._protocol.applied_to(usual)
         held_out = {_of_set(x, pair) for x in self.sources for pair in x.split(split).held_out}
         windows = protocol.window_set(self._pooled(split), rule, self._data.max_others, held_out)
 

@@ -127,6 +127,11 @@ def _compared(config: Config) -> Iterator[tuple[Workdir, Fingerprint]]:
                     "{} was made for {} s of history and {} s ahead, and this run for {} and "
                     "{}. A report never mixes protocols.".format(home.path, *its, *own)
                 )
+            if (lead := fingerprint.protocol.audience_lead) != config.protocol.audience_lead:
+                raise InputError(
+                    f"{home.path} was made with protocol.audience_lead = {lead}, and this run with "
+                    f"{config.protocol.audience_lead}. A report never mixes protocols."
+                )
             yield home, fingerprint
 
 

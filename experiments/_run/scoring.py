@@ -115,7 +115,8 @@ class Scoring:
         """
         every = {name: x.seen for name, x in self._entries.items() if x.fingerprint.recipe}
         every |= {name: x.description.data for name, x in pretrained.items() if x.model.learned}
-        tests, allowed = self._data.tests, self._settings.allow_seen
+        tests = {key: x for key, x in self._data.tests.items() if key.audience_lead is None}
+        allowed = self._settings.allow_seen
         by_viewer = self._protocol.endswith(KNOWN_VIDEOS)
         for name, seen in every.items():
             # Most models share one record, and checking it takes seconds.
@@ -241,6 +242,7 @@ class Scoring:
             fingerprint.model_dump(include={"recipe", "sweep", "data", "init_from"}),
             fingerprint.protocol.ahead,
             history=fingerprint.protocol.history,
+            audience_lead=fingerprint.protocol.audience_lead,
             model=fingerprint.model,
             protocol=self._protocol,
             contaminated=[test_set.name for test_set in self._marked(result).contaminated],

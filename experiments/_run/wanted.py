@@ -9,7 +9,7 @@ from experiments._config.schema import Config
 from fovjax import exports, models
 from fovjax.data import saliency
 from fovjax.data.series import InputSpec
-from fovjax.errors import InputError
+from fovjax.errors import InputError, OptionError
 from fovjax.models.base import Model, input_names, with_specs
 from fovjax.models.checks import check_model
 from fovjax.models.kernels import choice
@@ -91,15 +91,15 @@ def pretrained_exports(config: Config) -> dict[str, exports.Export]:
     """Return the exports that are scored as they are, by their names in the report.
 
     Raises:
-        InputError: If one was trained on less history than the protocol's, or two share a name.
+        InputError: If the protocol shows one more than its training did, or two share a name.
     """
     found = {}
     for source in config.pretrained:
         export, folder = exports.load(source), exports.locate(source).resolve()
-        if (most := export.description.history) < config.protocol.history:
-            raise InputError(
-                f"{source} was trained on {most} s of history, less than this protocol's."
-            )
+        try:
+            export.check_protocol(source, config.protocol.rule)
+        except OptionError as error:
+            raise InputError("{} --config.protocol.{}={}.".format(*error.args)) from None
         kind = "shipped" if folder.parent == exports.SHIPPED.resolve() else "pretrained"
         if (name := plain_name(f"{kind}_{folder.name}")) in found:
             raise InputError("Two exports in `pretrained` have the same name. Rename one's folder.")

@@ -28,6 +28,7 @@ def get_config(variant: str = "shanghai") -> ConfigDict:
     config = defaults(*BASELINES, "crowd")
     config.data.train_set = "shanghai"
     config.eval.test_sets = ("shanghai", "tsinghua")
+    config.eval.audience_leads = (0, 2, 5)
     if variant == "shipped":
         config.models = (*(name for name, model in MODELS.items() if not model.learned), "crowd")
         config.data.train_set = "shanghai+tsinghua+nasrabadi"

@@ -79,6 +79,8 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     add("--history", type=float, default=10, metavar="S", help="seconds (10)")
     add("--ahead", type=int, default=10, choices=range(1, 11), metavar="S", help="seconds (10)")
     add("--stride", type=float, default=10, metavar="S", help="seconds between two windows (10)")
+    add("--audience-lead", type=float, metavar="S", help="live: know the others only S s past now")
+    add("--audience-leads", type=float, nargs="+", default=(), metavar="S", help="score these too")
     _add_path(parser, "--saliency", "DIR", help="maps by video, if a model reads them")
     add("--allow-seen", action="store_true", help="score a model on videos that it was trained on")
     add("--metric", nargs="+", action="extend", help="your own, each as package.module:function")

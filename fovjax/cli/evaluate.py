@@ -14,7 +14,10 @@ from fovjax.evaluation import intervals, own_metrics
 from fovjax.report import api
 
 # These flags go to `fovjax.evaluate` as they are.
-_OPTIONS = ("history", "ahead", "stride", "saliency", "allow_seen", "per_window")
+_OPTIONS = (
+    *("history", "ahead", "stride", "audience_lead", "audience_leads"),
+    *("saliency", "allow_seen", "per_window"),
+)
 
 
 def run(arguments: argparse.Namespace) -> None:

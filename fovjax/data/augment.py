@@ -7,6 +7,7 @@ Each `Change` is applied at random:
 - `reverse` plays it backward.
 - `audience` leaves fewer other viewers, and gives them gaps.
 - `alone` takes the audience away more often, for a model that is mostly used without one.
+- `lead` makes the audience a live one, which is known only up to a few seconds past now.
 - `history` removes the oldest, the newest or all frames of the target's past.
 - `sampling` makes the past look like a log of 5 to 30 samples a second, whose newest sample has
   just arrived. Faster logs need no such change, because they are resampled to 30 frames a second.
@@ -30,7 +31,7 @@ from fovjax.data.windows import Address, Others, Subset, Window
 from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames, Seconds
 
 Change = Literal[
-    "mirror", "retime", "reverse", "audience", "alone", "history", "sampling", "recent"
+    "mirror", "retime", "reverse", "audience", "alone", "lead", "history", "sampling", "recent"
 ]
 
 _RETIME = 0.3  # The natural logarithm of the highest playback speed.
@@ -41,6 +42,8 @@ _NO_PAST, _STALE, _LAGGING, _WHOLE = 0.04, 0.07, 0.2, 0.94
 _STALE_FRAMES, _LAG_FRAMES = 270, 7  # How many of the newest frames such a history can lack.
 _NOBODY, _FEW, _FEW_LIMIT = 0.12, 0.3, 25  # Cumulative shares of audiences, and what is few.
 _ALONE = 0.45  # The share of windows that `alone` leaves without an audience.
+_SAME_LEAD, _MIXED_LEADS = 0.28, 0.5  # Cumulative shares of audiences that are live.
+_MOST_LAG = 14  # The most seconds by which one viewer of a live audience is behind another.
 _SAMPLE_STEPS = np.array([1, 1, 1, 2, 3, 4, 6, 6, 6])  # The frames between two samples of a log.
 _RECENT, _RECENT_FRAMES = 0.3, (20, 120)  # The share of histories that are cut, and their lengths.
 
@@ -97,6 +100,8 @@ def augmented(
         watching = (gaps > _WITH_GAPS) | _watching(by_slot)
     if "alone" in changes:
         present &= alone > _ALONE
+    if "lead" in changes:
+        watching &= _known_live(jax.random.fold_in(key, 2), len(viewings))
     moments, recorded = _retimed_seconds(corpus, viewings, watching & present[:, None], now, rate)
     moments *= jnp.concatenate([sign, jnp.full(3, jnp.abs(rate))])[None, None]
 
@@ -117,6 +122,7 @@ def augmented(
         reads,
         *(past, known, corpus.history, jnp.where(rate > 0, now / FPS / rate, _LATE)),
         inputs=steps,
+        audience_lead=None if corpus.audience_lead is None else jnp.floor(corpus.audience_lead),
         others=lambda: Others(moments, recorded, present),
         others_heatmap=heatmap,
     )
@@ -223,3 +229,15 @@ def _watching(chance: Float[Array, " slots"]) -> Bool[Array, "slots 20"]:
     draw = chance[:, None]
     since = jnp.arange(PAST + FUTURE)[None] - 4 * (PAST + FUTURE) * (draw % 0.25)
     return jnp.select([draw < 0.25, draw < 0.5], [since < 0, since >= 0], True)
+
+
+def _known_live(key: PRNGKeyArray, slots: int) -> Bool[Array, "slots 20"]:
+    """Return the seconds of each other viewer that are known: all, or those up to a random lead.
+
+    The viewers of a live audience either have the same lead, which is usually short, or each has a
+    delay of their own. Some of them may then be behind the target.
+    """
+    (kind, front, lag), by_slot = jnp.split(jax.random.uniform(key, (3 + slots,)), [3])
+    same, mixed = FUTURE * front**2, (FUTURE + 1) * front - _MOST_LAG * lag * by_slot + 1
+    lead = jnp.select([kind < _SAME_LEAD, kind < _MIXED_LEADS], [same, mixed], FUTURE)
+    return jnp.arange(1 - PAST, 1 + FUTURE)[None] <= lead[:, None]

@@ -44,6 +44,7 @@ class Corpus(NamedTuple):
         history: The seconds of the target's past that a window shows.
         ahead: The seconds of the target's future that are trained on and scored.
         inputs: The named inputs, by name. They stay on the host until a program needs them.
+        audience_lead: The seconds of the others' future that a window shows, or None for all ten.
     """
 
     directions: Float[Array, "frames 3"]
@@ -59,6 +60,12 @@ class Corpus(NamedTuple):
     history: Float[Array, ""]
     ahead: Int[Array, ""]
     inputs: dict[str, PackedInput]
+    audience_lead: Float[Array | np.ndarray, ""] | None = None
+
+    def with_lead(self, seconds: int | float | None) -> "Corpus":
+        """Return the corpus with another `audience_lead`. It shares all of its arrays."""
+        lead = None if seconds is None else np.array(seconds, np.float32)
+        return self._replace(audience_lead=lead)
 
     def reading(self, names: Collection[str]) -> "Corpus":
         """Return the corpus without the named inputs that are not among `names`."""

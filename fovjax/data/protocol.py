@@ -7,6 +7,7 @@ window's time, which is the frame at which its future begins.
 import enum
 import itertools
 import math
+import numbers
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -56,6 +57,8 @@ class WindowRule(NamedTuple):
         ahead: The seconds of future that are trained on and scored.
         start: If it is above 0, no window's past ends before this many seconds of video.
         margin: The fewest frames that a viewing must have after a window's past.
+        audience_lead: In a live event, the seconds past now up to which a window shows the other
+            viewers. None shows their whole future, as for a recorded video.
     """
 
     stride: int | float
@@ -65,6 +68,7 @@ class WindowRule(NamedTuple):
     ahead: int = FUTURE
     start: float = 0.0
     margin: int = 0
+    audience_lead: int | float | None = None
 
     @property
     def on_samples(self) -> bool:
@@ -76,7 +80,7 @@ class WindowRule(NamedTuple):
         return self.start > 0 or self.stride % 1 > 0
 
     def checked(self) -> "WindowRule":
-        """Return the rule after checking a user's `history`, `ahead` and `stride` in it.
+        """Return the rule after checking a user's `history`, `ahead`, `stride` and lead in it.
 
         Raises:
             InputError: If one of them is out of range.
@@ -87,7 +91,12 @@ class WindowRule(NamedTuple):
                 f"Windows need a `history` of 1 to {PAST} s, an `ahead` of 1 to {FUTURE} whole "
                 f"seconds and a `stride` of at least {MIN_STRIDE} s."
             )
-        return self._replace(stride=in_tenths(stride), history=in_tenths(history), ahead=int(ahead))
+        return self._replace(
+            stride=in_tenths(stride),
+            history=in_tenths(history),
+            ahead=int(ahead),
+            audience_lead=checked_lead(self.audience_lead),
+        )
 
 
 class Holdout(NamedTuple):
@@ -127,10 +136,28 @@ def in_tenths(seconds: int | float) -> int | float:
     return int(rounded) if rounded.is_integer() else rounded
 
 
+def checked_lead(seconds: Any) -> int | float | None:
+    """Return a user's `audience_lead` in tenths of a second, or None if it hides nothing.
+
+    Raises:
+        InputError: If it is not a number, is negative, or is not a multiple of 0.1 s.
+    """
+    if seconds is None:
+        return None
+    if isinstance(seconds, bool) or not (isinstance(seconds, numbers.Real) and seconds >= 0):
+        raise InputError(f"An `audience_lead` must be 0 or more seconds, not {seconds!r}.")
+    return in_tenths(float(seconds)) if float(seconds) < FUTURE else None
+
+
+def lead_suffix(seconds: int | float | None) -> str:
+    """Return what a name gains from an `audience_lead`, such as "_lead_2s"."""
+    return "" if seconds is None else f"_lead_{seconds}s"
+
+
 def name_of(
     rule: WindowRule, holdouts: Mapping[str, Holdout], targets: Collection[str] = ()
 ) -> str:
-    """Return a protocol's name in results: "paper", or one like "5s_to_5s_stride_1".
+    """Return a protocol's name in results: "paper", or one like "5s_to_5s_stride_1_lead_2s".
 
     A digest follows for each choice of ids, so that no two protocols share a name.
 
@@ -143,6 +170,7 @@ def name_of(
     span = rule.history, rule.ahead, rule.stride
     is_papers = span == (TEST.history, TEST.ahead, TEST.stride)
     name = PAPER if is_papers else "{}s_to_{}s_stride_{}".format(*span)
+    name += lead_suffix(rule.audience_lead)
     chosen = {
         key.removeprefix("test_"): {k: ids for k, x in holdouts.items() if (ids := getattr(x, key))}
         for key in HELD_OUT
@@ -156,8 +184,8 @@ def name_of_folds(names: Collection[str]) -> str:
     """Return the name of the protocol that joins some folds, given the names of theirs.
 
     Raises:
-        InputError: If they differ in their history, their lead time or their stride, or if only
-            some of them are of known videos.
+        InputError: If they differ in their history, lead time, stride or audience's lead, or if
+            only some of them are of known videos.
     """
     if len(set(names)) == 1:
         return min(names)
@@ -213,6 +241,10 @@ class WindowSet(NamedTuple):
             for name, x in inputs.items()
         }
         return self._replace(corpus=self.corpus._replace(inputs=packed))
+
+    def with_lead(self, seconds: int | float | None) -> "WindowSet":
+        """Return the same windows, with the other viewers shown only up to `seconds` past now."""
+        return self._replace(corpus=self.corpus.with_lead(seconds))
 
     def thinned(self, most: int) -> "WindowSet":
         """Return the set with no more than `most` windows, evenly spaced."""
@@ -276,6 +308,7 @@ def window_set(
     addresses = addresses_of(ordered, protocol, held_out if targets is None else targets)
     shown = protocol.history + protocol.on_samples / FPS
     corpus = pack(ordered, max_others, shown, protocol.ahead, held_out)
+    corpus = corpus.with_lead(protocol.audience_lead)
     if protocol.frames_are_samples:
         corpus = corpus._replace(delay=jax.device_put(np.zeros(corpus.delay.shape, np.int32)))
     videos = tuple(dict.fromkeys(viewing.video for viewing in ordered))

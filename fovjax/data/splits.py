@@ -63,14 +63,13 @@ class SplitViewings:
         divided = {video for video, _ in self.held_out}
         return [x for x in self.viewings if x[:2] in chosen or x.video not in divided]
 
-    def with_rule(self, history: Any, ahead: Any, stride: Any = None) -> "SplitViewings":
+    def with_rule(self, **seconds: Any) -> "SplitViewings":
         """Return the split with these seconds in its rule. Any that is None stays as it is.
 
         Raises:
             InputError: If one is out of range.
         """
-        given = {"history": history, "ahead": ahead, "stride": stride}
-        rule = self.rule._replace(**{key: x for key, x in given.items() if x is not None})
+        rule = self.rule._replace(**{key: x for key, x in seconds.items() if x is not None})
         return dataclasses.replace(self, rule=rule.checked())
 
     def with_targets(self, viewers: Collection[str]) -> "SplitViewings":
@@ -108,8 +107,9 @@ class SplitViewings:
 
     def digest(self) -> str:
         """Return a digest of the viewings, and of all that decides which windows they give."""
+        rule = {key: x for key, x in self.rule._asdict().items() if x is not None}
         facts = {
-            "rule": self.rule._asdict() | {"cut": self.rule.cut.value},
+            "rule": rule | {"cut": self.rule.cut.value},
             "held_out": sorted(self.held_out),
             "targets": sorted(x[:3] for x in self.target_viewings),
         }

@@ -35,6 +35,7 @@ from fovjax.saliency.maps import regrid
 
 AUDIENCE_FIELDS = ("others", "others_heatmap")  # Any other name that a model reads is an input's.
 EVERY_SECOND = range(-PAST, FUTURE)  # A window's seconds, counted from the first of its future.
+_UNSETTLED = 3  # The seconds that a later sample can change, in a log with a sample each second.
 
 
 class Address(NamedTuple):
@@ -75,6 +76,27 @@ class Others(NamedTuple):
     def erased(self) -> "Others":
         """Return a copy in which every second that is not `valid` is zero and not `recorded`."""
         return Others(jnp.where(self.valid[..., None], self.moments, 0), self.valid, self.present)
+
+    @property
+    def age(self) -> Int[Array, "others seconds"]:
+        """How many seconds each second lies after its slot's last recorded one.
+
+        It is 0 up to and including that second, and throughout for a slot that has none.
+        """
+        second = jnp.arange(self.recorded.shape[1])[None]
+        last = jnp.max(jnp.where(self.recorded, second, -1), axis=1, keepdims=True)
+        return jnp.where(last >= 0, jnp.maximum(second - last, 0), 0)
+
+    def held(self) -> "Others":
+        """Return a copy in which each slot's last recorded second repeats until the window ends.
+
+        In a live event, the others are known only for a few seconds past now, if at all.
+        """
+        age = self.age
+        is_last = jnp.arange(age.shape[1])[None] == age.shape[1] - 1 - age[:, -1:]
+        last = jnp.sum(jnp.where(is_last[..., None], self.moments, 0), axis=1, keepdims=True)
+        moments = jnp.where(age[..., None] > 0, last, self.moments)
+        return Others(moments, self.recorded | (age > 0), self.present)
 
 
 class Saliency(NamedTuple):
@@ -203,6 +225,7 @@ def assemble(
     unbroken: bool = False,
     paused: bool | Bool[Array, ""] = False,
     inputs: Mapping[InputSpec, Input] | None = None,
+    audience_lead: int | float | Float[Array, ""] | None = None,
     **sources: Callable[[], Any],
 ) -> Window:
     """Put a window together. Training, scoring, serving and StableHLO all build theirs here.
@@ -216,12 +239,26 @@ def assemble(
         unbroken: Whether the known frames are certain to be consecutive, which saves computation.
         paused: Whether playback is paused at the newest known frame.
         inputs: The steps of the named inputs that the model reads.
+        audience_lead: For how many seconds of the future the window may show the other viewers.
+            A second is hidden if most of it lies beyond that. None hides nothing.
         **sources: For each field, a function that makes it. Only those in `reads` are called.
     """
     fields = _empty_audience(0, 0) | {x: sources[x]() for x in AUDIENCE_FIELDS if x in reads}
+    if audience_lead is not None:
+        fields = _within_lead(audience_lead, **fields)
     shown = known & (jnp.arange(-PAST * FPS, 0) >= -jnp.round(history * FPS))
     named = within_history(inputs or {}, history)
     return Window(past=complete(past, shown, unbroken, paused), inputs=named, time=time, **fields)
+
+
+def _within_lead(lead: Any, others: Others, others_heatmap: Array) -> dict[str, Any]:
+    """Return a window's `others` and `others_heatmap` by name, with their later seconds erased."""
+    shown = jnp.arange(-PAST, FUTURE) + 0.5 <= lead
+    moments = jnp.where(shown[None, :, None], others.moments, 0)
+    return {
+        "others": Others(moments, others.recorded & shown[None], others.present),
+        "others_heatmap": jnp.where(shown[: len(others_heatmap), None, None], others_heatmap, 0),
+    }
 
 
 def within_history(
@@ -288,7 +325,7 @@ def gather_window(
     """
     directions, valid, known_at = _gather_frames(corpus, address, -PAST, 0)
     viewings, present = audience_at(corpus, address)
-    present = present if subset is None else subset.of(present)
+    present, lead = present if subset is None else subset.of(present), corpus.audience_lead
 
     def others() -> Others:
         # Past and future are gathered apart, so that XLA drops the half that a model does not read.
@@ -296,15 +333,12 @@ def gather_window(
         gather = functools.partial(_gather_seconds, corpus, shown, address.now, erase=erase)
         halves = zip(gather(-PAST, 0), gather(0, FUTURE), strict=True)
         moments, recorded = (jnp.concatenate(x, axis=1) for x in halves)
-        return Others(moments.reshape(*recorded.shape, 6), recorded, present)
+        found = Others(moments.reshape(*recorded.shape, 6), recorded, present)
+        return found if lead is None else _as_known_live(found, corpus, shown, address.now)
 
     def heatmap() -> Float[Array, "20 18 36"]:
-        def of_slot(viewing: Int[Array, ""], present: Bool[Array, ""]) -> Frames:
-            place = address._replace(viewing=viewing)
-            directions, valid, _ = _gather_frames(corpus, place, drawn.start, drawn.stop)
-            return Frames(directions.reshape(-1, FPS, 3), valid.reshape(-1, FPS) & present)
-
-        return heatmap_of(jax.vmap(of_slot)(viewings, present), drawn)
+        shown = jnp.where(present, viewings, -1)
+        return heatmap_of(_frames_of(corpus, shown, address.now, drawn.start, len(drawn)), drawn)
 
     known = since_break(valid & (known_at <= address.now), valid)
     is_pause = known_at < address.now + jnp.arange(-PAST * FPS, 0)  # Its delay is negative.
@@ -312,10 +346,48 @@ def gather_window(
     inputs = gather_inputs(corpus.reading(reads).inputs, address)
     return assemble(
         reads,
-        *(directions, known, corpus.history, address.now / FPS, True, paused, inputs),
+        *(directions, known, corpus.history, address.now / FPS, True, paused, inputs, lead),
         others=others,
         others_heatmap=heatmap,
     )
+
+
+def _frames_of(
+    corpus: Corpus, viewings: Int[Array, " slots"], now: Int[Array, ""], first: Any, seconds: int
+) -> Frames:
+    """Return other viewers' frames in some seconds, the first of which is `first` s after `now`.
+
+    If the corpus has an `audience_lead`, the frames that were not known by then are masked.
+    """
+    start = now + FPS * first
+
+    def of_slot(viewing: Int[Array, ""]) -> Frames:
+        directions, valid, known_at = _gather_frames(
+            corpus, Address(now, start, viewing), 0, seconds
+        )
+        if corpus.audience_lead is not None:
+            end = now + jnp.int32(jnp.round(FPS * corpus.audience_lead))
+            valid &= (start + jnp.arange(len(valid)) < end) & (known_at <= end)
+        return Frames(directions.reshape(-1, FPS, 3), valid.reshape(-1, FPS) & (viewing >= 0))
+
+    return jax.vmap(of_slot)(viewings)
+
+
+def _as_known_live(
+    others: Others, corpus: Corpus, viewings: Int[Array, " slots"], now: Int[Array, ""]
+) -> Others:
+    """Summarise the last seconds within the corpus's `audience_lead` from their known frames.
+
+    Their other frames come later, or were interpolated towards a sample that comes later.
+    """
+    assert corpus.audience_lead is not None
+    first = jnp.int32(corpus.audience_lead + 0.5) - _UNSETTLED
+    known = _frames_of(corpus, viewings, now, first, _UNSETTLED).seconds()
+    moments, recorded = (
+        jax.lax.dynamic_update_slice_in_dim(old, new, PAST + first, axis=1)
+        for old, new in zip(others[:2], known, strict=True)
+    )
+    return Others(moments, recorded, others.present)
 
 
 def heatmap_of(others: Frames, drawn: range) -> Float[Array, "20 18 36"]:

@@ -88,7 +88,7 @@ def tables(
             names = pd.DataFrame({"model": result.name, "test_set": test_set.name, **own})
             notes = {
                 "protocol": protocol,
-                "contaminated": "yes" * (test_set in result.contaminated),
+                "contaminated": "yes" * (test_set.at_lead(None) in result.contaminated),
             }
             counted = scores.leads[None] <= np.array(result.member_horizons)[:, None]
             for member, block in rows(scores, counted):

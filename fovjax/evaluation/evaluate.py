@@ -12,9 +12,9 @@ from fovjax.data import saliency as saliency_maps
 from fovjax.data.inputs import check_room
 from fovjax.data.origins import USERS_OWN, by_set
 from fovjax.data.splits import SplitViewings, Values
-from fovjax.errors import InputError, OptionError
+from fovjax.errors import InputError
 from fovjax.evaluation.contamination import Exposure, contaminated
-from fovjax.evaluation.evaluator import Evaluator
+from fovjax.evaluation.evaluator import Evaluator, at_leads
 from fovjax.evaluation.extras import Extras
 from fovjax.evaluation.model_to_score import ModelToScore
 from fovjax.evaluation.own_metrics import Function, OwnMetrics
@@ -24,6 +24,7 @@ from fovjax.exports import Export
 from fovjax.models.base import check_specs, input_names
 from fovjax.serving.predictor import Predictor
 from fovjax.traces.split import Split, Traces, inputs_of, viewings_of
+from fovjax.training.recipe import several
 
 
 @runtime_checkable
@@ -48,6 +49,8 @@ def evaluate(
     history: int | float | None = None,
     ahead: int | None = None,
     stride: int | float | None = None,
+    audience_lead: int | float | None = None,
+    audience_leads: Iterable[int | float] = (),
     saliency: str | os.PathLike[str] | None = None,
     allow_seen: bool = False,
 ) -> ResultTable:
@@ -72,6 +75,10 @@ def evaluate(
             This and the next two default to the split's own, and otherwise to 10.
         ahead: How many seconds of the target's future are scored, from 1 to 10.
         stride: The seconds between two windows of one viewing, in steps of 0.1.
+        audience_lead: Score as in a live event, where the other viewers are known only up to so
+            many seconds past now, in steps of 0.1. By default their whole future is known.
+        audience_leads: Shorter leads at which to score as well, such as (0, 2, 5). Their rows have
+            a `test_set` like "custom_lead_2s", and the report draws accuracy against them.
         saliency: The folder of the videos' saliency maps, if a model reads them. It may have a
             subfolder for each data set.
         allow_seen: Score a model even on videos that it was trained on, and mark those rows. It is
@@ -84,7 +91,8 @@ def evaluate(
 
     Raises:
         InputError: If no trace is long enough for a window, if a model has seen one of the videos,
-            if it lacks an input or was trained on less history, or if a metric cannot be compiled.
+            if it lacks an input or was trained on less history or a shorter `audience_lead`, or if
+            a metric cannot be compiled.
     """
     if wrong := [name for name, x in models.items() if not isinstance(x, Predictor | Trained)]:
         raise InputError(f"The model {wrong[0]!r} must be what fovjax.load or fovjax.fit returns.")
@@ -92,7 +100,8 @@ def evaluate(
         raise InputError("Scoring needs a model.")
     extras = Extras(OwnMetrics(() if metrics is None else metrics), per_window)
     exports = {k: (x.predictor if isinstance(x, Trained) else x).export for k, x in models.items()}
-    split = viewings_of(test, protocol.TEST).with_rule(history, ahead, stride)
+    spans = {"history": history, "ahead": ahead, "stride": stride, "audience_lead": audience_lead}
+    split = viewings_of(test, protocol.TEST).with_rule(**spans)
     chosen = () if targets is None else protocol.as_ids(targets)
     split = split if targets is None else split.with_targets(chosen)
     if isinstance(test, Split):
@@ -119,7 +128,8 @@ def evaluate(
         marked = contaminated(name, {test_set: exposure}, allow_seen)
         result = dataclasses.replace(own.result, name=name, contaminated=marked)
         scored.append(own._replace(result=result))
-    return ResultTable.of(Evaluator({test_set: windows}, extras=extras).score(scored), named)
+    tests = at_leads({test_set: windows}, several(audience_leads))
+    return ResultTable.of(Evaluator(tests, extras=extras).score(scored), named)
 
 
 def _windows(
@@ -130,8 +140,7 @@ def _windows(
 ) -> protocol.WindowSet:
     """Return the windows of a split, with all the inputs that some models read."""
     for name, export in exports.items():
-        if (most := export.description.history) < split.rule.history:
-            raise OptionError(f"{name} was trained on {most} s of history: give", "history", most)
+        export.check_protocol(name, split.rule)
     readers = {
         key: name for name, x in reversed([*exports.items()]) for key in input_names(x.model)
     }

@@ -3,8 +3,9 @@
 import concurrent.futures
 import dataclasses
 import functools
+import itertools
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -12,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fovjax._runtime import compilation, devices, memory, progress, sharded
-from fovjax.data.protocol import WindowSet
+from fovjax.data.protocol import WindowSet, checked_lead
 from fovjax.errors import DeviceMemoryError
 from fovjax.evaluation import scorers
 from fovjax.evaluation.extras import NO_EXTRAS, Extras
@@ -43,6 +44,20 @@ _SPARE_BATCHES = 128  # Forecasting this many batches takes about as long as com
 
 _log = logging.getLogger(__name__)
 T = TypeVar("T")
+
+
+def at_leads(tests: Mapping[TestSet, WindowSet], leads: Iterable[Any]) -> dict[TestSet, WindowSet]:
+    """Return some test sets, followed by their copies with each audience's lead that hides more.
+
+    Raises:
+        InputError: If a lead is negative or not a multiple of 0.1 s.
+    """
+    found, leads = dict(tests), sorted({x for x in map(checked_lead, leads) if x is not None})
+    for (name, windows), lead in itertools.product(tests.items(), leads):
+        own = windows.corpus.audience_lead
+        if not name.swapped_maps and (own is None or np.float32(lead) < own):
+            found[name.at_lead(lead)] = windows.with_lead(lead)
+    return found
 
 
 class Evaluator:
@@ -185,9 +200,10 @@ class Evaluator:
         parts, model = dict[ScoreKey, Scores](), next(iter(groups))
         horizons, chosen = scored.result.member_horizons, scored.result.chosen()
         for name, windows in self._tests.items():
-            if name.swapped_maps and all(x.of_viewing for x in specs_of(model)):  # It is the same.
+            ignores_swap = name.swapped_maps and all(x.of_viewing for x in specs_of(model))
+            if ignores_swap or (name.audience_lead is not None and not model.reads_audience):
                 for key in (ScoreKey(name), ScoreKey(name, kind="instants")):
-                    parts[key] = parts[key._replace(test_set=name._replace(swapped_maps=False))]
+                    parts[key] = parts[key._replace(test_set=TestSet(name.data_set, name.split))]
                 advance(windows.size * len(horizons))
                 continue
             tallies: list[Tally] = []

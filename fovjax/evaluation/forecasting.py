@@ -107,8 +107,8 @@ class Forecaster:
         self.is_stopped = False
         self._windows = sum(windows.size for windows in sets)
         self._largest = max(windows.size for windows in sets) / sharded.local_count()
-        # The corpora are kept, so that no other object takes one's id.
-        self._corpora = {id(windows.corpus): windows.corpus for windows in sets}
+        # The corpora are kept, so that no other object takes the id of a part of one.
+        self._corpora = {_identity(x.corpus): x.corpus.with_lead(None) for x in sets}
         placed = sharded.on_every_device(with_one_shape(list(self._corpora.values())))
         self._placed = dict(zip(self._corpora, placed, strict=True))
 
@@ -157,7 +157,7 @@ class Forecaster:
         # The others' moments are cheap to gather, so most models can share one program for it.
         reads = tuple(x for x in AUDIENCE_FIELDS if x in ("others", *model.reads))
         gathered_sizes = sizes if "others_heatmap" in reads else self._sizes
-        corpus, drawn = self._placed[id(windows.corpus)], model.heatmap_seconds
+        corpus, drawn = self._corpus_of(windows), model.heatmap_seconds
         shared, named = (corpus.reading(()), gathered_sizes), corpus.reading(model.reads).inputs
         measuring = Effort.FULL if load.effort is Effort.FULL else Effort.QUICK
         for batch in batches(windows, load.windows, model.shares_audience, only):
@@ -175,11 +175,20 @@ class Forecaster:
 
     def of_arrays(self, forecasts: Forecasts, windows: WindowSet) -> Iterator[Step]:
         """Yield forecasts that are on the host, with one for each window along their first axis."""
-        shared = self._placed[id(windows.corpus)].reading(()), self._sizes
+        shared = self._corpus_of(windows).reading(()), self._sizes
         for batch in batches(windows):
             _, _, truths, _, alone = _gather(shared, batch.addresses, ("others",), EVERY_SECOND)
             own = jax.tree.map(lambda x, k=batch.indices: np.asarray(x)[k, None, None], forecasts)
             yield Step(batch, truths, alone.present, own, None, {})
+
+    def _corpus_of(self, windows: WindowSet) -> Corpus:
+        placed = self._placed[_identity(windows.corpus)]
+        return placed._replace(audience_lead=windows.corpus.audience_lead)
+
+
+def _identity(corpus: Corpus) -> tuple[int, int]:
+    """Return a key that corpora share if they differ only in their `audience_lead`."""
+    return id(corpus.directions), id(corpus.inputs)
 
 
 @sharded.WindowProgram

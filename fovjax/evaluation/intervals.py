@@ -152,7 +152,8 @@ def against(
             first, second = ((x, key_of(x, test_set, column, audience)) for x in (result, base))
             if gap := between(first, second, column, (0, seconds)):
                 names = result.name, reference, test_set.name, *column
-                contaminated = "yes" * (test_set in (*result.contaminated, *base.contaminated))
+                seen = *result.contaminated, *base.contaminated
+                contaminated = "yes" * (test_set.at_lead(None) in seen)
                 videos, viewers = len(set(gap.video)), len(set(gap.viewer))
                 yield (
                     *names,

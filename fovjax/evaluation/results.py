@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from fovjax import models
+from fovjax.data.protocol import lead_suffix
 from fovjax.evaluation import spreadsheet
 from fovjax.evaluation.scores import Example, Scores
 from fovjax.geometry.frames import FUTURE
@@ -33,17 +34,25 @@ class TestSet(NamedTuple):
         split: Which of its videos are meant: "test", "validation" or "train".
         swapped_maps: Whether each video is given another one's inputs, such as its saliency maps,
             as a control.
+        audience_lead: If the windows are scored again as a live event, the seconds past now up to
+            which they show the other viewers.
     """
 
     data_set: str
     split: str = "test"
     swapped_maps: bool = False
+    audience_lead: int | float | None = None
 
     @property
     def name(self) -> str:
         """The set's name in `results.csv` and in file names, such as "shanghai_validation"."""
         split = "" if self.split == "test" else f"_{self.split}"
-        return self.data_set + split + "_swapped_maps" * self.swapped_maps
+        swapped = "_swapped_maps" * self.swapped_maps
+        return self.data_set + split + swapped + lead_suffix(self.audience_lead)
+
+    def at_lead(self, seconds: int | float | None) -> "TestSet":
+        """Return the set that has the same windows, and this `audience_lead`."""
+        return self._replace(audience_lead=seconds)
 
 
 TestSet.__test__ = False  # type: ignore[attr-defined]  # Keep pytest from collecting it.
@@ -220,7 +229,7 @@ class Result:
                         **column._asdict(),
                         "value": float(f"{value:.8g}"),
                         "windows": int(windows),
-                        "contaminated": "yes" if key.test_set in self.contaminated else "",
+                        "contaminated": "yes" * (key.test_set.at_lead(None) in self.contaminated),
                     }
 
 
@@ -230,8 +239,8 @@ def on(results: Sequence[Result], test_set: TestSet) -> list[Result]:
 
 
 def test_sets_of(results: Sequence[Result]) -> list[TestSet]:
-    """Return every test set on which one of the results was scored."""
-    return list(dict.fromkeys(name for result in results for name in result.scores))
+    """Return every test set on which a result was scored, without its copies at other leads."""
+    return list(dict.fromkeys(name.at_lead(None) for result in results for name in result.scores))
 
 
 def common_seconds(results: Sequence[Result]) -> int:

@@ -18,7 +18,7 @@ from fovjax.evaluation.results import Curves, ModelInfo, Result, ScoreKey, TestS
 from fovjax.evaluation.scores import Column, Example, MetricCode, Scores, ViewerScores, WindowScores
 from fovjax.training.recipe import Member
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 
 Conditions = Mapping[str, Any]  # By the name of a test set, what `conditions_of` gave for it.
 
@@ -65,6 +65,7 @@ def conditions_of(
     span = {"history": rule.history, "ahead": rule.ahead, "stride": rule.stride}
     grid = {"cut": rule.cut.value, "frames_are_samples": rule.frames_are_samples}
     rare = {"start": rule.start, "margin": rule.margin, "viewers": list(viewers)}
+    span |= {} if rule.audience_lead is None else {"audience_lead": rule.audience_lead}
     return data | span | grid | {"alphas": list(alphas)} | {key: x for key, x in rare.items() if x}
 
 

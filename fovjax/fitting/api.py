@@ -86,6 +86,7 @@ def fit(
     grid: Mapping[str, Any] | None = None,
     history: int | float | None = None,
     ahead: int | None = None,
+    audience_lead: int | float | None = None,
     max_others: int = MAX_OTHERS,
     saliency: str | os.PathLike[str] | None = None,
     init_from: Predictor | str | os.PathLike[str] | None = None,
@@ -111,6 +112,8 @@ def fit(
         history: How many seconds of the target's past a window shows. This and `ahead` default to
             the split's own, and otherwise to 10.
         ahead: How many seconds of the target's future a window has.
+        audience_lead: For a live event, the seconds past now up to which a window shows the other
+            viewers, in steps of 0.1. The predictor then shows the model no more than that either.
         max_others: The most other viewers that a window shows.
         saliency: The folder of the videos' saliency maps, if the model reads them. It may have a
             subfolder for each data set.
@@ -141,7 +144,8 @@ def fit(
     model = _built(model, start, sweep.members[0].settings)
     name = models.name_of(model).rpartition(":")[2]
 
-    data = TrainingSet(train, validation, history, ahead, max_others)
+    spans = {"history": history, "ahead": ahead, "audience_lead": audience_lead}
+    data = TrainingSet(train, validation, max_others, **spans)
     model = with_specs(model, data.find_inputs(name, model, inputs, saliency))
     check_model(model)
     sweep = sweep.up_to(data.rule.ahead)
@@ -178,7 +182,8 @@ def fit(
 
     scored = Evaluator({}, audiences=(), validation=data.validation).with_spread(scored)
     named = protocol.name_of(data.rule._replace(stride=protocol.TEST.stride), {})
-    described = {"history": data.rule.history, "protocol": named}
+    described: dict[str, Any] = {"history": data.rule.history, "protocol": named}
+    described["audience_lead"] = data.rule.audience_lead
     return Fit(
         Predictor(jobs.best_export(job, scored, config, data.rule.ahead, **described)), scored
     )

@@ -22,7 +22,7 @@ from fovjax.training import checkpoints, functions, grid, loop, own_code, sweep
 from fovjax.training.functions import Functions
 from fovjax.training.recipe import AXES, BASELINE, Member, Recipe, Sweep
 
-FORMAT_VERSION = 5  # Of a fingerprint and the checkpoints beside it.
+FORMAT_VERSION = 6  # Of a fingerprint and the checkpoints beside it.
 FILE = "fingerprint.json"
 
 F = TypeVar("F", bound="Fingerprint")  # The launcher has a subclass.
@@ -66,7 +66,7 @@ class Fingerprint(Settings, frozen=True):
         Parts without a checkpoint are dropped from `parts`, so a later run need not include members
         whose training never began.
         """
-        migrations = {2: _from_version_2, 3: exports.without_paths}
+        migrations = {2: _from_version_2, **exports.CROWD_MIGRATIONS}
         found = files.read_record(path, cls, FORMAT_VERSION, migrations)
         begun = dict(newest_checkpoints(path.parent))
         parts = {part: members for part, members in found.parts.items() if part in begun}

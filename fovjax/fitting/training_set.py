@@ -24,15 +24,13 @@ class TrainingSet:
         train_sets: The names of the data sets that those are from.
     """
 
-    def __init__(
-        self, train: Traces, validation: Traces, history: Any, ahead: Any, max_others: Any
-    ) -> None:
+    def __init__(self, train: Traces, validation: Traces, max_others: Any, **seconds: Any) -> None:
         if not isinstance(max_others, int) or max_others < 1:
             raise InputError(f"`max_others` must be a whole number above 0, not {max_others!r}.")
-        first = viewings_of(train, protocol.TRAIN).with_rule(history, ahead)
+        first = viewings_of(train, protocol.TRAIN).with_rule(**seconds)
         self.rule, self.train_sets = first.rule, sorted(by_set(first.origins))
         second = viewings_of(validation, protocol.VALIDATION)
-        self._splits = first, second.with_rule(self.rule.history, self.rule.ahead)
+        self._splits = first, second.with_rule(**{key: getattr(self.rule, key) for key in seconds})
         self._max_others, self._inputs = max_others, [dict[str, GivenInput]() for _ in range(2)]
 
         shared = {video for video, _ in first.origins.items() & second.origins.items()}
@@ -84,9 +82,10 @@ class TrainingSet:
         return TrainingData.of(self._train, self.validation, run, self._splits[0].viewings)
 
     def digests(self) -> dict[str, Any]:
-        """Return the history, the lead time and digests of the traces and inputs, as JSON."""
+        """Return the windows' spans and the digests of the traces and inputs, as JSON."""
         inputs = {key: "+".join(x[key].digest() for x in self._inputs) for key in self._inputs[0]}
-        span = {"history": self.rule.history, "ahead": self.rule.ahead}
+        span: dict[str, Any] = {"history": self.rule.history, "ahead": self.rule.ahead}
+        span["audience_lead"] = self.rule.audience_lead
         return span | {"digest": "+".join(x.digest() for x in self._splits), "inputs": inputs}
 
     @functools.cached_property

@@ -31,8 +31,8 @@ class Model(nn.Module):
             "others_heatmap", and the names of inputs, such as "saliency".
         learned: Whether it has parameters to train.
         recipe: Its own defaults for the training settings, as in `{"steps": 2000}`.
-        can_lack: Which of "history" and "audience" it is designed to forecast without. `Predictor`
-            refuses a request that lacks anything else that the model needs.
+        can_lack: Which of "history", "audience" and "lead" it is designed to forecast without. The
+            last is the audience's future. `Predictor` refuses a request that lacks anything else.
         reads_now: Whether `Predictor` ends the window's past with the sample at `now`. Set it in a
             model that forecasts instants, for which the newest sample matters most. By default the
             past ends one frame earlier, and the future begins at `now`, as in the paper.
@@ -51,7 +51,7 @@ class Model(nn.Module):
     reads: ClassVar[tuple[str, ...]] = ()
     learned: ClassVar[bool] = True
     recipe: ClassVar[Mapping[str, Any]] = {}
-    can_lack: ClassVar[tuple[Literal["history", "audience"], ...]] = ()
+    can_lack: ClassVar[tuple[Literal["history", "audience", "lead"], ...]] = ()
     reads_now: ClassVar[bool] = False
     shares_audience: ClassVar[bool] = False
     windows_at_once: ClassVar[int] = 128

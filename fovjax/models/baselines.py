@@ -6,7 +6,7 @@ from jaxtyping import Array, Bool, Float
 from pydantic import PositiveInt
 
 from fovjax import sphere
-from fovjax.data.windows import Window
+from fovjax.data.windows import Others, Window
 from fovjax.forecasts.maps import Heatmaps
 from fovjax.forecasts.paths import Trajectories
 from fovjax.forecasts.points import Moments
@@ -79,7 +79,7 @@ class Average(Model):
     """Predicts that the viewer looks where the other viewers do on average."""
 
     label = "Average of others"
-    can_lack = ("history",)
+    can_lack = ("history", "lead")
     reads = ("others",)
     shares_audience = True
     learned = False
@@ -91,7 +91,7 @@ class Average(Model):
             mean = _mean_or(previous, *second)
             return mean, mean
 
-        moments, valid = window.others.moments.swapaxes(0, 1), window.others.valid.T
+        moments, valid = _by_second(window.others)
         future = moments[PAST:], valid[PAST:]
         return Moments(jax.lax.scan(step, window.last_moments, future)[1])
 
@@ -107,6 +107,7 @@ class NearestNeighbours(Model):
     """
 
     label = "KNN"
+    can_lack = ("lead",)
     reads = ("others",)
     shares_audience = True
     learned = False
@@ -118,7 +119,7 @@ class NearestNeighbours(Model):
 
         The first neighbours are those nearest to the target's mean in the last past second.
         """
-        moments, valid = window.others.moments.swapaxes(0, 1), window.others.valid.T
+        moments, valid = _by_second(window.others)
 
         def step(previous: Array, t: Array) -> tuple[Array, Array]:
             distance = jnp.sum((moments[t - 1, :, :3] - previous[None, :3]) ** 2, axis=-1)
@@ -146,16 +147,32 @@ class OthersHeatmap(Model):
     """Predicts that the viewer's heatmap is the average of the other viewers' heatmaps."""
 
     label = "Others' heatmap"
-    can_lack = ("history",)
+    can_lack = ("history", "lead")
     reads = ("others_heatmap",)
     learned = False
     windows_at_once = 4
 
     def __call__(self, window: Window) -> Heatmaps:
-        """Return the others' average heatmaps. A second with nobody gets the target's last one."""
-        others = window.others_heatmap[PAST:]
+        """Return the others' average heatmaps, of which the last that anybody watched is held.
+
+        An earlier second with nobody gets the target's last heatmap.
+        """
+        second = jnp.arange(PAST + FUTURE)
+        last = jnp.max(jnp.where(window.others_heatmap.any(axis=(1, 2)), second, 0))
+        others = window.others_heatmap[jnp.minimum(second[PAST:], last)]
         anybody = others.any(axis=(1, 2), keepdims=True)
         return Heatmaps.from_values(jnp.where(anybody, others, window.past_heatmaps[-1:]))
+
+
+def _by_second(others: Others) -> tuple[Float[Array, "20 others 6"], Bool[Array, "20 others"]]:
+    """Return the other viewers' moments and their mask, with the seconds along the first axis.
+
+    If nobody is known up to the window's end, as in a live event, each viewer is held in their last
+    known place. Otherwise a viewer whose data ends has left, and no longer counts.
+    """
+    held = others.held()
+    valid = jnp.where(others.valid[:, -1].any(), others.valid, held.valid)
+    return held.moments.swapaxes(0, 1), valid.T
 
 
 def _mean_or(

@@ -31,6 +31,7 @@ _ZERO_INIT, _SMALL_INIT = nn.initializers.zeros, nn.initializers.normal(0.02)
 _OWN_LON_SCALE, _OTHERS_LON_SCALE, _LAT_SCALE = 60, 20.0, 15
 _LAT_STD_RANGE = 40  # A part's STD in latitude is at most this many degrees above `MIN_STD`.
 _OWN_STD_LOGITS, _OTHERS_STD_LOGIT = (-3, 0.5), -1.5  # Own parts start from narrow to wide.
+_HELD_LOGIT, _HELD_STD_LOGIT = -0.5, 1.2  # What 10 s of doubt first add to a part's logits.
 _MOVEMENT_SHIFT, _PULL_SHIFT, _LAT_STD_SHIFT = 2.5, 1, 1  # Subtracted so that each starts small.
 
 
@@ -60,6 +61,10 @@ class Crowd(Model):
         compass: Whether the model is told where the picture's centre is, as most videos have their
             action there. If False, turning a scene about the vertical axis turns the forecast by
             exactly the same angle.
+        compass_dropout: If it is above 0, the model is trained both ways, and this share of its
+            training windows lack the centre. `compass` can then be changed after training.
+        live: Whether another viewer's last known place counts for the seconds after it, with
+            growing doubt, as a live event needs. If False, they count only where they are known.
         paths: Whether the model also forecasts directions at instants. If False, it forecasts whole
             seconds only.
         caution: The factor by which the parts' STDs are widened when there is no audience, except
@@ -75,13 +80,15 @@ class Crowd(Model):
         "batch": 64,
         "optimizer": "muon",
         "weight_decay": 0.2,
-        "augment": ("audience", "history", "mirror", "retime", "reverse", "sampling"),
+        "augment": ("audience", "history", "lead", "mirror", "retime", "reverse", "sampling"),
     }
 
     width: PositiveInt = 64
     depth: PositiveInt = 1
     own_parts: Annotated[int, Field(ge=2)] = 6
     compass: bool = True
+    compass_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    live: bool = True
     paths: bool = True
     caution: PositiveFloat = 1.0
 
@@ -98,10 +105,8 @@ class Crowd(Model):
     @nn.compact
     def __call__(self, window: Window, training: bool = False) -> Mixture:
         """Return the mixtures of all ten future seconds, which are computed in one pass."""
-        features = features_of(window)
-        bearing = jnp.deg2rad(features.lon) + jnp.array([0, -jnp.pi / 2])
-        compass = [jnp.cos(bearing)] if self.compass else []
-        inputs = jnp.concatenate([features.target, *compass])
+        features = features_of(window, self.live)
+        inputs = jnp.concatenate([features.target, *self._bearing(features.lon, training)])
         target = nn.Dense(self.width)(nn.relu(nn.Dense(2 * self.width)(inputs)))
         others = _TokenLayer(self.width)(features.others)
         others += nn.Dense(self.width)(_normed(target)).astype(others.dtype)[None]
@@ -119,7 +124,11 @@ class Crowd(Model):
         joined = _TokenLayer(_OUTPUTS_PER_PART * FUTURE, kernel_init=_SMALL_INIT)(others)
         movement = nn.Dense(2 * FUTURE, kernel_init=_SMALL_INIT)(target)
         movement = nn.softplus(movement - _MOVEMENT_SHIFT)
-        outputs = jnp.concatenate([own.reshape(-1, self.own_parts), joined.T], axis=-1)
+        joined = joined.T
+        if self.live:  # Each output of a viewer's part also changes in proportion to the doubt.
+            slopes = _TokenLayer(_OUTPUTS_PER_PART, kernel_init=_SMALL_INIT)(others).T
+            joined += (slopes[:, None] * features.others_doubt[None]).reshape(joined.shape)
+        outputs = jnp.concatenate([own.reshape(-1, self.own_parts), joined], axis=-1)
         mixture = self._mixture(features, outputs, movement.reshape(FUTURE, 2))
         if self.is_mutable_collection("intermediates"):
             own, followed = jnp.split(mixture.parts.weights, [self.own_parts], axis=-1)
@@ -131,6 +140,18 @@ class Crowd(Model):
         factor = jnp.where(features.others_valid.any(), 1, self.caution)
         lon, lat = (x._replace(std=factor * x.std) for x in (mixture.lon, mixture.lat))
         return mixture._replace(lon=lon, lat=lat)
+
+    @nn.nowrap
+    def _bearing(self, lon: Float[Array, ""], training: bool) -> list[Float[Array, " 2"]]:
+        """Return the input that tells where the picture's centre is, if the model has one.
+
+        It is the cosine and the sine of the target's longitude, or zeros if the model is not told.
+        """
+        told: Array | bool = self.compass
+        if self.compass_dropout and training:
+            told = jax.random.uniform(self.make_rng("dropout")) >= self.compass_dropout
+        bearing = jnp.cos(jnp.deg2rad(lon) + jnp.array([0, -jnp.pi / 2]))
+        return [bearing * told] if self.compass or self.compass_dropout else []
 
     @nn.nowrap
     def _attend(self, others: Float[Array, "others width"], valid: Bool[Array, " others"]) -> Array:
@@ -168,18 +189,19 @@ class Crowd(Model):
         split = jnp.split(gradient_once(outputs), _OUTPUTS_PER_PART)
         logit, right, up, wide, tall, pull = gradient_once(split)
         reach = jnp.sqrt(jnp.arange(1, FUTURE + 1) / FUTURE)[:, None]
+        doubt = features.others_doubt
         # The audience starts with half of the weight, whatever its size.
         count = jnp.maximum(features.others_valid.sum(axis=-1, keepdims=True), 1)
-        of_others = jnp.where(features.others_valid, -jnp.log(count), ABSENT)
+        of_others = jnp.where(features.others_valid, _HELD_LOGIT * doubt - jnp.log(count), ABSENT)
         logit += parts(-jnp.log(self.own_parts), of_others)
         lon = features.lon + parts(0.0, features.others_lon)
-        lon += right * parts(_OWN_LON_SCALE * reach, _OTHERS_LON_SCALE)
+        lon += right * parts(_OWN_LON_SCALE * reach, _OTHERS_LON_SCALE * (1 + doubt))
         # Own parts are pulled towards the equator, and the others' towards the target's latitude.
         toward = parts(-features.lat, features.lat - features.others_lat)
         lat = parts(features.lat, features.others_lat) + _LAT_SCALE * up
         lat += nn.sigmoid(pull - _PULL_SHIFT) * toward
         own_size = jnp.linspace(*_OWN_STD_LOGITS, self.own_parts)[None] + 2 * jnp.log(reach)
-        size = parts(own_size, _OTHERS_STD_LOGIT)
+        size = parts(own_size, _OTHERS_STD_LOGIT + _HELD_STD_LOGIT * doubt)
         lon_std = MIN_STD + (MAX_STD - MIN_STD) * nn.sigmoid(wide + size)
         lat_std = MIN_STD + _LAT_STD_RANGE * nn.sigmoid(tall + (size - _LAT_STD_SHIFT) / 2)
         return Mixture(logit, Normal(lon, lon_std), Normal(lat, lat_std), movement)

@@ -2,15 +2,16 @@
 
 from typing import NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from fovjax import sphere
-from fovjax.data.windows import Window
+from fovjax.data.windows import Others, Window
 from fovjax.geometry import trigonometry
-from fovjax.geometry.frames import FPS, PAST, moments_of
+from fovjax.geometry.frames import FPS, FUTURE, PAST, moments_of
 from fovjax.geometry.harmonics import EXACT
 
 _MAX_TIME = 60.0  # Any later time in a video counts as this many seconds.
@@ -23,6 +24,13 @@ _MEAN_START, _MOTION_START = PAST - 3, 4
 _AROUND_NOW = slice(PAST - 5, PAST + 4)  # The seconds compared with the target's last direction.
 _TOGETHER_SHARPNESS, _HERE_SHARPNESS = 5, 8  # The κ of each similarity exp(κ (cos angle - 1)).
 _USUAL_SPEED, _SPEED_LIMIT = 30, 8  # In degrees a second, and in multiples of that.
+_HARMONICS = 4  # The length of the Fourier series that describes the audience's longitudes.
+_TRAIL = np.array([0, 1, 2, 4, 7])  # How many seconds before a viewer's last known one are read.
+_LEADS = np.arange(
+    -4, FUTURE + 1, 2
+)  # A viewer's lead is encoded by its nearness to each of these.
+# The weights with which three periods average a window's seconds: long ago, lately, and the future.
+_PERIODS = np.float32(np.repeat(np.eye(3) / [[7], [3], [10]], [7, 3, 10], axis=0))
 _COMPRESSION_KNEE = 0.1  # `_compressed` is nearly linear below this magnitude.
 
 
@@ -38,7 +46,8 @@ class Features(NamedTuple):
         others: The input of each other viewer's token.
         others_lon: Each other viewer's longitude in each future second, relative to `lon`.
         others_lat: Each other viewer's latitude in each future second.
-        others_valid: Whether each other viewer has data for each future second.
+        others_valid: Whether each other viewer has a direction, known or held, for each of them.
+        others_doubt: √(t / 10 s), where t is the time for which that direction has been held.
     """
 
     lon: Float[Array, ""]
@@ -50,14 +59,18 @@ class Features(NamedTuple):
     others_lon: Float[Array, "10 others"]
     others_lat: Float[Array, "10 others"]
     others_valid: Bool[Array, "10 others"]
+    others_doubt: Float[Array, "10 others"]
 
 
-def features_of(window: Window) -> Features:
+def features_of(window: Window, live: bool) -> Features:
     """Return the inputs of `crowd` for one window, with the target turned to longitude 0.
 
-    The values of masked viewers and seconds do not affect them.
+    The values of masked viewers and seconds do not affect them. With `live`, each other viewer is
+    held in their last known place, and there are more inputs that describe such an audience.
     """
-    moments, valid, _ = window.others.erased()
+    shown = window.others.erased()
+    moments, valid, _ = shown.held() if live else shown
+    age = jnp.float32(shown.age) * live
     frames, known = window.past.directions.reshape(-1, 3), window.past.valid.any()
     # The seconds nearest to now weigh most, but any second can tell where the audience is.
     audience = jnp.sum(moments.sum(axis=0)[:, :3] * _AUDIENCE_WEIGHTS[:, None], axis=0)
@@ -74,12 +87,13 @@ def features_of(window: Window) -> Features:
     # product turns the means and separates the six moments, where slices would stride through all.
     turning = jax.scipy.linalg.block_diag(sphere.turn(jnp.eye(3), -lon), jnp.eye(3))
     x, y, z, *stds = jnp.einsum("ba,osb->aos", turning, moments, precision=EXACT)
-    mask = jnp.float32(valid)
+    mask = jnp.float32(shown.valid)
     # The STDs of x and y cannot be turned, but their sum of squares need not be.
     motion = 2 * jnp.sqrt(jnp.sqrt(sum(std**2 for std in stds)))
-    count = mask.sum(axis=0)
-    sums = (v.sum(axis=0, keepdims=True) for v in (x, y, z, motion))
-    mean_x, mean_y, mean_z, mean_motion = (total / jnp.maximum(count, 1)[None] for total in sums)
+    count, weight = mask.sum(axis=0), valid / (1 + age)
+    weight /= jnp.maximum(weight.sum(axis=0, keepdims=True), 1e-6)
+    means = (jnp.sum(weight * v, axis=0, keepdims=True) for v in (x, y, z, motion))
+    mean_x, mean_y, mean_z, mean_motion = means
     target = [
         last,
         _compressed(velocity),
@@ -107,6 +121,9 @@ def features_of(window: Window) -> Features:
         (mean_x * x + mean_y * y + mean_z * z)[:, PAST - 1 :],  # Their similarity to the audience.
         2 * _compressed(x[:, before] * y[:, after] - y[:, before] * x[:, after]),  # Their yaw rate.
     ]
+    if live:
+        of_audience, of_each = _live_features(shown, x, y, z, motion, weight)
+        target, others = target + of_audience, others + of_each
     x, y, z = x[:, PAST:], y[:, PAST:], z[:, PAST:]
     return Features(
         lon,
@@ -118,7 +135,46 @@ def features_of(window: Window) -> Features:
         trigonometry.arctan2(y, x).T,
         trigonometry.arctan2(z, jnp.sqrt(x * x + y * y + 1e-9)).T,
         valid[:, PAST:].T,
+        jnp.sqrt(age[:, PAST:].T / FUTURE),
     )
+
+
+def _live_features(
+    others: Others,
+    x: Float[Array, "others 20"],
+    y: Float[Array, "others 20"],
+    z: Float[Array, "others 20"],
+    motion: Float[Array, "others 20"],
+    weight: Float[Array, "others 20"],
+) -> tuple[list[Array], list[Array]]:
+    """Return the further inputs of the target's token and of the others' for a live audience.
+
+    They tell how far each viewer is known, how they came to their last known place, and which
+    longitudes are popular. `weight` is each viewer's share of the audience in each second.
+    """
+    lead = FUTURE - others.age[:, -1:]
+    leads = nn.relu(1 - jnp.abs(jnp.maximum(lead, _LEADS[0]) - _LEADS[None]) / 2)
+    back = (PAST - 1 + lead) - jnp.arange(PAST + FUTURE)[None]
+    trail_x, trail_y, trail_z, trail_motion = (
+        jnp.stack([jnp.sum(jnp.where(back == k, v, 0), axis=1) for k in _TRAIL], axis=1)
+        for v in (x, y, z, motion)
+    )
+    last_x, last_y, last_z = x[:, -1:], y[:, -1:], z[:, -1:]
+    stayed = trail_x * last_x + trail_y * last_y + trail_z * last_z
+    turned = 2 * _compressed(trail_x * last_y - trail_y * last_x)
+    of_each = [leads, stayed, turned[:, 1:], 2 * (last_z - trail_z)[:, 1:], trail_motion]
+    share = weight[:, -1:]
+    of_audience = [jnp.sum(share * v, axis=0) for v in (leads, stayed, turned[:, 1:])]
+    of_audience.append(jax.lax.rsqrt(1.0 + others.valid.any(axis=1).sum()))
+
+    # (x + iy)^k is close to exp(ik longitude), so its mean is the audience's Fourier coefficient.
+    real, imaginary = x, y
+    for _ in range(_HARMONICS):
+        cosines, sines = (jnp.sum(weight * v, axis=0) @ _PERIODS for v in (real, imaginary))
+        of_audience += [2 * cosines, 2 * sines]
+        of_each.append(2 * (real[:, -1:] * cosines[None] + imaginary[:, -1:] * sines[None]))
+        real, imaginary = real * x - imaginary * y, real * y + imaginary * x
+    return of_audience, of_each
 
 
 def _speeds(frames: Float[Array, "300 3"], lat: Float[Array, ""]) -> Float[Array, " features"]:

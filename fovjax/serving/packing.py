@@ -71,6 +71,7 @@ class Packer:
         self._name, self._history, self._max_others = about.model, about.history, about.max_others
         self._reads, self._can_lack, self._specs = model.reads, model.can_lack, specs_of(model)
         self._reads_now, self._reads_audience = model.reads_now, model.reads_audience
+        self._lead, self._needs_others_from = about.audience_lead, export.needs_others_from
 
     def empty(self, requests: Iterable[Request], *batch: int) -> RequestArrays:
         """Return arrays of zeros with the leading axes `batch`, large enough for each request.
@@ -113,10 +114,12 @@ class Packer:
         if self._reads_audience:
             others = audience.others(me, recent, frame, arrays.slots)
             _pack_others(others, frame, arrays)
-            if "audience" not in self._can_lack and not _has_future(others, frame, arrays):
+            first = self._needs_others_from
+            if first is not None and not _has_anybody(others, frame, first, arrays):
                 raise InputError(
                     f"{self._name} needs an audience, and no other viewer has watched the "
-                    f"{FUTURE} s from {now:g} s. `crowd` forecasts without."
+                    f"{FUTURE} s {'from' if first else 'before or after'} {now:g} s. "
+                    "`crowd` forecasts without."
                 )
         for spec, own in zip(self._specs, arrays.inputs, strict=True):
             named_inputs.pack(self._name, spec, request, frame, *own)
@@ -144,6 +147,7 @@ class Packer:
             self._reads,
             *(resampling.interpolate(before, after, share), known > 0, self._history, time),
             paused=paused > 0,
+            audience_lead=self._lead,
             others=others,
             others_heatmap=heatmap,
             inputs={x: x.shaped(*own) for x, own in zip(self._specs, arrays.inputs, strict=True)},
@@ -189,8 +193,9 @@ def _pack_others(others: ChosenViewers, frame: int, arrays: RequestArrays) -> No
         arrays.frames[:count, :, :3], arrays.frames[:count, :, 3] = directions, valid
 
 
-def _has_future(others: ChosenViewers, frame: int, arrays: RequestArrays) -> bool:
-    """Return whether any other viewer has a valid frame in the 10 s from a frame."""
-    if arrays.others is not None and arrays.others[:, PAST:, 6].any():  # This test is quicker.
+def _has_anybody(others: ChosenViewers, frame: int, first: int, arrays: RequestArrays) -> bool:
+    """Return whether any other viewer has a valid frame from a window's second `first` on."""
+    if arrays.others is not None and arrays.others[:, first:, 6].any():  # This test is quicker.
         return True
-    return bool(frames_of(others.viewers, frame, FUTURE * FPS)[1].any())
+    start, count = frame + (first - PAST) * FPS, (PAST + FUTURE - first) * FPS
+    return bool(frames_of(others.viewers, start, count)[1].any())

@@ -38,7 +38,7 @@ def encode(viewers: Sequence[Viewer], stretch: int) -> Int16[np.ndarray, "64 902
 
 def decode(
     slots: Float[Array, "slots frames 2"], stretch: Int[Array, ""], frame: Int[Array, ""]
-) -> tuple[Others, Bool[Array, ""]]:
+) -> tuple[Others, Bool[Array, " 20"]]:
     """Read the other viewers of one window from a slice.
 
     Args:
@@ -48,7 +48,7 @@ def decode(
         frame: The frame of the video with which the window's future begins.
 
     Returns:
-        The other viewers, and whether any of them has a valid frame in the window's future.
+        The other viewers, and whether any of them has a valid frame in each second of the window.
     """
     lon, lat = jnp.unstack(slots, axis=-1)
     is_marked = (lat[:, -1] == NO_DATA) & (lon[:, -1] > 0)
@@ -60,4 +60,4 @@ def decode(
     )
     valid = (lat > NO_DATA) & present[:, None, None]
     directions = sphere.from_lonlat(lon * UNIT, lat * UNIT)
-    return Others(*summarise(directions, valid), present), valid[:, PAST:].any()
+    return Others(*summarise(directions, valid), present), valid.any(axis=(0, 2))

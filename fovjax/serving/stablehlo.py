@@ -140,6 +140,7 @@ def _window(arrays: dict[str, jax.Array], export: Export) -> Window:
     return assemble(
         export.model.reads,
         *(past, known, export.description.history, arrays["time"]),
+        audience_lead=export.description.audience_lead,
         others=others,
         others_heatmap=lambda: arrays["others_heatmap"],
         inputs={spec: named(spec) for spec in specs_of(export.model)},

@@ -17,6 +17,7 @@ PLOTTERS = (  # Within a section of the page, figures have this order.
     accuracy.angle_error_by_second,
     accuracy.hit_rate_by_alpha,
     accuracy.by_audience,
+    accuracy.by_audience_lead,
     accuracy.example_heatmaps,
     instants.error_by_instant,
     tiles.quality_by_budget,

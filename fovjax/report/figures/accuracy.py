@@ -1,4 +1,4 @@
-"""Draws accuracy against lead time, the viewport's size and the audience's size."""
+"""Draws accuracy against lead time, the viewport's size, and the audience's size and lead."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -92,7 +92,8 @@ def by_audience(results: Sequence[Result], styles: Styles) -> Iterator[Plot]:
     plot = Plot("accuracy_by_audience", "accuracy", caption, per_row=2)
     keys = [key for result in results for key in result.parts if key.audience is not None]
     sizes, seconds = sorted({key.audience or 0 for key in keys}), common_seconds(results)
-    test_sets, places = dict.fromkeys(key.test_set for key in keys), np.arange(len(sizes) + 1)
+    test_sets = dict.fromkeys(key.test_set.at_lead(None) for key in keys)
+    places = np.arange(len(sizes) + 1)
     for test_set, column in itertools.product(test_sets, (Column("mse"), hit_rates(results)[0])):
         axes = plot.panel(names.set_title(test_set), "Other viewers", names.title(column))
         axes.set_xticks(places, [*map(str, sizes), "all"])
@@ -101,6 +102,28 @@ def by_audience(results: Sequence[Result], styles: Styles) -> Iterator[Plot]:
             values = [seed_scores(result, ScoreKey(test_set, n), column, seconds) for n in given]
             if not np.isnan(np.stack(values[:-1])).all():
                 plot.line(places, np.stack(values, axis=1), styles[result.name])
+    yield plot
+
+
+def by_audience_lead(results: Sequence[Result], styles: Styles) -> Iterator[Plot]:
+    """Yield MSE and hit rate against how far past now the other viewers were known."""
+    caption = (
+        "Accuracy in a live event, against how far past now the other viewers are known. A dot on "
+        "the left is a model's score with no audience, and the right end has the report's protocol."
+    )
+    plot = Plot("accuracy_by_audience_lead", "accuracy", caption, per_row=2)
+    live = [name for result in results for name in result.scores if name.audience_lead is not None]
+    leads, seconds = sorted({name.audience_lead or 0 for name in live}), common_seconds(results)
+    test_sets, places = dict.fromkeys(x.at_lead(None) for x in live), np.arange(len(leads) + 1)
+    for test_set, column in itertools.product(test_sets, (Column("mse"), hit_rates(results)[0])):
+        axes = plot.panel(names.set_title(test_set), "Audience's lead (s)", names.title(column))
+        axes.set_xticks([-1, *places], ["alone", *map(str, leads), "full"])
+        for result in on(results, test_set):
+            keys = [ScoreKey(test_set, 0), *(ScoreKey(test_set.at_lead(x)) for x in (*leads, None))]
+            alone, *values = (seed_scores(result, key, column, seconds) for key in keys)
+            if not np.isnan(np.stack(values[:-1])).all():
+                plot.line(places, np.stack(values, axis=1), styles[result.name])
+                axes.plot(-1, alone.mean(), "o", color=styles[result.name]["color"])
     yield plot
 
 

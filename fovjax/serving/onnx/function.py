@@ -84,17 +84,18 @@ def _forecast(
     audience: Float[Array, "slots frames 2"],
 ) -> dict[str, Array]:
     """Return the graph's outputs by name. All are NaN where `predict` would refuse the request."""
-    model, (others, has_audience) = export.model, slices.decode(audience, past.stretch, past.frame)
+    model, (others, is_watched) = export.model, slices.decode(audience, past.stretch, past.frame)
     window = assemble(
         model.reads,
         *(past.directions, past.known, export.description.history, past.frame / FPS),
         paused=past.paused,
+        audience_lead=export.description.audience_lead,
         others=lambda: others,
     )
     is_served = past.is_in_range
     if "history" not in model.can_lack:
         is_served &= past.known.any()
-    if model.reads_audience and "audience" not in model.can_lack:
-        is_served &= has_audience
+    if export.needs_others_from is not None:
+        is_served &= is_watched[export.needs_others_from :].any()
     named = outputs.exported(export, window, past.delay, grid, alpha)
     return {name: jnp.where(is_served, x, jnp.nan) for name, x in named.items()}
