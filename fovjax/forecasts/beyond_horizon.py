@@ -1,68 +1,120 @@
-"""Forecasts the seconds past a model's horizon, from where the audience looked then.
+"""Forecasts the seconds past a model's horizon, from its last second and from the audience.
 
-The distribution has a part for each other viewer, one for where the model last expected the target,
-and a band around the equator for a target who does something new. Its constants were fitted by
-maximum likelihood 10 to 20 s ahead, with and without an audience, on videos not used for testing.
+The model's last distribution goes on spreading. It spreads faster the wider it is already, which
+reflects how much this viewer has been moving. Each other viewer adds a part where they looked, or
+where they were last known, with growing doubt. A band around the equator is for a target who does
+something new.
 """
 
+from typing import NamedTuple
+
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from fovjax import sphere
+from fovjax.data.windows import Others
 from fovjax.forecasts.mixture import ABSENT, MAX_STD, Mixture
 from fovjax.forecasts.spans import KNOTS, Second
 from fovjax.geometry import instants
-from fovjax.geometry.frames import FUTURE
+from fovjax.geometry.frames import FUTURE, PAST
 from fovjax.geometry.harmonics import Normal
 
 # Three parts of the widest STD at these longitudes are uniform around the circle.
 _BAND = np.array([0, 120, 240], np.float32)
-_OTHERS_STDS = 10.0, 6.7  # In degrees of longitude and latitude.
-_LAT_STD = 14.0  # The latitude STD of the band and of the target's own part.
-_OWN_DRIFT = 10.9  # The STD of the own part's longitude is this times the root of the lead time.
-_OTHERS_LAT_SHARE, _OWN_LAT_SHARE = 0.83, 0.63  # Heads return towards the equator.
-# Each other viewer has the weight 1. The band's weight and the target's grow with their number.
-_BAND_WEIGHT, _OWN_WEIGHT, _GROWTH = 1.8, 2.4, 0.05
-_USUAL_MOVEMENT = np.array([0.15, 0.04], np.float32)
+
+
+class Constants(NamedTuple):
+    """The constants of the distribution. Angles are in degrees, and times in seconds.
+
+    They were fitted by maximum likelihood 10 to 20 s ahead, with audiences of several sizes and
+    leads, on videos of Shanghai, Tsinghua and Nasrabadi that are not used for testing. The width of
+    the model's last second is w = √(1 - |μ|), where μ is its mean vector.
+
+    Attributes:
+        lon_drift: In t seconds, each of the model's parts gains the variance (this x w)² t.
+        lat_drift: The same for their latitudes.
+        band_rate: The band's weight grows by this times w² a second. The model's parts weigh 1.
+        band_std: The band's STD in latitude.
+        audience_weight: The weight of n known viewers together is this times w n / (n + `half`).
+        half: The number of viewers who have half the weight of an endless audience.
+        lon_std: The STD in longitude of a known viewer's part.
+        lat_std: Its STD in latitude.
+        lat_share: The share of that viewer's latitude that the part keeps.
+        held_drift: After t seconds of doubt, its longitude has gained the variance this² t.
+        patience: By then its weight has been divided by 1 + t / this.
+    """
+
+    lon_drift: float = 10.0
+    lat_drift: float = 2.0
+    band_rate: float = 0.05
+    band_std: float = 14.0
+    audience_weight: float = 4.0
+    half: float = 10.0
+    lon_std: float = 10.0
+    lat_std: float = 6.7
+    lat_share: float = 0.83
+    held_drift: float = 8.0
+    patience: float = 2.0
+
+
+FITTED = Constants()
+
+
+def distribution(
+    others: Others, last: Mixture, since: Float[Array, ""], fitted: Constants = FITTED
+) -> Mixture:
+    """Return the distributions of ten seconds that lie past a model's horizon.
+
+    Args:
+        others: The other viewers in those seconds, and in the ten before.
+        last: The distribution of the last second that the model forecasts.
+        since: The seconds from the end of that second to the beginning of the first of these.
+        fitted: The constants.
+    """
+    others = others.erased()
+    age, (moments, valid) = others.age[:, PAST:].T, (x[:, PAST:] for x in others.held()[:2])
+    lon, lat = sphere.to_lonlat(moments[..., :3].swapaxes(0, 1))
+    weights, own_lon, own_lat = last.parts
+    width = jnp.sqrt(jnp.maximum(1 - jnp.linalg.norm(last.mean), 1e-6))
+    elapsed = since + 1 + jnp.arange(FUTURE)[:, None]
+
+    def parts(*values: Array | np.ndarray | float) -> Float[Array, "10 parts"]:
+        shapes = lon.shape, (FUTURE, weights.size), (FUTURE, len(_BAND))
+        return jnp.concatenate(list(map(jnp.broadcast_to, values, shapes)), axis=-1)
+
+    def spread(std: Array | float, drift: Array | float, seconds: Array) -> Array:
+        return jnp.sqrt(std**2 + drift**2 * seconds)
+
+    trust = 1 / (1 + age / fitted.patience)
+    count = jnp.sum(trust * valid.T, axis=1, keepdims=True)
+    of_others = jnp.log(fitted.audience_weight * width * trust / (count + fitted.half))
+    of_band = jnp.log(fitted.band_rate * width**2 * elapsed / len(_BAND))
+    logits = parts(jnp.where(valid.T, of_others, ABSENT), jax.nn.log_softmax(last.logits), of_band)
+    lon_std = parts(
+        spread(fitted.lon_std, fitted.held_drift, age),
+        spread(own_lon.std, fitted.lon_drift * width, elapsed),
+        MAX_STD,
+    )
+    own_lat_std = spread(own_lat.std, fitted.lat_drift * width, elapsed)
+    moved = jnp.stack([jnp.hypot(moments[..., 3], moments[..., 4]), moments[..., 5]], axis=-1)
+    return Mixture(
+        logits,
+        Normal(parts(lon, own_lon.mean, sphere.to_lonlat(last.mean[0])[0] + _BAND), lon_std),
+        Normal(
+            parts(fitted.lat_share * lat, own_lat.mean, 0.0),
+            parts(fitted.lat_std, own_lat_std, fitted.band_std),
+        ),
+        (moved.sum(axis=0) + last.movement) / (valid.sum(axis=0)[:, None] + 1),
+    )
 
 
 def seconds(
-    others: Float[Array, "others 10 6"],
-    valid: Bool[Array, "others 10"],
-    last: Float[Array, " 3"],
-    lead: Float[Array, ""],
+    others: Others, last: Mixture, since: Float[Array, ""], lead: Float[Array, ""]
 ) -> Second:
-    """Return a forecast for ten seconds that begin `lead` seconds ahead.
-
-    Args:
-        others: The other viewers' mean and STD in those seconds, or zeros where they are not valid.
-        valid: Which of them are valid.
-        last: The mean of the last second that the model forecasts.
-        lead: The lead time at which the first of the seconds begins.
-    """
-    count = valid.sum(axis=0)[:, None]
-    lon, lat = sphere.to_lonlat(others[..., :3].swapaxes(0, 1))
-    own_lon, own_lat = sphere.to_lonlat(last)
-    drift = _OWN_DRIFT * jnp.sqrt(lead + jnp.arange(FUTURE)[:, None] + 0.5)
-
-    def parts(*values: Array | np.ndarray | float) -> Float[Array, "10 parts"]:
-        shapes = lon.shape, (FUTURE, 1), (FUTURE, len(_BAND))
-        return jnp.concatenate(list(map(jnp.broadcast_to, values, shapes)), axis=-1)
-
-    grown = jnp.log(1 + _GROWTH * count)
-    own, band = grown + np.log(_OWN_WEIGHT), grown + np.log(_BAND_WEIGHT / len(_BAND))
-    moved = jnp.stack([jnp.hypot(others[..., 3], others[..., 4]), others[..., 5]], axis=-1)
-    mixture = Mixture(
-        parts(jnp.where(valid.T, 0, ABSENT), own, band),
-        Normal(parts(lon, own_lon, own_lon + _BAND), parts(_OTHERS_STDS[0], drift, MAX_STD)),
-        Normal(
-            parts(_OTHERS_LAT_SHARE * lat, _OWN_LAT_SHARE * own_lat, 0.0),
-            parts(_OTHERS_STDS[1], _LAT_STD, _LAT_STD),
-        ),
-        (moved.sum(axis=0) + _USUAL_MOVEMENT[None]) / (count + 1),
-    )
+    """Return `distribution` as a forecast for ten seconds that begin `lead` seconds ahead."""
+    mixture, path = distribution(others, last, since), jnp.zeros((instants.COUNT + 1, 3))
     # This far ahead, any span within a second is like the whole, and the path rests at the median.
-    path = jnp.zeros((instants.COUNT + 1, 3))
     whole = Second.of(mixture, mixture, path, jnp.float32(lead), jnp.bool(False), FUTURE)
     return whole._replace(widths=jnp.ones((FUTURE, 3)), knots=jnp.tile(mixture.median(), KNOTS))

@@ -1,11 +1,13 @@
 """Supplies the seconds of a session's forecast that lie past the model's horizon."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.viewing import frame_at
+from fovjax.data.windows import Others
 from fovjax.forecasts import beyond_horizon
 from fovjax.forecasts.spans import Second
 from fovjax.geometry.frames import FUTURE, PAST
@@ -13,7 +15,7 @@ from fovjax.serving.requests import Request
 
 
 class LaterSeconds:
-    """Forecasts the seconds after a model's last one, from where the audience looked in them.
+    """Forecasts the seconds after a model's last one, from that one and from the audience.
 
     They are computed ten at a time, when a segment first needs one of them, and then kept.
 
@@ -31,16 +33,20 @@ class LaterSeconds:
         within = (index - len(self._seconds)) % FUTURE
         if (lead := index - within) not in self._blocks:
             me, audience, now, *_ = self._request
-            frame, others = frame_at(now + lead), np.zeros((MAX_OTHERS, FUTURE, 7), np.float32)
+            frame, others = (
+                frame_at(now + lead),
+                np.zeros((MAX_OTHERS, PAST + FUTURE, 7), np.float32),
+            )
             chosen = audience.others(me, self._request.recent(PAST)[0], frame, MAX_OTHERS)
-            others[: len(chosen.indices)] = chosen.seconds(frame)[:, PAST:]
-            last = Second.unpacked(self._seconds[-1]).mean
-            self._blocks[lead] = np.asarray(_packed_seconds(others, last, np.float32(lead)))
+            chosen.seconds(frame, out=others[: len(chosen.indices)])
+            times = np.array([lead - len(self._seconds), lead], np.float32)
+            self._blocks[lead] = np.asarray(_packed_seconds(others, self._seconds[-1], times))
         return self._blocks[lead][within]
 
 
 @jax.jit
 def _packed_seconds(
-    others: Float[Array, "others 10 7"], last: Float[Array, " 3"], lead: Float[Array, ""]
+    others: Float[Array, "others 20 7"], last: Float[Array, " packed"], times: Float[Array, " 2"]
 ) -> Float[Array, "10 size"]:
-    return beyond_horizon.seconds(others[..., :6], others[..., 6] > 0, last, lead).pack()
+    audience = Others(others[..., :6], others[..., 6] > 0, jnp.ones(len(others), bool))
+    return beyond_horizon.seconds(audience, Second.unpacked(last).mixture, *times).pack()
