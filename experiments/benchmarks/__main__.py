@@ -58,6 +58,7 @@ DEFAULT = (
 OTHERS = (
     *(gpu, commands.job, commands.fit, inputs.inputs, h100.h100, kernels.kernels),
     *(training.growth, training.models, scale.scale, reading.reading, calibration.calibration),
+    serving.live_hour,
 )
 PARTS = {part.__name__: part for part in DEFAULT + OTHERS}
 

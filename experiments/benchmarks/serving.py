@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 import fovjax
-from experiments.benchmarks import process, workload
+from experiments.benchmarks import live_events, process, workload
 from experiments.benchmarks.bench import Bench, Measurement, Row
 from experiments.benchmarks.timing import peak_host_bytes, summary, timed
 from fovjax import Audience, Prediction, Session, Trace, sphere
@@ -36,12 +36,19 @@ def predictor(bench: Bench) -> Iterator[Row]:
         "samples to plan, video of 1 minute": partial(requests, 60),
         "samples to plan, video of 2 hours": partial(requests, 7200),
         "video of 2 hours": new_places,
+        "live event of 1,000 sharing sessions": live_events.requests,
         "audience of 10,000": partial(audiences, 10_000),
         "new process": restarts,
     }
     for work, measurement in measurements.items():
         pinned = partial(_on_one_core, measurement)
         yield from bench.measure(work, pinned, {"JAX_PLATFORMS": "cpu"}, device="1 CPU core")
+
+
+def live_hour(bench: Bench) -> Iterator[Row]:
+    """Measure the memory of an hour of 1,000 sharing sessions. This takes a quarter of an hour."""
+    pinned = partial(_on_one_core, live_events.memory)
+    yield from bench.measure("live event", pinned, {"JAX_PLATFORMS": "cpu"}, device="1 CPU core")
 
 
 def requests(seconds: int) -> Iterator[Row]:

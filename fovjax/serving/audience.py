@@ -1,4 +1,4 @@
-"""Collects a video's earlier viewers, so that a forecast costs the same however many there are."""
+"""Collects a video's other viewers, so that a forecast costs the same however many there are."""
 
 import io
 import os
@@ -21,7 +21,9 @@ from fovjax.errors import InputError
 from fovjax.geometry.frames import FPS
 from fovjax.serving import clock, slices, stored_audience
 from fovjax.serving.rosters import ChosenViewers, Roster
+from fovjax.serving.sharing import Sharer, Sharers
 from fovjax.serving.viewers import Viewer, hashed
+from fovjax.traces.live import LiveLog
 from fovjax.traces.trace import Trace
 
 # An id counts as shared, like "guest", if it has over `_MOST_VIEWINGS` viewings, or if it has over
@@ -37,6 +39,10 @@ class Audience:
     seconds being forecast. Threads may share an audience, also while one of them adds to it. A
     pickle holds what `save` writes.
 
+    In a live event, sessions with `share=True` join the audience as they watch, and the sample
+    prefers those who are furthest ahead. The last 50 s of each session are kept, and of those that
+    have ended only the 256 most recent, so an event of any length takes bounded memory.
+
     A forecast leaves out the target's own traces. It recognises them by id, by being the same
     object, or by holding all the target's recent samples. An id is ignored as shared, like "guest",
     if it has over 32 viewings, or if it has over 3 and they make up most of the audience.
@@ -46,6 +52,8 @@ class Audience:
             stop early and have gaps. Empty traces are ignored.
         saliency: The video's file of maps, as `fovjax saliency` writes it. Only a model that reads
             saliency needs it.
+        replay: Whether to keep every sample of every sharing session, so that `save` writes the
+            audience of the whole event. That takes 32 bytes for each sample.
 
     Raises:
         InputError: If an element of `traces` is not a `Trace`, or `saliency` is not a readable file
@@ -56,6 +64,8 @@ class Audience:
         self,
         traces: Mapping[Any, Trace] | Iterable[Trace] = (),
         saliency: str | os.PathLike[str] | None = None,
+        *,
+        replay: bool = False,
     ) -> None:
         self._viewers: list[Viewer] = []  # It only grows, so a reader needs no lock.
         self._lock = threading.Lock()
@@ -70,6 +80,7 @@ class Audience:
         self._rosters: dict[tuple[int, int], tuple[Roster, int, int]] = {}
         # Stretches with the same viewers share one roster, which lives while any of them has it.
         self._shared = weakref.WeakValueDictionary[tuple[Viewer, ...], Roster]()
+        self._sharers = Sharers(replay)
         self._maps = None if saliency is None else _read_maps(files.local_path(saliency))
         if isinstance(traces, Mapping):
             for key, trace in traces.items():
@@ -79,8 +90,8 @@ class Audience:
                 self._add(trace, None)
 
     def __len__(self) -> int:
-        """Return the number of traces that are not empty."""
-        return len(self._viewers)
+        """Return the number of traces that are not empty, with those of sharing sessions."""
+        return len(self._viewers) + len(self._sharers)
 
     def add(self, trace: Trace) -> None:
         """Add one viewing, in a time that does not depend on the size of the audience.
@@ -99,7 +110,8 @@ class Audience:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the audience to a file, with its saliency maps and with hashes in place of ids.
 
-        The file takes 25 bytes for each sample.
+        The file takes 25 bytes for each sample. Sharing sessions are saved as finished traces, with
+        the samples that are kept of them.
 
         Args:
             path: The file, such as "coaster.npz". One that is there is replaced. Only its owner
@@ -110,7 +122,7 @@ class Audience:
         """
         with files.replacing(files.local_path(path)) as partial, partial.open("wb") as file:
             partial.chmod(0o600)  # Where people looked is personal data.
-            stored_audience.write(file, self._viewers, self._salt, self._maps)
+            self._write(file)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Audience":
@@ -131,7 +143,7 @@ class Audience:
         return cls()._restored(*stored_audience.read(path.read_bytes(), path))
 
     def __getstate__(self) -> bytes:
-        stored_audience.write(file := io.BytesIO(), self._viewers, self._salt, self._maps)
+        self._write(file := io.BytesIO())
         return file.getvalue()
 
     def __setstate__(self, state: bytes) -> None:
@@ -162,8 +174,9 @@ class Audience:
     def others(self, me: Trace | None, recent: Any, frame: int, most: int) -> ChosenViewers:
         """Choose the other viewers for one forecast, without the target. `Predictor` calls this.
 
-        A trace counts as the target's if it has their id, is the same object, or contains all of
-        their recent samples. So does any trace that has the same id as one of these.
+        A trace counts as the target's if it has their id, is from their session, is the same
+        object, or contains all of their recent samples. So does any trace that has the same id as
+        one of these.
 
         Args:
             me: The target viewer's trace, or None if there is none yet.
@@ -174,14 +187,24 @@ class Audience:
         listed = self._roster(min(frame // roster.STRETCH, self._last_stretch), most)
         own = listed.copies(me, recent) if me else set()
         names = [listed.viewers[index].person for index in own]
-        for name in [*names, None if me is None else hashed(me.viewer, self._salt)]:
-            if name and self._is_one_person(self._people[name]):
-                own.update(listed.with_hash(name))
-        return listed.without(own, most)
+        names += [] if me is None else [hashed(x, self._salt) for x in (me.viewer, me.source)]
+        people = self._sharers.people
+        ids = [x for x in names if x and _is_one_person(self._people[x] + people[x], len(self))]
+        if self._sharers:
+            copies = (listed.viewers[index] for index in own)
+            return self._sharers.others(listed.viewers, {*ids, *copies}, frame, most)
+        return listed.without(own.union(*map(listed.with_hash, ids)), most)
+
+    def join(self, log: LiveLog) -> Sharer:
+        """Let a session's samples join the audience as they come. `Session` calls this."""
+        with self._lock:
+            position, self._given = self._given, self._given + 1
+        return self._sharers.join(log, self._salt, position)
 
     def name_of(self, viewer: Viewer) -> str:
         """Return a viewer's label, followed by a position like "[3]" if it is missing or shared."""
-        is_unique = viewer.label is not None and self._labels[viewer.label] == 1
+        count = self._labels[viewer.label] + self._sharers.people[viewer.person]
+        is_unique = viewer.label is not None and count == 1
         return str(viewer.label) if is_unique else f"{viewer.label or ''}[{viewer.position}]"
 
     @property
@@ -208,11 +231,12 @@ class Audience:
             self._people[viewer.person] += 1
             self._repeats[count := self._people[viewer.person]] += 1
             self._repeats -= Counter({count - 1: 1})
-        self._spare = max(filter(self._is_one_person, self._repeats), default=1)
+        single = (x for x in self._repeats if _is_one_person(x, len(self._viewers)))
+        self._spare = max(single, default=1)
 
-    def _is_one_person(self, viewings: int) -> bool:
-        """Return whether an id with so many viewings counts as that of a single person."""
-        return viewings <= max(_FEW_VIEWINGS, min(len(self._viewers) / 2, _MOST_VIEWINGS))
+    def _write(self, file: io.BufferedIOBase) -> None:
+        viewers = [*self._viewers, *self._sharers.viewers()]
+        stored_audience.write(file, viewers, self._salt, self._maps)
 
     def _restored(self, viewers: list[Viewer], salt: bytes, maps: Maps | None) -> "Audience":
         for viewer in viewers:
@@ -236,6 +260,11 @@ class Audience:
             found = self._shared[chosen] = self._shared.get(chosen) or Roster(chosen)
             self._rosters[stretch, most] = found, len(self._viewers), self._spare
         return found
+
+
+def _is_one_person(viewings: int, total: int) -> bool:
+    """Return whether an id that has some of an audience's viewings counts as a single person's."""
+    return viewings <= max(_FEW_VIEWINGS, min(total / 2, _MOST_VIEWINGS))
 
 
 def _read_maps(path: Path) -> Maps:

@@ -20,7 +20,7 @@ from fovjax.serving.audience import Audience
 from fovjax.serving.later_seconds import LaterSeconds
 from fovjax.serving.packing import Packer, RequestArrays
 from fovjax.serving.prediction import Prediction
-from fovjax.serving.requests import Request, check_audience, checked_inputs
+from fovjax.serving.requests import Request, checked_inputs
 from fovjax.serving.session import Session
 from fovjax.traces import live
 from fovjax.traces.trace import Trace
@@ -34,7 +34,10 @@ BATCH = 16  # The number of viewers that `predict_batch` sends to the device at 
 
 
 def load(
-    source: str | os.PathLike[str] = exports.PRETRAINED, model: Model | type[Model] | None = None
+    source: str | os.PathLike[str] = exports.PRETRAINED,
+    model: Model | type[Model] | None = None,
+    *,
+    compass: bool | None = None,
 ) -> "Predictor":
     """Load a model to forecast with. No code is run from an export.
 
@@ -47,19 +50,22 @@ def load(
             Write `"./knn"` for a folder that has a shipped model's name.
         model: The model's class, or an instance of it. Only an export of a model from another
             package needs it.
+        compass: Give True if you are sure that longitude 0 is the centre of the picture, where most
+            videos have their action. The shipped `crowd` then forecasts better with no audience.
 
     Returns:
         A predictor for the model.
 
     Raises:
-        InputError: If the export is missing, damaged or from a later release, or if `model` is
-            needed and is missing or does not match.
+        InputError: If the export is missing, damaged or from a later release, if `model` is
+            needed and is missing or does not match, or if it was not trained for that `compass`.
     """
     devices.refuse_after_fork()
     compilation.keep_programs()
     if model is not None:
         renew(type(model) if isinstance(model, Model) else model)
-    return Predictor(exports.load(source if isinstance(source, str) else Path(source), model))
+    export = exports.load(source if isinstance(source, str) else Path(source), model)
+    return Predictor(export if compass is None else export.with_compass(compass))
 
 
 class Predictor:
@@ -95,14 +101,17 @@ class Predictor:
         audience: Audience | None = None,
         viewer: Any = None,
         *,
+        share: bool = False,
         inputs: Inputs | None = None,
         **convention: Any,
     ) -> Session:
         """Begin to follow a live viewer.
 
         Args:
-            audience: Others who have watched the video.
+            audience: Others who have watched the video, or are watching it.
             viewer: The person's id, which keeps them out of their own audience.
+            share: Whether the session's samples join the audience as they come, as a live event
+                needs. They never reach the session's own forecasts.
             inputs: The named inputs of the video and of this viewing, as for `predict`. Keep a
                 viewing's series up to date through the session's `inputs`.
             **convention: The units, signs and axes of the samples, as in `preset="webxr"` or
@@ -112,11 +121,11 @@ class Predictor:
             A session that has no samples yet.
 
         Raises:
-            InputError: If `audience` has the wrong type, or an option is unknown or wrong.
+            InputError: If `audience` has the wrong type or is missing for `share`, or if an option
+                is unknown or wrong.
         """
         devices.refuse_after_fork()
-        check_audience(audience)
-        return Session(self, audience, viewer, checked_inputs(inputs), convention)
+        return Session(self, audience, viewer, checked_inputs(inputs), convention, share)
 
     def predict(
         self,

@@ -8,15 +8,18 @@ that they need. Later requests copy them from a table for the whole stretch, wit
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from fovjax.data.roster import STRETCH
+from fovjax.data.viewing import Track
 from fovjax.geometry.frames import FPS, FUTURE, MIN_VALID_FRAMES, PAST
 from fovjax.serving.viewers import ROUNDING, Viewer, time_tolerance
 from fovjax.traces.trace import Trace
+
+Tracks = Sequence[tuple[Track, int]]  # Each with the frame of the video at which it begins.
 
 _MARGIN = 0.01  # The seconds by which a stretch's samples reach into its neighbours, for rounding.
 _DIRECT_REQUESTS = 3  # A stretch's table costs about as much as this many requests without it.
@@ -79,6 +82,15 @@ class Roster:
         return ChosenViewers(self, kept[:most])
 
 
+class _Viewers(Protocol):
+    """What `ChosenViewers` needs of a `Roster`, or of the roster of a live audience."""
+
+    @property
+    def viewers(self) -> Sequence[Viewer]: ...
+
+    def seconds(self, frame: int, indices: Any) -> Sequence[np.ndarray]: ...
+
+
 class ChosenViewers(NamedTuple):
     """The other viewers of one forecast.
 
@@ -87,7 +99,7 @@ class ChosenViewers(NamedTuple):
         indices: Their indices on it, in the order of the model's slots.
     """
 
-    roster: Roster
+    roster: _Viewers
     indices: Sequence[int]
 
     @property
@@ -111,16 +123,39 @@ def frames_of(
     viewers: Sequence[Viewer], first: int, count: int
 ) -> tuple[Float[np.ndarray, "viewers {count} 3"], Bool[np.ndarray, "viewers {count}"]]:
     """Return some viewers' directions in `count` frames from the frame `first`, and their mask."""
-    directions = np.zeros((len(viewers), count, 3), np.float32)
-    valid = np.zeros((len(viewers), count), bool)
-    for viewer, *arrays in zip(viewers, directions, valid, strict=True):
-        viewer.track.copy_to(first - viewer.first_frame, *arrays)
+    return _frames_of(_tracks(viewers), first, count)
+
+
+def runs_of(
+    tracks: Tracks, first: int, seconds: int
+) -> Float[np.ndarray, "30 viewers {seconds} 7"]:
+    """Return the moments and the validity of every run of 30 frames that begins in some seconds.
+
+    They come from differences of running sums. The run that begins with frame `first` + 30 s + f
+    is at [f, viewer, s], so that the seconds of one request lie side by side.
+    """
+    steps, valid = _in_steps(tracks, first - 1, (seconds + 1) * FPS)
+    totals = np.concatenate([steps, steps * steps, valid[None]]).cumsum(axis=-1)
+    runs = _summarised(totals[..., FPS:] - totals[..., :-FPS])
+    by_phase = runs.reshape(7, len(tracks), seconds, FPS).transpose(3, 1, 2, 0)
+    return by_phase.astype(np.float32, order="C")
+
+
+def _tracks(viewers: Sequence[Viewer]) -> Tracks:
+    return [(viewer.track, viewer.first_frame) for viewer in viewers]
+
+
+def _frames_of(tracks: Tracks, first: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+    directions = np.zeros((len(tracks), count, 3), np.float32)
+    valid = np.zeros((len(tracks), count), bool)
+    for (track, begin), *arrays in zip(tracks, directions, valid, strict=True):
+        track.copy_to(first - begin, *arrays)
     return directions, valid
 
 
 def _seconds_from(viewers: Sequence[Viewer], frame: int) -> Float[np.ndarray, "viewers 20 7"]:
     """Return the moments and the validity of the 20 seconds that begin with a frame."""
-    steps, valid = _in_steps(viewers, frame, (PAST + FUTURE) * FPS)
+    steps, valid = _in_steps(_tracks(viewers), frame, (PAST + FUTURE) * FPS)
     runs, ones = steps.reshape(3, -1, FPS), np.ones(FPS)
     sums = runs @ ones, np.einsum("arf,arf->ar", runs, runs), [valid.reshape(-1, FPS) @ ones]
     by_second = _summarised(np.concatenate(sums)).T.astype(np.float32)
@@ -130,21 +165,12 @@ def _seconds_from(viewers: Sequence[Viewer], frame: int) -> Float[np.ndarray, "v
 def _seconds_in_stretch(
     viewers: Sequence[Viewer], stretch: int
 ) -> Float[np.ndarray, "30 viewers 10 7"]:
-    """Return the moments and the validity of every run of 30 frames that begins in a stretch.
-
-    They come from differences of running sums. The run that begins with frame 30 s + f of the
-    stretch is at [f, viewer, s], so that the seconds of one request lie side by side.
-    """
-    steps, valid = _in_steps(viewers, stretch * STRETCH - 1, STRETCH + FPS)
-    totals = np.concatenate([steps, steps * steps, valid[None]]).cumsum(axis=-1)
-    runs = _summarised(totals[..., FPS:] - totals[..., :-FPS])
-    by_phase = runs.reshape(7, len(viewers), STRETCH // FPS, FPS).transpose(3, 1, 2, 0)
-    return by_phase.astype(np.float32, order="C")
+    return runs_of(_tracks(viewers), stretch * STRETCH, STRETCH // FPS)
 
 
-def _in_steps(viewers: Sequence[Viewer], first: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _in_steps(tracks: Tracks, first: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return `frames_of`, with the directions times `_UNIT` and rounded, as [3, viewers, count]."""
-    directions, valid = frames_of(viewers, first, count)
+    directions, valid = _frames_of(tracks, first, count)
     directions *= _UNIT
     return np.moveaxis(np.rint(directions, out=directions), -1, 0).astype(float, order="C"), valid
 

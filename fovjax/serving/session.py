@@ -1,6 +1,7 @@
 """Follows one viewer through one viewing, from the samples that a player reports."""
 
 import copy
+import weakref
 from collections.abc import Mapping
 from typing import Any, SupportsFloat
 
@@ -8,6 +9,8 @@ from fovjax._runtime.settings import checked
 from fovjax.errors import InputError
 from fovjax.serving.audience import Audience
 from fovjax.serving.prediction import Prediction
+from fovjax.serving.requests import check_audience
+from fovjax.serving.sharing import Sharer
 from fovjax.traces import samples
 from fovjax.traces.live import LiveLog
 from fovjax.traces.options import Convention, Form
@@ -21,11 +24,13 @@ class Session:
     Give the samples in the order they were taken, one at a time or many, each with the video's own
     time. Pauses, stalls, seeks and lost tracking are handled as in a trace table, but without
     warnings. A session cannot look ahead, so it may briefly differ from a table of the same log.
-    Only the last 12 s of playback are kept, and at most about 33,000 samples. Use a session from
-    one thread at a time.
+    Only the last 12 s of playback are kept, or 50 s if they are shared, and at most about 33,000
+    samples. Use a session from one thread at a time.
+
+    A sharing session leaves its audience when nothing refers to the session any more. A copy of it
+    does not share. A pickled one shares again once its `audience` is set.
 
     Attributes:
-        audience: The video's other viewers. It may be added to, or replaced, at any time.
         inputs: The named inputs that the model reads. Replace a viewing's series as it grows. Its
             last 10 s are enough, with their `start`.
         predictor: The model that `predict` uses. A session is pickled without it, so set it in
@@ -40,9 +45,33 @@ class Session:
         viewer: Any,
         inputs: Mapping[str, Any],
         options: dict[str, Any],
+        share: bool = False,
     ) -> None:
-        self.audience, self.inputs, self.predictor = audience, dict(inputs), predictor
+        if share and audience is None:
+            raise InputError("share=True needs an audience to share with: give fovjax.Audience().")
+        self.inputs, self.predictor, self._shares = dict(inputs), predictor, share
         self.log = LiveLog(checked(Convention, options), viewer)
+        self._audience: Audience | None = None
+        self._sharer: Sharer | None = None
+        self.audience = audience
+
+    @property
+    def audience(self) -> Audience | None:
+        """The video's other viewers. It may be added to, or replaced, at any time."""
+        return self._audience
+
+    @audience.setter
+    def audience(self, audience: Audience | None) -> None:
+        check_audience(audience)
+        if self._sharer and audience is self._audience:
+            return
+        if self._sharer:
+            self._sharer.freeze()
+            self._leave()
+        self._audience, self._sharer = audience, None
+        if self._shares and audience is not None:
+            self._sharer = audience.join(self.log)
+            self._leave = weakref.finalize(self, self._sharer.leave)
 
     @property
     def trace(self) -> Trace:
@@ -64,6 +93,8 @@ class Session:
         """
         if not self.log.add_one("lonlat", time, lon, lat):
             self.log.add("lonlat", samples.columns(time=time, lon=lon, lat=lat))
+        if self._sharer:
+            self._sharer.moved_on()
 
     def add_angles(
         self, time: Numbers, yaw: Numbers, pitch: Numbers, roll: Numbers | None = None
@@ -81,6 +112,8 @@ class Session:
         """
         if not self.log.add_one("angles", time, yaw, pitch, *([] if roll is None else [roll])):
             self.log.add("angles", samples.of_angles(time, yaw, pitch, roll, self.log.convention))
+        if self._sharer:
+            self._sharer.moved_on()
 
     def add_quaternions(self, time: Numbers, quaternions: Numbers) -> None:
         """Add one sample or several as the head's rotations, in the session's convention.
@@ -136,12 +169,13 @@ class Session:
         return self.predictor.predict(self, now=now, inputs=inputs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"predictor": None}
+        return vars(self) | {"predictor": None, "_sharer": None, "_leave": None}
 
     def __copy__(self) -> "Session":
         """Return a session that has the same model and audience, and goes on from these samples."""
         other = object.__new__(type(self))
         vars(other).update(vars(self), inputs=dict(self.inputs), log=copy.deepcopy(self.log))
+        other._shares, other._sharer = False, None
         return other
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Session":
@@ -153,3 +187,5 @@ class Session:
         is_row = isinstance(rows, list | tuple) and len(rows) == width
         if not (is_row and self.log.add_one(form, time, *rows)):  # type: ignore[misc]
             self.log.add(form, samples.of_rows(time, rows, width))
+        if self._sharer:
+            self._sharer.moved_on()

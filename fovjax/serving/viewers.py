@@ -20,7 +20,7 @@ class Viewer:
     """One trace of an audience. People are told apart by the salted hashes of their ids.
 
     Attributes:
-        trace: Where the viewer looked. It has at least one sample.
+        trace: Where the viewer looked.
         position: The index of the trace among all that the audience was given.
         label: The trace's key if the audience was given a mapping, or else its id. It is not saved.
         person: The hash of the viewer's id, or else of the mapping's key, if there is either.
@@ -44,6 +44,10 @@ class Viewer:
         sampling_key = None if name is None else roster.sampling_key(name)
         person = sampling_key and salted(sampling_key, salt)
         return cls(trace, position, label, person, hashed(key, salt), sampling_key)
+
+    def with_trace(self, trace: Trace) -> "Viewer":
+        """Return the same person with other samples."""
+        return Viewer(trace, self.position, self.label, self.person, self.alias, self.sampling_key)
 
     @functools.cached_property
     def order(self) -> tuple[bytes, str, int]:

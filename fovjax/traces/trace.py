@@ -52,12 +52,16 @@ class Trace:
             history starts anew at each.
         pauses: The video times at which playback paused or stalled.
         dropped: The number of samples that were dropped, keyed by a description of the cause.
+        source: A random name of the sharing session that the trace is from, or None. It keeps a
+            viewer who has no id of their own out of their audience.
 
     Raises:
         InputError: If the arrays differ in length or hold anything but numbers, a time is not
             finite or is beyond 24 hours, the latitudes are implausible, or the samples mix several
             movements.
     """
+
+    source: str | None = None
 
     def __init__(self, time: ArrayLike, lon: ArrayLike, lat: ArrayLike, viewer: Any = None) -> None:
         columns = samples.columns(time=time, lon=lon, lat=lat)
