@@ -1,7 +1,7 @@
 from . import report as report
+from .data.model_input import Window as Window
 from .data.series import Input as Input
 from .data.series import Series as Series
-from .data.windows import Window as Window
 from .errors import BatchError as BatchError
 from .errors import InputError as InputError
 from .evaluation.evaluate import evaluate as evaluate

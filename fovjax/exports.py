@@ -15,11 +15,11 @@ from jaxtyping import Float
 
 from fovjax import models
 from fovjax._runtime import arrays, files
+from fovjax.data.model_input import Window
 from fovjax.data.protocol import PAPER, WindowRule
 from fovjax.data.provenance import DataRecord
 from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.series import InputSpec
-from fovjax.data.windows import Window
 from fovjax.errors import InputError, OptionError
 from fovjax.forecasts.base import Forecast
 from fovjax.forecasts.response import Response

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from experiments.benchmarks.bench import Bench, Measurement, Row
 from experiments.benchmarks.h100 import CROSS_COMPILER, LSTMS, cross_compile
 from fovjax import models
-from fovjax.data.windows import blank_window
+from fovjax.data.model_input import blank_window
 from fovjax.models.base import Model, forecast
 from fovjax.models.kernels import WIDTHS
 from fovjax.models.tracing import param_shapes

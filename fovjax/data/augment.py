@@ -27,7 +27,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from fovjax import sphere
 from fovjax.data import inputs, windows
 from fovjax.data.corpus import Corpus
-from fovjax.data.windows import Address, Others, Subset, Window
+from fovjax.data.model_input import EVERY_SECOND, Others, Window, assemble
+from fovjax.data.windows import Address, Subset
 from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames, Seconds
 
 Change = Literal[
@@ -54,7 +55,7 @@ def augmented(
     reads: Collection[str],
     changes: Collection[Change],
     key: PRNGKeyArray,
-    drawn: range = windows.EVERY_SECOND,
+    drawn: range = EVERY_SECOND,
 ) -> tuple[Window, Frames]:
     """Return a randomly changed window, and the target's true future with the same changes.
 
@@ -118,7 +119,7 @@ def augmented(
     steps = windows.gather_inputs(corpus.reading(reads).inputs, address._replace(now=now), rate)
     if "mirror" in changes:
         steps = {spec: inputs.mirrored(spec, x, sign) for spec, x in steps.items()}
-    window = windows.assemble(
+    window = assemble(
         reads,
         *(past, known, corpus.history, jnp.where(rate > 0, now / FPS / rate, _LATE)),
         inputs=steps,
@@ -160,7 +161,7 @@ def _retimed_frames(
     viewing: Int[Array, ""],
     now: Int[Array, ""],
     rate: Float[Array, ""],
-    seconds: range = windows.EVERY_SECOND,
+    seconds: range = EVERY_SECOND,
 ) -> tuple[Float[Array, "frames 3"], Bool[Array, " frames"], Bool[Array, " frames"]]:
     """Interpolate a viewing's frames in some seconds at the speed `rate`, which may be negative.
 

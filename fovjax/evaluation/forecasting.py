@@ -18,18 +18,9 @@ from fovjax._runtime import devices, groups, sharded
 from fovjax._runtime.compilation import Effort
 from fovjax.data.corpus import Corpus, with_one_shape
 from fovjax.data.inputs import PackedInput
+from fovjax.data.model_input import AUDIENCE_FIELDS, EVERY_SECOND, Window, within_history
 from fovjax.data.protocol import WindowSet
-from fovjax.data.windows import (
-    AUDIENCE_FIELDS,
-    EVERY_SECOND,
-    Address,
-    Subset,
-    Window,
-    gather_inputs,
-    gather_truth,
-    gather_window,
-    within_history,
-)
+from fovjax.data.windows import Address, Subset, gather_inputs, gather_truth, gather_window
 from fovjax.evaluation.batches import Batch, batches
 from fovjax.forecasts.situation import Situation
 from fovjax.geometry.frames import Frames

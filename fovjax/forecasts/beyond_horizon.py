@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from fovjax import sphere
-from fovjax.data.windows import Others
+from fovjax.data.model_input import Others
 from fovjax.forecasts.mixture import ABSENT, MAX_STD, Mixture
 from fovjax.forecasts.spans import KNOTS, Second
 from fovjax.geometry import instants

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from fovjax import sphere
-from fovjax.data.windows import Window
+from fovjax.data.model_input import Window
 from fovjax.forecasts.base import Forecast, optional
 from fovjax.geometry import heatmaps
 from fovjax.geometry.frames import FUTURE, PAST

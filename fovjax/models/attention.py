@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from flax import traverse_util
 from jaxtyping import Array, Float
 
-from fovjax.data.windows import Window
+from fovjax.data.model_input import Window
 from fovjax.errors import InputError
 from fovjax.geometry.frames import FUTURE
 from fovjax.models import modes

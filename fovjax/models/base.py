@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Literal
 import flax.linen as nn
 
 from fovjax.data import saliency
+from fovjax.data.model_input import AUDIENCE_FIELDS, EVERY_SECOND, Window, blank_window
 from fovjax.data.series import InputSpec
-from fovjax.data.windows import AUDIENCE_FIELDS, EVERY_SECOND, Window, blank_window
 from fovjax.errors import InputError
 from fovjax.forecasts.base import Forecast
 from fovjax.models import modes

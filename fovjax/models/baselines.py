@@ -6,7 +6,7 @@ from jaxtyping import Array, Bool, Float
 from pydantic import PositiveInt
 
 from fovjax import sphere
-from fovjax.data.windows import Others, Window
+from fovjax.data.model_input import Others, Window
 from fovjax.forecasts.maps import Heatmaps
 from fovjax.forecasts.paths import Trajectories
 from fovjax.forecasts.points import Moments

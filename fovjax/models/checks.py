@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fovjax.data.windows import Others
+from fovjax.data.model_input import Others
 from fovjax.errors import InputError
 from fovjax.models import modes
 from fovjax.models.base import Model, blank_window_for

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from pydantic import AfterValidator, Field, PositiveInt
 
 from fovjax._runtime import devices
-from fovjax.data.windows import Window
+from fovjax.data.model_input import Window
 from fovjax.forecasts.maps import Heatmaps
 from fovjax.geometry.frames import FPS, FUTURE, PAST
 from fovjax.geometry.heatmaps import COLUMNS, ROWS

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from fovjax.data.windows import Window
+from fovjax.data.model_input import Window
 from fovjax.forecasts.mixture import ABSENT, MAX_STD, MIN_STD, Mixture
 from fovjax.geometry.frames import FUTURE
 from fovjax.geometry.harmonics import Normal

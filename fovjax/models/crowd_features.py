@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from fovjax import sphere
-from fovjax.data.windows import Others, Window
+from fovjax.data.model_input import Others, Window
 from fovjax.geometry import trigonometry
 from fovjax.geometry.frames import FPS, FUTURE, PAST, moments_of
 from fovjax.geometry.harmonics import EXACT

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from pydantic import Field, PositiveInt
 
 from fovjax import sphere
-from fovjax.data.windows import Window
+from fovjax.data.model_input import Window
 from fovjax.forecasts.paths import Trajectories
 from fovjax.geometry import instants
 from fovjax.geometry.frames import FUTURE

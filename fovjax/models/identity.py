@@ -17,8 +17,8 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from fovjax._runtime import compilation, files
+from fovjax.data.model_input import EVERY_SECOND, Window
 from fovjax.data.roster import MAX_OTHERS
-from fovjax.data.windows import EVERY_SECOND, Window
 from fovjax.forecasts.base import Property, optional
 from fovjax.geometry.frames import Frames
 from fovjax.models import modes

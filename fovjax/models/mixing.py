@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 from pydantic import PositiveInt
 
-from fovjax.data.windows import Others, Window
+from fovjax.data.model_input import Others, Window
 from fovjax.forecasts.points import Moments
 from fovjax.geometry.frames import FUTURE, PAST
 from fovjax.models import heads, kernels

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 from pydantic import PositiveInt
 
-from fovjax.data.windows import Window
+from fovjax.data.model_input import Window
 from fovjax.forecasts.points import Moments
 from fovjax.geometry.frames import FPS, FUTURE, PAST
 from fovjax.models import heads, kernels, recurrence

@@ -11,7 +11,7 @@ from jax.extend.core import subjaxprs
 from jaxtyping import PRNGKeyArray
 
 from fovjax._runtime import compilation
-from fovjax.data.windows import Window
+from fovjax.data.model_input import Window
 from fovjax.models import modes
 from fovjax.models.base import Model, Params, blank_window_for
 

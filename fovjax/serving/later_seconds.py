@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from fovjax.data.model_input import Others
 from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.viewing import frame_at
-from fovjax.data.windows import Others
 from fovjax.forecasts import beyond_horizon
 from fovjax.forecasts.spans import Second
 from fovjax.geometry.frames import FUTURE, PAST

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from fovjax import sphere
-from fovjax.data.windows import Window
+from fovjax.data.model_input import Window
 from fovjax.exports import Export
 from fovjax.forecasts import spread
 from fovjax.forecasts.base import Forecast, optional

@@ -11,9 +11,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from fovjax.data import resampling
+from fovjax.data.model_input import Others, Window, assemble
 from fovjax.data.roster import MAX_OTHERS
 from fovjax.data.viewing import frame_at
-from fovjax.data.windows import Others, Window, assemble
 from fovjax.errors import InputError
 from fovjax.exports import Export
 from fovjax.geometry import heatmaps

@@ -13,8 +13,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Int16
 
 from fovjax import sphere
+from fovjax.data.model_input import Others
 from fovjax.data.roster import MAX_OTHERS, STRETCH
-from fovjax.data.windows import Others
 from fovjax.geometry.frames import FPS, FUTURE, PAST, summarise
 from fovjax.serving.rosters import frames_of
 from fovjax.serving.viewers import Viewer

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from fovjax.data import saliency
+from fovjax.data.model_input import Others, Window, assemble
 from fovjax.data.series import Input, InputSpec
-from fovjax.data.windows import Others, Window, assemble
 from fovjax.errors import InputError
 from fovjax.exports import Export
 from fovjax.geometry import heatmaps

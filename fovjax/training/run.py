@@ -14,14 +14,10 @@ from jaxtyping import Array, Bool, Float, Int, Key, PRNGKeyArray
 from fovjax._runtime.groups import in_groups
 from fovjax.data.augment import augmented
 from fovjax.data.corpus import Corpus, in_corpus_order
+from fovjax.data.model_input import Window
 from fovjax.data.protocol import TRAIN, WindowSet, addresses_of, by_time, in_batches
 from fovjax.data.viewing import Viewing
-from fovjax.data.windows import (
-    Address,
-    Window,
-    gather_summarised_truth,
-    gather_window,
-)
+from fovjax.data.windows import Address, gather_summarised_truth, gather_window
 from fovjax.forecasts.base import Forecast, optional
 from fovjax.forecasts.truth import for_each_second
 from fovjax.geometry.frames import FUTURE, Frames

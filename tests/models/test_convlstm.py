@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from fovjax import models, sphere
+from fovjax.data.model_input import Inputs
 from fovjax.data.series import Input
-from fovjax.data.windows import Inputs
 from fovjax.geometry import heatmaps
 from fovjax.models import convolution
 from fovjax.models.base import blank_window_for, forecast

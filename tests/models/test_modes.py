@@ -9,7 +9,8 @@ import pytest
 import fovjax
 from fovjax import models
 from fovjax.data import protocol, simulation
-from fovjax.data.windows import Address, blank_window, gather_window
+from fovjax.data.model_input import blank_window
+from fovjax.data.windows import Address, gather_window
 from fovjax.models import modes, swept
 from fovjax.models.base import forecast
 from fovjax.models.identity import alike

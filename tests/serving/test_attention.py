@@ -13,7 +13,7 @@ from pandas.testing import assert_frame_equal
 import fovjax
 from fovjax import Audience, InputError, Predictor, Trace, sphere
 from fovjax.cli import main
-from fovjax.data.windows import blank_window
+from fovjax.data.model_input import blank_window
 from fovjax.exports import Description, Export
 from fovjax.models.attention import attention_of
 from fovjax.models.recurrence import LSTM, Memory

@@ -21,7 +21,7 @@ from jaxtyping import Array, Float
 
 from fovjax import models
 from fovjax._runtime import compilation, devices, files
-from fovjax.data.windows import Others
+from fovjax.data.model_input import Others
 from fovjax.geometry.frames import FPS, FUTURE, PAST, Frames
 from fovjax.models import identity
 from fovjax.models.base import Model, Params, blank_window_for, forecast

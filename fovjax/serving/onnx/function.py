@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 from jaxtyping import Array, Float
 
+from fovjax.data.model_input import assemble
 from fovjax.data.roster import MAX_OTHERS
-from fovjax.data.windows import assemble
 from fovjax.exports import Export
 from fovjax.geometry.frames import FPS
 from fovjax.geometry.tiles import Grid

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from fovjax import models
-from fovjax.data.windows import Others, blank_window
+from fovjax.data.model_input import Others, blank_window
 from fovjax.geometry.frames import Frames
 from fovjax.models.base import forecast
 from fovjax.models.tracing import param_shapes
