@@ -148,14 +148,18 @@ class Export:
             cause = f"{name} was trained on an audience that is {lead} s ahead: give"
             raise OptionError(cause, "audience_lead", lead)
 
-    def with_compass(self, compass: bool) -> "Export":
+    def with_compass(self, compass: bool | None) -> "Export":
         """Return the export with its model told, or not told, where the picture's centre is.
+
+        None leaves the model as it is.
 
         Raises:
             InputError: If the model was not trained that way.
         """
         settings, name = self.description.settings, self.description.model
-        if compass != settings.get("compass") and not settings.get("compass_dropout"):
+        if compass in (None, settings.get("compass")):
+            return self
+        if not settings.get("compass_dropout"):
             raise InputError(
                 f"{name} cannot forecast with compass={compass}. Only a `crowd` that was trained "
                 "with `compass_dropout`, as the shipped one was, can forecast both ways."

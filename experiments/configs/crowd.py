@@ -36,6 +36,7 @@ def get_config(variant: str = "shanghai") -> ConfigDict:
         config.eval.test_sets = ("shanghai", "tsinghua", "nasrabadi")
         config.eval.audiences = (0,)
         config.sweep.seeds = (0,)
-        config.per_model.crowd.update(compass=False, caution=1.05, steps=24000)
+        config.per_model.crowd.update(compass=False, compass_dropout=0.7, caution=1.05)
+        config.per_model.crowd.update(steps=40000, weight_decay=0.1)
         config.per_model.crowd.augment += ("recent",)
     return config

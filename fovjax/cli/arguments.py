@@ -14,6 +14,7 @@ from fovjax.geometry.views import ALPHA, HEADSET_FOV, VIEWPORT_FOV
 from fovjax.saliency.options import LEFT_EYE
 from fovjax.tables.options import TableOptions
 
+_COMPASS_HELP = "tell `crowd` that longitude 0 is certain to be the picture's centre"
 _MODEL_HELP = "an export's folder, or a shipped model: crowd, persistence, knn, average, ..."
 _TRACES_HELP = """a table with the columns video, viewer, time, lon, lat; a folder or a zip archive
 of them; or a pattern such as 'logs/video{video}/user{viewer}.csv'"""
@@ -57,6 +58,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add("--viewer", help="left out: a viewer with no history. A later viewing is VIEWER#VIEWING")
     add("--now", type=float, metavar="SECONDS", help="by default, the viewer's last time")
     add("--model", default="pretrained", help=_MODEL_HELP)
+    add("--compass", action="store_const", const=True, help=_COMPASS_HELP)
     _add_path(parser, "--saliency", "FILE", help="the video's maps, if the model reads them")
     _add_viewport(parser, tiles=None)
     add("--coverage", type=float, default=0.9, help="the share of the view for tiles to hold (0.9)")
@@ -76,11 +78,12 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     _add_path(parser, "--out", "DIR", required=True)
     add("--model", nargs="+", action="extend", help=f"{_MODEL_HELP} (crowd)")
+    add("--compass", action="store_const", const=True, help=_COMPASS_HELP)
     add("--history", type=float, default=10, metavar="S", help="seconds (10)")
     add("--ahead", type=int, default=10, choices=range(1, 11), metavar="S", help="seconds (10)")
     add("--stride", type=float, default=10, metavar="S", help="seconds between two windows (10)")
-    add("--audience-lead", type=float, metavar="S", help="live: know the others only S s past now")
-    add("--audience-leads", type=float, nargs="+", default=(), metavar="S", help="score these too")
+    add("--audience-lead", type=float, metavar="S", help="as if live: others S seconds ahead")
+    add("--audience-leads", type=float, nargs="+", default=(), metavar="S", help="also these leads")
     _add_path(parser, "--saliency", "DIR", help="maps by video, if a model reads them")
     add("--allow-seen", action="store_true", help="score a model on videos that it was trained on")
     add("--metric", nargs="+", action="extend", help="your own, each as package.module:function")
@@ -110,6 +113,7 @@ def _export(parser: argparse.ArgumentParser) -> None:
     """
     add = parser.add_argument
     add("model", metavar="MODEL", help=_MODEL_HELP)
+    add("--compass", action="store_const", const=True, help=_COMPASS_HELP)
     _add_path(parser, "--out", "DIR", required=True)
     add("--format", default="stablehlo", choices=("stablehlo", "onnx"), help="(%(default)s)")
     _add_viewport(parser, tiles="6x12")

@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"Running on {devices.describe()}.", file=sys.stderr)
     out = arguments.out
     api.check_folder(out, "--out")
-    predictors = _load_models(arguments.model or ["crowd"])
+    predictors = _load_models(arguments.model or ["crowd"], arguments.compass)
     intervals.check_reference(arguments.reference, list(predictors))
     if arguments.metric:  # Unlike `python -m`, an installed command does not look in this folder.
         sys.path.append(str(Path.cwd()))
@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     seen = (x.export.description["data"] for x in predictors.values())
     credits = {name: record for records in seen for name, record in records.items()}
-    given = {key: value for key, value in vars(arguments).items() if value and key != "command"}
+    given = {k: x for k, x in vars(arguments).items() if k != "command" and x not in (None, ())}
     settings = json.dumps(given, indent=1, default=str)
     print("Writing the report", file=sys.stderr)
     text = api.write_scores(
@@ -47,13 +47,15 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"{text}\n\nReport: {out / 'report.html'}")
 
 
-def _load_models(sources: list[str]) -> dict[str, "fovjax.Predictor"]:
+def _load_models(sources: list[str], compass: bool | None) -> dict[str, "fovjax.Predictor"]:
     """Load the baselines and then the user's models. A repeated name gets a number, as knn@2."""
     folders = {exports.locate(x).resolve(): x for x in (*models.BASELINES, *sources)}
     named, counts = {}, collections.Counter[str]()
     for source in folders.values():
         predictor = fovjax.load(source)
-        counts[name := predictor.export.description.model] += 1
+        if (name := predictor.export.description.model) == "crowd":
+            predictor = fovjax.Predictor(predictor.export.with_compass(compass))
+        counts[name] += 1
         if counts[name] > 1:
             name = f"{name}@{counts[name]}"
             print(f"{name} is {source}", file=sys.stderr)

@@ -13,7 +13,8 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.format == "onnx" and arguments.platform:
         raise InputError("An ONNX graph is the same for every platform. Leave out --platform.")
     (rows, columns), out = arguments.tiles, arguments.out
-    export, grid = exports.load(arguments.model), Grid(rows, columns, arguments.fov)
+    export = exports.load(arguments.model).with_compass(arguments.compass)
+    grid = Grid(rows, columns, arguments.fov)
     if arguments.format == "onnx":
         from fovjax.serving.onnx import writer  # It needs the extra `onnx`.
 

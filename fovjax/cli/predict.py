@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
     me = traces[video].get(arguments.viewer)
     others = {k: trace for k, trace in traces[video].items() if not me or trace.viewer != me.viewer}
     audience = fovjax.Audience(traces[video], saliency=arguments.saliency)
-    predictor = fovjax.load(arguments.model)
+    predictor = fovjax.load(arguments.model, compass=arguments.compass)
     forecast = predictor.predict(me, audience, arguments.now)
 
     answer = {"times": forecast.times, "mean": forecast.mean, "std": forecast.std}

@@ -43,7 +43,7 @@ _NO_PAST, _STALE, _LAGGING, _WHOLE = 0.04, 0.07, 0.2, 0.94
 _STALE_FRAMES, _LAG_FRAMES = 270, 7  # How many of the newest frames such a history can lack.
 _NOBODY, _FEW, _FEW_LIMIT = 0.12, 0.3, 25  # Cumulative shares of audiences, and what is few.
 _ALONE = 0.45  # The share of windows that `alone` leaves without an audience.
-_SAME_LEAD, _MIXED_LEADS = 0.28, 0.5  # Cumulative shares of audiences that are live.
+_SAME_LEAD, _MIXED_LEADS, _UNKNOWN = 0.28, 0.5, 0.58  # Cumulative shares of live audiences.
 _MOST_LAG = 14  # The most seconds by which one viewer of a live audience is behind another.
 _SAMPLE_STEPS = np.array([1, 1, 1, 2, 3, 4, 6, 6, 6])  # The frames between two samples of a log.
 _RECENT, _RECENT_FRAMES = 0.3, (20, 120)  # The share of histories that are cut, and their lengths.
@@ -236,9 +236,10 @@ def _known_live(key: PRNGKeyArray, slots: int) -> Bool[Array, "slots 20"]:
     """Return the seconds of each other viewer that are known: all, or those up to a random lead.
 
     The viewers of a live audience either have the same lead, which is usually short, or each has a
-    delay of their own. Some of them may then be behind the target.
+    delay of their own. Some of them may then be behind the target, or all may be too far behind.
     """
     (kind, front, lag), by_slot = jnp.split(jax.random.uniform(key, (3 + slots,)), [3])
     same, mixed = FUTURE * front**2, (FUTURE + 1) * front - _MOST_LAG * lag * by_slot + 1
-    lead = jnp.select([kind < _SAME_LEAD, kind < _MIXED_LEADS], [same, mixed], FUTURE)
+    kinds = [kind < _SAME_LEAD, kind < _MIXED_LEADS, kind < _UNKNOWN]
+    lead = jnp.select(kinds, [same, mixed, -PAST], FUTURE)
     return jnp.arange(1 - PAST, 1 + FUTURE)[None] <= lead[:, None]

@@ -33,8 +33,7 @@ class Constants(NamedTuple):
     the model's last second is w = √(1 - |μ|), where μ is its mean vector.
 
     Attributes:
-        lon_drift: In t seconds, each of the model's parts gains the variance (this x w)² t.
-        lat_drift: The same for their latitudes.
+        lon_drift: In t seconds, the longitudes of the model's parts gain the variance (this x w)² t.
         band_rate: The band's weight grows by this times w² a second. The model's parts weigh 1.
         band_std: The band's STD in latitude.
         audience_weight: The weight of n known viewers together is this times w n / (n + `half`).
@@ -47,7 +46,6 @@ class Constants(NamedTuple):
     """
 
     lon_drift: float = 10.0
-    lat_drift: float = 2.0
     band_rate: float = 0.05
     band_std: float = 14.0
     audience_weight: float = 4.0
@@ -97,14 +95,13 @@ def distribution(
         spread(own_lon.std, fitted.lon_drift * width, elapsed),
         MAX_STD,
     )
-    own_lat_std = spread(own_lat.std, fitted.lat_drift * width, elapsed)
     moved = jnp.stack([jnp.hypot(moments[..., 3], moments[..., 4]), moments[..., 5]], axis=-1)
     return Mixture(
         logits,
         Normal(parts(lon, own_lon.mean, sphere.to_lonlat(last.mean[0])[0] + _BAND), lon_std),
         Normal(
             parts(fitted.lat_share * lat, own_lat.mean, 0.0),
-            parts(fitted.lat_std, own_lat_std, fitted.band_std),
+            parts(fitted.lat_std, own_lat.std, fitted.band_std),
         ),
         (moved.sum(axis=0) + last.movement) / (valid.sum(axis=0)[:, None] + 1),
     )

@@ -65,7 +65,7 @@ def load(
     if model is not None:
         renew(type(model) if isinstance(model, Model) else model)
     export = exports.load(source if isinstance(source, str) else Path(source), model)
-    return Predictor(export if compass is None else export.with_compass(compass))
+    return Predictor(export.with_compass(compass))
 
 
 class Predictor:

@@ -60,7 +60,7 @@ class Recipe(Settings, frozen=True):
         frozen: The parameters that training leaves unchanged. Each entry names an array or a
             module, as in "Dense_0", and may have wildcards, as in "encoder*".
         augment: The random changes that are made to training windows: any of "mirror", "retime",
-            "reverse", "audience", "alone", "history", "recent" and "sampling".
+            "reverse", "audience", "alone", "lead", "history", "recent" and "sampling".
         even_videos: Whether to draw each video in proportion to the square root of its number of
             windows, so that long videos do not dominate.
     """

@@ -14,6 +14,7 @@ from fovjax.cli import main
         ("predict missing.csv", "does not exist"),
         ("inspect traces.csv --plot=mine/results.csv", r"ends in \.png"),
         ("evaluate traces.csv --out=mine", "would be overwritten. Choose another --out"),
+        ("predict traces.csv --video=dive --model=knn --compass", "knn cannot forecast with"),
         ("export knn --out=new", "is a baseline"),
         ("export crowd --out=mine", "other files in it|would be overwritten"),
         ("sample --out=mine/results.csv", "exists"),

@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 
 import fovjax
+import tfds_builders
 from fovjax import Audience, InputError, Trace
 from fovjax.data.augment import augmented
 from fovjax.data.viewing import Viewing
 from fovjax.data.windows import gather_window
 from tests.arrays import assert_allclose, assert_array_equal
 from tests.helpers import direction, locate, wandering
+from tests.launcher.tiny import again, rows, tiny_flags, values
 from tests.serving.common import load, part, trace
 from tests.test_fitting import RECIPE, TEST, TRAIN, VALIDATION
 
@@ -136,3 +138,36 @@ def test_leads_are_scored_beside_the_whole_audience_and_drawn(tmp_path):
     assert beside["persistence", "all"] == whole["persistence", "all"]
     fovjax.report.write(both, tmp_path)
     assert (tmp_path / "figures/accuracy_by_audience_lead.png").exists()
+
+
+def test_folds_with_leads_are_pooled():
+    knn, folds = {"knn": load("knn")}, [{video: traces} for video, traces in TRAIN.items()][:2]
+    pooled = fovjax.pool(fovjax.evaluate(knn, x, audience_leads=2) for x in folds)
+    whole = fovjax.evaluate(knn, folds[0] | folds[1], audience_leads=2)
+    found, expected = (x.query("metric == 'mse' and audience == 'all'") for x in (pooled, whole))
+    assert found.test_set.tolist() == expected.test_set.tolist()
+    assert_allclose(found.value, expected.value, rtol=1e-5)
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_the_launcher_trains_and_scores_at_a_lead_and_resumes_at_no_other(tmp_path):
+    changes = {"models": "knn,ame_location", "sweep.seeds": 0, "eval.audiences": "0,"}
+    flags = tiny_flags(tmp_path / "cache", **changes, **{"per_model.ame_location.width": 2})
+    again(workdir := tmp_path / "out", flags, "--config.protocol.audience_lead=0")
+    assert {row["protocol"] for row in rows(workdir)} == {"paper_lead_0s"}
+    assert fovjax.load(workdir / "export/ame_location").export.description.audience_lead == 0
+    test = tfds_builders.Simulated(videos=12, viewers=3, seconds=20).split("test")
+    expected = fovjax.evaluate({"knn": load("knn")}, test, audience_lead=0)
+    found = values(workdir, model="knn", metric="mse", audience="all")
+    assert_allclose(found, expected.query("metric == 'mse' and audience == 'all'").value, 1e-5)
+    with pytest.raises(InputError, match="audience_lead"):
+        again(workdir, flags, "--config.protocol.audience_lead=2")
+
+
+def test_the_shipped_model_is_drawn_to_where_a_live_audience_looks_now():
+    time = np.arange(0, 20.05, 0.1)
+    me, others = Trace(time, 0 * time, 0 * time), [
+        Trace(time, 90 + k + np.sin(time + k), 0 * time) for k in range(20)
+    ]
+    alone, live = (load("crowd").predict(me, Audience(x), 20).mean[-1, 1] for x in ([], others))
+    assert live > abs(alone) + 0.1

@@ -156,3 +156,16 @@ def test_every_baseline_loads_by_name(name):
 def test_a_request_that_cannot_be_served_says_why(shipped, call, message):
     with pytest.raises(InputError, match=message):
         call(shipped)
+
+
+def test_the_shipped_model_uses_the_pictures_centre_only_if_it_is_told_to():
+    def drift(predictor, lon):
+        me = Trace(np.arange(100, 201) / 10, lon + np.sin(np.arange(101) / 9), np.zeros(101))
+        return sphere.wrap(sphere.to_lonlat(predictor.predict(me).mean[-1])[0] - lon)
+
+    assert_allclose(drift(load("crowd"), 90), drift(load("crowd"), -90), atol=0.01)
+    told = fovjax.load(compass=True)
+    assert drift(told, 90) < -3
+    assert drift(told, -90) > 3
+    with pytest.raises(InputError, match="knn cannot forecast with compass=True"):
+        fovjax.load("knn", compass=True)

@@ -153,6 +153,22 @@ def test_past_the_horizon_the_audience_leads_and_doubt_is_admitted(name):
     assert_allclose(across.mixture.weights.sum(), 1)
 
 
+def test_past_the_horizon_a_viewer_who_has_moved_more_is_less_certain():
+    time = np.arange(100, 201) / 10
+    still, lively = (Trace(time, size * np.sin(time), np.cos(time)) for size in (2, 80))
+    far = [session_of(x).predict().during(36, 38) for x in (still, lively)]
+    assert far[0].seen(6, 12).max() > far[1].seen(6, 12).max() + 0.15
+
+
+def test_past_the_horizon_a_live_viewer_counts_for_less_the_longer_they_are_unknown():
+    def towards_them(known_until):
+        time = np.arange(0, known_until, 0.2)
+        others = Audience(Trace(time, 80 + k + 0 * time, 0 * time) for k in range(20))
+        return session_of(turning(20.0, speed=0), others).predict().during(34, 35).mean[0, 1]
+
+    assert towards_them(40) > towards_them(32) > towards_them(26)
+
+
 def test_past_the_horizon_a_viewer_is_not_their_own_audience():
     whole = Trace(np.arange(300) / 5, np.sin(np.arange(300)), np.zeros(300), "me")
     me = Trace(whole.time[:100], whole.lon[:100], whole.lat[:100])
