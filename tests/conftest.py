@@ -117,3 +117,8 @@ def fully_optimised():
         patch.setattr(compiler, "get_compile_options", options)
         patch.delenv("XLA_FLAGS")
         yield
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setattr("fovjax.report.page._save", lambda plots, folder: [])

@@ -37,7 +37,7 @@ def later_protocol(data_set: str) -> ConfigDict:
     config.eval.test_sets, config.eval.audiences = (data_set,), (0,)
     # Both kinds of model were tuned on David's validation videos, in the same number of trials.
     changes = ("mirror", "retime", "reverse", "sampling")
-    config.per_model.crowd.update(steps=2500, augment=(*changes, "audience", "alone"))
+    config.per_model.crowd.update(steps=2500, live=False, augment=(*changes, "audience", "alone"))
     samples = round(rule.history * PER_SECOND) + 1
     for name in ("dvms", "dvms_5", "track", "track_saliency"):
         config.per_model[name].update(samples=samples, seconds=rule.ahead)

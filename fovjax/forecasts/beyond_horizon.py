@@ -29,14 +29,18 @@ class Constants(NamedTuple):
     """The constants of the distribution. Angles are in degrees, and times in seconds.
 
     They were fitted by maximum likelihood 10 to 20 s ahead, with audiences of several sizes and
-    leads, on videos of Shanghai, Tsinghua and Nasrabadi that are not used for testing. The width of
-    the model's last second is w = √(1 - |μ|), where μ is its mean vector.
+    leads, on videos of Shanghai, Tsinghua and Nasrabadi. The band's four were then set so that
+    `seen` is calibrated for a viewer who is alone, on David and Jin 2022 as well. No test video was
+    used. The width of the model's last second is w = √(1 - |μ|), where μ is its mean vector.
 
     Attributes:
-        lon_drift: In t seconds, the longitudes of the model's parts gain the variance (this x w)² t.
+        lon_drift: In t seconds, each of the model's longitudes gains the variance (this x w)² t.
         band_rate: The band's weight grows by this times w² a second. The model's parts weigh 1.
+        opening_rate: At the start of a video, when the target has yet to look around, the band and
+            the audience together gain this much more a second.
+        opening_seconds: The video time over which that falls by a factor of e.
         band_std: The band's STD in latitude.
-        audience_weight: The weight of n known viewers together is this times w n / (n + `half`).
+        audience_rate: The weight of n known viewers grows by this times n / (n + `half`) a second.
         half: The number of viewers who have half the weight of an endless audience.
         lon_std: The STD in longitude of a known viewer's part.
         lat_std: Its STD in latitude.
@@ -45,30 +49,37 @@ class Constants(NamedTuple):
         patience: By then its weight has been divided by 1 + t / this.
     """
 
-    lon_drift: float = 10.0
-    band_rate: float = 0.05
-    band_std: float = 14.0
-    audience_weight: float = 4.0
-    half: float = 10.0
+    lon_drift: float = 4.3
+    band_rate: float = 0.01
+    opening_rate: float = 0.4
+    opening_seconds: float = 7.0
+    band_std: float = 18.0
+    audience_rate: float = 0.095
+    half: float = 11.0
     lon_std: float = 10.0
-    lat_std: float = 6.7
-    lat_share: float = 0.83
-    held_drift: float = 8.0
-    patience: float = 2.0
+    lat_std: float = 6.0
+    lat_share: float = 0.82
+    held_drift: float = 12.0
+    patience: float = 0.21
 
 
 FITTED = Constants()
 
 
 def distribution(
-    others: Others, last: Mixture, since: Float[Array, ""], fitted: Constants = FITTED
+    others: Others,
+    last: Mixture,
+    now: Float[Array, ""],
+    since: Float[Array, ""],
+    fitted: Constants = FITTED,
 ) -> Mixture:
     """Return the distributions of ten seconds that lie past a model's horizon.
 
     Args:
         others: The other viewers in those seconds, and in the ten before.
         last: The distribution of the last second that the model forecasts.
-        since: The seconds from the end of that second to the beginning of the first of these.
+        now: The video time at which the model's forecast begins.
+        since: The seconds from the end of its last second to the beginning of the first of these.
         fitted: The constants.
     """
     others = others.erased()
@@ -86,9 +97,11 @@ def distribution(
         return jnp.sqrt(std**2 + drift**2 * seconds)
 
     trust = 1 / (1 + age / fitted.patience)
-    count = jnp.sum(trust * valid.T, axis=1, keepdims=True)
-    of_others = jnp.log(fitted.audience_weight * width * trust / (count + fitted.half))
-    of_band = jnp.log(fitted.band_rate * width**2 * elapsed / len(_BAND))
+    total = fitted.half + jnp.sum(trust * valid.T, axis=1, keepdims=True)
+    opening = fitted.opening_rate * jnp.exp(-now / fitted.opening_seconds)
+    of_others = jnp.log((fitted.audience_rate + opening) * elapsed * trust / total)
+    band_rate = fitted.band_rate * width**2 + opening * fitted.half / total
+    of_band = jnp.log(band_rate * elapsed / len(_BAND))
     logits = parts(jnp.where(valid.T, of_others, ABSENT), jax.nn.log_softmax(last.logits), of_band)
     lon_std = parts(
         spread(fitted.lon_std, fitted.held_drift, age),
@@ -108,10 +121,14 @@ def distribution(
 
 
 def seconds(
-    others: Others, last: Mixture, since: Float[Array, ""], lead: Float[Array, ""]
+    others: Others,
+    last: Mixture,
+    now: Float[Array, ""],
+    since: Float[Array, ""],
+    lead: Float[Array, ""],
 ) -> Second:
     """Return `distribution` as a forecast for ten seconds that begin `lead` seconds ahead."""
-    mixture, path = distribution(others, last, since), jnp.zeros((instants.COUNT + 1, 3))
+    mixture, path = distribution(others, last, now, since), jnp.zeros((instants.COUNT + 1, 3))
     # This far ahead, any span within a second is like the whole, and the path rests at the median.
     whole = Second.of(mixture, mixture, path, jnp.float32(lead), jnp.bool(False), FUTURE)
     return whole._replace(widths=jnp.ones((FUTURE, 3)), knots=jnp.tile(mixture.median(), KNOTS))

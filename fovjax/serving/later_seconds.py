@@ -39,14 +39,14 @@ class LaterSeconds:
             )
             chosen = audience.others(me, self._request.recent(PAST)[0], frame, MAX_OTHERS)
             chosen.seconds(frame, out=others[: len(chosen.indices)])
-            times = np.array([lead - len(self._seconds), lead], np.float32)
+            times = np.array([now, lead - len(self._seconds), lead], np.float32)
             self._blocks[lead] = np.asarray(_packed_seconds(others, self._seconds[-1], times))
         return self._blocks[lead][within]
 
 
 @jax.jit
 def _packed_seconds(
-    others: Float[Array, "others 20 7"], last: Float[Array, " packed"], times: Float[Array, " 2"]
+    others: Float[Array, "others 20 7"], last: Float[Array, " packed"], times: Float[Array, " 3"]
 ) -> Float[Array, "10 size"]:
     audience = Others(others[..., :6], others[..., 6] > 0, jnp.ones(len(others), bool))
     return beyond_horizon.seconds(audience, Second.unpacked(last).mixture, *times).pack()

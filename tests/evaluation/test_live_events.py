@@ -166,8 +166,9 @@ def test_the_launcher_trains_and_scores_at_a_lead_and_resumes_at_no_other(tmp_pa
 
 def test_the_shipped_model_is_drawn_to_where_a_live_audience_looks_now():
     time = np.arange(0, 20.05, 0.1)
-    me, others = Trace(time, 0 * time, 0 * time), [
-        Trace(time, 90 + k + np.sin(time + k), 0 * time) for k in range(20)
-    ]
+    me, others = (
+        Trace(time, 0 * time, 0 * time),
+        [Trace(time, 90 + k + np.sin(time + k), 0 * time) for k in range(20)],
+    )
     alone, live = (load("crowd").predict(me, Audience(x), 20).mean[-1, 1] for x in ([], others))
     assert live > abs(alone) + 0.1

@@ -70,8 +70,3 @@ def first(flags, tmp_path_factory):
 @pytest.fixture
 def workdir(first, tmp_path):
     return shutil.copytree(first[0], tmp_path / "copy")
-
-
-@pytest.fixture
-def no_figures(monkeypatch):
-    monkeypatch.setattr(page, "_save", lambda plots, folder: [])

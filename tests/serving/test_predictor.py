@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pytest
 
+import fovjax
 from fovjax import Audience, InputError, Trace, models, sphere
 from fovjax.data import protocol, saliency
 from fovjax.forecasts import spread
@@ -161,7 +162,7 @@ def test_a_request_that_cannot_be_served_says_why(shipped, call, message):
 def test_the_shipped_model_uses_the_pictures_centre_only_if_it_is_told_to():
     def drift(predictor, lon):
         me = Trace(np.arange(100, 201) / 10, lon + np.sin(np.arange(101) / 9), np.zeros(101))
-        return sphere.wrap(sphere.to_lonlat(predictor.predict(me).mean[-1])[0] - lon)
+        return sphere.to_lonlat(predictor.predict(me).mean)[0][-1] - lon
 
     assert_allclose(drift(load("crowd"), 90), drift(load("crowd"), -90), atol=0.01)
     told = fovjax.load(compass=True)

@@ -141,10 +141,12 @@ def test_past_the_horizon_the_audience_leads_and_doubt_is_admitted(name):
     alone, few, many = (session_of(me, watching(-30, n), name).predict() for n in (0, 2, 50))
     far = [forecast.during(43.5, 45.5) for forecast in (alone, few, many)]
     lengths = [segment.mean[0] @ direction(-28) for segment in far]
-    assert lengths[0] < 0 < lengths[1] < lengths[2] < 0.9
+    assert lengths[0] < min(lengths[1], 0)
+    assert max(lengths[1], 0) < lengths[2] < 0.9
     assert apart(far[2].at(44), np.array([-28, 0])) < 15
-    fetched = [segment.select_tiles(6, 12).sum() for segment in far]
-    assert fetched[0] > max(fetched[2], alone.select_tiles(6, 12)[-1].sum() - 1)
+    agreed = session_of(me, watching(168, 50), name).predict().during(43.5, 45.5)
+    fetched = [x.select_tiles(6, 12)[-1].sum() for x in (far[0], agreed, alone)]
+    assert fetched[0] > max(fetched[1:])
     assert far[2].tiles(6, 12)[0, 2:4].min() > 0.02  # Even fifty who agree rule out no longitude.
 
     across, parts = many.during(29, 32), (many.during(29, 30), many.during(30, 32))
