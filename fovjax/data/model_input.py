@@ -71,9 +71,8 @@ class Others(NamedTuple):
         In a live event, the others are known only for a few seconds past now, if at all.
         """
         age = self.age
-        is_last = jnp.arange(age.shape[1])[None] == age.shape[1] - 1 - age[:, -1:]
-        last = jnp.sum(jnp.where(is_last[..., None], self.moments, 0), axis=1, keepdims=True)
-        moments = jnp.where(age[..., None] > 0, last, self.moments)
+        second = jnp.arange(age.shape[1])[None] - age
+        moments = jax.vmap(lambda x, k: jnp.take(x, k, axis=0, mode="clip"))(self.moments, second)
         return Others(moments, self.recorded | (age > 0), self.present)
 
 

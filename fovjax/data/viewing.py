@@ -126,6 +126,8 @@ def with_breaks(
     Returns:
         The times and the values, with a row of NaN values before each of those samples.
     """
+    if not (len(breaks) or len(pauses)):
+        return time, values
     marks = np.union1d(breaks, pauses)
     at = np.where(np.isin(marks, pauses), time[marks], (time[marks - 1] + time[marks]) / 2)
     return np.insert(time, marks, at), np.insert(values, marks, np.nan, axis=0)

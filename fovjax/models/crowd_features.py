@@ -13,6 +13,7 @@ from fovjax.data.model_input import Others, Window
 from fovjax.geometry import trigonometry
 from fovjax.geometry.frames import FPS, FUTURE, PAST, moments_of
 from fovjax.geometry.harmonics import EXACT
+from fovjax.geometry.products import small_product
 
 _MAX_TIME = 60.0  # Any later time in a video counts as this many seconds.
 _TIME_DECAYS = (2.0, 8, 30)  # The time is encoded as exp(-time / decay), for each of these seconds.
@@ -26,9 +27,7 @@ _TOGETHER_SHARPNESS, _HERE_SHARPNESS = 5, 8  # The κ of each similarity exp(κ 
 _USUAL_SPEED, _SPEED_LIMIT = 30, 8  # In degrees a second, and in multiples of that.
 _HARMONICS = 4  # The length of the Fourier series that describes the audience's longitudes.
 _TRAIL = np.array([0, 1, 2, 4, 7])  # How many seconds before a viewer's last known one are read.
-_LEADS = np.arange(
-    -4, FUTURE + 1, 2
-)  # A viewer's lead is encoded by its nearness to each of these.
+_LEADS = np.arange(-4, FUTURE + 1, 2)  # A viewer's lead is encoded by its nearness to these.
 # The weights with which three periods average a window's seconds: long ago, lately, and the future.
 _PERIODS = np.float32(np.repeat(np.eye(3) / [[7], [3], [10]], [7, 3, 10], axis=0))
 _COMPRESSION_KNEE = 0.1  # `_compressed` is nearly linear below this magnitude.
@@ -154,9 +153,11 @@ def _live_features(
     """
     lead = FUTURE - others.age[:, -1:]
     leads = nn.relu(1 - jnp.abs(jnp.maximum(lead, _LEADS[0]) - _LEADS[None]) / 2)
-    back = (PAST - 1 + lead) - jnp.arange(PAST + FUTURE)[None]
+    trail = PAST - 1 + lead - _TRAIL[None]
     trail_x, trail_y, trail_z, trail_motion = (
-        jnp.stack([jnp.sum(jnp.where(back == k, v, 0), axis=1) for k in _TRAIL], axis=1)
+        jnp.where(
+            trail >= 0, jnp.take_along_axis(v, trail, 1, "clip", wrap_negative_indices=False), 0
+        )
         for v in (x, y, z, motion)
     )
     last_x, last_y, last_z = x[:, -1:], y[:, -1:], z[:, -1:]
@@ -168,13 +169,15 @@ def _live_features(
     of_audience.append(jax.lax.rsqrt(1.0 + others.valid.any(axis=1).sum()))
 
     # (x + iy)^k is close to exp(ik longitude), so its mean is the audience's Fourier coefficient.
-    real, imaginary = x, y
-    for _ in range(_HARMONICS):
-        cosines, sines = (jnp.sum(weight * v, axis=0) @ _PERIODS for v in (real, imaginary))
-        of_audience += [2 * cosines, 2 * sines]
-        of_each.append(2 * (real[:, -1:] * cosines[None] + imaginary[:, -1:] * sines[None]))
-        real, imaginary = real * x - imaginary * y, real * y + imaginary * x
-    return of_audience, of_each
+    powers = [x, y]  # The real and the imaginary part for each k.
+    for _ in range(_HARMONICS - 1):
+        real, imaginary = powers[-2:]
+        powers += [real * x - imaginary * y, real * y + imaginary * x]
+    stacked = jnp.stack(powers)
+    series = 2 * small_product(jnp.sum(weight[None] * stacked, axis=1), _PERIODS)
+    terms = stacked[:, :, -1].T[..., None] * series[None]
+    popularity = (terms[:, ::2] + terms[:, 1::2]).reshape(len(x), _HARMONICS * len(_PERIODS.T))
+    return [*of_audience, series], [*of_each, popularity]
 
 
 def _speeds(frames: Float[Array, "300 3"], lat: Float[Array, ""]) -> Float[Array, " features"]:

@@ -185,7 +185,7 @@ class Audience:
             most: The largest number of viewers to return.
         """
         listed = self._roster(min(frame // roster.STRETCH, self._last_stretch), most)
-        own = listed.copies(me, recent) if me else set()
+        own = listed.copies(me, recent) if me and listed.viewers else set()
         names = [listed.viewers[index].person for index in own]
         names += [] if me is None else [hashed(x, self._salt) for x in (me.viewer, me.source)]
         people = self._sharers.people

@@ -33,10 +33,8 @@ class LaterSeconds:
         within = (index - len(self._seconds)) % FUTURE
         if (lead := index - within) not in self._blocks:
             me, audience, now, *_ = self._request
-            frame, others = (
-                frame_at(now + lead),
-                np.zeros((MAX_OTHERS, PAST + FUTURE, 7), np.float32),
-            )
+            frame = frame_at(now + lead)
+            others = np.zeros((MAX_OTHERS, PAST + FUTURE, 7), np.float32)
             chosen = audience.others(me, self._request.recent(PAST)[0], frame, MAX_OTHERS)
             chosen.seconds(frame, out=others[: len(chosen.indices)])
             times = np.array([now, lead - len(self._seconds), lead], np.float32)

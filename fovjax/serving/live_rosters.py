@@ -1,6 +1,5 @@
 """Chooses the viewers of a live audience who are furthest ahead, and keeps their moments."""
 
-import heapq
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -73,7 +72,8 @@ class LiveRoster:
         self._slots: dict[Candidate, int] = {}
         self._read: dict[Candidate, Viewer] = {}  # What the table has of each.
         self._viewers: list[Viewer] = []  # In the order of their ranks, as are `_rows`.
-        self._rows = np.zeros(0, int)
+        self._rows, self._names = np.zeros(0, int), set[Any]()  # The `_names_of` all of them.
+        self._bar = 0.0  # For how long a viewer without a slot must be known, to be considered.
         # The run of 30 frames that begins with frame 30 s + f is at [slot, f, s].
         self._table = np.zeros((most + _SPARE, FPS, _SECONDS, 7), np.float32)
 
@@ -84,12 +84,13 @@ class LiveRoster:
             self._earlier, self._considered = earlier, self._considered.union(earlier)
         if self.offered:
             self._update()
-        viewers = self._viewers
-        kept = [k for k, x in enumerate(viewers) if own.isdisjoint((x, x.person, x.alias))]
-        kept = kept[: self._most]
+        viewers, rows = self._viewers, self._rows
+        if not own.isdisjoint(self._names):
+            kept = [k for k, x in enumerate(viewers) if own.isdisjoint(_names_of(x))]
+            viewers, rows = [viewers[k] for k in kept], rows[kept]
         second, phase = divmod(frame - PAST * FPS - self._first_frame, FPS)
-        moments = self._table[self._rows[kept], phase, second : second + PAST + FUTURE]
-        return ChosenViewers(_Snapshot([viewers[k] for k in kept], moments), range(len(kept)))
+        moments = self._table[rows[: self._most], phase, second : second + PAST + FUTURE]
+        return ChosenViewers(_Snapshot(viewers, moments), range(len(moments)))
 
     def _rank(self, candidate: Candidate) -> tuple[float, bytes]:
         """Return for how long a viewer is known from 10 s before the stretch, and a tie-break."""
@@ -101,15 +102,19 @@ class LiveRoster:
     def _update(self) -> None:
         """Choose among the viewers who have a slot and those offered, and read what is new."""
         offered, self.offered = self.offered, {}
-        ranks = self._ranks | {x: self._rank(x) for x in offered}
+        ranks = {x: self._rank(x) for x in offered}
+        if all(x not in self._slots and known < self._bar for x, (known, _) in ranks.items()):
+            return
+        ranks = self._ranks | ranks
 
         def with_tenure(candidate: Candidate) -> tuple[float, bytes]:
             known, order = ranks[candidate]
             return known + _TENURE * (candidate in self._slots), order
 
         useful = (x for x, (known, _) in ranks.items() if known > 0)
-        chosen = heapq.nlargest(len(self._table), useful, with_tenure)
-        self._ranks = {x: ranks[x] for x in chosen}
+        chosen = sorted(useful, key=with_tenure, reverse=True)[: len(self._table)]
+        self._ranks, is_full = {x: ranks[x] for x in chosen}, len(chosen) == len(self._table)
+        self._bar = min(self._ranks.values())[0] + _TENURE if is_full else 0.0
         self._slots = {x: self._slots[x] for x in chosen if x in self._slots}
         self._read = {x: self._read[x] for x in self._slots}
         free = set(range(len(self._table))).difference(self._slots.values())
@@ -123,6 +128,7 @@ class LiveRoster:
         shown = [x for x in chosen if self._read[x].trace]
         self._viewers = [self._read[x] for x in shown]
         self._rows = np.array([self._slots[x] for x in shown], int)
+        self._names = set().union(*map(_names_of, self._viewers))
 
     def _write(self, candidate: Candidate, viewer: Viewer) -> None:
         """Write a viewer's moments into their slot, from the first second that has changed."""
@@ -132,16 +138,19 @@ class LiveRoster:
         second = int(max(unchanged - self._start + PAST - 1, 0))
         if not trace or second >= _SECONDS:
             return
-        rows, first = (
-            self._table[self._slots[candidate], :, second:],
-            self._first_frame + FPS * second,
-        )
+        rows = self._table[self._slots[candidate], :, second:]
+        first = self._first_frame + FPS * second
         count = min(_SECONDS - second, int(trace.time[-1] - first / FPS) + 1)
         rows[:, max(count, 0) :] = 0
         start, stop = trace.time.searchsorted([(first - 1) / FPS, first / FPS + count + 1])
         if count > 0:
             track = trace.track(first - 1, slice(max(start - _EARLIER_SAMPLES, 0), stop + 1))
             rows[:, :count] = runs_of([(track, first - 1)], first, count)[:, 0]
+
+
+def _names_of(viewer: Viewer) -> tuple[Any, ...]:
+    """Return everything by which a viewer may be recognised as the target."""
+    return viewer, viewer.person, viewer.alias
 
 
 def _same_until(trace: Trace, before: Trace) -> float:

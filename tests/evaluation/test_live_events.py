@@ -142,8 +142,8 @@ def test_leads_are_scored_beside_the_whole_audience_and_drawn(tmp_path):
 
 def test_folds_with_leads_are_pooled():
     knn, folds = {"knn": load("knn")}, [{video: traces} for video, traces in TRAIN.items()][:2]
-    pooled = fovjax.pool(fovjax.evaluate(knn, x, audience_leads=2) for x in folds)
-    whole = fovjax.evaluate(knn, folds[0] | folds[1], audience_leads=2)
+    pooled = fovjax.pool(fovjax.evaluate(knn, x, audience_leads=[2]) for x in folds)
+    whole = fovjax.evaluate(knn, folds[0] | folds[1], audience_leads=[2])
     found, expected = (x.query("metric == 'mse' and audience == 'all'") for x in (pooled, whole))
     assert found.test_set.tolist() == expected.test_set.tolist()
     assert_allclose(found.value, expected.value, rtol=1e-5)

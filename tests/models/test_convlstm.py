@@ -118,4 +118,6 @@ def test_the_heatmap_baselines():
     mine, theirs = map(quick.jit(heatmaps.draw), (looking(1), looking(91)))
     last, others = (predictor(name)(window) for name in ("last_heatmap", "others_heatmap"))
     assert_allclose(last, mine, atol=1e-5)
-    assert_allclose(others, np.concatenate([theirs[:5], mine[5:]]), atol=1e-5)
+    assert_allclose(others, theirs, atol=1e-5)  # They are known for 5 s, and then held.
+    nobody = window._replace(others_heatmap=np.zeros_like(window.others_heatmap))
+    assert_allclose(predictor("others_heatmap")(nobody), mine, atol=1e-5)

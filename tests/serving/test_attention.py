@@ -84,7 +84,8 @@ def test_rows_sum_to_one_over_those_who_watch_in_any_order(name):
     assert table.index.tolist() == list(range(12, 22))
     assert_allclose(table.sum(axis=1), 1, atol=1e-6)
     for viewer, trace in OTHERS.items():
-        assert (table.loc[table.index > trace.time[-1], viewer] == 0).all()
+        after = table.loc[table.index > trace.time[-1], viewer]
+        assert ((after > 0) == (name == "crowd")).all()  # Only `crowd` holds the last known place.
         assert (table.loc[table.index < trace.time[-1] - 1, viewer] > 0).all()
     # Other ids put the viewers into other slots.
     renamed = {f"x{9 - k}": Trace(x.time, x.lon, x.lat) for k, x in enumerate(OTHERS.values())}
@@ -110,7 +111,7 @@ def test_the_weights_of_crowd_are_those_of_its_mixture_and_its_heads(forecast):
     assert_allclose(np.sort(table[:, 1:]), np.sort(weights[:, 6:12]), atol=1e-5)
     assert crowd.attention().to_dict("list") == {"(own)": pytest.approx([1] * 10)}
 
-    heads = crowd.attention(ME, AUDIENCE, 16.0, by="head")  # p1 has left by then.
+    heads = crowd.attention(ME, AUDIENCE, 26.0, by="head")  # p1 left over 10 s before.
     assert (heads.index.name, len(heads)) == ("head", 4)
     assert_allclose(heads.sum(axis=1), 1, atol=1e-6)
     assert heads.columns[(heads == 0).all()].tolist() == ["p1"]
@@ -177,7 +178,7 @@ def test_the_figure_leads_with_the_most_followed_and_loses_no_weight():
 
 def test_the_command_draws_the_attention(tmp_path, monkeypatch):
     compiled = predictor_of("crowd")
-    monkeypatch.setattr(fovjax, "load", lambda name: compiled)
+    monkeypatch.setattr(fovjax, "load", lambda name, compass: compiled)
     rows = [f"v,{k},{t},{30 * k + t},0" for k in range(3) for t in range(20)]
     (tmp_path / "t.csv").write_text("\n".join(["video,viewer,time,lon,lat", *rows]))
     picture = tmp_path / "attention.png"
