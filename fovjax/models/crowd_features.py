@@ -173,9 +173,9 @@ def _live_features(
     for _ in range(_HARMONICS - 1):
         real, imaginary = powers[-2:]
         powers += [real * x - imaginary * y, real * y + imaginary * x]
-    stacked = jnp.stack(powers)
-    series = 2 * small_product(jnp.sum(weight[None] * stacked, axis=1), _PERIODS)
-    terms = stacked[:, :, -1].T[..., None] * series[None]
+    shares = 2 * weight[..., None] * _PERIODS[None]
+    series = small_product(jnp.stack(powers).reshape(len(powers), -1), shares.reshape(-1, 3))
+    terms = jnp.stack([v[:, -1] for v in powers], axis=1)[..., None] * series[None]
     popularity = (terms[:, ::2] + terms[:, 1::2]).reshape(len(x), _HARMONICS * len(_PERIODS.T))
     return [*of_audience, series], [*of_each, popularity]
 

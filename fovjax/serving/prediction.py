@@ -57,6 +57,7 @@ class Prediction:
         self._answer, self._now, self._later = answer, now, later
         self._start, self._end = segment[:2] if segment else (now, now + len(answer.seconds))
         self._segment = segment[2] if segment else None
+        self._count = 1 if segment else len(answer.seconds)  # The number of rows.
 
     def __repr__(self) -> str:
         return f"<Prediction from {self._start:g} to {self._end:g} s>"
@@ -64,7 +65,7 @@ class Prediction:
     @property
     def times(self) -> Float[np.ndarray, " rows"]:
         """The video time at which each row begins, in seconds."""
-        return self._start + np.arange(len(self._rows))
+        return self._start + np.arange(self._count)
 
     @property
     def mean(self) -> Float[np.ndarray, "times 3"]:
@@ -145,7 +146,7 @@ class Prediction:
             raise InputError(f"`count` is the number of draws for each row, from 1: not {count}.")
         if not 0 <= seed < 2**32:
             raise InputError(f"`seed` is a whole number from 0 to {2**32 - 1}: not {seed}.")
-        return _degrees(draws(self._padded_mixture(), count, seed)[: len(self._rows)])
+        return _degrees(draws(self._padded_mixture(), count, seed)[: self._count])
 
     def centers(self, alpha: float = ALPHA) -> Float[np.ndarray, "times 2"]:
         """Return the centre of the viewport to send for each row.
@@ -171,7 +172,7 @@ class Prediction:
             is_fraction = np.array([[x.end - x.begin < 1] for x in segment])
             of_seconds = centres[[x.lead for x in segment]]
             centres = [shares(segment)] @ np.where(is_fraction, means, of_seconds)
-        return _degrees(centres[: len(self._rows)])
+        return _degrees(centres[: self._count])
 
     def tiles(
         self, rows: int, cols: int, fov: Sequence[float] = HEADSET_FOV
