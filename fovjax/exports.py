@@ -293,7 +293,7 @@ def _without(setting: str, fields: dict[str, Any]) -> dict[str, Any]:
     return fields | {"settings": fields["settings"] | {setting: False}}
 
 
-CROWD_MIGRATIONS = {3: partial(_without, "paths"), 5: partial(_without, "live")}
+CROWD_MIGRATIONS: files.Migrations = {3: partial(_without, "paths"), 5: partial(_without, "live")}
 
 
 def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:

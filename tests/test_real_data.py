@@ -262,3 +262,13 @@ def test_a_split_reproduces_its_published_protocol_from_python(builder, name, co
     )
     row = scores.query("metric == 'instant_error'").iloc[0]
     assert (row.windows, round(row.value, 2)) == (count, error)
+
+
+def test_the_shipped_model_keeps_much_of_the_audiences_gain_in_a_live_event(builder):
+    test = builder("nasrabadi").split("test")
+    scores = fovjax.evaluate({"crowd": fovjax.load()}, test, audience_leads=[0, 2, 5])
+    overall = scores[scores.second.isna() & (scores.metric == "mse")].set_index("test_set")
+    leads = [f"nasrabadi_lead_{lead}s" for lead in (0, 2, 5)]
+    alone, mse = (overall.value[overall.audience == size] for size in (0, "all"))
+    alone = alone["nasrabadi"]
+    assert ((alone - mse[leads]) / (alone - mse["nasrabadi"]) >= [0.35, 0.6, 0.7]).all()

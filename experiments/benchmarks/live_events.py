@@ -56,7 +56,7 @@ class Event:
             else:
                 for session in map(self._report, asking):
                     _next_segment(session.predict()).plan(self._sizes, self._budget)
-        for viewer in np.flatnonzero(self._rng.uniform(size=VIEWERS) < SEGMENT / STAY):
+        for viewer in np.flatnonzero(self._rng.uniform(size=VIEWERS) < SEGMENT / STAY).tolist():
             self._sessions[viewer] = self._joined()
 
     @property

@@ -144,7 +144,7 @@ def checked_lead(seconds: Any) -> int | float | None:
     """
     if seconds is None:
         return None
-    if isinstance(seconds, bool) or not (isinstance(seconds, numbers.Real) and seconds >= 0):
+    if isinstance(seconds, bool) or not (isinstance(seconds, numbers.Real) and float(seconds) >= 0):
         raise InputError(f"An `audience_lead` must be 0 or more seconds, not {seconds!r}.")
     return in_tenths(float(seconds)) if float(seconds) < FUTURE else None
 

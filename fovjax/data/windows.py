@@ -129,7 +129,8 @@ def gather_window(
     inputs = gather_inputs(corpus.reading(reads).inputs, address)
     return assemble(
         reads,
-        *(directions, known, corpus.history, address.now / FPS, True, paused, inputs, lead),
+        *(directions, known, corpus.history, address.now / FPS, True, paused, inputs),
+        audience_lead=lead,
         others=others,
         others_heatmap=heatmap,
     )

@@ -29,7 +29,7 @@ _HARMONICS = 4  # The length of the Fourier series that describes the audience's
 _TRAIL = np.array([0, 1, 2, 4, 7])  # How many seconds before a viewer's last known one are read.
 _LEADS = np.arange(-4, FUTURE + 1, 2)  # A viewer's lead is encoded by its nearness to these.
 # The weights with which three periods average a window's seconds: long ago, lately, and the future.
-_PERIODS = np.float32(np.repeat(np.eye(3) / [[7], [3], [10]], [7, 3, 10], axis=0))
+_PERIODS = np.repeat(np.eye(3) / [[7], [3], [10]], [7, 3, 10], axis=0).astype(np.float32)
 _COMPRESSION_KNEE = 0.1  # `_compressed` is nearly linear below this magnitude.
 
 

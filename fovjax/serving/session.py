@@ -2,7 +2,7 @@
 
 import copy
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, SupportsFloat
 
 from fovjax._runtime.settings import checked
@@ -37,6 +37,8 @@ class Session:
             the process that takes the session over.
         log: The samples, as `Predictor` reads them. This is for fovjax's own use.
     """
+
+    _leave: Callable[[], Any]  # Takes a sharing session out of its audience, at most once.
 
     def __init__(
         self,

@@ -6,8 +6,8 @@ and with outside predictions, whose format there is version 1. `v3` is its `seq2
 export of version 3, beside the checkpoints of a sweep that grew. `v2/scores` and `v3/scores`
 have scores of those versions. `v3` also has the last `crowd` without paths and a `knn`. `v4` is a
 workdir of `knn`, whose spread has a response, and of a `crowd` with paths. `v4/workdir` is a
-whole workdir of commit 9c12629, with scores of plans. `v5` is of the model `Noisy`. Each
-`audience.npz` is `stored_audience` below.
+whole workdir of commit 9c12629, with scores of plans. `v5` is of the model `Noisy`, and
+`v6` of a live `crowd` at a lead of 2 s. Each `audience.npz` is `stored_audience` below.
 """
 
 import itertools
@@ -60,7 +60,7 @@ def scene():
     [
         *(f"v1/export/{name}" for name in ("seq2seq", "convlstm")),
         *(f"v2/export/{name}" for name in ("crowd", "mlp_mixing", "ame_location", "ame_hidden")),
-        *("v3/export/crowd", "v4/export/crowd"),
+        *("v3/export/crowd", "v4/export/crowd", "v6/export/crowd"),
     ],
 )
 def test_an_export_predicts_as_it_did(export):
@@ -267,6 +267,16 @@ def test_version_5_has_passages_and_what_a_model_computes():
     seen = exports.load(home.export("Noisy"), Noisy).description.data
     clip = [copied(x, samples=slice(30, None), shift=-1) for x in simulation.simulate(0, 0, 3, 20)]
     assert provenance.seen_videos(seen, "custom", provenance.trace_checksums(clip))
+
+
+def test_version_6_has_a_live_crowd_and_its_lead():
+    home = Workdir(HERE / "v6")
+    (fingerprint,) = home.fingerprints()
+    assert last_states(home, fingerprint, models.build("crowd", fingerprint.settings))
+    export = exports.load(home.export("crowd"))
+    assert (export.model.live, export.description.audience_lead) == (True, 2)
+    result = stored.load(home.scores("crowd")).result
+    assert to_csv([result], "paper_lead_2s") == (home.path / "results.csv").read_text()
 
 
 def stored_audience():
