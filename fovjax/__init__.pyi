@@ -16,6 +16,7 @@ from .forecasts.points import Moments as Moments
 from .forecasts.truth import Truth as Truth
 from .geometry.frames import Frames as Frames
 from .geometry.harmonics import Normal as Normal
+from .geometry.layouts import Layout as Layout
 from .models.base import Model as Model
 from .report.attention import draw_attention as draw_attention
 from .serving.audience import Audience as Audience
@@ -23,6 +24,7 @@ from .serving.batches import plan_batch as plan_batch
 from .serving.batches import seen_batch as seen_batch
 from .serving.batches import tiles_batch as tiles_batch
 from .serving.mixtures import MixtureParts as MixtureParts
+from .serving.plans import Plan as Plan
 from .serving.prediction import Prediction as Prediction
 from .serving.predictor import Predictor as Predictor
 from .serving.predictor import load as load

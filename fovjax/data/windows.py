@@ -130,7 +130,7 @@ def gather_window(
     return assemble(
         reads,
         *(directions, known, corpus.history, address.now / FPS, True, paused, inputs),
-        audience_lead=lead,
+        audience_lead=None if lead is None else jnp.asarray(lead),
         others=others,
         others_heatmap=heatmap,
     )

@@ -35,12 +35,13 @@ def quality(
     `expected` and `true` are the share of each tile that the forecast expects in view, and that was
     in view. A forecast that is not finite gets NaN.
     """
-    weights = true * tiles.area(GRID.rows, GRID.columns)
+    weights = true * GRID.area
     weights /= weights.sum(axis=(1, 2), keepdims=True)
     values = np.zeros((len(true), len(PERCENTS)))
     for rows in (slice(start, start + _AT_ONCE) for start in range(0, len(true), _AT_ONCE)):
-        upgrades = Upgrades(expected[rows], _LADDER)
+        upgrades = Upgrades(expected[rows], GRID.area, _LADDER)
         for column, percent in enumerate(PERCENTS):
-            levels = upgrades.plan(_LADDER.lowest[0] * percent / 100)
+            rungs = upgrades.plan(_LADDER.lowest[0] * percent / 100)
+            levels = _LADDER.levels.take(rungs).reshape(-1, *_LADDER.shape)
             values[rows, column] = (levels * weights[rows]).sum(axis=(1, 2))
     return np.where(np.isfinite(expected).all(axis=(1, 2))[:, None], values, np.nan)

@@ -12,7 +12,7 @@ from fovjax import sphere
 from fovjax.geometry import harmonics, heatmaps, instants, trigonometry
 from fovjax.geometry.frames import Frames
 from fovjax.geometry.harmonics import Normal
-from fovjax.geometry.tiles import Grid
+from fovjax.geometry.layouts import Tiling
 from fovjax.geometry.views import HEATMAP_FOV, VIEWPORT_FOV
 
 MIN_STD, MAX_STD = 2.0, 120.0  # The limits of a part's STD, in degrees.
@@ -271,7 +271,7 @@ class Mixture(NamedTuple):
         across, up = jax.random.normal(angle_key, (2, *chosen.shape))
         return sphere.from_lonlat(lon.mean + lon.std * across, lat.mean + lat.std * up)
 
-    def tiles(self, grid: Grid) -> Float[Array, "seconds rows columns"]:
+    def tiles(self, grid: Tiling) -> Float[Array, "seconds *tiles"]:
         """Return the expected share of each tile's area that is in view, from 0 to 1.
 
         Args:
@@ -279,7 +279,7 @@ class Mixture(NamedTuple):
         """
         return grid.in_view(*self.parts)
 
-    def touching(self, grid: Grid) -> Float[Array, "seconds rows columns"]:
+    def touching(self, grid: Tiling) -> Float[Array, "seconds *tiles"]:
         """Return the chance that any part of each tile is in view, at a random instant."""
         return grid.touching(*self.parts)
 

@@ -20,8 +20,8 @@ _MAX_CHANCE = 1 - 1e-6
 
 
 def within_second(
-    touching: Float[Array, "rows columns"], seconds: Float[Array, ""], lead: Float[Array, ""]
-) -> Float[Array, "rows columns"]:
+    touching: Float[Array, "*tiles"], seconds: Float[Array, ""], lead: Float[Array, ""]
+) -> Float[Array, "*tiles"]:
     """Return each tile's chance of being seen within a span of up to a second.
 
     Args:
@@ -34,10 +34,10 @@ def within_second(
 
 
 def pooled(
-    chances: Float[np.ndarray, "pieces rows columns"],
+    chances: Float[np.ndarray, "pieces *tiles"],
     seconds: Float[np.ndarray, " pieces"],
     starts: Int[np.ndarray, " spans"],
-) -> Float[np.ndarray, "spans rows columns"]:
+) -> Float[np.ndarray, "spans *tiles"]:
     """Combine the chances of seeing each tile in consecutive pieces into one for each span.
 
     A piece is a second of a forecast, or a fraction of one. Pieces are not independent, because a
@@ -50,6 +50,6 @@ def pooled(
         starts: The index of each span's first piece.
     """
     hazards = -np.log1p(-np.minimum(chances, _MAX_CHANCE))
-    fresh = _FRESH_SHARE * seconds[:, None, None] * hazards
+    fresh = _FRESH_SHARE * (seconds * hazards.T).T
     total = np.add.reduceat(fresh, starts) + np.maximum.reduceat(hazards - fresh, starts)
     return -np.expm1(-total)

@@ -26,8 +26,8 @@ _MAX_ROWS, _MAX_COLUMNS = 180, 360
 
 # How many terms the series has in longitude and in latitude. The first pair is enough for a
 # forecast with an STD of 2°. With large tiles and a large view, the second is accurate to 0.007.
-_HARMONICS, _FEWER_HARMONICS = (64, 64), (24, 40)
-_SAMPLES = 256  # The view is tabulated at this many angles around a circle.
+HARMONICS, _FEWER_HARMONICS = (64, 64), (24, 40)
+SAMPLES = 256  # The view is tabulated at this many angles around a circle.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +68,11 @@ class Grid:
             ) from None
         return _checked_once(rows, columns, angles)
 
+    @property
+    def area(self) -> Float[np.ndarray, "rows columns"]:
+        """Each tile's share of the sphere's area."""
+        return area(self.rows, self.columns)
+
     def in_view(
         self, weight: Float[Array, "seconds parts"], lon: Normal, lat: Normal
     ) -> Float[Array, "seconds rows columns"]:
@@ -76,18 +81,17 @@ class Grid:
         The head's direction is a mixture. Each of its parts has a `weight`, and normal
         distributions of longitude and latitude.
         """
-        is_large = self.rows <= 6 and self.columns <= 12 and min(self.fov) >= 80
-        counts = _FEWER_HARMONICS if is_large else _HARMONICS
+        counts = harmonics_for(min(180 / self.rows, 360 / self.columns), self.fov)
         spectrum = harmonics.spectrum(weight, lon, lat, *counts)
         across = harmonics.box(360 / self.columns, counts[0])
-        return self._expected(spectrum, _series(self, False, counts), across)
+        return self._expected(spectrum, series(self, False, counts), across)
 
     def touching(
         self, weight: Float[Array, "seconds parts"], lon: Normal, lat: Normal
     ) -> Float[Array, "seconds rows columns"]:
         """Return the chance that each tile is at least partly in view, for a mixture of normals."""
-        spectrum = harmonics.spectrum(weight, lon, lat, *_HARMONICS)
-        return self._expected(spectrum, _series(self, True, _HARMONICS), jnp.ones(_HARMONICS[0]))
+        spectrum = harmonics.spectrum(weight, lon, lat, *HARMONICS)
+        return self._expected(spectrum, series(self, True, HARMONICS), jnp.ones(HARMONICS[0]))
 
     def _expected(
         self,
@@ -142,8 +146,41 @@ def select(
     return chosen.reshape(*total.shape, *in_view.shape[-2:])
 
 
+def harmonics_for(side: float, fov: Sequence[float]) -> tuple[int, int]:
+    """Return the terms that a series needs, where no tile's side is under `side` degrees."""
+    return _FEWER_HARMONICS if side > 29.9 and min(fov) >= 80 else HARMONICS
+
+
+def analysis(angles: Float[np.ndarray, " angles"], count: int) -> Float[np.ndarray, "_ angles"]:
+    """Return the cosines and sines whose mean product with a function gives its coefficients.
+
+    Those are the coefficients of the terms of `Normal.waves`. The angles are in radians.
+    """
+    n = np.arange(count)[:, None]
+    return np.concatenate([np.where(n, 2, 1) * np.cos(n * angles), 2 * np.sin(n * angles)])
+
+
+def shown(lat: np.ndarray, tilt: np.ndarray, turn: np.ndarray, fov: Sequence[float]) -> np.ndarray:
+    """Return 1 where a point is in view and 0 where it is not, for arrays that broadcast.
+
+    Args:
+        lat: The point's latitude, in radians.
+        tilt: The head's latitude, in radians.
+        turn: The difference between their longitudes, in radians.
+        fov: The horizontal and vertical field of view, in degrees.
+    """
+    lat, tilt, turn = (x.astype(np.float32) for x in (lat, tilt, turn))
+    across, up = np.deg2rad(fov, dtype=np.float32) / 2
+    x, aside, z = np.cos(lat) * np.cos(turn), np.cos(lat) * np.abs(np.sin(turn)), np.sin(lat)
+    ahead, above = np.cos(tilt) * x + np.sin(tilt) * z, np.cos(tilt) * z - np.sin(tilt) * x
+    from_side = np.sin(across) * ahead - np.cos(across) * aside
+    inside = np.minimum(from_side, np.sin(up) * ahead - np.cos(up) * np.abs(above))
+    # The edge is blurred over one sample, or its position would be rounded to the samples.
+    return np.clip(0.5 + inside / np.float32(2 * np.pi / SAMPLES), 0, 1)
+
+
 @functools.lru_cache(maxsize=16)
-def _series(
+def series(
     grid: Grid, touching: bool, counts: tuple[int, int]
 ) -> Float[np.ndarray, "harmonics rows lat_waves"]:
     """Return the two-dimensional Fourier coefficients of each tile row's visibility.
@@ -152,29 +189,24 @@ def _series(
     is the share of the row's height that is in view at that offset. With `touching`, it is whether
     any part of a tile centred at that offset is in view.
     """
-    step, lines = 2 * np.pi / _SAMPLES, -(-180 // grid.rows)
-    head, offset = np.arange(_SAMPLES) * step, (np.arange(_SAMPLES // 2) + 0.5) * step
-    across, up = np.deg2rad(grid.fov, dtype=np.float32) / 2
+    step, lines = 2 * np.pi / SAMPLES, -(-180 // grid.rows)
+    head, offset = np.arange(SAMPLES) * step, (np.arange(SAMPLES // 2) + 0.5) * step
 
-    def shown(lat: Float[np.ndarray, " lines"]) -> Float[np.ndarray, "lines heads offsets"]:
-        point, tilt, turn = map(np.float32, (lat[:, None, None], head[:, None], offset))
-        x, right, z = np.cos(point) * np.cos(turn), np.cos(point) * np.sin(turn), np.sin(point)
-        ahead, above = np.cos(tilt) * x + np.sin(tilt) * z, np.cos(tilt) * z - np.sin(tilt) * x
-        from_side = np.sin(across) * ahead - np.cos(across) * right
-        inside = np.minimum(from_side, np.sin(up) * ahead - np.cos(up) * np.abs(above))
-        # The edge is blurred over one sample, or its position would be rounded to the samples.
-        return np.clip(0.5 + inside / np.float32(step), 0, 1)
+    def along(lat: Float[np.ndarray, " lines"]) -> Float[np.ndarray, "lines heads offsets"]:
+        return shown(lat[:, None, None], head[:, None], offset, grid.fov)
 
     def row(index: int) -> Float[np.ndarray, "heads offsets"]:
         edges = np.pi / 2 - np.pi * (index + np.arange(lines + 1) / lines) / grid.rows
         if touching:
-            return _widened(shown(edges).max(axis=0), _SAMPLES / 2 / grid.columns)
+            return _widened(along(edges).max(axis=0), SAMPLES / 2 / grid.columns)
         middles = (edges[1:] + edges[:-1]) / 2
-        return np.tensordot(np.float32(np.cos(middles) / np.cos(middles).sum()), shown(middles), 1)
+        return np.tensordot(np.float32(np.cos(middles) / np.cos(middles).sum()), along(middles), 1)
 
-    m, n = (np.arange(count)[:, None] for count in counts)
-    by_head = np.concatenate([np.where(n, 2, 1) * np.cos(n * head), 2 * np.sin(n * head)])
-    table = by_head @ np.stack([row(index) for index in range(grid.rows)]) @ np.cos(m * offset).T
+    rows, by_offset = (
+        np.stack([row(k) for k in range(grid.rows)]),
+        np.arange(counts[0]) * offset[:, None],
+    )
+    table = analysis(head, counts[1]) @ rows @ np.cos(by_offset)
     return (table / (len(head) * len(offset))).transpose(2, 0, 1).astype(np.float32, order="C")
 
 

@@ -9,7 +9,7 @@ One forecast passes through these modules, in this order:
 3. `requests` checks the arguments, and finds the samples that lead up to the forecast's time.
 4. `packing` packs them and the other viewers into arrays, which become a `Window` on the device.
 5. `outputs` runs the model on that window.
-6. `prediction` presents the result. It computes tiles with `rows`, and plans with `ladders` and
-   `planning`. Parts of a second come from `forecasts.spans`, and seconds past the model's horizon
-   from `later_seconds`.
+6. `prediction` presents the result. It computes tiles with `rows`, and `plans` makes its plans
+   with `ladders` and `planning`. Parts of a second come from `forecasts.spans`, and seconds past
+   the model's horizon from `later_seconds`.
 """

@@ -8,16 +8,21 @@ from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from fovjax.errors import BatchError, InputError
-from fovjax.geometry.tiles import Grid
+from fovjax.geometry.layouts import Layout, Tiling, tiling_of
 from fovjax.geometry.views import HEADSET_FOV
-from fovjax.serving.ladders import Ladder
+from fovjax.serving.plans import plans
 from fovjax.serving.prediction import Prediction
-from fovjax.serving.rows import Row, in_view, plans, seen, starts
+from fovjax.serving.rows import Row, in_view, seen, starts
 
 
 def tiles_batch(
-    forecasts: Iterable[Prediction], rows: int, cols: int, fov: Sequence[float] = HEADSET_FOV
-) -> list[Float[np.ndarray, "_ tile_rows tile_columns"]]:
+    forecasts: Iterable[Prediction],
+    rows: int | Layout | None = None,
+    cols: int | None = None,
+    fov: Sequence[float] = HEADSET_FOV,
+    *,
+    layout: Layout | None = None,
+) -> list[Float[np.ndarray, "_ *tiles"]]:
     """Return `Prediction.tiles` for each of some predictions.
 
     Args:
@@ -25,6 +30,7 @@ def tiles_batch(
         rows: The number of rows of tiles.
         cols: The number of columns of tiles.
         fov: The headset's horizontal and vertical field of view, in degrees.
+        layout: The tiles, in place of `rows` and `cols`.
 
     Returns:
         One array for each prediction, in the same order.
@@ -32,12 +38,17 @@ def tiles_batch(
     Raises:
         InputError: If an item is not a `Prediction`, or `rows`, `cols` or `fov` is out of range.
     """
-    return _for_each(in_view, forecasts, Grid.of(rows, cols, fov))
+    return _for_each(in_view, forecasts, tiling_of(rows, cols, fov, layout))
 
 
 def seen_batch(
-    forecasts: Iterable[Prediction], rows: int, cols: int, fov: Sequence[float] = HEADSET_FOV
-) -> list[Float[np.ndarray, "_ tile_rows tile_columns"]]:
+    forecasts: Iterable[Prediction],
+    rows: int | Layout | None = None,
+    cols: int | None = None,
+    fov: Sequence[float] = HEADSET_FOV,
+    *,
+    layout: Layout | None = None,
+) -> list[Float[np.ndarray, "_ *tiles"]]:
     """Return `Prediction.seen` for each of some predictions.
 
     Args:
@@ -45,6 +56,7 @@ def seen_batch(
         rows: The number of rows of tiles.
         cols: The number of columns of tiles.
         fov: The headset's horizontal and vertical field of view, in degrees.
+        layout: The tiles, in place of `rows` and `cols`.
 
     Returns:
         One array for each prediction, in the same order.
@@ -52,7 +64,7 @@ def seen_batch(
     Raises:
         InputError: If an item is not a `Prediction`, or `rows`, `cols` or `fov` is out of range.
     """
-    return _for_each(seen, forecasts, Grid.of(rows, cols, fov))
+    return _for_each(seen, forecasts, tiling_of(rows, cols, fov, layout))
 
 
 def plan_batch(
@@ -61,16 +73,27 @@ def plan_batch(
     budget: ArrayLike | SupportsFloat,
     quality: ArrayLike | None = None,
     fov: Sequence[float] = HEADSET_FOV,
-) -> Int[np.ndarray, "segments rows cols"]:
+    *,
+    layout: Layout | None = None,
+    have: ArrayLike | int | None = None,
+    fallback: ArrayLike | SupportsFloat | None = None,
+    spend_all: bool = True,
+) -> Int[np.ndarray, "segments *tiles"]:
     """Return `Prediction.plan` for each of some segments.
+
+    `sizes`, `budget`, `quality`, `have` and `fallback` hold for all segments. Each may instead have
+    a value for every segment along a new first axis, with its other axes in full.
 
     Args:
         segments: The results of `Prediction.during`.
-        sizes: The bits of each tile at each level: [rows, cols, levels] for all segments, or
-            [segments, rows, cols, levels].
-        budget: The most bits to spend on a segment: one number for all, or one for each.
-        quality: What each level is worth: [levels], [rows, cols, levels] or the shape of `sizes`.
+        sizes: The bits of each tile at each level.
+        budget: The most bits to spend on a segment.
+        quality: What each level is worth.
         fov: The headset's horizontal and vertical field of view, in degrees.
+        layout: The tiles, unless they are an even grid on an equirectangular picture.
+        have: The level that has been fetched for each tile, or -1 for none.
+        fallback: The quality of a coarse picture behind the tiles.
+        spend_all: Whether bits that no likely tile can use go to unlikely ones.
 
     Returns:
         The level of each tile of each segment.
@@ -82,20 +105,27 @@ def plan_batch(
     segments = list(segments)
     rows = _rows_of(segments)
     try:
-        return plans(rows, Ladder.of(sizes, quality, len(segments)), budget, fov)
+        shared = sizes, budget, quality, fov, layout, have, fallback, spend_all
+        return plans(rows, len(segments), *shared).levels
     except InputError as error:
         whole = error
     # The segments are now planned one by one, to find which of them are at fault.
     try:  # An argument has one axis more if each segment has its own.
-        given: Any = (sizes, 3), (budget, 0), (quality, 3)
+        tile_axes = 2 if layout is None else 1
+        given: Any = zip(
+            (sizes, budget, quality, have, fallback),
+            (tile_axes + 1, 0, tile_axes + 1, tile_axes, tile_axes),
+            strict=True,
+        )
         own = [x if np.ndim(x) > axes else [x] * len(segments) for x, axes in given]
         items = list(zip(segments, *own, strict=True))
     except ValueError:
         raise whole from None
     refused, answers = {}, list[Any]()
-    for index, (segment, *arguments) in enumerate(items):
+    for index, (segment, *arguments, held, coarse) in enumerate(items):
         try:
-            answers.append(segment.plan(*arguments, fov=fov))
+            options = {"layout": layout, "have": held, "fallback": coarse, "spend_all": spend_all}
+            answers.append(segment.plan(*arguments, fov, **options))
         except InputError as error:
             refused[index] = error
             answers.append(None)
@@ -110,7 +140,7 @@ def _rows_of(forecasts: Sequence[Any]) -> list[list[Row]]:
 
 
 def _for_each(
-    compute: Callable[..., np.ndarray], forecasts: Iterable[Prediction], grid: Grid
+    compute: Callable[..., np.ndarray], forecasts: Iterable[Prediction], grid: Tiling
 ) -> list[np.ndarray]:
     """Compute tiles for the rows of all predictions at once, and split them by prediction."""
     if not (rows := _rows_of(list(forecasts))):

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from fovjax.geometry import tiles
-from fovjax.serving.ladders import Ladder
+from fovjax.serving.ladders import NEVER, Ladder
 
 # A plan's gain over the lowest levels is short of the best by at most the sum of these shares.
 _BOUND_TOLERANCE, _SEARCH_TOLERANCE = 0.008, 0.001
 _LEAST_WEIGHT = 1e-7  # Bits that no tile in view can use still go to the others.
+_UNSEEN = 0.01  # A tile gains nothing with less than this in view, which is the values' accuracy.
 _NO_RANK = np.int32(2**31 - 1)
 
 
@@ -25,17 +25,28 @@ class Upgrades:
 
     Args:
         in_view: The share of each tile's area that is expected in view, in each segment.
+        area: Each tile's share of the sphere's area.
         ladder: The tiles' sizes and qualities.
+        spend_all: Whether the tiles that are not expected in view may be upgraded too.
     """
 
-    def __init__(self, in_view: Float[np.ndarray, "segments rows columns"], ladder: Ladder) -> None:
+    def __init__(
+        self,
+        in_view: Float[np.ndarray, "segments *tiles"],
+        area: Float[np.ndarray, "*tiles"],
+        ladder: Ladder,
+        spend_all: bool = True,
+    ) -> None:
         count, (_, tile_count, levels) = len(in_view), ladder.steps.shape
         # NaN becomes the least weight too, or the steps would be sorted in any order.
-        weights = (np.fmax(in_view, _LEAST_WEIGHT) * tiles.area(*ladder.grid)).reshape(count, -1, 1)
+        weights = (np.fmax(in_view, _LEAST_WEIGHT) * area).reshape(count, -1, 1)
+        self._steps = ladder.steps.repeat(count // len(ladder.steps), axis=0)
+        if not spend_all:
+            is_unseen = (in_view < _UNSEEN).reshape(count, -1)
+            weights[is_unseen], self._steps[is_unseen] = 0, NEVER
         slopes, self._gains, self._ladder = weights * ladder.slopes, weights * ladder.gains, ladder
         # Arrays of [segments, tiles, levels] are read by flat index, which NumPy does fastest.
         self._lowest = np.arange(0, slopes.size, levels).reshape(count, tile_count)
-        self._steps = ladder.steps.repeat(count // len(ladder.steps), axis=0)
         # The steps from the top levels come last, and the first of them stands for them all.
         order = (-slopes).reshape(count, -1).argsort()[:, : tile_count * (levels - 1) + 1]
         order += self._lowest[:, :1]
@@ -48,11 +59,14 @@ class Upgrades:
         costs.cumsum(axis=1, out=self._spent[:, 1:])
         (costs * self._slopes[:, :-1]).cumsum(axis=1, out=self._gained[:, 1:])
 
-    def plan(self, budget: Any) -> Int[np.ndarray, "segments rows columns"]:
-        """Return each tile's level for the best expected quality in view, to within 1%.
+    def plan(self, budget: Any) -> Int[np.ndarray, "segments tiles"]:
+        """Return each tile's rung for the best expected quality in view, to within 1%.
 
         Args:
             budget: The most bits for all tiles of a segment: one number, or one for each segment.
+
+        Returns:
+            The flat index of each rung in the arrays of the `Ladder`.
 
         Raises:
             InputError: If a budget is no number, or is less than the lowest levels take.
@@ -74,7 +88,7 @@ class Upgrades:
             if found := _search(*options, prices[k], spare[k], rooms[k], reached[k]):
                 places[k] = self._lowest[k] + found[0]
                 self._fill(places[k, None], np.array([found[1]]))
-        return (places - self._lowest).reshape(count, *ladder.grid)
+        return places if len(ladder.steps) == count else places - self._lowest[:, :1]
 
     def _fill(
         self, places: Int[np.ndarray, "segments tiles"], left: Float[np.ndarray, " segments"]

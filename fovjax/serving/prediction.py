@@ -18,14 +18,15 @@ from fovjax.errors import InputError
 from fovjax.forecasts.base import Forecast
 from fovjax.forecasts.mixture import Mixture
 from fovjax.forecasts.spans import HEAD, Second
-from fovjax.geometry.tiles import Grid, select
+from fovjax.geometry.layouts import Layout, tiling_of
+from fovjax.geometry.tiles import select
 from fovjax.geometry.views import ALPHA, HEADSET_FOV, check_alpha
 from fovjax.serving import clock
-from fovjax.serving.ladders import Ladder
 from fovjax.serving.later_seconds import LaterSeconds
 from fovjax.serving.mixtures import MixtureParts, draws, padded_mixture
 from fovjax.serving.outputs import Answer
-from fovjax.serving.rows import Overlap, Row, distribution, in_view, plans, seen, shares
+from fovjax.serving.plans import Plan, plans
+from fovjax.serving.rows import Overlap, Row, distribution, in_view, seen, shares
 
 _LONGEST_SPAN = 60  # In seconds.
 _SHORTEST_SPAN = 1e-6  # In seconds. A shorter span is rounding, and counts as empty.
@@ -175,8 +176,13 @@ class Prediction:
         return _degrees(centres[: self._count])
 
     def tiles(
-        self, rows: int, cols: int, fov: Sequence[float] = HEADSET_FOV
-    ) -> Float[np.ndarray, "times tile_rows tile_columns"]:
+        self,
+        rows: int | Layout | None = None,
+        cols: int | None = None,
+        fov: Sequence[float] = HEADSET_FOV,
+        *,
+        layout: Layout | None = None,
+    ) -> Float[np.ndarray, "times *tiles"]:
         """Return the share of each tile's area that is expected in view, in each second or span.
 
         The view is a frustum without roll. The values agree with a Monte Carlo estimate to 0.01. A
@@ -186,19 +192,25 @@ class Prediction:
             rows: The number of rows of tiles in the equirectangular picture, from 1 to 180.
             cols: The number of columns of tiles, from 1 to 360.
             fov: The headset's horizontal and vertical field of view, each from 10° to under 180°.
+            layout: The tiles, in place of `rows` and `cols`. It may also be the first argument.
 
         Returns:
             A grid of values from 0 to 1 for each row of the forecast. A grid begins at the top left
-            of the picture.
+            of the picture. With a layout, each row has one value for each of its rectangles.
 
         Raises:
             InputError: If `rows`, `cols` or `fov` is out of range.
         """
-        return in_view(self._rows, Grid.of(rows, cols, fov))
+        return in_view(self._rows, tiling_of(rows, cols, fov, layout))
 
     def seen(
-        self, rows: int, cols: int, fov: Sequence[float] = HEADSET_FOV
-    ) -> Float[np.ndarray, "times tile_rows tile_columns"]:
+        self,
+        rows: int | Layout | None = None,
+        cols: int | None = None,
+        fov: Sequence[float] = HEADSET_FOV,
+        *,
+        layout: Layout | None = None,
+    ) -> Float[np.ndarray, "times *tiles"]:
         """Return the chance that any part of each tile comes into view, at any time in a row.
 
         This is how likely the viewer is to notice a missing tile, and is higher than `tiles`.
@@ -207,6 +219,7 @@ class Prediction:
             rows: The number of rows of tiles in the equirectangular picture, from 1 to 180.
             cols: The number of columns of tiles, from 1 to 360.
             fov: The headset's horizontal and vertical field of view, each from 10° to under 180°.
+            layout: The tiles, in place of `rows` and `cols`. It may also be the first argument.
 
         Returns:
             A grid of chances for each row of the forecast, laid out as in `tiles`.
@@ -214,7 +227,7 @@ class Prediction:
         Raises:
             InputError: If `rows`, `cols` or `fov` is out of range.
         """
-        return seen(self._rows, Grid.of(rows, cols, fov))
+        return seen(self._rows, tiling_of(rows, cols, fov, layout))
 
     def plan(
         self,
@@ -222,30 +235,64 @@ class Prediction:
         budget: SupportsFloat,
         quality: ArrayLike | None = None,
         fov: Sequence[float] = HEADSET_FOV,
-    ) -> Int[np.ndarray, "tile_rows tile_columns"]:
+        *,
+        layout: Layout | None = None,
+        have: ArrayLike | int | None = None,
+        fallback: ArrayLike | SupportsFloat | None = None,
+        spend_all: bool = True,
+    ) -> Int[np.ndarray, "*tiles"]:
         """Choose a level for every tile of a segment, for the best expected quality in view.
 
         That is Σ w q, where w is the share of the view that a tile is expected to fill, and q is
-        the quality of its level. The plan's gain over the lowest levels is within 1% of the best
-        that the budget allows. Bits that no likely tile can use go to unlikely ones. Call this on
-        the result of `during`.
+        the quality of its level. The plan's gain over the cheapest plan is within 1% of the best
+        that the budget allows. A level is skipped if it is missing, or is no better than a smaller
+        one. Call this on the result of `during`.
 
         Args:
-            sizes: The bits of each tile at each level, as [rows, cols, levels], lowest level first.
-                There may be up to 32 levels. Any other unit will do if `budget` has it too.
-            budget: The most bits that all tiles may take together.
+            sizes: The bits of each tile at each level, as [rows, cols, levels], or as
+                [tiles, levels] with a layout. NaN or None marks a missing level. There may be up to
+                32 levels. Any other unit will do if `budget` has it too.
+            budget: The most bits that all tiles may take together, beyond what has been fetched.
             quality: What each level is worth, such as its VMAF: [levels], or the shape of `sizes`.
                 By default it is the level's number, so that every step up counts the same.
             fov: The headset's horizontal and vertical field of view, each from 10° to under 180°.
+            layout: The tiles, unless they are an even grid on an equirectangular picture.
+            have: The level that has been fetched for each tile, or -1 for none. That level costs
+                nothing, and a better one costs its whole size.
+            fallback: The quality of a coarse picture of the whole sphere that lies behind the
+                tiles: one number, or one for each tile. Tiles may then be left out. Take the
+                picture's own bits off the budget.
+            spend_all: Whether bits that no likely tile can use go to unlikely ones. If False, a
+                tile of which less than 1% is expected in view keeps its cheapest level.
 
         Returns:
-            The level of each tile, from 0 for the lowest.
+            The level of each tile, from 0 for the first, or -1 if it is left to the fallback.
 
         Raises:
-            InputError: If the budget is less than the lowest levels take, an array has a wrong
-                shape or falls from one level to the next, or the prediction has several rows.
+            InputError: If the budget is less than the smallest levels take, an array has a wrong
+                shape, a tile has no level and no fallback, or the prediction has several rows.
         """
-        return plans([self._rows], Ladder.of(sizes, quality, None), budget, fov)[0]
+        given = sizes, budget, quality, fov, layout, have, fallback, spend_all
+        return plans([self._rows], None, *given).levels[0]
+
+    def detailed_plan(
+        self,
+        sizes: ArrayLike,
+        budget: SupportsFloat,
+        quality: ArrayLike | None = None,
+        fov: Sequence[float] = HEADSET_FOV,
+        *,
+        layout: Layout | None = None,
+        have: ArrayLike | int | None = None,
+        fallback: ArrayLike | SupportsFloat | None = None,
+        spend_all: bool = True,
+    ) -> Plan:
+        """Return the levels of `plan` with their bits, their expected quality and an order.
+
+        The arguments and the errors are those of `plan`.
+        """
+        given = sizes, budget, quality, fov, layout, have, fallback, spend_all
+        return plans([self._rows], None, *given).detailed(0)
 
     def select_tiles(
         self, rows: int, cols: int, coverage: float = 0.9, fov: Sequence[float] = HEADSET_FOV

@@ -1,4 +1,4 @@
-"""Computes the tiles, the plans and the distributions of the rows of predictions.
+"""Computes the tiles and the distributions of the rows of predictions.
 
 A row of a `Prediction` covers a span of time, and so overlaps one or more of the forecast's
 seconds. Each overlap is computed by itself, and the results are then pooled for the row. The
@@ -18,14 +18,11 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from fovjax._runtime import devices
-from fovjax.errors import InputError
 from fovjax.forecasts import visibility
 from fovjax.forecasts.mixture import Mixture
 from fovjax.forecasts.points import Moments
 from fovjax.forecasts.spans import Second
-from fovjax.geometry.tiles import Grid
-from fovjax.serving.ladders import Ladder
-from fovjax.serving.planning import Upgrades
+from fovjax.geometry.layouts import Tiling
 
 _PER_CALL = 48  # The most overlaps in one call of a program.
 _PER_STEP = 3  # The overlaps in one step of its loop. A segment of 2 s usually has three.
@@ -54,29 +51,17 @@ Row = Sequence[Overlap]
 _Quantity = Callable[[Second, Moments, Mixture, Array, Any], Array]
 
 
-def in_view(rows: Sequence[Row], grid: Grid) -> Float[np.ndarray, "rows tile_rows tile_columns"]:
+def in_view(rows: Sequence[Row], grid: Tiling) -> Float[np.ndarray, "rows *tiles"]:
     """Return the share of each tile that is expected in view, on average over each row."""
     weights = np.array([share for row in rows for share in shares(row)], np.float32)
-    values = np.array(_computed(_in_view, rows, grid)) * weights[:, None, None]
+    values = (np.array(_computed(_in_view, rows, grid)).T * weights).T
     return np.minimum(np.add.reduceat(values, starts(rows)), 1)
 
 
-def seen(rows: Sequence[Row], grid: Grid) -> Float[np.ndarray, "rows tile_rows tile_columns"]:
+def seen(rows: Sequence[Row], grid: Tiling) -> Float[np.ndarray, "rows *tiles"]:
     """Return the chance that any part of each tile comes into view during each row."""
     lengths = np.array([x.end - x.begin for row in rows for x in row], np.float32)
     return visibility.pooled(np.array(_computed(_seen, rows, grid)), lengths, starts(rows))
-
-
-def plans(
-    segments: Sequence[Sequence[Row]], ladder: Ladder, budget: Any, fov: Sequence[float]
-) -> Int[np.ndarray, "segments tile_rows tile_columns"]:
-    """Return `Prediction.plan` for some predictions, given the rows of each."""
-    grid = Grid.of(*ladder.grid, fov)
-    if any(len(rows) > 1 for rows in segments):
-        raise InputError("A plan is for one segment: call `during(start, end)` first.")
-    if not segments:
-        return np.zeros((0, *ladder.grid), int)
-    return Upgrades(in_view([row for (row,) in segments], grid), ladder).plan(budget)
 
 
 def distribution(
@@ -113,7 +98,7 @@ def starts(lists: Sequence[Sequence[Any]]) -> Int[np.ndarray, " lists"]:
     return np.array([0, *itertools.accumulate(map(len, lists[:-1]))])
 
 
-def _computed(quantity: _Quantity, rows: Sequence[Row], grid: Grid | None) -> list[np.ndarray]:
+def _computed(quantity: _Quantity, rows: Sequence[Row], grid: Tiling | None) -> list[np.ndarray]:
     """Return a quantity for each overlap of some rows, in their order."""
     devices.refuse_after_fork()
     overlaps = [overlap for row in rows for overlap in row]
@@ -133,7 +118,9 @@ def _computed(quantity: _Quantity, rows: Sequence[Row], grid: Grid | None) -> li
 
 
 @functools.lru_cache(maxsize=256)
-def _program(quantity: _Quantity, has_own_mixture: bool, grid: Grid | None) -> Callable[..., Array]:
+def _program(
+    quantity: _Quantity, has_own_mixture: bool, grid: Tiling | None
+) -> Callable[..., Array]:
     """Return a compiled function that applies `quantity` to each overlap in a table.
 
     Each row of the table holds an overlap's `begin`, `end` and `second`. The last row is not an
@@ -157,11 +144,11 @@ def _program(quantity: _Quantity, has_own_mixture: bool, grid: Grid | None) -> C
     return jax.jit(of_overlaps)
 
 
-def _in_view(second: Second, _: Moments, mixture: Mixture, length: Array, grid: Grid) -> Array:
+def _in_view(second: Second, _: Moments, mixture: Mixture, length: Array, grid: Tiling) -> Array:
     return mixture.tiles(grid)[0]
 
 
-def _seen(second: Second, _: Moments, mixture: Mixture, length: Array, grid: Grid) -> Array:
+def _seen(second: Second, _: Moments, mixture: Mixture, length: Array, grid: Tiling) -> Array:
     return visibility.within_second(mixture.touching(grid)[0], length, jnp.asarray(second.leads[1]))
 
 

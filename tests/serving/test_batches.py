@@ -72,3 +72,38 @@ def test_a_batch_names_what_it_refuses_and_keeps_the_other_answers():
         fovjax.plan_batch([segment, segment, first], SIZES, [2000, 1, 2000])
     assert_array_equal(raised.value.answers[0], segment.plan(SIZES, 2000))
     assert sorted(pickle.loads(pickle.dumps(raised.value)).refused) == [1, 2]
+
+
+THIRDS = fovjax.Layout([[x / 3, y / 2, 1 / 3, 1 / 2] for y in range(2) for x in range(3)], "eac")
+
+
+def test_a_layout_gives_the_same_in_a_batch_and_alone():
+    forecasts = [session_of(turning(20, speed=x)).predict().during(21, 23) for x in (0, 40)]
+    for name in ("tiles", "seen"):
+        alone = [getattr(x, name)(THIRDS) for x in forecasts]
+        assert np.shape(alone) == (2, 1, 6)
+        assert_allclose(getattr(fovjax, f"{name}_batch")(forecasts, layout=THIRDS), alone)
+    sizes, have = np.tile([1, 3, 9], (6, 1)), [[-1] * 6, [2, 1, -1, -1, -1, -1]]
+    options = {"layout": THIRDS, "fallback": -1}
+    alone = [x.plan(sizes, 13, have=y, **options) for x, y in zip(forecasts, have, strict=True)]
+    assert_array_equal(fovjax.plan_batch(forecasts, sizes, 13, have=have, **options), alone)
+    with pytest.raises(fovjax.BatchError) as refused:
+        fovjax.plan_batch(forecasts, sizes, 13, have=[[7] * 6, have[1]], **options)
+    assert list(refused.value.refused) == [0]
+    assert_array_equal(refused.value.answers[1], alone[1])
+    for wrong in ((), (2,), (THIRDS, 3), ([[0, 0, 1, 1]],)):
+        with pytest.raises(fovjax.InputError, match="either as `rows` and `cols`, or as a"):
+            forecasts[0].tiles(*wrong)
+
+
+def test_a_detailed_plan_has_the_bits_the_quality_and_the_order():
+    segment = session_of(turning(20)).predict().during(21, 23)
+    sizes, quality = np.tile([1, 3, 9], (6, 1)), np.array([30, 35, 40, 20])
+    options = {"layout": THIRDS, "fallback": 20, "have": [2, -1, -1, -1, -1, -1]}
+    plan = segment.detailed_plan(sizes, 13, quality[:3], **options)
+    assert_array_equal(plan.levels, segment.plan(sizes, 13, quality[:3], **options))
+    (shares,) = segment.tiles(THIRDS)
+    assert plan.levels[0] == 2
+    assert plan.order.tolist() == [k for k in np.argsort(-shares) if k and plan.levels[k] >= 0]
+    assert plan.bits == sizes[0, plan.levels[plan.order]].sum() == 13
+    assert_allclose(plan.quality, np.average(quality[plan.levels], weights=shares * THIRDS.area))

@@ -12,8 +12,13 @@ from fovjax.serving.planning import Upgrades
 from tests.arrays import assert_array_equal
 
 
-def plan(in_view, sizes, budget, quality=None):
-    return Upgrades(in_view[None], Ladder.of(sizes, quality, None)).plan(budget)[0]
+def plans(in_view, ladder, budget, spend_all=True):
+    upgrades = Upgrades(in_view, tiles.area(*in_view.shape[1:]), ladder, spend_all)
+    return ladder.levels.take(upgrades.plan(budget)).reshape(in_view.shape)
+
+
+def plan(in_view, sizes, budget, quality=None, spend_all=True, **options):
+    return plans(in_view[None], Ladder.of(sizes, quality, None, **options), budget, spend_all)[0]
 
 
 def total(values, levels):
@@ -53,6 +58,31 @@ def test_small_plans_keep_the_budget_and_are_within_one_percent_of_the_best():
         assert total(gains, found) >= 0.99 * gain.sum(1)[cost.sum(1) <= budget].max() - 1e-6
 
 
+def test_plans_of_real_ladders_are_within_one_percent_of_the_best():
+    """Levels are missing or out of order, some are fetched, and there may be a fallback."""
+    rng, tile = np.random.default_rng(3), np.arange(4)
+    every = np.array(list(itertools.product(range(-1, 4), repeat=4)))
+    for _ in range(400):
+        sizes, quality = rng.integers(0, 20, (2, 2, 2, 4)).astype(float)
+        sizes[..., 1:][rng.uniform(size=(2, 2, 3)) < 0.3] = rng.choice([np.nan, np.inf])
+        have = rng.integers(-1, 4, (2, 2)) if rng.uniform() < 0.5 else None
+        fallback = rng.integers(0, 12, (2, 2)) if rng.uniform() < 0.5 else None
+        in_view = rng.uniform(size=(2, 2))
+        # The last column is that of the level -1.
+        costs = np.c_[sizes.reshape(4, 4), np.full(4, np.nan if fallback is None else 0)]
+        values = np.c_[quality.reshape(4, 4), np.zeros(4) if fallback is None else fallback.ravel()]
+        if have is not None:
+            costs[tile[have.ravel() >= 0], have[have >= 0]] = 0
+        cost, value = costs[tile, every].sum(axis=1), values[tile, every] @ in_view.ravel()
+        budget = np.nanmin(cost) + rng.integers(0, 40)
+        least, best = value[cost == np.nanmin(cost)].max(), value[cost <= budget].max()
+        found = plan(in_view, sizes, budget, quality, have=have, fallback=fallback).ravel()
+        assert costs[tile, found].sum() <= budget
+        assert values[tile, found] @ in_view.ravel() - least >= 0.99 * (best - least) - 1e-9
+        is_cheaper = costs < costs[tile, found, None]
+        assert not (is_cheaper & (values >= values[tile, found, None])).any()
+
+
 def test_full_grids_are_within_one_percent_of_an_exact_programme():
     rng = np.random.default_rng(1)
     for _ in range(30):
@@ -74,7 +104,7 @@ def test_a_batch_is_its_plans_one_by_one():
         np.array, zip(*(case(rng, 3, 4, 4) for _ in range(40)), strict=True)
     )
     budgets = sizes[..., 0].sum(axis=(1, 2)) * rng.uniform(1, 4, 40)
-    found = Upgrades(in_view, Ladder.of(sizes, quality, 40)).plan(budgets)
+    found = plans(in_view, Ladder.of(sizes, quality, 40), budgets)
     assert_array_equal(found, list(map(plan, in_view, sizes, budgets, quality)))
 
 
@@ -92,6 +122,27 @@ def test_the_ends_of_the_range_and_tiles_that_nobody_will_see():
     assert (found[IN_VIEW > 0].tolist(), found[IN_VIEW == 0].sum()) == ([2, 2], 1)
 
 
+def test_bits_that_would_gain_nothing_may_stay_unspent():
+    for budget in (2.05, np.inf):
+        assert_array_equal(plan(IN_VIEW + 0.005, SIZES, budget, spend_all=False), 2 * IN_VIEW)
+    assert_array_equal(plan(IN_VIEW, SIZES, 9, spend_all=False, fallback=-1), 3 * IN_VIEW - 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"have": [0, 1]}, r"`have` must be one number, or one for each tile as \[2, 3\]"),
+        ({"have": 3}, "levels from 0 to 2, or -1"),
+        ({"have": 0.5}, "levels from 0 to 2, or -1"),
+        ({"fallback": np.nan}, "must be finite"),
+        ({"tiles": 5}, r"must be \[5 tiles, levels\], not \[2, 3, 3\]"),
+    ],
+)
+def test_wrong_options_are_named(options, message):
+    with pytest.raises(InputError, match=message):
+        plan(IN_VIEW, SIZES, 9, **options)
+
+
 @pytest.mark.parametrize(
     ("sizes", "budget", "quality", "message"),
     [
@@ -99,16 +150,15 @@ def test_the_ends_of_the_range_and_tiles_that_nobody_will_see():
         (SIZES, np.nan, None, "number of bits"),
         (SIZES, "9", None, "number of bits"),
         (SIZES, [9, 9], None, "number of bits"),
-        (SIZES[..., ::-1], 9, None, r"lowest first, but it falls at \[0, 0, 1\]"),
         (SIZES[0], 9, None, r"must be \[rows, cols, levels\], not \[3, 3\]"),
         (SIZES[None], 9, None, r"must be \[rows, cols, levels\]"),
         (SIZES[..., :0], 9, None, r"must be \[rows, cols, levels\]"),
         ([[[1, 2], [1]]], 9, None, "array of numbers"),
         (SIZES - 1, 9, None, "negative"),
-        (SIZES * np.inf, 9, None, "finite"),
+        (SIZES * np.inf, 9, None, r"Every level of the tile at \[0, 0\] is missing"),
         (np.ones((2, 3, 33)), 9, None, "up to 32 levels"),
         (SIZES, 9, [1, 2], "each of the 3 levels"),
-        (SIZES, 9, [3, 2, 1], "`quality` must rise"),
+        (SIZES, 9, [1, 2, np.inf], "`quality` must be finite"),
     ],
 )
 def test_what_cannot_be_planned_says_why(sizes, budget, quality, message):
