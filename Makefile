@@ -11,15 +11,24 @@ TPU = $(shell $(BIN)/python -c 'from jax._src import hardware_utils as h; \
 	print("tpu" * bool(h.num_available_tpu_chips_and_device_id()[0]))')
 ACCELERATOR ?= $(or $(GPU),$(TPU))
 
-.PHONY: run lint docs test test-fast bench weights setup accelerator peer cross-compiler lock
+.PHONY: run demo lint lint-page docs test test-fast bench weights setup accelerator peer cross-compiler lock
 
 run: accelerator  ## Train, score, report and export on the simulated audience.
 	$(BIN)/python -m experiments.launch --config=quickstart --workdir=runs/quickstart
+
+demo: setup  ## Tile a generated video, and serve it with a simulated audience.
+	$(BIN)/python -m experiments.demo $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+lint-page: node_modules/.package-lock.json  ## Lint and type-check the JavaScript. It needs Node.js.
+	npm run --silent lint
+
+node_modules/.package-lock.json: package-lock.json
+	npm ci --silent
 
 docs: setup  ## Build the manual into site/. A broken link is an error.
 	$(BIN)/mkdocs build --strict
@@ -77,5 +86,5 @@ cross-compiler: .venv/cross-compiler/installed  ## What compiles for an H100 wit
 	touch $@
 
 lock:  ## Pin the dependencies anew. Needs uv.
-	uv pip compile pyproject.toml --extra saliency --group dev --universal --python-version 3.11 \
-		--no-annotate --custom-compile-command 'make lock' --quiet --output-file requirements.lock
+	uv pip compile pyproject.toml --extra saliency --extra serve --group dev --universal \
+		--python-version 3.11 --no-annotate --custom-compile-command 'make lock' --quiet --output-file requirements.lock

@@ -11,7 +11,7 @@ from tests import type_checks
 
 _TESTS = Path(__file__).parent
 _SHARING = dict.fromkeys(("launcher", "evaluation", "stored", "test_fitting.py"), "scoring")
-_SHARING["serving"] = "serving"
+_SHARING |= {"serving": "serving", "streaming": "streaming"}
 
 # Compiling is most of the tests' time. Workers, subprocesses and later runs share one cache, and
 # all have the same devices, so that they need the same programs.

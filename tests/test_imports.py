@@ -8,7 +8,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 LIBRARY = (
     "errors sphere _runtime geometry saliency data traces tables forecasts models exports "
-    "training serving evaluation fitting report cli"
+    "training serving streaming evaluation fitting report cli"
 )
 LAYERS = [*(f"fovjax.{name}" for name in LIBRARY.split()), "tfds_builders", "experiments"]
 ABOVE_BUILDERS = {"ml_collections", "absl", "tensorflow"}

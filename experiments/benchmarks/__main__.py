@@ -27,7 +27,9 @@ from experiments.benchmarks import (
     reading,
     results,
     scale,
+    server,
     serving,
+    streams,
     training,
 )
 from experiments.benchmarks.bench import Bench, Row, not_measured
@@ -58,7 +60,7 @@ DEFAULT = (
 OTHERS = (
     *(gpu, commands.job, commands.fit, inputs.inputs, h100.h100, kernels.kernels),
     *(training.growth, training.models, scale.scale, reading.reading, calibration.calibration),
-    serving.live_hour,
+    *(serving.live_hour, server.server, streams.streams),
 )
 PARTS = {part.__name__: part for part in DEFAULT + OTHERS}
 
@@ -73,7 +75,8 @@ def main() -> None:
 
     kind, device = process.call(training.device, limit=120)
     deadline = began + 60 * (arguments.minutes or (120 if kind == "cpu" else 9.5))
-    bench = Bench(kind, deadline, arguments.raw_dir, arguments.against, arguments.only)
+    given = arguments.raw_dir, arguments.against, arguments.only, arguments.out.absolute().parent
+    bench = Bench(kind, deadline, *given)
     rows = []
     for name in arguments.parts:
         for row in PARTS[name](bench):

@@ -22,6 +22,7 @@ class Bench:
         raw_dir: The folder with the public data sets, if there is one.
         against: Another checkout of fovjax, whose commands are timed beside this one's.
         only: A regular expression that selects rows of `job`, `h100` and `kernels` by name.
+        folder: Where a part may leave its files.
     """
 
     platform: str
@@ -29,6 +30,7 @@ class Bench:
     raw_dir: Path | None = None
     against: Path | None = None
     only: str = ""
+    folder: Path = Path("runs")
 
     def seconds_left(self) -> float:
         """Return the seconds until the deadline, which are negative once it has passed."""

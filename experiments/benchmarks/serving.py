@@ -62,7 +62,7 @@ def requests(seconds: int) -> Iterator[Row]:
         with a new `Trace` for each request.
     """
     model, rng = fovjax.load(), np.random.default_rng(0)
-    *others, live = _traces(OTHERS + 1, seconds)
+    *others, live = simulated(OTHERS + 1, seconds)
     audience = Audience(others)
     sizes = (1e4 * rng.lognormal(0, 0.5, (*TILES, 1)) * 2 ** np.arange(LEVELS)).round()
     budgets = sizes[..., 0].sum() * rng.permutation(np.geomspace(*BUDGETS, num=VIEWERS))
@@ -105,7 +105,7 @@ def requests(seconds: int) -> Iterator[Row]:
 
 def new_places() -> Iterator[Row]:
     """Time forecasts in a two-hour video, each at a video time that no earlier request covered."""
-    *others, live = _traces(OTHERS + 1, 7200)
+    *others, live = simulated(OTHERS + 1, 7200)
     model, audience = fovjax.load(), Audience(others)
     ends = range(20 * RATE, 7100 * RATE, 40 * RATE + 1)
     recent = (Trace(*_samples(live, end, 10)) for end in ends)
@@ -115,7 +115,7 @@ def new_places() -> Iterator[Row]:
 
 def audiences(viewers: int) -> Iterator[Row]:
     """Time building, extending, saving and loading an audience of many viewings of a minute."""
-    traces, model = _traces(viewers + 100, 60), fovjax.load()
+    traces, model = simulated(viewers + 100, 60), fovjax.load()
     audience, building = timed(Audience, traces[:viewers])
     predict = partial(model.predict, None, audience, 20.0)
     predict()
@@ -132,7 +132,7 @@ def audiences(viewers: int) -> Iterator[Row]:
 def restarts(count: int = 5) -> Iterator[Row]:
     """Time new processes up to their first forecast and plan: one uncached, and `count` cached."""
     with tempfile.TemporaryDirectory() as folder:
-        Audience(_traces(OTHERS, 60)).save(path := Path(folder, "audience.npz"))
+        Audience(simulated(OTHERS, 60)).save(path := Path(folder, "audience.npz"))
         env = process.with_caches_in(Path(folder))
         runs = [process.run(["-c", _RESTART, str(path)], 600, env) for _ in range(1 + count)]
     for work, target in (("first forecast", {"target": 3}), ("first plan", {})):
@@ -152,7 +152,8 @@ def _latency(work: str, seconds: list[float]) -> Row:
     return {"work": work, "unit": "ms"} | summary([1e3 * x for x in seconds], tail=5)
 
 
-def _traces(count: int, seconds: int) -> list[Trace]:
+def simulated(count: int, seconds: int) -> list[Trace]:
+    """Return the traces of some simulated viewers of one video."""
     time = np.arange(RATE * seconds) / RATE
     viewings = workload.viewings(0, count, seconds)
     return [Trace(time, *sphere.to_lonlat(v.track.directions), v.viewer) for v in viewings]

@@ -12,6 +12,7 @@ from fovjax._runtime.files import local_path
 from fovjax.errors import InputError, OptionError
 from fovjax.geometry.views import ALPHA, HEADSET_FOV, VIEWPORT_FOV
 from fovjax.saliency.options import LEFT_EYE
+from fovjax.streaming.options import MOST_WIDTH, TileOptions
 from fovjax.tables.options import TableOptions
 
 _COMPASS_HELP = "tell `crowd` that longitude 0 is certain to be the picture's centre"
@@ -36,6 +37,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         ("export", _export, "write a model as StableHLO or ONNX"),
         ("sample", _sample, "write a simulated trace table"),
         ("saliency", _saliency, "make saliency maps from equirectangular videos"),
+        ("tile", _tile, "encode an equirectangular video as a tiled DASH stream"),
+        ("serve", _serve, "serve tiled streams, their plans and a page that plays them"),
     ):
         description, _, example = str(declare.__doc__).partition("Example:")
         epilog = f"Example: fovjax {name} {example}"
@@ -141,6 +144,52 @@ def _saliency(parser: argparse.ArgumentParser) -> None:
     _add_path(parser, "--out", "DIR", required=True, help="the folder for the maps")
     _add_path(parser, "--model", "FILE.onnx", help="a network to replace spectral residual")
     parser.add_argument("--fps", type=float, metavar="RATE", help="maps a second in the .npy files")
+    _add_video_options(parser)
+
+
+def _tile(parser: argparse.ArgumentParser) -> None:
+    """Write DIR/dash: tiles and an untiled ladder in H.264, with each file's size and error.
+
+    Example: coaster.mp4 --out site/coaster
+    """
+    _add_path(parser, "video", "VIDEO")
+    _add_path(parser, "--out", "DIR", required=True, help="the video's folder in a site")
+    add, usual = parser.add_argument, TileOptions()
+    rows = f"a grid such as 4x8, or the tiles in each row ({','.join(map(str, usual.tiles))})"
+    add("--tiles", type=_tiles, default=usual.tiles, metavar="ROWSxCOLS", help=rows)
+    levels = f"x264's rate factor for each level ({' '.join(map(str, usual.crf))})"
+    add("--crf", type=int, nargs="+", default=usual.crf, help=levels)
+    add("--segment", type=float, default=usual.segment, metavar="S", help="seconds (%(default)s)")
+    add("--width", type=int, metavar="PIXELS", help=f"by default the video's, up to {MOST_WIDTH}")
+    presets = "ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower"
+    add("--preset", default=usual.preset, choices=presets, help="x264's (%(default)s)")
+    _add_video_options(parser)
+
+
+def _serve(parser: argparse.ArgumentParser) -> None:
+    """Serve each video that `fovjax tile` wrote into SITE, with plans and forecasts as JSON.
+
+    A video's audience is SITE/NAME/audience.npz, and the viewings in SITE/NAME/viewings.
+
+    Example: site --port 8000
+    """
+    _add_path(parser, "site", "SITE")
+    add = parser.add_argument
+    add("--host", default="127.0.0.1", help="the address to listen on (%(default)s)")
+    add("--port", type=int, default=8000, help="0 takes any that is free (%(default)s)")
+    add("--model", default="pretrained", help=_MODEL_HELP)
+    add("--compass", action="store_const", const=True, help=_COMPASS_HELP)
+    _add_fov(parser)
+    pages = "the origins of other pages that may call the server, or of a proxy before it"
+    add("--origin", nargs="+", action="extend", default=[], metavar="URL", help=pages)
+    add("--live", action="store_true", help="let clients join the audience while they watch")
+    add(
+        "--record", action="store_true", help="save clients' viewings, and add them to the audience"
+    )
+
+
+def _add_video_options(parser: argparse.ArgumentParser) -> None:
+    """Add one flag for each field of `VideoOptions`."""
     add = parser.add_argument_group("for videos whose tags are missing or wrong").add_argument
     add("--stereo", choices=LEFT_EYE, help="the layout of the eyes, with the left eye named first")
     whole = "each eye is a whole equirectangular picture, whatever the tags and the shape suggest"
@@ -184,12 +233,27 @@ def _add_traces(parser: argparse.ArgumentParser) -> None:
 
 def _add_viewport(parser: argparse.ArgumentParser, tiles: str | None) -> None:
     """Add `--alpha`, `--tiles` and `--fov`. `tiles` is the default tile grid, such as "6x12"."""
-    add, headset = parser.add_argument, "{:g}x{:g}".format(*HEADSET_FOV)
+    add = parser.add_argument
     width = f"the viewport's width, in units of {VIEWPORT_FOV:g}° (%(default)s)"
     add("--alpha", type=float, default=ALPHA, help=width)
     add("--tiles", type=_pair(int), default=tiles, metavar="ROWSxCOLS", help="a grid, such as 6x12")
-    view = "the headset's field of view in degrees (%(default)s)"
-    add("--fov", type=_pair(float), default=headset, metavar="WxH", help=view)
+    _add_fov(parser)
+
+
+def _add_fov(parser: argparse.ArgumentParser) -> None:
+    view, usual = (
+        "the headset's field of view in degrees (%(default)s)",
+        "{:g}x{:g}".format(*HEADSET_FOV),
+    )
+    parser.add_argument("--fov", type=_pair(float), default=usual, metavar="WxH", help=view)
+
+
+def _tiles(text: str) -> tuple[int, ...]:
+    """Parse a grid such as 4x8, or a list such as 1,8,8,1, into the tiles of each row."""
+    if "," in text:
+        return tuple(map(int, text.split(",")))
+    rows, columns = _pair(int)(text)
+    return (columns,) * min(rows, 1000)
 
 
 def _pair(kind: type) -> Any:

@@ -71,14 +71,28 @@ class Layout:
         self, frame: av.VideoFrame, width: int, height: int
     ) -> UInt8[np.ndarray, "height width"]:
         """Return the left eye's half of the next frame, or all of a mono frame, in grey."""
-        (a, b, c, d), (right, down) = self._matrix, LEFT_EYE[self._stereo]
-        size = (width * (1 + abs(right)), height * (1 + abs(down)))
-        small = frame.reformat(*(size if a else size[::-1]), "gray", interpolation="AREA")
-        grey = small.to_ndarray()
-        upright = (grey[::d, ::a] if a else grey.T[::b, ::c]).astype(np.uint8, order="C")
+        small = frame.reformat(*self.stored_size(width, height), "gray", interpolation="AREA")
+        upright = self.upright(small.to_ndarray())
         if self._needs_check and self._frames % _COMPARE_EVERY == 0:
             self._correlations.append(_correlate_halves(upright))
         self._frames += 1
+        return self.eye(upright)
+
+    def stored_size(self, width: int, height: int) -> tuple[int, int]:
+        """Return the size to which a frame must be scaled, for its left eye to have this size."""
+        right, down = LEFT_EYE[self._stereo]
+        size = width * (1 + abs(right)), height * (1 + abs(down))
+        return size if self._matrix[0] else size[::-1]
+
+    def upright(self, plane: np.ndarray) -> np.ndarray:
+        """Turn one plane of a frame as the video's tags ask."""
+        a, b, c, d = self._matrix
+        return np.ascontiguousarray(plane[::d, ::a] if a else plane.T[::b, ::c])
+
+    def eye(self, upright: np.ndarray) -> np.ndarray:
+        """Return the left eye's part of an upright plane."""
+        right, down = LEFT_EYE[self._stereo]
+        height, width = np.floor_divide(upright.shape, (1 + abs(down), 1 + abs(right)))
         return upright[-height:, -width:] if right + down > 0 else upright[:height, :width]
 
     def check_halves(self) -> None:
@@ -109,7 +123,7 @@ def _check_sphere(path: Path, tags: Tags, options: VideoOptions) -> None:
         cause = f"{path} is tagged as {tags.projection}"
         if not options.equirectangular:
             advice = "Convert it with FFmpeg's v360 filter. If the tag is wrong or left over, pass"
-            need = "but maps need a whole equirectangular picture"
+            need = "but fovjax needs a whole equirectangular picture"
             raise OptionError(f"{cause}, {need}. {advice}", "equirectangular", True)
         _log.info("%s, but is read as equirectangular.", cause)
     if any(angle % 360 for angle in tags.pose):
@@ -118,7 +132,7 @@ def _check_sphere(path: Path, tags: Tags, options: VideoOptions) -> None:
         if not options.ignore_pose:
             raise OptionError(
                 f"{cause}, which only some players apply. If the traces' player did, turn the "
-                "video to match with FFmpeg's v360 filter first. To make maps of the picture as "
+                "video to match with FFmpeg's v360 filter first. To use the picture as "
                 "it is stored, pass",
                 "ignore_pose",
                 True,

@@ -5,6 +5,7 @@ their rows then make a `Trace` as they are, without the slower rules of playback
 """
 
 import array
+import copy
 import itertools
 import math
 import secrets
@@ -38,6 +39,7 @@ _EDGE = 300  # The rows kept at each end of a pause or of lost tracking, so it i
 _MOST_WAITING = 512  # The most new rows to buffer. Converting many at once is cheaper.
 # The forecasts of other viewers read a shared log, and they may run in other threads.
 _LOCK = threading.RLock()
+_NO_SAMPLES = Trace([], [], [])
 
 
 class LiveLog:
@@ -52,7 +54,7 @@ class LiveLog:
     """
 
     def __init__(self, convention: Convention, viewer: Any) -> None:
-        self.convention, self._trace = convention, Trace([], [], [], viewer)
+        self.convention, self._trace = convention, _empty(viewer)
         self._form: Form = "lonlat"
         self._width = 0  # The numbers in each sample. The first sample sets this and the form.
         self._waiting = array.array("d")  # The numbers of the samples that are not yet converted.
@@ -124,7 +126,7 @@ class LiveLog:
         self._kept_seconds, self._source = seconds, self._source or secrets.token_hex(16)
         self._trace.source = self._source
         self._record = array.array("d", self._rows.T.tobytes()) if whole else None
-        return self._marked(Trace([], [], [], self._trace.viewer))
+        return self._marked(_empty(self._trace.viewer))
 
     def span(self) -> tuple[float, float]:
         """Estimate the first and the last time that has a direction, without converting a sample.
@@ -187,7 +189,7 @@ class LiveLog:
             played = playback.follow(time, directions.angle, rows[3], is_tail=self._is_tail)
             self._trace = self._marked(Trace.of(time, directions, played, viewer))
         except InputError as error:
-            self._trace = self._marked(Trace([], [], [], viewer))
+            self._trace = self._marked(_empty(viewer))
             raise (self._units and self._units.refusal()) or error from None
         self._rows = rows[:, _needed(time, played.rows, self._kept_seconds)[-MOST_ROWS:]]
         tracked = self._rows[:, self._rows[3] != MISSING]
@@ -217,7 +219,14 @@ def peek(logs: Sequence[LiveLog]) -> list[Trace]:
     with _LOCK:
         for log, error in _catch_up(logs).items():
             log._refusal = error
-        return [Trace([], [], []) if log._wrong_units() else log._trace for log in logs]
+        return [_empty(None) if log._wrong_units() else log._trace for log in logs]
+
+
+def _empty(viewer: Any) -> Trace:
+    """Return a trace without samples, far sooner than the rules of playback would make one."""
+    trace = copy.copy(_NO_SAMPLES)
+    trace.viewer, trace.dropped = None if viewer is None else str(viewer), {}
+    return trace
 
 
 def _catch_up(logs: Iterable[LiveLog]) -> dict[LiveLog, InputError]:

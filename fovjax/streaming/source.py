@@ -1,0 +1,118 @@
+"""Reads a video's pictures at a steady rate and in one format, and its sound in step with them."""
+
+import itertools
+from collections.abc import Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import ColorRange, Colorspace
+
+from fovjax.data.viewing import MAX_SECONDS
+from fovjax.errors import InputError
+from fovjax.saliency import decoding, layout, tags, video
+from fovjax.saliency.options import VideoOptions
+from fovjax.streaming.options import MOST_WIDTH
+
+SAMPLE_RATE = 48_000
+
+_MOST_RATE = 120  # A file that claims more frames a second has a variable rate.
+_UNTAGGED = 2  # FFmpeg's number for a colour matrix that is not specified.
+
+Picture = list[np.ndarray]  # The planes Y, U and V of 8-bit 4:2:0 video, in BT.709.
+
+
+class Source:
+    """An equirectangular video that is being read. It is refused as `fovjax saliency` refuses it.
+
+    Args:
+        path: The file.
+        container: That file, from `decoding.opened`.
+        options: How to read it, if its tags are missing or wrong.
+        width: The width of the pictures, or None for the video's own.
+
+    Attributes:
+        width: The width of the pictures, which is twice their height.
+        rate: The pictures in a second.
+        seconds: The length that the file declares, which may be wrong or 0.
+        has_sound: Whether it has a sound track that can be decoded.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        container: av.container.InputContainer,
+        options: VideoOptions,
+        width: int | None,
+    ) -> None:
+        timed = decoding.timed_frames(container)
+        start, first = next(timed)
+        self._eyes = layout.Layout(path, tags.read(path, container, first), options)
+        self._path, self._timed = path, itertools.chain([(start, first)], timed)
+        self._origin = first.time or 0.0
+        own = self._eyes.eye(self._eyes.upright(np.empty((first.height, first.width), bool)))
+        self.width = width or min(own.shape[1], MOST_WIDTH) // 16 * 16
+        stream = container.streams.video[0]
+        rates = filter(None, (stream.guessed_rate, stream.average_rate))
+        self.rate = next((x for x in rates if x <= _MOST_RATE), Fraction(60)).limit_denominator(
+            1001
+        )
+        self.seconds = (container.duration or 0) / av.time_base
+        self.has_sound = any(x.codec_context for x in container.streams.audio[:1])
+        if self.seconds > MAX_SECONDS:
+            raise InputError(f"{path} lasts over 24 hours, where fovjax's video times end.")
+
+    def pictures(self) -> Iterator[Picture]:
+        """Yield the left eye's upright picture for each tick of `rate`.
+
+        Raises:
+            InputError: If the video turns out to be damaged, or its halves contradict its tags.
+        """
+        count, shown = 0, None
+        for time, frame in self._timed:
+            self._eyes.left_eye(frame, video.WIDTH, video.HEIGHT)  # This compares the halves.
+            due = round(time * self.rate)
+            yield from [shown] * (due - count) if shown else ()
+            count, shown = max(count, due), self._converted(frame)
+        self._eyes.check_halves()
+        yield from [shown] if shown else ()
+
+    def sound(self) -> Iterator[av.AudioFrame]:
+        """Yield the sound in stereo, from the time of the first picture and with no gaps."""
+        with decoding.opened(self._path) as container:
+            stream, graph = container.streams.audio[0], av.filter.Graph()
+            graph.link_nodes(
+                graph.add_abuffer(template=stream),
+                graph.add("asetpts", f"PTS-{self._origin}/TB"),
+                graph.add("aresample", f"{SAMPLE_RATE}:async=1:first_pts=0:ochl=stereo:osf=fltp"),
+                graph.add("abuffersink"),
+            ).configure()
+            for frame in itertools.chain(container.decode(stream), [None]):
+                graph.push(frame)
+                while True:
+                    try:
+                        yield graph.pull()  # type: ignore[misc]
+                    except (av.BlockingIOError, av.EOFError):
+                        break
+
+    def _converted(self, frame: av.VideoFrame) -> Picture:
+        # Without one matrix for all, a player would guess another for a small tile than for 4K.
+        scaled = frame.reformat(
+            *self._eyes.stored_size(self.width, self.width // 2),
+            "yuv420p",
+            src_colorspace=Colorspace.ITU709 if frame.colorspace == _UNTAGGED else None,
+            dst_colorspace=Colorspace.ITU709,
+            interpolation="BICUBIC",
+            src_color_range=ColorRange(frame.color_range),
+            dst_color_range=ColorRange.MPEG,
+        )
+        return [self._eyes.eye(self._eyes.upright(plane)) for plane in planes_of(scaled)]
+
+
+def planes_of(frame: av.VideoFrame) -> Picture:
+    """Return the planes of an 8-bit frame as arrays, without a copy."""
+    planes: Any = frame.planes
+    rows = (np.frombuffer(x, np.uint8).reshape(x.height, -1) for x in planes)
+    return [array[:, : plane.width] for array, plane in zip(rows, planes, strict=True)]
