@@ -1,5 +1,6 @@
 """Validates the settings that users give, and explains what is wrong with them."""
 
+import functools
 import types
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, TypeVar, cast
@@ -28,6 +29,9 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=Fa
     """A frozen record of settings, which refuses unknown keys and numbers that are not finite."""
 
 
+_adapter: Any = functools.lru_cache(maxsize=64)(pydantic.TypeAdapter)  # Every session needs one.
+
+
 def checked(
     kind: type[T] | types.GenericAlias,
     values: Mapping[str, Any],
@@ -46,7 +50,7 @@ def checked(
         InputError: If a name is unknown or a value is wrong. The message names the first.
     """
     try:
-        return pydantic.TypeAdapter(cast(type[T], kind)).validate_python(values)
+        return cast(T, _adapter(kind).validate_python(values))
     except pydantic.ValidationError as error:
         fault = error.errors()[0]
     # Pydantic's location goes on past the names, into elements of tuples and members of unions.

@@ -45,6 +45,7 @@ class Upgrades:
             is_unseen = (in_view < _UNSEEN).reshape(count, -1)
             weights[is_unseen], self._steps[is_unseen] = 0, NEVER
         slopes, self._gains, self._ladder = weights * ladder.slopes, weights * ladder.gains, ladder
+        self._weights = weights
         # Arrays of [segments, tiles, levels] are read by flat index, which NumPy does fastest.
         self._lowest = np.arange(0, slopes.size, levels).reshape(count, tile_count)
         # The steps from the top levels come last, and the first of them stands for them all.
@@ -59,11 +60,13 @@ class Upgrades:
         costs.cumsum(axis=1, out=self._spent[:, 1:])
         (costs * self._slopes[:, :-1]).cumsum(axis=1, out=self._gained[:, 1:])
 
-    def plan(self, budget: Any) -> Int[np.ndarray, "segments tiles"]:
+    def plan(self, budget: Any, rivals: Any = None) -> Int[np.ndarray, "segments tiles"]:
         """Return each tile's rung for the best expected quality in view, to within 1%.
 
         Args:
             budget: The most bits for all tiles of a segment: one number, or one for each segment.
+            rivals: A group's number from 0 for each segment, if only the best plan of each group
+                will be used. No time is then spent on improving a plan that cannot be the best.
 
         Returns:
             The flat index of each rung in the arrays of the `Ladder`.
@@ -83,6 +86,10 @@ class Upgrades:
         self._fill(places, left)
         reached = self._gains.take(places).sum(axis=1)
         rooms = bounds - reached / (1 - _BOUND_TOLERANCE)
+        if rivals is not None:
+            lowest = (self._weights * ladder.quality[..., :1]).sum(axis=(1, 2))
+            np.maximum.at(best := np.full(count, -np.inf), rivals, lowest + reached)
+            rooms[lowest + bounds <= best[rivals]] = 0
         for k in (rooms > 0).nonzero()[0]:
             options = ladder.costs[k % len(ladder.costs)], self._gains[k]
             if found := _search(*options, prices[k], spare[k], rooms[k], reached[k]):

@@ -1,5 +1,7 @@
 """Plans some segments from a caller's arguments, and says what the plans cost and give."""
 
+import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -31,7 +33,8 @@ class Plan(NamedTuple):
     order: Int[np.ndarray, " fetched"]
 
 
-class Plans(NamedTuple):
+@dataclasses.dataclass
+class Plans:
     """The plans of several segments.
 
     Attributes:
@@ -53,7 +56,7 @@ class Plans(NamedTuple):
         """The level of each tile."""
         return self.ladder.levels.take(self.rungs).reshape(self.in_view.shape)
 
-    @property
+    @functools.cached_property
     def quality(self) -> Float[np.ndarray, " segments"]:
         """The expected quality in view."""
         weights = (np.fmax(self.in_view, 1e-12) * self.area).reshape(self.rungs.shape)

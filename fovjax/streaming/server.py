@@ -4,13 +4,15 @@ import asyncio
 import contextlib
 import importlib.metadata
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import pydantic_core
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
+from fastapi.routing import APIRoute
 from fastapi.staticfiles import StaticFiles
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.middleware.cors import CORSMiddleware
@@ -36,7 +38,7 @@ def application(site: Site, hosts: Sequence[str], origins: Sequence[str] = ()) -
             foreign page from reaching a server on loopback through a name that points there.
         origins: The origins of other pages that may call it.
     """
-    refusals: Any = {code: {"model": messages.Refusal} for code in (404, 422)}
+    refusals: Any = {code: {"model": messages.Refusal} for code in (400, 404, 422)}
     app = FastAPI(
         title="fovjax",
         version=importlib.metadata.version("fovjax"),
@@ -47,6 +49,8 @@ def application(site: Site, hosts: Sequence[str], origins: Sequence[str] = ()) -
         exception_handlers={InputError: _refusal, RequestValidationError: _refusal},
         generate_unique_id_function=lambda route: route.name,
     )
+
+    app.router.route_class = _Route
 
     def video_of(name: str) -> Video:
         if name not in site.videos:
@@ -94,11 +98,28 @@ def application(site: Site, hosts: Sequence[str], origins: Sequence[str] = ()) -
     return app
 
 
+class _Request(Request):
+    async def json(self) -> Any:
+        return pydantic_core.from_json(await self.body())
+
+
+class _Route(APIRoute):
+    """Reads a request's samples with Pydantic's parser, in a third of the time of Python's."""
+
+    def get_route_handler(self) -> Callable[[Request], Any]:
+        handler = super().get_route_handler()
+
+        async def handle(request: Request) -> Any:
+            return await handler(_Request(request.scope, request.receive))
+
+        return handle
+
+
 async def _refusal(_: Request, error: Any) -> JSONResponse:
     """Answer a faulty request with one sentence, which never repeats the request's content."""
     if isinstance(error, RequestValidationError):
         fault = error.errors()[0]
-        place = ".".join(map(str, fault["loc"]))[:100].encode(errors="replace").decode()
+        place = ".".join(map(str, fault["loc"]))[:100]
         hint = " Send JSON with the Content-Type application/json." * (place == "body")
         error = f"{place}: {fault['msg']}.{hint}"
     return JSONResponse({"detail": str(error)}, 422)

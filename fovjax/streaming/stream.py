@@ -139,7 +139,7 @@ class Stream:
         behind = self.untiled_errors[segments[wish], level]
         ladder = Ladder.of(sizes, -errors, len(wish), len(self.tiles), held[wish], -behind)
         upgrades = Upgrades(in_view[wish], self.layout.area, ladder, spend_all=False)
-        rungs = upgrades.plan(spare[wish, level])
+        rungs = upgrades.plan(spare[wish, level], rivals=wish)
         tried = Plans(in_view[wish], self.layout.area, ladder, rungs, held[wish])
         chosen = np.lexsort((-tried.quality, wish))[wish.searchsorted(np.arange(len(wishes)))]
         details = (

@@ -98,7 +98,6 @@ def test_every_state_of_a_player_gets_a_plan(site, change):
         ({"samples": [[k / 10, 0, 500] for k in range(30)]}, "less than or equal to 90"),
         ({"samples": [[1, 2, 3]] * 2001}, "at most 2000"),
         ({"viewer": "x" * 201}, "at most 200"),
-        ({"viewer": "\ud800"}, "body.viewer"),
         ({"have": [0]}, "12 levels"),
         ({"have": [3] * 12}, "from -1 to 2"),
         ({"have_untiled": 4}, "from -1 to 3"),
@@ -118,7 +117,8 @@ def test_bodies_that_are_too_large_or_no_json(site):
         (iter([b" " * 100_000] * 3), 413),
         (b"[" * 100_000, 400),
         (b"\xff\xfe{", 400),
-        (b'{"samples": ', 422),
+        (b'{"samples": ', 400),
+        (rb'{"\ud800": "\ud800"}', 400),
     ):
         assert client.post(f"{URL}/plan", content=body, headers=JSON).status_code == status
     assert "Content-Type" in client.post(f"{URL}/plan", content=json.dumps(PLAN)).text
