@@ -10,18 +10,16 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 import fovjax
 import tfds_builders
 from experiments.benchmarks.bench import Bench, Row, not_measured
 from experiments.benchmarks.timing import peak_host_bytes, timed
-from fovjax import Normal, Trace, sphere
+from fovjax import Layout, Trace, sphere
 from fovjax.geometry.frames import FPS
-from fovjax.geometry.layouts import LayoutView
 from fovjax.saliency.options import VideoOptions
 from fovjax.streaming.options import TileOptions
 from fovjax.streaming.stream import MEDIA, Stream, Wish, bits_for, psnr
@@ -32,7 +30,7 @@ RATES = tuple(range(42, 21, -2))  # Each budget is the untiled stream's size at 
 HIGH_RATE = 26
 
 _VIEWINGS = 2  # Of each person's eight viewings of a video, so many are targets.
-_SHARPEST = 2.0  # The STD in degrees with which the tiles of a known direction are computed.
+_POINTS = 20_000  # The true view is probed at so many points of the sphere, 10 times a second.
 
 
 def streams(bench: Bench) -> Iterator[Row]:
@@ -128,14 +126,21 @@ def _true_view(stream: Stream, trace: Trace, segment: int) -> Float[np.ndarray, 
     directions, valid = (x[: last - first] for x in trace.track(first)[:2])
     if len(valid) < last - first or not valid.all():
         return None
-    angles = np.array([sphere.to_lonlat(directions)], np.float32)
-    return np.asarray(_in_view(LayoutView(stream.layout, FOV), angles))[0]
+    points, tile = _points(stream.layout)
+    ahead, right, up = (x.astype(np.float32) @ points.T for x in sphere.view_axes(directions[::3]))
+    across, tall = np.tan(np.deg2rad(FOV) / 2).tolist()
+    inside = (abs(right) <= across * ahead) & (abs(up) <= tall * ahead)
+    return np.bincount(tile, inside.mean(axis=0)) / np.bincount(tile)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _in_view(view: LayoutView, angles: Float[jax.Array, "1 2 frames"]) -> jax.Array:
-    ones = jax.numpy.ones_like(angles[:, 0])
-    return view.in_view(ones / ones.size, *(Normal(angles[:, k], _SHARPEST * ones) for k in (0, 1)))
+@functools.cache
+def _points(layout: Layout) -> tuple[Float[np.ndarray, "points 3"], Int[np.ndarray, " points"]]:
+    """Return directions that cover the sphere evenly, and the tile that each lies in."""
+    k = np.arange(_POINTS) + 0.5
+    x, y = k * (np.sqrt(5) - 1) / 2 % 1, np.arccos(1 - 2 * k / _POINTS) / np.pi
+    left, top, width, height = layout.rectangles.T[..., None]
+    inside = (left <= x) & (x < left + width) & (top <= y) & (y < top + height)
+    return sphere.from_lonlat(360 * x - 180, 90 - 180 * y).astype(np.float32), inside.argmax(axis=0)
 
 
 def _fetched(

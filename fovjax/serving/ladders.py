@@ -164,20 +164,18 @@ def _choices(sizes: Any, quality: Any, have: Any, fallback: Any) -> tuple[np.nda
     """
     if (sizes < 0).any():
         raise InputError("`sizes` are numbers of bits, and cannot be negative.")
-    if np.isposinf(quality).any():
-        raise InputError("`quality` must be finite. Give a lossless level a large number.")
     levels = np.arange(sizes.shape[-1])
     if have is not None:
         if not np.isin(have, [NO_LEVEL, *levels]).all():
             raise InputError(f"`have` must be levels from 0 to {levels[-1]}, or -1 for none.")
         sizes = np.where(have[..., None] == levels, 0, sizes)
     if fallback is not None:
-        if not np.isfinite(fallback).all():
-            raise InputError("`fallback` is the quality of the coarse picture, and must be finite.")
         sizes, quality, fallback = np.broadcast_arrays(sizes, quality, fallback[..., None])
         sizes = np.concatenate([sizes, np.zeros_like(sizes[..., :1])], axis=-1)
         quality = np.concatenate([quality, fallback[..., :1]], axis=-1)
         levels = np.append(levels, NO_LEVEL)
+    if np.isposinf(quality).any():
+        raise InputError("A quality must be finite. Give a lossless level a large number.")
     exists = np.isfinite(sizes) & np.isfinite(quality)
     return np.where(exists, sizes, np.inf), np.where(exists, quality, -np.inf), levels
 

@@ -16,7 +16,7 @@ from fovjax.serving.ladders import NEVER, Ladder
 # A plan's gain over the lowest levels is short of the best by at most the sum of these shares.
 _BOUND_TOLERANCE, _SEARCH_TOLERANCE = 0.008, 0.001
 _LEAST_WEIGHT = 1e-7  # Bits that no tile in view can use still go to the others.
-_UNSEEN = 0.01  # A tile gains nothing with less than this in view, which is the values' accuracy.
+_UNSEEN = 0.001  # A tile gains nothing if less than this share of it is expected in view.
 _NO_RANK = np.int32(2**31 - 1)
 
 

@@ -260,10 +260,10 @@ class Prediction:
             have: The level that has been fetched for each tile, or -1 for none. That level costs
                 nothing, and a better one costs its whole size.
             fallback: The quality of a coarse picture of the whole sphere that lies behind the
-                tiles: one number, or one for each tile. Tiles may then be left out. Take the
-                picture's own bits off the budget.
+                tiles: one number, or one for each tile. Tiles may then be left out, except where it
+                is NaN. Take the picture's own bits off the budget.
             spend_all: Whether bits that no likely tile can use go to unlikely ones. If False, a
-                tile of which less than 1% is expected in view keeps its cheapest level.
+                tile of which less than 0.1% is expected in view keeps its cheapest level.
 
         Returns:
             The level of each tile, from 0 for the first, or -1 if it is left to the fallback.

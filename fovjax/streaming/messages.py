@@ -60,7 +60,7 @@ class Plan(_Message):
     levels: list[int]
     """The level of each tile, or -1 where the untiled picture shows."""
     untiled: int
-    """The level of the untiled stream."""
+    """The level of the untiled stream, or -1 if the tiles cover the whole picture."""
     fetch: list[File]
     """The files that are still needed, with the most important first."""
     bits: int

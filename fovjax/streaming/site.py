@@ -13,6 +13,7 @@ from fovjax.errors import InputError
 from fovjax.geometry.layouts import tiling_of
 from fovjax.serving.audience import Audience
 from fovjax.serving.batches import tiles_batch
+from fovjax.serving.ladders import NO_LEVEL
 from fovjax.serving.prediction import Prediction
 from fovjax.serving.predictor import Predictor
 from fovjax.streaming import messages, viewings
@@ -153,7 +154,7 @@ class Video:
         planned = zip(wishes, in_view, stream.plans(in_view, wishes), strict=True)
         for wish, shares, (untiled, plan) in planned:
             levels = plan.levels.tolist()
-            files = [(None, untiled)] * (untiled != wish.have_untiled)
+            files = [(None, untiled)] * (untiled not in (NO_LEVEL, wish.have_untiled))
             files += [(tile, levels[tile]) for tile in plan.order.tolist()]
             ladder = stream.untiled_bits[wish.segment], stream.untiled_in_view(wish.segment, shares)
             answer = messages.Plan(

@@ -117,35 +117,37 @@ class Stream:
         """Choose a level of the untiled stream and the tiles to lay over it, for each wish.
 
         Every untiled level that the budget allows is tried as the fallback, with the remaining bits
-        for tiles. The plan of the least expected error in view wins, and it may have no tile at
-        all. If the budget allows no level, the plan is the smallest one alone.
+        for tiles, and so are tiles alone. The plan of the least expected error in view wins, and
+        it may have no tile at all. If the budget allows no plan, the smallest is returned.
 
         Args:
             in_view: The share of each tile that is expected in view.
             wishes: The segment and the budget of each plan.
 
         Returns:
-            The untiled level, and the tiles' plan, whose bits include that level's. Its quality is
-            minus the expected error.
+            The untiled level or -1, and the tiles' plan, whose bits include that level's. Its
+            quality is minus the expected error.
         """
         segment, budget, have, have_untiled = zip(*wishes, strict=True)
         segments, none = np.array(segment), [NO_LEVEL] * len(self.tiles)
         held = np.array([none if x is None else x for x in have])
-        is_held = np.arange(len(self.crf) + 1)[None] == np.array(have_untiled)[:, None]
-        costs = np.where(is_held, 0, self.untiled_bits[segments])
-        spare = np.maximum(budget, costs.min(axis=1))[:, None] - costs
-        wish, level = np.nonzero(spare >= 0)
-        sizes, errors = self.bits[segments[wish]], self.errors[segments[wish]]
-        behind = self.untiled_errors[segments[wish], level]
+        # The last column stands for no untiled picture, which leaves every tile to be fetched.
+        levels, sizes = np.append(np.arange(len(self.crf) + 1), NO_LEVEL), self.bits[segments]
+        is_free = (levels[None] == np.array(have_untiled)[:, None]) | (levels[None] == NO_LEVEL)
+        costs = np.where(is_free, 0, self.untiled_bits[segments][:, levels])
+        least = np.c_[costs[:, :-1], (sizes.min(axis=2) * (held == NO_LEVEL)).sum(axis=1)]
+        allowed = np.maximum(budget, least.min(axis=1))
+        wish, column = np.nonzero(least <= allowed[:, None])
+        level, cost, sizes = levels[column], costs[wish, column], sizes[wish]
+        errors, behind = self.errors[segments[wish]], self.untiled_errors[segments[wish], level]
+        behind = np.where(level[:, None] == NO_LEVEL, np.nan, behind)
         ladder = Ladder.of(sizes, -errors, len(wish), len(self.tiles), held[wish], -behind)
         upgrades = Upgrades(in_view[wish], self.layout.area, ladder, spend_all=False)
-        rungs = upgrades.plan(spare[wish, level], rivals=wish)
+        rungs = upgrades.plan(allowed[wish] - cost, rivals=wish)
         tried = Plans(in_view[wish], self.layout.area, ladder, rungs, held[wish])
         chosen = np.lexsort((-tried.quality, wish))[wish.searchsorted(np.arange(len(wishes)))]
-        details = (
-            (int(level[k]), tried.detailed(k), costs[wish[k], level[k]]) for k in chosen.tolist()
-        )
-        return [(base, x._replace(bits=x.bits + float(bits))) for base, x, bits in details]
+        details = ((k, tried.detailed(k)) for k in chosen.tolist())
+        return [(int(level[k]), x._replace(bits=x.bits + float(cost[k]))) for k, x in details]
 
     def untiled_in_view(
         self, segment: int, in_view: Float[np.ndarray, " tiles"]

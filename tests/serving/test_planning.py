@@ -124,7 +124,7 @@ def test_the_ends_of_the_range_and_tiles_that_nobody_will_see():
 
 def test_bits_that_would_gain_nothing_may_stay_unspent():
     for budget in (2.05, np.inf):
-        assert_array_equal(plan(IN_VIEW + 0.005, SIZES, budget, spend_all=False), 2 * IN_VIEW)
+        assert_array_equal(plan(IN_VIEW + 0.0005, SIZES, budget, spend_all=False), 2 * IN_VIEW)
     assert_array_equal(plan(IN_VIEW, SIZES, 9, spend_all=False, fallback=-1), 3 * IN_VIEW - 1)
 
 
@@ -134,7 +134,7 @@ def test_bits_that_would_gain_nothing_may_stay_unspent():
         ({"have": [0, 1]}, r"`have` must be one number, or one for each tile as \[2, 3\]"),
         ({"have": 3}, "levels from 0 to 2, or -1"),
         ({"have": 0.5}, "levels from 0 to 2, or -1"),
-        ({"fallback": np.nan}, "must be finite"),
+        ({"fallback": np.inf}, "must be finite"),
         ({"tiles": 5}, r"must be \[5 tiles, levels\], not \[2, 3, 3\]"),
     ],
 )
@@ -158,7 +158,7 @@ def test_wrong_options_are_named(options, message):
         (SIZES * np.inf, 9, None, r"Every level of the tile at \[0, 0\] is missing"),
         (np.ones((2, 3, 33)), 9, None, "up to 32 levels"),
         (SIZES, 9, [1, 2], "each of the 3 levels"),
-        (SIZES, 9, [1, 2, np.inf], "`quality` must be finite"),
+        (SIZES, 9, [1, 2, np.inf], "quality must be finite"),
     ],
 )
 def test_what_cannot_be_planned_says_why(sizes, budget, quality, message):

@@ -196,6 +196,25 @@ def test_a_slow_or_lost_network_lowers_the_quality_and_leaves_no_hole(page):
     assert len(assert_in_step(page)) > 20
 
 
+def test_the_smallest_picture_stands_in_for_a_tile_that_does_not_come(page):
+    plan = {"levels": [0] * 12, "untiled": -1, "untiled_bits": 0, "in_view": [1] * 12}
+
+    def tiles_alone(route):
+        number = route.request.post_data_json["segment"] + 1
+        paths = [{"init": f"{k}/init.mp4", "media": f"{k}/{number}.m4s"} for k in range(4, 40, 3)]
+        files = [{"tile": tile, "level": 0} | x for tile, x in enumerate(paths)]
+        route.fulfill(json=plan | {"fetch": files})
+
+    page.route("**/plan", tiles_alone)
+    page.route("**/dash/13/8.m4s", lambda route: route.abort())
+    page.fill("#seek", "6")
+    page.evaluate(RECORD)
+    wait(page, "player.index === 6 && player.time > 6 && !player.segments.get(6).parts.has(null)")
+    wait(page, "player.index === 7 && player.segments.get(7).parts.get(null)?.level === 0")
+    wait(page, "player.time > 8")
+    assert_in_step(page)
+
+
 def test_the_sound_and_the_overlay_follow_the_clock_and_the_end_starts_over(page):
     page.click("#sound")
     page.fill("#seek", "8")

@@ -115,12 +115,17 @@ def test_a_plan_keeps_its_budget_and_is_never_worse_than_the_untiled_stream(medi
     plans = stream.plans(in_view, wishes)
     for shares, (segment, budget, *_), (untiled, plan) in zip(in_view, wishes, plans, strict=True):
         sizes, tiles = stream.untiled_bits[segment], plan.order
-        assert plan.bits == sizes[untiled] + stream.bits[segment, tiles, plan.levels[tiles]].sum()
+        assert (
+            plan.bits
+            == [*sizes, 0][untiled] + stream.bits[segment, tiles, plan.levels[tiles]].sum()
+        )
+        assert untiled >= 0 or len(tiles) == 12
         assert plan.bits <= (allowed := max(budget, sizes.min()))
         assert (
             -plan.quality <= stream.untiled_in_view(segment, shares)[sizes <= allowed].min() + 1e-6
         )
-    assert {bool(len(plan.order)) for _, plan in plans} == {True, False}
+    kinds = {(untiled >= 0, len(plan.order) > 0) for untiled, plan in plans}
+    assert kinds == {(True, True), (True, False), (False, True)}
 
 
 def test_what_has_been_fetched_is_not_fetched_again(media):

@@ -56,9 +56,17 @@ export class Fetcher {
       segment.plan = plan;
       plan.levels.forEach((x, tile) => x < 0 && level(tile) >= 0 && segment.put(tile));
       const own = plan.fetch.filter((x) => x.tile !== null);
-      await Promise.all(own.map((file) => this.#file(segment, file, inTime)));
+      const fetching = Promise.allSettled(own.map((file) => this.#file(segment, file, inTime)));
+      await Promise.race([fetching, new Promise((resolve) => setTimeout(resolve, 500 * seconds))]);
+      if (level(null) < 0 && segment.parts.size < tiles.length) {
+        // Tiles alone were planned, but some are slow or lost. The smallest picture fills the holes.
+        const paths = { init: "0/init.mp4", media: `0/${index + 1}.m4s` };
+        await this.#file(segment, { tile: null, level: 0, ...paths }, signal);
+      }
+      await fetching;
+      signal.throwIfAborted();
     } catch (error) {
-      if (!limit.aborted) throw error;
+      if (!(error instanceof Error && error.name === "TimeoutError")) throw error;
     }
     if (!plan.fetch.length) return;
     // The estimate falls at once, and rises slowly.

@@ -39,7 +39,8 @@ export function drawMap(map, player, path) {
  */
 export function summary(player) {
   const { tiled, untiled } = player.fetcher.spent;
-  const behind = player.segments.get(player.index)?.parts.get(null)?.level ?? "–";
+  const behind = player.segments.get(player.index)?.parts.get(null)?.level;
+  const ending = behind === undefined ? "" : `Untiled level ${behind} lies behind the tiles.`;
   return `${(tiled / 1e6).toFixed(1)} Mbit fetched. Untiled, the same expected quality takes
-    ${(untiled / 1e6).toFixed(1)}. Untiled level ${behind} lies behind the tiles.`;
+    ${(untiled / 1e6).toFixed(1)}. ${ending}`;
 }

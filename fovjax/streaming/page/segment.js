@@ -36,8 +36,8 @@ export class Segment {
   }
 
   /**
-   * Decode up to a frame, and draw it if the untiled picture and every shown tile have it ready.
-   * A tile that came late is left out until it has caught up.
+   * Decode up to a frame, and draw it if it has no hole and every part that is shown has it ready.
+   * A part that came late is left out until it has caught up.
    * @param {number} index The frame's index in the segment.
    * @param {CanvasRenderingContext2D} [picture] Without it, the frame is only made ready.
    * @returns {boolean} Whether it was drawn.
@@ -47,15 +47,17 @@ export class Segment {
       part.track ??= new Track(part.init, part.media, this.error);
       return { tile, track: part.track, frame: part.track.frame(index) };
     });
-    const isLate = layers.some((x) => !x.frame && (x.tile === null || x.track.isShown || !index));
-    if (!picture || isLate || !this.parts.has(null)) return false;
     const { width, height, tiles } = this.video;
+    const ready = layers.filter((x) => x.frame);
+    const isWhole = ready.length >= tiles.length || ready.some((x) => x.tile === null);
+    const isLate = layers.some((x) => !x.frame && (x.track.isShown || !index));
+    if (!picture || isLate || !isWhole) return false;
     for (const { tile, track, frame } of layers.sort((a, b) => (a.tile ?? -1) - (b.tile ?? -1))) {
       const [x, y, w, h] = tile === null ? [0, 0, width, height] : tiles[tile];
       if (frame) picture.drawImage(frame, x, y, w, h);
-      track.isShown = Boolean(frame);
+      track.isShown ||= Boolean(frame);
     }
-    this.hasNews = layers.some((x) => !x.frame);
+    this.hasNews = ready.length < layers.length;
     return true;
   }
 
