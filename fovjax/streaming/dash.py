@@ -16,7 +16,6 @@ import numpy as np
 
 from fovjax._runtime import files, progress
 from fovjax._runtime.compilation import cores
-from fovjax.saliency import decoding
 from fovjax.saliency.options import VideoOptions
 from fovjax.streaming import encoding, stream
 from fovjax.streaming.encoding import Representation
@@ -37,8 +36,8 @@ def tile(path: Path, folder: Path, options: TileOptions, reading: VideoOptions) 
     """
     media = folder / stream.MEDIA
     files.check_overwrite(folder, [stream.MEDIA], [f"{stream.MEDIA}/{stream.RECORD}"], "--out")
-    with files.replacing(media) as partial, decoding.opened(path) as container:
-        source = Source(path, container, reading, options.width)
+    source = Source(path, reading, options.width)
+    with files.replacing(media) as partial:
         tiles, crfs = options.rectangles(source.width), sorted(set(options.crf), reverse=True)
         whole = 0, 0, source.width, source.width // 2
         threads = math.ceil(cores() / _CORES_FOR_A_THREAD)

@@ -29,7 +29,6 @@ class Source:
 
     Args:
         path: The file.
-        container: That file, from `decoding.opened`.
         options: How to read it, if its tags are missing or wrong.
         width: The width of the pictures, or None for the video's own.
 
@@ -40,29 +39,21 @@ class Source:
         has_sound: Whether it has a sound track that can be decoded.
     """
 
-    def __init__(
-        self,
-        path: Path,
-        container: av.container.InputContainer,
-        options: VideoOptions,
-        width: int | None,
-    ) -> None:
-        timed = decoding.timed_frames(container)
-        start, first = next(timed)
-        self._eyes = layout.Layout(path, tags.read(path, container, first), options)
-        self._path, self._timed = path, itertools.chain([(start, first)], timed)
-        self._origin = first.time or 0.0
-        own = self._eyes.eye(self._eyes.upright(np.empty((first.height, first.width), bool)))
-        self.width = width or min(own.shape[1], MOST_WIDTH) // 16 * 16
-        stream = container.streams.video[0]
-        rates = filter(None, (stream.guessed_rate, stream.average_rate))
-        self.rate = next((x for x in rates if x <= _MOST_RATE), Fraction(60)).limit_denominator(
-            1001
-        )
-        self.seconds = (container.duration or 0) / av.time_base
-        self.has_sound = any(x.codec_context for x in container.streams.audio[:1])
+    def __init__(self, path: Path, options: VideoOptions, width: int | None) -> None:
+        with decoding.opened(path) as container:
+            _, first = next(decoding.timed_frames(container))
+            self._eyes = layout.Layout(path, tags.read(path, container, first), options)
+            stream = container.streams.video[0]
+            rates = [x for x in (stream.guessed_rate, stream.average_rate) if x and x <= _MOST_RATE]
+            self.seconds = (container.duration or 0) / av.time_base
+            has_track = any(x.codec_context for x in container.streams.audio[:1])
         if self.seconds > MAX_SECONDS:
             raise InputError(f"{path} lasts over 24 hours, where fovjax's video times end.")
+        own = self._eyes.eye(self._eyes.upright(np.empty((first.height, first.width), bool)))
+        self.width = width or min(own.shape[1], MOST_WIDTH) // 16 * 16
+        self.rate = [*rates, Fraction(60)][0].limit_denominator(1001)
+        self._path, self._origin = path, first.time or 0.0
+        self.has_sound = has_track and next(self.sound(), None) is not None
 
     def pictures(self) -> Iterator[Picture]:
         """Yield the left eye's upright picture for each tick of `rate`.
@@ -71,30 +62,36 @@ class Source:
             InputError: If the video turns out to be damaged, or its halves contradict its tags.
         """
         count, shown = 0, None
-        for time, frame in self._timed:
-            self._eyes.left_eye(frame, video.WIDTH, video.HEIGHT)  # This compares the halves.
-            due = round(time * self.rate)
-            yield from [shown] * (due - count) if shown else ()
-            count, shown = max(count, due), self._converted(frame)
+        with decoding.opened(self._path) as container:
+            for time, frame in decoding.timed_frames(container):
+                self._eyes.left_eye(frame, video.WIDTH, video.HEIGHT)  # This compares the halves.
+                due = round(time * self.rate)
+                yield from [shown] * (due - count) if shown else ()
+                count, shown = max(count, due), self._converted(frame)
         self._eyes.check_halves()
         yield from [shown] if shown else ()
 
     def sound(self) -> Iterator[av.AudioFrame]:
-        """Yield the sound in stereo, from the time of the first picture and with no gaps."""
+        """Yield the sound in stereo, from the time of the first picture, and then endless silence."""
         with decoding.opened(self._path) as container:
-            stream, graph = container.streams.audio[0], av.filter.Graph()
+            frames, graph = container.decode(audio=0), av.filter.Graph()
+            if (first := next(frames, None)) is None:
+                return
+            # A stream's header may name another format than its decoder gives.
+            form = first.sample_rate, first.format, first.layout
             graph.link_nodes(
-                graph.add_abuffer(template=stream),
+                graph.add_abuffer(None, *form, time_base=first.time_base),
                 graph.add("asetpts", f"PTS-{self._origin}/TB"),
                 graph.add("aresample", f"{SAMPLE_RATE}:async=1:first_pts=0:ochl=stereo:osf=fltp"),
+                graph.add("apad"),
                 graph.add("abuffersink"),
             ).configure()
-            for frame in itertools.chain(container.decode(stream), [None]):
+            for frame in itertools.chain([first], frames, [None]):
                 graph.push(frame)
                 while True:
                     try:
                         yield graph.pull()  # type: ignore[misc]
-                    except (av.BlockingIOError, av.EOFError):
+                    except av.BlockingIOError:
                         break
 
     def _converted(self, frame: av.VideoFrame) -> Picture:

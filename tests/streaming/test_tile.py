@@ -152,6 +152,30 @@ def test_a_held_frame_is_repeated_and_the_left_eye_is_upright(tmp_path):
     assert_allclose(found, expected, atol=5)
 
 
+def test_a_transport_stream_with_a_short_sound_has_sound_in_every_segment(tmp_path):
+    with av.open(str(tmp_path / "v.ts"), "w") as container:
+        video, sound = container.add_stream("libx264", 10), container.add_stream("mp2", 48_000)
+        video.width, video.height = 128, 64
+        pictures = [av.VideoFrame.from_ndarray(clips.scene(k), "gray") for k in range(20)]
+        beep = av.AudioFrame.from_ndarray(np.ones((1, 9000), np.int16), "s16", "stereo")
+        beep.sample_rate = 48_000
+        for stream, frames in ((sound, [beep]), (video, pictures)):
+            for frame in [*frames, None]:
+                container.mux(stream.encode(frame))
+    frames = list(opened(tiled(tmp_path / "v.ts"), 4, range(4)).decode(audio=0))
+    assert_allclose(frames[-1].time, 2, atol=0.1)
+
+
+def test_a_full_disk_is_not_blamed_on_the_video(tmp_path, monkeypatch):
+    def full(*_):
+        raise av.error.OSError(28, "No space left on device")
+
+    monkeypatch.setattr("fovjax.streaming.dash._Muxer.write", full)
+    with pytest.raises(SystemExit, match=r"^Error: \[Errno 28\] No space"):
+        tiled(clips.encode(tmp_path / "v.mp4", [clips.scene(0)] * 3))
+    assert not list((tmp_path / "out").iterdir())
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
