@@ -48,6 +48,7 @@ nav:
       - docs/commands.md
       - docs/api.md
       - docs/serving.md
+      - docs/streaming.md
       - docs/traces.md
       - docs/playback.md
       - docs/onnx.md

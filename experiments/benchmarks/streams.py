@@ -173,7 +173,8 @@ def _draw(table: pd.DataFrame, path: Path) -> None:
             for name, curve in own[own.lead.isin([0, lead])].groupby("forecast", sort=False):
                 style = {"untiled": "k.-", "oracle": "k:"}.get(str(name), "-")
                 axes.plot(curve.mbit_per_s, curve.psnr, style, label=name)
-            axes.set(title=f"{video}, {lead} s ahead")
+            axes.set(title=f"{video}, {lead} s ahead", xscale="log")
+            axes.set_xticks([0.5, 1, 2, 4], ["0.5", "1", "2", "4"])
             axes.grid(alpha=0.3)
     grid[0, 0].legend()
     figure.supxlabel("Mbit/s")

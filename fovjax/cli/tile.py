@@ -3,6 +3,7 @@
 import argparse
 import time
 
+from fovjax._runtime import stopping
 from fovjax.errors import InputError, require_extra
 from fovjax.saliency.options import VideoOptions
 from fovjax.streaming.options import TileOptions
@@ -17,6 +18,7 @@ def run(arguments: argparse.Namespace) -> None:
     require_extra("serve", "av", "cv2")
     from fovjax.streaming import dash, stream
 
+    stopping.on_signals()
     reading = VideoOptions(arguments.stereo, arguments.equirectangular, arguments.ignore_pose)
     began, tiled = time.monotonic(), dash.tile(arguments.video, arguments.out, options, reading)
     rates = tiled.untiled_bits.sum(axis=0) * tiled.frame_rate / tiled.frames / 1e6

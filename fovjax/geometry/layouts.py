@@ -61,8 +61,10 @@ class Layout:
                 f"of the shape {list(rows.shape)}."
             )
         start, size = rows[:, :2], rows[:, 2:]
-        is_inside = (start >= 0) & (start + size <= 1 + _ROUNDING)
-        if not (fits := is_inside & (np.minimum(size, 1 - start) >= _LEAST_SIDE)).all():
+        is_inside = (start >= -_ROUNDING) & (start + size <= 1 + _ROUNDING)
+        if not (
+            fits := is_inside & (np.minimum(start + size, 1) - np.maximum(start, 0) >= _LEAST_SIDE)
+        ).all():
             index = fits.all(axis=1).argmin()
             raise InputError(
                 f"Rectangle {index} is {rows[index].tolist()}, which is empty or leaves the "

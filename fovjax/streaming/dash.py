@@ -6,16 +6,20 @@ Segments are encoded one after another, each by all cores, so memory does not gr
 import io
 import itertools
 import math
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
+import psutil
 
 from fovjax._runtime import files, progress
 from fovjax._runtime.compilation import cores
+from fovjax.errors import InputError
 from fovjax.saliency.options import VideoOptions
 from fovjax.streaming import encoding, stream
 from fovjax.streaming.encoding import Representation
@@ -45,6 +49,11 @@ def tile(path: Path, folder: Path, options: TileOptions, reading: VideoOptions) 
         untiled += [Representation(whole, crf, threads=threads) for crf in crfs]
         ladders = [untiled, *([Representation(x, crf) for crf in crfs] for x in tiles)]
         length, frames, errors = max(round(options.segment * source.rate), 1), 0, []
+        if (needed := 2 * length * 0.75 * source.width**2) > psutil.virtual_memory().available:
+            raise InputError(
+                f"Two segments' frames take {needed / 1e9:.0f} GB, which is more memory than is "
+                "free. Give a smaller --width or --segment."
+            )
         total = math.ceil(source.seconds * source.rate / length)
         with (
             _Muxer(partial, source, ladders, length) as muxer,
@@ -128,8 +137,8 @@ class _Muxer:
             "init_seg_name": "$RepresentationID$/init.mp4",
             "media_seg_name": "$RepresentationID$/$Number$.m4s",
         }
-        manifest = str(folder.absolute() / stream.MANIFEST)
-        self._container = av.open(manifest, "w", "dash", container_options=options)
+        self._manifest, self._seconds = folder.absolute() / stream.MANIFEST, Fraction(0)
+        self._container = av.open(str(self._manifest), "w", "dash", container_options=options)
         self._source, self._sound = source, source.sound()
         self._streams: list[Any] = []
 
@@ -140,6 +149,10 @@ class _Muxer:
         if self._source.has_sound and error is None:
             self._container.mux(self._streams[-1].encode())
         self._container.close()
+        if error is None:  # FFmpeg cuts the duration to tenths, which can lose the last segment.
+            exact = f'PresentationDuration="PT{math.floor(1e6 * self._seconds) / 1e6:.6f}S"'
+            text = re.sub('PresentationDuration="[^"]*"', exact, self._manifest.read_text("utf-8"))
+            self._manifest.write_text(text, "utf-8")
 
     def write(self, files: Sequence[bytes], first: int, count: int) -> None:
         """Add a segment of `count` frames from the frame `first`, as an MP4 for each stream."""
@@ -158,9 +171,10 @@ class _Muxer:
                     packet.duration, packet.is_keyframe = old.duration, old.is_keyframe
                     packet.stream, packet.time_base = output, given.time_base
                     self._container.mux(packet)
+        self._seconds = (first + count) / self._source.rate
         for frame in self._sound if self._source.has_sound else ():
             self._container.mux(self._streams[-1].encode(frame))
-            if (frame.time or 0) >= (first + count) / self._source.rate:
+            if (frame.time or 0) >= self._seconds:
                 break
 
 

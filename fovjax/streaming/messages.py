@@ -21,7 +21,9 @@ class ForecastRequest(_Message):
 
     viewer: Annotated[str, Field(max_length=200)] | pydantic.StrictInt | None = None
     """The person's id, which keeps them out of their own audience. Make it hard to guess."""
-    samples: list[tuple[_Number, _Number | None, _Latitude | None]] = Field(max_length=MOST_SAMPLES)
+    samples: list[tuple[_Number, _Number | None, _Latitude | None]] = Field(
+        max_length=MOST_SAMPLES, fail_fast=True
+    )
     """About the last 10 s, in the order taken. Each is the video time in seconds, the degrees right
     of the picture's centre and the degrees above the horizon. Null angles mark lost tracking."""
     now: _Number | None = None
@@ -36,7 +38,7 @@ class PlanRequest(ForecastRequest):
     """The index of the segment, from 0."""
     budget: _Number = Field(ge=0)
     """The most bits to fetch. If no picture is that small, the plan is the smallest one."""
-    have: list[_Level] | None = None
+    have: Annotated[list[_Level], Field(fail_fast=True)] | None = None
     """The level that has been fetched for each tile, or -1 for none."""
     have_untiled: _Level = -1
     """The level of the untiled stream that has been fetched, or -1 for none."""

@@ -129,17 +129,12 @@ async def _refusal(_: Request, error: Any) -> JSONResponse:
 async def _ending_viewings(site: Site) -> AsyncIterator[None]:
     """End the idle viewings while the server runs, and all the others when it stops."""
 
-    async def end(idle: int) -> None:
-        for video in site.videos.values():
-            while video.viewings and video.viewings.end_one(idle):
-                await asyncio.sleep(0)  # Requests are answered in between.
-
     async def sweep() -> None:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
-            await end(viewings.IDLE_SECONDS)
+            await site.end_viewings(viewings.IDLE_SECONDS)
 
     sweeping = asyncio.create_task(sweep())
     yield
     sweeping.cancel()
-    await end(0)
+    await site.end_viewings(0)

@@ -78,6 +78,12 @@ class Site:
             forecast = await self.forecasts((sessions[0], None))
             await video.plans((forecast.during(2, 20), Wish(0, 0.0)))
 
+    async def end_viewings(self, idle: int) -> None:
+        """End the viewings whose clients have sent nothing for `idle` seconds."""
+        for video in self.videos.values():
+            while video.viewings and video.viewings.end_one(idle):
+                await asyncio.sleep(0)  # Requests are answered in between.
+
     def _forecasts(self, items: Sequence[Any]) -> list[Prediction]:
         if len(items) < _LEAST_BATCH:
             return [session.predict(now) for session, now in items]
@@ -144,8 +150,11 @@ class Video:
         session = self._site.predictor.session(self.audience, viewer, **viewings.UNITS)
         session.add(*samples.T)
         forecast = await self._site.forecasts((session, request.now))
-        if self.viewings and viewer and len(samples):
-            self.viewings.add(viewer, samples)
+        if self.viewings and viewer:
+            # Times outside the video would help nobody, and could make a trace of 24 hours.
+            time, end = samples[:, 0], self.stream.frames / self.stream.frame_rate
+            if len(inside := samples[(time >= 0) & (time <= end)]):
+                self.viewings.add(viewer, inside)
         return forecast
 
     def _plans(self, items: Sequence[Any]) -> list[messages.Plan]:

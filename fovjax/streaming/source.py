@@ -1,5 +1,6 @@
 """Reads a video's pictures at a steady rate and in one format, and its sound in step with them."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 from fractions import Fraction
@@ -72,27 +73,41 @@ class Source:
         yield from [shown] if shown else ()
 
     def sound(self) -> Iterator[av.AudioFrame]:
-        """Yield the sound in stereo, from the time of the first picture, and then endless silence."""
+        """Yield the sound in stereo from the time of the first picture, and then silence."""
+        count = 0
         with decoding.opened(self._path) as container:
-            frames, graph = container.decode(audio=0), av.filter.Graph()
-            if (first := next(frames, None)) is None:
-                return
-            # A stream's header may name another format than its decoder gives.
-            form = first.sample_rate, first.format, first.layout
-            graph.link_nodes(
-                graph.add_abuffer(None, *form, time_base=first.time_base),
-                graph.add("asetpts", f"PTS-{self._origin}/TB"),
-                graph.add("aresample", f"{SAMPLE_RATE}:async=1:first_pts=0:ochl=stereo:osf=fltp"),
-                graph.add("apad"),
-                graph.add("abuffersink"),
-            ).configure()
-            for frame in itertools.chain([first], frames, [None]):
-                graph.push(frame)
+            for _, run in itertools.groupby(container.decode(audio=0), _form):
+                for frame in self._in_stereo(run, count):
+                    count += frame.samples
+                    yield frame
+        while count:
+            frame = av.AudioFrame.from_ndarray(np.zeros((2, 1024), np.float32), "fltp", "stereo")
+            frame.sample_rate, frame.time_base, frame.pts = (
+                SAMPLE_RATE,
+                Fraction(1, SAMPLE_RATE),
+                count,
+            )
+            count += frame.samples
+            yield frame
+
+    def _in_stereo(self, frames: Iterator[av.AudioFrame], start: int) -> Iterator[av.AudioFrame]:
+        """Convert frames of one format, and fill in silence from the sample `start` up to them."""
+        first, graph = next(frames), av.filter.Graph()
+        # FFmpeg cannot mix ambisonics down. Their first channel is the sound from all around.
+        is_ambisonic = "ambisonic" in first.layout.name
+        graph.link_nodes(
+            graph.add_abuffer(None, *_form(first), time_base=first.time_base),
+            *([graph.add("pan", "stereo|c0=c0|c1=c0")] if is_ambisonic else []),
+            graph.add("asetpts", f"PTS-({self._origin}+{start}/{SAMPLE_RATE})/TB"),
+            graph.add("aresample", f"{SAMPLE_RATE}:async=1:first_pts=0:ochl=stereo:osf=fltp"),
+            graph.add("asetpts", f"PTS+{start}"),
+            graph.add("abuffersink"),
+        ).configure()
+        for frame in itertools.chain([first], frames, [None]):
+            graph.push(frame)
+            with contextlib.suppress(av.BlockingIOError, av.EOFError):
                 while True:
-                    try:
-                        yield graph.pull()  # type: ignore[misc]
-                    except av.BlockingIOError:
-                        break
+                    yield graph.pull()  # type: ignore[misc]
 
     def _converted(self, frame: av.VideoFrame) -> Picture:
         # Without one matrix for all, a player would guess another for a small tile than for 4K.
@@ -106,6 +121,10 @@ class Source:
             dst_color_range=ColorRange.MPEG,
         )
         return [self._eyes.eye(self._eyes.upright(plane)) for plane in planes_of(scaled)]
+
+
+def _form(frame: av.AudioFrame) -> tuple[int, str, str]:
+    return frame.sample_rate, frame.format.name, frame.layout.name
 
 
 def planes_of(frame: av.VideoFrame) -> Picture:

@@ -20,6 +20,7 @@ FORMAT_VERSION = 1
 # A video's folder has the subfolder `MEDIA`, which holds all that is public and nothing else.
 MEDIA, MANIFEST, RECORD = "dash", "manifest.mpd", "stream.json"
 
+_SAME = 0.99  # An error must be below this share of another to be worth more bits: by 0.04 dB.
 _PEAK, _LEAST_ERROR = 255, 1e-3  # The highest luma, and the error that a lossless tile counts as.
 
 
@@ -117,8 +118,9 @@ class Stream:
         """Choose a level of the untiled stream and the tiles to lay over it, for each wish.
 
         Every untiled level that the budget allows is tried as the fallback, with the remaining bits
-        for tiles, and so are tiles alone. The plan of the least expected error in view wins, and
-        it may have no tile at all. If the budget allows no plan, the smallest is returned.
+        for tiles, and so are tiles alone. The plan of the least expected error in view wins, or the
+        smallest of those that are as good. It may have no tile at all. If the budget allows no
+        plan, the smallest is returned.
 
         Args:
             in_view: The share of each tile that is expected in view.
@@ -141,11 +143,14 @@ class Stream:
         level, cost, sizes = levels[column], costs[wish, column], sizes[wish]
         errors, behind = self.errors[segments[wish]], self.untiled_errors[segments[wish], level]
         behind = np.where(level[:, None] == NO_LEVEL, np.nan, behind)
+        errors = np.where(errors > _SAME * behind[..., None], np.nan, errors)
         ladder = Ladder.of(sizes, -errors, len(wish), len(self.tiles), held[wish], -behind)
         upgrades = Upgrades(in_view[wish], self.layout.area, ladder, spend_all=False)
         rungs = upgrades.plan(allowed[wish] - cost, rivals=wish)
         tried = Plans(in_view[wish], self.layout.area, ladder, rungs, held[wish])
-        chosen = np.lexsort((-tried.quality, wish))[wish.searchsorted(np.arange(len(wishes)))]
+        firsts = wish.searchsorted(np.arange(len(wishes)))
+        is_worse = _SAME * tried.quality < np.maximum.reduceat(tried.quality, firsts)[wish]
+        chosen = np.lexsort((cost + ladder.bits.take(rungs).sum(axis=1), is_worse, wish))[firsts]
         details = ((k, tried.detailed(k)) for k in chosen.tolist())
         return [(int(level[k]), x._replace(bits=x.bits + float(cost[k]))) for k, x in details]
 

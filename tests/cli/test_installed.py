@@ -23,7 +23,7 @@ import fovjax
 print(fovjax.__file__)
 wheel = next(importlib.metadata.distributions(name="fovjax", path=["site"]))
 main = wheel.entry_points["fovjax"].load()
-for command in ("", "predict", "evaluate", "inspect", "export", "sample", "saliency"):
+for command in ("", *"predict evaluate inspect export sample saliency tile serve".split()):
     with contextlib.suppress(SystemExit):
         main([*command.split(), "--help"])
 print("Imported:", {"jax", "pandas"} & set(sys.modules))
@@ -126,7 +126,7 @@ def test_the_wheel_has_small_weights_and_no_benchmarks(home):
 
 def test_help_has_an_example_and_does_not_import_jax(printed, home):
     assert printed["help"].startswith(str(home / "site"))
-    assert printed["help"].count("Example: fovjax") == 6
+    assert printed["help"].count("Example: fovjax") == 8
     assert printed["help"].endswith("Imported: set()\n")
 
 

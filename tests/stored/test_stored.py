@@ -7,7 +7,8 @@ export of version 3, beside the checkpoints of a sweep that grew. `v2/scores` an
 have scores of those versions. `v3` also has the last `crowd` without paths and a `knn`. `v4` is a
 workdir of `knn`, whose spread has a response, and of a `crowd` with paths. `v4/workdir` is a
 whole workdir of commit 9c12629, with scores of plans. `v5` is of the model `Noisy`, and
-`v6` of a live `crowd` at a lead of 2 s. Each `audience.npz` is `stored_audience` below.
+`v6` of a live `crowd` at a lead of 2 s. `v1/stream.json` is of a test
+pattern. Each `audience.npz` is `stored_audience` below.
 """
 
 import itertools
@@ -31,6 +32,7 @@ from fovjax.evaluation import stored
 from fovjax.evaluation.metrics import METRICS
 from fovjax.evaluation.results import to_csv
 from fovjax.saliency import maps
+from fovjax.streaming.stream import Stream
 from fovjax.training import checkpoints
 from fovjax.training.run import RunState
 from fovjax.training.sweep import CompiledSweep
@@ -293,3 +295,10 @@ def test_a_stored_audience_opens_and_still_knows_its_viewers(version):
         found = opened.slice(12, viewer)
         assert_allclose(found, stored_audience().slice(12, viewer), atol=1)
         assert (found[..., 1].max(axis=1) > 0).sum() == others
+
+
+def test_a_stream_of_version_1_opens_whole():
+    stream = Stream.load(HERE / "v1")
+    assert (stream.span(2), len(stream.layout), stream.has_sound) == ((4, 4.02), 2, True)
+    assert stream.bits.shape == stream.errors.shape == (3, 2, 1)
+    assert stream.untiled_bits.shape == stream.untiled_errors.shape[:2] == (3, 2)

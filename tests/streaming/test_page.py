@@ -1,10 +1,12 @@
 """The page in a real browser, against a server that runs from the built wheel."""
 
 import base64
+import http.client
 import os
 import shutil
 import subprocess
 import sys
+import urllib.parse
 import zipfile
 
 import av
@@ -15,6 +17,7 @@ from hatchling.builders.wheel import WheelBuilder
 from playwright.sync_api import sync_playwright
 
 from tests import docs
+from tests.arrays import assert_allclose
 from tests.streaming import clip
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -213,6 +216,32 @@ def test_the_smallest_picture_stands_in_for_a_tile_that_does_not_come(page):
     wait(page, "player.index === 7 && player.segments.get(7).parts.get(null)?.level === 0")
     wait(page, "player.time > 8")
     assert_in_step(page)
+
+
+def test_a_lost_graphics_context_is_restored(page):
+    page.click("#details")
+    page.click("#play")
+    wait(page, SETTLED)
+    before = decoded(page.screenshot())[:300]
+    page.evaluate("""() => new Promise((resolve) => {
+      const loss = view.canvas.getContext("webgl2").getExtension("WEBGL_lose_context");
+      const restore = () => setTimeout(() => loss.restoreContext());
+      view.canvas.addEventListener("webglcontextlost", restore);
+      view.canvas.addEventListener("webglcontextrestored", () => requestAnimationFrame(resolve));
+      loss.loseContext();
+    })""")
+    assert_allclose(decoded(page.screenshot())[:300], before, atol=1)
+
+
+def test_endless_headers_are_refused_and_long_requests_are_not(address):
+    connection = http.client.HTTPConnection(address.split("/")[2])
+    body = b'{"samples": []' + b" " * 200_000 + b"}"
+    for size, status in ((60_000, 200), (60_000, 200), (70_000, 400)):
+        headers = {"Content-Type": "application/json", "X-Long": "x" * size}
+        path = urllib.parse.quote(f"/videos/{clip.NAME}/forecast")
+        connection.request("POST", path, body if status == 200 else None, headers)
+        with connection.getresponse() as response:
+            assert (response.status, len(response.read()) > 0) == (status, True)
 
 
 def test_the_sound_and_the_overlay_follow_the_clock_and_the_end_starts_over(page):

@@ -185,6 +185,7 @@ def test_recorded_viewings_are_tables_and_join_the_audience_for_good(folder):
     with client:
         watch(client, "=anna", 120)
         watch(client, "../ben", 60)
+        client.post(f"{URL}/forecast", json={"viewer": "late", "samples": [[86_000, 0, 0]]})
         assert video.viewings.end_one(idle=0)
         assert not video.viewings.end_one(idle=60)
         assert len(video.audience) == 6

@@ -3,6 +3,7 @@
 import io
 import shutil
 import subprocess
+import types
 from xml.etree import ElementTree
 
 import av
@@ -47,6 +48,7 @@ def untiled_lumas(media):
 def test_the_manifest_places_every_tile_and_names_files_that_exist(media):
     stream = Stream.load(media)
     *sets, sound = ElementTree.parse(media / "manifest.mpd").findall(".//{*}AdaptationSet")
+    assert 'PresentationDuration="PT12.500000S"' in (media / "manifest.mpd").read_text()
     assert sound.get("contentType") == "audio"
     covered = np.zeros((192, 384))
     for tile, element in zip([None, *range(12)], sets, strict=True):
@@ -122,10 +124,52 @@ def test_a_plan_keeps_its_budget_and_is_never_worse_than_the_untiled_stream(medi
         assert untiled >= 0 or len(tiles) == 12
         assert plan.bits <= (allowed := max(budget, sizes.min()))
         assert (
-            -plan.quality <= stream.untiled_in_view(segment, shares)[sizes <= allowed].min() + 1e-6
+            -0.98 * plan.quality
+            <= stream.untiled_in_view(segment, shares)[sizes <= allowed].min() + 1e-6
         )
     kinds = {(untiled >= 0, len(plan.order) > 0) for untiled, plan in plans}
     assert kinds == {(True, True), (True, False), (False, True)}
+
+
+def test_an_endless_budget_takes_no_more_than_the_best_untiled_level(media):
+    stream = Stream.load(media)
+    stream.errors[..., -1] = 0.999 * stream.untiled_errors[:, -1]
+    ((untiled, plan),) = stream.plans(np.ones((1, 12)), [Wish(1, np.inf)])
+    assert (untiled, plan.bits) == (3, stream.untiled_bits[1, 3])
+
+
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs ffmpeg")
+def test_ambisonic_sound_and_sound_that_changes_its_format_are_kept(tmp_path):
+    def made(name, *flags):
+        inputs = [
+            "-f",
+            "lavfi",
+            "-i",
+            "testsrc2=s=128x64:r=10:d=1",
+            "-f",
+            "lavfi",
+            "-i",
+            "sine=d=1:r=48000",
+        ]
+        subprocess.run(["ffmpeg", "-v", "error", *inputs, *flags, tmp_path / name], check=True)
+        return tmp_path / name
+
+    spatial = (
+        "-af",
+        "pan=4c|c0=c0,channelmap=channel_layout=ambisonic 1",
+        "-c:a",
+        "libopus",
+        "-mapping_family",
+        "2",
+    )
+    halves = (
+        made("a.ts", "-c:a", "aac"),
+        made("b.ts", "-c:a", "aac", "-ac", "2", "-output_ts_offset", "1.2"),
+    )
+    (tmp_path / "both.ts").write_bytes(b"".join(x.read_bytes() for x in halves))
+    for video, last in ((made("v.mkv", *spatial), 1), (tmp_path / "both.ts", 3)):
+        frames = list(opened(tiled(video), 4, [last]).decode(audio=0))
+        assert frames[len(frames) // 2].to_ndarray().max() > 0.05
 
 
 def test_what_has_been_fetched_is_not_fetched_again(media):
@@ -164,6 +208,14 @@ def test_a_transport_stream_with_a_short_sound_has_sound_in_every_segment(tmp_pa
                 container.mux(stream.encode(frame))
     frames = list(opened(tiled(tmp_path / "v.ts"), 4, range(4)).decode(audio=0))
     assert_allclose(frames[-1].time, 2, atol=0.1)
+
+
+def test_segments_that_would_not_fit_in_memory_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: types.SimpleNamespace(available=1e9))
+    with pytest.raises(SystemExit, match="take 25 GB, which is more memory than is free"):
+        tiled(
+            clips.encode(tmp_path / "v.mp4", [clips.scene(0)] * 3), "--width=8192", "--segment=10"
+        )
 
 
 def test_a_full_disk_is_not_blamed_on_the_video(tmp_path, monkeypatch):

@@ -11,6 +11,8 @@
  * @typedef {{times: number[], centers: [number, number][]}} Forecast
  */
 
+const [ANSWER_MS, FILE_MS] = [5_000, 30_000]; // After so long, a request counts as lost.
+
 /**
  * Fetch a URL, and throw an error with the server's own words if it refuses.
  * @param {string} url
@@ -20,7 +22,8 @@
 export async function call(url, body, signal) {
   const headers = { "Content-Type": "application/json" };
   const post = body && { method: "POST", headers, body: JSON.stringify(body) };
-  const response = await fetch(url, { ...post, signal });
+  const signals = [signal ?? [], AbortSignal.timeout(body ? ANSWER_MS : FILE_MS)].flat();
+  const response = await fetch(url, { ...post, signal: AbortSignal.any(signals) });
   if (!response.ok) throw new Error(await response.text(), { cause: response.status });
   return response;
 }

@@ -52,13 +52,12 @@ export class Fetcher {
       for (const file of plan.fetch.filter((x) => x.tile === null)) {
         await this.#file(segment, file, file.level ? inTime : signal);
       }
-      this.spent.untiled += Math.max(plan.untiled_bits - (segment.plan?.untiled_bits ?? 0), 0);
       segment.plan = plan;
       plan.levels.forEach((x, tile) => x < 0 && level(tile) >= 0 && segment.put(tile));
       const own = plan.fetch.filter((x) => x.tile !== null);
       const fetching = Promise.allSettled(own.map((file) => this.#file(segment, file, inTime)));
       await Promise.race([fetching, new Promise((resolve) => setTimeout(resolve, 500 * seconds))]);
-      if (level(null) < 0 && segment.parts.size < tiles.length) {
+      if (!segment.isWhole) {
         // Tiles alone were planned, but some are slow or lost. The smallest picture fills the holes.
         const paths = { init: "0/init.mp4", media: `0/${index + 1}.m4s` };
         await this.#file(segment, { tile: null, level: 0, ...paths }, signal);
@@ -66,7 +65,13 @@ export class Fetcher {
       await fetching;
       signal.throwIfAborted();
     } catch (error) {
-      if (!(error instanceof Error && error.name === "TimeoutError")) throw error;
+      if (signal.aborted || !limit.aborted || !(error instanceof DOMException)) throw error;
+    } finally {
+      // A plan that did not come whole is credited with no saving.
+      const fetched = this.spent.tiled - before;
+      const worth = fetched >= plan.bits ? plan.untiled_bits - segment.credit : fetched;
+      segment.credit += Math.max(worth, 0);
+      this.spent.untiled += Math.max(worth, 0);
     }
     if (!plan.fetch.length) return;
     // The estimate falls at once, and rises slowly.

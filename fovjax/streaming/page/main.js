@@ -14,7 +14,8 @@ const element = (id) => document.getElementById(id);
 /** @type {(seconds: number) => string} */
 const clock = (x) => `${Math.floor(x / 60)}:${String(Math.floor(x % 60)).padStart(2, "0")}`;
 /** Set an element's text, unless it has it already. @type {(id: string, text: string) => void} */
-const write = (id, text) => void (element(id).textContent === text || (element(id).textContent = text));
+const write = (id, text) =>
+  void (element(id).textContent === text || (element(id).textContent = text));
 
 async function open() {
   if (!globalThis.VideoDecoder) {
@@ -38,7 +39,7 @@ async function open() {
   const sound = hasSound ? new Sound(`${url}/dash/${video.sound}`, player.end) : undefined;
   element("sound").parentElement.hidden = !sound;
   const animate = () => {
-    view.draw(player.tick() ? player.picture : undefined);
+    view.draw(player.picture, player.tick());
     sound?.follow(player, element("sound").checked);
     requestAnimationFrame(animate);
   };
@@ -51,7 +52,9 @@ async function open() {
 function connectControls(player) {
   const { rates } = player.video;
   const [seek, rate] = [element("seek"), element("rate")];
-  rate.append(...rates.map((x) => new Option(`${Number((x / 1e6).toPrecision(2))} Mbit/s`, String(x))));
+  rate.append(
+    ...rates.map((x) => new Option(`${Number((x / 1e6).toPrecision(2))} Mbit/s`, String(x))),
+  );
   rate.selectedIndex = Math.round(0.7 * (rates.length - 1));
   (rate.onchange = () => (player.fetcher.rate = Number(rate.value)))();
   seek.max = player.end;

@@ -124,7 +124,7 @@ export class Player {
       this.segments.set(key, segment);
       const [lon, lat] = segment.plannedFor;
       const turn = Math.hypot(((view.lon - lon + 540) % 360) - 180, view.lat - lat);
-      if (segment.plannedFor.length && segment.plan && !(this.isPaused && turn > TURN)) continue;
+      if (segment.plannedFor.length && segment.isWhole && !(this.isPaused && turn > TURN)) continue;
       const direction = [view.lon, view.lat];
       segment.plannedFor = [];
       await this.fetcher.fetch(segment, key, this.viewing);
@@ -135,11 +135,15 @@ export class Player {
   }
 
   #sample() {
-    this.samples = [...this.samples, [this.time, this.view.lon, this.view.lat]].slice(-MOST_SAMPLES);
+    this.samples = [...this.samples, [this.time, this.view.lon, this.view.lat]].slice(
+      -MOST_SAMPLES,
+    );
   }
 
   /** @param {Error} error */
   #fail(error) {
+    // A browser takes back the decoders that have long been idle.
+    if (error.name === "QuotaExceededError") return this.seek(this.time);
     [this.problem, this.isPaused] = [`The video could not be decoded: ${error.message}`, true];
   }
 }

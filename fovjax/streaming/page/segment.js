@@ -11,6 +11,8 @@ export class Segment {
   plan;
   /** @type {number[]} The direction of the view when the plan was made. */
   plannedFor = [];
+  /** The bits that the untiled stream would take for what has been fetched. */
+  credit = 0;
   /** Whether a part has come that is not on the picture yet. */
   hasNews = false;
 
@@ -21,6 +23,11 @@ export class Segment {
   constructor(video, error) {
     this.video = video;
     this.error = error;
+  }
+
+  /** Whether the parts cover the picture. */
+  get isWhole() {
+    return this.parts.has(null) || this.parts.size === this.video.tiles.length;
   }
 
   /**

@@ -53,7 +53,10 @@ export class Track {
 
   #feed() {
     const decoder = this.#decoder;
-    while (decoder.state === "configured" && this.#frames.length + decoder.decodeQueueSize < AHEAD) {
+    while (
+      decoder.state === "configured" &&
+      this.#frames.length + decoder.decodeQueueSize < AHEAD
+    ) {
       const chunk = this.#chunks.shift();
       if (!chunk) return;
       decoder.decode(chunk);

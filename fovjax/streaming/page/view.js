@@ -30,7 +30,8 @@ export class View {
   /** The degrees above the horizon. */
   lat = 0;
   #gl;
-  #uniform;
+  /** @type {WebGLUniformLocation | null} */
+  #uniform = null;
   #drawn = "";
 
   /**
@@ -40,22 +41,12 @@ export class View {
   constructor(canvas, fov) {
     const gl = canvas.getContext("webgl2", { antialias: false, alpha: false });
     if (!gl) throw new Error("This browser has no WebGL 2.");
-    const program = gl.createProgram();
-    for (const [kind, text] of new Map([[gl.VERTEX_SHADER, VERTEX], [gl.FRAGMENT_SHADER, FRAGMENT]])) {
-      const shader = /** @type {WebGLShader} */ (gl.createShader(kind));
-      gl.shaderSource(shader, text);
-      gl.compileShader(shader);
-      gl.attachShader(program, shader);
-    }
-    gl.linkProgram(program);
-    gl.useProgram(program);
-    gl.bindTexture(gl.TEXTURE_2D, gl.createTexture());
-    gl.texParameteri(gl.TEXTURE_2D, gl.TEXTURE_MIN_FILTER, gl.LINEAR);
-    gl.texParameteri(gl.TEXTURE_2D, gl.TEXTURE_WRAP_T, gl.CLAMP_TO_EDGE);
     this.canvas = canvas;
     this.fov = fov;
     this.#gl = gl;
-    this.#uniform = gl.getUniformLocation(program, "view");
+    this.#prepare();
+    canvas.addEventListener("webglcontextlost", (event) => event.preventDefault());
+    canvas.addEventListener("webglcontextrestored", () => this.#prepare());
     this.#listen();
   }
 
@@ -66,34 +57,63 @@ export class View {
     return [Math.min(wide, tall * aspect), Math.min(wide / aspect, tall)];
   }
 
-  /** @param {HTMLCanvasElement} [picture] The equirectangular picture, if it has changed. */
-  draw(picture) {
+  /**
+   * @param {HTMLCanvasElement} picture The equirectangular picture.
+   * @param {boolean} hasChanged Whether it has changed since the last call.
+   */
+  draw(picture, hasChanged) {
     const [gl, { clientWidth, clientHeight }] = [this.#gl, this.canvas];
-    const [width, height] = [clientWidth, clientHeight].map((x) => Math.round(x * devicePixelRatio));
+    const [width, height] = [clientWidth, clientHeight].map((x) =>
+      Math.round(x * devicePixelRatio),
+    );
     const state = String([this.lon, this.lat, width, height]);
-    if (!picture && state === this.#drawn) return;
+    if (!hasChanged && state === this.#drawn) return;
+    const isStale = hasChanged || !this.#drawn;
     this.#drawn = state;
     if (this.canvas.width !== width || this.canvas.height !== height) {
       Object.assign(this.canvas, { width, height });
     }
-    if (picture) gl.texImage2D(gl.TEXTURE_2D, 0, gl.RGBA, gl.RGBA, gl.UNSIGNED_BYTE, picture);
+    if (isStale) gl.texImage2D(gl.TEXTURE_2D, 0, gl.RGBA, gl.RGBA, gl.UNSIGNED_BYTE, picture);
     gl.viewport(0, 0, width, height);
     gl.uniform4fv(this.#uniform, [this.lon * RADIANS, this.lat * RADIANS, ...this.tangents]);
     gl.drawArrays(gl.TRIANGLES, 0, 3);
+  }
+
+  #prepare() {
+    const gl = this.#gl;
+    const program = gl.createProgram();
+    for (const [kind, text] of new Map([
+      [gl.VERTEX_SHADER, VERTEX],
+      [gl.FRAGMENT_SHADER, FRAGMENT],
+    ])) {
+      const shader = /** @type {WebGLShader} */ (gl.createShader(kind));
+      gl.shaderSource(shader, text);
+      gl.compileShader(shader);
+      gl.attachShader(program, shader);
+    }
+    gl.linkProgram(program);
+    gl.useProgram(program);
+    gl.bindTexture(gl.TEXTURE_2D, gl.createTexture());
+    gl.texParameteri(gl.TEXTURE_2D, gl.TEXTURE_MIN_FILTER, gl.LINEAR);
+    gl.texParameteri(gl.TEXTURE_2D, gl.TEXTURE_WRAP_T, gl.CLAMP_TO_EDGE);
+    [this.#uniform, this.#drawn] = [gl.getUniformLocation(program, "view"), ""];
   }
 
   #listen() {
     const { canvas } = this;
     /** @type {PointerEvent | undefined} */
     let last;
-    canvas.onpointerdown = (event) => event.isPrimary && canvas.setPointerCapture(event.pointerId);
+    canvas.onpointerdown = (event) => {
+      if (!event.isPrimary) return;
+      canvas.setPointerCapture(event.pointerId);
+      last = event;
+    };
     canvas.onpointermove = (event) => {
       if (!canvas.hasPointerCapture(event.pointerId) || !event.isPrimary) return;
       const scale = (2 * this.tangents[0]) / canvas.clientWidth / RADIANS; // Degrees a pixel.
       if (last) this.#turn(scale * (last.x - event.x), scale * (event.y - last.y));
       last = event;
     };
-    canvas.addEventListener("pointerdown", (event) => event.isPrimary && (last = event));
     addEventListener("keydown", (event) => {
       const [right, up] = KEYS[event.key] ?? [];
       const isControl = event.target instanceof Element && event.target.matches("select, #seek");
