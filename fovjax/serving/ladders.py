@@ -6,6 +6,7 @@ been fetched is a rung that costs nothing, and so is leaving the tile to a fallb
 """
 
 import functools
+import math
 from typing import Any, NamedTuple, SupportsFloat
 
 import numpy as np
@@ -138,18 +139,30 @@ def _prepared(shape: tuple[int, ...], *given: tuple[bytes, tuple[int, ...]] | No
     """Check and build a ladder. The arrays are passed as bytes, so that the cache can hash them."""
     arrays = (None if x is None else np.frombuffer(x[0]).reshape(x[1]) for x in given)
     bits, quality, levels = _choices(*arrays)
-    if (is_lost := np.isinf(bits).all(axis=-1)).any():
+    bits, quality = (x.reshape(-1, math.prod(shape), len(levels)) for x in (bits, quality))
+    is_rung = None
+    if (bits[..., 1:] > bits[..., :-1]).all() and (quality[..., 1:] > quality[..., :-1]).all():
+        levels = np.tile(levels, (*bits.shape[:2], 1))  # Most ladders need no sorting.
+    else:
+        rungs, is_rung = _rungs(bits, quality)
+        levels, bits, quality = levels[rungs % len(levels)], bits.take(rungs), quality.take(rungs)
+    if np.isinf(bits[..., 0]).any():
+        place = np.unravel_index(bits[..., 0].argmax() % math.prod(shape), shape)
         raise InputError(
-            f"Every level of the tile at {np.argwhere(is_lost)[0].tolist()} is missing. Give it "
-            "one, or give a `fallback`."
+            f"Every level of the tile at {list(map(int, place))} is missing. Give it one, or give "
+            "a `fallback`."
         )
-    bits, quality = (x.reshape(-1, np.prod(shape), len(levels)) for x in (bits, quality))
-    rungs, is_rung = _rungs(bits, quality)
-    levels, bits, quality = levels[rungs % len(levels)], bits.take(rungs), quality.take(rungs)
-    costs, gains = np.where(is_rung, bits - bits[..., :1], NEVER), quality - quality[..., :1]
+    costs, gains = bits - bits[..., :1], quality - quality[..., :1]
     steps, slopes = np.full(bits.shape, NEVER), np.zeros(bits.shape)
-    steps[..., :-1] = np.where(is_rung[..., 1:], np.maximum(np.diff(costs), _LEAST_STEP), NEVER)
-    slopes[..., :-1] = _slopes(steps[..., :-1], gains) * is_rung[..., 1:]
+    steps[..., :-1] = np.maximum(costs[..., 1:] - costs[..., :-1], _LEAST_STEP)
+    slopes[..., :-1] = _slopes(steps[..., :-1], gains)
+    if is_rung is not None:
+        repeats = ~is_rung[..., 1:]
+        costs[..., 1:][repeats], steps[..., :-1][repeats], slopes[..., :-1][repeats] = (
+            NEVER,
+            NEVER,
+            0,
+        )
     lowest, highest = (bits[..., rung].sum(axis=1).tolist() for rung in (0, -1))
     is_exact, least = bool((bits == bits.round()).all()), float(steps.min())
     return Ladder(
@@ -176,6 +189,8 @@ def _choices(sizes: Any, quality: Any, have: Any, fallback: Any) -> tuple[np.nda
         levels = np.append(levels, NO_LEVEL)
     if np.isposinf(quality).any():
         raise InputError("A quality must be finite. Give a lossless level a large number.")
+    if np.isfinite(sizes).all() and np.isfinite(quality).all():
+        return *np.broadcast_arrays(sizes, quality), levels
     exists = np.isfinite(sizes) & np.isfinite(quality)
     return np.where(exists, sizes, np.inf), np.where(exists, quality, -np.inf), levels
 
