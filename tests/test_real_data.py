@@ -213,9 +213,10 @@ def test_the_shipped_baselines_tiles_hold_about_that_share(hardest, model):
 
 
 def test_seen_is_calibrated_within_and_past_the_horizon(builder):
-    figures = calibration.check(fovjax.load(), builder("nasrabadi").traces("test"), count=150)
+    figures = calibration.check(fovjax.load(), builder("nasrabadi").traces("test"))
     for span in ("1 s", "2 s", "2 s, past the horizon"):
-        assert figures[f"gap of seen, {span}"] < 0.08
+        assert figures[f"gap of seen, {span}"] < 0.06
+    assert figures["gap of seen, 2 s, past the horizon, alone"] < 0.15
     assert_allclose(figures["view held, 2 s, past the horizon"], 0.9, atol=0.04)
 
 

@@ -176,7 +176,7 @@ def _live_features(
     shares = 2 * weight[..., None] * _PERIODS[None]
     series = small_product(jnp.stack(powers).reshape(len(powers), -1), shares.reshape(-1, 3))
     terms = jnp.stack([v[:, -1] for v in powers], axis=1)[..., None] * series[None]
-    popularity = (terms[:, ::2] + terms[:, 1::2]).reshape(len(x), _HARMONICS * len(_PERIODS.T))
+    popularity = (terms[:, ::2] + terms[:, 1::2]).reshape(x.shape[0], series.size // 2)
     return [*of_audience, series], [*of_each, popularity]
 
 
