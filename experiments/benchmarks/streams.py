@@ -175,6 +175,7 @@ def _draw(table: pd.DataFrame, path: Path) -> None:
                 axes.plot(curve.mbit_per_s, curve.psnr, style, label=name)
             axes.set(title=f"{video}, {lead} s ahead", xscale="log")
             axes.set_xticks([0.5, 1, 2, 4], ["0.5", "1", "2", "4"])
+            axes.minorticks_off()
             axes.grid(alpha=0.3)
     grid[0, 0].legend()
     figure.supxlabel("Mbit/s")

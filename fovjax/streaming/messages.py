@@ -7,7 +7,7 @@ from pydantic import Field
 
 MOST_SAMPLES, MOST_BYTES = 2_000, 256 * 1024  # In one request.
 
-_Level = Annotated[int, Field(ge=-1, strict=True)]
+_Level = Annotated[int, Field(ge=-1)]
 _Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 _Latitude = Annotated[_Number, Field(ge=-90, le=90)]
 
@@ -34,7 +34,7 @@ class ForecastRequest(_Message):
 class PlanRequest(ForecastRequest):
     """A viewer's recent head movement, and a segment to plan for them."""
 
-    segment: int = Field(ge=0, strict=True)
+    segment: int = Field(ge=0)
     """The index of the segment, from 0."""
     budget: _Number = Field(ge=0)
     """The most bits to fetch. If no picture is that small, the plan is the smallest one."""

@@ -100,7 +100,10 @@ def application(site: Site, hosts: Sequence[str], origins: Sequence[str] = ()) -
 
 class _Request(Request):
     async def json(self) -> Any:
-        return pydantic_core.from_json(await self.body())
+        try:
+            return pydantic_core.from_json((await self.body()).decode("utf-8-sig"))
+        except ValueError as error:
+            raise HTTPException(400, f"The body is not JSON: {error}.") from None
 
 
 class _Route(APIRoute):

@@ -72,7 +72,7 @@ def test_a_plan_and_a_forecast_are_those_of_python_with_the_saved_audience(folde
         {"samples": [*samples(0), [3.1, None, None]], "viewer": 7},
         {"samples": samples(0, 12), "now": 0, "segment": 0},  # The video loops.
         {"samples": samples(0, 0.5), "segment": 12},
-        {"budget": 0},
+        {"budget": 0, "segment": 4.0},
         {"budget": 1e300, "have": [2] * 12, "have_untiled": 0},
     ],
 )
@@ -113,6 +113,7 @@ def test_a_faulty_request_is_refused_with_its_cause(site, change, message):
 def test_bodies_that_are_too_large_or_no_json(site):
     client, _ = served(site)
     for body, status in (
+        (json.dumps(PLAN).encode("utf-8-sig"), 200),  # As .NET writes it.
         (b" " * 300_000, 413),
         (iter([b" " * 100_000] * 3), 413),
         (b"[" * 100_000, 400),
