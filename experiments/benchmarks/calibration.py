@@ -73,10 +73,18 @@ def check(predictor: fovjax.Predictor, videos: Traces, count: int = 1000) -> dic
 
 def in_view(heads: Float[np.ndarray, "frames 3"]) -> Bool[np.ndarray, "frames rows columns points"]:
     """Return which points of each tile are inside the view's frustum in each frame."""
-    ahead, right, up = (axis.astype(np.float32) @ _points().T for axis in sphere.view_axes(heads))
-    across, tall = np.tan(np.deg2rad(HEADSET_FOV) / 2).tolist()
-    inside = (abs(right) <= across * ahead) & (abs(up) <= tall * ahead)
-    return inside.reshape(len(heads), ROWS, COLUMNS, -1)
+    return in_frustum(heads, _points(), HEADSET_FOV).reshape(len(heads), ROWS, COLUMNS, -1)
+
+
+def in_frustum(
+    heads: Float[np.ndarray, "frames 3"],
+    points: Float[np.ndarray, "points 3"],
+    fov: tuple[float, float],
+) -> Bool[np.ndarray, "frames points"]:
+    """Return which of some directions are in view in each frame, for a field of view in degrees."""
+    ahead, right, up = (axis.astype(np.float32) @ points.T for axis in sphere.view_axes(heads))
+    across, tall = np.tan(np.deg2rad(fov) / 2).tolist()
+    return (abs(right) <= across * ahead) & (abs(up) <= tall * ahead)
 
 
 def largest_gap(chance: Float[np.ndarray, " tiles"], seen: Float[np.ndarray, " tiles"]) -> float:

@@ -17,6 +17,7 @@ from jaxtyping import Float, Int
 import fovjax
 import tfds_builders
 from experiments.benchmarks.bench import Bench, Row, not_measured
+from experiments.benchmarks.calibration import in_frustum
 from experiments.benchmarks.timing import peak_host_bytes, timed
 from fovjax import Layout, Trace, sphere
 from fovjax.geometry.frames import FPS
@@ -127,9 +128,7 @@ def _true_view(stream: Stream, trace: Trace, segment: int) -> Float[np.ndarray, 
     if len(valid) < last - first or not valid.all():
         return None
     points, tile = _points(stream.layout)
-    ahead, right, up = (x.astype(np.float32) @ points.T for x in sphere.view_axes(directions[::3]))
-    across, tall = np.tan(np.deg2rad(FOV) / 2).tolist()
-    inside = (abs(right) <= across * ahead) & (abs(up) <= tall * ahead)
+    inside = in_frustum(directions[::3], points, FOV)
     return np.bincount(tile, inside.mean(axis=0)) / np.bincount(tile)
 
 

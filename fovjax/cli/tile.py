@@ -21,7 +21,7 @@ def run(arguments: argparse.Namespace) -> None:
     stopping.on_signals()
     reading = VideoOptions(arguments.stereo, arguments.equirectangular, arguments.ignore_pose)
     began, tiled = time.monotonic(), dash.tile(arguments.video, arguments.out, options, reading)
-    rates = tiled.untiled_bits.sum(axis=0) * tiled.frame_rate / tiled.frames / 1e6
+    rates = tiled.rates / 1e6
     print(
         f"{arguments.out / stream.MEDIA / stream.MANIFEST}: {len(tiled.bits)} segments of "
         f"{len(tiled.tiles)} tiles at {tiled.width}x{tiled.height}, made in "

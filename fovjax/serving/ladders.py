@@ -158,11 +158,8 @@ def _prepared(shape: tuple[int, ...], *given: tuple[bytes, tuple[int, ...]] | No
     slopes[..., :-1] = _slopes(steps[..., :-1], gains)
     if is_rung is not None:
         repeats = ~is_rung[..., 1:]
-        costs[..., 1:][repeats], steps[..., :-1][repeats], slopes[..., :-1][repeats] = (
-            NEVER,
-            NEVER,
-            0,
-        )
+        costs[..., 1:][repeats] = steps[..., :-1][repeats] = NEVER
+        slopes[..., :-1][repeats] = 0
     lowest, highest = (bits[..., rung].sum(axis=1).tolist() for rung in (0, -1))
     is_exact, least = bool((bits == bits.round()).all()), float(steps.min())
     return Ladder(

@@ -67,15 +67,15 @@ def tile(path: Path, folder: Path, options: TileOptions, reading: VideoOptions) 
         kinds = range(sum(map(len, ladders)))
         paths = ([partial / stream.segment_name(k, n) for k in kinds] for n in range(len(errors)))
         bits = np.array([[8 * file.stat().st_size for file in row] for row in paths])
-        # In both arrays, the untiled levels come before the tiles'.
+        # In both arrays, the untiled levels come before the tiles'. `Stream` shapes them.
         behind, own = np.split(np.round(errors, 3), [len(untiled) * len(tiles)], axis=1)
         result = Stream(
             *(source.width, source.width // 2, float(source.rate), frames, length, tiles, crfs),
             has_sound=source.has_sound,
-            bits=bits[:, len(untiled) :].reshape(len(bits), len(tiles), -1),
-            errors=own.reshape(len(bits), len(tiles), -1),
+            bits=bits[:, len(untiled) :],
+            errors=own,
             untiled_bits=bits[:, : len(untiled)],
-            untiled_errors=behind.reshape(len(bits), -1, len(tiles)),
+            untiled_errors=behind,
         )
         result.save(partial)
     return result

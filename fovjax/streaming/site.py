@@ -115,12 +115,10 @@ class Video:
     def description(self) -> messages.Video:
         """What a player must know of the video."""
         stream = self.stream
-        rates = stream.untiled_bits.sum(axis=0) * stream.frame_rate / stream.frames
+        rates = stream.rates.round().tolist()
         sound = stream.representation(len(stream.tiles), 0) if stream.has_sound else None
         known = {k: x for k, x in vars(stream).items() if k in messages.Video.model_fields}
-        return messages.Video(
-            **known, rates=rates.round().tolist(), fov=self._site.fov, sound=sound
-        )
+        return messages.Video(**known, rates=rates, fov=self._site.fov, sound=sound)
 
     async def forecast(self, request: messages.ForecastRequest) -> messages.Forecast:
         """Return a viewer's forecast, or raise an `InputError` for their samples."""

@@ -76,11 +76,8 @@ class Stream:
     untiled_errors: Any  # [segments, levels + 1, tiles]
 
     def __post_init__(self) -> None:
-        segments, tiles, levels = (
-            -(-self.frames // self.segment_frames),
-            len(self.tiles),
-            len(self.crf),
-        )
+        segments = -(-self.frames // self.segment_frames)
+        tiles, levels = len(self.tiles), len(self.crf)
         self.bits = np.reshape(self.bits, (segments, tiles, levels))
         self.errors = np.reshape(self.errors, self.bits.shape)
         self.untiled_bits = np.reshape(self.untiled_bits, (segments, levels + 1))
@@ -101,12 +98,16 @@ class Stream:
         """The tiles, as fractions of the picture."""
         return Layout(np.divide(self.tiles, [[self.width, self.height] * 2]))
 
+    @property
+    def rates(self) -> Float[np.ndarray, " levels"]:
+        """The mean bits a second of each level of the untiled stream."""
+        return self.untiled_bits.sum(axis=0) * self.frame_rate / self.frames
+
     def span(self, segment: int) -> tuple[float, float]:
         """Return the video times at which a segment begins and ends."""
         first = segment * self.segment_frames
-        return first / self.frame_rate, min(
-            first + self.segment_frames, self.frames
-        ) / self.frame_rate
+        end = min(first + self.segment_frames, self.frames)
+        return first / self.frame_rate, end / self.frame_rate
 
     def representation(self, tile: int | None, level: int) -> int:
         """Return the manifest's id for a level of a tile, or of the untiled stream."""

@@ -53,21 +53,17 @@ class Viewings:
     def __init__(
         self, predictor: Predictor, audience: Audience, live: bool, folder: Path | None
     ) -> None:
-        self._predictor, self._audience, self._live, self._folder = (
-            predictor,
-            audience,
-            live,
-            folder,
-        )
+        self._predictor, self._audience = predictor, audience
+        self._live, self._folder = live, folder
         self._open, self._rows = collections.OrderedDict[str, _Viewing](), 0
 
     def add(self, viewer: str, samples: Samples) -> None:
         """Take in the samples of a request that come after those of the viewer's last request."""
         if viewer not in self._open:
-            shared = self._predictor.session(self._audience, viewer, share=self._live, **UNITS)
-            self._open[viewer] = _Viewing(
-                shared if self._live else None, [], np.full((1, 3), np.inf)
-            )
+            shared = None
+            if self._live:
+                shared = self._predictor.session(self._audience, viewer, share=True, **UNITS)
+            self._open[viewer] = _Viewing(shared, [], np.full((1, 3), np.inf))
         self._open.move_to_end(viewer)
         viewing = self._open[viewer]
         known = np.isclose(samples, viewing.last, 0, 0, equal_nan=True).all(axis=1).nonzero()[0]
